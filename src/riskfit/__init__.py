@@ -1,0 +1,1 @@
+"""Linear regression as loss minimisation, with the risk on new data."""

@@ -1,0 +1,122 @@
+"""What every table is read into: batches of typed NumPy columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+from riskfit.arrays import Array, Codes, Integers, Keys
+
+Kind: TypeAlias = Literal["number", "boolean", "date", "empty"]
+
+
+@dataclass(frozen=True, slots=True)
+class Numbers:
+    """A column of numbers; NaN is missing.
+
+    `values` is a native float64, float32, int64 or int32 array of any stride, and a view of the
+    input wherever that is possible. True is 1, and dates are days since 1970. A column with no
+    value at all in this batch has the kind `empty`, whatever its type in other batches.
+    """
+
+    values: Array
+    kind: Kind = "number"
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    """A column of text, as positions in a list of distinct labels.
+
+    The code -1 is an empty cell. Spellings such as `NA` are still labels, so that whoever drops
+    them can name them. A label need not occur. `declared` says that the input's own type is
+    categorical, and `ordered` that the order of its labels has meaning.
+    """
+
+    codes: Codes
+    labels: Sequence[str]
+    declared: bool = False
+    ordered: bool = False
+
+
+Column: TypeAlias = Numbers | Labels
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a batch's rows came from, for messages.
+
+    Row `i` is number `numbers[i]` if they are listed, and otherwise `first + i`.
+    """
+
+    name: str = ""
+    unit: Literal["row", "line"] = "row"
+    first: int = 0
+    numbers: Integers | None = None
+
+    def locate(self, row: int) -> str:
+        """`row 3`, or `line 5 of sales.csv`."""
+        number = self.first + row if self.numbers is None else int(self.numbers[row])
+        return f"{self.unit} {number}" + (f" of {self.name}" if self.name else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Consecutive rows of a table.
+
+    `keys` is a well-mixed 64-bit hash of the key column, or 0 where it is missing. Equal values
+    have equal keys in every batch, file and process, and `1`, `1.0` and `"1"` are equal.
+    """
+
+    size: int
+    columns: Mapping[str, Column]
+    origin: Origin
+    keys: Keys | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The columns to read, and how.
+
+    Columns in `labels` come as `Labels` whatever they hold. Any other comes as `Numbers` if its
+    type is numeric, or if it is plain text and every cell in the batch is missing or reads as a
+    number, as true or false, or as a date; otherwise it comes as `Labels`. `na` replaces the usual
+    spellings of a missing value.
+    """
+
+    columns: tuple[str, ...]
+    labels: frozenset[str] = frozenset()
+    key: str | None = None
+    na: tuple[str, ...] | None = None
+
+
+class Part(Protocol):
+    """A piece of a table that a worker can read by itself. It pickles."""
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        """Read the piece from its source. The cuts depend on the data and the request alone."""
+        ...
+
+
+class Table(Protocol):
+    """Rows that can be read any number of times, always in the same batches."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Every column's name, in order."""
+        ...
+
+    @property
+    def rows_hint(self) -> int | None:
+        """About how many rows there are, if that is cheap to know; for progress only."""
+        ...
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        """Read in this process, parsing text once for a request even if a reading is abandoned."""
+        ...
+
+    def parts(self) -> Sequence[Part]:
+        """The same rows, in order, as pieces for workers. A piece may be a Dask `Delayed`."""
+        ...
+
+    def close(self) -> None:
+        """Release whatever was kept between readings."""
+        ...
