@@ -1,0 +1,128 @@
+// What the kernels take and give. One source is built for each instruction set behind this table.
+#pragma once
+#include <cstdint>
+
+namespace riskfit {
+
+using Index = std::int64_t;
+
+enum class Type { float64, float32, int64, int32 };
+
+// A column read in place. The stride is in bytes and may be negative or zero.
+struct Column {
+    const char* data;
+    Index stride;
+    Type type;
+};
+
+// Design columns of which each row has at most one non-zero: the one that its code names, or none
+// for a negative code. Without values the non-zero is 1.
+struct Term {
+    const std::int32_t* codes;
+    const double* values;
+};
+
+// Rows of a design. Every matrix here orders its columns as: the `coded` columns that terms name,
+// a column of ones, the dense columns, the response. A dense column and the response are read as
+// (value - shift) * scale. Weights are multiplied by `weight_scale`.
+struct Block {
+    Index rows;
+    const Index* index;     // which rows of the dense columns to read; null for all, in order
+    Index dense;
+    const Column* columns;  // the dense columns, then the response
+    const double* shift;
+    const double* scale;
+    Index terms;
+    const Term* term;
+    Index coded;
+    bool expand;            // write the coded columns out in full rather than scatter them
+    const double* weights;  // null for equal weights
+    double weight_scale;
+};
+
+// A double-double matrix in row-major order. Where `exact` is false a kernel may ignore `lo`.
+struct Pair {
+    double* hi;
+    double* lo;
+};
+
+// A lower-triangular map from a row to orthonormal coordinates and, last, its residual.
+struct Whitener {
+    Pair map;
+    const double* coupling;  // the inverse of the coded columns' cross-products
+    bool exact;
+};
+
+struct Matrix {
+    const double* data;
+    Index rows, columns, row_stride, column_stride;  // strides in elements
+};
+
+constexpr int largest_kept = 5;
+
+// Sums of w^a u^b for u = loss / unit - 1, and the largest weighted losses.
+struct Tally {
+    double count, w, wu, w2, w2u, w2u2, w3, w3u, w3u2, w3u3;
+    double largest[largest_kept];
+};
+
+// The two-way histogram's cells are logarithmic on both axes, cut by the bits of a float64.
+constexpr int fitted_bits = 3, fitted_octaves = 8, fitted_first = -3;
+constexpr int residual_bits = 5, residual_octaves = 32, residual_first = -20;
+constexpr Index fitted_bins = 2 * (fitted_octaves << fitted_bits);
+constexpr Index residual_bins = 2 * (residual_octaves << residual_bits);
+
+// Each row either adds to `counts` or has its cell written to `cells` (-1 for none).
+struct Histogram {
+    double centre, spread, residual_unit;
+    std::uint32_t* counts;
+    std::int32_t* cells;
+};
+
+struct ResidualJob {
+    double mean, total_weight;  // of the response, in the block's units
+    double unit;                // about the mean squared residual
+    double tolerance;           // a leverage this close to 1 is 1
+    int second_power;           // `second` divides each score by (1 - leverage)^(power / 2)
+    Histogram histogram;
+    double* meat;               // HC3, with coded columns as they are and dense ones whitened
+    double* second;             // null where no other covariance is wanted
+    Index* lone;                // receives the rows of leverage 1, up to one for each column
+};
+
+struct ResidualSums {
+    Tally tally;
+    double squares, deviations, baseline, regret, regret_squares, reach, lone;
+};
+
+// Whitened rows (the residual last), sorted so that cluster g is rows bounds[g] to bounds[g + 1].
+struct ClusterJob {
+    const double* rows;
+    const double* weights;
+    Index width, clusters;
+    const Index* bounds;
+    double tolerance;
+    double* moves;     // clusters x width: the change in coefficients without the cluster
+    double* scores;    // clusters x width
+    double* held_out;  // a residual for each row; NaN where the other clusters cannot predict it
+    double* lone;      // receives up to `width` directions that one cluster alone determines
+};
+
+struct Kernels {
+    void (*moments)(const Block&, bool exact, Pair gram, double* low, double* high);
+    ResidualSums (*residual_sums)(const Block&, const Whitener&, const ResidualJob&);
+    void (*diagnose)(const Block&, const Whitener&, double* residual, double* leverage);
+    void (*whiten)(const Block&, const Whitener&, double* rows);
+    void (*combine)(const Block&, Pair coefficients, bool exact, double* out);
+    Tally (*tally)(const double* losses, const double* weights, Index rows, double unit);
+    void (*bin)(const double* fitted, const double* residual, Index rows, const Histogram&);
+    void (*product)(const Matrix& a, const Matrix& b, double* out);
+    void (*factor)(Pair gram, Pair lower, Pair inverse, Index size, Index columns,
+                   const double* noise, Index start, Index stop);
+    void (*accumulate)(Pair total, Pair more, Index size);
+    Index (*leave_clusters_out)(const ClusterJob&);
+};
+
+extern const Kernels portable, avx2, avx512;
+
+}  // namespace riskfit

@@ -1,0 +1,262 @@
+// Python bindings: check shapes, choose a build, release the interpreter lock, call a kernel.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+
+#include "kernels.hpp"
+
+namespace nb = nanobind;
+using namespace riskfit;
+using namespace nb::literals;
+
+namespace {
+
+template <class T> using In = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+// An output must be the caller's own array, so every one is bound with noconvert.
+template <class T> using Out = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using Strided = nb::ndarray<nb::ro, nb::device::cpu>;
+using StridedMatrix = nb::ndarray<const double, nb::ndim<2>, nb::device::cpu>;
+using Unlocked = nb::gil_scoped_release;
+
+void require(bool condition, const char* message) {
+    if (!condition) throw std::invalid_argument(message);
+}
+
+template <class Array> auto* sized(const Array& array, Index size) {
+    require(Index(array.size()) == size, "an array has the wrong size");
+    return array.data();
+}
+
+template <class Array> auto* sized(const std::optional<Array>& array, Index size) {
+    return array ? sized(*array, size) : nullptr;
+}
+
+// A double-double array holds its high parts and then its low parts.
+template <class Array> Pair pair(const Array& array, Index size) {
+    double* data = const_cast<double*>(sized(array, 2 * size));
+    return {data, data + size};
+}
+
+std::vector<std::pair<std::string, const Kernels*>> supported() {
+    std::vector<std::pair<std::string, const Kernels*>> builds;
+#ifdef RISKFIT_X86
+    const bool fma = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#ifdef RISKFIT_EMULATE_AVX512
+    builds.emplace_back("avx512", &avx512);
+#else
+    if (fma && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+        builds.emplace_back("avx512", &avx512);
+#endif
+    if (fma) builds.emplace_back("avx2", &avx2);
+#endif
+    builds.emplace_back("portable", &portable);
+    return builds;
+}
+
+const Kernels* active = nullptr;
+
+Type type_of(const Strided& array) {
+    if (array.dtype() == nb::dtype<double>()) return Type::float64;
+    if (array.dtype() == nb::dtype<float>()) return Type::float32;
+    if (array.dtype() == nb::dtype<std::int64_t>()) return Type::int64;
+    require(array.dtype() == nb::dtype<std::int32_t>(), "a column has an unsupported type");
+    return Type::int32;
+}
+
+// A Block, and the arrays that it points into.
+struct HeldBlock {
+    using TermArrays = std::pair<In<std::int32_t>, std::optional<In<double>>>;
+
+    HeldBlock(Index rows, std::vector<Strided> dense, std::optional<In<Index>> index,
+              std::vector<TermArrays> terms, Index coded, bool expand, Strided response,
+              std::optional<In<double>> weights, In<double> shift, In<double> scale, double weight_scale)
+        : arrays(std::move(dense)), term_arrays(std::move(terms)), index(index), weights(weights),
+          shift(shift), scale(scale) {
+        Index needed = rows;
+        const Index* picks = sized(index, rows);
+        if (picks && rows) {
+            const auto [least, most] = std::minmax_element(picks, picks + rows);
+            require(*least >= 0, "a row index is negative");
+            needed = *most + 1;
+        }
+        arrays.push_back(response);
+        for (const Strided& array : arrays) {
+            require(array.ndim() == 1 || array.ndim() == 2, "columns are vectors or matrices");
+            require(Index(array.shape(0)) >= needed, "a column is too short");
+            const Index size = array.itemsize(), count = array.ndim() == 2 ? array.shape(1) : 1;
+            for (Index c = 0; c < count; ++c)
+                columns.push_back({static_cast<const char*>(array.data()) + (c ? c * array.stride(1) * size : 0),
+                                   array.stride(0) * size, type_of(array)});
+        }
+        for (const auto& [codes, values] : term_arrays) {
+            const std::int32_t* data = sized(codes, rows);
+            std::int32_t most = -1;
+            for (Index i = 0; i < rows; ++i) most = std::max(most, data[i]);
+            require(most < coded, "a code names no column");
+            term.push_back({data, sized(values, rows)});
+        }
+        const Index count = columns.size();
+        block = {rows, picks, count - 1, columns.data(), sized(shift, count), sized(scale, count),
+                 Index(term.size()), term.data(), coded, expand || !coded, sized(weights, rows), weight_scale};
+        width = coded + count + 1;
+    }
+
+    Whitener whitener(const In<double>& map, const In<double>& coupling, bool exact) const {
+        return {pair(map, width * width), sized(coupling, block.expand ? 0 : block.coded * block.coded), exact};
+    }
+
+    std::vector<Strided> arrays;
+    std::vector<TermArrays> term_arrays;
+    std::optional<In<Index>> index;
+    std::optional<In<double>> weights;
+    In<double> shift, scale;
+    std::vector<Column> columns;
+    std::vector<Term> term;
+    Block block;
+    Index width;
+};
+
+using Grid = std::array<double, 3>;
+
+Histogram histogram(const Grid& grid, const std::optional<Out<std::uint32_t>>& counts,
+                    const std::optional<Out<std::int32_t>>& cells, Index rows) {
+    require(bool(counts) != bool(cells), "give counts or cells");
+    return {grid[0], grid[1], grid[2], sized(counts, fitted_bins * residual_bins), sized(cells, rows)};
+}
+
+template <class Sums> auto numbers(const Sums& sums) {
+    std::array<double, sizeof(Sums) / sizeof(double)> out;
+    std::memcpy(out.data(), &sums, sizeof sums);
+    return out;
+}
+
+Matrix matrix(const StridedMatrix& m) {
+    return {m.data(), Index(m.shape(0)), Index(m.shape(1)), m.stride(0), m.stride(1)};
+}
+
+}  // namespace
+
+NB_MODULE(_native, m) {
+    active = supported().front().second;
+    m.attr("FITTED_GRID") = nb::make_tuple(fitted_bits, fitted_octaves, fitted_first);
+    m.attr("RESIDUAL_GRID") = nb::make_tuple(residual_bits, residual_octaves, residual_first);
+
+    m.def("builds", [] {
+        std::vector<std::string> names;
+        for (const auto& build : supported()) names.push_back(build.first);
+        return names;
+    });
+    m.def("use", [](const std::string& name) {
+        for (const auto& build : supported())
+            if (build.first == name) return void(active = build.second);
+        throw std::invalid_argument("this processor cannot run that build");
+    });
+
+    nb::class_<HeldBlock>(m, "Block").def(
+        nb::init<Index, std::vector<Strided>, std::optional<In<Index>>, std::vector<HeldBlock::TermArrays>,
+                 Index, bool, Strided, std::optional<In<double>>, In<double>, In<double>, double>(),
+        "rows"_a, "dense"_a, "index"_a.none(), "terms"_a, "coded"_a, "expand"_a, "response"_a,
+        "weights"_a.none(), "shift"_a, "scale"_a, "weight_scale"_a);
+
+    m.def("moments", [](const HeldBlock& b, bool exact, Out<double> gram, Out<double> ranges) {
+        const Pair out = pair(gram, b.width * b.width), ends = pair(ranges, b.block.dense + 1);
+        Unlocked unlocked;
+        active->moments(b.block, exact, out, ends.hi, ends.lo);
+    }, "block"_a, "exact"_a, "gram"_a.noconvert(), "ranges"_a.noconvert());
+
+    m.def("residual_sums", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact,
+                              std::array<double, 4> settings, int second_power, Grid grid,
+                              std::optional<Out<std::uint32_t>> counts, std::optional<Out<std::int32_t>> cells,
+                              Out<double> meat, std::optional<Out<double>> second, Out<Index> lone) {
+        const Whitener whitener = b.whitener(map, coupling, exact);
+        const ResidualJob job{settings[0], settings[1], settings[2], settings[3], second_power,
+                              histogram(grid, counts, cells, b.block.rows), sized(meat, b.width * b.width),
+                              sized(second, b.width * b.width), sized(lone, b.width)};
+        Unlocked unlocked;
+        return numbers(active->residual_sums(b.block, whitener, job));
+    }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "settings"_a, "second_power"_a, "grid"_a,
+       "counts"_a.noconvert().none(), "cells"_a.noconvert().none(), "meat"_a.noconvert(),
+       "second"_a.noconvert().none(), "lone"_a.noconvert());
+
+    m.def("diagnose", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact, Out<double> out) {
+        const Whitener whitener = b.whitener(map, coupling, exact);
+        const Pair both = pair(out, b.block.rows);
+        Unlocked unlocked;
+        active->diagnose(b.block, whitener, both.hi, both.lo);
+    }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
+
+    m.def("whiten", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact, Out<double> out) {
+        const Whitener whitener = b.whitener(map, coupling, exact);
+        double* rows = sized(out, b.block.rows * b.width);
+        Unlocked unlocked;
+        active->whiten(b.block, whitener, rows);
+    }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
+
+    m.def("combine", [](const HeldBlock& b, In<double> coefficients, bool exact, Out<double> out) {
+        const Pair factors = pair(coefficients, b.width);
+        double* values = sized(out, b.block.rows);
+        Unlocked unlocked;
+        active->combine(b.block, factors, exact, values);
+    }, "block"_a, "coefficients"_a, "exact"_a, "out"_a.noconvert());
+
+    m.def("tally", [](In<double> losses, std::optional<In<double>> weights, double unit) {
+        const double* w = sized(weights, losses.size());
+        Unlocked unlocked;
+        return numbers(active->tally(losses.data(), w, losses.size(), unit));
+    }, "losses"_a, "weights"_a.none(), "unit"_a);
+
+    m.def("bin", [](In<double> fitted, In<double> residual, Grid grid,
+                    std::optional<Out<std::uint32_t>> counts, std::optional<Out<std::int32_t>> cells) {
+        const Histogram out = histogram(grid, counts, cells, fitted.size());
+        const double* residuals = sized(residual, fitted.size());
+        Unlocked unlocked;
+        active->bin(fitted.data(), residuals, fitted.size(), out);
+    }, "fitted"_a, "residual"_a, "grid"_a, "counts"_a.noconvert().none(), "cells"_a.noconvert().none());
+
+    m.def("product", [](StridedMatrix a, StridedMatrix b, Out<double> out) {
+        require(a.shape(1) == b.shape(1), "the matrices do not fit");
+        double* sums = sized(out, a.shape(0) * b.shape(0));
+        Unlocked unlocked;
+        if (out.size()) active->product(matrix(a), matrix(b), sums);
+    }, "a"_a, "b"_a, "out"_a.noconvert());
+
+    m.def("factor", [](In<double> gram, Out<double> lower, Out<double> inverse, Index columns,
+                       In<double> noise, Index start, Index stop) {
+        const Index size = noise.size(), area = size * size;
+        require(0 <= start && stop <= size, "no such rows");
+        const Pair g = pair(gram, area), l = pair(lower, area), w = pair(inverse, area);
+        Unlocked unlocked;
+        active->factor(g, l, w, size, columns, noise.data(), start, stop);
+    }, "gram"_a, "lower"_a.noconvert(), "inverse"_a.noconvert(), "columns"_a, "noise"_a, "start"_a, "stop"_a);
+
+    m.def("accumulate", [](Out<double> total, In<double> more) {
+        const Index size = total.size() / 2;
+        const Pair to = pair(total, size), from = pair(more, size);
+        Unlocked unlocked;
+        active->accumulate(to, from, size);
+    }, "total"_a.noconvert(), "more"_a);
+
+    m.def("leave_clusters_out", [](In<double> rows, std::optional<In<double>> weights, In<Index> bounds,
+                                   double tolerance, Out<double> moves, Out<double> scores,
+                                   Out<double> held_out, Out<double> lone) {
+        require(rows.ndim() == 2 && bounds.size() > 0, "rows are a matrix, with bounds");
+        const Index count = rows.shape(0), width = rows.shape(1) - 1, clusters = bounds.size() - 1;
+        const Index* cuts = bounds.data();
+        require(cuts[0] == 0 && cuts[clusters] == count && std::is_sorted(cuts, cuts + clusters + 1),
+                "the bounds do not cut the rows");
+        const ClusterJob job{rows.data(), sized(weights, count), width, clusters, cuts, tolerance,
+                             sized(moves, clusters * width), sized(scores, clusters * width),
+                             sized(held_out, count), sized(lone, width * width)};
+        Unlocked unlocked;
+        return active->leave_clusters_out(job);
+    }, "rows"_a, "weights"_a.none(), "bounds"_a, "tolerance"_a, "moves"_a.noconvert(),
+       "scores"_a.noconvert(), "held_out"_a.noconvert(), "lone"_a.noconvert());
+}

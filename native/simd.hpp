@@ -1,0 +1,159 @@
+// Vectors of LANES doubles, error-free arithmetic on them, and scratch memory.
+//
+// Everything in the kernel headers has internal linkage and uses no standard-library template:
+// the linker would otherwise be free to keep the AVX-512 copy of a shared function.
+#pragma once
+#include <cstring>
+#include <new>
+#ifdef __FMA__
+#include <immintrin.h>
+#endif
+
+#include "kernels.hpp"
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 12")
+
+namespace riskfit {
+namespace {
+
+constexpr Index lanes = LANES;
+typedef double Vec __attribute__((vector_size(8 * LANES)));
+typedef std::int64_t Bits __attribute__((vector_size(8 * LANES)));
+
+constexpr double infinity = __builtin_inf(), not_a_number = __builtin_nan("");
+
+constexpr Index round_up(Index n, Index step) { return (n + step - 1) / step * step; }
+template <class T> INLINE T smaller(T a, T b) { return a < b ? a : b; }
+template <class T> INLINE T larger(T a, T b) { return a > b ? a : b; }
+
+template <class T> INLINE T read(const void* from) {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+INLINE Vec load(const double* from) { return read<Vec>(from); }
+INLINE void store(double* to, Vec value) { std::memcpy(to, &value, sizeof value); }
+INLINE Vec splat(double value) { return value - Vec{}; }
+INLINE Vec magnitude(Vec v) { return (Vec)((Bits)v & INT64_MAX); }
+
+// The first `count` values, and `rest` in any lane beyond them.
+INLINE Vec load_some(const double* from, Index count, double rest) {
+    if (count >= lanes) return load(from);
+    Vec v = splat(rest);
+    for (Index l = 0; l < count; ++l) v[l] = from[l];
+    return v;
+}
+
+// a * b + c, rounded once.
+INLINE double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
+INLINE Vec fused(Vec a, Vec b, Vec c) {
+#if LANES == 8 && defined(__AVX512F__)
+    return _mm512_fmadd_pd(a, b, c);
+#elif LANES == 4 && defined(__FMA__)
+    return _mm256_fmadd_pd(a, b, c);
+#else
+    UNROLL for (int l = 0; l < lanes; ++l) c[l] = fused(a[l], b[l], c[l]);
+    return c;
+#endif
+}
+
+// a * b + c, whichever way is faster.
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+    return fused(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE Vec root(Vec v) {
+    UNROLL for (int l = 0; l < lanes; ++l) v[l] = __builtin_sqrt(v[l]);
+    return v;
+}
+
+INLINE double sum(Vec v) {
+    double total = v[0];
+    UNROLL for (int l = 1; l < lanes; ++l) total += v[l];
+    return total;
+}
+
+INLINE double greatest(Vec v) {
+    double most = v[0];
+    UNROLL for (int l = 1; l < lanes; ++l) most = larger(v[l], most);
+    return most;
+}
+
+// Adds the sums of four vectors to four consecutive numbers.
+INLINE void add_sums(double* to, const Vec* v) {
+#if LANES == 4 && defined(__FMA__)
+    Vec a = _mm256_hadd_pd(v[0], v[1]), b = _mm256_hadd_pd(v[2], v[3]);
+    store(to, load(to) + (_mm256_permute2f128_pd(a, b, 0x21) + _mm256_blend_pd(a, b, 0xc)));
+#else
+    UNROLL for (int j = 0; j < 4; ++j) to[j] += sum(v[j]);
+#endif
+}
+
+// (hi, lo) += x, with the rounding error of the sum kept in lo (Knuth's two-sum).
+template <class T> INLINE void add_exactly(T& hi, T& lo, T x) {
+    T total = hi + x, part = total - hi;
+    lo += (hi - (total - part)) + (x - part);
+    hi = total;
+}
+
+template <class T> INLINE void add_product(T& hi, T& lo, T a, T b) {
+    T product = a * b;
+    lo += fused(a, b, -product);
+    add_exactly(hi, lo, product);
+}
+
+// The same in four operations rather than ten, where hi starts at four times a bound on the sum:
+// it then stays within a factor of two of itself, so the step that it took is exact.
+INLINE void add_product_offset(Vec& hi, Vec& lo, Vec a, Vec b) {
+    Vec total = fused(a, b, hi);
+    lo += fused(a, b, hi - total);
+    hi = total;
+}
+
+template <class T> INLINE void normalise(T& hi, T& lo) {
+    T rest = lo;
+    lo = T{};
+    add_exactly(hi, lo, rest);
+}
+
+INLINE double dot(const double* a, const double* b, Index count) {
+    Vec total{};
+    Index i = 0;
+    for (; i + lanes <= count; i += lanes) total = multiply_add(load(a + i), load(b + i), total);
+    double result = sum(total);
+    for (; i < count; ++i) result += a[i] * b[i];
+    return result;
+}
+
+// to += factor * from
+INLINE void add_scaled(double* to, const double* from, double factor, Index count) {
+    Index i = 0;
+    for (; i + lanes <= count; i += lanes)
+        store(to + i, multiply_add(load(from + i), splat(factor), load(to + i)));
+    for (; i < count; ++i) to[i] += factor * from[i];
+}
+
+template <class T> INLINE void clear(T* data, Index count) { std::memset(data, 0, count * sizeof(T)); }
+
+// Zeroed, cache-aligned memory that lasts for a scope.
+template <class T> class Scratch {
+   public:
+    explicit Scratch(Index count)
+        : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {
+        clear(data_, count);
+    }
+    Scratch(const Scratch&) = delete;
+    ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
+    operator T*() const { return data_; }
+
+   private:
+    T* data_;
+};
+
+}  // namespace
+}  // namespace riskfit

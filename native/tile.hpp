@@ -1,0 +1,167 @@
+// A few rows of a block, packed column by column into cache.
+#pragma once
+#include "simd.hpp"
+
+namespace riskfit {
+namespace {
+
+// A multiple of three vectors for every width of vector.
+constexpr Index tile_rows = 192;
+
+// Addresses that the next tile will read. Inner loops fetch them while they compute.
+class Lookahead {
+   public:
+    explicit Lookahead(Index most) : spans_(most) {}
+    void reset() { count_ = next_ = 0; }
+    void add(const char* span) { spans_[count_++] = span; }
+    // Each span is one column's worth of bytes. Without one, `idle` is fetched instead.
+    const char* take(const void* idle) {
+        return next_ < count_ ? spans_[next_++] : static_cast<const char*>(idle);
+    }
+
+   private:
+    Scratch<const char*> spans_;
+    Index count_ = 0, next_ = 0;
+};
+
+INLINE void fetch(const char* span, Index row) {
+    auto address = reinterpret_cast<std::uintptr_t>(span) + row * sizeof(double);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+class Tile {
+   public:
+    explicit Tile(const Block& source)
+        : block(source),
+          scattered(block.expand ? 0 : block.coded),
+          terms(block.expand ? 0 : block.terms),
+          ones(block.coded - scattered),
+          slots(ones + block.dense + 2),
+          width(scattered + slots),
+          // Middling widths stay in the first-level cache with half the rows.
+          capacity(slots > 12 && slots <= 36 ? tile_rows / 2 : tile_rows),
+          pitch(capacity + 8),
+          values(round_up(slots, 4) * pitch),
+          weights(pitch),
+          low((block.dense + 1) * lanes),
+          high((block.dense + 1) * lanes),
+          ahead(block.dense + 2) {
+        for (Index i = 0; i < (block.dense + 1) * lanes; ++i) low[i] = infinity, high[i] = -infinity;
+    }
+
+    // Packs the next rows, with zeros after the last. False when there are none.
+    bool advance() {
+        start += count;
+        count = smaller(capacity, block.rows - start);
+        if (count <= 0) return false;
+        rows = round_up(count, 3 * lanes);
+        if (ones) expand_terms();
+        for (Index i = 0; i < rows; i += lanes) store(slot(ones) + i, splat(1));
+        clear(slot(ones) + count, rows - count);
+        if (block.weights)
+            for (Index i = 0; i < rows; i += lanes)
+                store(weights + i, block.weight_scale * load_some(block.weights + start + smaller(i, count), count - i, 0));
+        else
+            std::memcpy(weights, slot(ones), rows * sizeof(double));
+        for (Index c = 0; c <= block.dense; ++c) switch (block.columns[c].type) {
+                case Type::float64: pack<double>(c); break;
+                case Type::float32: pack<float>(c); break;
+                case Type::int64: pack<std::int64_t>(c); break;
+                case Type::int32: pack<std::int32_t>(c); break;
+            }
+        plan_lookahead();
+        return true;
+    }
+
+    double* slot(Index j) const { return values + j * pitch; }
+    double* response() const { return slot(slots - 1); }
+    Index code(Index t, Index i) const { return block.term[t].codes[start + i]; }
+    double value(Index t, Index i) const {
+        return block.term[t].values ? block.term[t].values[start + i] : 1.0;
+    }
+
+    const Block& block;
+    const Index scattered, terms;  // coded columns, and their terms, that are not in the tile
+    const Index ones, slots, width, capacity, pitch;
+    Index start = 0, count = 0, rows = 0;  // `rows` is `count` with its padding
+    Scratch<double> values, weights, low, high;
+    Lookahead ahead;
+
+   private:
+    void expand_terms() {
+        clear(slot(0), ones * pitch);
+        for (Index t = 0; t < block.terms; ++t)
+            for (Index i = 0; i < count; ++i) {
+                // The slot of ones, which is filled next, takes the baseline's writes.
+                Index c = code(t, i);
+                slot(c < 0 ? ones : c)[i] = value(t, i);
+            }
+    }
+
+    template <class T> void pack(Index c) {
+        const char* data = block.columns[c].data;
+        const Index stride = block.columns[c].stride;
+        if (block.index) {
+            const Index* index = block.index + start;
+            pack_with(c, [=](Index i) { return double(read<T>(data + index[i] * stride)); });
+            return;
+        }
+        data += start * stride;
+        auto one = [=](Index i) { return double(read<T>(data + i * stride)); };
+        if (stride != sizeof(T)) return pack_with(c, one);
+        typedef T Several __attribute__((vector_size(sizeof(T) * LANES)));
+        pack_with(c, one, [=](Index i) {
+            return __builtin_convertvector(read<Several>(data + i * sizeof(T)), Vec);
+        });
+    }
+
+    template <class One> INLINE void pack_with(Index c, One one) {
+        pack_with(c, one, [=](Index i) {
+            Vec v{};
+            UNROLL for (int l = 0; l < lanes; ++l) v[l] = one(i + l);
+            return v;
+        });
+    }
+
+    template <class One, class Several> INLINE void pack_with(Index c, One one, Several several) {
+        double* to = slot(ones + 1 + c);
+        const Vec shift = splat(block.shift[c]), scale = splat(block.scale[c]);
+        Vec least = load(low + c * lanes), most = load(high + c * lanes);
+        auto put = [&](Index i, Vec v) {
+            least = smaller(v, least);
+            most = larger(v, most);
+            store(to + i, (v - shift) * scale);
+        };
+        const Index present = count;
+        Index i = 0;
+        for (; i + lanes <= present; i += lanes) put(i, several(i));
+        if (i < present) {
+            Vec v{};
+            for (int l = 0; l < lanes; ++l) v[l] = one(smaller(i + l, present - 1));
+            put(i, v);
+        }
+        clear(to + present, rows - present);
+        store(low + c * lanes, least);
+        store(high + c * lanes, most);
+    }
+
+    void plan_lookahead() {
+        ahead.reset();
+        const Index next = start + count;
+        if (block.index || next + capacity > block.rows) return;
+        constexpr Index size = sizeof(double);
+        const Column& first = block.columns[0];
+        const bool row_major = first.stride > size && first.stride <= (block.dense + 1) * size;
+        for (Index c = 0; c <= block.dense; ++c) {
+            const Column& column = block.columns[c];
+            if (row_major && c * size < first.stride)
+                ahead.add(first.data + next * first.stride + c * (capacity - 1) * size);
+            else if (column.stride > 0 && column.stride <= size)
+                ahead.add(column.data + next * column.stride);
+        }
+        if (block.weights) ahead.add(reinterpret_cast<const char*>(block.weights + next));
+    }
+};
+
+}  // namespace
+}  // namespace riskfit
