@@ -1,0 +1,159 @@
+"""A frozen design: the columns that a formula makes, given what was learned from the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from riskfit.design import transforms
+from riskfit.design.expressions import category_parts, is_category
+from riskfit.design.formula import MOST_COLUMNS, Formula
+from riskfit.design.levels import Levels
+from riskfit.design.syntax import Node
+from riskfit.engine.block import Layout
+from riskfit.errors import RiskfitError, printable
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A category has `levels`, of the column or expression `source`; a basis has a `width`."""
+
+    node: Node
+    source: Node
+    levels: Levels | None
+    width: int | None
+
+    def columns(self, skipped_levels: int) -> int:
+        return len(self.levels.labels) - skipped_levels if self.levels else self.width or 1
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    """Design columns `start` to `stop`: the products of its variables' columns.
+
+    `categories` pairs a variable's position with the number of leading levels, 0 or 1, that it
+    leaves out. A term with any is coded, from the kernels' column `first_code`.
+    """
+
+    label: str
+    keys: frozenset[str]
+    numbers: tuple[int, ...]
+    categories: tuple[tuple[int, int], ...]
+    start: int
+    stop: int
+    first_code: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Design:
+    """`levels` and `learned` are by the key of the variable or call."""
+
+    formula: Formula
+    levels: Mapping[str, Levels]
+    learned: Mapping[str, transforms.State]
+    variables: Mapping[int, Variable]
+    terms: tuple[Term, ...]
+    names: tuple[str, ...]
+    layout: Layout
+
+
+def category_source(node: Node) -> Node:
+    return category_parts(node)[0] if is_category(node) else node
+
+
+def used_variables(formula: Formula) -> dict[int, Node]:
+    return {i: formula.variables[i] for i in sorted({i for term in formula.terms for i in term})}
+
+
+def make_design(
+    formula: Formula, levels: Mapping[str, Levels], learned: Mapping[str, transforms.State]
+) -> Design:
+    variables = {
+        i: Variable(node, category_source(node), levels.get(node.key), transforms.width(node))
+        for i, node in used_variables(formula).items()
+    }
+    for position, node in formula.squared:
+        if not variables[position].levels:
+            label = printable(variables[position].node.label)
+            raise node.error(
+                f"In a formula this means just {label}. For its square write I({label}**2)."
+            )
+    skips = _skipped_levels(formula, variables)
+    sizes = [
+        [variables[i].columns(skip.get(i, 0)) for i in term]
+        for term, skip in zip(formula.terms, skips, strict=True)
+    ]
+    _check_width(formula, variables, [prod(size) for size in sizes])
+    coded = sum(prod(size) for size, skip in zip(sizes, skips, strict=True) if skip)
+
+    names, places = (["Intercept"], [coded]) if formula.intercept else ([], [])
+    terms, next_code, dense, code_terms = [], 0, 0, 0
+    for term, skip, size in zip(formula.terms, skips, sizes, strict=True):
+        start, numbers = len(names), tuple(i for i in term if i not in skip)
+        parts = [_column_names(variables[i], skip.get(i, 0)) for i in reversed(term)]
+        names += [":".join(reversed(name)) for name in product(*parts)]
+        count = len(names) - start
+        label = ":".join(variables[i].node.label for i in term)
+        keys = frozenset(variables[i].node.key for i in term)
+        terms.append(Term(label, keys, numbers, tuple(skip.items()), start, len(names), next_code))
+        if not skip:
+            places += range(coded + 1 + dense, coded + 1 + dense + count)
+            dense += count
+        elif count:
+            places += [next_code + code for code in _codes(term, skip, size)]
+            next_code += count
+            code_terms += prod(variables[i].width or 1 for i in numbers)
+    if not names:
+        raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
+    valued = any(term.numbers and term.categories for term in terms)
+    layout = Layout(formula.intercept, coded, code_terms, valued, dense, np.array(places))
+    return Design(formula, levels, learned, variables, tuple(terms), tuple(names), layout)
+
+
+def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list[dict[int, int]]:
+    """R's coding: a category drops its baseline where an earlier term holds the rest of its own."""
+    holding: dict[int, list[frozenset[int]]] = {}
+    earlier: set[frozenset[int]] = {frozenset()}
+    skips, needs_intercept = [], not formula.intercept
+    for term in formula.terms:
+        whole, skip = frozenset(term), {}
+        for i in term:
+            if variables[i].levels:
+                rest = whole - {i}
+                held = rest in earlier or any(map(rest.issubset, holding.get(max(rest), ())))
+                skip[i], needs_intercept = int(held and not needs_intercept), False
+        skips.append(skip)
+        earlier.add(whole)
+        for i in term:
+            holding.setdefault(i, []).append(whole)
+    return skips
+
+
+def _column_names(variable: Variable, skip: int) -> list[str]:
+    label = variable.node.label
+    if variable.levels:
+        return [f"{label}[{level}]" for level in variable.levels.labels[skip:]]
+    return [f"{label}[{i + 1}]" for i in range(variable.width)] if variable.width else [label]
+
+
+def _codes(term: tuple[int, ...], skip: Mapping[int, int], sizes: list[int]) -> list[int]:
+    """Names vary fastest in the first variable, but codes vary fastest in the categories."""
+    strides, stride = {}, 1
+    for i, size in sorted(zip(term, sizes, strict=True), key=lambda pair: pair[0] not in skip):
+        strides[i], stride = range(0, stride * size, stride), stride * size
+    return [sum(steps) for steps in product(*(strides[i] for i in reversed(term)))]
+
+
+def _check_width(formula: Formula, variables: Mapping[int, Variable], widths: list[int]) -> None:
+    total = sum(widths) + formula.intercept
+    if total <= MOST_COLUMNS:
+        return
+    term = formula.terms[widths.index(max(widths))]
+    label = printable(":".join(variables[i].node.label for i in term)[:200])
+    counts = [f"{count:,}" if count < 10**15 else "countless" for count in (total, max(widths))]
+    raise RiskfitError(
+        f"The formula makes {counts[0]} columns, and the limit is {MOST_COLUMNS:,}. "
+        f"The widest term is {label}, with {counts[1]}: is an ID column used as a category?"
+    )

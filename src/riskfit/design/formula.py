@@ -1,0 +1,158 @@
+"""Expand a formula into its response and its terms, by R's rules."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from riskfit.design.expressions import BASES, Uses, is_category, note_variable, whole_number
+from riskfit.design.syntax import Node, column_node, parse
+from riskfit.errors import RiskfitError
+
+MOST_COLUMNS = 10_000
+_MOST_WORK = 1_000_000
+
+# A term is a set of variables' positions. A dict of them keeps their order.
+_Terms = dict[frozenset[int], None]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Formula:
+    """`terms` list positions in `variables`, and `others` are the columns that '.' stood for.
+
+    `squared` are variables written as x^2 or x:x, which R reads as x. `uses` covers the terms,
+    and `response_uses` the response; `named` is every column that the text names.
+    """
+
+    text: str
+    others: tuple[str, ...]
+    response: Node
+    intercept: bool
+    variables: tuple[Node, ...]
+    terms: tuple[tuple[int, ...], ...]
+    squared: tuple[tuple[int, Node], ...]
+    uses: Uses
+    response_uses: Uses
+    named: tuple[str, ...]
+    dotted: bool
+
+
+class _Expansion:
+    def __init__(self, others: Sequence[str]) -> None:
+        self.others, self.dotted = others, False
+        self.variables: dict[str, tuple[int, Node]] = {}
+        self.squared: list[tuple[int, Node]] = []
+        self.intercept, self.work = True, 0
+
+    def terms(self, node: Node, adding: bool = True) -> _Terms:
+        if node.kind == "number":
+            if float(node.value) not in (0, 1):
+                raise node.error("Only 0 and 1 can stand alone. Put arithmetic inside I().")
+            self.intercept = adding == bool(float(node.value))
+            return {}
+        if node.kind == "dot":
+            self.dotted = True
+            self.spend(node, 10 * len(self.others), len(self.others))
+            return {self.variable(column_node(name, node)): None for name in self.others}
+        if node.kind == "prefix" and node.value != "!":
+            terms = self.terms(node.parts[0], adding == (node.value == "+"))
+            return terms if node.value == "+" else {}
+        if node.kind == "chain" and node.tags[0] in ("+", "-", "*", "/", ":", "%in%", "^"):
+            return self.chain(node, adding)
+        if node.kind == "chain" and node.tags[0] == "|":
+            raise node.error("'|' has no meaning here. Add groups as C(g), or give cluster=.")
+        return {self.variable(node): None}
+
+    def variable(self, node: Node) -> frozenset[int]:
+        return frozenset([self.variables.setdefault(node.key, (len(self.variables), node))[0]])
+
+    def chain(self, node: Node, adding: bool) -> _Terms:
+        left = self.terms(node.parts[0], adding)
+        for operator, part in zip(node.tags, node.parts[1:], strict=True):
+            if operator == "^":
+                base, power = left, whole_number(part, 1, MOST_COLUMNS)
+                for _ in range(min(power, len(base) + 1) - 1):
+                    left = self.product(node, base, left)
+                continue
+            if operator not in "+-" and part.kind == "number":
+                raise node.error("Put arithmetic inside I(), as in I(x / 2).")
+            right = self.terms(part, adding != (operator == "-"))
+            if operator == "+":
+                left.update(right)
+            elif operator == "-":
+                for term in right:
+                    left.pop(term, None)
+            elif operator == ":":
+                left = self.product(node, left, right)
+            elif operator == "*":
+                left = left | right | self.product(node, left, right)
+            elif operator == "/":
+                left = left | self.product(node, [frozenset().union(*left)], right)
+            elif operator == "%in%":
+                left = self.product(node, left, [frozenset().union(*right)])
+            else:
+                raise node.error("Put arithmetic inside I().")
+            self.spend(node, len(right), len(left))
+        return left
+
+    def product(
+        self, node: Node, left: Iterable[frozenset[int]], right: Iterable[frozenset[int]]
+    ) -> _Terms:
+        left, right = list(left), list(right)
+        if left == right and len(left) == len(left[0] if left else ()) == 1:
+            self.squared.append((min(left[0]), node))
+        self.spend(node, len(left) * sum(map(len, right)) + len(right) * sum(map(len, left)), 0)
+        terms = dict.fromkeys(a | b for a in left for b in right)
+        self.spend(node, 0, len(terms))
+        return terms
+
+    def spend(self, node: Node, work: int, terms: int) -> None:
+        self.work += work
+        if terms > MOST_COLUMNS or self.work > _MOST_WORK:
+            raise node.error(f"This makes too many terms: the limit is {MOST_COLUMNS:,} columns.")
+
+
+def read_formula(text: str, others: Sequence[str] = ()) -> Formula:
+    """`others` are the columns that '.' may stand for; those in the response are left out."""
+    if not isinstance(text, str):
+        raise RiskfitError(
+            f"The formula must be text such as 'y ~ x + z', not a {type(text).__name__}. "
+            "It comes first, and the data second."
+        )
+    tree = parse(text)
+    if tree.kind != "chain" or tree.tags != ("~",):
+        raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")
+    response, right = tree.parts
+    if is_category(response) or (response.kind == "call" and response.value in BASES):
+        raise response.error("The response must be one column of numbers.")
+    response_uses = Uses()
+    note_variable(response, response_uses)
+    response_uses.numbers |= response_uses.columns.keys() - response_uses.labels
+
+    expansion = _Expansion([name for name in others if name not in response_uses.columns])
+    terms = sorted(expansion.terms(right), key=len)
+    variables = tuple(node for _, node in expansion.variables.values())
+    used = frozenset().union(*terms)
+    uses, unused = Uses(), Uses()
+    for position, node in enumerate(variables):
+        note_variable(node, uses if position in used else unused)
+        if position in used and node.key == response.key:
+            raise node.error("The response cannot also be a predictor.")
+    return Formula(
+        text,
+        tuple(expansion.others) if expansion.dotted else (),
+        response,
+        expansion.intercept,
+        variables,
+        tuple(tuple(sorted(term)) for term in terms),
+        tuple(pair for pair in expansion.squared if pair[0] in used),
+        uses,
+        response_uses,
+        tuple(response_uses.columns | uses.columns | unused.columns),
+        expansion.dotted,
+    )
+
+
+def term_keys(text: str) -> frozenset[str]:
+    """The variables of text that spells one term, such as `b:a`."""
+    tree = parse(text)
+    parts = tree.parts if tree.kind == "chain" and set(tree.tags) == {":"} else (tree,)
+    return frozenset(part.key for part in parts)

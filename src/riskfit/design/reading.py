@@ -1,0 +1,52 @@
+"""Which columns a job reads and how, and which of their rows it can use."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from riskfit.arrays import Mask
+from riskfit.design.cells import Cells
+from riskfit.design.expressions import Uses
+from riskfit.errors import RiskfitError, quoted
+from riskfit.tables.batch import Request
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """`numeric` columns must be numbers. The request's key is the cluster column."""
+
+    request: Request
+    numeric: tuple[str, ...]
+    weights: str | None
+
+    def unusable(self, cells: Cells, columns: Collection[str]) -> dict[str, Mask]:
+        """The rows to leave out, by the column that has the gap; zero weights are under ""."""
+        masks = {name: cells.gaps(name) for name in columns}
+        keys, cluster = cells.batch.keys, self.request.key
+        if cluster is not None and keys is not None and not keys.all():
+            masks[cluster] = keys == 0
+        if self.weights is not None and not (weights := cells.raw(self.weights)).min(initial=1) > 0:
+            if (negative := weights < 0).any():
+                row = int(negative.argmax())
+                raise RiskfitError(
+                    f"The weights column {quoted(self.weights)} is negative at "
+                    f"{cells.batch.origin.locate(row)}: {weights[row]:g}."
+                )
+            masks[""] = weights == 0
+        return {name: mask for name, mask in masks.items() if mask is not None}
+
+
+def make_reading(
+    uses: Collection[Uses],
+    categories: Collection[str],
+    numbers: Collection[str],
+    na: tuple[str, ...] | None,
+    weights: str | None = None,
+    cluster: str | None = None,
+) -> Reading:
+    """`categories` and `numbers` name the bare columns that are known to be one or the other."""
+    extra = [] if weights is None else [weights]
+    columns = tuple(dict.fromkeys([*(name for use in uses for name in use.columns), *extra]))
+    numeric = {*numbers, *extra, *(name for use in uses for name in use.numbers)}
+    labels = {*categories, *(name for use in uses for name in use.labels)} - numeric
+    request = Request(columns, frozenset(labels.intersection(columns)), cluster, na)
+    return Reading(request, tuple(name for name in columns if name in numeric), weights)

@@ -1,0 +1,139 @@
+"""A mergeable look at every row before fitting: gaps, types, levels and ranges."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from riskfit.design.cells import Cells
+from riskfit.design.design import category_source
+from riskfit.design.formula import MOST_COLUMNS
+from riskfit.design.kinds import stray_error, stray_words
+from riskfit.design.levels import canonical
+from riskfit.design.reading import Reading
+from riskfit.design.syntax import Node
+from riskfit.design.transforms import State
+from riskfit.errors import RiskfitError, quoted
+from riskfit.tables import missing_labels
+from riskfit.tables.batch import Batch, Labels, Numbers
+
+
+@dataclass(slots=True)
+class LabelCounts:
+    """One variable's labels, on the rows used and, where its type is in doubt, on `every` row."""
+
+    node: Node
+    used: Counter[str]
+    every: Counter[str]
+    order: list[str] | None
+
+    def merge(self, other: "LabelCounts") -> None:
+        self.used.update(other.used)
+        self.every.update(other.every)
+        if self.order is not None and other.order is not None:
+            self.order = list(dict.fromkeys(self.order + other.order))
+        else:
+            self.order = None
+        self.check()
+
+    def check(self) -> None:
+        if len(self.used) > MOST_COLUMNS or len(self.every) > 100 * MOST_COLUMNS:
+            raise RiskfitError(
+                f"{quoted(self.node.label)} has more than {MOST_COLUMNS:,} levels, the limit for "
+                "a design's columns. Is it an ID? Leave it out, or give it as the cluster."
+            )
+
+
+@dataclass(slots=True)
+class Survey:
+    """`gaps` counts missing values by column, and zero weights under "".
+
+    `spellings` are the missing labels met in each text column. `ranges` covers the rows used, of
+    the columns that came as numbers. `labels` is by the variable's key.
+    """
+
+    rows: int
+    used: int
+    gaps: Counter[str]
+    spellings: dict[str, set[str]] = field(default_factory=dict)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    labels: dict[str, LabelCounts] = field(default_factory=dict)
+
+    def merge(self, other: "Survey") -> "Survey":
+        self.rows += other.rows
+        self.used += other.used
+        self.gaps.update(other.gaps)
+        for name, spellings in other.spellings.items():
+            self.spellings.setdefault(name, set()).update(spellings)
+        for name, (low, high) in other.ranges.items():
+            known = self.ranges.get(name, (low, high))
+            self.ranges[name] = min(low, known[0]), max(high, known[1])
+        for key, counts in other.labels.items():
+            if self.labels.setdefault(key, counts) is not counts:
+                self.labels[key].merge(counts)
+        return self
+
+
+def survey_batch(
+    reading: Reading, variables: tuple[Node, ...], learned: Mapping[str, State], batch: Batch
+) -> Survey:
+    """`variables` are those that are, or may be, categories."""
+    cells = Cells(batch, reading.request.na, reading.numeric, learned)
+    unusable = reading.unusable(cells, reading.request.columns)
+    cells.keep(unusable.values())
+    gaps = Counter({name: int(np.count_nonzero(mask)) for name, mask in unusable.items()})
+    survey = Survey(batch.size, cells.size, gaps)
+    for name, column in cells.columns.items():
+        if isinstance(column, Numbers) and column.kind != "empty":
+            values = cells.kept(column.values)
+            low, high = (values.min(), values.max()) if cells.size else (np.inf, -np.inf)
+            survey.ranges[name] = float(low), float(high)
+            if low == -np.inf or high == np.inf:
+                cells.refuse_infinity(name)
+        elif isinstance(column, Labels) and name in unusable:
+            survey.spellings[name] = missing_labels(cells.na) & _counts(column).keys()
+    for node in variables:
+        if node.kind != "name" or isinstance(cells.columns[node.value], Labels):
+            survey.labels[node.key] = _label_counts(cells, node)
+    return survey
+
+
+def _counts(column: Labels) -> Counter[str]:
+    codes = column.codes
+    counts = np.bincount(codes if codes.min(initial=0) >= 0 else codes[codes >= 0])
+    present = counts.nonzero()[0]
+    found: Counter[str] = Counter()
+    for code, count in zip(present.tolist(), counts[present].tolist(), strict=True):
+        found[canonical(column.labels[code])] += count
+    return found
+
+
+def _label_counts(cells: Cells, node: Node) -> LabelCounts:
+    column = cells.labels(category_source(node))
+    used, every = _counts(column), Counter[str]()
+    if node.kind == "name" and not column.declared:
+        whole = cells.columns[node.value]
+        assert isinstance(whole, Labels)
+        every = used.copy() if cells.index is None else _counts(whole)
+        for label in missing_labels(cells.na) & every.keys():
+            del every[label]
+        if len(every) > MOST_COLUMNS and (words := stray_words(every, cells.na)):
+            count = sum(every[word] for word in words)
+            raise first_stray(node.value, words, count, cells.batch)[0]
+    order = list(dict.fromkeys(map(canonical, column.labels))) if column.ordered else None
+    counts = LabelCounts(node, used, every, order)
+    counts.check()
+    return counts
+
+
+def first_stray(name: str, words: frozenset[str], count: int, batch: Batch) -> list[RiskfitError]:
+    """The refusal for the batch's first stray word, if it has one."""
+    column = batch.columns[name]
+    if not isinstance(column, Labels):
+        return []
+    stray = np.array([label in words for label in column.labels] + [False])[column.codes]
+    return [
+        stray_error(name, column.labels[column.codes[row]], batch.origin.locate(row), count)
+        for row in stray.nonzero()[0][:1].tolist()
+    ]

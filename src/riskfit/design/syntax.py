@@ -1,0 +1,192 @@
+"""R's expression grammar, parsed into a tree. Nothing here, or later, runs the text as code."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from riskfit.errors import RiskfitError, printable, quoted
+
+LONGEST = 100_000
+DEEPEST = 32
+
+_TOKEN = re.compile(
+    r"""\s*(?:
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    | (?P<name>(?:[\w.]|[^\x00-\x7f\s‘’“”−×])+)
+    | `(?P<ticked>(?:[^`\\]|\\.)*)`
+    | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+    | (?P<symbol>\*\*|[<>=!]=|%in%|%%|%/%|[-+*/^:~(),<>=&|!\[\]])
+    | (?P<end>\Z)
+    | (?P<other>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+_BINDING = {
+    **{"~": 1, "=": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, ":": 9, "^": 11},
+    **dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 5),
+    **dict.fromkeys(["%in%", "%%", "%/%"], 8),
+}
+_PREFIX = {"!": 4, "-": 10, "+": 10}
+_LOGICAL = {"TRUE": "1", "True": "1", "FALSE": "0", "False": "0"}
+
+Kind = Literal["name", "number", "text", "dot", "call", "prefix", "chain"]
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """`value` is the name, literal, function or prefix operator.
+
+    A call's `tags` are its arguments' keywords, or "". A chain is operands of one precedence, and
+    its `tags` are the operators between them. Equal expressions have equal `key`s however they
+    were spaced, and `start` to `stop` is the node's place in `source`.
+    """
+
+    kind: Kind
+    value: str
+    key: str
+    source: str
+    start: int
+    stop: int
+    parts: tuple["Node", ...] = ()
+    tags: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """As the user wrote it; a lone name loses its backticks."""
+        return self.value if self.kind == "name" else self.source[self.start : self.stop]
+
+    def error(self, message: str) -> RiskfitError:
+        return located(self.source, self.start, self.stop, message)
+
+
+def column_node(name: str, place: Node | None = None) -> Node:
+    where = (place.source, place.start, place.stop) if place else (name, 0, len(name))
+    return Node("name", name, repr(name), *where)
+
+
+def located(source: str, start: int, stop: int, message: str) -> RiskfitError:
+    """A refusal that shows the formula, with a mark under the place."""
+    first, stop = max(start - 50, 0), min(stop, start + 40)
+    before, marked, after = (
+        printable(re.sub(r"\s", " ", text))
+        for text in (source[first:start], source[start:stop], source[stop : stop + 30])
+    )
+    before = "..." * (first > 0) + before
+    after += "..." * (len(source) > stop + 30)
+    mark = " " * len(before) + "^" * max(len(marked), 1)
+    return RiskfitError(f"{message}\n    {before}{marked}{after}\n    {mark}")
+
+
+class _Token(NamedTuple):
+    kind: str
+    value: str
+    start: int
+    stop: int
+
+
+def _tokens(source: str) -> list[_Token]:
+    tokens = []
+    for match in _TOKEN.finditer(source):
+        kind = match.lastgroup or "end"
+        value, start = match[kind], match.start(kind) - (kind == "ticked")
+        if kind == "other":
+            problem = "is never closed" if value in "`'\"" else "has no meaning in a formula"
+            advice = "" if value in "`'\"" else " Put a column name that holds it in `backticks`."
+            raise located(source, start, start + 1, f"This {quoted(value)} {problem}.{advice}")
+        if kind in ("ticked", "text"):
+            value = re.sub(r"""\\([\\`'"])""", r"\1", value[1:-1] if kind == "text" else value)
+        elif kind == "symbol":
+            kind = value = "^" if value == "**" else value
+        tokens.append(_Token(kind, value, start, match.end()))
+    return tokens
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self.source, self.tokens, self.at = source, _tokens(source), 0
+
+    def unexpected(self, wanted: str) -> RiskfitError:
+        token = self.tokens[self.at]
+        message = f"Expected {wanted}" + (" at the end." if token.kind == "end" else " here.")
+        words = ("name", "number")
+        if self.at and token.kind in words and self.tokens[self.at - 1].kind in words:
+            message += " Put a column name that has spaces or starts with a digit in `backticks`."
+        return located(self.source, token.start, token.stop, message)
+
+    def take(self, kind: str) -> bool:
+        found = self.tokens[self.at].kind == kind
+        self.at += found
+        return found
+
+    def node(
+        self, kind: Kind, value: str, start: int, parts: list[Node], tags: list[str]
+    ) -> Node:
+        key = f"{value}({','.join(tags)};{','.join(part.key for part in parts)})"
+        stop = self.tokens[self.at - 1].stop
+        return Node(kind, value, key, self.source, start, stop, tuple(parts), tuple(tags))
+
+    def expression(self, above: int, depth: int) -> Node:
+        token = self.tokens[self.at]
+        if depth > 4 * DEEPEST:
+            message = f"The formula is nested too deeply: the limit is {DEEPEST} levels."
+            raise located(self.source, token.start, token.stop, message)
+        left = self.operand(depth + 4)
+        while (binding := _BINDING.get(self.tokens[self.at].kind, 0)) > above:
+            parts, operators = [left], []
+            while _BINDING.get(operator := self.tokens[self.at].kind) == binding:
+                self.at += 1
+                operators.append(operator)
+                # A power binds to the right, and takes a sign there.
+                parts.append(self.expression(binding - (operator == "^"), depth + 1))
+            left = self.node("chain", "", token.start, parts, operators)
+        return left
+
+    def operand(self, depth: int) -> Node:
+        kind, value, start, stop = self.tokens[self.at]
+        if kind not in ("number", "name", "ticked", "text", "(", "[", *_PREFIX):
+            raise self.unexpected("a column, a number or a function")
+        self.at += 1
+        if kind in _PREFIX:
+            return self.node("prefix", kind, start, [self.expression(_PREFIX[kind], depth)], [])
+        if kind == "(":
+            inner = self.expression(1, depth)
+            if not self.take(")"):
+                raise self.unexpected("')'")
+            return inner
+        if kind == "[":
+            return self.call("c", start, "]", depth)
+        if kind == "name" and self.take("("):
+            return self.call(value, start, ")", depth)
+        if kind == "number" or (kind == "name" and value in _LOGICAL):
+            value = _LOGICAL.get(value, value)
+            return Node("number", value, repr(float(value)), self.source, start, stop)
+        if kind == "text":
+            return Node("text", value, "t" + repr(value), self.source, start, stop)
+        if kind == "name" and value == ".":
+            return Node("dot", value, value, self.source, start, stop)
+        return Node("name", value, repr(value), self.source, start, stop)
+
+    def call(self, function: str, start: int, closer: str, depth: int) -> Node:
+        parts: list[Node] = []
+        keywords = []
+        while not self.take(closer):
+            if parts and not self.take(","):
+                raise self.unexpected(f"',' or '{closer}'")
+            token = self.tokens[self.at]
+            named = token.kind == "name" and self.tokens[self.at + 1].kind == "="
+            self.at += 2 * named
+            keywords.append(token.value if named else "")
+            parts.append(self.expression(1, depth))
+        return self.node("call", function, start, parts, keywords)
+
+
+def parse(source: str) -> Node:
+    if len(source) > LONGEST:
+        raise RiskfitError(
+            f"The formula has {len(source):,} characters, and the limit is {LONGEST:,}. "
+            "A '.' stands for all the other columns."
+        )
+    parser = _Parser(source)
+    tree = parser.expression(0, 0)
+    if not parser.take("end"):
+        raise parser.unexpected("an operator such as '+'")
+    return tree

@@ -1,0 +1,154 @@
+"""Functions that learn a few numbers from a whole column, and use them unchanged ever after."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import hypot, inf, isfinite, sqrt
+from typing import TypeAlias
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design import splines
+from riskfit.design.expressions import STATISTICS, arguments, constant, items, whole_number
+from riskfit.design.statistics import Spread, Values, quantiles, spread
+from riskfit.design.syntax import Node
+
+State: TypeAlias = tuple[float, ...]
+
+MOST_DEGREES, MOST_SPLINES = 100, 1_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Spline:
+    degree: int
+    intercept: bool
+    columns: int
+    knots: list[float] | None
+    knot_count: int
+    boundary: list[float] | None
+
+
+def _flag(given: dict[str, Node], name: str, default: bool) -> bool:
+    return bool(whole_number(given[name], 0, 1)) if name in given else default
+
+
+def _spline(call: Node) -> _Spline:
+    given = arguments(call)
+    degree = whole_number(given["degree"], 1, 20) if "degree" in given else 3
+    intercept = _flag(given, "intercept", False)
+    least = (degree if call.value == "bs" else 1) + intercept
+    knots, boundary = (
+        sorted(map(constant, items(given[name]))) if name in given else None
+        for name in ("knots", "Boundary.knots")
+    )
+    if boundary is not None and (len(boundary) != 2 or boundary[0] == boundary[1]):
+        raise given["Boundary.knots"].error("Expected two different numbers, as in c(0, 10).")
+    count = len(knots or ())
+    if knots is None and "df" in given:
+        count = whole_number(given["df"], least, MOST_SPLINES) - least
+    elif count > MOST_SPLINES:
+        raise call.error(f"A spline can have at most {MOST_SPLINES:,} knots.")
+    return _Spline(degree, intercept, least + count, knots, count, boundary)
+
+
+def width(node: Node) -> int | None:
+    """How many columns a basis has; None for anything else."""
+    if node.kind == "call" and node.value == "poly":
+        return whole_number(arguments(node)["degree"], 1, MOST_DEGREES)
+    return _spline(node).columns if node.kind == "call" and node.value in ("bs", "ns") else None
+
+
+def is_valid(call: Node, state: State) -> bool:
+    """Whether `learn` could have given this state."""
+    if not all(map(isfinite, state)):
+        return False
+    if call.value in ("bs", "ns"):
+        ordered = len(state) == _spline(call).knot_count + 2 and list(state) == sorted(state)
+        return ordered and state[0] < state[1] and state[-2] < state[-1]
+    if call.value == "poly":
+        raw = _flag(arguments(call), "raw", False)
+        return len(state) == (0 if raw else 3 + 2 * (width(call) or 0))
+    return len(state) == (1 if call.value in STATISTICS else 2)
+
+
+def learn(call: Node, values: Values) -> State:
+    name, given = call.value, arguments(call)
+    if name == "poly" and _flag(given, "raw", False):
+        return ()
+    whole = spread(values)
+    if name == "median":
+        return tuple(quantiles(values, [0.5], -inf, inf))
+    if name in STATISTICS:
+        return ({"mean": whole.mean, "sd": whole.sd, "min": whole.low, "max": whole.high}[name],)
+    if name == "poly":
+        return _learn_polynomials(call, values, whole)
+    if name in ("bs", "ns"):
+        return _learn_knots(call, values, whole)
+    centre = whole.mean if _flag(given, "center", True) else 0.0
+    size = hypot(whole.norm, (whole.mean - centre) * sqrt(whole.count))
+    scaled = name == "scale" and _flag(given, "scale", True)
+    # A constant column stays constant, to be dropped by name like any other.
+    return centre, size / sqrt(whole.count - 1) if scaled and size and whole.count > 1 else 1.0
+
+
+def apply(call: Node, state: State, x: Floats) -> Floats:
+    """A number, a column, or for a basis a row for each of its columns."""
+    name = call.value
+    if name in STATISTICS:
+        return np.asarray(state[0])
+    if name == "poly":
+        if not state:
+            return np.float_power(x, np.arange(1.0, (width(call) or 0) + 1)[:, None])
+        return np.array(_polynomials(state, x)[1:])
+    if name == "bs":
+        spline = _spline(call)
+        return splines.b_spline(x, state, spline.degree, spline.intercept)
+    if name == "ns":
+        return splines.natural_spline(x, state, _spline(call).intercept)
+    return (x - state[0]) / state[1]
+
+
+def _learn_knots(call: Node, values: Values, whole: Spread) -> State:
+    spline = _spline(call)
+    low, high = spline.boundary or (whole.low, whole.high)
+    knots = spline.knots
+    if knots is None:
+        steps = [(i + 1) / (spline.knot_count + 1) for i in range(spline.knot_count)]
+        knots = splines.interior_knots(quantiles(values, steps, low, high), low, high)
+    state = (low, *knots, high)
+    if not is_valid(call, state):
+        raise call.error(
+            f"The knots must lie strictly between the ends of the range, {low:g} and {high:g}."
+        )
+    return state
+
+
+def _polynomials(state: State, x: Floats) -> list[Floats]:
+    """Orthonormal polynomials of t = (x - centre) / unit: b·p' = (t - a)·p - b_before·p_before.
+
+    The state is the centre, the unit, the constant polynomial, and then a and b for each degree.
+    """
+    t = (x - state[0]) / state[1]
+    found, before = [np.zeros(1), np.full(len(x), state[2])], 0.0
+    for a, b in zip(state[3::2], state[4::2], strict=True):
+        found.append(((t - a) * found[-1] - before * found[-2]) / b)
+        before = b
+    return found[1:]
+
+
+def _next_sums(state: State, x: Floats) -> Floats:
+    squares = _polynomials(state, x)[-1] ** 2
+    return np.array([squares.sum(), (squares * ((x - state[0]) / state[1])).sum()])
+
+
+def _learn_polynomials(call: Node, values: Values, whole: Spread) -> State:
+    """Stieltjes' procedure, which takes a pass for each degree."""
+    state: State = (whole.mean, whole.sd or 1.0, 1 / sqrt(whole.count))
+    norm, moment = values(partial(_next_sums, state), np.add)
+    for _ in range(width(call) or 0):
+        centre = float(moment / norm)
+        norm, moment = values(partial(_next_sums, (*state, centre, 1.0)), np.add)
+        if not norm > 1e-16:
+            raise call.error("The degree must be less than the number of distinct values.")
+        state = (*state, centre, sqrt(norm))
+    return state

@@ -1,0 +1,66 @@
+from collections.abc import Sequence
+
+from riskfit.arrays import Array, Codes, Floats, Integers
+
+FITTED_GRID: tuple[int, int, int]
+RESIDUAL_GRID: tuple[int, int, int]
+
+class Block:
+    def __init__(
+        self,
+        rows: int,
+        dense: Sequence[Array],
+        index: Integers | None,
+        terms: Sequence[tuple[Codes, Floats | None]],
+        coded: int,
+        expand: bool,
+        response: Array,
+        weights: Floats | None,
+        shift: Floats,
+        scale: Floats,
+        weight_scale: float,
+    ) -> None: ...
+
+def builds() -> list[str]: ...
+def use(name: str) -> None: ...
+def moments(block: Block, exact: bool, gram: Floats, ranges: Floats) -> None: ...
+def residual_sums(
+    block: Block,
+    map: Floats,
+    coupling: Floats,
+    exact: bool,
+    settings: Sequence[float],
+    second_power: int,
+    grid: Sequence[float],
+    counts: Array | None,
+    cells: Codes | None,
+    meat: Floats,
+    second: Floats | None,
+    lone: Integers,
+) -> list[float]: ...
+def diagnose(block: Block, map: Floats, coupling: Floats, exact: bool, out: Floats) -> None: ...
+def whiten(block: Block, map: Floats, coupling: Floats, exact: bool, out: Floats) -> None: ...
+def combine(block: Block, coefficients: Floats, exact: bool, out: Floats) -> None: ...
+def tally(losses: Floats, weights: Floats | None, unit: float) -> list[float]: ...
+def bin(
+    fitted: Floats,
+    residual: Floats,
+    grid: Sequence[float],
+    counts: Array | None,
+    cells: Codes | None,
+) -> None: ...
+def product(a: Floats, b: Floats, out: Floats) -> None: ...
+def factor(
+    gram: Floats, lower: Floats, inverse: Floats, columns: int, noise: Floats, start: int, stop: int
+) -> None: ...
+def accumulate(total: Floats, more: Floats) -> None: ...
+def leave_clusters_out(
+    rows: Floats,
+    weights: Floats | None,
+    bounds: Integers,
+    tolerance: float,
+    moves: Floats,
+    scores: Floats,
+    held_out: Floats,
+    lone: Floats,
+) -> int: ...

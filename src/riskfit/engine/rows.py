@@ -1,0 +1,123 @@
+"""The rows of a design, as something that can be passed over again and again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
+
+from riskfit.engine.block import Block, Layout
+from riskfit.engine.runner import Feed, Merge, Place, Runner
+from riskfit.errors import RiskfitError
+
+Summary = TypeVar("Summary")
+
+NO_ROWS = "There are no rows to use."
+
+
+class Rows:
+    """Blocks on demand: `prepare` turns each of a feed's pieces into one.
+
+    The first pass counts the rows, and later ones give each block its `first`. A function that
+    is passed in may run on any thread or on a Dask worker, so it must be pure and must pickle.
+    """
+
+    def __init__(
+        self, layout: Layout, feed: Feed, prepare: Callable[[Any], Block], runner: Runner
+    ) -> None:
+        self.layout, self.feed, self.prepare, self.runner = layout, feed, prepare, runner
+        self.count: int | None = None
+        self._sizes: dict[Place, int] = {}
+        self._starts: dict[Place, int] = {}
+        self._head: Block | None = None
+        self._whole = False
+
+    def reduce(
+        self, summarise: Callable[[Block], Summary], merge: Merge[Summary], doing: str = "Fitting"
+    ) -> Summary:
+        """One pass: summarise each block, and merge in order, perhaps into the first argument."""
+        if self._whole and self._head:
+            return summarise(self._head)
+        task = partial(_summarise, self.prepare, summarise, self._starts)
+        total = self.runner.reduce(self.feed, task, partial(_merge, merge), doing)
+        sizes = total.sizes if total else {}
+        if self.count is None:
+            self._sizes, self.count = sizes, sum(sizes.values())
+            self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        elif sizes != self._sizes:
+            raise RiskfitError("The data changed between two passes over it.")
+        if total is None:
+            raise RiskfitError(NO_ROWS)
+        return total.summary
+
+    def collect(self, function: Callable[[Block], Summary], doing: str = "Fitting") -> list[Summary]:
+        """One pass that keeps every block's result, in order."""
+        return self.reduce(partial(_listed, function), list.__iadd__, doing)
+
+    def each(self, function: Callable[[Block], Summary], doing: str) -> Iterator[Summary]:
+        """Each block's result as it is ready, in order, in this process."""
+        task = partial(_summarise, self.prepare, function, self._starts)
+        return (done.summary for done in self.runner.each(self.feed, task, doing) if done)
+
+    def first(self, function: Callable[[Block], Summary]) -> Summary:
+        """The function's result on the first block that has rows."""
+        if self.runner.client is not None:
+            work = partial(_first_of_part, self.feed.read, self.prepare, function)
+            for task in self.runner.on_parts(self.feed, work):
+                for result in self.runner.client.compute(task).result():
+                    return result  # type: ignore[no-any-return]
+            raise RiskfitError(NO_ROWS)
+        if self._head is None:
+            pieces = self.feed.pieces()
+            self._head = next((b for b in map(self.prepare, pieces) if b.size), None)
+            if self._head is None:
+                raise RiskfitError(NO_ROWS)
+            # A table of one block is prepared once.
+            self._whole = next(pieces, None) is None
+            if self._whole:
+                self.count = self._head.size
+        return function(self._head)
+
+
+@dataclass(slots=True)
+class _Counted(Generic[Summary]):
+    summary: Summary
+    sizes: dict[Place, int]
+
+
+def _summarise(
+    prepare: Callable[[Any], Block],
+    summarise: Callable[[Block], Summary],
+    starts: Mapping[Place, int],
+    piece: Any,
+    place: Place,
+) -> Any:
+    block = prepare(piece)
+    if not block.size:
+        return None
+    if first := starts.get(place):
+        block = replace(block, first=first)
+    return _Counted(summarise(block), {place: block.size})
+
+
+def _merge(
+    merge: Merge[Summary], total: _Counted[Summary], more: _Counted[Summary]
+) -> _Counted[Summary]:
+    total.summary = merge(total.summary, more.summary)
+    total.sizes.update(more.sizes)
+    return total
+
+
+def _listed(function: Callable[[Block], Summary], block: Block) -> list[Summary]:
+    return [function(block)]
+
+
+def _first_of_part(
+    read: Callable[[Any], Iterator[Any]],
+    prepare: Callable[[Any], Block],
+    function: Callable[[Block], Summary],
+    part: Any,
+    _number: int,
+) -> list[Summary]:
+    block = next((b for b in map(prepare, read(part)) if b.size), None)
+    return [function(block)] if block else []

@@ -1,0 +1,59 @@
+"""An ordered map on threads, within the limits that the user has set for numerical code."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+@cache
+def _controller() -> Any:
+    return sys.modules["threadpoolctl"].ThreadpoolController()
+
+
+def allowed_threads() -> int:
+    """The usable cores, or fewer where the environment, joblib or threadpoolctl says so."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    limits += [int(text) for name in LIMITS if (text := os.environ.get(name, "")).isdecimal()]
+    if "threadpoolctl" in sys.modules:
+        limits += [library.num_threads for library in _controller().lib_controllers]
+    return min(limit for limit in limits if limit)
+
+
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
+    """`map`, with only a few items in flight.
+
+    The pool lasts for one call, so a forked process inherits no dead threads.
+    """
+    rest = iter(items)
+    start = deque(islice(rest, 2))
+    several = len(start) > 1
+    items = chain((start.popleft() for _ in range(len(start))), rest)
+    threads = (threads or allowed_threads()) if several else 1
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads, "riskfit")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # Ctrl-C does not wait for the blocks in hand.
+        pool.shutdown(wait=not pending, cancel_futures=True)

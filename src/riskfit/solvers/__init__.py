@@ -1,0 +1,1 @@
+"""Minimise one family of losses through passes."""

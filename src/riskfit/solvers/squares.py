@@ -1,0 +1,171 @@
+"""Least squares from cross-products: in float64 where that keeps the digits, else double-double."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.engine.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric
+from riskfit.engine.basis import Basis, make_basis
+from riskfit.engine.block import Layout
+from riskfit.engine.moments import Moments, block_moments
+from riskfit.engine.rows import Rows
+from riskfit.engine.scaling import Scaling, exact_scaling, sampled_scaling, unscaled
+from riskfit.errors import RiskfitError
+
+EPSILON = 2.0**-53
+# Rows times width squared below which double-double costs nothing that anyone would notice.
+SMALL = 1 << 21
+# Past this width a double-double factor takes seconds, so float64 is trusted further.
+WIDE = 600
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LeastSquares:
+    """The solution, as the centre of a basis.
+
+    `squares` is the residual sum of squares in scaled units, found by subtraction and so good
+    only as a guide. A leverage within `tolerance` of 1 cannot be told from 1.
+    """
+
+    basis: Basis
+    moments: Moments
+    squares: float
+    tolerance: float
+
+
+def solve_squares(rows: Rows) -> LeastSquares:
+    """One pass, or two where the first shows that float64 is not enough."""
+    layout, threads = rows.layout, rows.runner.threads
+    scaling, moments = first_pass(rows)
+    if not scaling.exact:
+        map, squares = _factor(layout, scaling, moments, threads)
+        inflation = _inflation(moments, map)
+        if _accurate(layout, scaling, moments, map, squares, inflation):
+            tolerance = max(1e-10, 100 * EPSILON * float(inflation.max()))
+            return LeastSquares(make_basis(scaling, map, threads), moments, squares, tolerance)
+        scaling, moments = _exact_pass(rows, scaling, moments)
+    map, squares = _factor(layout, scaling, moments, threads)
+    tolerance = 1e-13
+    if not scaling.expand:
+        # Scattered columns get their leverage from a float64 quadratic form.
+        inflation = _inflation(moments, map[:, : layout.coded]).max()
+        if inflation > (1e7 if layout.width > WIDE else 1e5):
+            scaling = replace(scaling, expand=True)
+        else:
+            tolerance = max(tolerance, 100 * EPSILON * float(inflation))
+    return LeastSquares(make_basis(scaling, map, threads), moments, squares, tolerance)
+
+
+def first_pass(rows: Rows) -> tuple[Scaling, Moments]:
+    """Cross-products under a scaling that neither overflows nor underflows."""
+    layout = rows.layout
+    scaling = rows.first(partial(unscaled, layout))
+    small = rows.count is not None and rows.count * layout.width**2 <= SMALL
+    if not small:
+        scaling = rows.first(partial(sampled_scaling, layout))
+    moments = rows.reduce(partial(block_moments, scaling), Moments.merge)
+    if small or not _well_scaled(scaling, moments):
+        scaling, moments = _exact_pass(rows, scaling, moments)
+    return scaling, moments
+
+
+def _well_scaled(scaling: Scaling, moments: Moments) -> bool:
+    with np.errstate(over="ignore"):
+        sizes = np.abs(moments.ranges - scaling.shift).max(axis=0) * scaling.scale
+    return moments.finite() and bool(((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all())
+
+
+def _exact_pass(rows: Rows, scaling: Scaling, moments: Moments) -> tuple[Scaling, Moments]:
+    scaling = exact_scaling(rows.layout, moments.ranges, scaling.weight_scale)
+    moments = rows.reduce(partial(block_moments, scaling), Moments.merge, "Fitting exactly")
+    if not moments.finite():
+        raise RiskfitError(
+            "The weights, or a number in an interaction with a category, are too large to square. "
+            "Use larger units."
+        )
+    return scaling, moments
+
+
+def _factor(
+    layout: Layout, scaling: Scaling, moments: Moments, threads: int | None
+) -> tuple[Floats, float]:
+    """The inverse factor in the kernels' order, without the columns that the formula's aliases."""
+    gram, noise = moments.gram, _noise(layout, scaling, moments)
+
+    def factor(gram: Floats, noise: Floats) -> tuple[Floats, float]:
+        if scaling.exact or len(noise) <= PANEL + 32:
+            map, pivots = inverse_factor(gram, noise, 1)
+        else:
+            map, pivots = blocked_inverse_factor(gram, noise, threads)
+        return map, max(float(pivots[0]), 0.0)
+
+    # Infinite noise drops a column, and this much cannot overflow when it is squared.
+    drop = 1e100
+    if not layout.intercept:
+        noise[layout.coded] = drop
+    map, squares = factor(gram, noise)
+    places = layout.places
+    lost = (map[0].diagonal() == 0) & (gram[0].diagonal() > 0)
+    if lost[places].any() and (np.diff(places) < 0).any():
+        order = np.append(places, layout.width - 1)
+        in_order, _ = factor(np.ascontiguousarray(symmetric(gram)[:, order][..., order]), noise[order])
+        aliased = np.ones(layout.width, bool)
+        aliased[order] = in_order[0].diagonal() == 0
+        map, squares = factor(gram, np.where(aliased, drop, 0.0))
+    return map, squares
+
+
+def _noise(layout: Layout, scaling: Scaling, moments: Moments) -> Floats:
+    """How much of each column could be rounding: in the data, or in the sums."""
+    norms = np.sqrt(moments.gram[0].diagonal())
+    if not scaling.exact:
+        return 1e-6 * norms
+    noise = 1.4e-14 * norms
+    offsets = np.abs(scaling.shift) * scaling.scale
+    # A constant column is shifted to zero, whatever its size.
+    noise[layout.coded + 1 :] += 4e-15 * norms[layout.coded] * np.minimum(offsets, 1e30)
+    return noise
+
+
+def _inflation(moments: Moments, map: Floats) -> Floats:
+    """Each column's variance inflation, among as many columns as `map` has rows."""
+    factor = map[0, : moments.gram.shape[1] - 1]
+    inflation: Floats = np.einsum("ij,ij->j", factor, factor) * moments.gram[0].diagonal()
+    return inflation
+
+
+def _accurate(
+    layout: Layout,
+    scaling: Scaling,
+    moments: Moments,
+    map: Floats,
+    squares: float,
+    inflation: Floats,
+) -> bool:
+    """Whether float64 sums leave about 13 digits in every coefficient that noise does not swamp.
+
+    Rounding the cross-products moves coefficient j by about ε·sqrt(A_jj·inflation)·size, where
+    size is that of the terms which add up to the residual.
+    """
+    wide = layout.width > WIDE
+    diagonal = moments.gram[0].diagonal()
+    lost = ((map[0].diagonal() == 0) & (diagonal > 0))[layout.places]
+    # Counts are exact, so an indicator that seems aliased is.
+    if lost.any() and not (wide and not layout.valued and layout.places[lost].max() < layout.coded):
+        return False
+    combination, factor = map[0, -1], map[0, :-1]
+    size, worst = sqrt(np.einsum("i,i,i->", combination, combination, diagonal)), inflation.max()
+    if worst > (1e7 if wide else 1e4) or squares < 1e-10 * size**2:
+        return False
+    # The intercept is the prediction at the origin, to which shifted columns may cancel.
+    origin = np.concatenate([np.zeros(layout.coded), [1.0], -scaling.shift * scaling.scale])
+    values = np.abs(combination)
+    values[layout.coded] = abs((combination * origin).sum())
+    spreads = np.sqrt(np.einsum("ij,ij->j", factor, factor))
+    spreads[layout.coded] = sqrt((np.einsum("ij,j->i", factor, origin) ** 2).sum())
+    errors = EPSILON * sqrt(worst) * size * spreads
+    allowed = (1e-10 if wide else 2e-13) * np.maximum(values, sqrt(squares) * spreads)
+    return bool((errors <= allowed)[layout.places].all())
