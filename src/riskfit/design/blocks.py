@@ -55,7 +55,9 @@ def design_reading(
 
 def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     """For a design of bare numeric columns: views alone, in the hope that nothing is missing."""
-    arrays = {n: column.values for n, column in batch.columns.items() if isinstance(column, Numbers)}
+    arrays = {
+        n: column.values for n, column in batch.columns.items() if isinstance(column, Numbers)
+    }
     if len(arrays) < len(batch.columns) or (batch.keys is not None and not batch.keys.all()):
         raise Unchecked
     weights = None

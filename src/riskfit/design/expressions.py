@@ -103,7 +103,9 @@ def text_test(node: Node) -> tuple[Node, tuple[Node, ...]] | None:
     if left.kind == "text":
         left, right = right, left
     listed = node.tags == ("%in%",)
-    return (left, items(right)) if left.kind == "name" and (listed or right.kind == "text") else None
+    return (
+        (left, items(right)) if left.kind == "name" and (listed or right.kind == "text") else None
+    )
 
 
 def note_variable(node: Node, uses: Uses) -> None:

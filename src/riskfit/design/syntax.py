@@ -117,9 +117,7 @@ class _Parser:
         self.at += found
         return found
 
-    def node(
-        self, kind: Kind, value: str, start: int, parts: list[Node], tags: list[str]
-    ) -> Node:
+    def node(self, kind: Kind, value: str, start: int, parts: list[Node], tags: list[str]) -> Node:
         key = f"{value}({','.join(tags)};{','.join(part.key for part in parts)})"
         stop = self.tokens[self.at - 1].stop
         return Node(kind, value, key, self.source, start, stop, tuple(parts), tuple(tags))

@@ -50,7 +50,9 @@ class Rows:
             raise RiskfitError(NO_ROWS)
         return total.summary
 
-    def collect(self, function: Callable[[Block], Summary], doing: str = "Fitting") -> list[Summary]:
+    def collect(
+        self, function: Callable[[Block], Summary], doing: str = "Fitting"
+    ) -> list[Summary]:
         """One pass that keeps every block's result, in order."""
         return self.reduce(partial(_listed, function), list.__iadd__, doing)
 

@@ -111,7 +111,9 @@ def _factor(
     lost = (map[0].diagonal() == 0) & (gram[0].diagonal() > 0)
     if lost[places].any() and (np.diff(places) < 0).any():
         order = np.append(places, layout.width - 1)
-        in_order, _ = factor(np.ascontiguousarray(symmetric(gram)[:, order][..., order]), noise[order])
+        in_order, _ = factor(
+            np.ascontiguousarray(symmetric(gram)[:, order][..., order]), noise[order]
+        )
         aliased = np.ones(layout.width, bool)
         aliased[order] = in_order[0].diagonal() == 0
         map, squares = factor(gram, np.where(aliased, drop, 0.0))
