@@ -1,0 +1,53 @@
+"""Whatever is given as data, as a table."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from riskfit.errors import RiskfitError
+from riskfit.tables.batch import Table
+from riskfit.tables.frames import MemoryTable, as_frame, require
+from riskfit.tables.natives import library
+from riskfit.tables.sources import as_source
+
+
+def open_table(
+    data: Any, wanted: Collection[str], *, encoding: str = "utf-8", memory: int = 256_000_000
+) -> Table:
+    """Open files, a frame, a query or a stream of frames.
+
+    `wanted` are the columns that the job names: they locate a file's header, and must all exist.
+    What is kept between passes takes at most `memory` bytes, and beyond that a temporary file.
+    """
+    table: Table
+    if (frame := as_frame(data)) is not None:
+        table = MemoryTable(frame, memory)
+    elif source := as_source(data):
+        from riskfit.tables.files import FileTable
+
+        return FileTable(source, wanted, encoding, memory)
+    elif all(hasattr(type(data), method) for method in ("batches", "parts", "close")):
+        return data  # type: ignore[no-any-return]
+    else:
+        table = _open_stream(data, memory)
+    require(wanted, dict.fromkeys(table.names))
+    return table
+
+
+def _open_stream(data: Any, memory: int) -> Table:
+    from riskfit.tables import streams
+
+    if library(data) == "polars" and hasattr(data, "collect_batches"):
+        return streams.query_table(data, memory)
+    if library(data) == "dask" and hasattr(data, "to_delayed") and hasattr(data, "columns"):
+        return streams.dask_table(data, memory)
+    if callable(data):
+        return streams.generated_table(data)
+    if isinstance(data, Iterator) and not hasattr(data, "read"):
+        raise RiskfitError(
+            "An iterator can be read only once, and a fit makes several passes. "
+            "Give the function that makes it instead."
+        )
+    raise RiskfitError(
+        "The data must be a path, a glob or a folder, a Polars, pandas, Dask or Arrow table, "
+        f"or a dict of columns, not {type(data).__name__}."
+    )
