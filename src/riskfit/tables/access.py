@@ -47,7 +47,7 @@ class _Copy:
 
     def __del__(self) -> None:
         if hasattr(self, "file"):
-            self.file.raw.close()  # type: ignore[attr-defined]
+            self.file.raw.close()
 
 
 class _CopyReader(io.RawIOBase):
@@ -114,9 +114,10 @@ class File:
     def reading(self, kind: str, *faults: type[Exception]) -> Iterator[None]:
         """Word a library's complaints, and blame a change in the file before anything else."""
         self.check()
+        faults = RiskfitError, OSError, *faults
         try:
             yield
-        except (RiskfitError, OSError, *faults) as error:
+        except faults as error:
             self.check()
             if isinstance(error, RiskfitError):
                 raise

@@ -74,16 +74,19 @@ class Conventions:
     date_order: str | None = None
     marks: Verdicts = field(default_factory=dict)
     orders: Verdicts = field(default_factory=dict)
-    _scanned: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    _scanned: dict[tuple[str, str], str | None] = field(default_factory=dict, init=False)
 
     def known_mark(self, name: str) -> str | None:
-        """The decimal mark, if no more reading is needed to know it."""
+        """The decimal mark, if it was given or the head shows it."""
         if self.decimal:
             return self.decimal
         mark = _agreed(self.marks, name)
         # Beside decimal points and separating commas, "1,2" is as likely to be a list.
         doubtful = mark == "," == self.separator and "." in self.marks.values()
         return None if doubtful else mark
+
+    def mark_so_far(self, name: str) -> str | None:
+        return self.known_mark(name) or self._scanned.get(("mark", name))
 
     def mark(self, name: str) -> str | None:
         if self.decimal or _agreed(self.marks, name):
@@ -99,7 +102,7 @@ class Conventions:
             usual = usual and "," not in marked
             if usual and marked:
                 return "."
-        return "." if usual else None
+        return None
 
     def order(self, name: str) -> str | None:
         return (

@@ -1,9 +1,10 @@
 """CSV and its relatives: the separator, the header, and every row checked against it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,10 +24,12 @@ from riskfit.tables.records import (
     split_records,
     whole_lines,
 )
-from riskfit.tables.rows import head_labels, refuse_totals, rows_piece
+from riskfit.tables.rows import TOTAL, head_labels, refuse_totals, rows_piece
+
+MarkOf: TypeAlias = Callable[[str], str | None]
 
 _SEPARATORS = ",;\t|"
-# Enough to tell whether a last row is the total of those above it.
+# So much is held back for the last block, to tell whether its last row totals those above.
 _TAIL = 1 << 16
 
 
@@ -48,30 +51,30 @@ class Delimited:
     def names(self) -> Sequence[str]:
         return [name for name in self.header if name]
 
-    def pieces(self, request: Request, marks: Mapping[str, str | None]) -> Iterator[Piece]:
-        """`marks` has the decimal mark, where it is known, of each column wanted as numbers."""
+    def pieces(self, request: Request, mark: MarkOf, large: bool) -> Iterator[Piece]:
+        """`mark` tells a column's decimal mark, if that is known yet.
+
+        Only a `large` table, or a long block, repays the import of Arrow.
+        """
         with self.file.reading("text"):
             line, rest, skip = self.line, b"", self.skip
-            for block in blocks(self.file, self.encoding):
+            for block, following in pairwise(chain(blocks(self.file, self.encoding), [None])):
+                assert block is not None
                 rest, skip = rest + block[skip:], max(0, skip - len(block))
-                if len(rest) <= FIRST_BLOCK:
+                final = following is None
+                if not final and len(rest) <= FIRST_BLOCK:
                     continue
-                data = rest[: whole_lines(rest[:-_TAIL])]
-                piece, used, line = self._quickly(data, line, request, marks) or self._carefully(
-                    data, line, request, final=False
-                )
+                data = rest if final else rest[: whole_lines(rest, len(rest) - _TAIL)]
+                found = None
+                if (large or len(data) > FIRST_BLOCK) and not (final and _may_end_in_total(data)):
+                    from riskfit.tables.regular import read_regular
+
+                    found = read_regular(self, data, line, request, mark, final)
+                piece, used, line = found or self._carefully(data, line, request, final)
                 rest = rest[used:]
                 yield from _cut(piece)
                 if len(rest) > LONGEST_RECORD:
                     raise self._open_quote(line)
-            yield from _cut(self._carefully(rest, line, request, final=True)[0])
-
-    def _quickly(
-        self, data: bytes, line: int, request: Request, marks: Mapping[str, str | None]
-    ) -> tuple[Piece, int, int] | None:
-        from riskfit.tables.regular import read_regular
-
-        return read_regular(self, data, line, request, marks)
 
     def _carefully(
         self, data: bytes, line: int, request: Request, final: bool
@@ -118,9 +121,14 @@ class Delimited:
 
     def _open_quote(self, line: int) -> RiskfitError:
         return RiskfitError(
-            f"The row at line {line} of {self.file.name} has a quote that is not closed, or no end. "
-            "The file may be cut off."
+            f"The row at line {line} of {self.file.name} has a quote that is not closed, "
+            "or has no end. The file may be cut off."
         )
+
+
+def _may_end_in_total(data: bytes) -> bool:
+    last = data[-_TAIL:].rstrip(b' ,;|"\t\r\n').rpartition(b"\n")[2]
+    return TOTAL.search(last.decode(errors="replace")) is not None
 
 
 def _cut(piece: Piece) -> Iterator[Piece]:
@@ -151,7 +159,7 @@ def open_delimited(
     # Some programs end every row with a separator, or the header alone.
     named = max(i + 1 for i, name in enumerate(header.names) if name)
     usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else width
-    widths = frozenset({width, usual} if usual >= named and len(rows) > 1 else {width, named})
+    widths = frozenset({width, usual} if usual >= named else {width})
     start = records.starts[header.position + 1]
     hint = len(rows) if whole else None if file.compression() else len(rows) * file.stamp[0] // size
     return Delimited(
@@ -178,7 +186,7 @@ def _first_lines(file: File, encoding: str) -> tuple[list[str], int, bool]:
                 break
     if b"\0" in data[:4]:
         raise not_text(f"line 1 of {file.name}", encoding)
-    data = data if block is None else data[: whole_lines(data)]
+    data = data if block is None else data[: whole_lines(data, len(data))]
     lines = split_lines(data, file.name, 1)
     if len(lines) <= 2 * HEAD_ROWS:
         return lines, len(data), block is None

@@ -53,7 +53,7 @@ def spell(cell: Any) -> str | None:
     if cell is None or isinstance(cell, str):
         return cell if type(cell) in (str, Typed) or cell is None else str.__str__(cell)
     if isinstance(cell, np.datetime64 | np.timedelta64 | np.floating):
-        return None if cell != cell else _spell_values(np.array([cell]))[0]
+        return None if cell != cell else Typed(_spell_values(np.array([cell]))[0])
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
     if type(cell).__name__ in ("NAType", "NaTType"):
@@ -86,10 +86,10 @@ def _spell_values(values: Array) -> list[str]:
     elif values.itemsize < 8:
         # The float32 nearest to 0.1 is spelled 0.1.
         values = values.astype(str)
-    return [Typed(spell_float(value)) for value in values.astype(np.float64).tolist()]
+    return list(map(spell_float, values.astype(np.float64).tolist()))
 
 
-def _encode(cells: Sequence[str | None]) -> Labels:
+def encode_texts(cells: Sequence[str | None]) -> Labels:
     positions: dict[Any, int] = dict.fromkeys(cells, -1)
     positions.pop(None, None)
     positions.pop("", None)
@@ -102,14 +102,15 @@ def _encode(cells: Sequence[str | None]) -> Labels:
 def encode_cells(cells: Sequence[Any]) -> Labels:
     """Python objects as labels."""
     plain = {str, type(None)}.issuperset(map(type, cells))
-    return _encode(cells if plain else list(map(spell, cells)))
+    return encode_texts(cells if plain else list(map(spell, cells)))
 
 
 def relabel(column: Labels, cells: Sequence[Any]) -> Labels:
     """The column with other labels. Those that are spelled alike merge, and empty ones go."""
+    if set(map(type, cells)) == {str} and len(kept := set(cells)) == len(cells) and "" not in kept:
+        return Labels(column.codes, cells, column.declared, column.ordered)
     new = encode_cells(cells)
-    unchanged = len(new.labels) == len(cells)
-    codes = column.codes if unchanged else np.append(new.codes, np.int32(-1)).take(column.codes)
+    codes = np.append(new.codes, np.int32(-1)).take(column.codes)
     return Labels(codes, new.labels, column.declared, column.ordered)
 
 

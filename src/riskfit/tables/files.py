@@ -13,7 +13,7 @@ from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.tables.access import File, open_file
 from riskfit.tables.batch import Batch, Labels, Part, Request
 from riskfit.tables.conventions import Conventions, verdicts
-from riskfit.tables.delimited import Delimited, open_delimited
+from riskfit.tables.delimited import Delimited, MarkOf, open_delimited
 from riskfit.tables.encoding import relabel
 from riskfit.tables.frames import refuse_duplicates, require
 from riskfit.tables.header import respell
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 Opened: TypeAlias = "Delimited | Sheet | Columnar"
 
 # Every part carries the files in which a convention may be sought, so they must be few.
-_FILES_SCANNED = 64
+_LEADING_FILES = 16
+_LARGE = 1 << 20
+_SPLIT_BYTES = 1 << 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,7 @@ class Schema:
     encoding: str
     sheet: str | int | None
     separator: str | None
+    large: bool
     names: tuple[str, ...] = ()
     first: str = ""
 
@@ -66,20 +69,17 @@ class Schema:
         self,
         file: "File | Opened",
         request: Request,
-        conventions: Conventions | None = None,
+        mark: MarkOf = lambda _name: None,
         span: "Span | None" = None,
     ) -> Iterator[Piece]:
         opened = self.open(file) if isinstance(file, File) else file
         self._refuse_other_columns(opened)
-        require(needed(request), self.names, self.first)
+        require(needed(request), dict.fromkeys(self.names), self.first)
         given = {x: value for x, value in self.partitions(opened).items() if x in needed(request)}
-        own = replace(
-            request, columns=tuple(x for x in needed(request) if x not in given), key=None
-        )
+        columns = tuple(name for name in request.columns if name not in given)
+        own = replace(request, columns=columns, key=None if request.key in given else request.key)
         if isinstance(opened, Delimited):
-            numeric = set(own.columns) - request.labels - {request.key}
-            marks = {x: conventions.known_mark(x) for x in numeric} if conventions else {}
-            pieces = opened.pieces(own, marks)
+            pieces = opened.pieces(own, mark, self.large)
         else:
             pieces = opened.pieces(own) if isinstance(opened, Sheet) else opened.pieces(own, span)
         for piece in pieces:
@@ -98,33 +98,42 @@ class Schema:
                 f"{opened.file.name} {' and '.join(faults)}."
             )
 
-    def scan(self, files: Sequence[File], request: Request) -> Iterator[Piece]:
-        return chain.from_iterable(self.pieces(file, request) for file in files)
+    def scan(self, files: Sequence["File | Opened"], name: str) -> Iterator[Sequence[str]]:
+        for file in files:
+            yield from scan_labels(partial(self.pieces, file), name)
 
 
 @dataclass(frozen=True, slots=True)
 class FilePart:
-    """A file, or some row groups of one, for a worker."""
+    """A file, or some row groups of one, for a worker.
+
+    What the `conventions` leave open is sought in the `leading` files, and then in this one.
+    """
 
     schema: Schema
     conventions: Conventions
+    leading: Sequence[File]
     file: File
     span: "Span | None"
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        pieces = self.schema.pieces(self.file, request, self.conventions, self.span)
-        return to_batches(pieces, request, self.conventions)
+        scan = partial(self.schema.scan, [*self.leading, self.file])
+        conventions = replace(self.conventions, scan=scan)
+        pieces = self.schema.pieces(self.file, request, conventions.mark_so_far, self.span)
+        return to_batches(pieces, request, conventions)
 
 
 class FileTable:
     """Text and workbooks are parsed once and kept; Parquet and Arrow are read in every pass."""
 
     def __init__(self, source: Source, wanted: Collection[str], encoding: str, memory: int) -> None:
-        schema = Schema(frozenset(wanted), _codec(encoding), source.sheet, source.separator)
+        codec = _codec(encoding)
         self._files = files = [open_file(found) for found in find_files(source)]
+        size = sum(file.stamp[0] for file in files)
+        schema = Schema(frozenset(wanted), codec, source.sheet, source.separator, size > _LARGE)
         self._first = first = schema.open(files[0])
         self.names = schema.columns(first)
-        _require(wanted, self.names, first)
+        _require(wanted, dict.fromkeys(self.names), first)
         separator = first.separator if isinstance(first, Delimited) else source.separator
         # A file with one column shows no separator that the others could be held to.
         shared = separator if len(first.names) > 1 else source.separator
@@ -137,14 +146,13 @@ class FileTable:
         )
         self._parsed = isinstance(first, Delimited | Sheet)
         self._conventions = Conventions(
-            partial(scan_labels, partial(self._schema.scan, files[:_FILES_SCANNED])),
+            partial(self._schema.scan, [first, *files[1:]]),
             True,
             separator,
             source.decimal,
             source.date_order,
             *verdicts(first.head if isinstance(first, Delimited | Sheet) else {}),
         )
-        size = sum(file.stamp[0] for file in files)
         self.rows_hint = first.rows_hint and first.rows_hint * size // files[0].stamp[0]
         self._memory = memory
         self.close()
@@ -161,7 +169,8 @@ class FileTable:
         return ahead(self._replay.batches(request) if self._parsed else self._read(request))
 
     def parts(self) -> Sequence[Part]:
-        parts = []
+        parts, leading = [], self._files[:_LEADING_FILES]
+        settled = replace(self._conventions, scan=partial(self._schema.scan, ()))
         for file in self._files:
             if file.copy:
                 raise RiskfitError(f"Workers cannot read {file.name}. Save it as a file first.")
@@ -169,17 +178,15 @@ class FileTable:
             if file.stamp[0] > _SPLIT_BYTES and file.format() == "Parquet":
                 opened = self._schema.open(file)
                 spans = [None] if isinstance(opened, Delimited | Sheet) else opened.spans()
-            parts += [FilePart(self._schema, self._conventions, file, span) for span in spans]
+            parts += [FilePart(self._schema, settled, leading, file, span) for span in spans]
         return parts
-
-
-_SPLIT_BYTES = 1 << 24
 
 
 def _read(
     schema: Schema, conventions: Conventions, files: Sequence["File | Opened"], request: Request
 ) -> Iterator[Batch]:
-    pieces = chain.from_iterable(schema.pieces(file, request, conventions) for file in files)
+    mark = conventions.mark_so_far
+    pieces = chain.from_iterable(schema.pieces(file, request, mark) for file in files)
     return to_batches(pieces, request, conventions)
 
 
@@ -193,7 +200,7 @@ def _codec(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def _require(wanted: Collection[str], names: Sequence[str], opened: Opened) -> None:
+def _require(wanted: Collection[str], names: Collection[str], opened: Opened) -> None:
     where = opened.file.name
     if isinstance(opened, Sheet):
         where = f"sheet {quoted(opened.title)} in {where}"

@@ -118,7 +118,7 @@ def _as_column(name: object, column: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class FramePart:
-    """Some rows for a worker. `head`, the table's first rows, settles how its text is read."""
+    """Some rows for a worker. `head`, the table's first rows, has the first say on conventions."""
 
     frame: Frame
     first: int
@@ -126,8 +126,12 @@ class FramePart:
     name: str = ""
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        conventions = Conventions(partial(scan_labels, self.head.pieces))
-        return to_batches(self.frame.pieces(request, self.first, self.name), request, conventions)
+        pieces = self.frame.pieces(request, self.first, self.name)
+        return to_batches(pieces, request, Conventions(self._scan))
+
+    def _scan(self, name: str) -> Iterator[Sequence[str]]:
+        for frame in (self.head, self.frame):
+            yield from scan_labels(frame.pieces, name)
 
 
 def head_of(frame: Frame) -> Frame:

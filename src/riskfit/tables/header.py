@@ -16,7 +16,7 @@ def _folded(name: str) -> str:
 
 
 def respell(names: Sequence[str], wanted: Collection[str]) -> list[str]:
-    """Give a name its wanted spelling where only case or spaces differ, and no other could be meant."""
+    """Give a name its wanted spelling where only case or spaces differ, and no other fits."""
     names = list(names)
     absent = set(wanted).difference(names)
     for form in (tidy, _folded) if absent else ():

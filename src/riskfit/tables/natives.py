@@ -1,5 +1,6 @@
 """A column of NumPy, pandas, Polars or Arrow, or a list, as an array or as labels."""
 
+import sys
 from dataclasses import dataclass
 from datetime import time
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 from riskfit.arrays import Array, Mask
 from riskfit.errors import RiskfitError
 from riskfit.tables.batch import Labels
-from riskfit.tables.encoding import distinct, encode_cells, relabel
+from riskfit.tables.encoding import distinct, encode_cells, encode_texts, relabel
 
 # Up to this many cells, a Python dictionary beats the fixed cost of a library's call.
 _SHORT = 1000
@@ -58,11 +59,17 @@ def _from_numpy(column: Array) -> Plain:
         )
     if kind in "cV":
         raise RiskfitError(f"its type is {column.dtype}")
+    pandas = sys.modules.get("pandas")
+    # Only text is safe to factorize, since 1, 1.0 and True would merge.
+    if len(column) > _SHORT and pandas and pandas.api.types.infer_dtype(column) == "string":
+        return _factorized(*pandas.factorize(column))
     return _from_cells(column.tolist())
 
 
 def _from_cells(cells: list[Any]) -> Plain:
     types = set(map(type, cells))
+    if str in types and types <= {str, type(None)}:
+        return encode_texts(cells)
     if types <= {int, float, np.float64, np.int64, type(None)}:
         try:
             values = np.array(cells, np.float64)
@@ -72,6 +79,10 @@ def _from_cells(cells: list[Any]) -> Plain:
         if types <= {float, np.float64, type(None)} or not (abs(values) >= 2**53).any():
             return Values(values)
     return encode_cells(cells)
+
+
+def _factorized(codes: Array, cells: Any) -> Labels:
+    return relabel(Labels(codes.astype(np.int32), ()), np.asarray(cells).tolist())
 
 
 def _declared(codes: Array, categories: list[Any], ordered: bool) -> Labels:
@@ -91,10 +102,9 @@ def _from_pandas(column: Any, exact: bool) -> Plain:
     if isinstance(dtype, pd.PeriodDtype):
         return _from_numpy(np.asarray(column.to_timestamp()))
     if isinstance(dtype, pd.StringDtype):
-        if len(column) > _SHORT or dtype.storage == "python":
-            codes, cells = column.factorize()
-            return relabel(Labels(codes.astype(np.int32), ()), np.asarray(cells).tolist())
-        return encode_cells(column.__arrow_array__().to_pylist())
+        if dtype.storage == "python" or len(column) > _SHORT:
+            return _factorized(*column.factorize())
+        return encode_texts(column.__arrow_array__().to_pylist())
     if dtype.kind in "fiub" and hasattr(column, "_mask"):
         # pandas has no public way to see a nullable column without copying it.
         return Values(column._data, column._mask if column._mask.any() else None)
@@ -145,6 +155,6 @@ def _from_polars(column: Any, exact: bool) -> Plain:
 
 def _polars_text(column: Any) -> Labels:
     if len(column) <= _SHORT:
-        return encode_cells(column.to_list())
+        return encode_texts(column.to_list())
     codes, rows = distinct(column.hash().to_numpy())
     return relabel(Labels(codes, ()), column.gather(rows).to_list())

@@ -13,7 +13,7 @@ from riskfit.tables.dates import array_days
 from riskfit.tables.encoding import encode_values, relabel
 from riskfit.tables.keys import read_keys
 from riskfit.tables.natives import Plain, Values, to_plain
-from riskfit.tables.spellings import sentinels
+from riskfit.tables.spellings import Typed, sentinels
 from riskfit.tables.text import Text
 
 MOST_ROWS = 262_144
@@ -58,10 +58,13 @@ class Piece:
             if as_labels:
                 return encode_values(plain.values, plain.missing)
             return _numbers(plain, request.na)
-        if plain.declared:
-            return plain
         text = Text(name, plain, self.origin, conventions)
-        return text.as_labels() if as_labels else text.typed(request.na)
+        column = (
+            plain if plain.declared else text.as_labels() if as_labels else text.typed(request.na)
+        )
+        if isinstance(column, Labels) and Typed in set(map(type, column.labels)):
+            return replace(column, labels=list(map(str, column.labels)))
+        return column
 
     def keys(self, request: Request) -> Any:
         return None if request.key is None else self._converted(request.key, read_keys, request.na)
@@ -115,7 +118,7 @@ def _numbers(plain: Values, na: tuple[str, ...] | None) -> Numbers:
 
 
 def scan_labels(read: Callable[[Request], Iterable[Piece]], name: str) -> Iterator[Sequence[str]]:
-    """A column's labels, piece by piece, wherever it is text."""
+    """A column's labels, piece by piece. Any number stands for a piece that is not text."""
     for piece in read(Request((name,), frozenset([name]))):
         plain = piece.plain(name, exact=False)
         yield plain.labels if isinstance(plain, Labels) else ["0"]

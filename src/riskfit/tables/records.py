@@ -13,7 +13,7 @@ from riskfit.errors import RiskfitError, quoted
 from riskfit.tables.access import File
 
 FIRST_BLOCK = 1 << 18
-BLOCK = 1 << 23
+BLOCK = 1 << 22
 LONGEST_RECORD = 1 << 26
 
 
@@ -44,10 +44,10 @@ def not_text(where: str, encoding: str) -> RiskfitError:
     )
 
 
-def whole_lines(data: bytes) -> int:
-    """The length of the complete lines. A last carriage return may be half of a line end."""
-    end = data.rfind(b"\n") + 1
-    return data.rfind(b"\r", end, len(data) - 1) + 1 or end
+def whole_lines(data: bytes, limit: int) -> int:
+    """The length of the lines that end before `limit`. A last return may be half a line end."""
+    end = data.rfind(b"\n", 0, limit) + 1
+    return data.rfind(b"\r", end, limit - 1) + 1 or end
 
 
 def split_lines(data: bytes, name: str, first: int) -> list[str]:

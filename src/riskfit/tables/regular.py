@@ -4,7 +4,7 @@ Whatever is irregular or wrong is left to the careful reader, which also words t
 """
 
 import re
-from collections.abc import Mapping
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow.csv
 
 from riskfit.arrays import Array, Integers
 from riskfit.tables.batch import Labels, Origin, Request
+from riskfit.tables.conventions import has_mark
 from riskfit.tables.encoding import tidied
 from riskfit.tables.natives import Plain, to_plain
 from riskfit.tables.numerals import is_plain
@@ -20,26 +21,28 @@ from riskfit.tables.pieces import Piece, needed
 from riskfit.tables.spellings import number_gaps
 
 if TYPE_CHECKING:
-    from riskfit.tables.delimited import Delimited
+    from riskfit.tables.delimited import Delimited, MarkOf
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 
 
 def read_regular(
-    text: "Delimited", data: bytes, line: int, request: Request, marks: Mapping[str, str | None]
+    text: "Delimited", data: bytes, line: int, request: Request, mark: "MarkOf", final: bool
 ) -> tuple[Piece, int, int] | None:
     """The whole records as a piece, the bytes that they take, and the line that follows."""
+    if final and not data.endswith(b"\n"):
+        data += b"\n"
     octets = np.frombuffer(data, np.uint8)
     breaks = (octets == _NEWLINE).nonzero()[0]
     ends = _record_ends(octets, breaks, text.separator) if b'"' in data else np.arange(len(breaks))
-    if not len(ends) or not (data.isascii() or _is_utf8(data)):
+    if not len(ends) or (final and ends[-1] < len(breaks) - 1) or not _is_utf8(data):
         return None
     stops = breaks[ends]
     data = data[: stops[-1] + 1]
     lengths = np.diff(stops, prepend=-1)
     filled = lengths > 1 + (octets[stops - 1] == _RETURN)
     firsts = line + np.append(0, ends[:-1] + 1)[filled]
-    columns = _parse(text, data, len(firsts), request, marks)
+    columns = _parse(text, data, len(firsts), request, mark)
     if columns is None or (len(text.header) == 1 and not filled.all()):
         return None
     if all(map(_has_gaps, columns.values())):
@@ -53,10 +56,9 @@ def read_regular(
 
 def _is_utf8(data: bytes) -> bool:
     try:
-        data.decode()
+        return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:
         return False
-    return True
 
 
 def _record_ends(octets: Array, breaks: Integers, separator: str) -> Integers:
@@ -67,7 +69,7 @@ def _record_ends(octets: Array, breaks: Integers, separator: str) -> Integers:
     # The block ends with a line break, which serves as the byte before its first.
     if not (is_edge[octets[quotes[::2] - 1]].all() and is_edge[octets[quotes[1::2] + 1]].all()):
         return breaks[:0]
-    return (np.searchsorted(quotes, breaks) % 2 == 0).nonzero()[0]
+    return np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
 
 
 def _has_gaps(column: Plain) -> bool:
@@ -76,36 +78,40 @@ def _has_gaps(column: Plain) -> bool:
     return column.missing is not None or bool(np.isnan(column.values).any())
 
 
-def _parse(
-    text: "Delimited", data: bytes, rows: int, request: Request, marks: Mapping[str, str | None]
-) -> dict[str, Plain] | None:
-    """Try the columns that began as plain numbers as numbers, and then everything as text."""
+def _number_types(
+    text: "Delimited", request: Request, mark: "MarkOf"
+) -> tuple[dict[str, Any], str]:
+    """Arrow's types for the columns that began as plain numbers, and their decimal mark."""
     gaps = number_gaps(request.na)
+    marks = {name: mark(name) for name in set(request.columns) - request.labels - {request.key}}
     point = "," if "," in marks.values() else "."
     types = {}
-    for name, mark in marks.items():
-        cells = [cell for cell in text.head[name][:100] if cell not in gaps]
+    for name in marks:
+        cells = list(islice((cell for cell in text.head[name] if cell not in gaps), 20))
         if cells and all(is_plain(cell.replace(point, ".")) for cell in cells):
-            if mark == point:
+            if marks[name] == point:
                 types[name] = pa.float64()
-            elif not any("." in cell or "," in cell for cell in cells):
+            elif not any(map(has_mark, cells)):
                 types[name] = pa.int64()
-    width = max(len(text.header), *text.widths)
-    # Fields beyond the header must be empty, which their type checks.
-    extra = {str(i): pa.null() for i in range(len(text.header), width)}
-    positions = {name: str(text.header.index(name)) for name in needed(request) or text.names[:1]}
-    for attempt in [types, {}] if types else [types]:
-        chosen = {key: attempt.get(name, pa.string()) for name, key in positions.items()} | extra
-        widths = [width] if extra else sorted(text.widths, reverse=True)
-        for fields in widths:
-            table = _read(data, text.separator, fields, chosen, gaps, point)
-            if table is not None:
-                columns = {name: _plain(table[key]) for name, key in positions.items()}
-                repeats = columns and all(
-                    isinstance(column, Labels) and name in column.labels
-                    for name, column in columns.items()
-                )
-                return columns if table.num_rows == rows and not repeats else None
+    return types, point
+
+
+def _parse(
+    text: "Delimited", data: bytes, rows: int, request: Request, mark: "MarkOf"
+) -> dict[str, Plain] | None:
+    """Try the likely numbers as numbers, and then everything as text."""
+    types, point = _number_types(text, request, mark)
+    keys = {name: str(position) for position, name in enumerate(text.header)}
+    names = needed(request) or text.names[:1]
+    for attempt, width in product([types, {}] if types else [{}], sorted(text.widths)):
+        # Fields beyond the header must be empty, which their type checks.
+        chosen = {str(position): pa.null() for position in range(len(text.header), width)}
+        chosen |= {keys[name]: attempt.get(name, pa.string()) for name in names}
+        table = _read(data, text.separator, width, chosen, number_gaps(request.na), point)
+        if table is not None:
+            columns = {name: _plain(table[keys[name]]) for name in names}
+            header_again = all(name in getattr(columns[name], "labels", ()) for name in names)
+            return columns if table.num_rows == rows and not header_again else None
     return None
 
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import count, islice
 from typing import TypeVar
 
 from riskfit.tables.batch import Batch, Request
@@ -17,11 +17,15 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
     item = next(items, None)
     if item is None:
         return
-    with ThreadPoolExecutor(1, "riskfit-reader") as pool:
+    pool = ThreadPoolExecutor(1, "riskfit-reader")
+    try:
         while item is not None:
             following = pool.submit(next, items, None)
             yield item
             item = following.result()
+    finally:
+        # Neither Ctrl-C nor an abandoned pass waits for the item in hand.
+        pool.shutdown(wait=False)
 
 
 class _Recording:
@@ -43,9 +47,7 @@ class _Recording:
         source, self._source = self._source, None
         if source is None:
             # A reading that failed or was interrupted starts again; it must not seem to have ended.
-            source = self._read()
-            for _ in range(len(self._store)):
-                next(source)
+            source = islice(self._read(), len(self._store), None)
         batch = next(source, None)
         if batch is not None:
             self._store.append(batch)

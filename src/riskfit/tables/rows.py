@@ -24,7 +24,8 @@ def rows_piece(
     rows: Sequence[Sequence[Any]], names: Sequence[str], chosen: Sequence[str], origin: Origin
 ) -> Piece:
     """The `chosen` columns of rows that reach at least to the last of the header's `names`."""
-    columns = {name: _labels(rows, names.index(name)) for name in chosen}
+    positions = {name: position for position, name in enumerate(names)}
+    columns = {name: _labels(rows, positions[name]) for name in chosen}
     for name, column in columns.items():
         for code in (i for i, label in enumerate(column.labels) if label == name):
             for row in (column.codes == code).nonzero()[0][:100].tolist():
@@ -54,9 +55,7 @@ def refuse_totals(rows: Sequence[Sequence[Any]], origin: Origin, complete: bool)
         return
     is_total = sum(map(bool, last)) == 1 < len(last)
     for position in range(min(map(len, rows))):
-        cells = [
-            tidied(encode_cells([row[position] for row in part])) for part in (rows[-1:], rows[:-1])
-        ]
+        cells = _labels(rows[-1:], position), _labels(rows[:-1], position)
         for mark in MARKS:
             total, above = (_sum(column, mark) for column in cells)
             is_total |= above != 0 and math.isclose(total, above, rel_tol=1e-3)

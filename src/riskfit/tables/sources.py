@@ -58,7 +58,7 @@ def source(
         separator = _SEPARATORS.get(str(separator).lower(), str(separator))
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
             raise RiskfitError(
-                f"The separator must be one character such as ';', or 'tab', not {quoted(separator)}."
+                f"The separator must be one character or 'tab', not {quoted(separator)}."
             )
     if decimal is not None and decimal not in MARKS:
         raise RiskfitError(f"The decimal mark must be '.' or ',', not {quoted(str(decimal))}.")
@@ -127,12 +127,14 @@ def _match(pattern: str) -> tuple[str, list[str]]:
     # Folders that exist are taken literally, even with brackets in their names.
     root = next((p for p in Path(pattern).parents if os.path.isdir(p)), Path())
     rest = str(Path(pattern).relative_to(root))
-    files = []
-    for match in (str(root / name) for name in glob.glob(rest, root_dir=root, recursive=True)):
+    files: list[str] = []
+    for match in (root / name for name in glob.glob(rest, root_dir=root, recursive=True)):
+        # Spark leaves markers such as _SUCCESS, and Excel a lock beside an open workbook.
+        marker = match.name.startswith("_") and not _DATA.search(match.name)
         if os.path.isdir(match):
-            files += _walk(match)
-        elif _DATA.search(match) or not os.path.basename(match).startswith("_"):
-            files += [] if os.path.basename(match).startswith("~$") else [match]
+            files += _walk(str(match))
+        elif not marker and not match.name.startswith("~$"):
+            files.append(str(match))
     if not files:
         raise RiskfitError(f"No file matches {quoted(pattern, 300)}.")
     return str(root), files

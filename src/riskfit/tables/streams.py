@@ -14,8 +14,10 @@ from riskfit.tables.frames import Frame, FramePart, as_frame, head_of, require
 from riskfit.tables.pieces import Piece, batch_rows, needed, scan_labels, to_batches
 from riskfit.tables.replay import Replay
 
-# Steps of a query that are slow to repeat, or that may give other rows or another order if repeated.
-_RUN_ONCE = re.compile(r"(?i)AGGREGATE|UNIQUE|JOIN|SORT|sample|shuffle|python|(csv|json) SCAN")
+# Steps of a query that are slow to repeat, or that may then give other rows or another order.
+_RUN_ONCE = re.compile(
+    r"AGGREGATE|UNIQUE|JOIN|SORT|\.(sample|shuffle|python)|(?i:csv|json|python) SCAN"
+)
 
 
 def _frame(data: Any) -> Frame:
@@ -82,7 +84,7 @@ def generated_table(start: Callable[[], Any]) -> StreamTable:
 
 
 def _generate(start: Callable[[], Any], _request: Request) -> Iterator[Any]:
-    return iter(start())
+    yield from start()
 
 
 def query_table(query: Any, memory: int) -> StreamTable:

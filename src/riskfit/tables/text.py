@@ -74,8 +74,8 @@ class Text:
 
     def _apply_mark(self, values: Floats, meanings: Array, na: tuple[str, ...] | None) -> None:
         labels = self.column.labels
-        joined = "".join(labels)
-        if not has_mark(joined):
+        joined = "".join(filter(has_mark, labels))
+        if not joined:
             return
         mark = self.conventions.mark(self.name)
         if mark == "." and "," not in joined:

@@ -35,7 +35,7 @@ def write_table(
     The frames share their columns. A file is whole or untouched, and is never one of the `inputs`.
     """
     if path is None or os.fspath(path) == "-":
-        return _print(_alike(frames))
+        return _print(_cleaned(frames))
     name = Path(path).name.lower()
     writer = next((write for end, write in _WRITERS.items() if name.endswith(end)), None)
     if writer is None and Path(path).suffix:
@@ -44,26 +44,21 @@ def write_table(
             f"{listed(_WRITERS, 20)}."
         )
     with atomic_path(path, inputs=inputs) as temporary:
-        return (writer or _WRITERS[".csv"])(_alike(frames), temporary)
+        return (writer or _WRITERS[".csv"])(_cleaned(frames), temporary)
 
 
-def _alike(frames: "Iterable[pl.DataFrame]") -> Frames:
-    """The frames in the types of the first, with NaN as null, which every format shows as a gap."""
+def _cleaned(frames: "Iterable[pl.DataFrame]") -> Frames:
+    """At least one frame, with categories as text and NaN as null, which is a gap in any format."""
     import polars as pl
+
+    def clean(column: pl.Series) -> pl.Series:
+        if column.dtype in (pl.Categorical, pl.Enum):
+            return column.cast(pl.String)
+        return column.fill_nan(None) if column.dtype.is_float() else column
 
     rest = iter(frames)
-    first = next(rest, pl.DataFrame())
-    for frame in chain([first], rest):
-        yield pl.DataFrame(
-            [_like(column, dtype) for column, dtype in zip(frame, first.dtypes, strict=True)]
-        )
-
-
-def _like(column: "pl.Series", dtype: "pl.DataType") -> "pl.Series":
-    import polars as pl
-
-    column = column.cast(pl.String if dtype in (pl.Categorical, pl.Enum, pl.Null) else dtype)
-    return column.fill_nan(None) if dtype.is_float() else column
+    for frame in chain([next(rest, pl.DataFrame())], rest):
+        yield pl.DataFrame(list(map(clean, frame)))
 
 
 def _inert(column: "pl.Series", terminal: bool) -> "pl.Series":
@@ -134,12 +129,12 @@ def _write_columnar(parquet: bool, frames: Frames, path: Path) -> None:
     start = ParquetWriter if parquet else pa.ipc.new_file
     with path.open("wb") as file, start(file, first.schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(table)
+            writer.write_table(table.cast(first.schema))
 
 
 def _write_workbook(frames: Frames, path: Path) -> None:
-    from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import FileCreateError
+    from xlsxwriter import Workbook  # type: ignore[import-untyped]
+    from xlsxwriter.exceptions import FileCreateError  # type: ignore[import-untyped]
 
     # The library keeps its rows in named files, which must go even if it never finishes.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -168,11 +163,18 @@ def _fill_sheet(sheet: Any, frames: Frames) -> None:
                 f"{_CELL_LENGTH:,} characters in a cell. Write .csv or .parquet instead."
             )
         for position, cell in enumerate(row):
-            # A spreadsheet keeps 15 digits, too few for a long ID.
-            if isinstance(cell, str) or (isinstance(cell, int) and abs(cell) >= 10**15):
-                sheet.write_string(number, position, str(cell))
-            else:
-                sheet.write(number, position, cell)
+            _write_cell(sheet, number, position, cell)
+
+
+def _write_cell(sheet: Any, row: int, column: int, cell: object) -> None:
+    if isinstance(cell, str) and cell.startswith("<r>"):
+        # The library would take this for its own markup, and copy it into the file unescaped.
+        sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:])
+    elif isinstance(cell, str) or (isinstance(cell, int) and abs(cell) >= 10**15):
+        # A spreadsheet keeps 15 digits of a number, too few for a long ID.
+        sheet.write_string(row, column, str(cell))
+    else:
+        sheet.write(row, column, cell)
 
 
 _WRITERS: dict[str, Callable[[Frames, Path], None]] = {
