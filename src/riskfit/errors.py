@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from math import inf
+from numbers import Integral, Real
 
 
 class RiskfitError(ValueError):
@@ -48,3 +50,34 @@ def missing_extra(feature: str, extra: str) -> RiskfitError:
         f"{feature} needs riskfit's '{extra}' extra. "
         f'In a clone of riskfit, run: pip install ".[{extra}]"'
     )
+
+
+def checked_number(
+    what: str, value: object, above: float = -inf, below: float = inf, example: str = ""
+) -> float:
+    """An option that must be a number strictly between two bounds."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not above < float(value) < below:
+        bounds = f"between {above:g} and {below:g}" if below < inf else f"above {above:g}"
+        shown = printable(repr(value)[:80])
+        raise RiskfitError(f"{what} must be a number {bounds}{example}, not {shown}.")
+    return float(value)
+
+
+def checked_level(level: object) -> float:
+    return checked_number("The level", level, 0, 1, ", such as 0.95")
+
+
+def checked_count(what: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        shown = printable(repr(value)[:80])
+        raise RiskfitError(f"{what} must be a whole number of at least {least:,}, not {shown}.")
+    return int(value)
+
+
+def checked_choice(what: str, value: object, choices: Iterable[str]) -> str:
+    """The choice that the value spells, in any letter case."""
+    choices = list(choices)
+    for choice in choices:
+        if isinstance(value, str) and choice.lower() == value.strip().lower():
+            return choice
+    raise RiskfitError(f"{what} must be one of {listed(choices, 20)}, not {quoted(str(value))}.")

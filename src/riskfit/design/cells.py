@@ -101,10 +101,10 @@ class Cells:
         distinct, codes = np.unique(values, return_inverse=True)
         return Labels(codes.astype(np.int32), [spelled(value) for value in distinct])
 
-    def variable(self, node: Node) -> Floats:
+    def variable(self, node: Node, inner: bool = False) -> Floats:
         """The expression's finite values, with the rows on the last axis."""
         with np.errstate(all="ignore"):
-            values = self._evaluate(node)
+            values = self._evaluate(node, inner)
         if values.ndim == 0:
             values = np.full(self.size, values)
         finite = np.isfinite(values)
@@ -125,11 +125,11 @@ class Cells:
             f"{printable(node.label[:200])} is undefined or infinite at {self.locate(row)}{where}."
         )
 
-    def _evaluate(self, node: Node) -> Floats:
+    def _evaluate(self, node: Node, inner: bool = True) -> Floats:
         if node.kind == "number":
             return np.asarray(float(node.value))
         if node.kind == "name":
-            value = None if node.value in self.columns else named_constant(node)
+            value = named_constant(node) if inner else None
             return self.numbers(node.value) if value is None else np.asarray(value)
         if node.kind == "prefix":
             return np.asarray(PREFIXES[node.value](self._evaluate(node.parts[0])))

@@ -58,6 +58,11 @@ class Design:
     names: tuple[str, ...]
     layout: Layout
 
+    def numeric_columns(self) -> set[str]:
+        """The table's columns that the terms use as numbers."""
+        bare = (v.node for v in self.variables.values() if v.node.kind == "name" and not v.levels)
+        return self.formula.uses.numbers | {node.value for node in bare}
+
 
 def category_source(node: Node) -> Node:
     return category_parts(node)[0] if is_category(node) else node
@@ -109,6 +114,7 @@ def make_design(
         raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
     valued = any(term.numbers and term.categories for term in terms)
     layout = Layout(formula.intercept, coded, code_terms, valued, dense, np.array(places))
+    levels = {v.node.key: v.levels for v in variables.values() if v.levels}
     return Design(formula, levels, learned, variables, tuple(terms), tuple(names), layout)
 
 

@@ -31,6 +31,7 @@ class Uses:
     numbers: set[str] = field(default_factory=set)
     labels: set[str] = field(default_factory=set)
     learned: dict[str, Node] = field(default_factory=dict)
+    constants: dict[str, Node] = field(default_factory=dict)
 
 
 def arguments(call: Node) -> dict[str, Node]:
@@ -120,15 +121,20 @@ def note_variable(node: Node, uses: Uses) -> None:
     else:
         _note(node, own, whole=True)
     if not own.columns:
-        raise node.error("This uses no column. The intercept is already in the model.")
+        raise node.error(
+            "This uses no column. A column called pi goes in `backticks`."
+            if own.constants
+            else "This uses no column. The intercept is already in the model."
+        )
     uses.columns |= own.columns
     uses.numbers |= own.numbers
     uses.labels |= own.labels
     uses.learned |= own.learned
+    uses.constants |= own.constants
 
 
 def named_constant(node: Node) -> float | None:
-    """`pi` is the number; in backticks it is a column."""
+    """Inside a calculation `pi` is the number; in backticks it is a column."""
     return pi if node.source[node.start : node.stop] == "pi" else None
 
 
@@ -142,6 +148,8 @@ def _note(node: Node, uses: Uses, whole: bool = False) -> None:
         if named_constant(node) is None:
             uses.columns.setdefault(node.value, node)
             uses.numbers.add(node.value)
+        else:
+            uses.constants[node.value] = node
     elif node.kind in ("text", "dot"):
         advice = " A column name goes in `backticks`." if node.kind == "text" else ""
         raise node.error(f"Expected a number or a column here.{advice}")

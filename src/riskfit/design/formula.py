@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from riskfit.design.expressions import BASES, Uses, is_category, note_variable, whole_number
 from riskfit.design.syntax import Node, column_node, parse
@@ -117,6 +118,11 @@ def read_formula(text: str, others: Sequence[str] = ()) -> Formula:
             f"The formula must be text such as 'y ~ x + z', not a {type(text).__name__}. "
             "It comes first, and the data second."
         )
+    return _expand(text, tuple(others))
+
+
+@lru_cache(maxsize=32)
+def _expand(text: str, others: tuple[str, ...]) -> Formula:
     tree = parse(text)
     if tree.kind != "chain" or tree.tags != ("~",):
         raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")

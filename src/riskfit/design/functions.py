@@ -63,10 +63,11 @@ PREFIXES: dict[str, Callable[..., Floats]] = {
     "!": _logical(np.logical_not),
 }
 
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_PLAIN = ("exp", "expm1", "log1p", "log2", "log10", "sqrt", "abs", "sign", "floor", "ceil", "trunc")
 _UNARY = {
-    **{name: getattr(np, name) for name in "exp expm1 log1p log2 log10 sqrt abs sign".split()},
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh floor ceil trunc".split()},
-    **{"a" + name: getattr(np, "arc" + name) for name in "sin cos tan sinh cosh tanh".split()},
+    **{name: getattr(np, name) for name in _PLAIN + _TRIGONOMETRIC},
+    **{"a" + name: getattr(np, "arc" + name) for name in _TRIGONOMETRIC},
     "ceiling": np.ceil,
     "I": np.asarray,
 }

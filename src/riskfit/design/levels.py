@@ -70,7 +70,8 @@ def match(labels: Iterable[str], levels: Sequence[str], missing: frozenset[str])
     def by_meaning(label: str) -> int:
         if not by_value:
             for position, level in enumerate(levels):
-                by_value[meaning] = UNSEEN if (meaning := _meaning(level)) in by_value else position
+                meaning = _meaning(level)
+                by_value[meaning] = UNSEEN if meaning in by_value else position
         return positions.get(canonical(label), by_value.get(_meaning(label), UNSEEN))
 
     found = [positions[label] if label in positions else by_meaning(label) for label in labels]

@@ -12,15 +12,19 @@ from riskfit.tables.batch import Request
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """`numeric` columns must be numbers. The request's key is the cluster column."""
+    """`numeric` columns must be numbers. The request's key is the cluster column.
+
+    `carried` columns are only passed along, so their gaps drop no rows.
+    """
 
     request: Request
     numeric: tuple[str, ...]
     weights: str | None
+    carried: frozenset[str] = frozenset()
 
     def unusable(self, cells: Cells, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column that has the gap; zero weights are under ""."""
-        masks = {name: cells.gaps(name) for name in columns}
+        masks = {name: cells.gaps(name) for name in columns if name not in self.carried}
         keys, cluster = cells.batch.keys, self.request.key
         if cluster is not None and keys is not None and not keys.all():
             masks[cluster] = keys == 0

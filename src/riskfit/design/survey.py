@@ -14,7 +14,7 @@ from riskfit.design.levels import canonical
 from riskfit.design.reading import Reading
 from riskfit.design.syntax import Node
 from riskfit.design.transforms import State
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, counted, listed, quoted
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Labels, Numbers
 
@@ -73,6 +73,23 @@ class Survey:
             if self.labels.setdefault(key, counts) is not counts:
                 self.labels[key].merge(counts)
         return self
+
+    def mixed_columns(self) -> set[str]:
+        """Those that came as numbers in one batch and as text in another."""
+        bare = (counts.node for counts in self.labels.values() if counts.node.kind == "name")
+        return {node.value for node in bare} & self.ranges.keys()
+
+    def causes(self) -> str:
+        """Why rows were dropped, column by column."""
+        parts = []
+        for name, count in self.gaps.most_common(12):
+            spelt = sorted(filter(None, self.spellings.get(name, ())))
+            how = f" (counting {listed(spelt)} as missing)" if spelt else ""
+            parts.append(
+                f"{count:,} " + (f"with no {quoted(name)}{how}" if name else "of weight 0")
+            )
+        rest = len(self.gaps) - len(parts)
+        return ", ".join(parts) + (f", and gaps in {counted(rest, 'more column')}" if rest else "")
 
 
 def survey_batch(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.arrays import Floats, Integers
+from riskfit.arrays import Floats, Integers, Mask
 from riskfit.engine import _native
 from riskfit.engine.algebra import times
 from riskfit.engine.block import Block, Layout
@@ -31,6 +31,10 @@ class Basis:
     def rank(self) -> int:
         return len(self.kept)
 
+    def aliased(self, layout: Layout) -> Mask:
+        """Which columns were dropped, in the formula's order."""
+        return np.equal(self.map[0].diagonal()[layout.places], 0)
+
     def whiten(self, block: Block) -> Floats:
         """For each row, z and then the least-squares residual in the response's units."""
         scaling = self.scaling
@@ -50,13 +54,15 @@ class Basis:
         """The least-squares predictor, plus z'step."""
         combination = self.map[:, -1].copy()
         if step is not None:
-            # The rows of W are large and cancel where the columns are nearly collinear.
-            change = np.zeros((2, self.scaling.width))
-            scaled = step / -self.scaling.response_unit
-            for size, row in zip(scaled, self.kept, strict=True):
-                _native.accumulate(change, _scaled(self.map[:, row], size))
-            _native.accumulate(combination, change)
+            _native.accumulate(combination, self.combine(step / -self.scaling.response_unit))
         return Predictor(self.scaling, combination)
+
+    def combine(self, sizes: Floats) -> Floats:
+        """W'sizes in double-double, since the rows of W cancel where columns are near collinear."""
+        total = np.zeros((2, self.scaling.width))
+        for size, row in zip(sizes, self.kept, strict=True):
+            _native.accumulate(total, _scaled(self.map[:, row], size))
+        return total
 
     def loadings(self, layout: Layout) -> tuple[Floats, Floats]:
         """A matrix R and scales s: a step in z moves the coefficients by s * (R @ step)."""
@@ -70,6 +76,14 @@ def make_basis(scaling: Scaling, map: Floats, threads: int | None = None) -> Bas
     coded = map[0, : 0 if scaling.expand else scaling.coded, : scaling.coded].T
     coupling = np.zeros(0) if scaling.expand else times(coded, coded, threads)
     return Basis(scaling, map, map[0].diagonal()[:-1].nonzero()[0], coupling)
+
+
+def relies_on(vectors: Floats, directions: Floats) -> Mask:
+    """Which rows have more than rounding along any of some orthonormal directions."""
+    if not len(directions):
+        return np.zeros(len(vectors), bool)
+    along = times(vectors, directions, 1)
+    return np.einsum("ij,ij->i", along, along) > 1e-14 * np.einsum("ij,ij->i", vectors, vectors)  # type: ignore[no-any-return]
 
 
 def _scaled(row: Floats, size: float) -> Floats:

@@ -1,6 +1,6 @@
 """Some rows of a design, in the form that the kernels read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,6 +73,29 @@ class Block:
             weights=None if self.weights is None else self.weights[rows],
             keys=None if self.keys is None else self.keys[rows],
         )
+
+    def between(self, start: int, stop: int) -> "Block":
+        """Consecutive rows, as views."""
+        cut, whole = slice(start, stop), self.index is not None
+        return Block(
+            min(stop, self.size) - start,
+            self.dense if whole else [column[cut] for column in self.dense],
+            self.response if whole else self.response[cut],
+            None if self.index is None else self.index[cut],
+            [(c[cut], None if v is None else v[cut]) for c, v in self.terms],
+            None if self.weights is None else self.weights[cut],
+            None if self.keys is None else self.keys[cut],
+            self.first + start,
+        )
+
+    def chunks(self, width: int) -> Iterator["Block"]:
+        """Pieces that are small enough to write out with that many columns."""
+        step = chunk_rows(width)
+        return (self.between(start, start + step) for start in range(0, self.size, step))
+
+
+def chunk_rows(width: int) -> int:
+    return max((1 << 20) // width, width)
 
 
 class Unchecked(Exception):

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 from riskfit.engine.block import Block, Layout
-from riskfit.engine.runner import Feed, Merge, Place, Runner
+from riskfit.engine.runner import Feed, Merge, Place, Runner, reduce_part
 from riskfit.errors import RiskfitError
 
 Summary = TypeVar("Summary")
@@ -61,6 +61,11 @@ class Rows:
         task = partial(_summarise, self.prepare, function, self._starts)
         return (done.summary for done in self.runner.each(self.feed, task, doing) if done)
 
+    def on_parts(self, function: Callable[[Block], Summary]) -> list[Any]:
+        """A Dask task for each part, which lists its blocks' results."""
+        task = partial(_summarise, self.prepare, partial(_listed, function), self._starts)
+        return self.runner.on_parts(self.feed, partial(_all_of_part, self.feed.read, task))
+
     def first(self, function: Callable[[Block], Summary]) -> Summary:
         """The function's result on the first block that has rows."""
         if self.runner.client is not None:
@@ -112,6 +117,13 @@ def _merge(
 
 def _listed(function: Callable[[Block], Summary], block: Block) -> list[Summary]:
     return [function(block)]
+
+
+def _all_of_part(
+    read: Callable[[Any], Iterator[Any]], task: Callable[[Any, Place], Any], part: Any, number: int
+) -> list[Any]:
+    total = reduce_part(read, task, partial(_merge, list.__iadd__), part, number)
+    return total.summary if total else []
 
 
 def _first_of_part(

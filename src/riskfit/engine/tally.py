@@ -94,3 +94,9 @@ def tally(losses: Floats, weights: Floats | None = None, exponent: float = 0.0) 
     unit = total / (len(losses) if weights is None else float(weights.sum())) if total else 0.0
     unit = max(unit, 1e-300)
     return from_kernel(_native.tally(losses, weights, unit), unit, 1.0, exponent)
+
+
+def tally_totals(totals: Floats, exponent: float = 0.0) -> Tally:
+    """Summarise clusters from their total weights (the first row) and total losses (the second)."""
+    weights, losses = totals[:, totals[0] > 0]
+    return tally(losses / weights, np.ascontiguousarray(weights), exponent)

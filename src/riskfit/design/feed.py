@@ -1,0 +1,82 @@
+"""An open table with the resources to pass over it, as the engine's feeds and rows."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from riskfit.engine.block import LONGEST_BLOCK, Block, Layout
+from riskfit.engine.rows import Rows
+from riskfit.engine.runner import MEMORY, Feed, Runner
+from riskfit.errors import RiskfitError, checked_count, checked_number
+from riskfit.tables import open_table
+from riskfit.tables.batch import Batch, Column, Numbers, Part, Request, Table
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    table: Table
+    runner: Runner
+
+    def feed(self, request: Request, most_rows: int = LONGEST_BLOCK) -> Feed:
+        return Feed(
+            lambda: _shortened(self.table.batches(request), most_rows),
+            self.table.parts,
+            partial(_read_part, request, most_rows),
+            self.table.rows_hint,
+        )
+
+    def rows(self, layout: Layout, request: Request, prepare: Callable[[Batch], Block]) -> Rows:
+        return Rows(layout, self.feed(request, layout.block_rows), prepare, self.runner)
+
+
+@contextmanager
+def open_job(
+    data: object,
+    wanted: Collection[str],
+    encoding: str,
+    memory: float = MEMORY,
+    threads: int | None = None,
+    client: Any = None,
+) -> Iterator[Job]:
+    budget = int(checked_number("The memory budget, in bytes,", memory, above=0))
+    if threads is not None:
+        checked_count("The number of threads", threads, 1)
+    if client is not None and not hasattr(client, "compute"):
+        raise RiskfitError(
+            "client must be a Dask client, as from dask.distributed.Client(address)."
+        )
+    table = open_table(data, wanted, encoding=encoding, memory=budget)
+    runner = Runner(threads, budget, client)
+    try:
+        yield Job(table, runner)
+    finally:
+        runner.progress.close()
+        table.close()
+
+
+def _read_part(request: Request, most_rows: int, part: Part) -> Iterator[Batch]:
+    return _shortened(part.batches(request), most_rows)
+
+
+def _shortened(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
+    for batch in batches:
+        if batch.size <= most_rows:
+            yield batch
+            continue
+        for start in range(0, batch.size, most_rows):
+            cut, origin = slice(start, start + most_rows), batch.origin
+            numbers = None if origin.numbers is None else origin.numbers[cut]
+            yield Batch(
+                min(most_rows, batch.size - start),
+                {name: _cut(column, cut) for name, column in batch.columns.items()},
+                replace(origin, first=origin.first + start, numbers=numbers),
+                None if batch.keys is None else batch.keys[cut],
+            )
+
+
+def _cut(column: Column, cut: slice) -> Column:
+    if isinstance(column, Numbers):
+        return Numbers(column.values[cut], column.kind)
+    return replace(column, codes=column.codes[cut])

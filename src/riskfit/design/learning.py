@@ -1,0 +1,147 @@
+"""Freeze formulas into designs, by passes that learn their transforms, types and levels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from riskfit.arrays import Floats
+from riskfit.design import transforms
+from riskfit.design.blocks import surveyed_block
+from riskfit.design.cells import Cells
+from riskfit.design.design import Design, make_design, used_variables
+from riskfit.design.expressions import (
+    Uses,
+    arguments,
+    category_parts,
+    constant,
+    is_category,
+    note_variable,
+)
+from riskfit.design.feed import Job
+from riskfit.design.formula import Formula
+from riskfit.design.kinds import stray_words
+from riskfit.design.levels import Levels, make_levels, match, spelled, with_baseline
+from riskfit.design.reading import Reading
+from riskfit.design.survey import LabelCounts, Survey, first_stray, survey_batch
+from riskfit.design.syntax import Node
+from riskfit.engine.rows import NO_ROWS, Rows
+from riskfit.errors import RiskfitError, quoted, suggestion
+from riskfit.tables.batch import Batch
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Learned:
+    """Designs on the rows that all of them can use. `codes` are categories with some numerals."""
+
+    designs: tuple[Design, ...]
+    reading: Reading
+    survey: Survey
+    codes: tuple[str, ...]
+
+    def prepare(self, design: Design) -> Callable[[Batch], Any]:
+        return partial(surveyed_block, design, self.reading, tuple(filter(None, self.survey.gaps)))
+
+    def rows(self, job: Job, design: Design) -> Rows:
+        return job.rows(design.layout, self.reading.request, self.prepare(design))
+
+
+def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Learned:
+    states: dict[str, transforms.State] = {}
+    for formula in formulas:
+        for key, call in (formula.response_uses.learned | formula.uses.learned).items():
+            if key not in states:
+                states[key] = transforms.learn(call, partial(_values, job, reading, call, states))
+    nodes = {node.key: node for formula in formulas for node in used_variables(formula).values()}
+    doubtful = tuple(node for node in nodes.values() if node.kind == "name" or is_category(node))
+    survey = _survey(job, reading, doubtful, states)
+    if mixed := survey.mixed_columns() - set(reading.numeric):
+        request = replace(reading.request, labels=reading.request.labels | mixed)
+        reading = replace(reading, request=request)
+        survey = _survey(job, reading, doubtful, states)
+    codes = tuple(c.node.value for c in survey.labels.values() if _is_codes(job, reading, c))
+    if not survey.used:
+        causes = f" Dropped: {survey.causes()}." if survey.rows else ""
+        raise RiskfitError(NO_ROWS + causes)
+    levels = {key: _levels(counts) for key, counts in survey.labels.items()}
+    numeric = [node.value for node in doubtful if node.key not in levels]
+    return Learned(
+        tuple(make_design(formula, levels, states) for formula in formulas),
+        replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric]))),
+        survey,
+        codes,
+    )
+
+
+def _survey(
+    job: Job, reading: Reading, doubtful: tuple[Node, ...], states: Mapping[str, transforms.State]
+) -> Survey:
+    task = partial(_anywhere, partial(survey_batch, reading, doubtful, states))
+    survey = job.runner.reduce(job.feed(reading.request), task, Survey.merge, "Reading")
+    if survey is None:
+        raise RiskfitError(NO_ROWS)
+    return survey
+
+
+def _anywhere(function: Callable[[Batch], Any], batch: Batch, _place: object) -> Any:
+    return function(batch)
+
+
+def _values(
+    job: Job,
+    reading: Reading,
+    call: Node,
+    states: Mapping[str, transforms.State],
+    summarise: Callable[[Floats], Any],
+    merge: Callable[[Any, Any], Any],
+) -> Any:
+    """One pass over a transform's argument, wherever its own columns have values."""
+    argument, uses = arguments(call)["x"], Uses()
+    note_variable(call, uses)
+    task = partial(_summarise_values, argument, uses, reading, dict(states), summarise)
+    total = job.runner.reduce(job.feed(reading.request), task, merge, "Learning a transform")
+    if total is None:
+        raise argument.error(f"{NO_ROWS} This has no values.")
+    return total
+
+
+def _summarise_values(
+    argument: Node,
+    uses: Uses,
+    reading: Reading,
+    states: Mapping[str, transforms.State],
+    summarise: Callable[[Floats], Any],
+    batch: Batch,
+    _place: object,
+) -> Any:
+    cells = Cells(batch, reading.request.na, uses.numbers, states)
+    cells.keep(map(cells.gaps, uses.columns))
+    return summarise(cells.variable(argument, inner=True)) if cells.size else None
+
+
+def _is_codes(job: Job, reading: Reading, counts: LabelCounts) -> bool:
+    """Whether a category has numerals among its levels. Numbers with stray words are refused."""
+    words = stray_words(counts.every, reading.request.na)
+    if words:
+        count = sum(counts.every[word] for word in words)
+        task = partial(_anywhere, partial(first_stray, counts.node.value, words, count))
+        found = job.runner.reduce(job.feed(reading.request), task, _earlier, "Reading")
+        raise found[0] if found else RiskfitError("The data changed between two passes over it.")
+    return words is not None
+
+
+def _earlier(first: list[RiskfitError], second: list[RiskfitError]) -> list[RiskfitError]:
+    return first or second
+
+
+def _levels(counts: LabelCounts) -> Levels:
+    levels = make_levels(counts.used, counts.order)
+    baseline = category_parts(counts.node)[1] if is_category(counts.node) else None
+    if baseline is None:
+        return levels
+    label = baseline.value if baseline.kind == "text" else spelled(constant(baseline))
+    position = int(match([label], levels.labels, frozenset())[0])
+    if position < 0:
+        advice = suggestion(label, levels.labels)
+        raise baseline.error(f"No row that is used has the level {quoted(label)}. {advice}")
+    return with_baseline(levels, position)

@@ -1,0 +1,80 @@
+"""Undo a response's log or square root, to answer in the units of the column itself."""
+
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design.expressions import Uses, note_variable
+from riskfit.design.syntax import Node
+from riskfit.errors import RiskfitError, quoted
+
+_RATES = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10), "sqrt": 0.0}
+
+
+@dataclass(frozen=True, slots=True)
+class Inverse:
+    """The response is log(inner + offset)/rate, or for a rate of 0 is sqrt(inner + offset)."""
+
+    inner: Node
+    rate: float
+    offset: float
+
+    def undo(self, values: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            grown = np.exp(values * self.rate) if self.rate else np.square(values.clip(0))
+        return grown - self.offset
+
+    def slope(self, values: Floats) -> Floats:
+        return self.rate * np.exp(values * self.rate) if self.rate else 2 * values.clip(0)
+
+    def powers(self, residuals: Floats) -> Floats:
+        """The functions of a residual whose means `smear` needs."""
+        return np.array([np.exp(residuals * self.rate)] if self.rate else [residuals, residuals**2])
+
+    def smear(self, values: Floats, means: Floats) -> Floats:
+        """Duan's mean of undo(value + residual) over the residuals."""
+        with np.errstate(over="ignore"):
+            if self.rate:
+                return np.exp(values * self.rate) * means[0] - self.offset  # type: ignore[no-any-return]
+            variance = (means[1] - means[0] ** 2).clip(0)
+            return np.square((values + means[0]).clip(0)) + variance - self.offset  # type: ignore[no-any-return]
+
+
+def _unwrapped(node: Node) -> Node:
+    while node.kind == "call" and node.value == "I":
+        node = node.parts[0]
+    return node
+
+
+def outer_inverse(response: Node) -> Inverse | None:
+    """What undoes the outermost function, if it is a log or a square root."""
+    response = _unwrapped(response)
+    if response.kind != "call" or response.value not in _RATES or len(response.parts) > 1:
+        return None
+    inner, offset = _unwrapped(response.parts[0]), float(response.value == "log1p")
+    if inner.kind == "chain" and inner.tags == ("+",):
+        rest, number = sorted(inner.parts, key=lambda part: part.kind == "number")
+        if number.kind == "number":
+            inner, offset = rest, offset + float(number.value)
+    return Inverse(inner, _RATES[response.value], offset)
+
+
+def natural_response(response: Node) -> Node:
+    """The response with any log or square root undone."""
+    inverse = outer_inverse(response)
+    return inverse.inner if inverse else _unwrapped(response)
+
+
+def response_inverse(response: Node) -> Inverse | None:
+    """For scale='response': None where there is nothing to undo."""
+    inner, uses = natural_response(response), Uses()
+    note_variable(inner, uses)
+    # A ratio of columns is a quantity in its own right, but y/1000 would pass for y.
+    if inner.kind != "name" and (len(uses.columns) < 2 or inner.kind != "chain"):
+        raise RiskfitError(
+            f"scale='response' undoes log, log1p, log2, log10 and sqrt, but not "
+            f"{quoted(response.label)}. Predict on the fitted scale and convert the result."
+        )
+    return outer_inverse(response)

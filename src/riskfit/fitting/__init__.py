@@ -1,0 +1,1 @@
+"""Wire tables, designs, solvers and inference into the public calls."""

@@ -1,0 +1,157 @@
+"""The public calls that fit: to a table by a formula, or to arrays."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design.design import Design
+from riskfit.design.feed import Job, open_job
+from riskfit.design.formula import MOST_COLUMNS
+from riskfit.design.learning import Learned
+from riskfit.engine.rows import Rows
+from riskfit.engine.runner import MEMORY
+from riskfit.errors import RiskfitError
+from riskfit.fitting.estimators import estimate, make_method
+from riskfit.fitting.method import Method, require_spare_rows
+from riskfit.fitting.notes import data_notes, fit_notes
+from riskfit.fitting.preparation import make_inputs, table_formula, wanted_columns, with_rows
+from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
+from riskfit.model.model import Model
+from riskfit.model.record import Inputs
+from riskfit.solvers.squares import solve_squares
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    loss: object = "squared",
+    penalty: object = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    vcov: str | None = None,
+    na: Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    client: Any = None,
+    seed: int = 0,
+    memory: float = MEMORY,
+    threads: int | None = None,
+) -> Model:
+    """Fit a linear predictor by minimising a loss, and estimate its risk on new data.
+
+    Args:
+        formula: As in R, such as `"log(price) ~ log(carat) + cut * color"`.
+        data: A path, glob, folder or `source(...)`; a Polars, pandas, Arrow or Dask table; a dict
+            of columns; or a function that yields such tables afresh each time it is called.
+        loss: `squared`, `absolute`, `quartic`, `exponential`, `threshold:1.0`, `mismatch`,
+            `huber`, `quantile:0.9`, or a loss object.
+        penalty: `ridge`, `lasso` or `elastic_net`, tuned unless given a strength: `ridge:0.1`.
+        weights: A column of weights. A row of weight zero is not counted.
+        cluster: A column that names each row's group. The risk is then for new groups.
+        vcov: `classical`, `HC0` to `HC3`, `CR1` or `CR3`. Left out: HC3, or CR3 with clusters.
+        na: The spellings of a missing value, in place of the usual ones.
+        encoding: A text file's encoding.
+        client: A Dask client, whose workers then read and summarise the rows.
+        seed: Fixes the folds, for the losses and penalties that use them.
+        memory: The bytes of rows that may be held. More are spilled to a temporary file.
+        threads: Left out, as many as the machine and the usual thread limits allow.
+    """
+    inputs = make_inputs(weights, cluster, na, encoding)
+    method = make_method(loss, penalty, vcov, cluster is not None, seed)
+    with open_job(
+        data, wanted_columns([formula], inputs), encoding, memory, threads, client
+    ) as job:
+        return _fit(job, formula, inputs, method)
+
+
+def fit_arrays(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    loss: object = "squared",
+    penalty: object = None,
+    weights: Any = None,
+    cluster: Any = None,
+    vcov: str | None = None,
+    names: Sequence[str] | None = None,
+    client: Any = None,
+    seed: int = 0,
+    memory: float = MEMORY,
+    threads: int | None = None,
+) -> Model:
+    """`fit` for a matrix and a vector, which are read in place. `predict` then takes a matrix.
+
+    `weights` and `cluster` are vectors. The columns are called `x1`, `x2`, ... unless X is a data
+    frame or `names` are given.
+    """
+    method = make_method(loss, penalty, vcov, cluster is not None, seed)
+    columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
+    with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
+        return _fit(job, formula, inputs, method)
+
+
+def least_squares(
+    X: Any, y: Any, *, weights: Any = None, intercept: bool = True, threads: int | None = None
+) -> Floats:
+    """The coefficients alone, intercept first, with NaN for an aliased column.
+
+    They are those of `fit_arrays`, so rows that hold NaN are left out.
+    """
+    columns, formula, inputs = _array_table(X, y, intercept, weights, None, None)
+    with open_job(columns, (), inputs.encoding, threads=threads) as job:
+        return with_rows(job, table_formula(job, formula, inputs), inputs, _coefficients)
+
+
+def _coefficients(design: Design, rows: Rows, _: Learned | None) -> Floats:
+    solution = solve_squares(rows)
+    require_spare_rows(solution.moments.count, solution.basis.rank)
+    coefficients = solution.basis.predictor().coefficients(design.layout)
+    return np.where(solution.basis.aliased(design.layout), np.nan, coefficients)
+
+
+def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
+    return with_rows(
+        job, table_formula(job, formula, inputs), inputs, partial(_model, inputs, method)
+    )
+
+
+def _model(
+    inputs: Inputs, method: Method, design: Design, rows: Rows, learned: Learned | None
+) -> Model:
+    fitted = estimate(rows, method)
+    notes = tuple(fit_notes(fitted, design, rows))
+    if learned is None:
+        ends = zip(*fitted.ranges.tolist(), strict=True)
+        ranges = dict(zip((term.label for term in design.terms), ends, strict=False))
+        return Model(design, inputs, fitted.estimate, 0, ranges, notes)
+    survey, numbers = learned.survey, design.numeric_columns()
+    ranges = {name: ends for name, ends in survey.ranges.items() if name in numbers}
+    notes = (*data_notes(learned, design), *notes)
+    return Model(design, inputs, fitted.estimate, survey.rows - survey.used, ranges, notes)
+
+
+def _array_table(
+    X: Any, y: Any, intercept: bool, weights: Any, cluster: Any, names: Sequence[str] | None
+) -> tuple[dict[str, Any], str, Inputs]:
+    columns = matrix_columns(X)
+    if len(columns) + intercept > MOST_COLUMNS:
+        raise RiskfitError(f"X has {len(columns):,} columns, and the limit is {MOST_COLUMNS:,}.")
+    taken = list(
+        map(str, (frame_names(X) or default_names(len(columns))) if names is None else names)
+    )
+    if len(set(taken)) != len(taken) or len(taken) != len(columns):
+        raise RiskfitError(f"X needs a different name for each of its {len(columns):,} columns.")
+    roles = {}
+    for role, values in (("y", y), ("weights", weights), ("cluster", cluster)):
+        if values is not None or role == "y":
+            roles[role] = role
+            while roles[role] in taken:
+                roles[role] += "_"
+            columns.append(vector(role, values))
+    inputs = Inputs(roles.get("weights"), roles.get("cluster"), from_arrays=True)
+    formula = f"{roles['y']} ~ " + ("." if intercept else "0 + .")
+    return named_columns([*taken, *roles.values()], columns), formula, inputs

@@ -1,0 +1,40 @@
+"""The risk of any model's held-out predictions."""
+
+from functools import partial
+from typing import Any
+
+from riskfit.arrays import Floats
+from riskfit.design.feed import open_job
+from riskfit.design.formula import read_formula
+from riskfit.design.learning import learn_designs
+from riskfit.engine.block import Block
+from riskfit.fitting.preparation import training_reading
+from riskfit.inference.held_out import held_out_risk, residual_scores
+from riskfit.inference.risk import Risk
+from riskfit.losses import as_loss
+from riskfit.model.matrices import named_columns, vector
+from riskfit.model.record import Inputs
+
+
+def assess(
+    y: Any, predictions: Any, *, loss: object = "squared", weights: Any = None, cluster: Any = None
+) -> Risk:
+    """The mean loss of predictions for rows that they were not fitted to, with its interval.
+
+    A row with a missing value is left out. `weights` and `cluster` are vectors.
+    """
+    scored = as_loss(loss)
+    extra = {"weights": weights, "cluster": cluster}
+    given = {"y": y, "predictions": predictions} | {k: v for k, v in extra.items() if v is not None}
+    columns = named_columns(list(given), [vector(*pair) for pair in given.items()])
+    inputs = Inputs(*(name if name in given else None for name in extra))
+    formulas = [read_formula("y ~ 0 + I(predictions)")]
+    with open_job(columns, (), inputs.encoding) as job:
+        learned = learn_designs(job, formulas, training_reading(formulas, inputs))
+        scores = partial(residual_scores, scored, _residuals)
+        rows = learned.rows(job, learned.designs[0])
+        return held_out_risk(rows, scored, scores, cluster is not None)
+
+
+def _residuals(block: Block) -> Floats:
+    return block.values(block.response) - block.values(block.dense[0])

@@ -1,0 +1,60 @@
+"""What an estimator is asked to do, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from riskfit.arrays import Floats
+from riskfit.engine.block import Block
+from riskfit.engine.tally import Tally
+from riskfit.errors import RiskfitError, counted
+from riskfit.losses import Loss
+from riskfit.model.record import Estimate
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """`penalty` is as the user gave it, and `vcov` is a known kind or None for the default.
+
+    A fit `for_comparison` must be able to give each row's held-out residual again.
+    """
+
+    loss: Loss
+    penalty: object
+    vcov: str | None
+    clustered: bool
+    seed: int
+    for_comparison: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fitted:
+    """An estimate, and what is only needed on the way to a model.
+
+    `ranges` are the first pass's. `tally` has the held-out losses behind the risk, of rows or of
+    clusters. `held_out` gives a training block's held-out residuals, NaN where there are none; it
+    pickles. `notes` are the remarks that only this estimator can make.
+    """
+
+    estimate: Estimate
+    ranges: Floats
+    tally: Tally
+    held_out: Callable[[Block], Floats]
+    notes: tuple[str, ...] = ()
+
+
+def require_spare_rows(count: int, rank: int) -> None:
+    if not rank:
+        raise RiskfitError("Every column of the design is zero, so there is nothing to fit.")
+    if count <= rank:
+        raise RiskfitError(
+            f"With {counted(count, 'usable row')} and at least as many coefficients, the fit would "
+            "be exact whatever the truth. Use fewer terms, more rows, or a penalty such as 'ridge'."
+        )
+
+
+def require_clusters(count: int) -> None:
+    if count < 2:
+        raise RiskfitError(
+            "Every row is in a single cluster, so there is no other to test a fit on. "
+            "Give a cluster column with several values, or leave it out."
+        )

@@ -1,0 +1,1 @@
+"""Covariance, risk, intervals and tests, from the summaries of passes."""

@@ -1,0 +1,39 @@
+"""What every loss offers."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from riskfit.arrays import Floats
+
+
+class Loss(ABC):
+    """A loss sees residuals, and never the predictors.
+
+    If the risk is the mean of |r| to some `power`, its root is an error in the response's units.
+    An `indicator` is 0 or 1, so its risk is a share of rows.
+    """
+
+    name: ClassVar[str]
+    power: ClassVar[int | None] = None
+    indicator: ClassVar[bool] = False
+
+    @abstractmethod
+    def value(self, residuals: Floats) -> Floats:
+        """The loss of each residual."""
+
+    @property
+    @abstractmethod
+    def measure(self) -> str:
+        """What the summary's figures are, such as `root mean squared error`."""
+
+    @property
+    def text(self) -> str:
+        """The short text that `as_loss` turns back into this loss."""
+        return self.name
+
+    def scores(self, residuals: Floats, response: Floats) -> tuple[Floats, float]:
+        """The losses divided by exp(exponent), and that exponent. A NaN residual gives NaN.
+
+        The response says how much of a residual could be rounding.
+        """
+        return self.value(residuals), 0.0

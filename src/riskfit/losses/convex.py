@@ -1,0 +1,125 @@
+"""The built-in convex losses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError, checked_number
+from riskfit.losses.base import Loss
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    """r². Its best predictor is the mean."""
+
+    name = "squared"
+    power = 2
+    measure = "root mean squared error"
+
+    def value(self, residuals: Floats) -> Floats:
+        return np.square(residuals)
+
+
+@dataclass(frozen=True)
+class Absolute(Loss):
+    """|r|. Its best predictor is the median."""
+
+    name = "absolute"
+    power = 1
+    measure = "mean absolute error"
+
+    def value(self, residuals: Floats) -> Floats:
+        return np.abs(residuals)
+
+
+@dataclass(frozen=True)
+class Quartic(Loss):
+    """r⁴."""
+
+    name = "quartic"
+    power = 4
+    measure = "fourth root of the mean fourth power of the error"
+
+    def value(self, residuals: Floats) -> Floats:
+        return np.square(np.square(residuals))
+
+
+@dataclass(frozen=True)
+class Quantile(Loss):
+    """The pinball loss: level·r above the prediction, and (level - 1)·r below it."""
+
+    level: float = 0.5
+    name = "quantile"
+
+    def __post_init__(self) -> None:
+        checked_number("The quantile's level", self.level, above=0, below=1)
+
+    @property
+    def measure(self) -> str:
+        return f"mean pinball loss for the {self.level:g} quantile"
+
+    @property
+    def text(self) -> str:
+        return f"quantile:{float(self.level)}"
+
+    def value(self, residuals: Floats) -> Floats:
+        return np.maximum(self.level * residuals, (self.level - 1) * residuals)
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """r²/2 up to |r| = delta, and delta·(|r| - delta/2) beyond.
+
+    Left out, delta is set at the fit to 1.345 robust standard deviations of the residuals.
+    """
+
+    delta: float | None = None
+    name = "huber"
+
+    def __post_init__(self) -> None:
+        if self.delta is not None:
+            checked_number("Huber's delta", self.delta, above=0)
+
+    @property
+    def measure(self) -> str:
+        return f"mean Huber loss, linear beyond {self.delta:.4g}"
+
+    @property
+    def text(self) -> str:
+        return "huber" if self.delta is None else f"huber:{float(self.delta)}"
+
+    def value(self, residuals: Floats) -> Floats:
+        if self.delta is None:
+            raise RiskfitError("Huber's loss needs its delta here, as in 'huber:1.5'.")
+        size = np.abs(residuals)
+        inner = np.minimum(size, self.delta)
+        return inner * (size - inner / 2)
+
+
+@dataclass(frozen=True)
+class Exponential(Loss):
+    """exp(|r| / scale)."""
+
+    scale: float = 1.0
+    name = "exponential"
+
+    def __post_init__(self) -> None:
+        checked_number("The exponential loss's scale", self.scale, above=0)
+
+    @property
+    def measure(self) -> str:
+        return "mean of exp(|error|" + (")" if self.scale == 1 else f" / {self.scale:g})")
+
+    @property
+    def text(self) -> str:
+        return "exponential" if self.scale == 1 else f"exponential:{float(self.scale)}"
+
+    def value(self, residuals: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(np.abs(residuals) / self.scale)
+
+    def scores(self, residuals: Floats, response: Floats) -> tuple[Floats, float]:
+        sizes = np.abs(residuals) / self.scale
+        exponent = float(np.fmax.reduce(sizes, initial=0))
+        return np.exp(sizes - exponent), exponent

@@ -1,0 +1,53 @@
+"""Turn what a user gives as `loss` into a Loss."""
+
+from collections.abc import Callable
+
+from riskfit.errors import RiskfitError, quoted, suggestion
+from riskfit.losses.base import Loss
+from riskfit.losses.convex import Absolute, Exponential, Huber, Quantile, Quartic, Squared
+from riskfit.losses.custom import Custom
+from riskfit.losses.indicator import Mismatch, Threshold
+
+_PLAIN: dict[str, Loss] = {
+    loss.name: loss for loss in (Squared(), Absolute(), Quartic(), Mismatch())
+}
+_WITH_NUMBER: dict[str, Callable[..., Loss]] = {
+    kind.name: kind for kind in (Exponential, Huber, Quantile, Threshold)
+}
+
+
+def as_loss(loss: object) -> Loss:
+    """From a Loss, its short text such as `quantile:0.9`, or a user's own object."""
+    if isinstance(loss, Loss):
+        return loss
+    if isinstance(loss, str):
+        return _from_text(loss)
+    if not isinstance(loss, type) and callable(getattr(loss, "value", None)):
+        return Custom(loss, str(getattr(loss, "name", type(loss).__name__)))
+    raise RiskfitError(
+        "A loss is text such as 'absolute', an object such as riskfit.losses.Huber(1.5), or your "
+        "own object with the methods value, derivative and curvature."
+    )
+
+
+def _from_text(text: str) -> Loss:
+    name, colon, parameter = text.partition(":")
+    name = name.strip().lower()
+    if name == Custom.name and colon:
+        return Custom(None, parameter)
+    if name in _PLAIN and not colon:
+        return _PLAIN[name]
+    if name in _PLAIN:
+        raise RiskfitError(f"The loss '{name}' takes no number.")
+    if name not in _WITH_NUMBER:
+        advice = suggestion(name, [*_PLAIN, *_WITH_NUMBER])
+        raise RiskfitError(f"There is no loss called {quoted(name)}. {advice}")
+    if not colon and name != Threshold.name:
+        return _WITH_NUMBER[name]()
+    try:
+        number = float(parameter)
+    except ValueError:
+        raise RiskfitError(
+            f"The loss {quoted(text)} needs a number after a colon, as in '{name}:0.5'."
+        ) from None
+    return _WITH_NUMBER[name](number)

@@ -1,0 +1,1 @@
+"""The fitted model: what it holds, what it does with new rows, and its file."""

@@ -1,0 +1,108 @@
+"""Go over the training rows again, for what a model does not keep of each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from riskfit.arrays import Array, Floats, Integers
+from riskfit.design.blocks import Encoded, design_reading
+from riskfit.design.feed import Job
+from riskfit.engine.moments import Moments, block_moments
+from riskfit.errors import RiskfitError
+from riskfit.model.new_rows import each_encoded
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+Result = TypeVar("Result")
+
+COLUMNS = ("fitted", "residual", "loo_residual", "leverage", "cooks_distance")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Diagnosed:
+    """A batch's rows that were used. `rows` counts from the start of the batch.
+
+    The last three hold for least squares alone, and are otherwise NaN.
+    """
+
+    encoded: Encoded
+    rows: Integers
+    fitted: Floats
+    residual: Floats
+    loo_residual: Floats
+    leverage: Floats
+    cooks_distance: Floats
+
+
+def training_columns(model: "Model") -> list[str]:
+    """What a table must have to be the training data."""
+    formula, weights = model.design.formula, model.inputs.weights
+    return [*formula.response_uses.columns, *formula.uses.columns, *filter(None, [weights])]
+
+
+def each_diagnosed(
+    model: "Model", job: Job, function: Callable[[Diagnosed], Result]
+) -> Iterator[tuple[int, Result]]:
+    """Each batch's first row and the function's result. Other data is refused, at the end."""
+    design, inputs, estimate = model.design, model.inputs, model.estimate
+    scaling = estimate.predictor.scaling
+    cluster = inputs.cluster if inputs.cluster in job.table.names else None
+    reading = design_reading(design, inputs.na, True, inputs.weights, cluster)
+
+    def work(encoded: Encoded) -> tuple[int, Any]:
+        if not encoded.block.size:
+            return encoded.cells.batch.size, None
+        with np.errstate(all="ignore"):
+            result = function(_diagnose(model, encoded))
+        return encoded.cells.batch.size, (block_moments(scaling, encoded.block), result)
+
+    first, strangers = 0, False
+    total: Moments | None = None
+    for unseen, (size, done) in each_encoded(
+        job, design, reading, True, False, lambda encoded: (encoded.unseen, work(encoded))
+    ):
+        strangers |= bool(unseen)
+        if done:
+            total = total.merge(done[0]) if total else done[0]
+            yield first, done[1]
+        first += size
+    if strangers or total is None or not estimate.footprint.matches(scaling, total):
+        count = total.count if total else 0
+        how = (
+            f"it has {count:,} usable rows, not {model.n:,}"
+            if count != model.n
+            else "values differ"
+        )
+        raise RiskfitError(
+            f"This is not the data that the model was fitted to: {how}. "
+            "For other rows use predict or evaluate."
+        )
+
+
+def augment_columns(model: "Model", job: Job) -> dict[str, Array]:
+    batches = each_diagnosed(model, job, attrgetter("rows", *COLUMNS))
+    pieces = [(rows + first, *rest) for first, (rows, *rest) in batches]
+    return dict(zip(("row", *COLUMNS), map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+
+
+def _diagnose(model: "Model", encoded: Encoded) -> Diagnosed:
+    """With leverage h, the held-out residual is r = e/(1 - h) and Cook's distance w·r²·h/(p·σ²)."""
+    estimate, block = model.estimate, encoded.block
+    rows = encoded.cells.kept(np.arange(encoded.cells.batch.size))
+    fitted = estimate.predictor.predict(block)
+    if not estimate.is_least_squares or estimate.basis is None:
+        absent = np.full(block.size, np.nan)
+        residual = estimate.predictor.residuals(block)
+        return Diagnosed(encoded, rows, fitted, residual, absent, absent, absent)
+    residual, leverage = estimate.basis.diagnose(block)
+    weights = 1.0 if block.weights is None else block.weights
+    leverage *= weights * estimate.basis.scaling.weight_scale
+    lone = leverage >= 1 - estimate.tolerance
+    leverage[lone] = 1
+    held_out = np.where(lone, np.nan, residual / (1 - leverage))
+    cooks = np.square(held_out / estimate.statistics.sigma) * weights * leverage / model.rank
+    return Diagnosed(encoded, rows, fitted, residual, held_out, leverage, cooks)

@@ -1,0 +1,52 @@
+"""Say which rows' predictions rest on little or nothing in the training data."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from riskfit.arrays import Floats, Integers, Mask
+from riskfit.design.blocks import Encoded
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+# A level with fewer training rows than this is flagged.
+THIN_LEVEL = 5
+
+
+def flag_rows(
+    model: "Model", encoded: Encoded, bounds: Floats
+) -> tuple[Integers, list[str | None]]:
+    """For every row of the batch, a position in a list of reasons, of which the first is None."""
+    cells = encoded.cells
+    reasons: list[str | None] = [None, "a missing value or an unseen level"]
+    own = np.zeros(cells.size, np.int64)
+    for reason, rows in _doubts(model, encoded, bounds):
+        if rows.any():
+            own[rows & (own == 0)] = len(reasons)
+            reasons.append(reason)
+    positions = np.ones(cells.batch.size, np.int64)
+    positions[slice(None) if cells.index is None else cells.index] = own
+    return positions, reasons
+
+
+def _doubts(model: "Model", encoded: Encoded, bounds: Floats) -> Iterator[tuple[str, Mask]]:
+    """The most specific reason comes first, and is the one that a row gets."""
+    estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
+    yield "too few training rows for this interval", ~np.isfinite(bounds).all(axis=0)
+    for name, (low, high) in model.ranges.items():
+        values = encoded.cells.numbers(name)
+        yield f"outside the training range of {name}", (values < low) | (values > high)
+    for position, codes in encoded.levels.items():
+        variable = model.design.variables[position]
+        assert variable.levels
+        thin = np.array(variable.levels.counts) < THIN_LEVEL
+        yield f"too few training rows with this {variable.source.label}", thin[codes]
+    yield (
+        "a combination that the training rows lack",
+        estimate.footprint.undetermined(scaling, block),
+    )
+    if estimate.basis is not None and estimate.reach:
+        far = estimate.basis.diagnose(block)[1] > estimate.reach * (1 + 1e-6)
+        yield "further from the centre than any training row", far

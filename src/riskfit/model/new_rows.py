@@ -1,0 +1,91 @@
+"""Read rows for a fitted model: in order, with its levels, and with unseen ones counted."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from riskfit.design.blocks import Encoded, Unseen, encode
+from riskfit.design.design import Design
+from riskfit.design.feed import Job
+from riskfit.design.reading import Reading
+from riskfit.errors import RiskfitError, counted, listed, quoted
+from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
+from riskfit.tables.batch import Batch
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+Result = TypeVar("Result")
+
+# Past this many distinct labels, unseen ones are counted as rows only.
+MOST_UNSEEN = 1000
+
+
+def as_table(model: "Model", data: Any, y: Any = None) -> Any:
+    """For a model of arrays, turn X, (X, y) or (X, y, weights) into named columns."""
+    if not model.inputs.from_arrays:
+        if y is not None:
+            raise RiskfitError("This model reads its response from the table, so give no y.")
+        return data
+    if isinstance(data, str | PathLike | Mapping) or hasattr(data, "batches"):
+        return data
+    formula, matrix, rest = model.design.formula, data, [] if y is None else [y]
+    if isinstance(data, tuple) and len(data) in (2, 3) and y is None:
+        matrix, *rest = data
+    names, own = formula.others, frame_names(matrix)
+    if own and (names != default_names(len(names)) or set(names) <= set(own)):
+        if not rest:
+            return matrix
+        names = own
+    columns = matrix_columns(matrix)
+    if len(columns) != len(names):
+        raise RiskfitError(
+            f"X has {counted(len(columns), 'column')}, but the model was fitted to {len(names):,}."
+        )
+    extra = [formula.response.value, model.inputs.weights or "weights"][: len(rest)]
+    return named_columns([*names, *extra], [*columns, *map(vector, extra, rest)])
+
+
+def each_encoded(
+    job: Job,
+    design: Design,
+    reading: Reading,
+    response: bool,
+    refuse_unseen: bool,
+    function: Callable[[Encoded], Result],
+) -> Iterator[Result]:
+    """The function's result for each batch. Unseen levels are refused once all are counted."""
+    unseen: Unseen = {}
+    feed = job.feed(reading.request, design.layout.block_rows)
+    task = partial(_encoded, partial(encode, design, reading, response), function)
+    for found, result in job.runner.each(feed, task, "Predicting"):
+        for name, counts in found.items() if refuse_unseen else ():
+            _count(unseen.setdefault(name, Counter()), counts)
+        if not unseen:
+            yield result
+    if unseen:
+        raise RiskfitError(
+            " ".join(
+                f"Column {quoted(name)} has {counted(counts.total(), 'row')} with a level that "
+                f"the fit never saw: {listed(label for label in counts if label)}."
+                for name, counts in unseen.items()
+            )
+            + " With unseen='missing' such rows get no prediction."
+        )
+
+
+def _encoded(
+    prepare: Callable[[Batch], Encoded],
+    function: Callable[[Encoded], Result],
+    batch: Batch,
+    _place: object,
+) -> tuple[Unseen, Result]:
+    encoded = prepare(batch)
+    return encoded.unseen, function(encoded)
+
+
+def _count(total: Counter[str], more: Counter[str]) -> None:
+    for label, count in more.items():
+        total[label if label in total or len(total) < MOST_UNSEEN else ""] += count

@@ -1,0 +1,178 @@
+"""Predictions and their intervals, a batch at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from riskfit.arrays import Array, Floats
+from riskfit.design.blocks import Encoded, design_reading
+from riskfit.design.feed import open_job
+from riskfit.design.response import Inverse, response_inverse
+from riskfit.engine.block import Block
+from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
+from riskfit.inference.bands import Steps
+from riskfit.model.flags import flag_rows
+from riskfit.model.new_rows import as_table, each_encoded
+from riskfit.model.record import Estimate
+from riskfit.tables.batch import Batch, Labels, Origin
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from riskfit.model.model import Model
+
+KINDS = ("empirical", "gaussian", "mean")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Conversion:
+    """From the fitted scale to the one that was asked for. A mean needs `smearing`."""
+
+    inverse: Inverse | None = None
+    smearing: Steps | None = None
+
+    def quantiles(self, values: Floats) -> Floats:
+        return values if self.inverse is None else self.inverse.undo(values)
+
+    def centres(self, values: Floats, fitted: Floats) -> Floats:
+        if self.inverse is None or self.smearing is None:
+            return self.quantiles(values)
+        return self.inverse.smear(values, self.smearing.at(fitted))
+
+    def converted(self, response: Floats, residuals: Floats) -> tuple[Floats, Floats]:
+        """The response and its residuals on the new scale."""
+        if self.inverse is None:
+            return response, residuals
+        fitted, response = response - residuals, self.quantiles(response)
+        return response, response - self.centres(fitted, fitted)
+
+
+def conversion(estimate: Estimate, inverse: Inverse | None) -> Conversion:
+    if inverse is None or estimate.loss.name != "squared":
+        return Conversion(inverse)
+    if not len(estimate.bands.counts):
+        raise RiskfitError(
+            "No row of this fit could be predicted from the others, so there are no held-out "
+            "residuals with which to convert a mean to the response's scale."
+        )
+    return Conversion(inverse, estimate.bands.means(inverse.powers))
+
+
+def scale_conversion(model: "Model", scale: str) -> Conversion:
+    if checked_choice("scale", scale, ("fitted", "response")) == "fitted":
+        return Conversion()
+    return conversion(model.estimate, response_inverse(model.design.formula.response))
+
+
+def refuses_unseen(unseen: str) -> bool:
+    return checked_choice("unseen", unseen, ("error", "missing")) == "error"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Predicted:
+    """A batch's predictions, with the ends of their intervals as two more rows of `values`."""
+
+    batch: Batch
+    values: Floats
+    flags: tuple[Array, Sequence[str | None]] | None
+
+    def frame(self, keep: Sequence[str] = ()) -> "pl.DataFrame":
+        import polars as pl
+
+        columns = [_kept(name, self.batch) for name in keep]
+        for name, values in zip(("prediction", "lower", "upper"), self.values, strict=False):
+            columns.append(pl.Series(name, values, nan_to_null=True))
+        if self.flags:
+            columns.append(pl.Series("flag", self.flags[1], pl.String).gather(self.flags[0]))
+        if clashes := {column.name for column in columns[len(keep) :]} & set(keep):
+            raise RiskfitError(f"The kept column {quoted(min(clashes))} has the name of a result.")
+        return pl.DataFrame(columns)
+
+
+def frames(
+    batches: Iterable[Predicted], interval: bool, keep: Sequence[str] = ()
+) -> Iterator["pl.DataFrame"]:
+    """At least one, so that a table with no rows still gives the columns."""
+    nothing = np.zeros(0, np.int32)
+    batch = Batch(0, dict.fromkeys(keep, Labels(nothing, ())), Origin())
+    empty = Predicted(batch, np.zeros((1 + 2 * interval, 0)), (nothing, ()) if interval else None)
+    rest = iter(batches)
+    return (predicted.frame(keep) for predicted in chain([next(rest, empty)], rest))
+
+
+def _kept(name: str, batch: Batch) -> "pl.Series":
+    import polars as pl
+
+    column = batch.columns[name]
+    assert isinstance(column, Labels)
+    return pl.Series(name, [*column.labels, None], pl.String).gather(column.codes)
+
+
+def predictions(
+    model: "Model",
+    data: Any,
+    unseen: str,
+    scale: str,
+    encoding: str | None,
+    interval: tuple[float, str] | None = None,
+    keep: Sequence[str] = (),
+) -> Iterator[Predicted]:
+    """`interval` is a level and a kind. The `keep` columns are read too, as they are spelt."""
+    design, convert = model.design, scale_conversion(model, scale)
+    kind = interval and checked_choice("kind", interval[1], KINDS)
+    ends = interval and _ends(model.estimate, checked_level(interval[0]), kind or "")
+    weights = model.inputs.weights if kind == "gaussian" else None
+    reading = design_reading(design, model.inputs.na, response=False, weights=weights)
+
+    def predict(encoded: Encoded) -> Predicted:
+        fitted = model.estimate.predictor.predict(encoded.block)
+        values, flags = convert.centres(fitted, fitted)[None], None
+        if ends:
+            bounds = fitted + ends(encoded.block, fitted)
+            flags = flag_rows(model, encoded, bounds)
+            bounds = (
+                convert.centres(bounds, fitted) if kind == "mean" else convert.quantiles(bounds)
+            )
+            values = np.concatenate([values, bounds])
+        cells = encoded.cells
+        if cells.index is not None:
+            known, values = values, np.full((len(values), cells.batch.size), np.nan)
+            values[:, cells.index] = known
+        return Predicted(cells.batch, values, flags)
+
+    request = reading.request
+    extra = [name for name in keep if name not in request.columns]
+    request = replace(
+        request, columns=(*request.columns, *extra), labels=request.labels.union(keep)
+    )
+    with open_job(as_table(model, data), request.columns, encoding or model.inputs.encoding) as job:
+        reading = replace(reading, request=request, carried=frozenset(extra))
+        yield from each_encoded(job, design, reading, False, refuses_unseen(unseen), predict)
+
+
+def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
+    """What to add to a block's predictions for their lower and upper bounds."""
+    if kind == "empirical":
+        offsets = estimate.bands.offsets(level)
+        return lambda _, fitted: offsets.at(fitted)
+    basis, covariance = estimate.basis, estimate.covariance
+    if not estimate.is_least_squares or basis is None or covariance is None:
+        raise RiskfitError(
+            f"The '{kind}' interval is for squared loss with no penalty. Use kind='empirical'."
+        )
+    freedom = covariance.freedom if kind == "mean" else estimate.footprint.count - basis.rank
+    signs = np.array([[1.0], [-1.0]]) * special.stdtrit(freedom, (1 - level) / 2)
+    if kind == "mean":
+        return lambda block, _: signs * covariance.of_predictions(basis, block)
+
+    def gaussian(block: Block, _: Floats) -> Floats:
+        """t·σ·sqrt(1/w + x'(X'WX)⁻¹x)."""
+        noise = 1.0 if block.weights is None else 1 / block.weights
+        distances = basis.diagnose(block)[1] * basis.scaling.weight_scale
+        return signs * estimate.statistics.sigma * np.sqrt(noise + distances)  # type: ignore[no-any-return]
+
+    return gaussian

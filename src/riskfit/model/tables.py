@@ -1,0 +1,60 @@
+"""A model's figures as plain columns and rows, in which NaN does not apply."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from riskfit.arrays import Floats
+from riskfit.errors import checked_level
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from riskfit.model.model import Model
+
+
+def term_columns(model: "Model", level: float) -> dict[str, Floats]:
+    """Student's t on the covariance's degrees of freedom: n - p, or G - 1 for G clusters."""
+    covariance = model.estimate.covariance
+    freedom = np.nan if covariance is None else covariance.freedom
+    reach = special.stdtrit(freedom, (1 - checked_level(level)) / 2) * -model.se
+    with np.errstate(all="ignore"):
+        statistic = model.coef / model.se
+        return {
+            "estimate": model.coef,
+            "std_error": model.se,
+            "statistic": statistic,
+            "p_value": 2 * special.stdtr(freedom, -np.abs(statistic)),
+            "conf_low": model.coef - reach,
+            "conf_high": model.coef + reach,
+        }
+
+
+def model_row(model: "Model") -> dict[str, float]:
+    risk, statistics = model.risk, model.estimate.statistics
+    low, high = risk.interval()
+    return {
+        "n": model.n,
+        "dropped": model.dropped,
+        "rank": model.rank,
+        "training_risk": risk.training,
+        "risk": risk.estimate,
+        "risk_low": low,
+        "risk_high": high,
+        "baseline_risk": risk.baseline,
+        "regret": risk.regret,
+        "r_squared": statistics.r_squared,
+        "adj_r_squared": statistics.adj_r_squared,
+        "sigma": statistics.sigma,
+        "log_likelihood": statistics.log_likelihood,
+        "aic": statistics.aic,
+        "bic": statistics.bic,
+    }
+
+
+def frame(columns: Mapping[str, Any]) -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.DataFrame(columns, nan_to_null=True)

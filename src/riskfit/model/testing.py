@@ -1,0 +1,55 @@
+"""Turn a term's name, or restrictions in words, into a Wald test of a model."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design.design import Term
+from riskfit.design.formula import term_keys
+from riskfit.errors import RiskfitError, listed, quoted
+from riskfit.inference.hypotheses import WaldTest, read_restrictions, wald_test
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+
+def test_hypothesis(model: "Model", hypothesis: str | Sequence[str]) -> WaldTest:
+    basis, covariance = model.estimate.basis, model.estimate.covariance
+    if basis is None or covariance is None:
+        what = "a penalty" if model.penalty else f"the {model.loss.name} loss"
+        raise RiskfitError(f"This fit, with {what}, has no standard errors, and so no tests.")
+    parts = list(hypothesis) if isinstance(hypothesis, list | tuple) else [hypothesis]
+    texts = [part for part in parts if isinstance(part, str)]
+    if not texts or len(texts) < len(parts):
+        raise RiskfitError("Give a term such as 'cut', text such as 'a = b', or a list of these.")
+    restrictions = np.concatenate([_restrictions(model, text) for text in texts])
+    aliased = model.estimate.aliased
+    if (lost := aliased & restrictions[:, :-1].any(axis=0)).any():
+        names = listed(model.terms[i] for i in lost.nonzero()[0])
+        raise RiskfitError(f"There is no coefficient to test for the aliased {names}.")
+    loadings, scales = basis.loadings(model.design.layout)
+    with np.errstate(all="ignore"):
+        gaps = restrictions @ np.append(np.nan_to_num(model.coef), 1)
+        loadings = (restrictions[:, :-1] * scales) @ loadings
+    return wald_test(", ".join(texts), loadings, gaps, covariance)
+
+
+def _restrictions(model: "Model", text: str) -> Floats:
+    term = _find_term(model.design.terms, text)
+    if term is None:
+        return read_restrictions(text, model.terms, [term.label for term in model.design.terms])
+    rows = np.eye(term.stop - term.start, len(model.terms) + 1, term.start)
+    rows = rows[~model.estimate.aliased[term.start : term.stop]]
+    if not len(rows):
+        raise RiskfitError(f"There is no coefficient to test: {quoted(text)} is aliased.")
+    return rows
+
+
+def _find_term(terms: Sequence[Term], text: str) -> Term | None:
+    try:
+        keys = term_keys(text)
+    except RiskfitError:
+        keys = frozenset()
+    return next((term for term in terms if term.label == text or term.keys == keys), None)
