@@ -4,16 +4,23 @@ from riskfit import losses
 from riskfit.errors import RiskfitError
 from riskfit.fitting.api import fit, fit_arrays, least_squares
 from riskfit.fitting.assessment import assess
+from riskfit.fitting.comparison import compare
 from riskfit.inference.risk import Risk
+from riskfit.model.file import load
 from riskfit.model.model import Model
+from riskfit.tables import source
 
+__version__ = "0.1.0"
 __all__ = [
     "Model",
     "Risk",
     "RiskfitError",
     "assess",
+    "compare",
     "fit",
     "fit_arrays",
     "least_squares",
+    "load",
     "losses",
+    "source",
 ]

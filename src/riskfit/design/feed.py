@@ -53,7 +53,8 @@ def open_job(
         yield Job(table, runner)
     finally:
         runner.progress.close()
-        table.close()
+        if table is not data:
+            table.close()
 
 
 def _read_part(request: Request, most_rows: int, part: Part) -> Iterator[Batch]:

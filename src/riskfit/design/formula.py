@@ -35,6 +35,11 @@ class Formula:
     named: tuple[str, ...]
     dotted: bool
 
+    @property
+    def learned(self) -> dict[str, Node]:
+        """The calls that learn from a whole column, innermost first."""
+        return self.response_uses.learned | self.uses.learned
+
 
 class _Expansion:
     def __init__(self, others: Sequence[str]) -> None:

@@ -49,7 +49,7 @@ class Learned:
 def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Learned:
     states: dict[str, transforms.State] = {}
     for formula in formulas:
-        for key, call in (formula.response_uses.learned | formula.uses.learned).items():
+        for key, call in formula.learned.items():
             if key not in states:
                 states[key] = transforms.learn(call, partial(_values, job, reading, call, states))
     nodes = {node.key: node for formula in formulas for node in used_variables(formula).values()}

@@ -109,7 +109,7 @@ def survey_batch(
             if low == -np.inf or high == np.inf:
                 cells.refuse_infinity(name)
         elif isinstance(column, Labels) and name in unusable:
-            survey.spellings[name] = missing_labels(cells.na) & _counts(column).keys()
+            survey.spellings[name] = _counts(column).keys() & missing_labels(cells.na)
     for node in variables:
         if node.kind != "name" or isinstance(cells.columns[node.value], Labels):
             survey.labels[node.key] = _label_counts(cells, node)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from math import hypot, inf, isfinite, sqrt
+from operator import add
 from typing import TypeAlias
 
 import numpy as np
@@ -144,10 +145,10 @@ def _next_sums(state: State, x: Floats) -> Floats:
 def _learn_polynomials(call: Node, values: Values, whole: Spread) -> State:
     """Stieltjes' procedure, which takes a pass for each degree."""
     state: State = (whole.mean, whole.sd or 1.0, 1 / sqrt(whole.count))
-    norm, moment = values(partial(_next_sums, state), np.add)
+    norm, moment = values(partial(_next_sums, state), add)
     for _ in range(width(call) or 0):
         centre = float(moment / norm)
-        norm, moment = values(partial(_next_sums, (*state, centre, 1.0)), np.add)
+        norm, moment = values(partial(_next_sums, (*state, centre, 1.0)), add)
         if not norm > 1e-16:
             raise call.error("The degree must be less than the number of distinct values.")
         state = (*state, centre, sqrt(norm))

@@ -153,7 +153,7 @@ def _one_large(job: ClusterJob, blocks: Callable[[], Iterable[Block]]) -> Cluste
 
 
 def _solve(system: Floats, right: Floats, tolerance: float) -> tuple[Floats, Floats]:
-    """The shortest solution of a semi-definite system, and an orthonormal basis of its null space."""
+    """The shortest solution of a semi-definite system, and its null space, orthonormal."""
     size = len(system)
     root = inverse_factor(np.array([system, 0 * system]), np.full(size, sqrt(tolerance)), 0)[0][0]
     free = root.diagonal() == 0

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from operator import iadd
 from typing import Any, Generic, TypeVar
 
 from riskfit.engine.block import Block, Layout
@@ -54,7 +55,7 @@ class Rows:
         self, function: Callable[[Block], Summary], doing: str = "Fitting"
     ) -> list[Summary]:
         """One pass that keeps every block's result, in order."""
-        return self.reduce(partial(_listed, function), list.__iadd__, doing)
+        return self.reduce(partial(_listed, function), iadd, doing)
 
     def each(self, function: Callable[[Block], Summary], doing: str) -> Iterator[Summary]:
         """Each block's result as it is ready, in order, in this process."""
@@ -122,7 +123,7 @@ def _listed(function: Callable[[Block], Summary], block: Block) -> list[Summary]
 def _all_of_part(
     read: Callable[[Any], Iterator[Any]], task: Callable[[Any, Place], Any], part: Any, number: int
 ) -> list[Any]:
-    total = reduce_part(read, task, partial(_merge, list.__iadd__), part, number)
+    total = reduce_part(read, task, partial(_merge, iadd), part, number)
     return total.summary if total else []
 
 

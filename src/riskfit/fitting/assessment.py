@@ -27,7 +27,7 @@ def assess(
     extra = {"weights": weights, "cluster": cluster}
     given = {"y": y, "predictions": predictions} | {k: v for k, v in extra.items() if v is not None}
     columns = named_columns(list(given), [vector(*pair) for pair in given.items()])
-    inputs = Inputs(*(name if name in given else None for name in extra))
+    inputs = Inputs(None if weights is None else "weights", None if cluster is None else "cluster")
     formulas = [read_formula("y ~ 0 + I(predictions)")]
     with open_job(columns, (), inputs.encoding) as job:
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))

@@ -48,7 +48,7 @@ class Risk:
     """The mean loss of a predictor on new rows, in the loss's units. NaN does not apply.
 
     `n` rows were scored by a fit with this many `parameters`. `spread` and `skew` shape the
-    interval, with Student's t on `freedom` degrees; an indicator loss has binomial `trials` instead.
+    interval, with Student's t on `freedom` degrees; an indicator loss has binomial `trials`.
     """
 
     loss: str

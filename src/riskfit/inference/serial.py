@@ -25,7 +25,7 @@ def serial_correlation(predictor: Predictor, block: Block) -> float | None:
         return None
     if total < 1e-24 * block.size or _in_order(block.values(block.response)):
         return None
-    columns = [*map(block.values, block.dense), *(codes for codes, _ in block.terms)]
+    columns: list[Array] = [*map(block.values, block.dense), *(codes for codes, _ in block.terms)]
     columns += [values for _, values in block.terms if values is not None]
     sorted_rows = any(_in_order(c) or _in_runs(c) for c in columns)
     return None if sorted_rows and not _wanders(residuals) else float(neighbours / total)

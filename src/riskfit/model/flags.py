@@ -34,7 +34,10 @@ def flag_rows(
 def _doubts(model: "Model", encoded: Encoded, bounds: Floats) -> Iterator[tuple[str, Mask]]:
     """The most specific reason comes first, and is the one that a row gets."""
     estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
-    yield "too few training rows for this interval", ~np.isfinite(bounds).all(axis=0)
+    yield (
+        "too few training rows for this interval",
+        ~(np.isfinite(bounds[0]) & np.isfinite(bounds[1])),
+    )
     for name, (low, high) in model.ranges.items():
         values = encoded.cells.numbers(name)
         yield f"outside the training range of {name}", (values < low) | (values > high)

@@ -57,7 +57,7 @@ def named_columns(names: Sequence[str], columns: Sequence[Any]) -> dict[str, Any
 def _numbers(name: str, values: Any) -> Any:
     try:
         if np.ma.isMaskedArray(values):
-            return values.astype(np.float64).filled(np.nan)
+            return np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)
         return array.astype(np.float64) if array.dtype.kind in "OSU" else array
     except (TypeError, ValueError) as error:

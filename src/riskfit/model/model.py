@@ -97,7 +97,9 @@ class Model:
     def path(self) -> "pl.DataFrame | None":
         """For a tuned penalty, a row a strength: `strength, risk, df, coefficients`."""
         path = self.estimate.path
-        return path and tables.frame(
+        if path is None:
+            return None
+        return tables.frame(
             {
                 "strength": path.strengths,
                 "risk": path.risks,
@@ -184,7 +186,7 @@ class Model:
             return evaluation.evaluate(self, job, scored, convert, refuse, weighted)
 
     def test(self, term_or_hypothesis: str | Sequence[str]) -> WaldTest:
-        """Test that a term's coefficients are all zero, or restrictions such as `a = 2*b, c = 1`."""
+        """Test that a term's coefficients are all zero, or restrictions like `a = 2*b, c = 1`."""
         return test_hypothesis(self, term_or_hypothesis)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -192,6 +194,12 @@ class Model:
         from riskfit.model.file import save
 
         save(self, path)
+
+    def plot(self, data: Any) -> Any:
+        raise NotImplementedError
+
+    def report(self, data: Any, path: str | PathLike[str]) -> None:
+        raise NotImplementedError
 
     def __str__(self) -> str:
         from riskfit.show.summary import summary

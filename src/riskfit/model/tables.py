@@ -26,7 +26,7 @@ def term_columns(model: "Model", level: float) -> dict[str, Floats]:
             "estimate": model.coef,
             "std_error": model.se,
             "statistic": statistic,
-            "p_value": 2 * special.stdtr(freedom, -np.abs(statistic)),
+            "p_value": 2 * special.stdtr(freedom, -np.abs(statistic)).astype(np.float64),
             "conf_low": model.coef - reach,
             "conf_high": model.coef + reach,
         }

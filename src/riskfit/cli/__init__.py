@@ -1,0 +1,59 @@
+"""The command line: results on standard output, and a refusal as a few lines on standard error."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import riskfit
+from riskfit.cli import commands
+from riskfit.errors import RiskfitError, printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (commands.fit, commands.predict, commands.evaluate, commands.compare):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"riskfit {riskfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def overview(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Fit a linear model, and say how well it will do on new data.
+
+    \b
+    Examples:
+      riskfit fit sales.csv "log(price) ~ area + region" --save model.json
+      riskfit predict model.json new.csv --interval 0.9 --scale response
+      riskfit compare sales.csv "price ~ area" "price ~ area + region"
+    """
+
+
+def main() -> None:
+    # A name that the terminal's encoding lacks is spelt out rather than fatal.
+    getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
+    try:
+        app(prog_name="riskfit")
+    except RiskfitError as error:
+        sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))
+    except MemoryError:
+        sys.exit("Error: The machine ran out of memory. Use fewer columns or a smaller --memory.")
+    except OSError as error:
+        # Otherwise Python tries the same write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(f"Error: {printable(str(error))}")

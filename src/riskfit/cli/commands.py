@@ -1,0 +1,256 @@
+"""The commands that fit, predict, evaluate and compare."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import riskfit
+from riskfit.cli import options as o
+from riskfit.errors import RiskfitError
+from riskfit.model import file, prediction, tables
+from riskfit.tables import input_files, write_table
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def fit(
+    data: o.Data,
+    formula: Annotated[str, Argument(metavar="FORMULA", help='As in R: "y ~ x + log(z) + a*b".')],
+    loss: o.Loss = "squared",
+    penalty: o.Penalty = None,
+    weights: o.Weights = None,
+    cluster: o.Cluster = None,
+    vcov: Annotated[
+        str | None, Option(metavar="KIND", help="classical, HC0 to HC3, CR1 or CR3.")
+    ] = None,
+    save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
+    report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
+    as_json: o.Json = False,
+    seed: o.Seed = 0,
+    na: o.Na = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    scheduler: o.Scheduler = None,
+    memory: o.Memory = "256MB",
+    threads: o.Threads = None,
+) -> None:
+    """Fit a formula to a table, and report the error to expect on new data.
+
+    \b
+    Examples:
+      riskfit fit penguins.csv "body_mass_g ~ flipper_length_mm + species"
+      riskfit fit "sales/*.parquet" "log(price) ~ ." --cluster store --save model.json
+      riskfit fit trips.csv "minutes ~ km" --loss quantile:0.9 --report report.html
+    """
+    if "~" in data and "~" not in formula and not Path(data).expanduser().exists():
+        raise RiskfitError('The data comes first and the formula second: riskfit fit DATA "y ~ x".')
+    if save and report and Path(save).resolve() == Path(report).resolve():
+        raise RiskfitError("--save and --report name the same file.")
+    files = riskfit.source(
+        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    with o.connect(scheduler) as client:
+        model = riskfit.fit(
+            formula,
+            files,
+            loss=loss,
+            penalty=penalty,
+            weights=weights,
+            cluster=cluster,
+            vcov=vcov,
+            na=na,
+            encoding=encoding or "utf-8",
+            client=client,
+            seed=seed,
+            memory=o.size_in_bytes(memory),
+            threads=threads,
+        )
+    # Printed first, so that a long fit is not lost to a file that cannot be written.
+    if as_json:
+        columns = {
+            name: values.tolist() for name, values in tables.term_columns(model, 0.95).items()
+        }
+        rows = zip(model.terms, *columns.values(), strict=True)
+        terms = [dict(zip(("term", *columns), row, strict=True)) for row in rows]
+        o.print_json({"model": tables.model_row(model), "terms": terms, "notes": model.notes})
+    else:
+        print(model, flush=True)
+    if save:
+        file.save(model, save, input_files(files))
+    if report:
+        model.report(files, report)
+
+
+def predict(
+    model: o.ModelFile,
+    data: o.Data,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")
+    ] = None,
+    interval: Annotated[
+        float | None, Option(metavar="LEVEL", help="Add an interval, such as 0.9, and a flag.")
+    ] = None,
+    kind: Annotated[
+        str, Option(metavar="empirical|gaussian|mean", help="The kind of interval.")
+    ] = "empirical",
+    scale: o.Scale = "fitted",
+    unseen: o.Unseen = "error",
+    as_json: o.Json = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Predict every row of a table, in order. Without -o, print CSV.
+
+    \b
+    Examples:
+      riskfit predict model.json new.csv --keep id -o predictions.csv
+      riskfit predict model.json new.csv --interval 0.9 --scale response
+    """
+    if as_json and output:
+        raise RiskfitError("--json prints to standard output, so it cannot go with --output.")
+    if interval is None and kind != "empirical":
+        raise RiskfitError("--kind needs a level too, as in --interval 0.95.")
+    files = riskfit.source(
+        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    kept, ends = list(dict.fromkeys(keep or ())), None if interval is None else (interval, kind)
+    batches = prediction.predictions(
+        riskfit.load(model), files, unseen, scale, encoding, ends, kept
+    )
+    frames = prediction.frames(batches, ends is not None, kept)
+    if as_json:
+        _print_records(frames)
+    else:
+        write_table(frames, output, inputs=[*input_files(files), Path(model)])
+
+
+def _print_records(frames: Iterable["pl.DataFrame"]) -> None:
+    """One JSON list, written a batch at a time."""
+    before = "["
+    for frame in filter(len, frames):
+        print(before, json.dumps(json.loads(frame.write_json()))[1:-1], sep="", end="")
+        before = ",\n"
+    print("[]" if before == "[" else "]", flush=True)
+
+
+def evaluate(
+    model: o.ModelFile,
+    data: o.Data,
+    loss: o.Loss = None,
+    scale: o.Scale = "fitted",
+    unseen: o.Unseen = "error",
+    weighted: Annotated[bool, Option(help="Apply the weights that the fit used.")] = True,
+    as_json: o.Json = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Measure a saved model's error on rows that it was not fitted to.
+
+    \b
+    Examples:
+      riskfit evaluate model.json next_month.csv
+      riskfit evaluate model.json test.csv --loss absolute --scale response --json
+    """
+    files = riskfit.source(
+        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    with o.connect(scheduler) as client:
+        risk = riskfit.load(model).evaluate(
+            files,
+            loss=loss,
+            unseen=unseen,
+            scale=scale,
+            weighted=weighted,
+            encoding=encoding,
+            client=client,
+        )
+    if as_json:
+        low, high = risk.interval()
+        o.print_json(
+            {
+                "loss": risk.loss,
+                "n": risk.n,
+                "risk": risk.estimate,
+                "risk_low": low,
+                "risk_high": high,
+            }
+        )
+    else:
+        print(risk, flush=True)
+
+
+def compare(
+    data: o.Data,
+    formulas: Annotated[
+        list[str], Argument(metavar="FORMULA...", help="Two or more formulas or saved models.")
+    ],
+    loss: o.Loss = None,
+    penalty: o.Penalty = None,
+    weights: o.Weights = None,
+    cluster: o.Cluster = None,
+    level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals.")] = 0.95,
+    as_json: o.Json = False,
+    seed: o.Seed = 0,
+    na: o.Na = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    scheduler: o.Scheduler = None,
+    memory: o.Memory = "256MB",
+    threads: o.Threads = None,
+) -> None:
+    """Rank formulas by their error on new data, and say which differences are real.
+
+    \b
+    Examples:
+      riskfit compare sales.csv "price ~ area" "price ~ area + region"
+      riskfit compare sales.csv "price ~ area" "log(price) ~ log(area)" --cluster store
+    """
+    files = riskfit.source(
+        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    if len(set(formulas)) < len(formulas):
+        raise RiskfitError("The same formula is given twice.")
+    models = {
+        text: riskfit.load(text) if text.lower().endswith(".json") else text for text in formulas
+    }
+    with o.connect(scheduler) as client:
+        table = riskfit.compare(
+            models,
+            files,
+            loss=loss,
+            penalty=penalty,
+            weights=weights,
+            cluster=cluster,
+            level=level,
+            na=na,
+            encoding=encoding,
+            client=client,
+            seed=seed,
+            memory=o.size_in_bytes(memory),
+            threads=threads,
+        )
+    if as_json:
+        o.print_json({"models": table.to_dicts(), "notes": table.notes})
+    else:
+        print(table, flush=True)

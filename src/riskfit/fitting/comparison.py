@@ -1,0 +1,190 @@
+"""Refit several models on the rows that all of them can use, and rank them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from riskfit.design.feed import Job, open_job
+from riskfit.design.formula import Formula
+from riskfit.design.learning import Learned, learn_designs
+from riskfit.design.response import Inverse, natural_response, outer_inverse
+from riskfit.engine.block import Block
+from riskfit.engine.rows import Rows
+from riskfit.engine.runner import MEMORY
+from riskfit.errors import RiskfitError, checked_level, listed, quoted
+from riskfit.fitting.estimators import estimate, make_method
+from riskfit.fitting.method import Fitted, Method
+from riskfit.fitting.preparation import make_inputs, table_formula, training_reading, wanted_columns
+from riskfit.inference.differences import Entrant, Together, paired_differences
+from riskfit.losses import Loss, as_loss
+from riskfit.model.model import Model
+from riskfit.model.prediction import conversion
+from riskfit.tables.batch import Batch
+
+if TYPE_CHECKING:
+    from riskfit.show.ranking import Ranking
+
+
+def compare(
+    models: Mapping[str, Model | str] | Sequence[Model | str],
+    data: Any,
+    *,
+    loss: object = None,
+    penalty: object = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    level: float = 0.95,
+    na: Sequence[str] | None = None,
+    encoding: str | None = None,
+    client: Any = None,
+    seed: int = 0,
+    memory: float = MEMORY,
+    threads: int | None = None,
+) -> "Ranking":
+    """Rank models or formulas by held-out risk, with an interval for each gap to the best.
+
+    The columns are `model, n, risk, difference, difference_low, difference_high`. Where an interval
+    holds 0 the data cannot tell the two apart, and the printed table says so. Models of `y` and of
+    its log or square root are scored in the units of `y`.
+
+    A model is refitted with its own loss and penalty, and a formula with those given here. `loss`
+    also scores them all. Left out, it and the other options are the ones that the models share.
+    """
+    from riskfit.show.ranking import ranking
+
+    named, tail = _named(models), (1 - checked_level(level)) / 2
+    known = [model for model in named.values() if isinstance(model, Model)]
+    inputs = make_inputs(
+        _shared("weights", weights, [model.inputs.weights for model in known]),
+        _shared("cluster", cluster, [model.inputs.cluster for model in known]),
+        _shared("na", na, [model.inputs.na for model in known]),
+        _shared("encoding", encoding, [model.inputs.encoding for model in known]) or "utf-8",
+    )
+    # Huber's delta is chosen by each fit, so two choices are still one loss.
+    losses = [
+        known[0].loss if m.loss.name == known[0].loss.name == "huber" else m.loss for m in known
+    ]
+    scored = as_loss(_shared("loss", loss, losses) or "squared")
+    clustered = inputs.cluster is not None
+    methods = [
+        make_method(
+            *(_own_method(m) if isinstance(m, Model) else (scored, penalty)), None, clustered, seed
+        )
+        for m in named.values()
+    ]
+    wanted = wanted_columns((text for text in named.values() if isinstance(text, str)), inputs)
+    wanted += [name for model in known for name in model.design.formula.named]
+    with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
+        formulas = [
+            model.design.formula if isinstance(model, Model) else table_formula(job, model, inputs)
+            for model in named.values()
+        ]
+        inverses = _inverses(formulas)
+        learned = learn_designs(job, formulas, training_reading(formulas, inputs))
+        fits = [
+            _named_fit(name, learned.rows(job, design), replace(method, for_comparison=True))
+            for name, design, method in zip(named, learned.designs, methods, strict=True)
+        ]
+        scored = _settled(scored, fits, inverses)
+        entrants = [_entrant(*pair, scored) for pair in zip(fits, inverses, strict=True)]
+        clusters = fits[0].estimate.clusters
+        found = paired_differences(_together(job, learned), entrants, scored, clusters)
+    freedom = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
+    reach = -special.stdtrit(max(freedom, 1), tail) * found.errors
+    response = formulas[0].response
+    units = natural_response(response) if any(inverses) else response
+    dropped = learned.survey.rows - found.count
+    return ranking(list(named), found, reach, level, scored, units.label, dropped)
+
+
+def _named(models: Any) -> dict[str, Model | str]:
+    if isinstance(models, Mapping):
+        pairs = [(str(name), model) for name, model in models.items()]
+    else:
+        listing = models if isinstance(models, list | tuple) else []
+        pairs = [(str(getattr(model, "formula", model)), model) for model in listing]
+    if len(pairs) < 2 or not all(isinstance(model, Model | str) for _, model in pairs):
+        raise RiskfitError("Give two or more models or formulas, as a list or a dict by name.")
+    if len(dict(pairs)) < len(pairs):
+        raise RiskfitError("Two of the models have the same formula. Give them names in a dict.")
+    return dict(pairs)
+
+
+def _shared(option: str, given: Any, own: list[Any]) -> Any:
+    if given is not None or not own:
+        return given
+    if any(value != own[0] for value in own):
+        raise RiskfitError(f"The models differ in their {option}. Give {option}= for all of them.")
+    return own[0]
+
+
+def _own_method(model: Model) -> tuple[object, object]:
+    return model.loss, model.penalty
+
+
+def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
+    """What takes each response to the common scale."""
+    responses = [formula.response for formula in formulas]
+    if len({response.key for response in responses}) == 1:
+        return [None] * len(responses)
+    if len({natural_response(response).key for response in responses}) > 1:
+        raise RiskfitError(
+            f"The models have different responses: {listed(dict.fromkeys(r.label for r in responses))}. "
+            "Only a response and its log or square root can be compared."
+        )
+    return list(map(outer_inverse, responses))
+
+
+def _named_fit(name: str, rows: Rows, method: Method) -> Fitted:
+    try:
+        return estimate(rows, method)
+    except RiskfitError as error:
+        raise RiskfitError(f"Model {quoted(name)}: {error}") from None
+
+
+def _settled(loss: Loss, fits: Sequence[Fitted], inverses: Sequence[Inverse | None]) -> Loss:
+    """A parameter that was left to the fits is the first one chosen in the common units."""
+    chosen = (f.estimate.loss for f, inverse in zip(fits, inverses, strict=True) if not inverse)
+    return next((own for own in chosen if own.name == loss.text == "huber"), loss)
+
+
+def _entrant(fitted: Fitted, inverse: Inverse | None, loss: Loss) -> Entrant:
+    found, covariance = fitted.estimate, None
+    if found.covariance is not None and found.loss == loss:
+        if loss.name == "squared":
+            covariance = found.covariance.whitened
+        elif inverse is None and found.risk.regret > 0:
+            # The half curvature is whatever makes tr M the expected regret.
+            weight = found.footprint.sums[0, found.predictor.scaling.coded]
+            covariance = found.covariance.whitened
+            covariance = covariance * (found.risk.regret * weight / covariance.trace())
+    return Entrant(
+        found.predictor,
+        fitted.held_out,
+        conversion(found, inverse).converted,
+        inverse.slope if inverse else np.ones_like,
+        found.risk.parameters,
+        found.basis,
+        covariance,
+    )
+
+
+def _together(job: Job, learned: Learned) -> Rows:
+    narrowest = min((design.layout for design in learned.designs), key=lambda x: x.block_rows)
+    prepare = partial(_all_blocks, [learned.prepare(design) for design in learned.designs])
+    rows = job.rows(narrowest, learned.reading.request, prepare)
+    # The first pass numbers the rows, and folds depend on those numbers.
+    rows.reduce(bool, max, "Comparing")
+    return rows
+
+
+def _all_blocks(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> Block:
+    blocks = [prepare(batch) for prepare in prepares]
+    first = blocks[0]
+    return Together(
+        first.size, (), first.response, weights=first.weights, keys=first.keys, members=blocks
+    )

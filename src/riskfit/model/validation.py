@@ -1,0 +1,108 @@
+"""Check that a model file's fields fit one another, so that nothing later can fail on them."""
+
+import re
+from collections.abc import Sequence
+from math import isnan
+
+import numpy as np
+
+from riskfit.arrays import Array
+from riskfit.design import transforms
+from riskfit.design.design import Design
+from riskfit.design.expressions import is_category
+from riskfit.design.syntax import Node
+from riskfit.engine.histogram import SHAPE
+from riskfit.errors import RiskfitError
+from riskfit.inference.bands import MOST_GROUPS, Bands
+from riskfit.inference.covariance import Covariance
+from riskfit.inference.risk import Risk
+from riskfit.model.schema import ModelFile
+
+MOST_ROWS = 1 << 53
+
+_PENALTY = re.compile(r"[a-z_]+(:[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?)*")
+
+
+def require(condition: object, field: str) -> None:
+    if not condition:
+        raise RiskfitError(f"its field '{field}' is wrong or does not fit the others")
+
+
+def _finite(array: Array, *shape: int) -> bool:
+    return array.dtype == np.float64 and array.shape == shape and bool(np.isfinite(array).all())
+
+
+def _counts(*values: int) -> bool:
+    return all(0 <= value < MOST_ROWS for value in values)
+
+
+def check_learned(file: ModelFile, variables: Sequence[Node], calls: Sequence[Node]) -> None:
+    require(len(file.levels) == len(variables), "levels")
+    for node, levels in zip(variables, file.levels, strict=True):
+        require(node.kind == "name" or is_category(node) == (levels is not None), "levels")
+        if levels is not None:
+            require(
+                0 < len(set(levels.labels)) == len(levels.labels) == len(levels.counts), "levels"
+            )
+            require(_counts(*levels.counts), "levels")
+    require(len(file.learned) == len(calls), "learned")
+    require(all(map(transforms.is_valid, calls, file.learned)), "learned")
+
+
+def check_fit(file: ModelFile, design: Design) -> None:
+    layout, scaling, footprint, path = design.layout, file.scaling, file.footprint, file.path
+    width, size = layout.width, len(design.names)
+    require(file.terms == design.names and len(file.coefficients) == size, "terms")
+    require(file.ranges.keys() <= design.numeric_columns(), "ranges")
+    require(_counts(file.dropped, file.clusters or 0, footprint.count - 1), "dropped")
+    require(file.penalty is None or _PENALTY.fullmatch(file.penalty), "penalty")
+    require(file.loss == file.risk.loss != "huber", "loss")
+    require(
+        scaling.coded == layout.coded
+        and _finite(scaling.shift, layout.dense + 1)
+        and _finite(scaling.scale, layout.dense + 1)
+        and min(scaling.scale.min(), scaling.weight_scale) > 1e-305,
+        "scaling",
+    )
+    require(_finite(file.combination, 2, width), "combination")
+    require(_finite(footprint.sums, 3, width), "footprint")
+    require(footprint.probe is None or _finite(footprint.probe, 2, width), "footprint")
+    triangle = width * (width + 1) // 2
+    require(file.basis is None or _finite(file.basis, 1 + scaling.exact, triangle), "basis")
+    if path is not None:
+        count = path.strengths.size
+        shapes = [a.shape for a in (path.strengths, path.risks, path.freedoms, path.coefficients)]
+        require(count and shapes == [(count,)] * 3 + [(count, size)], "path")
+    _check_risk(file.risk)
+    _check_bands(file.bands)
+
+
+def check_covariance(covariance: Covariance, rank: int) -> None:
+    require(
+        _finite(covariance.whitened, rank * (rank + 1) // 2)
+        and _finite(covariance.lone, covariance.lone.size // rank, rank)
+        and covariance.freedom > 0
+        and covariance.kind.isalnum(),
+        "covariance",
+    )
+
+
+def _check_risk(risk: Risk) -> None:
+    means = (risk.held_out, risk.on_training, risk.of_constant)
+    figures = [*(x for mean in means for x in (mean.value, mean.exponent)), *risk.excess]
+    figures += [risk.parameters, risk.spread, risk.skew, risk.trials]
+    require(_counts(risk.n) and all(isnan(x) or x >= 0 for x in figures), "risk")
+
+
+def _check_bands(bands: Bands) -> None:
+    cells, counts, groups = bands.cells, bands.counts, bands.cuts.size + 1
+    require(
+        groups <= MOST_GROUPS
+        and _finite(bands.cuts, groups - 1)
+        and 0 < bands.unit < 1e300
+        and cells.dtype == counts.dtype == np.int64
+        and cells.shape == counts.shape == (cells.size,)
+        and ((cells >= 0) & (cells < groups * SHAPE[1]) & (counts > 0)).all()
+        and counts.sum(dtype=float) < MOST_ROWS,
+        "bands",
+    )
