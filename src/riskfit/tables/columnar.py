@@ -28,12 +28,14 @@ class Span:
 
 
 @contextmanager
-def _opened(file: File, kind: str) -> Iterator[Any]:
+def _opened(file: File, kind: str, fields: list[int] | None = None) -> Iterator[Any]:
+    """A reader. An Arrow file's must be told now which `fields` to load."""
     faults = pa.ArrowException, UnicodeError
     with file.reading(kind, *faults), file.open() if file.copy else pa.OSFile(file.path) as stream:
         if kind == "Arrow":
             whole = file.start().startswith(b"ARROW1")
-            yield pa.ipc.open_file(stream) if whole else pa.ipc.open_stream(stream)
+            start = pa.ipc.open_file if whole else pa.ipc.open_stream
+            yield start(stream, options=pa.ipc.IpcReadOptions(included_fields=fields))
         else:
             from pyarrow.parquet import ParquetFile
 
@@ -57,9 +59,11 @@ class Columnar:
         return [name for name in self.header if not name.startswith(_INDEX)]
 
     def pieces(self, request: Request, span: Span | None) -> Iterator[Piece]:
-        stored = {name: self.stored[self.header.index(name)] for name in needed(request)}
+        positions = {name: position for position, name in enumerate(self.header)}
+        fields = sorted(positions[name] for name in needed(request))
+        stored = {self.header[field]: self.stored[field] for field in fields}
         first = span.first if span else 0
-        with _opened(self.file, self.kind) as reader:
+        with _opened(self.file, self.kind, fields or [0]) as reader:
             if self.kind == "Parquet":
                 groups = span and list(span.groups)
                 batches = reader.iter_batches(batch_rows(request), groups, list(stored.values()))

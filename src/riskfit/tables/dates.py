@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 
@@ -47,7 +47,6 @@ def _forms() -> list[tuple[re.Pattern[str], str | None]]:
     return [(re.compile(form + _CLOCK, re.IGNORECASE | re.ASCII), order) for form, order in _FORMS]
 
 
-@lru_cache(maxsize=1 << 14)
 def read_date(text: str, order: str) -> datetime | None:
     """The moment, in UTC if a zone is given. `order` settles dates such as 03/04/2025."""
     if len(text) >= 6:

@@ -187,7 +187,7 @@ def _read(
 ) -> Iterator[Batch]:
     mark = conventions.mark_so_far
     pieces = chain.from_iterable(schema.pieces(file, request, mark) for file in files)
-    return to_batches(pieces, request, conventions)
+    return to_batches(ahead(pieces) if schema.large else pieces, request, conventions)
 
 
 def _codec(encoding: str) -> str:

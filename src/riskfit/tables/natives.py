@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass
-from datetime import time
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -149,7 +148,7 @@ def _from_polars(column: Any, exact: bool) -> Plain:
     if not exact and (dtype.is_numeric() or kind is pl.Null):
         return Values(column.cast(pl.Float64).to_numpy())
     if not exact and kind is pl.Time:
-        return Values((column - time()).to_numpy())
+        return Values(column.to_physical().cast(pl.Duration("ns")).to_numpy())
     return encode_cells(column.to_list())
 
 

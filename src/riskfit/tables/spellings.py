@@ -49,6 +49,8 @@ def sentinels(na: tuple[str, ...] | None) -> tuple[float, ...]:
     return tuple(float(text) for text in na or () if is_plain(text))
 
 
+# Dates are slow to read, and the same ones recur in every batch.
+@lru_cache(maxsize=2 * FEW, typed=True)
 def read_label(
     label: str, gaps: frozenset[str], marks: Sequence[str] = MARKS, orders: Sequence[str] = ORDERS
 ) -> tuple[float, int]:

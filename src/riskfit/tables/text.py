@@ -63,7 +63,8 @@ class Text:
         joined = "\n".join(labels)
         if "," in joined and self.conventions.known_mark(self.name) == ",":
             labels = [("," in label and plain_numeral(label, ",")) or label for label in labels]
-        if MAYBE_DATE.search(joined):
+        # Among words, 12dec34 is more likely an ID than a date.
+        if MAYBE_DATE.search(joined) and not self.conventions.holds_text(self.name):
             labels = [self._iso(label) if MAYBE_DATE.match(label) else label for label in labels]
         return self.column if labels is self.column.labels else relabel(self.column, labels)
 
