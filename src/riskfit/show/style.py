@@ -1,0 +1,112 @@
+"""What every figure shares: colours, a blank figure, users' text, and saving."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from riskfit.errors import RiskfitError, printable, quoted
+from riskfit.tables import atomic_path
+
+# Okabe and Ito's colours, which stay apart under every common colour blindness.
+BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+PURPLE, SKY = "#CC79A7", "#56B4E9"
+COLOURS = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY)
+INK, GREY, FAINT = "#22272E", "#6B7480", "#E4E7EB"
+
+PANEL = (4.8, 3.5)
+FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
+
+
+class _Figure(Figure):
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """A notebook shows a cell's value, and then every open figure, so it would show twice."""
+        if "inline" in matplotlib.get_backend():
+            from matplotlib import pyplot
+
+            pyplot.close(self)
+        return {}
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, *, panel: tuple[float, float] = PANEL, shown: bool = True
+) -> tuple[Figure, list[Axes]]:
+    """A grid of styled axes, each `panel` inches wide and high, listed row by row.
+
+    Pyplot keeps a figure that is `shown`, for `plt.show()` and notebooks. Any other is only for
+    saving: it needs no display, and is freed like any object. No global setting changes.
+    """
+    size = (panel[0] * columns, panel[1] * rows)
+    options: dict[str, Any] = {"figsize": size, "layout": "constrained", "facecolor": "white"}
+    if shown:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(FigureClass=_Figure, **options)
+    else:
+        figure = Figure(**options)
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for ax in axes:
+        _dress(ax)
+    return figure, axes
+
+
+def _dress(ax: Axes) -> None:
+    ax.set_facecolor("white")
+    ax.set_prop_cycle(color=COLOURS)
+    ax.set_axisbelow(True)
+    ax.grid(color=FAINT, linewidth=0.7)
+    for side, spine in ax.spines.items():
+        spine.set(visible=side in ("left", "bottom"), color=GREY)
+    ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=9)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set(color=INK, fontsize=10)
+
+
+def set_labels(ax: Axes, title: str, x: str = "", y: str = "") -> None:
+    """Any user's text among these must have been through `literal`."""
+    ax.set_title(
+        title, loc="left", fontsize=11, fontweight="bold", color=ax.xaxis.label.get_color()
+    )
+    ax.set(xlabel=x, ylabel=y)
+
+
+def add_legend(ax: Axes, **options: Any) -> None:
+    plain = {"fontsize": 8.5, "edgecolor": "none", "framealpha": 0.85, "handlelength": 1.5}
+    ax.legend(
+        facecolor=ax.get_facecolor(), labelcolor=ax.xaxis.label.get_color(), **plain | options
+    )
+
+
+def literal(text: str, limit: int = 40) -> str:
+    """A user's text as Matplotlib must be given it to draw it as written, and never as maths.
+
+    A long one loses its middle, since the end of a name often holds the level.
+    """
+    text = printable(text)
+    if len(text) > limit:
+        text = text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
+    if matplotlib.rcParams["text.usetex"]:
+        return re.sub(r"[\\{}$&#^_%~<>|]", lambda sign: rf"\texttt{{\char{ord(sign[0])}}}", text)
+    return text.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else text
+
+
+def figure_format(path: str | os.PathLike[str]) -> str:
+    """The format that a file's extension names."""
+    extension = Path(path).suffix.lower().removeprefix(".")
+    if extension not in FORMATS:
+        raise RiskfitError(
+            f"Cannot tell a picture's format from the name {quoted(os.fspath(path), 300)}. "
+            f"End it with one of {', '.join('.' + known for known in FORMATS)}."
+        )
+    return extension
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str], *, dpi: int = 150) -> None:
+    """Write the whole file or nothing, in the format of its extension."""
+    extension = figure_format(path)
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary, format=extension, dpi=dpi)
