@@ -40,7 +40,8 @@ class Learned:
     codes: tuple[str, ...]
 
     def prepare(self, design: Design) -> Callable[[Batch], Any]:
-        return partial(surveyed_block, design, self.reading, tuple(filter(None, self.survey.gaps)))
+        gappy = tuple(name for name in self.reading.request.columns if name in self.survey.gaps)
+        return partial(surveyed_block, design, self.reading, gappy)
 
     def rows(self, job: Job, design: Design) -> Rows:
         return job.rows(design.layout, self.reading.request, self.prepare(design))

@@ -132,8 +132,9 @@ def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
     if len({response.key for response in responses}) == 1:
         return [None] * len(responses)
     if len({natural_response(response).key for response in responses}) > 1:
+        labels = listed(dict.fromkeys(response.label for response in responses))
         raise RiskfitError(
-            f"The models have different responses: {listed(dict.fromkeys(r.label for r in responses))}. "
+            f"The models have different responses: {labels}. "
             "Only a response and its log or square root can be compared."
         )
     return list(map(outer_inverse, responses))

@@ -46,10 +46,13 @@ def _wanders(residuals: Floats) -> bool:
     """Whether second differences grow with the lag as those of correlated noise do.
 
     Rows sorted by a predictor trace the curve that the line missed. Their second differences are
-    the same at any short lag where noise dominates, and grow with its fourth power where not.
+    the same at any short lag where noise dominates, and grow with its square where not.
     """
     near, far = (
-        np.square(residuals[2 * lag :] - 2 * residuals[lag:-lag] + residuals[: -2 * lag]).mean()
+        np.abs(residuals[2 * lag :] - 2 * residuals[lag:-lag] + residuals[: -2 * lag])
         for lag in (1, 3)
     )
-    return bool((1.1 + 7.5 / sqrt(len(residuals))) * near < far < 6 * near)
+    # A few jumps, as between sorted groups, would otherwise look like a random walk.
+    most = 3 * np.median(near)
+    size, wider = near.clip(0, most).mean(), far.clip(0, most).mean()
+    return bool((1.05 + 3.2 / sqrt(len(residuals))) * size < wider < 1.9 * size)

@@ -6,6 +6,8 @@ from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from riskfit.design.blocks import Encoded, Unseen, encode
 from riskfit.design.design import Design
 from riskfit.design.feed import Job
@@ -44,6 +46,9 @@ def as_table(model: "Model", data: Any, y: Any = None) -> Any:
         raise RiskfitError(
             f"X has {counted(len(columns), 'column')}, but the model was fitted to {len(names):,}."
         )
+    if not names:
+        # A column that nothing reads, to carry the number of rows.
+        names, columns = ("",), [np.broadcast_to(0.0, len(matrix))]
     extra = [formula.response.value, model.inputs.weights or "weights"][: len(rest)]
     return named_columns([*names, *extra], [*columns, *map(vector, extra, rest)])
 

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from math import sqrt
+from math import log, sqrt
+from operator import add
 
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric
+from riskfit.engine.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric, times
 from riskfit.engine.basis import Basis, make_basis
-from riskfit.engine.block import Layout
+from riskfit.engine.block import Block, Layout
 from riskfit.engine.moments import Moments, block_moments
 from riskfit.engine.rows import Rows
 from riskfit.engine.scaling import Scaling, exact_scaling, sampled_scaling, unscaled
@@ -37,7 +38,7 @@ class LeastSquares:
 
 
 def solve_squares(rows: Rows) -> LeastSquares:
-    """One pass, or two where the first shows that float64 is not enough."""
+    """One pass; two where float64 is not enough; and more past a condition number of 1e8."""
     layout, threads = rows.layout, rows.runner.threads
     scaling, moments = first_pass(rows)
     if not scaling.exact:
@@ -56,7 +57,21 @@ def solve_squares(rows: Rows) -> LeastSquares:
             scaling = replace(scaling, expand=True)
         else:
             tolerance = max(tolerance, 100 * EPSILON * float(inflation))
-    return LeastSquares(make_basis(scaling, map, threads), moments, squares, tolerance)
+    basis = make_basis(scaling, map, threads)
+    # Even double-double cross-products lose the square of the condition number.
+    error = min(float(_inflation(moments, map).max()) * 2.0**-99, 1e-2)
+    for _ in range(int(log(1e-14) / log(error)) if error else 0):
+        map[:, -1] = basis.predictor(rows.reduce(partial(_gradient, basis), add)).combination
+    return LeastSquares(basis, moments, squares, max(tolerance, 10 * error))
+
+
+def _gradient(basis: Basis, block: Block) -> Floats:
+    """Σw·e·z, which is the step from an inexact solution to the exact one."""
+    total = np.zeros(basis.rank)
+    for chunk in block.chunks(basis.scaling.width):
+        whitened, weights = basis.whiten(chunk).T, basis.scaling.weights(chunk)
+        total += times(whitened[:-1], whitened[-1:] * (1 if weights is None else weights), 1)[:, 0]
+    return total
 
 
 def first_pass(rows: Rows) -> tuple[Scaling, Moments]:

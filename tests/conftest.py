@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from riskfit.engine import _native, block
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_native.builds())
+def build(request):
+    """Each build of the kernels that this processor can run."""
+    _native.use(request.param)
+    yield request.param
+    _native.use(_native.builds()[0])
+
+
+@pytest.fixture
+def block_rows(monkeypatch):
+    """A function that sets how many rows a block has."""
+    return lambda rows: monkeypatch.setattr(block.Layout, "block_rows", rows)

@@ -1,0 +1,94 @@
+"""Threads change no digit, obey the usual limits, and survive forks and Ctrl-C."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import joblib
+import pytest
+import threadpoolctl
+from support import figures, python, sample
+
+import riskfit
+from riskfit.engine.threads import allowed_threads, ordered_map
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "vcov": "HC1"}, {"cluster": "c"}])
+@pytest.mark.parametrize("levels", [3, 150])
+def test_the_thread_count_changes_no_digit(block_rows, options, levels):
+    block_rows(2048)
+    table = sample(20_000, levels=levels, clusters=700)
+    fits = [
+        figures(riskfit.fit("y ~ x * h + z + g", table, threads=threads, memory=1e6, **options))
+        for threads in (1, 2, 5)
+    ]
+    assert fits[0].tobytes() == fits[1].tobytes() == fits[2].tobytes()
+
+
+def test_thread_limits_in_the_environment_change_no_digit():
+    code = (
+        "import numpy as np, riskfit; from riskfit.engine.threads import allowed_threads;"
+        "X = np.random.default_rng(0).normal(size=(40_000, 150));"
+        "m = riskfit.fit_arrays(X[:, 1:], X[:, 0]); from zlib import crc32;"
+        "print(allowed_threads(), crc32(m.coef), crc32(m.vcov), m.risk.interval())"
+    )
+    one, two = (python("-c", code, env=os.environ | {"OMP_NUM_THREADS": n}).stdout for n in "12")
+    assert one.startswith("1 ")
+    assert one[2:] == two[2:]
+
+
+def test_threadpoolctl_limits_the_threads():
+    with threadpoolctl.threadpool_limits(1):
+        assert allowed_threads() == 1
+        assert set(ordered_map(lambda _: threading.get_ident(), range(9))) == {
+            threading.get_ident()
+        }
+
+
+def test_joblib_workers_give_the_same_model():
+    models = joblib.Parallel(2)(
+        joblib.delayed(riskfit.fit)("y ~ x + g", sample(seed=s)) for s in (1, 2)
+    )
+    assert (
+        figures(models[1]).tobytes() == figures(riskfit.fit("y ~ x + g", sample(seed=2))).tobytes()
+    )
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_fit_after_its_parent_has():
+    code = """
+import os, numpy as np, riskfit
+X = np.random.default_rng(0).normal(size=(600_000, 3))
+fit = lambda: riskfit.fit_arrays(X[:, 1:], X[:, 0], threads=2).coef.tobytes()
+before = fit()
+if not os.fork():
+    os._exit(7 if fit() == before else 1)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python("-c", code).stdout == "7\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_stops_a_fit_that_would_take_hours():
+    code = """
+import numpy as np, riskfit
+X = np.broadcast_to(np.arange(100.0), (10**10, 100))
+print(flush=True)
+try:
+    riskfit.fit_arrays(X, X[:, 0])
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=restore) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(0.5)
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=60)[0] == "stopped\n"
+        finally:
+            child.kill()
