@@ -195,11 +195,33 @@ class Model:
 
         save(self, path)
 
-    def plot(self, data: Any) -> Any:
-        raise NotImplementedError
+    def plot(
+        self,
+        data: Any = None,
+        kind: str | None = None,
+        *,
+        predictor: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """A Matplotlib figure of every plot that applies. Other data is refused.
+
+        `kind` names one function of `riskfit.plots`, which draws on `ax` and gives the axes.
+        """
+        from riskfit.show.figures.gallery import plot
+
+        return plot(self, data, kind, ax, predictor)
 
     def report(self, data: Any, path: str | PathLike[str]) -> None:
-        raise NotImplementedError
+        """Write one HTML file with the answer, figures and tables. Other data is refused."""
+        from riskfit.show.report import write_report
+        from riskfit.tables import input_files
+
+        write_report(self, data, path, input_files(data))
+
+    def _repr_html_(self) -> str:
+        from riskfit.show.page import notebook_view
+
+        return notebook_view(self)
 
     def __str__(self) -> str:
         from riskfit.show.summary import summary

@@ -75,10 +75,10 @@ def set_labels(ax: Axes, title: str, x: str = "", y: str = "") -> None:
 
 
 def add_legend(ax: Axes, **options: Any) -> None:
-    plain = {"fontsize": 8.5, "edgecolor": "none", "framealpha": 0.85, "handlelength": 1.5}
-    ax.legend(
-        facecolor=ax.get_facecolor(), labelcolor=ax.xaxis.label.get_color(), **plain | options
-    )
+    ink = ax.xaxis.label.get_color()
+    plain = {"fontsize": 8.5, "edgecolor": "none", "framealpha": 0.85, "handlelength": 1.8}
+    options = {"facecolor": ax.get_facecolor(), "labelcolor": ink, **plain, **options}
+    ax.legend(**options).get_title().set_color(ink)
 
 
 def literal(text: str, limit: int = 40) -> str:

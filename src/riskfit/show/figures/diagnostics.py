@@ -1,0 +1,165 @@
+"""Panels of the training rows' errors: against the prediction, the normal curve and leverage."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import special
+
+from riskfit.arrays import Floats
+from riskfit.errors import counted
+from riskfit.show.figures.panel import (
+    Inapplicable,
+    Panel,
+    cloud_words,
+    draw_cloud,
+    name_rows,
+    zero_line,
+)
+from riskfit.show.figures.scan import MOST_POINTS, Scan
+from riskfit.show.figures.summaries import Distribution
+from riskfit.show.numbers import significant
+from riskfit.show.style import BLUE, GREY, ORANGE, VERMILION, add_legend, literal, set_labels
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+TAIL = 100
+_STANDARDISED = "Error, in standard deviations"
+
+
+def residuals_panel(model: "Model", scan: Scan) -> Panel:
+    cloud, band = scan.residuals, model.estimate.bands.offsets(0.95)
+    banded, weights = bool(np.isfinite(band.values).all()), scan.trend[0]
+    # Only squared loss aims at a mean error of zero.
+    trended = model.loss.name == "squared" and np.count_nonzero(weights) > 2
+    response = model.design.formula.response.label
+
+    def draw(ax: Axes) -> None:
+        draw_cloud(ax, cloud)
+        zero_line(ax)
+        ax.margins(y=0.08)
+        name_rows(ax, scan.worst[scan.worst["residual"] != 0], "fitted", "residual")
+        if banded:
+            left, right = ax.get_xlim()
+            edges = np.array([left, *band.cuts.clip(left, right), right])
+            low, high = band.values
+            ax.stairs(high, edges, baseline=low, fill=True, color=ORANGE, alpha=0.13, zorder=0.8)
+            for ends, label in ((low, "95% prediction band"), (high, None)):
+                ax.stairs(ends, edges, baseline=None, color=ORANGE, lw=1.4, zorder=3, label=label)
+            ax.set_xlim(left, right)
+        if trended:
+            x, y = scan.trend[1:, weights > 0] / weights[weights > 0]
+            ax.plot(x, y, color=VERMILION, linewidth=1.8, zorder=3, label="Average error")
+        x_label = f"Predicted {literal(response, 32)}"
+        set_labels(ax, "Residuals against fitted values", x_label, "Error: actual − predicted")
+        if banded or trended:
+            _legend_above(ax)
+
+    words = [f"{cloud_words(cloud)} Rows above zero were predicted too low."]
+    if banded:
+        words.append("The band should hold 95% of new rows' errors.")
+    if trended:
+        words.append("If the line of average errors bends, the formula is missing a pattern.")
+    low, high = map(significant, cloud.bounds[:, 1])
+    return Panel(
+        "Where is the model wrong?",
+        " ".join(words),
+        f"A scatter of {model.n:,} errors against the predictions. They run from {low} to {high}.",
+        draw,
+    )
+
+
+def _legend_above(ax: Axes) -> None:
+    """Make room for the legend, which could otherwise hide an outlier."""
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + (high - low) * 0.1)
+    add_legend(ax, loc="upper center", ncols=2, borderaxespad=0)
+
+
+def normal_pairs(errors: Distribution) -> tuple[Floats, Floats]:
+    """Φ⁻¹((i + ½)/n) and the i-th smallest error: of many, both tails and a spread of the rest."""
+    size = errors.size
+    ranks = np.arange(min(size, MOST_POINTS))
+    if size > MOST_POINTS:
+        spread = special.ndtr(np.linspace(-1, 1, 400) * special.ndtri(TAIL / size)) * size
+        tail = np.arange(TAIL)
+        ranks = np.unique(np.concatenate([tail, spread.astype(np.int64), size - 1 - tail]))
+    return special.ndtri((ranks + 0.5) / size), errors.at(ranks)
+
+
+def _require_errors(model: "Model", scan: Scan, what: str) -> None:
+    exact = model.estimate.statistics.sigma == 0
+    if exact or not scan.errors.values.any():
+        raise Inapplicable(f"There is no {what}: the fit is exact, so it has no errors to show.")
+
+
+def quantiles_panel(model: "Model", scan: Scan) -> Panel:
+    _require_errors(model, scan, "normal quantile plot")
+    normal, errors = normal_pairs(scan.errors)
+    low, high = np.interp(special.ndtri([0.25, 0.75]), normal, errors)
+    reference = (low + high) / 2 + normal[[0, -1]] * (high - low) / (2 * special.ndtri(0.75))
+
+    def draw(ax: Axes) -> None:
+        ax.plot(normal[[0, -1]], reference, "--", color=GREY, linewidth=1.2, label="Normal errors")
+        ax.scatter(normal, errors, 12, color=BLUE, linewidths=0, rasterized=len(errors) > 400)
+        y_label = _STANDARDISED if model.estimate.is_least_squares else "Error"
+        set_labels(ax, "Normal quantiles", "Expected under a normal curve", y_label)
+        add_legend(ax, loc="upper left")
+
+    return Panel(
+        "Are large errors common?",
+        "The errors are sorted and set against a bell curve's. Ends that peel away, down on the "
+        "left or up on the right, mean that large errors are more common than a bell curve allows.",
+        f"A normal quantile plot. The errors run from {significant(errors[0])} to "
+        f"{significant(errors[-1])}, and a normal curve's would from {significant(reference[0])} "
+        f"to {significant(reference[1])}.",
+        draw,
+    )
+
+
+def influence_panel(model: "Model", scan: Scan) -> Panel:
+    if not model.estimate.is_least_squares:
+        raise Inapplicable(
+            "There is no influence plot: leverage and Cook's distance are for squared loss with no "
+            "penalty."
+        )
+    _require_errors(model, scan, "influence plot")
+    if not len(scan.influential):
+        raise Inapplicable("There is no influence plot: no row can move this fit.")
+    cloud, top = scan.influence, scan.influential[0]
+    lone, right = model.n - int(cloud.counts.sum()), min(1.08 * cloud.bounds[1, 0], 1.02)
+    # Cook's distance is s²·h/(p·(1 - h)) for a standardised residual s and leverage h.
+    leverage = np.linspace(0, min(right, 1), 200)[1:]
+    contour = np.sqrt(0.5 * model.rank * (1 - leverage) / leverage)
+    near = contour[-1] < 1.1 * np.abs(cloud.bounds[:, 1]).max()
+
+    def draw(ax: Axes) -> None:
+        draw_cloud(ax, cloud)
+        zero_line(ax)
+        ax.set_xlim(0, right)
+        ax.locator_params(axis="x", nbins=5)
+        ax.margins(y=0.08)
+        name_rows(ax, scan.influential, "leverage", "standardised")
+        if near:
+            ax.set_ylim(ax.get_ylim())
+            for sign, label in ((1, "Cook's distance 0.5"), (-1, None)):
+                ax.plot(leverage, sign * contour, "--", color=VERMILION, lw=1.2, label=label)
+            _legend_above(ax)
+        unshown = f"\n({counted(lone, 'row')} of leverage 1 not shown)" if lone else ""
+        x_label = f"Leverage: how unusual the predictors are{unshown}"
+        set_labels(ax, "Leverage and influence", x_label, _STANDARDISED)
+
+    verdict = (
+        "Check any beyond the dashed lines: one such row can change the result."
+        if top["cooks"] > 0.5
+        else "None of those shown pulls hard enough to change the result by itself."
+    )
+    return Panel(
+        "Do a few rows drive the fit?",
+        f"{cloud_words(cloud)} Rows far to the right and far from zero pull hardest on the fit, "
+        f"and the strongest are ringed. {verdict}",
+        f"A scatter of errors against leverage. Row {top['row']:,} has the largest Cook's "
+        f"distance, {significant(top['cooks'])}.",
+        draw,
+    )

@@ -1,0 +1,185 @@
+"""Panels of what the model predicts as one predictor changes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from riskfit.arrays import Array, Floats
+from riskfit.design.response import outer_inverse
+from riskfit.errors import RiskfitError, quoted, suggestion
+from riskfit.show.figures.panel import Inapplicable, Panel, list_down, number_axis, room, spell
+from riskfit.show.figures.scan import Scan
+from riskfit.show.figures.scenarios import (
+    Scenario,
+    levels_of,
+    make_scenario,
+    number_grid,
+    ranked_predictors,
+)
+from riskfit.show.figures.summaries import largest
+from riskfit.show.numbers import significant
+from riskfit.show.style import COLOURS, GREY, add_legend, literal, set_labels
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+MOST_LEVELS, MOST_CURVES, MOST_DOTS = 20, 4, 400
+# Colour alone would not tell the curves apart in print.
+_DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Effect:
+    """`curves` has a prediction and its two ends at each of `values`, for each of `settings`.
+
+    A category's values have `counts`, and are some of its `levels`.
+    """
+
+    name: str
+    response: str
+    values: Array
+    counts: Floats
+    levels: int
+    partner: str
+    settings: list[str]
+    curves: Floats
+
+
+def effect_panels(model: "Model", scan: Scan, most: int) -> Iterator[Panel]:
+    """For the predictors that move the predictions most."""
+    scenario = make_scenario(model, scan)
+
+    def panels() -> Iterator[Panel]:
+        for name, partner in islice(ranked_predictors(model).items(), 3 * most):
+            try:
+                yield _panel(scenario, scan, name, partner)
+            except Inapplicable:
+                continue
+
+    return islice(panels(), most)
+
+
+def effect_panel(model: "Model", scan: Scan, predictor: str | None = None) -> Panel:
+    """Left out, the predictor is the one that moves the predictions most."""
+    partners = ranked_predictors(model)
+    if not partners:
+        raise Inapplicable("There is no effect to plot: the model has no predictors.")
+    name = next(iter(partners)) if predictor is None else str(predictor)
+    if name not in partners:
+        raise RiskfitError(
+            f"{quoted(name)} is not a column that the model predicts from. "
+            + suggestion(name, partners)
+        )
+    return _panel(make_scenario(model, scan), scan, name, partners[name])
+
+
+def _natural(model: "Model", values: Floats) -> Floats:
+    inverse = outer_inverse(model.design.formula.response)
+    values = inverse.undo(values) if inverse else values
+    return np.where(np.abs(values) < 1e300, values, np.nan)
+
+
+def _settings(model: "Model", scan: Scan, name: str) -> tuple[Array, list[str]]:
+    """A few values of an interacting column: its commonest levels, or low, middle and high."""
+    if scan.columns[name].dtype == object:
+        labels, counts = levels_of(model.design, scan, name)
+        labels = labels[np.sort(largest(counts, MOST_CURVES))]
+        return labels, labels.tolist()
+    values = np.unique(np.quantile(scan.columns[name], [0.1, 0.5, 0.9], method="nearest"))
+    values = values if len(values) > 1 else np.unique(np.quantile(scan.columns[name], [0, 1]))
+    return values, [spell(value, name in scan.dates) for value in values]
+
+
+def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _Effect:
+    model, counts, levels = scenario.model, np.zeros(0), 0
+    if scan.columns[name].dtype == object:
+        values, counts = levels_of(model.design, scan, name)
+        levels, shown = len(values), np.sort(largest(counts, MOST_LEVELS))
+        values, counts = values[shown], counts[shown]
+    else:
+        values = number_grid(model, scan, name)
+    changes: list[dict[str, Array]] = [{}]
+    settings = [""]
+    if partner:
+        others, settings = _settings(model, scan, partner)
+        changes = [{partner: others[[i]]} for i in range(len(others))]
+    curves = _natural(model, np.array([scenario.predict({name: values, **c}) for c in changes]))
+    if np.isfinite(curves[:, 0]).any(axis=0).sum() < 2:
+        raise Inapplicable(
+            f"There is no effect of {quoted(name)} to plot: in the training rows it is constant, "
+            "or never changes apart from other predictors."
+        )
+    response = model.design.formula.response
+    label = (inverse.inner if (inverse := outer_inverse(response)) else response).label
+    return _Effect(name, label, values, counts, levels, partner or "", settings, curves)
+
+
+def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Panel:
+    effect, model = _effect(scenario, scan, name, partner), scenario.model
+    rest = len(scan.columns) > 1 + bool(partner)
+    words = [f"The prediction as {name} changes" + ", with the rest held typical" * rest + "."]
+    if partner:
+        words.append(f"Its effect depends on {partner}, so some values of that are shown apart.")
+    if np.isfinite(effect.curves[:, 1]).any():
+        words.append(f"{'Bars are' if effect.levels else 'Shading is'} the 95% interval.")
+    if effect.levels:
+        draw = partial(_draw_levels, effect)
+    else:
+        dots = np.zeros((2, 0))
+        if not partner:
+            some = slice(None, None, -(-len(scan.sample) // MOST_DOTS))
+            x = scan.columns[name][some]
+            y = scenario.predict({name: x})[0] + scan.sample["residual"][some]
+            dots = np.array([x, _natural(model, y)])
+            which = "rows" if len(x) == model.n else "a sample of rows"
+            words.append(f"Dots are {which}" + ", adjusted for the rest" * rest + ".")
+        draw = partial(_draw_curves, effect, dots, name in scan.dates)
+    low, high = (significant(end(effect.curves[:, 0])) for end in (np.nanmin, np.nanmax))
+    return Panel(
+        f"The effect of {name}",
+        " ".join(words),
+        f"Predicted {effect.response} against {name}. It runs from {low} to {high}.",
+        draw,
+        len(effect.counts),
+    )
+
+
+def _draw_curves(effect: _Effect, dots: Floats, dated: bool, ax: Axes) -> None:
+    ax.scatter(dots[0], dots[1], 7, color=GREY, alpha=0.4, linewidths=0, rasterized=True)
+    for (middle, low, high), colour, dashes in zip(effect.curves, COLOURS, _DASHES, strict=False):
+        ax.fill_between(effect.values, low, high, color=colour, alpha=0.2, linewidth=0)
+        marker = "o" if np.isfinite(middle).sum() <= 12 else ""
+        ax.plot(effect.values, middle, dashes, color=colour, linewidth=2, marker=marker, ms=4)
+    number_axis(ax, dated)
+    _label(ax, effect, literal(effect.name), f"Predicted {literal(effect.response, 24)}")
+
+
+def _draw_levels(effect: _Effect, ax: Axes) -> None:
+    shown, count = np.sort(largest(effect.counts, room(ax))), len(effect.curves)
+    for i, (middle, low, high) in enumerate(effect.curves[:, :, shown]):
+        places = np.arange(len(shown)) + (i - (count - 1) / 2) * 0.7 / max(count, 3)
+        colour = COLOURS[i]
+        ax.hlines(places, low, high, color=colour, linewidth=1.4)
+        ax.plot(middle, places, _MARKERS[i], color=colour, markersize=4 if count > 1 else 5)
+    list_down(ax, [literal(label, 20) for label in effect.values[shown]])
+    some = f"The {len(shown)} commonest of {effect.levels:,}" * (len(shown) < effect.levels)
+    _label(ax, effect, f"Predicted {literal(effect.response, 24)}", some)
+
+
+def _label(ax: Axes, effect: _Effect, x: str, y: str) -> None:
+    set_labels(ax, f"Effect of {literal(effect.name, 22)}", x, y)
+    if effect.partner:
+        beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "borderaxespad": 0.2}
+        add_legend(
+            ax,
+            handles=ax.lines[-len(effect.settings) :],
+            labels=[literal(setting, 14) for setting in effect.settings],
+            title=literal(effect.partner, 18),
+            title_fontsize=8.5,
+            **beside if effect.levels else {"loc": "best"},
+        )

@@ -1,0 +1,203 @@
+"""Panels that need no data: the coefficients, what more rows would buy, and the penalty's path."""
+
+from math import isfinite
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from riskfit.arrays import Floats, Integers
+from riskfit.inference.risk import Mean
+from riskfit.model.record import PenaltyPath
+from riskfit.model.tables import term_columns
+from riskfit.show.answer import typical
+from riskfit.show.figures.panel import (
+    Inapplicable,
+    Panel,
+    list_down,
+    logarithmic_x,
+    room,
+    zero_line,
+)
+from riskfit.show.figures.summaries import largest
+from riskfit.show.numbers import digits_apart, significant
+from riskfit.show.style import BLUE, COLOURS, GREY, VERMILION, add_legend, literal, set_labels
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+MOST_LINES, MOST_PATHS = 30, 60
+
+
+def deviations(model: "Model") -> Floats:
+    """Each design column's weighted standard deviation on the training rows."""
+    scaling = model.estimate.predictor.scaling
+    squares, sums = model.estimate.footprint.sums[:2, :-1]
+    weight = sums[scaling.coded]
+    spread = np.sqrt((squares / weight - np.square(sums / weight)).clip(0))
+    return (spread / scaling.column_scales())[model.design.layout.places]  # type: ignore[no-any-return]
+
+
+def importance(model: "Model") -> Floats:
+    """|coefficient|·sd(column): how far each column moves the predictions. NaN if aliased."""
+    return np.abs(model.coef) * deviations(model)
+
+
+def coefficients_panel(model: "Model") -> Panel:
+    sizes, columns = importance(model), term_columns(model, 0.95)
+    if model.design.layout.intercept and model.rank > 1:
+        sizes[0] = np.nan
+    count, bars = int(np.count_nonzero(~np.isnan(sizes))), bool(np.isfinite(model.se).any())
+    if not count:
+        raise Inapplicable("There are no coefficients to plot: every column is aliased.")
+
+    def draw(ax: Axes) -> None:
+        shown = np.sort(largest(sizes, min(room(ax), MOST_LINES)))
+        places, low, high = range(len(shown)), columns["conf_low"], columns["conf_high"]
+        ax.axvline(0, color=GREY, linewidth=0.9)
+        ax.hlines(places, low[shown], high[shown], color=BLUE, linewidth=1.6)
+        ax.plot(model.coef[shown], places, "o", color=BLUE, markersize=5)
+        list_down(ax, [literal(model.terms[i], 26) for i in shown])
+        # Terms have different units, so a small estimate may be lost beside a large one.
+        for place, value in enumerate(model.coef[shown]):
+            spot = ax.get_yaxis_transform()
+            ax.text(1.02, place, significant(value), transform=spot, va="center", size=8, c=GREY)
+        some = f"The {len(shown)} strongest of {count:,}" * (len(shown) < count)
+        set_labels(ax, "Coefficients", "Estimate" + ", with 95% interval" * bars, some)
+
+    doubt = (
+        "A bar is a 95% interval: where it crosses zero, the data does not settle the direction."
+        if bars
+        else "This kind of fit gives no intervals for them."
+    )
+    choice = " The terms that move the predictions most are shown." * (count > MOST_LINES)
+    strongest = int(np.nanargmax(sizes))
+    return Panel(
+        "The coefficients",
+        "A dot is the change in the prediction for one more unit of the term, or for a level in "
+        f"place of the baseline level, with the other terms fixed. {doubt}{choice}",
+        f"A dot for each coefficient. The one that matters most is {model.terms[strongest]}, at "
+        f"{significant(model.coef[strongest])}.",
+        draw,
+        min(count, MOST_LINES),
+    )
+
+
+def _shown(model: "Model", risks: Floats) -> Floats:
+    """Risks in the summary's units."""
+    scale = 100 if model.loss.indicator else 1
+    return scale * np.array([float(typical(model.loss, Mean(risk))) for risk in risks])
+
+
+def _risk_label(model: "Model") -> str:
+    loss = model.loss
+    what = "Typical error" if loss.power else "% missed" if loss.indicator else "Average loss"
+    return f"{what} on new data"
+
+
+def risk_panel(model: "Model") -> Panel:
+    risk, used = model.risk, model.risk.parameters + 1
+    if not isfinite(risk.estimate):
+        raise Inapplicable(
+            "There is no plot of risk against rows: the risk has no finite estimate."
+        )
+    if not risk.estimate:
+        raise Inapplicable("There is no plot of risk against rows: the risk is already zero.")
+    if not (isfinite(risk.best) and risk.n > used):
+        raise Inapplicable(
+            "There is no plot of risk against rows: this fit has no estimate of the risk with "
+            "unlimited rows."
+        )
+    # Start far enough back to show the bend: where the regret is half the present risk.
+    spare = (risk.n - used) * min((risk.estimate - risk.best) / risk.estimate * 2, 0.5)
+    rows = np.geomspace(used + max(spare, min(1, (risk.n - used) / 2)), 20 * risk.n, 120)
+    curve = _shown(model, np.array([risk.at(count) for count in rows]))
+    figures = [risk.estimate, risk.at(2 * risk.n), risk.best, *risk.interval()]
+    now, doubled, best, low, high = _shown(model, np.array(figures))
+
+    def draw(ax: Axes) -> None:
+        ax.plot(rows, curve, color=BLUE, linewidth=2, label="Expected")
+        ax.axhline(best, color=GREY, linestyle="--", linewidth=1.2, label="With unlimited rows")
+        ax.vlines(risk.n, low, high, color=VERMILION, linewidth=1.6)
+        ax.plot(risk.n, now, "o", color=VERMILION, label="This fit, with 95% interval")
+        logarithmic_x(ax, EngFormatter(sep="", usetex=False, useMathText=False))
+        set_labels(ax, "Risk against rows", "Training rows", _risk_label(model))
+        add_legend(ax, loc="upper right")
+
+    digits = min(digits_apart(best, now), 4)
+    first, second, last = (significant(value, digits) for value in (now, doubled, best))
+    outlook = (
+        f"It is {first} now, and more rows would not change that."
+        if first == last
+        else f"It is {first} now, and would be about {second} with twice the rows."
+    )
+    return Panel(
+        "Would more rows help?",
+        f"The curve is the {_risk_label(model).lower()} to expect from more or fewer rows. "
+        f"{outlook} To get below the dashed line takes a better formula or new predictors.",
+        f"A curve of the risk against the number of rows, which levels off at {last}.",
+        draw,
+    )
+
+
+def _path(model: "Model") -> tuple[PenaltyPath, float]:
+    """The path, and the strength that was chosen."""
+    if model.estimate.path is None or model.penalty is None:
+        raise Inapplicable(
+            "There is no penalty path: only a fit that chooses its penalty's strength has one, "
+            "as with penalty='lasso'."
+        )
+    return model.estimate.path, float(model.penalty.split(":")[1])
+
+
+def _mark_strength(ax: Axes, chosen: float, title: str, y: str) -> None:
+    ax.axvline(chosen, color=GREY, linestyle="--", linewidth=1.2, label="Chosen")
+    logarithmic_x(ax, "{:g}".format)
+    set_labels(ax, title, "Strength of the penalty", y)
+
+
+def path_panel(model: "Model") -> Panel:
+    path, chosen = _path(model)
+    first = int(model.design.layout.intercept)
+    effects = np.nan_to_num(path.coefficients * deviations(model))[:, first:]
+    # The terms of the chosen fit come first, and then those that a weaker penalty would let in.
+    sizes = np.nan_to_num(importance(model)[first:]) + 1e-9 * np.abs(effects).max(axis=0)
+    order: Integers = largest(sizes, MOST_PATHS)
+
+    def draw(ax: Axes) -> None:
+        zero_line(ax)
+        for i in order[len(COLOURS) :]:
+            ax.plot(path.strengths, effects[:, i], color=GREY, linewidth=0.7, alpha=0.5)
+        lines = [
+            ax.plot(path.strengths, effects[:, i], color=colour, linewidth=1.8)[0]
+            for i, colour in zip(order, COLOURS, strict=False)
+        ]
+        _mark_strength(ax, chosen, "Penalty path", "Effect of one standard deviation")
+        names = [literal(model.terms[first + i], 22) for i in order[: len(lines)]]
+        add_legend(ax, handles=lines, labels=names, loc="best")
+
+    return Panel(
+        "What the penalty does",
+        "Each line is a term's effect, which shrinks towards zero as the penalty grows. The dashed "
+        "line is the strength that was chosen. Terms that last longest carry the most information.",
+        f"Lines of the coefficients against the penalty's strength. {chosen:.3g} was chosen.",
+        draw,
+    )
+
+
+def tuning_panel(model: "Model") -> Panel:
+    path, chosen = _path(model)
+
+    def draw(ax: Axes) -> None:
+        ax.plot(path.strengths, _shown(model, path.risks), color=BLUE, linewidth=2)
+        _mark_strength(ax, chosen, "Risk against penalty", _risk_label(model))
+        add_legend(ax, loc="best")
+
+    return Panel(
+        "How the penalty was chosen",
+        "Too weak a penalty fits noise, and too strong a one ignores real patterns. The dashed "
+        "line is the strength that did best on rows held out from the fit.",
+        f"A curve of the risk against the penalty's strength. {chosen:.3g} was chosen.",
+        draw,
+    )

@@ -1,0 +1,62 @@
+"""The panel for a model of one number: its rows, its fit, and the squares that it minimises."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from riskfit.show.figures.panel import Inapplicable, Panel, cloud_words, draw_cloud, number_axis
+from riskfit.show.figures.scan import Scan, lone_number
+from riskfit.show.figures.scenarios import make_scenario, number_grid
+from riskfit.show.squares import draw_squares
+from riskfit.show.style import VERMILION, literal, set_labels
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+# With more rows than the first, only the second many get a square.
+MOST_SQUARES, SOME_SQUARES = 60, 20
+
+
+def fit_panel(model: "Model", scan: Scan) -> Panel:
+    name, response = lone_number(model.design), model.design.formula.response.label
+    if name is None:
+        raise Inapplicable(
+            "There is no plot of the fit: it is for a model with one numeric predictor. "
+            "Plot a predictor's effect instead."
+        )
+    grid = number_grid(model, scan, name)
+    line = grid, make_scenario(model, scan).predict({name: grid})[0]
+    squared, every = model.loss.name == "squared", model.n <= MOST_SQUARES
+    order = scan.columns[name].argsort()
+    if not every:
+        order = order[np.linspace(0, len(order) - 1, 2 * SOME_SQUARES + 1).astype(int)[1::2]]
+    x, rows = scan.columns[name][order], scan.sample[order]
+
+    def draw(ax: Axes) -> None:
+        if not (squared and every):
+            draw_cloud(ax, scan.fit)
+        if squared:
+            squares = draw_squares(ax, x, rows["fitted"] + rows["residual"], rows["fitted"], line)
+            squares.set_zorder(2)
+        else:
+            ax.plot(*line, color=VERMILION, linewidth=2)
+        ax.lines[-1].set_zorder(2.5)
+        number_axis(ax, name in scan.dates)
+        set_labels(ax, "The fit", literal(name), literal(response, 32))
+
+    words = f"{cloud_words(scan.fit)} The line is the model's prediction."
+    if squared:
+        whose = "Each row's error is" if every else f"The errors of {len(x)} rows are each"
+        area = "weighted total" if model.inputs.weights else "total"
+        aim = ", plus the penalty," if model.penalty else ""
+        words += (
+            f" {whose} drawn as the side of a square. The line makes the {area} area of all "
+            f"rows' squares{aim} as small as it can be."
+        )
+    return Panel(
+        "The rows and the fit",
+        words,
+        f"A scatter of {response} against {name} for {model.n:,} rows, with the fitted line.",
+        draw,
+    )

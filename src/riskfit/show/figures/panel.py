@@ -1,0 +1,130 @@
+"""A panel, which is a picture with its words, and the marks that several panels make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import floor
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from riskfit.arrays import Array
+from riskfit.errors import RiskfitError
+from riskfit.show.figures.summaries import Cloud
+from riskfit.show.style import BLUE, GREY, PANEL, VERMILION
+
+# A cell with up to this many rows is drawn as a dot.
+SPARSE = 2
+NAMED_ROWS = 3
+LINE_INCHES, MARGIN_INCHES = 0.19, 0.85
+
+# Matplotlib spells only these days since 1970: the years 1 to 9999.
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
+_SHADES = LinearSegmentedColormap.from_list("rows", ["#B5D9F0", BLUE, "#03263B"])
+
+
+class Inapplicable(RiskfitError):
+    """This model has no such panel. A set of figures leaves it out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Panel:
+    """`reading` says how to read the picture, and `description` stands in for it.
+
+    A panel that lists things down its side would like room for that many `lines`.
+    """
+
+    heading: str
+    reading: str
+    description: str
+    draw: Callable[[Axes], None]
+    lines: int = 0
+
+    @property
+    def height(self) -> float:
+        return max(PANEL[1], MARGIN_INCHES + LINE_INCHES * self.lines)
+
+
+def room(ax: Axes) -> int:
+    """How many lines of text fit down the side."""
+    spec, whole = ax.get_subplotspec(), ax.figure.bbox.height
+    height = whole * len(spec.rowspan) / spec.get_geometry()[0] if spec else ax.bbox.height
+    return max(round((height / ax.figure.dpi - MARGIN_INCHES) / LINE_INCHES), 3)
+
+
+def list_down(ax: Axes, labels: list[str]) -> None:
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.locator_params(axis="x", nbins=4)
+
+
+def draw_cloud(ax: Axes, cloud: Cloud) -> None:
+    """Dots for rows that stand alone, and shaded cells for a crowd."""
+    alone = cloud.counts <= SPARSE
+    flat = np.ptp(cloud.bounds, axis=0) <= 1e-12 * np.abs(cloud.bounds).max(axis=0)
+    if flat.any():
+        # Cells with no width would not show.
+        alone[:] = True
+    if not alone.all():
+        across, up = cloud.edges()
+        counts = np.full((len(across) - 1, len(up) - 1), np.nan)
+        counts.flat[cloud.cells()[~alone]] = cloud.counts[~alone]
+        scale = LogNorm(1, cloud.counts.max())
+        mesh = ax.pcolormesh(across, up, counts.T, cmap=_SHADES, norm=scale, rasterized=True)
+        mesh.sticky_edges.x.clear()
+        mesh.sticky_edges.y.clear()
+    few = cloud.counts.sum() <= 400
+    x, y = cloud.points[:, alone]
+    size, opacity = (14, 0.7) if few else (6, 0.55)
+    ax.scatter(x, y, size, color=BLUE, alpha=opacity, linewidths=0, rasterized=not few, zorder=2)
+
+
+def cloud_words(cloud: Cloud) -> str:
+    return "Each dot is a row" + (", and darker areas hold more rows." if cloud.binned else ".")
+
+
+def name_rows(ax: Axes, rows: Array, x: str, y: str) -> None:
+    """Ring and number the first few rows. A number that would cover another is left out."""
+    rows = rows[:NAMED_ROWS]
+    ax.scatter(rows[x], rows[y], 36, facecolors="none", edgecolors=VERMILION, zorder=4)
+    ax.autoscale_view()
+    places = ax.transLimits.transform(np.column_stack([rows[x], rows[y]]))
+    for i, (row, place) in enumerate(zip(rows, places, strict=True)):
+        if not (np.abs(places[:i] - place) < (0.25, 0.05)).all(axis=1).any():
+            side = -1 if place[0] > 0.6 else 1
+            ax.annotate(
+                f"row {row['row']:,}",
+                (row[x], row[y]),
+                (6 * side, 0),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                va="center",
+                fontsize=8,
+                color=ax.xaxis.label.get_color(),
+            )
+
+
+def zero_line(ax: Axes) -> None:
+    ax.axhline(0, color=GREY, linewidth=0.9, zorder=2.5)
+
+
+def logarithmic_x(ax: Axes, spelling: Callable[[float], str]) -> None:
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: spelling(value)))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def number_axis(ax: Axes, dated: bool) -> None:
+    """Mark x with dates where it counts days since 1970, as Matplotlib's dates do."""
+    if dated and _FIRST_DAY < ax.get_xlim()[0] < ax.get_xlim()[1] < _LAST_DAY:
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    else:
+        ax.locator_params(axis="x", nbins=6)
+
+
+def spell(value: float, dated: bool) -> str:
+    return str(np.datetime64(floor(value), "D")) if dated else f"{value:,.6g}"

@@ -1,0 +1,150 @@
+"""One pass over the training rows, for all that the figures show of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from riskfit.arrays import Array, Floats
+from riskfit.design.design import Design
+from riskfit.design.feed import open_job
+from riskfit.design.syntax import column_node
+from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
+from riskfit.model.new_rows import as_table
+from riskfit.show.figures.summaries import (
+    Cloud,
+    Distribution,
+    largest,
+    make_cloud,
+    make_distribution,
+)
+from riskfit.tables.batch import Numbers
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+# Up to this many rows are drawn one by one, and about this many are sampled from more.
+MOST_POINTS = 2000
+NOTABLE = 10
+
+_ROW = np.dtype(
+    [("row", np.int64)]
+    + [(name, np.float64) for name in ("fitted", "residual", "standardised", "leverage", "cooks")]
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scan:
+    """Some rows in summary.
+
+    The clouds are of (fitted, residual), of (leverage, standardised residual), and for a model of
+    one number, of (predictor, response). `trend` has Σw, Σw·fitted and Σw·residual in each group
+    of the prediction bands. `worst` and `influential` are the rows with the largest residual and
+    Cook's distance. `columns` has the predictors of the rows in `sample`.
+    """
+
+    residuals: Cloud
+    influence: Cloud
+    fit: Cloud
+    errors: Distribution
+    trend: Floats
+    worst: Array
+    influential: Array
+    sample: Array
+    columns: Mapping[str, Array]
+    dates: frozenset[str]
+
+    def merge(self, other: "Scan") -> "Scan":
+        worst = np.append(self.worst, other.worst)
+        influential = np.append(self.influential, other.influential)
+        return Scan(
+            self.residuals.merge(other.residuals),
+            self.influence.merge(other.influence),
+            self.fit.merge(other.fit),
+            self.errors.merge(other.errors),
+            self.trend + other.trend,
+            worst[largest(np.abs(worst["residual"]), NOTABLE)],
+            influential[largest(influential["cooks"], NOTABLE)],
+            np.append(self.sample, other.sample),
+            {name: np.append(own, other.columns[name]) for name, own in self.columns.items()},
+            self.dates | other.dates,
+        )
+
+
+def scan_rows(model: "Model", data: Any) -> Scan:
+    """Other data than the training rows is refused."""
+    total: Scan | None = None
+    work = partial(_scan_batch, model, label_columns(model.design), lone_number(model.design))
+    with open_job(as_table(model, data), training_columns(model), model.inputs.encoding) as job:
+        for first, part in each_diagnosed(model, job, work):
+            for rows in (part.worst, part.influential, part.sample):
+                rows["row"] += first
+            # Too many rows are about to be refused, and must not pile up until then.
+            if total is None or total.residuals.counts.sum() < model.n:
+                total = total.merge(part) if total else part
+    assert total is not None
+    return total
+
+
+def label_columns(design: Design) -> set[str]:
+    """The table's columns that the terms use as labels."""
+    sources = (variable.source for variable in design.variables.values() if variable.levels)
+    return design.formula.uses.labels | {node.value for node in sources if node.kind == "name"}
+
+
+def lone_number(design: Design) -> str | None:
+    """The only predictor, if there is just one and it is a number."""
+    names = list(design.formula.uses.columns)
+    return names[0] if len(names) == 1 and not label_columns(design) else None
+
+
+def _standardised(model: "Model", batch: Diagnosed) -> Floats:
+    """√w·e/(σ·√(1 - h)) for least squares, as R's rstandard, and otherwise the residual."""
+    if not model.estimate.is_least_squares:
+        return batch.residual
+    weights = batch.encoded.block.weights
+    share = (1 - batch.leverage) * (1.0 if weights is None else weights)
+    return batch.loo_residual * np.sqrt(share) / model.estimate.statistics.sigma
+
+
+def _scan_batch(model: "Model", labels: set[str], lone: str | None, batch: Diagnosed) -> Scan:
+    block, cells, many = batch.encoded.block, batch.encoded.cells, model.n > MOST_POINTS
+    fitted, residual, standardised = batch.fitted, batch.residual, _standardised(model, batch)
+    fields = (batch.rows, fitted, residual, standardised, batch.leverage, batch.cooks_distance)
+
+    def rows(picks: Array) -> Array:
+        return np.rec.fromarrays([field[picks] for field in fields], _ROW).view(_ROW, np.ndarray)
+
+    picks = np.arange(block.size)
+    if many:
+        # Seeded by the batch itself, so that the same data always gives the same picture.
+        random = np.random.default_rng(residual[:4].copy().view(np.uint64))
+        count = random.binomial(block.size, MOST_POINTS / model.n)
+        picks = np.sort(random.choice(block.size, count, replace=False))
+    columns, dates = {}, set()
+    for name in model.design.formula.uses.columns:
+        if name in labels:
+            column = cells.labels(column_node(name))
+            columns[name] = np.array([column.labels[c] for c in column.codes[picks]], object)
+        else:
+            columns[name] = cells.raw(name)[batch.rows[picks]].astype(np.float64)
+            if isinstance(own := cells.columns[name], Numbers) and own.kind == "date":
+                dates.add(name)
+    cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
+    groups, nothing = cuts.searchsorted(fitted, "right"), np.zeros(0)
+    parts = (np.ones(block.size), fitted, residual)
+    pairs = (cells.numbers(lone), block.values(block.response)) if lone else (nothing, nothing)
+    return Scan(
+        make_cloud(fitted, residual, many),
+        make_cloud(batch.leverage, standardised, many),
+        make_cloud(*pairs, many),
+        make_distribution(standardised, many),
+        np.array([np.bincount(groups, weights * part, len(cuts) + 1) for part in parts]),
+        rows(largest(np.abs(residual), NOTABLE)),
+        rows(largest(batch.cooks_distance, NOTABLE)),
+        rows(picks),
+        columns,
+        frozenset(dates),
+    )

@@ -1,0 +1,122 @@
+"""Predictions for made-up rows, in which some predictors vary and the rest stay typical."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from riskfit.arrays import Array, Floats
+from riskfit.design.blocks import design_reading, encode
+from riskfit.design.design import Design
+from riskfit.design.expressions import Uses, note_variable
+from riskfit.errors import RiskfitError
+from riskfit.show.figures.estimates import importance
+from riskfit.show.figures.scan import Scan
+from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scenario:
+    """`typical` has one value for each predictor: a number, or text in an array of objects."""
+
+    model: "Model"
+    typical: Mapping[str, Array]
+
+    def predict(self, changes: Mapping[str, Array]) -> Floats:
+        """Rows of predictions and the ends of their 95% intervals, with NaN for what is unknown.
+
+        A made-up row may be outside a function's domain, or one that the data does not determine.
+        """
+        size = max(map(len, changes.values()), default=1)
+        try:
+            return self._predict({**self.typical, **changes}, size)
+        except RiskfitError:
+            if size == 1:
+                return np.full((3, 1), np.nan)
+        halves = (slice(size // 2), slice(size // 2, None))
+        return np.hstack(
+            [
+                self.predict({name: v[half] if len(v) > 1 else v for name, v in changes.items()})
+                for half in halves
+            ]
+        )
+
+    def _predict(self, values: Mapping[str, Array], size: int) -> Floats:
+        design, estimate = self.model.design, self.model.estimate
+        batch = Batch(size, {name: _column(v, size) for name, v in values.items()}, Origin())
+        encoded = encode(design, design_reading(design, self.model.inputs.na, False), False, batch)
+        block, out = encoded.block, np.full((3, size), np.nan)
+        if not block.size:
+            return out
+        fitted, reach = estimate.predictor.predict(block), np.full(block.size, np.nan)
+        fitted[estimate.footprint.undetermined(estimate.predictor.scaling, block)] = np.nan
+        if estimate.covariance and estimate.basis:
+            reach = estimate.covariance.of_predictions(estimate.basis, block)
+            reach *= special.stdtrit(estimate.covariance.freedom, 0.975)
+        out[:, encoded.cells.kept(np.arange(size))] = fitted, fitted - reach, fitted + reach
+        return out
+
+
+def _column(values: Array, size: int) -> Column:
+    if values.dtype == object:
+        return Labels(np.arange(size, dtype=np.int32) % len(values), values.tolist())
+    return Numbers(np.broadcast_to(values, size))
+
+
+def levels_of(design: Design, scan: Scan, name: str) -> tuple[Array, Floats]:
+    """A column's labels, in the model's order, and how many rows have each."""
+    for variable in design.variables.values():
+        if variable.levels and variable.source.kind == "name" and variable.source.value == name:
+            return np.array(variable.levels.labels, object), np.array(variable.levels.counts, float)
+    labels, counts = np.unique(scan.columns[name], return_counts=True)
+    return labels, counts.astype(float)
+
+
+def number_grid(model: "Model", scan: Scan, name: str) -> Floats:
+    """Values across a column's training range. One with just two, such as 0 and 1, has those."""
+    values = np.unique(np.append(scan.columns[name], model.ranges.get(name, ())))
+    if len(values) <= 2:
+        return values
+    # Quantiles follow a curve where the rows are crowded, as near zero under a logarithm.
+    crowded = np.quantile(values, np.linspace(0, 1, 30), method="nearest")
+    return np.union1d(np.linspace(values[0], values[-1], 100), crowded)
+
+
+def make_scenario(model: "Model", scan: Scan) -> Scenario:
+    """Medians and commonest levels or, if no row could have them all, the real row nearest them."""
+    typical, distance = {}, np.zeros(len(scan.sample))
+    for name, values in scan.columns.items():
+        if values.dtype == object:
+            labels, counts = levels_of(model.design, scan, name)
+            typical[name] = labels[[counts.argmax()]]
+            distance += values != typical[name]
+        else:
+            typical[name] = np.quantile(values, [0.5], method="lower")
+            distance += np.abs(values - typical[name]) / (np.ptp(values) or 1)
+    scenario = Scenario(model, typical)
+    if np.isnan(scenario.predict({})[0, 0]):
+        row = [distance.argmin()]
+        return replace(scenario, typical={name: v[row] for name, v in scan.columns.items()})
+    return scenario
+
+
+def ranked_predictors(model: "Model") -> dict[str, str | None]:
+    """The predictors, strongest first, each with the other column of its strongest interaction."""
+    design, sizes = model.design, np.nan_to_num(importance(model))
+    totals = dict.fromkeys(design.formula.uses.columns, 0.0)
+    partners: dict[str, str] = {}
+    terms = [(float(np.hypot.reduce(sizes[t.start : t.stop], initial=0)), t) for t in design.terms]
+    for size, term in sorted(terms, key=lambda pair: -pair[0]):
+        uses = Uses()
+        for position in (*term.numbers, *dict(term.categories)):
+            note_variable(design.variables[position].node, uses)
+        for name in uses.columns:
+            totals[name] += size
+            if other := next((other for other in uses.columns if other != name), None):
+                partners.setdefault(name, other)
+    return {name: partners.get(name) for name in sorted(totals, key=lambda name: -totals[name])}

@@ -1,0 +1,52 @@
+"""A model as HTML: the markup that the report and the notebook view share."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from riskfit.errors import counted, printable
+from riskfit.show.answer import model_answer
+from riskfit.show.summary import MOST_TERMS, errors_line, term_rows, title
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+
+def _as_text(value: object) -> object:
+    """Escaping stops markup, but not the characters that reorder or hide what is around them."""
+    return value if isinstance(value, Markup) else printable(str(value))
+
+
+@cache
+def _templates() -> Environment:
+    return Environment(
+        loader=PackageLoader("riskfit.show"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def render(template: str, model: "Model", most_terms: int, **more: Any) -> str:
+    rest = len(model.terms) - most_terms
+    return (
+        _templates()
+        .get_template(template)
+        .render(
+            title=title(model),
+            answer=model_answer(model),
+            terms=term_rows(model, most_terms),
+            unlisted=counted(rest, "more term") if rest > 0 else "",
+            errors=errors_line(model),
+            notes=model.notes,
+            **more,
+        )
+    )
+
+
+def notebook_view(model: "Model") -> str:
+    return render("notebook.html", model, MOST_TERMS)

@@ -1,0 +1,113 @@
+"""The report: one HTML file with a model's answer, figures and tables."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from dataclasses import dataclass
+from io import BytesIO
+from math import isnan
+from os import PathLike
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+from warnings import catch_warnings, filterwarnings
+
+from matplotlib import style
+
+from riskfit.design.response import outer_inverse
+from riskfit.errors import RiskfitError
+from riskfit.model.tables import model_row
+from riskfit.show.answer import Line
+from riskfit.show.figures.gallery import sections
+from riskfit.show.figures.panel import Panel
+from riskfit.show.figures.scan import Scan, scan_rows
+from riskfit.show.numbers import significant
+from riskfit.show.page import render
+from riskfit.show.style import new_figure
+from riskfit.tables import atomic_path
+
+if TYPE_CHECKING:
+    from riskfit.model.model import Model
+
+MOST_EFFECTS, MOST_TERMS = 11, 500
+# Narrow enough that the lettering can be read on a phone.
+INCHES = 4.4
+
+# Text stays text, for the browser to set in a font that has its letters.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "riskfit"}
+_SETTINGS = Lock()
+
+_STATISTICS = {
+    "r_squared": ("R²", "the share of the training rows' variation that is explained"),
+    "adj_r_squared": ("Adjusted R²", "the same, allowing for the number of terms"),
+    "sigma": ("Sigma", "the standard deviation of the errors"),
+    "aic": ("AIC", "for comparing fits to the same rows: lower is better"),
+    "bic": ("BIC", "the same, but harder on extra terms"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Picture:
+    panel: Panel
+    source: str
+
+
+def write_report(
+    model: "Model",
+    data: Any,
+    path: str | PathLike[str],
+    inputs: Iterable[str | PathLike[str]] = (),
+) -> None:
+    """`data` is the training data, which may be an open table. No one of `inputs` is replaced."""
+    if not isinstance(path, str | PathLike):
+        raise RiskfitError(
+            f"The report's path must be a file's name, not {type(path).__name__}. "
+            "The data comes first, and the path second."
+        )
+    with atomic_path(path, inputs=inputs) as temporary:
+        temporary.write_text(_page(model, scan_rows(model, data)), encoding="utf-8")
+
+
+def _page(model: "Model", scan: Scan) -> str:
+    says, trust = sections(model, scan, MOST_EFFECTS)
+    # The page is the same whatever the user's settings. Those are global, so threads take turns.
+    with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
+        filterwarnings("ignore", "Glyph .* missing from")
+        pictures = [[_picture(panel) for panel in panels] for panels in (says, trust)]
+    response, figures = model.design.formula.response, model_row(model)
+    inverse = outer_inverse(response)
+    return render(
+        "report.html",
+        model,
+        MOST_TERMS,
+        says=pictures[0],
+        trust=pictures[1],
+        response=response.label,
+        natural=inverse.inner.label if inverse else "",
+        predictors=len(scan.columns),
+        most_effects=MOST_EFFECTS,
+        worst=_worst_rows(scan),
+        statistics=[
+            Line(label, significant(figures[name], 4), meaning)
+            for name, (label, meaning) in _STATISTICS.items()
+            if not isnan(figures[name])
+        ],
+    )
+
+
+def _picture(panel: Panel) -> _Picture:
+    figure, (ax,) = new_figure(panel=(INCHES, panel.height), shown=False)
+    panel.draw(ax)
+    # The page gives it a heading instead.
+    ax.set_title("", loc="left")
+    drawing = BytesIO()
+    blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(drawing, format="svg", dpi=170, metadata=blank)
+    return _Picture(panel, "data:image/svg+xml;base64," + b64encode(drawing.getvalue()).decode())
+
+
+def _worst_rows(scan: Scan) -> list[list[str]]:
+    rows = [["Row", "Actual", "Predicted", "Error"]]
+    for row, fitted, residual in scan.worst[["row", "fitted", "residual"]].tolist():
+        if residual:
+            figures = (fitted + residual, fitted, residual)
+            rows.append([f"{row:,}", *(significant(figure, 4) for figure in figures)])
+    return rows
