@@ -150,6 +150,14 @@ def test_passes_and_parts_agree(memory):
         assert len(np.unique(batches[-1].keys)) == 2
 
 
+@pytest.mark.parametrize("make", [dict, pl.DataFrame, pd.DataFrame, pa.table])
+def test_a_part_carries_only_its_own_rows(make):
+    last = open_table(make({"x": np.arange(2.0**20 + 3)}), ["x"]).parts()[-1]
+    assert len(sent := pickle.dumps(last)) < 50_000
+    found = gather(pickle.loads(sent).batches(Request(("x",))), "x")
+    assert found == {"x": [2**20, 2**20 + 1, 2**20 + 2]}
+
+
 def test_text_is_encoded_once():
     table = open_table({"g": ["a", "b"]}, ["g"])
     first, second = (next(table.batches(Request(("g",)))).columns["g"] for _ in range(2))

@@ -134,3 +134,8 @@ def test_many_labels_read_as_few_do(na):
     np.testing.assert_array_equal(many_words[: len(labels)], is_word)
     assert values[:4].tolist() == [1, 2.5, 1000, -np.inf] and is_word[15:18].all()
     assert values[-4] == pytest.approx(DAY + 0.25 + 0.25 / 86400, abs=1e-10)
+
+
+def test_very_long_cells_are_words():
+    labels = ["1" * 300_000 + "x", "1," * 100_000, "1" + " " * 300_000 + "1:1"]
+    assert read_numbers(labels, None)[1].all()

@@ -1,5 +1,6 @@
 """Parquet and Arrow files, decoded a batch at a time however large their row groups are."""
 
+import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +32,10 @@ class Span:
 def _opened(file: File, kind: str, fields: list[int] | None = None) -> Iterator[Any]:
     """A reader. An Arrow file's must be told now which `fields` to load."""
     faults = pa.ArrowException, UnicodeError
-    with file.reading(kind, *faults), file.open() if file.copy else pa.OSFile(file.path) as stream:
+    with (
+        file.reading(kind, *faults),
+        file.open() if file.copy else pa.OSFile(os.fsencode(file.path)) as stream,
+    ):
         if kind == "Arrow":
             whole = file.start().startswith(b"ARROW1")
             start = pa.ipc.open_file if whole else pa.ipc.open_stream

@@ -1,8 +1,9 @@
 """Dates and times: their ordinary spellings, their ISO form, and days since 1970."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,9 +16,10 @@ _MONTHS = (
     "january", "february", "march", "april", "may", "june",
     "july", "august", "september", "october", "november", "december",
 )  # fmt: skip
-_CLOCK = (
-    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<east>\d\d)(?::?(?P<more>\d\d))?)?)?"
+_CLOCK = re.compile(
+    r"(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
+    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<east>\d\d)(?::?(?P<more>\d\d))?)?\Z",
+    re.IGNORECASE | re.ASCII,
 )
 _YEAR = r"(?P<c>\d{4}|\d\d)"
 _DAY = r"(?P<a>\d\d?)(?:st|nd|rd|th)?"
@@ -42,40 +44,43 @@ MAYBE_DATE = re.compile(
 ORDER_MATTERS = re.compile(r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]")
 
 
-@cache
-def _forms() -> list[tuple[re.Pattern[str], str | None]]:
-    return [(re.compile(form + _CLOCK, re.IGNORECASE | re.ASCII), order) for form, order in _FORMS]
-
-
 def read_date(text: str, order: str) -> datetime | None:
     """The moment, in UTC if a zone is given. `order` settles dates such as 03/04/2025."""
-    if len(text) >= 6:
-        for form, fixed in _forms():
-            if found := form.fullmatch(text):
-                try:
-                    return _moment(found, fixed or order)
-                except (ValueError, OverflowError):
-                    return None
+    if not 6 <= len(text) <= 64:
+        return None
+    clock = _CLOCK.search(text, 6)
+    day = _read_day(text[: clock.start()] if clock else text, order)
+    try:
+        return day + _since_midnight(clock) if day and clock else day
+    except (ValueError, OverflowError):
+        return None
+
+
+# Moments are many, but their days are few.
+@lru_cache(maxsize=1 << 16)
+def _read_day(text: str, order: str) -> datetime | None:
+    for form, fixed in _FORMS:
+        if found := re.fullmatch(form, text, re.IGNORECASE | re.ASCII):
+            parts = dict(zip(fixed or order, found.group("a", "b", "c"), strict=True))
+            year, month, day = parts["y"], parts["m"], parts["d"]
+            century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+            with suppress(ValueError):
+                if month.isalpha():
+                    month = [name.startswith(month.lower()) for name in _MONTHS].index(True) + 1
+                return datetime(century + int(year), int(month), int(day)) if year[1:] else None
     return None
 
 
-def _moment(found: re.Match[str], order: str) -> datetime:
-    parts = dict(zip(order, found.group("a", "b", "c"), strict=True))
-    year, month, day = parts["y"], parts["m"], parts["d"]
-    if len(year) == 1:
-        raise ValueError(year)
-    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
-    if month.isalpha():
-        month = [name.startswith(month.lower()) for name in _MONTHS].index(True) + 1
-    hour, minute, second = (int(part or 0) for part in found.group("hour", "minute", "second"))
-    if found["half"]:
-        hour = hour % 12 + 12 * (found["half"].lower() == "pm")
-    micro = int((found["part"] or "")[:6].ljust(6, "0"))
-    moment = datetime(century + int(year), int(month), int(day), hour, minute, second, micro)
-    if found["sign"]:
-        offset = timedelta(hours=int(found["east"]), minutes=int(found["more"] or 0))
-        return moment - offset if found["sign"] == "+" else moment + offset
-    return moment
+def _since_midnight(clock: re.Match[str]) -> timedelta:
+    hours, minutes, seconds, part, half, sign, east, more = clock.groups("")
+    hour, minute, second = int(hours), int(minutes), int(seconds or 0)
+    if hour > 23 or minute > 59 or second > 59:
+        raise ValueError(clock[0])
+    if half:
+        hour = hour % 12 + 12 * (half.lower() == "pm")
+    if sign:
+        minute -= int(sign + "1") * (60 * int(east) + int(more or 0))
+    return timedelta(0, 3600 * hour + 60 * minute + second, int(part[:6].ljust(6, "0")))
 
 
 def read_time_of_day(text: str) -> time | None:

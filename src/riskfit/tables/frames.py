@@ -45,6 +45,14 @@ class Frame:
     columns: Mapping[str, Any]
     size: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A slice of an Arrow column would take the whole column with it.
+        columns = {
+            name: _compact(column) if library(column) == "pyarrow" else column
+            for name, column in self.columns.items()
+        }
+        return Frame, (columns, self.size)
+
     def slice(self, names: Iterable[str], start: int, stop: int) -> "Frame":
         whole = stop - start == self.size
         columns = self.columns
@@ -65,6 +73,12 @@ class Frame:
             for start in range(low, high, step):
                 rows = self.slice(names, start, min(start + step, high))
                 yield Piece(rows.size, rows.columns, Origin(name, first=first + start))
+
+
+def _compact(column: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.concat_arrays(getattr(column, "chunks", [column])) if len(column) else column
 
 
 def _chunk_ends(column: Any) -> Iterable[int]:

@@ -123,7 +123,10 @@ def _from_arrow(column: Any, exact: bool) -> Plain:
         raise RiskfitError(f"its type is {column.type}")
     if pa.types.is_decimal256(column.type):
         return encode_cells(column.to_pylist())
-    return _from_polars(pl.Series(column), exact)
+    try:
+        return _from_polars(pl.Series(column), exact)
+    except pl.exceptions.PolarsError:
+        raise RiskfitError(f"its type is {column.type}") from None
 
 
 def _from_polars(column: Any, exact: bool) -> Plain:

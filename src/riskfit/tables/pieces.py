@@ -46,7 +46,7 @@ class Piece:
     def _converted(self, name: str, convert: Callable[[Any, Any], Any], option: object) -> Any:
         try:
             return convert(self.columns[name], option)
-        except RiskfitError as error:
+        except (RiskfitError, UnicodeError) as error:
             where = f" of {self.origin.name}" if self.origin.name else ""
             raise RiskfitError(
                 f"Column {quoted(name)}{where} holds neither numbers nor text: {error}."

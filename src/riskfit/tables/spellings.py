@@ -58,7 +58,7 @@ def read_label(
     text = label.strip()
     if label in gaps or text in gaps:
         return np.nan, GAP
-    for mark in "." if isinstance(label, Typed) else marks:
+    for mark in () if ":" in text else "." if isinstance(label, Typed) else marks:
         if numeral := plain_numeral(text, mark):
             return float(numeral), NUMBER
     if (truth := _TRUTH.get(text.lower())) is not None:
