@@ -1,10 +1,12 @@
 // One build of the kernels. The compiler is given BUILD, its name, and LANES, its vector width.
 #include "clusters.hpp"
+#include "lasso.hpp"
+#include "panel.hpp"
 #include "residuals.hpp"
 
 namespace riskfit {
 
-const Kernels BUILD = {moments, residual_sums, diagnose, whiten,     combine,           tally,
-                       bin,     product,       factor,   accumulate, leave_clusters_out};
+const Kernels BUILD = {moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
+                       accumulate, leave_clusters_out, whiten_columns, lasso};
 
 }  // namespace riskfit

@@ -108,6 +108,19 @@ struct ClusterJob {
     double* lone;      // receives up to `width` directions that one cluster alone determines
 };
 
+// Minimise b'Gb/2 - target'b + absolute * sum |b| + square * b'b/2, where G has a diagonal of ones,
+// or of zeros for a column that is all zero.
+struct LassoJob {
+    Index size;
+    double* gram;           // given `columns`, it starts as zeros and is filled as it is needed
+    const double* columns;  // size x rows, or null
+    Index rows;
+    const double* target;
+    double absolute, square;
+    double* coefficients;   // where to start, and the result
+    double* factor;         // room for a packed triangle
+};
+
 struct Kernels {
     void (*moments)(const Block&, bool exact, Pair gram, double* low, double* high);
     ResidualSums (*residual_sums)(const Block&, const Whitener&, const ResidualJob&);
@@ -121,6 +134,8 @@ struct Kernels {
                    const double* noise, Index start, Index stop);
     void (*accumulate)(Pair total, Pair more, Index size);
     Index (*leave_clusters_out)(const ClusterJob&);
+    void (*whiten_columns)(const Block&, const Whitener&, double* columns);
+    bool (*lasso)(const LassoJob&);
 };
 
 extern const Kernels portable, avx2, avx512;

@@ -259,4 +259,21 @@ NB_MODULE(_native, m) {
         return active->leave_clusters_out(job);
     }, "rows"_a, "weights"_a.none(), "bounds"_a, "tolerance"_a, "moves"_a.noconvert(),
        "scores"_a.noconvert(), "held_out"_a.noconvert(), "lone"_a.noconvert());
+
+    m.def("whiten_columns", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact, Out<double> out) {
+        const Whitener whitener = b.whitener(map, coupling, exact);
+        double* columns = sized(out, b.block.rows * (b.width + 1 - (b.block.expand ? 0 : b.block.coded)));
+        Unlocked unlocked;
+        active->whiten_columns(b.block, whitener, columns);
+    }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
+
+    m.def("lasso", [](Out<double> gram, std::optional<In<double>> columns, In<double> target, double absolute,
+                      double square, Out<double> coefficients, Out<double> factor) {
+        const Index size = target.size(), rows = columns && size ? columns->size() / size : 0;
+        const LassoJob job{size, sized(gram, size * size), sized(columns, size * rows), rows, target.data(),
+                           absolute, square, sized(coefficients, size), sized(factor, size * (size + 1) / 2)};
+        Unlocked unlocked;
+        return active->lasso(job);
+    }, "gram"_a.noconvert(), "columns"_a.none(), "target"_a, "absolute"_a, "square"_a,
+       "coefficients"_a.noconvert(), "factor"_a.noconvert());
 }

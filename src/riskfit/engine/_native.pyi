@@ -64,3 +64,15 @@ def leave_clusters_out(
     held_out: Floats,
     lone: Floats,
 ) -> int: ...
+def whiten_columns(
+    block: Block, map: Floats, coupling: Floats, exact: bool, out: Floats
+) -> None: ...
+def lasso(
+    gram: Floats,
+    columns: Floats | None,
+    target: Floats,
+    absolute: float,
+    square: float,
+    coefficients: Floats,
+    factor: Floats,
+) -> bool: ...

@@ -5,21 +5,23 @@ from dataclasses import dataclass
 
 from riskfit.arrays import Floats
 from riskfit.engine.block import Block
+from riskfit.engine.scaling import Scaling
 from riskfit.engine.tally import Tally
 from riskfit.errors import RiskfitError, counted
 from riskfit.losses import Loss
 from riskfit.model.record import Estimate
+from riskfit.penalties import Penalty
 
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """`penalty` is as the user gave it, and `vcov` is a known kind or None for the default.
+    """`vcov` is a known kind or None for the default.
 
     A fit `for_comparison` must be able to give each row's held-out residual again.
     """
 
     loss: Loss
-    penalty: object
+    penalty: Penalty | None
     vcov: str | None
     clustered: bool
     seed: int
@@ -57,4 +59,14 @@ def require_clusters(count: int) -> None:
         raise RiskfitError(
             "Every row is in a single cluster, so there is no other to test a fit on. "
             "Give a cluster column with several values, or leave it out."
+        )
+
+
+def require_moderate(scaling: Scaling, power: int = 2) -> None:
+    """The response's spread must survive being raised to this power."""
+    limit = 10 ** (280 / power)
+    if not 1 / limit < scaling.response_unit < limit:
+        size = "large" if scaling.response_unit > 1 else "small"
+        raise RiskfitError(
+            f"The response is too {size} for this loss in float64. Change its units."
         )
