@@ -106,7 +106,9 @@ def _run_query(query: Any, names: list[str], request: Request) -> Iterator[Any]:
     # By position, since Polars reads some names as patterns.
     chosen = query.select(pl.nth([names.index(name) for name in needed(request)] or [0]))
     try:
-        yield from chosen.collect_batches(chunk_size=batch_rows(request))
+        for frame in chosen.collect_batches(chunk_size=batch_rows(request)):
+            # Where its chunks end depends on the threads, and every pass must cut alike.
+            yield frame.rechunk()
     except (pl.exceptions.PolarsError, OSError) as error:
         raise _failed(error) from None
 
