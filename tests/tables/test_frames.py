@@ -153,7 +153,8 @@ def test_passes_and_parts_agree(memory):
 @pytest.mark.parametrize("make", [dict, pl.DataFrame, pd.DataFrame, pa.table])
 def test_a_part_carries_only_its_own_rows(make):
     last = open_table(make({"x": np.arange(2.0**20 + 3)}), ["x"]).parts()[-1]
-    assert len(sent := pickle.dumps(last)) < 50_000
+    sent = pickle.dumps(last)
+    assert len(sent) < 50_000
     found = gather(pickle.loads(sent).batches(Request(("x",))), "x")
     assert found == {"x": [2**20, 2**20 + 1, 2**20 + 2]}
 

@@ -139,3 +139,15 @@ def test_many_labels_read_as_few_do(na):
 def test_very_long_cells_are_words():
     labels = ["1" * 300_000 + "x", "1," * 100_000, "1" + " " * 300_000 + "1:1"]
     assert read_numbers(labels, None)[1].all()
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%b %d, %Y, %H:%M:%S", "%Y-%m-%dT%H:%M:%S+00:00"],
+)
+def test_many_timestamps(form):
+    minutes = np.arange(3 * FEW) * 37
+    cells = [(datetime(1970, 1, 1) + timedelta(minutes=m)).strftime(form) for m in minutes.tolist()]
+    found = read({"x": ["NA", *cells]}, "x")["x"]
+    assert found[0] is None
+    np.testing.assert_allclose(found[1:], minutes / 1440, rtol=1e-15)

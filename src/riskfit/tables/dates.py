@@ -1,6 +1,7 @@
 """Dates and times: their ordinary spellings, their ISO form, and days since 1970."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
@@ -81,6 +82,23 @@ def _since_midnight(clock: re.Match[str]) -> timedelta:
     if sign:
         minute -= int(sign + "1") * (60 * int(east) + int(more or 0))
     return timedelta(0, 3600 * hour + 60 * minute + second, int(part[:6].ljust(6, "0")))
+
+
+def read_many_dates(labels: Sequence[str], order: str) -> Floats:
+    """`read_date` in days, or NaN, reading each distinct day and each distinct clock just once."""
+    import polars as pl
+
+    texts = pl.Series(labels, dtype=pl.String).str.strip_chars()
+    parts = texts.str.extract_groups(r"(?s)^(.{6,}?)((?:[Tt]|,? +)[0-9]{1,2}:.*)?$").struct.unnest()
+    halves = []
+    for part, prefix in zip(parts, ("", "1970-01-01"), strict=True):
+        cells = part.fill_null("")
+        spellings = cells.unique()
+        moments = pl.Series(
+            [read_date(prefix + x, order) for x in spellings], dtype=pl.Datetime("us")
+        )
+        halves.append(cells.replace_strict(spellings, moments.to_physical()))
+    return array_days((halves[0] + halves[1]).cast(pl.Datetime("us")).to_numpy())
 
 
 def read_time_of_day(text: str) -> time | None:

@@ -6,7 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Mask
-from riskfit.tables.dates import ORDERS, array_days, days, read_date, read_time_of_day
+from riskfit.tables.dates import (
+    ORDERS,
+    array_days,
+    days,
+    read_date,
+    read_many_dates,
+    read_time_of_day,
+)
 from riskfit.tables.numerals import MARKS, is_plain, plain_numeral
 
 GAP, NUMBER, BOOLEAN, DATE, WORD, _UNREAD = range(6)
@@ -81,6 +88,13 @@ def read_labels(labels: Sequence[str], na: Sequence[str] | None) -> tuple[Floats
     else:
         values, meanings = np.empty(len(labels)), np.full(len(labels), _UNREAD, np.uint8)
     rest = (meanings == _UNREAD).nonzero()[0]
+    for order in ORDERS:
+        if len(rest) > FEW and any(":" in labels[position] for position in rest[:8]):
+            unread = [labels[position] for position in rest.tolist()]
+            values[rest] = read_many_dates(unread, order)
+            is_date = ~np.isnan(values[rest]) & np.array([x not in gaps for x in unread])
+            meanings[rest[is_date]] = DATE
+            rest = rest[~is_date]
     if len(rest):
         found = [read_label(labels[position], gaps) for position in rest.tolist()]
         values[rest], meanings[rest] = zip(*found, strict=True)

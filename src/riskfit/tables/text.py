@@ -9,12 +9,20 @@ from riskfit.arrays import Array, Floats
 from riskfit.errors import RiskfitError, quoted
 from riskfit.tables.batch import Column, Kind, Labels, Numbers, Origin
 from riskfit.tables.conventions import Conventions, has_mark
-from riskfit.tables.dates import MAYBE_DATE, ORDER_MATTERS, ORDERS, read_date, spell_date
+from riskfit.tables.dates import (
+    MAYBE_DATE,
+    ORDER_MATTERS,
+    ORDERS,
+    read_date,
+    read_many_dates,
+    spell_date,
+)
 from riskfit.tables.encoding import relabel
 from riskfit.tables.numerals import MARKS, plain_numeral
 from riskfit.tables.spellings import (
     BOOLEAN,
     DATE,
+    FEW,
     GAP,
     NUMBER,
     WORD,
@@ -90,16 +98,22 @@ class Text:
                 values[position] = np.nan if value in sentinels(na) else value
 
     def _apply_order(self, values: Floats, meanings: Array) -> None:
-        for position, label in enumerate(self.column.labels):
-            if ORDER_MATTERS.match(label.lstrip()) and meanings[position] == DATE:
-                if order := self.conventions.order(self.name):
-                    values[position] = self._read(
-                        position, label, (), (order,), f"the date order {order!r}"
-                    )
-                    continue
-                readings = {o: moment for o in ORDERS if (moment := read_date(label.strip(), o))}
-                if len(set(readings.values())) > 1:
-                    raise self._unclear(position, "date order", "date_order", list(readings))
+        labels = self.column.labels
+        open_to_order = [bool(ORDER_MATTERS.match(label.lstrip())) for label in labels]
+        rest = (np.array(open_to_order) & (meanings == DATE)).nonzero()[0]
+        order = self.conventions.order(self.name) if len(rest) else None
+        if order and len(rest) > FEW:
+            values[rest] = read_many_dates([labels[position] for position in rest], order)
+            rest = rest[np.isnan(values[rest])]
+        for position in rest.tolist():
+            label = labels[position].strip()
+            if order:
+                rule = f"the date order {order!r}"
+                values[position] = self._read(position, label, (), (order,), rule)
+                continue
+            readings = {o: moment for o in ORDERS if (moment := read_date(label, o))}
+            if len(set(readings.values())) > 1:
+                raise self._unclear(position, "date order", "date_order", list(readings))
 
     def _read(
         self, position: int, label: str, marks: Sequence[str], orders: Sequence[str], rule: str
