@@ -10,16 +10,18 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 from warnings import catch_warnings, filterwarnings
 
+import numpy as np
 from matplotlib import style
 
-from riskfit.design.response import outer_inverse
+from riskfit.design.design import Design
+from riskfit.design.response import Inverse, outer_inverse
 from riskfit.errors import RiskfitError
 from riskfit.model.tables import model_row
 from riskfit.show.answer import Line
 from riskfit.show.figures.gallery import sections
 from riskfit.show.figures.panel import Panel
 from riskfit.show.figures.scan import Scan, scan_rows
-from riskfit.show.numbers import significant
+from riskfit.show.numbers import digits_apart, significant
 from riskfit.show.page import render
 from riskfit.show.style import new_figure
 from riskfit.tables import atomic_path
@@ -84,7 +86,9 @@ def _page(model: "Model", scan: Scan) -> str:
         natural=inverse.inner.label if inverse else "",
         predictors=len(scan.columns),
         most_effects=MOST_EFFECTS,
-        worst=_worst_rows(scan),
+        known=not isnan(model.risk.estimate),
+        baselines=_baselines(model.design),
+        worst=_worst_rows(scan, inverse),
         statistics=[
             Line(label, significant(figures[name], 4), meaning)
             for name, (label, meaning) in _STATISTICS.items()
@@ -104,10 +108,19 @@ def _picture(panel: Panel) -> _Picture:
     return _Picture(panel, "data:image/svg+xml;base64," + b64encode(drawing.getvalue()).decode())
 
 
-def _worst_rows(scan: Scan) -> list[list[str]]:
+def _baselines(design: Design) -> list[str]:
+    """The levels that some term leaves out."""
+    skipping = {i for term in design.terms for i, skipped in term.categories if skipped}
+    variables = (design.variables[i] for i in sorted(skipping))
+    return [f"{v.node.label}[{v.levels.labels[0]}]" for v in variables if v.levels]
+
+
+def _worst_rows(scan: Scan, inverse: Inverse | None) -> list[list[str]]:
+    worst = scan.worst[(scan.worst["residual"] != 0) & (not scan.exact)]
+    pairs = np.array([worst["fitted"] + worst["residual"], worst["fitted"]])
     rows = [["Row", "Actual", "Predicted", "Error"]]
-    for row, fitted, residual in scan.worst[["row", "fitted", "residual"]].tolist():
-        if residual:
-            figures = (fitted + residual, fitted, residual)
-            rows.append([f"{row:,}", *(significant(figure, 4) for figure in figures)])
+    for row, pair in zip(worst["row"], (inverse.undo(pairs) if inverse else pairs).T, strict=True):
+        digits = max(digits_apart(*sorted(np.abs(pair))), 4)
+        figures = [significant(figure, digits) for figure in pair]
+        rows.append([f"{row:,}", *figures, significant(pair[0] - pair[1], 4)])
     return rows

@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import atomic_path
@@ -41,7 +42,8 @@ def new_figure(
     saving: it needs no display, and is freed like any object. No global setting changes.
     """
     size = (panel[0] * columns, panel[1] * rows)
-    options: dict[str, Any] = {"figsize": size, "layout": "constrained", "facecolor": "white"}
+    layout = ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08)
+    options: dict[str, Any] = {"figsize": size, "layout": layout, "facecolor": "white"}
     if shown:
         from matplotlib import pyplot
 

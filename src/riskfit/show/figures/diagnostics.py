@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 from scipy import special
 
 from riskfit.arrays import Floats
@@ -13,6 +14,7 @@ from riskfit.show.figures.panel import (
     Panel,
     cloud_words,
     draw_cloud,
+    legend_above,
     name_rows,
     zero_line,
 )
@@ -30,16 +32,15 @@ _STANDARDISED = "Error, in standard deviations"
 
 def residuals_panel(model: "Model", scan: Scan) -> Panel:
     cloud, band = scan.residuals, model.estimate.bands.offsets(0.95)
-    banded, weights = bool(np.isfinite(band.values).all()), scan.trend[0]
+    banded, weights = bool(np.isfinite(band.values).all()) and not scan.exact, scan.trend[0]
     # Only squared loss aims at a mean error of zero.
-    trended = model.loss.name == "squared" and np.count_nonzero(weights) > 2
+    trended = model.loss.name == "squared" and np.count_nonzero(weights) > 2 and not scan.exact
     response = model.design.formula.response.label
 
     def draw(ax: Axes) -> None:
         draw_cloud(ax, cloud)
         zero_line(ax)
         ax.margins(y=0.08)
-        name_rows(ax, scan.worst[scan.worst["residual"] != 0], "fitted", "residual")
         if banded:
             left, right = ax.get_xlim()
             edges = np.array([left, *band.cuts.clip(left, right), right])
@@ -50,13 +51,19 @@ def residuals_panel(model: "Model", scan: Scan) -> Panel:
             ax.set_xlim(left, right)
         if trended:
             x, y = scan.trend[1:, weights > 0] / weights[weights > 0]
-            ax.plot(x, y, color=VERMILION, linewidth=1.8, zorder=3, label="Average error")
+            halo = [withStroke(linewidth=3.2, foreground="white")]
+            ax.plot(x, y, color=VERMILION, zorder=3, path_effects=halo, label="Average error")
+        if scan.exact:
+            ax.set_ylim(*np.array([-0.1, 0.1]) * np.ptp(ax.get_xlim()))
+        else:
+            name_rows(ax, scan.worst[scan.worst["residual"] != 0], "fitted", "residual")
         x_label = f"Predicted {literal(response, 32)}"
         set_labels(ax, "Residuals against fitted values", x_label, "Error: actual − predicted")
         if banded or trended:
-            _legend_above(ax)
+            legend_above(ax, 0.1)
 
-    words = [f"{cloud_words(cloud)} Rows above zero were predicted too low."]
+    sense = "The fit is exact." if scan.exact else "Rows above zero were predicted too low."
+    words = [cloud_words(cloud), sense]
     if banded:
         words.append("The band should hold 95% of new rows' errors.")
     if trended:
@@ -70,13 +77,6 @@ def residuals_panel(model: "Model", scan: Scan) -> Panel:
     )
 
 
-def _legend_above(ax: Axes) -> None:
-    """Make room for the legend, which could otherwise hide an outlier."""
-    low, high = ax.get_ylim()
-    ax.set_ylim(low, high + (high - low) * 0.1)
-    add_legend(ax, loc="upper center", ncols=2, borderaxespad=0)
-
-
 def normal_pairs(errors: Distribution) -> tuple[Floats, Floats]:
     """Φ⁻¹((i + ½)/n) and the i-th smallest error: of many, both tails and a spread of the rest."""
     size = errors.size
@@ -88,14 +88,13 @@ def normal_pairs(errors: Distribution) -> tuple[Floats, Floats]:
     return special.ndtri((ranks + 0.5) / size), errors.at(ranks)
 
 
-def _require_errors(model: "Model", scan: Scan, what: str) -> None:
-    exact = model.estimate.statistics.sigma == 0
-    if exact or not scan.errors.values.any():
+def _require_errors(scan: Scan, what: str) -> None:
+    if scan.exact or not scan.errors.values.any():
         raise Inapplicable(f"There is no {what}: the fit is exact, so it has no errors to show.")
 
 
 def quantiles_panel(model: "Model", scan: Scan) -> Panel:
-    _require_errors(model, scan, "normal quantile plot")
+    _require_errors(scan, "normal quantile plot")
     normal, errors = normal_pairs(scan.errors)
     low, high = np.interp(special.ndtri([0.25, 0.75]), normal, errors)
     reference = (low + high) / 2 + normal[[0, -1]] * (high - low) / (2 * special.ndtri(0.75))
@@ -124,7 +123,7 @@ def influence_panel(model: "Model", scan: Scan) -> Panel:
             "There is no influence plot: leverage and Cook's distance are for squared loss with no "
             "penalty."
         )
-    _require_errors(model, scan, "influence plot")
+    _require_errors(scan, "influence plot")
     if not len(scan.influential):
         raise Inapplicable("There is no influence plot: no row can move this fit.")
     cloud, top = scan.influence, scan.influential[0]
@@ -145,7 +144,7 @@ def influence_panel(model: "Model", scan: Scan) -> Panel:
             ax.set_ylim(ax.get_ylim())
             for sign, label in ((1, "Cook's distance 0.5"), (-1, None)):
                 ax.plot(leverage, sign * contour, "--", color=VERMILION, lw=1.2, label=label)
-            _legend_above(ax)
+            legend_above(ax, 0.1)
         unshown = f"\n({counted(lone, 'row')} of leverage 1 not shown)" if lone else ""
         x_label = f"Leverage: how unusual the predictors are{unshown}"
         set_labels(ax, "Leverage and influence", x_label, _STANDARDISED)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
+from math import ceil, floor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,14 @@ from matplotlib.axes import Axes
 from riskfit.arrays import Array, Floats
 from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, quoted, suggestion
-from riskfit.show.figures.panel import Inapplicable, Panel, list_down, number_axis, room, spell
+from riskfit.show.figures.panel import (
+    Inapplicable,
+    Panel,
+    legend_above,
+    list_down,
+    number_axis,
+    room,
+)
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.scenarios import (
     Scenario,
@@ -22,7 +30,7 @@ from riskfit.show.figures.scenarios import (
     ranked_predictors,
 )
 from riskfit.show.figures.summaries import largest
-from riskfit.show.numbers import significant
+from riskfit.show.numbers import digits_apart, significant
 from riskfit.show.style import COLOURS, GREY, add_legend, literal, set_labels
 
 if TYPE_CHECKING:
@@ -92,7 +100,12 @@ def _settings(model: "Model", scan: Scan, name: str) -> tuple[Array, list[str]]:
         return labels, labels.tolist()
     values = np.unique(np.quantile(scan.columns[name], [0.1, 0.5, 0.9], method="nearest"))
     values = values if len(values) > 1 else np.unique(np.quantile(scan.columns[name], [0, 1]))
-    return values, [spell(value, name in scan.dates) for value in values]
+    if name in scan.dates:
+        return values, [str(np.datetime64(floor(value), "D")) for value in values]
+    digits = max([3, *(digits_apart(*sorted(np.abs(pair))) for pair in pairwise(values))])
+    return values, [
+        f"{v:.0f}" if v % 1 == 0 and abs(v) < 1e9 else significant(v, digits) for v in values
+    ]
 
 
 def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _Effect:
@@ -124,9 +137,10 @@ def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Pa
     rest = len(scan.columns) > 1 + bool(partner)
     words = [f"The prediction as {name} changes" + ", with the rest held typical" * rest + "."]
     if partner:
-        words.append(f"Its effect depends on {partner}, so some values of that are shown apart.")
+        words.append(f"Its effect depends on {partner}, so it is shown for a few values of that.")
     if np.isfinite(effect.curves[:, 1]).any():
-        words.append(f"{'Bars are' if effect.levels else 'Shading is'} the 95% interval.")
+        mark = "A bar" if effect.levels else "Shading"
+        words.append(f"{mark} is a 95% interval for the prediction itself, not for single rows.")
     if effect.levels:
         draw = partial(_draw_levels, effect)
     else:
@@ -167,19 +181,28 @@ def _draw_levels(effect: _Effect, ax: Axes) -> None:
         ax.hlines(places, low, high, color=colour, linewidth=1.4)
         ax.plot(middle, places, _MARKERS[i], color=colour, markersize=4 if count > 1 else 5)
     list_down(ax, [literal(label, 20) for label in effect.values[shown]])
+    if count > 1:
+        ax.grid(False, axis="y")
+        for place in range(0, len(shown), 2):
+            ax.axhspan(place - 0.5, place + 0.5, color=GREY, alpha=0.09, linewidth=0, zorder=0)
     some = f"The {len(shown)} commonest of {effect.levels:,}" * (len(shown) < effect.levels)
     _label(ax, effect, f"Predicted {literal(effect.response, 24)}", some)
 
 
 def _label(ax: Axes, effect: _Effect, x: str, y: str) -> None:
     set_labels(ax, f"Effect of {literal(effect.name, 22)}", x, y)
-    if effect.partner:
-        beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "borderaxespad": 0.2}
-        add_legend(
-            ax,
-            handles=ax.lines[-len(effect.settings) :],
-            labels=[literal(setting, 14) for setting in effect.settings],
-            title=literal(effect.partner, 18),
-            title_fontsize=8.5,
-            **beside if effect.levels else {"loc": "best"},
-        )
+    if not effect.partner:
+        return
+    key = {
+        "handles": ax.lines[-len(effect.settings) :],
+        "labels": [literal(setting, 16) for setting in effect.settings],
+        "title": literal(effect.partner, 30),
+        "title_fontsize": 8.5,
+    }
+    if effect.levels:
+        short = len("".join(effect.settings)) <= 16
+        columns = len(effect.settings) if short else 2
+        lines = 1.3 + ceil(len(effect.settings) / columns)
+        legend_above(ax, lines / max(room(ax) - lines, 1), ncols=columns, handlelength=0.8, **key)
+    else:
+        add_legend(ax, loc="best", **key)

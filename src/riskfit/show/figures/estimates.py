@@ -15,6 +15,7 @@ from riskfit.show.answer import typical
 from riskfit.show.figures.panel import (
     Inapplicable,
     Panel,
+    legend_above,
     list_down,
     logarithmic_x,
     room,
@@ -44,21 +45,30 @@ def importance(model: "Model") -> Floats:
     return np.abs(model.coef) * deviations(model)
 
 
+def _term_label(name: str, tall: bool) -> str:
+    """A long interaction takes two lines, where there is room."""
+    first, colon, rest = name.partition(":")
+    if tall and colon and len(name) > 22:
+        return f"{literal(first, 22)}:\n{literal(rest, 22)}"
+    return literal(name, 26)
+
+
 def coefficients_panel(model: "Model") -> Panel:
     sizes, columns = importance(model), term_columns(model, 0.95)
     if model.design.layout.intercept and model.rank > 1:
         sizes[0] = np.nan
     count, bars = int(np.count_nonzero(~np.isnan(sizes))), bool(np.isfinite(model.se).any())
-    if not count:
-        raise Inapplicable("There are no coefficients to plot: every column is aliased.")
 
     def draw(ax: Axes) -> None:
         shown = np.sort(largest(sizes, min(room(ax), MOST_LINES)))
         places, low, high = range(len(shown)), columns["conf_low"], columns["conf_high"]
         ax.axvline(0, color=GREY, linewidth=0.9)
         ax.hlines(places, low[shown], high[shown], color=BLUE, linewidth=1.6)
-        ax.plot(model.coef[shown], places, "o", color=BLUE, markersize=5)
-        list_down(ax, [literal(model.terms[i], 26) for i in shown])
+        edges = np.where(np.isnan(low) & bars, GREY, BLUE)
+        fills = np.where((low <= 0) & (high >= 0), "white", edges)
+        ax.scatter(model.coef[shown], places, 28, fills[shown], edgecolors=edges[shown], zorder=3)
+        tall = 1.6 * len(shown) <= room(ax)
+        list_down(ax, [_term_label(model.terms[i], tall) for i in shown])
         # Terms have different units, so a small estimate may be lost beside a large one.
         for place, value in enumerate(model.coef[shown]):
             spot = ax.get_yaxis_transform()
@@ -67,10 +77,13 @@ def coefficients_panel(model: "Model") -> Panel:
         set_labels(ax, "Coefficients", "Estimate" + ", with 95% interval" * bars, some)
 
     doubt = (
-        "A bar is a 95% interval: where it crosses zero, the data does not settle the direction."
+        "A bar is a 95% interval. A dot is hollow if that includes zero: the data does not settle "
+        "its direction."
         if bars
         else "This kind of fit gives no intervals for them."
     )
+    if bars and np.isnan(model.se[~np.isnan(sizes)]).any():
+        doubt += " A grey dot has no interval."
     choice = " The terms that move the predictions most are shown." * (count > MOST_LINES)
     strongest = int(np.nanargmax(sizes))
     return Panel(
@@ -87,7 +100,7 @@ def coefficients_panel(model: "Model") -> Panel:
 def _shown(model: "Model", risks: Floats) -> Floats:
     """Risks in the summary's units."""
     scale = 100 if model.loss.indicator else 1
-    return scale * np.array([float(typical(model.loss, Mean(risk))) for risk in risks])
+    return np.array([scale * float(typical(model.loss, Mean(risk))) for risk in risks])
 
 
 def _risk_label(model: "Model") -> str:
@@ -148,6 +161,8 @@ def _path(model: "Model") -> tuple[PenaltyPath, float]:
             "There is no penalty path: only a fit that chooses its penalty's strength has one, "
             "as with penalty='lasso'."
         )
+    if not model.design.terms:
+        raise Inapplicable("There is no penalty path: the model has no predictors.")
     return model.estimate.path, float(model.penalty.split(":")[1])
 
 
@@ -174,8 +189,8 @@ def path_panel(model: "Model") -> Panel:
             for i, colour in zip(order, COLOURS, strict=False)
         ]
         _mark_strength(ax, chosen, "Penalty path", "Effect of one standard deviation")
-        names = [literal(model.terms[first + i], 22) for i in order[: len(lines)]]
-        add_legend(ax, handles=lines, labels=names, loc="best")
+        names = [literal(model.terms[first + i], 18) for i in order[: len(lines)]]
+        legend_above(ax, 0.04 + 0.045 * len(lines), handles=lines, labels=names)
 
     return Panel(
         "What the penalty does",

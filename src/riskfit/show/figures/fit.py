@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
+from riskfit.errors import quoted
 from riskfit.show.figures.panel import Inapplicable, Panel, cloud_words, draw_cloud, number_axis
 from riskfit.show.figures.scan import Scan, lone_number
 from riskfit.show.figures.scenarios import make_scenario, number_grid
@@ -26,6 +27,8 @@ def fit_panel(model: "Model", scan: Scan) -> Panel:
             "Plot a predictor's effect instead."
         )
     grid = number_grid(model, scan, name)
+    if len(grid) < 2:
+        raise Inapplicable(f"There is no plot of the fit: {quoted(name)} is constant.")
     line = grid, make_scenario(model, scan).predict({name: grid})[0]
     squared, every = model.loss.name == "squared", model.n <= MOST_SQUARES
     order = scan.columns[name].argsort()

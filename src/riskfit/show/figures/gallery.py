@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, checked_choice
 from riskfit.show.figures import diagnostics, effects, estimates
 from riskfit.show.figures.fit import fit_panel
 from riskfit.show.figures.panel import Inapplicable, Panel
-from riskfit.show.figures.scan import Scan, scan_rows
+from riskfit.show.figures.scan import Scan, lone_number, scan_rows
 from riskfit.show.style import INK, PANEL, literal, new_figure
 from riskfit.show.summary import title
 
@@ -48,7 +49,11 @@ def sections(model: "Model", scan: Scan, most_effects: int) -> tuple[list[Panel]
                 panels.append(own)
         return panels
 
-    says = [*applicable("fit", "coefficients"), *effects.effect_panels(model, scan, most_effects)]
+    says = applicable("fit")
+    # With one number, the effect would only repeat the fit, unless it is in other units.
+    if not lone_number(model.design) or outer_inverse(model.design.formula.response):
+        says += effects.effect_panels(model, scan, most_effects)
+    says += applicable("coefficients")
     return says, applicable("residuals", "quantiles", "influence", "risk", "path", "tuning")
 
 

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import floor
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from riskfit.arrays import Array
 from riskfit.errors import RiskfitError
 from riskfit.show.figures.summaries import Cloud
-from riskfit.show.style import BLUE, GREY, PANEL, VERMILION
+from riskfit.show.style import BLUE, GREY, PANEL, VERMILION, add_legend
 
 # A cell with up to this many rows is drawn as a dot.
 SPARSE = 2
@@ -22,7 +23,7 @@ LINE_INCHES, MARGIN_INCHES = 0.19, 0.85
 
 # Matplotlib spells only these days since 1970: the years 1 to 9999.
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
-_SHADES = LinearSegmentedColormap.from_list("rows", ["#B5D9F0", BLUE, "#03263B"])
+_SHADES = LinearSegmentedColormap.from_list("rows", ["#BFDFF3", "#4A9FD4", "#00507E"])
 
 
 class Inapplicable(RiskfitError):
@@ -93,7 +94,7 @@ def name_rows(ax: Axes, rows: Array, x: str, y: str) -> None:
     ax.autoscale_view()
     places = ax.transLimits.transform(np.column_stack([rows[x], rows[y]]))
     for i, (row, place) in enumerate(zip(rows, places, strict=True)):
-        if not (np.abs(places[:i] - place) < (0.25, 0.05)).all(axis=1).any():
+        if not (np.abs(places[:i] - place) < (0.5, 0.06)).all(axis=1).any():
             side = -1 if place[0] > 0.6 else 1
             ax.annotate(
                 f"row {row['row']:,}",
@@ -107,12 +108,20 @@ def name_rows(ax: Axes, rows: Array, x: str, y: str) -> None:
             )
 
 
+def legend_above(ax: Axes, share: float, **options: Any) -> None:
+    """In room made for it, that share of the height, since it could otherwise hide an outlier."""
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom, top + (top - bottom) * share)
+    add_legend(ax, loc="upper center", borderaxespad=0, columnspacing=1, **{"ncols": 2} | options)
+
+
 def zero_line(ax: Axes) -> None:
     ax.axhline(0, color=GREY, linewidth=0.9, zorder=2.5)
 
 
 def logarithmic_x(ax: Axes, spelling: Callable[[float], str]) -> None:
     ax.set_xscale("log")
+    ax.xaxis.set_major_locator(LogLocator(numticks=7))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: spelling(value)))
     ax.xaxis.set_minor_formatter(NullFormatter())
 
@@ -120,11 +129,8 @@ def logarithmic_x(ax: Axes, spelling: Callable[[float], str]) -> None:
 def number_axis(ax: Axes, dated: bool) -> None:
     """Mark x with dates where it counts days since 1970, as Matplotlib's dates do."""
     if dated and _FIRST_DAY < ax.get_xlim()[0] < ax.get_xlim()[1] < _LAST_DAY:
-        locator = AutoDateLocator(minticks=3, maxticks=7)
-        ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        ax.xaxis.set(major_locator=locator, major_formatter=formatter)
     else:
         ax.locator_params(axis="x", nbins=6)
-
-
-def spell(value: float, dated: bool) -> str:
-    return str(np.datetime64(floor(value), "D")) if dated else f"{value:,.6g}"

@@ -56,6 +56,12 @@ class Scan:
     columns: Mapping[str, Array]
     dates: frozenset[str]
 
+    @property
+    def exact(self) -> bool:
+        """Whether every residual is no more than the rounding of a prediction."""
+        fitted, residual = np.abs(self.residuals.bounds).max(axis=0)
+        return bool(residual <= 2.0**-48 * fitted)
+
     def merge(self, other: "Scan") -> "Scan":
         worst = np.append(self.worst, other.worst)
         influential = np.append(self.influential, other.influential)
