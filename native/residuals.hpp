@@ -22,58 +22,72 @@ INLINE void add_meat(Tile& tile, Gram& gram, const double* score, double* to, do
     gram.end_tile();
 }
 
-ResidualSums residual_sums(const Block& block, const Whitener& whitener, const ResidualJob& job) {
+template <bool Weighted>
+ResidualSums sum_residuals(const Block& block, const Whitener& whitener, const ResidualJob& job) {
     Tile tile(block);
     TileWhitener whitened(tile, whitener);
     Gram meat(tile), second(tile);
     Scratch<double> copy(round_up(tile.slots, 4) * tile.pitch);
     double fitted[tile_rows], held_out[tile_rows], losses[tile_rows], score[tile_rows], other[tile_rows];
     ResidualSums out{};
-    const Vec zero{}, missing = splat(not_a_number), tolerance = splat(job.tolerance);
-    const double per_weight = 1 / job.total_weight;
+    const Vec zero{}, tolerance = splat(job.tolerance);
+    const double per_weight = 1 / job.total_weight, mean = job.mean;
     while (tile.advance()) {
         const Index rows = tile.rows;
-        std::memcpy(fitted, tile.response(), rows * sizeof(double));
-        whitened.apply();
         const double *residuals = tile.response(), *weights = tile.weights, *reaches = whitened.leverage;
-        Vec squares{}, deviations{}, baseline{}, regret{}, regret_squares{}, reach{}, least = splat(1);
+        Vec squares{}, deviations{}, baseline{}, regret{}, regret_squares{}, reach{};
         for (Index i = 0; i < rows; i += lanes) {
-            const Vec y = load(fitted + i), e = load(residuals + i), w = load(weights + i);
+            const Vec y = load(residuals + i), w = load(weights + i);
+            const Vec deviation = w * (y - mean) * (y - mean), others = 1 - w * per_weight;
+            deviations += deviation;
+            if constexpr (Weighted) baseline += deviation / (others * others);
+            store(fitted + i, y);
+        }
+        whitened.apply();
+        // The padding has no residual and no leverage, so it needs no weight either.
+        for (Index i = 0; i < rows; i += lanes) {
+            const Vec e = load(residuals + i), w = Weighted ? load(weights + i) : splat(1);
             const Vec distance = load(reaches + i), leverage = w * distance, rest = 1 - leverage;
             const Bits regular = rest > tolerance;
-            const Vec r = regular ? e / rest : zero, loss = r * r, share = w * leverage * loss;
-            const Vec deviation = w * (y - job.mean) * (y - job.mean), others = 1 - w * per_weight;
+            const Vec r = regular ? e / rest : zero, weighted = w * r, share = leverage * weighted * r;
             squares = multiply_add(w * e, e, squares);
-            deviations += deviation;
-            baseline += block.weights ? deviation / (others * others) : deviation;
             regret += share;
             regret_squares = multiply_add(share, share, regret_squares);
             reach = larger(distance, reach);
-            least = smaller(rest, least);
-            store(fitted + i, y - e);
-            store(held_out + i, regular ? r : missing);
-            store(losses + i, regular ? loss : missing);
-            store(score + i, w * r);
-            if (job.second)
-                store(other + i, w * r * (job.second_power ? root(magnitude(rest)) : rest));
+            const Vec marked = (Vec)((Bits)r | ~regular);
+            store(fitted + i, load(fitted + i) - e);
+            store(held_out + i, marked);
+            store(losses + i, marked * marked);
+            store(score + i, weighted);
         }
-        const double others = block.weights ? 1 : 1 - per_weight;
+        for (Index i = tile.count; i < rows; ++i) losses[i] = not_a_number;
+        const double others = 1 - per_weight, scored = out.tally.count;
         out.squares += sum(squares), out.deviations += sum(deviations);
-        out.baseline += sum(baseline) / (others * others);
+        out.baseline += Weighted ? sum(baseline) : sum(deviations) / (others * others);
         out.regret += sum(regret), out.regret_squares += sum(regret_squares);
         out.reach = larger(greatest(reach), out.reach);
-        if (-greatest(-least) <= job.tolerance)
+        add_losses<Weighted>(out.tally, losses, weights, rows, job.unit);
+        if (out.tally.count - scored < tile.count)
             for (Index i = 0; i < tile.count; ++i)
                 if (held_out[i] != held_out[i] && out.lone < tile.width)
                     job.lone[Index(out.lone++)] = tile.start + i;
-        add_losses(out.tally, losses, weights, rows, job.unit);
         bin_some(fitted, held_out, tile.count, tile.start, job.histogram);
-        if (job.second) add_meat(tile, second, other, copy, job.second);
+        if (job.second) {
+            for (Index i = 0; i < rows; i += lanes) {
+                const Vec rest = 1 - load(weights + i) * load(reaches + i);
+                store(other + i, load(score + i) * (job.second_power ? root(magnitude(rest)) : rest));
+            }
+            add_meat(tile, second, other, copy, job.second);
+        }
         add_meat(tile, meat, score, tile.terms ? copy : tile.values, job.meat);
     }
     meat.write({job.meat, nullptr});
     if (job.second) second.write({job.second, nullptr});
     return out;
+}
+
+ResidualSums residual_sums(const Block& block, const Whitener& whitener, const ResidualJob& job) {
+    return (block.weights ? sum_residuals<true> : sum_residuals<false>)(block, whitener, job);
 }
 
 }  // namespace

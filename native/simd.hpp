@@ -32,8 +32,10 @@ template <class T> INLINE T read(const void* from) {
     std::memcpy(&value, from, sizeof value);
     return value;
 }
-INLINE Vec load(const double* from) { return read<Vec>(from); }
-INLINE void store(double* to, Vec value) { std::memcpy(to, &value, sizeof value); }
+// Unlike memcpy, a store of this type cannot change a pointer or a count, which stay in registers.
+typedef double Unaligned __attribute__((vector_size(8 * LANES), aligned(8)));
+INLINE Vec load(const double* from) { return *reinterpret_cast<const Unaligned*>(from); }
+INLINE void store(double* to, Vec value) { *reinterpret_cast<Unaligned*>(to) = value; }
 INLINE Vec splat(double value) { return value - Vec{}; }
 INLINE Vec magnitude(Vec v) { return (Vec)((Bits)v & INT64_MAX); }
 
@@ -64,6 +66,15 @@ INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
     return fused(a, b, c);
 #else
     return a * b + c;
+#endif
+}
+
+// NaN becomes `least`. Compilers make a comparison with a constant into two instructions.
+INLINE Vec clamped(Vec v, Vec least, Vec most) {
+#if LANES == 4 && defined(__FMA__)
+    return _mm256_min_pd(_mm256_max_pd(v, least), most);
+#else
+    return smaller(larger(v, least), most);
 #endif
 }
 

@@ -61,7 +61,7 @@ class Tile {
         if (block.weights)
             for (Index i = 0; i < rows; i += lanes)
                 store(weights + i, block.weight_scale * load_some(block.weights + start + smaller(i, count), count - i, 0));
-        else
+        else if (!start || count < capacity)
             std::memcpy(weights, slot(ones), rows * sizeof(double));
         for (Index c = 0; c <= block.dense; ++c) switch (block.columns[c].type) {
                 case Type::float64: pack<double>(c); break;
