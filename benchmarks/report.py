@@ -15,9 +15,9 @@ FORMULAS = ("y ~ x0", "y ~ x0 + x1 + x2 + x3 + x4", "y ~ bs(x0, df=5) + x1 * g +
 # A fresh process, so that the time includes loading Matplotlib and the memory is the report's.
 REPORT = """
 import sys, time, riskfit
-model, start = riskfit.load(sys.argv[1]), time.perf_counter()
+model, start, used = riskfit.load(sys.argv[1]), time.perf_counter(), time.process_time()
 model.report(sys.argv[2], sys.argv[3])
-print(time.perf_counter() - start)
+print(time.perf_counter() - start, time.process_time() - used)
 """
 
 
@@ -32,7 +32,7 @@ def table(rows):
 
 def main(most):
     print(f"From a Parquet file. {machine()}.")
-    heading("Formula", "Rows", "Time", "Page", "Peak memory", "Under 10 s and 2 MB")
+    heading("Formula", "Rows", "Time", "CPU time", "Page", "Peak memory", "Under 10 s and 2 MB")
     with tempfile.TemporaryDirectory() as folder:
         saved, data, page = (Path(folder, name) for name in ("m.json", "d.parquet", "r.html"))
         for rows, formulas in ((most // 10, FORMULAS[-1:]), (most, FORMULAS)):
@@ -40,8 +40,8 @@ def main(most):
             for formula in formulas:
                 riskfit.fit(formula, data).save(saved)
                 output, peak = process("-c", REPORT, saved, data, page)
-                taken, size = float(output), page.stat().st_size / 1e6
-                figures = (seconds(taken), f"{size:.2f} MB", f"{peak:.0f} MB")
+                (taken, used), size = map(float, output.split()), page.stat().st_size / 1e6
+                figures = (seconds(taken), seconds(used), f"{size:.2f} MB", f"{peak:.0f} MB")
                 row(f"`{formula}`", f"{rows:,}", *figures, verdict(taken < 10 and size < 2))
 
 

@@ -152,7 +152,7 @@ def influence_panel(model: "Model", scan: Scan) -> Panel:
     verdict = (
         "Check any beyond the dashed lines: one such row can change the result."
         if top["cooks"] > 0.5
-        else "None of those shown pulls hard enough to change the result by itself."
+        else "No row shown pulls hard enough to change the result by itself."
     )
     return Panel(
         "Do a few rows drive the fit?",
