@@ -3,11 +3,12 @@
 from riskfit.engine.rows import Rows
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
 from riskfit.fitting.clustered import fit_clustered
+from riskfit.fitting.general import fit_general
 from riskfit.fitting.method import Fitted, Method
 from riskfit.fitting.penalised import fit_penalised
 from riskfit.fitting.squared import fit_squared
 from riskfit.inference.covariance import KINDS
-from riskfit.losses import Squared, as_loss
+from riskfit.losses import Custom, Squared, as_loss
 from riskfit.penalties import as_penalty
 
 
@@ -33,10 +34,14 @@ def make_method(loss: object, penalty: object, vcov: object, clustered: bool, se
             f"{quoted(scored.text)}. Leave vcov out, for that loss's own standard errors if it "
             "has any."
         )
+    if isinstance(scored, Custom):
+        scored.check()
     return Method(scored, penalised, kind, clustered, checked_count("The seed", seed, 0))
 
 
 def estimate(rows: Rows, method: Method) -> Fitted:
     if method.penalty:
         return fit_penalised(rows, method, method.penalty)
+    if method.loss != Squared():
+        return fit_general(rows, method)
     return fit_clustered(rows, method) if method.clustered else fit_squared(rows, method)[0]

@@ -1,9 +1,9 @@
 """Losses: elementwise functions of the residual r = y - prediction."""
 
-from riskfit.losses.base import Loss
+from riskfit.losses.base import Loss, Smooth
 from riskfit.losses.convex import Absolute, Exponential, Huber, Quantile, Quartic, Squared
 from riskfit.losses.custom import Custom
-from riskfit.losses.indicator import Mismatch, Threshold
+from riskfit.losses.indicator import Indicator, Mismatch, Threshold
 from riskfit.losses.text import as_loss
 
 __all__ = [
@@ -11,10 +11,12 @@ __all__ = [
     "Custom",
     "Exponential",
     "Huber",
+    "Indicator",
     "Loss",
     "Mismatch",
     "Quantile",
     "Quartic",
+    "Smooth",
     "Squared",
     "Threshold",
     "as_loss",

@@ -37,3 +37,15 @@ class Loss(ABC):
         The response says how much of a residual could be rounding.
         """
         return self.value(residuals), 0.0
+
+
+class Smooth(Loss):
+    """A convex loss with a continuous slope, which Newton's method can minimise."""
+
+    @abstractmethod
+    def derivative(self, residuals: Floats) -> Floats:
+        """The loss's slope at each residual."""
+
+    @abstractmethod
+    def curvature(self, residuals: Floats) -> Floats:
+        """Its second derivative, which may jump."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number
-from riskfit.losses.base import Loss
+from riskfit.losses.base import Loss, Smooth
 
 
 @dataclass(frozen=True)
-class Squared(Loss):
+class Squared(Smooth):
     """r². Its best predictor is the mean."""
 
     name = "squared"
@@ -19,6 +19,12 @@ class Squared(Loss):
 
     def value(self, residuals: Floats) -> Floats:
         return np.square(residuals)
+
+    def derivative(self, residuals: Floats) -> Floats:
+        return 2 * residuals
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return np.full(residuals.shape, 2.0)
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Absolute(Loss):
 
 
 @dataclass(frozen=True)
-class Quartic(Loss):
+class Quartic(Smooth):
     """r⁴."""
 
     name = "quartic"
@@ -43,6 +49,12 @@ class Quartic(Loss):
 
     def value(self, residuals: Floats) -> Floats:
         return np.square(np.square(residuals))
+
+    def derivative(self, residuals: Floats) -> Floats:
+        return 4 * np.square(residuals) * residuals
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return 12 * np.square(residuals)
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ class Quantile(Loss):
 
 
 @dataclass(frozen=True)
-class Huber(Loss):
+class Huber(Smooth):
     """r²/2 up to |r| = delta, and delta·(|r| - delta/2) beyond.
 
     Left out, delta is set at the fit to 1.345 robust standard deviations of the residuals.
@@ -90,11 +102,20 @@ class Huber(Loss):
         return "huber" if self.delta is None else f"huber:{float(self.delta)}"
 
     def value(self, residuals: Floats) -> Floats:
+        inner = self.derivative(residuals)
+        return inner * (residuals - inner / 2)
+
+    def derivative(self, residuals: Floats) -> Floats:
+        return residuals.clip(-self._delta, self._delta)
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return (np.abs(residuals) <= self._delta).astype(np.float64)
+
+    @property
+    def _delta(self) -> float:
         if self.delta is None:
             raise RiskfitError("Huber's loss needs its delta here, as in 'huber:1.5'.")
-        size = np.abs(residuals)
-        inner = np.minimum(size, self.delta)
-        return inner * (size - inner / 2)
+        return float(self.delta)
 
 
 @dataclass(frozen=True)

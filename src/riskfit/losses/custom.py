@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.errors import RiskfitError, printable, quoted
-from riskfit.losses.base import Loss
+from riskfit.errors import RiskfitError, listed, printable, quoted
+from riskfit.losses.base import Smooth
+
+METHODS = ("value", "derivative", "curvature")
 
 
 @dataclass(frozen=True)
-class Custom(Loss):
+class Custom(Smooth):
     """Wraps an object whose `value`, `derivative` and `curvature` map residuals to arrays.
 
-    A model file holds no code, so a loaded model's has its label but no `functions`.
+    Scoring needs only `value`. A model file holds no code, so a loaded model's has its label but
+    no `functions`.
     """
 
     functions: Any
@@ -30,9 +33,89 @@ class Custom(Loss):
         return f"custom:{self.label}"
 
     def value(self, residuals: Floats) -> Floats:
+        values = self._call("value", residuals)
+        if (values < 0).any() and values.min() < -1e-12:
+            raise self._fault("is negative for some residuals. Add a constant to it")
+        return np.maximum(values, 0)
+
+    def derivative(self, residuals: Floats) -> Floats:
+        return self._call("derivative", residuals)
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return self._call("curvature", residuals)
+
+    def scores(self, residuals: Floats, response: Floats) -> tuple[Floats, float]:
+        known = ~np.isnan(residuals)
+        values = self.value(np.where(known, residuals, 0))
+        if np.isnan(values).any():
+            raise self._fault("is NaN for some residuals")
+        return np.where(known, values, np.nan), 0.0
+
+    def check(self) -> None:
+        """Refuse what cannot be minimised, judged at residuals from 1e-8 to 1e8 on both sides.
+
+        Between two close residuals, a convex function's rise is between what the slopes at the two
+        ends would give. So is a slope's, by the curvatures, but for a few places where they jump.
+        """
+        lacking = [name for name in METHODS if not callable(getattr(self.functions, name, None))]
+        if lacking and self.functions is not None:
+            raise self._fault(f"needs {listed(lacking)} as well, to be fitted")
+        sizes = 1.0123 * 10 ** np.linspace(-8, 8, 129)
+        low = np.concatenate([-sizes[::-1], sizes])
+        high = low + 1e-3 * np.abs(low)
+        with np.errstate(all="ignore"):
+            table = np.array([[getattr(self, name)(r) for r in (low, high)] for name in METHODS])
+        finite = (np.abs(table) < 1e300).all(axis=(0, 1))
+        if finite.sum() < 20:
+            raise self._fault("is not finite near zero")
+        (values, slopes, curvatures), spans = table[..., finite], (high - low)[finite]
+        slack = 1e-9 * np.abs(slopes[0, 1:]) + 1e-12 * np.abs(curvatures).max().clip(max=1)
+        if (np.diff(slopes[0]) < -slack).any():
+            raise self._fault("is not convex: its derivative falls somewhere")
+        if _disagreements(values, slopes, spans):
+            raise self._fault("has a derivative that does not agree with its value")
+        if _disagreements(slopes, curvatures, spans) > 2:
+            raise self._fault("has a curvature that does not agree with its derivative")
+        if not slopes.min() < 0 < slopes.max():
+            raise self._fault("must grow on both sides of its minimum")
+        if not curvatures.any():
+            raise self._fault(
+                "has no curvature. Round its corners, or use 'absolute' or 'quantile:0.9'"
+            )
+
+    def _call(self, method: str, residuals: Floats) -> Floats:
         if self.functions is None:
             raise RiskfitError(
                 f"A model file does not hold the code of the loss {quoted(self.label)}. "
                 "Pass the loss object as loss=."
             )
-        return np.asarray(self.functions.value(residuals), dtype=np.float64)
+        # The copy is the user's to write in.
+        result = getattr(self.functions, method)(residuals.copy())
+        try:
+            values = np.asarray(result, dtype=np.float64)
+        except (TypeError, ValueError):
+            values = None
+        # A curvature may be the same for every residual.
+        if (
+            result is None
+            or values is None
+            or values.shape
+            not in (
+                residuals.shape,
+                () if method == "curvature" else None,
+            )
+        ):
+            raise self._fault(f"must give one number for each residual from its {method}")
+        return np.broadcast_to(values, residuals.shape)
+
+    def _fault(self, what: str) -> RiskfitError:
+        return RiskfitError(f"The loss {quoted(self.label)} {what}.")
+
+
+def _disagreements(heights: Floats, slopes: Floats, spans: Floats) -> int:
+    """How many rises lie outside their ends' slopes. Each array has a row for each end."""
+    rises, ends = heights[1] - heights[0], slopes * spans
+    # A function such as sqrt(1 + r²) - 1 is rounded as 1 is, however small it gets.
+    noise = 1e-12 * np.abs(heights).max(axis=0) + 1e-7 * np.median(np.abs(heights))
+    slack = 1e-3 * np.abs(ends).max(axis=0) + noise
+    return int(((rises < ends.min(axis=0) - slack) | (rises > ends.max(axis=0) + slack)).sum())

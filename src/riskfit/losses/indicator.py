@@ -21,9 +21,14 @@ class Indicator(Loss):
         return np.heaviside(np.abs(residuals) - self.tolerance, 0.0)
 
     def scores(self, residuals: Floats, response: Floats) -> tuple[Floats, float]:
+        return np.heaviside(np.abs(residuals) - self.tolerance - self.slack(response), 0.0), 0.0
+
+    def slack(self, response: Floats) -> Floats:
+        """How much of each residual could be rounding. A response of zero inherits the others'."""
         sizes = np.abs(response)
-        slack = ROUNDING * (sizes + np.median(sizes) + self.tolerance)
-        return np.heaviside(np.abs(residuals) - self.tolerance - slack, 0.0), 0.0
+        others = sizes[sizes > 0]
+        usual = np.median(others[:: len(others) // 1024 + 1]) if len(others) else 0.0
+        return ROUNDING * (sizes + usual + self.tolerance)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ _WITH_NUMBER: dict[str, Callable[..., Loss]] = {
 
 def as_loss(loss: object) -> Loss:
     """From a Loss, its short text such as `quantile:0.9`, or a user's own object."""
-    if isinstance(loss, Loss):
+    # A subclass from elsewhere may redefine anything, so it is a user's own object too.
+    if isinstance(loss, Loss) and type(loss).__module__.startswith("riskfit.losses."):
         return loss
     if isinstance(loss, str):
         return _from_text(loss)
