@@ -323,6 +323,8 @@ def test_names_are_drawn_as_written(maths):
 
 def test_literal_shortens_and_disarms_tex():
     assert literal("abcdefghijklmnop", 7) == "abc…nop"
+    assert literal("abcdefghijklmnop[level]", 14) == "abc…nop[level]"
+    assert literal("日本" * 20, 10) == "日本…日本"
     with matplotlib.rc_context({"text.usetex": True}):
         assert literal(r"\input") == r"\texttt{\char92}input"
 

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from riskfit.errors import counted, printable
 from riskfit.show.answer import model_answer
+from riskfit.show.names import shortened
 from riskfit.show.summary import MOST_TERMS, errors_line, term_rows, title
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def _as_text(value: object) -> object:
 
 @cache
 def _templates() -> Environment:
-    return Environment(
+    templates = Environment(
         loader=PackageLoader("riskfit.show"),
         autoescape=True,
         finalize=_as_text,
@@ -29,6 +30,8 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["shortened"] = shortened
+    return templates
 
 
 def render(template: str, model: "Model", most_terms: int, **more: Any) -> str:

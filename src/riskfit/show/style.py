@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from riskfit.errors import RiskfitError, printable, quoted
+from riskfit.errors import RiskfitError, quoted
+from riskfit.show.names import shortened
 from riskfit.tables import atomic_path
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
@@ -84,13 +85,8 @@ def add_legend(ax: Axes, **options: Any) -> None:
 
 
 def literal(text: str, limit: int = 40) -> str:
-    """A user's text as Matplotlib must be given it to draw it as written, and never as maths.
-
-    A long one loses its middle, since the end of a name often holds the level.
-    """
-    text = printable(text)
-    if len(text) > limit:
-        text = text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
+    """A user's text as Matplotlib must be given it to draw it as written, and never as maths."""
+    text = shortened(text, limit)
     if matplotlib.rcParams["text.usetex"]:
         return re.sub(r"[\\{}$&#^_%~<>|]", lambda sign: rf"\texttt{{\char{ord(sign[0])}}}", text)
     return text.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else text

@@ -30,6 +30,7 @@ from riskfit.show.figures.scenarios import (
     ranked_predictors,
 )
 from riskfit.show.figures.summaries import largest
+from riskfit.show.names import shortened
 from riskfit.show.numbers import digits_apart, significant
 from riskfit.show.style import COLOURS, GREY, add_legend, literal, set_labels
 
@@ -135,9 +136,10 @@ def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _
 def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Panel:
     effect, model = _effect(scenario, scan, name, partner), scenario.model
     rest = len(scan.columns) > 1 + bool(partner)
-    words = [f"The prediction as {name} changes" + ", with the rest held typical" * rest + "."]
+    short, other, response = map(shortened, (name, effect.partner, effect.response))
+    words = [f"The prediction as {short} changes" + ", with the rest held typical" * rest + "."]
     if partner:
-        words.append(f"Its effect depends on {partner}, so it is shown for a few values of that.")
+        words.append(f"Its effect depends on {other}, so it is shown for a few values of that.")
     if np.isfinite(effect.curves[:, 1]).any():
         mark = "A bar" if effect.levels else "Shading"
         words.append(f"{mark} is a 95% interval for the prediction itself, not for single rows.")
@@ -155,9 +157,9 @@ def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Pa
         draw = partial(_draw_curves, effect, dots, name in scan.dates)
     low, high = (significant(end(effect.curves[:, 0])) for end in (np.nanmin, np.nanmax))
     return Panel(
-        f"The effect of {name}",
+        f"The effect of {short}",
         " ".join(words),
-        f"Predicted {effect.response} against {name}. It runs from {low} to {high}.",
+        f"Predicted {response} against {short}. It runs from {low} to {high}.",
         draw,
         len(effect.counts),
     )

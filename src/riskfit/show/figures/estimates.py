@@ -22,6 +22,7 @@ from riskfit.show.figures.panel import (
     zero_line,
 )
 from riskfit.show.figures.summaries import largest
+from riskfit.show.names import shortened
 from riskfit.show.numbers import digits_apart, significant
 from riskfit.show.style import BLUE, COLOURS, GREY, VERMILION, add_legend, literal, set_labels
 
@@ -90,8 +91,8 @@ def coefficients_panel(model: "Model") -> Panel:
         "The coefficients",
         "A dot is the change in the prediction for one more unit of the term, or for a level in "
         f"place of the baseline level, with the other terms fixed. {doubt}{choice}",
-        f"A dot for each coefficient. The one that matters most is {model.terms[strongest]}, at "
-        f"{significant(model.coef[strongest])}.",
+        "A dot for each coefficient. The one that matters most is "
+        f"{shortened(model.terms[strongest])}, at {significant(model.coef[strongest])}.",
         draw,
         min(count, MOST_LINES),
     )

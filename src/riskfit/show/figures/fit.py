@@ -9,6 +9,7 @@ from riskfit.errors import quoted
 from riskfit.show.figures.panel import Inapplicable, Panel, cloud_words, draw_cloud, number_axis
 from riskfit.show.figures.scan import Scan, lone_number
 from riskfit.show.figures.scenarios import make_scenario, number_grid
+from riskfit.show.names import shortened
 from riskfit.show.squares import draw_squares
 from riskfit.show.style import VERMILION, literal, set_labels
 
@@ -60,6 +61,6 @@ def fit_panel(model: "Model", scan: Scan) -> Panel:
     return Panel(
         "The rows and the fit",
         words,
-        f"A scatter of {response} against {name} for {model.n:,} rows, with the fitted line.",
+        f"A scatter of {shortened(response)} against {shortened(name)}, with the fitted line.",
         draw,
     )
