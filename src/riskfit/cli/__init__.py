@@ -8,6 +8,7 @@ import typer
 
 import riskfit
 from riskfit.cli import commands
+from riskfit.cli.lab import lab
 from riskfit.errors import RiskfitError, printable
 
 app = typer.Typer(
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (commands.fit, commands.predict, commands.evaluate, commands.compare):
+for command in (commands.fit, commands.predict, commands.evaluate, commands.compare, lab):
     app.command()(command)
 
 

@@ -1,0 +1,82 @@
+"""Six losses, and the line that each picks on one sample."""
+
+from functools import partial
+from math import sqrt
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from riskfit import fit_arrays
+from riskfit.arrays import Floats
+from riskfit.lab.populations.base import Population
+from riskfit.lab.populations.choice import one_predictor
+from riskfit.lab.repeats import one_sample, tracked
+from riskfit.lab.result import Result
+from riskfit.losses import Absolute, Exponential, Loss, Mismatch, Quartic, Squared, Threshold
+from riskfit.show.numbers import significant
+
+
+def losses(
+    population: Any = "skewed", *, p: int | None = None, n: int = 60, seed: int = 0
+) -> Result:
+    """The six losses, and the line that each picks on one sample.
+
+    The two losses with a scale take it from the best line's typical error, rounded.
+    """
+    source = one_predictor(population, p)
+    x, y = one_sample(source, n, seed)
+    unit = float(f"{sqrt(source.best_risk):.1g}")
+    six = {
+        "r²": Squared(),
+        "|r|": Absolute(),
+        "r⁴": Quartic(),
+        "exp|r|" if unit == 1 else f"exp|r/{unit:g}|": Exponential(unit),
+        f"|r| > {unit / 2:g}": Threshold(unit / 2),
+        "r ≠ 0": Mismatch(),
+    }
+    rows = []
+    for formula, loss in tracked(six.items(), len(six)):
+        model = fit_arrays(x, y, loss=loss, seed=seed)
+        fitted = model.predict(x)
+        above = np.mean(y - fitted > 1e-9 * unit)
+        rows.append((loss.text, formula, *model.coef, fitted.mean(), above, model.risk.training))
+    columns = ["loss", "formula", "intercept", "slope", "height", "share_above", "mean_loss"]
+    table = pl.DataFrame(rows, columns, orient="row")
+    low, *_, high = table[:-1].sort("height", maintain_order=True).to_dicts()
+    conclusion = (
+        f"At the mean of x the first five lines run from {significant(low['height'])} ({low['loss']}, with "
+        f"{low['share_above']:.0%} of the rows above it) to {significant(high['height'])} "
+        f"({high['loss']}, with {high['share_above']:.0%} above), while mismatch cares only "
+        f"that its line passes through {round(n * (1 - table['mean_loss'][-1])):,} of the rows."
+    )
+    facts = {"lowest": low["height"], "highest": high["height"]}
+    draw = partial(_draw, source, x, y, six, unit, table)
+    title = f"Six losses on {n:,} rows from {source.name}"
+    return Result(title, table, conclusion, facts, 2, draw, panel=(5.6, 4.8))
+
+
+def _draw(
+    source: Population,
+    x: Floats,
+    y: Floats,
+    six: dict[str, Loss],
+    unit: float,
+    table: pl.DataFrame,
+    axes: Any,
+) -> None:
+    from riskfit.lab import drawing
+
+    residuals = np.arange(-400, 401) / 200 * unit
+    shapes = {
+        formula: loss.value(residuals) / unit ** (loss.power or 0) for formula, loss in six.items()
+    }
+    drawing.series(axes[0], residuals, shapes, marked=False)
+    axes[0].set_ylim(-0.15, 4)
+    scaled = "Loss" if unit == 1 else f"Loss, with r in units of {unit:g}"
+    drawing.finish(axes[0], "Six losses", "Residual, r", scaled, 3)
+    grid, lines = drawing.span(x), table.select("formula", "intercept", "slope").rows()
+    drawing.points(axes[1], x, y)
+    drawing.series(axes[1], grid, {name: a + b * grid for name, a, b in lines}, marked=False)
+    axes[1].set_ylim(y.min() - np.ptp(y) / 10, y.max() + np.ptp(y) / 10)
+    drawing.finish(axes[1], "The line that each picks", *drawing.names(source), 3)

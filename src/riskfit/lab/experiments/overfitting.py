@@ -1,0 +1,160 @@
+"""Polynomials of rising degree: the uniform gap opens, and ridge closes it again."""
+
+from collections.abc import Callable
+from functools import partial
+from math import sqrt
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from riskfit import fit_arrays
+from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError, checked_count
+from riskfit.lab.populations.base import Population
+from riskfit.lab.populations.choice import one_predictor
+from riskfit.lab.populations.quadrature import Rule, settled_rules
+from riskfit.lab.repeats import checked_plan, generator, repeated
+from riskfit.lab.result import Result
+from riskfit.lab.theory import gap_from
+from riskfit.show.numbers import significant
+
+MOST_DEGREE = 20
+COLUMNS = ("training", "estimated", "true", "ridge_true", "gap", "gap_to_fit", "gap_to_ridge")
+
+
+def overfitting(
+    population: Any = "wave",
+    *,
+    p: int | None = None,
+    n: int = 25,
+    degree: int = 10,
+    replicates: int = 50,
+    seed: int = 0,
+) -> Result:
+    """Risks and the uniform gap as a polynomial's degree grows, with and without ridge.
+
+    The polynomials are orthonormal in the population, so the distance between two sets of
+    coefficients is the root mean squared difference of their predictions, whatever the degree.
+    """
+    source, (replicates, seed) = one_predictor(population, p), checked_plan(replicates, seed)
+    if (degree := checked_count("The degree", degree, 2)) > MOST_DEGREE:
+        raise RiskfitError(f"The limit on the degree is {MOST_DEGREE}, not {degree:,}.")
+    n = source.checked_size(n, degree + 3)
+    nodes, weights = _rule(source, degree)
+    basis, heights = _orthonormal(nodes, weights, degree), source.mean(nodes[:, None])
+    at_nodes = basis(nodes)
+    best = (weights * heights) @ at_nodes
+    floors = source.noise + weights @ np.square(heights[:, None] - (at_nodes * best).cumsum(axis=1))
+    radius = sqrt(source.best_risk)
+
+    def measure(X: Floats, y: Floats) -> list[list[float]]:
+        found, columns = [], basis(X[:, 0])
+        for size in range(2, degree + 2):
+            Z, own, floor = columns[:, :size], best[:size], floors[size - 1]
+            plain, ridge = (fit_arrays(Z[:, 1:], y, penalty=kind) for kind in (None, "ridge"))
+            away = [float(np.linalg.norm(np.nan_to_num(m.coef) - own)) for m in (plain, ridge)]
+            gap = gap_from(Z, y - Z @ own, floor, np.eye(size))
+            risks = [plain.risk.training, plain.risk.estimate, *(floor + d**2 for d in away)]
+            found.append([*risks, *map(gap.supremum, (radius, *away))])
+        return found
+
+    found = repeated(measure, source, [n], replicates, seed)[0]
+    medians = np.median(found, axis=0).T
+    table = pl.DataFrame(
+        {"degree": range(1, degree + 1), **dict(zip(COLUMNS, medians, strict=True))}
+    )
+    first, *_, last = table.to_dicts()
+    least = table.row(int(medians[2].argmin()), named=True)
+    conclusion = (
+        f"True risk is least at degree {least['degree']}, at {significant(least['true'])}. At "
+        f"degree {degree} the training risk is {significant(last['training'])}, the true risk "
+        f"is {significant(last['true'])}, and the uniform gap has gone from "
+        f"{significant(first['gap'], 2)} to {significant(last['gap'], 2)}. With ridge the true "
+        f"risk there is {significant(last['ridge_true'])}."
+    )
+    title = f"Polynomials on {n:,} rows from {source.name}: medians over {replicates:,} samples"
+    # The picture is of an ordinary sample: the one with the median risk at the highest degree.
+    ordinary = generator(seed, n, int(found[:, -1, 2].argsort()[replicates // 2]))
+    draw = partial(_draw, source, *source.draw(ordinary, n), basis, radius, table)
+    facts = {"best_degree": least["degree"], "radius": radius}
+    return Result(title, table, conclusion, facts, 3, draw)
+
+
+def _rule(source: Population, degree: int) -> Rule:
+    """A rule that integrates the square of E[y|x] minus any polynomial of this degree."""
+    marginal = source.marginal
+
+    def integrand(X: Floats) -> Floats:
+        powers = ((X[:, 0] - marginal.mean) / sqrt(marginal.variance)) ** np.array([[1], [degree]])
+        rest = (source.mean(X) - source.design(X) @ source.best) / sqrt(source.best_risk)
+        return np.array([rest, rest**2, *(rest * powers), *np.square(powers)])
+
+    if marginal.atoms and len(marginal.atoms[0]) <= degree:
+        raise RiskfitError(
+            f"x takes only {len(marginal.atoms[0])} values, which is too few for a polynomial of "
+            f"degree {degree}. Use a lower degree or another population."
+        )
+    try:
+        return marginal.atoms or settled_rules(integrand, [marginal])[0]
+    except RiskfitError:
+        raise RiskfitError(
+            f"The tails of x are too heavy for the risk of a polynomial of degree {degree} to be "
+            "computed. Use a lower degree or another population."
+        ) from None
+
+
+def _orthonormal(nodes: Floats, weights: Floats, degree: int) -> Callable[[Floats], Floats]:
+    """Arnoldi's process: each polynomial is x times the last, less its part along the others."""
+    centre, values, steps = weights @ nodes, np.ones((len(nodes), 1)), []
+    for _ in range(degree):
+        column, parts = (nodes - centre) * values[:, -1], np.zeros(values.shape[1])
+        for _ in range(2):
+            along = (weights * column) @ values
+            column, parts = column - values @ along, parts + along
+        length = sqrt(weights @ np.square(column))
+        values = np.column_stack([values, column / length])
+        steps.append((parts, length))
+
+    def basis(x: Floats) -> Floats:
+        Z = np.ones((len(x), degree + 1))
+        for k, (parts, length) in enumerate(steps, 1):
+            Z[:, k] = ((x - centre) * Z[:, k - 1] - Z[:, :k] @ parts) / length
+        return Z
+
+    return basis
+
+
+def _draw(
+    source: Population,
+    X: Floats,
+    y: Floats,
+    basis: Callable[[Floats], Floats],
+    radius: float,
+    table: pl.DataFrame,
+    axes: Any,
+) -> None:
+    from riskfit.lab import drawing
+    from riskfit.show import style
+
+    degrees, grid = table["degree"].to_list(), np.unique(np.append(source.sample(2000)[0], X))
+    drawing.points(axes[0], X[:, 0], y)
+    curves = {
+        label: fit_arrays(basis(X[:, 0])[:, 1:], y, penalty=kind).predict(basis(grid)[:, 1:])
+        for label, kind in (("Least squares", None), ("Ridge", "ridge"))
+    }
+    drawing.series(axes[0], grid, curves, marked=False)
+    axes[0].plot(grid, source.mean(grid[:, None]), ":", color=style.INK, label="E[y|x]")
+    axes[0].set_ylim(y.min() - np.ptp(y) / 3, y.max() + np.ptp(y) / 3)
+    drawing.finish(axes[0], f"One sample, degree {degrees[-1]}", *drawing.names(source))
+    risks = {"true": "True", "ridge_true": "True, with ridge"}
+    risks |= {"training": "Training", "estimated": "Estimated"}
+    gaps = {"gap_to_fit": "Ball that reaches the least-squares fit"}
+    gaps |= {"gap_to_ridge": "Ball that reaches the ridge fit"}
+    gaps |= {"gap": f"Ball of fixed radius {significant(radius, 2)}"}
+    panels = [("Risk", "Median risk", risks, 2), ("The uniform gap", "Median supremum", gaps, 1)]
+    for ax, (title, label, names, columns) in zip(axes[1:], panels, strict=True):
+        drawing.series(ax, degrees, {text: table[name].to_numpy() for name, text in names.items()})
+        drawing.log_axis(ax)
+        ax.set_xticks(degrees[:: 1 + len(degrees) // 13])
+        drawing.finish(ax, title, "Degree", label, columns)

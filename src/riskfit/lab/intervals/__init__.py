@@ -1,0 +1,1 @@
+"""How often the intervals cover: the trials, their scores, and the audit."""

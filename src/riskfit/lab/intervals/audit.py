@@ -1,0 +1,117 @@
+"""The audit: every interval on a fixed set of populations and sizes, judged against its floor."""
+
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
+from typing import Any
+
+import polars as pl
+
+from riskfit.errors import checked_count
+from riskfit.lab.intervals import scores, trials
+from riskfit.lab.intervals.layout import HARD, ORDINARY, draw_audit, markdown
+from riskfit.lab.intervals.scores import Case, cases
+from riskfit.lab.populations.named import named_population
+from riskfit.lab.repeats import checked_plan, tracked
+from riskfit.lab.result import Result
+
+# By rows and coefficients.
+RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93, (5000, 10): 0.93}
+CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
+COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
+SLACK = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    case: Case
+    population: str
+    p: int
+
+
+def audit(*, replicates: int = 2000, seed: int = 0, workers: int = 1) -> Result:
+    """Every interval on the ten audited populations, judged against its floor.
+
+    `facts["misses"]` counts the cells that are out by more than two Monte Carlo errors. The number
+    of worker processes changes no result.
+    """
+    replicates, seed = checked_plan(replicates, seed)
+    cells, run = list(_cells()), partial(_score, replicates, seed)
+    if checked_count("The number of workers", workers, 1) == 1:
+        found = list(tracked(map(run, cells), len(cells)))
+    else:
+        with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+            found = list(tracked(pool.map(run, cells), len(cells)))
+    table = judged(scores.score_table(row for rows in found for row in rows))
+    checks, misses = table.drop_nulls("passed"), table.filter(passed=False)
+    if misses.is_empty():
+        conclusion = f"All {len(checks)} judged cells are within their limits."
+    else:
+        conclusion = (
+            f"{len(misses)} of {len(checks)} judged cells miss their limits: "
+            + "; ".join(
+                "{target} on {population} with {setting}, size {size}: {coverage:.1%}".format(**row)
+                for row in misses.to_dicts()
+            )
+            + "."
+        )
+    title = f"Coverage in percent, ± its Monte Carlo error, with seed {seed}"
+    facts = {"judged": len(checks), "misses": len(misses)}
+    draw = partial(draw_audit, table)
+    return Result(title, table, conclusion, facts, 3, draw, markdown(table))
+
+
+def judged(table: pl.DataFrame) -> pl.DataFrame:
+    """With `floor`, `ceiling` and `passed`, which are null where nothing is promised."""
+    limits = pl.DataFrame(
+        list(map(_limits, table.to_dicts())),
+        dict.fromkeys(["floor", "ceiling"], float),
+        orient="row",
+    )
+    slack, found = SLACK * pl.col("error"), pl.col("coverage")
+    within = (found + slack >= pl.col("floor")) & (found - slack <= pl.col("ceiling").fill_null(1))
+    passed = pl.when(pl.col("floor").is_not_null()).then(within.fill_null(False))
+    return table.hstack(limits).with_columns(passed=passed)
+
+
+def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
+    if row["method"] != trials.OURS or row["population"] in HARD:
+        return None, None
+    ceiling = GAUSSIAN_CEILING if row["population"] == "gaussian" else None
+    match row["study"], row["target"]:
+        case "rows" | "weights", "risk":
+            return RISK_FLOORS[row["size"], row["p"]], ceiling
+        case "clusters", "risk" if row["setting"] == scores.EQUAL and row["size"] in CLUSTER_FLOORS:
+            return CLUSTER_FLOORS[row["size"]], ceiling
+        case "comparisons", _:
+            return COMPARISON_FLOOR, None
+        case "predictions", "new y":
+            return PREDICTION_LIMITS
+    return None, None
+
+
+def _cells() -> Iterator[Cell]:
+    for name in (*ORDINARY, *HARD):
+        for n, p in RISK_FLOORS:
+            yield from (Cell(case, name, p) for case in cases("rows", [n], p))
+        yield from (Cell(case, name, 5) for case in cases("weights", [200], 5))
+        yield from (Cell(case, name, 3) for case in cases("predictions", [2000], 3))
+    yield Cell(
+        Case("weights", "weights exp(-x1)", 200, trials.precision_weighted), "heteroskedastic", 5
+    )
+    for study in ("clusters", "comparisons"):
+        yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
+    for correlation in (0.5, 0.9):
+        trial = partial(trials.serial, correlation)
+        yield Cell(Case("series", f"correlation {correlation}", 200, trial), "gaussian", 3)
+
+
+def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:
+    # Rivals cost seven fits a sample and have no floor. A prediction trial scores many rows.
+    if cell.case.trial in (trials.rivals, trials.predictions):
+        replicates = max(replicates // 4, 2)
+    population = named_population(cell.population, cell.p)
+    found = scores.outcomes(cell.case, population, replicates, seed)
+    return scores.scored(cell.case, population, found)

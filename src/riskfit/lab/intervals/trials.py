@@ -1,0 +1,168 @@
+"""Trials: each draws one sample, fits it through the public calls, and says what covered."""
+
+from collections.abc import Sequence
+from math import exp, nan, sqrt
+from typing import TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+from riskfit import Model, compare, fit_arrays, least_squares
+from riskfit.arrays import Floats
+from riskfit.lab.populations.base import Population
+from riskfit.lab.populations.independent import Independent
+from riskfit.lab.theory import fitted
+
+# By target and method: 1 for a hit, a share of hits, or NaN where no interval was given.
+Hits: TypeAlias = dict[tuple[str, str], float]
+
+OURS, NORMAL_QUANTILE, FOLDS = "riskfit", 1.96, 5
+PREDICTION_LEVEL, NEW_ROWS, CLUSTER_ROWS = 0.9, 1000, 20
+
+
+def rows(population: Population, n: int, random: Generator) -> Hits:
+    X, y = population.draw(random, n)
+    model = fit_arrays(X, y, intercept=population.intercept)
+    regret = population.regret(model.coef)
+    return {
+        ("risk", OURS): _covers_risk(population, model),
+        ("regret", OURS): regret <= model.risk.regret_bound(),
+        ("slope", f"{OURS} HC3"): _covers_slope(population, model),
+    }
+
+
+def rivals(population: Population, n: int, random: Generator) -> Hits:
+    """What is usually done instead, on the same samples as `rows`."""
+    X, y = population.draw(random, n)
+    model = fit_arrays(X, y, intercept=population.intercept, vcov="classical")
+    Z, folds, risk = population.design(X), np.arange(n) % FOLDS, population.risk(model.coef)
+    by_fold = [
+        np.mean(np.square(y[out] - Z[out] @ fitted(population, X[~out], y[~out])))
+        for out in (folds == fold for fold in range(FOLDS))
+    ]
+    by_row = np.square(model.augment(X, y)["loo_residual"].drop_nulls().to_numpy())
+    return {
+        ("risk", "5-fold"): _usual_interval_covers(np.array(by_fold), risk),
+        ("risk", "leave-one-out"): _usual_interval_covers(by_row, risk),
+        ("slope", "classical"): _covers_slope(population, model),
+    }
+
+
+def weighted(population: Population, n: int, random: Generator) -> Hits:
+    """Weights that are independent of the rows leave the risk as it was."""
+    X, y = population.draw(random, n)
+    weights = random.lognormal(0, 0.5, n)
+    model = fit_arrays(X, y, intercept=population.intercept, weights=weights)
+    return {("risk", OURS): _covers_risk(population, model)}
+
+
+def precision_weighted(population: Population, n: int, random: Generator) -> Hits:
+    """For `heteroskedastic`: weights exp(-x₁) move x₁'s mean to -1, and the noise to exp(-1/2)."""
+    X, y = population.draw(random, n)
+    model = fit_arrays(X, y, weights=np.exp(-X[:, 0]))
+    errors = model.coef - population.best
+    errors[0] -= errors[1]
+    return {("risk", OURS): _within(model.risk.interval(), exp(-0.5) + errors @ errors)}
+
+
+def clustered(unequal: bool, population: Population, clusters: int, random: Generator) -> Hits:
+    """A cluster's rows share added noise as large as the best risk, and so half of the total.
+
+    They share the first predictor too, unless the population is a table, whose rows stay whole.
+    """
+    sizes = np.full(clusters, CLUSTER_ROWS)
+    if unequal:
+        sizes = np.ceil(sizes * random.lognormal(-(0.7**2) / 2, 0.7, clusters)).astype(int)
+    labels = np.repeat(np.arange(clusters), sizes)
+    X, y = population.draw(random, len(labels))
+    if isinstance(population, Independent):
+        X[:, 0] = X[labels, 0]
+        y = population.respond(random, X)
+    y = y + random.normal(0, sqrt(population.best_risk), clusters)[labels]
+    whole, first_order, by_row = (
+        fit_arrays(X, y, intercept=population.intercept, cluster=cluster, vcov=vcov)
+        for cluster, vcov in ((labels, None), (labels, "CR1"), (None, None))
+    )
+    return {
+        ("risk", OURS): _covers_risk(population, whole, population.best_risk),
+        ("risk", "row-wise"): _covers_risk(population, by_row, population.best_risk),
+        ("slope", f"{OURS} CR3"): _covers_slope(population, whole),
+        ("slope", "CR1"): _covers_slope(population, first_order),
+    }
+
+
+def predictions(population: Population, n: int, random: Generator) -> Hits:
+    model = fit_arrays(*population.draw(random, n), intercept=population.intercept)
+    X, y = population.draw(random, NEW_ROWS)
+    hits = {}
+    for method, kind in ((OURS, "empirical"), ("gaussian", "gaussian")):
+        ends = model.predict_interval(X, PREDICTION_LEVEL, kind)
+        inside = (ends["lower"].to_numpy() <= y) & (y <= ends["upper"].to_numpy())
+        highest = ends["prediction"].to_numpy().argsort(kind="stable")[-NEW_ROWS // 10 :]
+        hits["new y", method], hits["new y, top tenth", method] = (
+            inside.mean(),
+            inside[highest].mean(),
+        )
+    return hits
+
+
+def compared(
+    effects: Sequence[float], nested: bool, population: Population, n: int, random: Generator
+) -> Hits:
+    """New standard normal columns enter y with these effects, in units of the best line's error.
+
+    If `nested`, one model has none of them and the other all. Otherwise each has one of two.
+    """
+    X, y = population.draw(random, n)
+    slopes = np.array(effects) * sqrt(population.best_risk)
+    extra = random.standard_normal((n, len(slopes)))
+    y, count = y + extra @ slopes, X.shape[1]
+    columns = np.column_stack([X, extra])
+    formulas, risks = {}, {}
+    for name, own in zip("ab", ([], range(len(slopes))) if nested else ([0], [1]), strict=True):
+        used = [*range(count), *(count + i for i in own)]
+        formulas[name] = f"y ~ {population.intercept:d} + " + " + ".join(f"x{i}" for i in used)
+        coef = least_squares(columns[:, used], y, intercept=population.intercept)
+        missed = slopes.copy()
+        missed[list(own)] -= np.nan_to_num(coef[population.p :])
+        risks[name] = population.risk(coef[: population.p]) + missed @ missed
+    table = compare(formulas, {"y": y} | {f"x{i}": column for i, column in enumerate(columns.T)})
+    (better, *_), (worse, *_, low, high) = table.rows()
+    hits: Hits = {("difference", OURS): _within((low, high), risks[worse] - risks[better])}
+    if nested and any(effects):
+        hits["detected", OURS] = better == "b" and low > 0
+    return hits
+
+
+def serial(correlation: float, population: Population, n: int, random: Generator) -> Hits:
+    """For `gaussian`: each predictor and the noise follow a stationary AR(1) process."""
+    series = random.standard_normal((n, population.p))
+    for row in range(1, n):
+        series[row] = correlation * series[row - 1] + sqrt(1 - correlation**2) * series[row]
+    X = series[:, 1:]
+    y = population.mean(X) + series[:, 0]
+    return {
+        ("risk", OURS): _covers_risk(population, fit_arrays(X, y)),
+        ("risk", "ten periods as clusters"): _covers_risk(
+            population, fit_arrays(X, y, cluster=np.arange(n) * 10 // n)
+        ),
+    }
+
+
+def _within(ends: tuple[float, float], truth: float) -> float:
+    return float(ends[0] <= truth <= ends[1])
+
+
+def _covers_risk(population: Population, model: Model, added_noise: float = 0) -> float:
+    return _within(model.risk.interval(), population.risk(model.coef) + added_noise)
+
+
+def _covers_slope(population: Population, model: Model) -> float:
+    first = int(population.intercept)
+    *_, low, high = model.tidy().row(first)
+    return nan if low is None else _within((low, high), population.best[first])
+
+
+def _usual_interval_covers(losses: Floats, risk: float) -> float:
+    reach = NORMAL_QUANTILE * losses.std(ddof=1) / sqrt(len(losses))
+    return float(abs(losses.mean() - risk) <= reach)

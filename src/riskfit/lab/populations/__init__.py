@@ -1,0 +1,1 @@
+"""Populations whose risk is exact: named ones, a user's own, and tables."""

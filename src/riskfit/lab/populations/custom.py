@@ -1,0 +1,124 @@
+"""A user's own population, from a mean function and SciPy distributions, by quadrature."""
+
+from collections.abc import Callable
+from functools import partial
+from math import isfinite, sqrt
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError, checked_number, counted, printable
+from riskfit.fitting.api import least_squares
+from riskfit.lab.populations.independent import Independent, make_independent
+from riskfit.lab.populations.named import NORMAL
+from riskfit.lab.populations.quadrature import Marginal, discrete, expectation, settled_rules
+
+MOST_CONTINUOUS, MOST_ATOMS = 3, 10**6
+
+
+def custom_population(mean: Any, x: Any, noise: Any, spread: Any) -> Independent:
+    """With u the standardised predictors, f's best line is E[f] + Σu·E[uf]."""
+    given = x if isinstance(x, list | tuple) else [x]
+    marginals = [NORMAL] if x is None else list(map(_marginal, given))
+    if not marginals or sum(marginal.atoms is None for marginal in marginals) > MOST_CONTINUOUS:
+        raise RiskfitError(
+            f"x needs at least one predictor, and at most {MOST_CONTINUOUS} continuous ones. "
+            "For more, use a table as the population."
+        )
+    curve = partial(_call, "mean", mean)
+    scale = partial(_call, "spread", (lambda *_: 1) if spread is None else spread)
+    draw, variance = _noise(noise)
+    centres = np.array([marginal.mean for marginal in marginals])
+    widths = np.sqrt([marginal.variance for marginal in marginals])
+
+    # A rough line is taken out first, so that a steep or distant mean costs the risk no digits.
+    random = np.random.default_rng(0)
+    pilot = np.column_stack([marginal.draw(random, 1000) for marginal in marginals])
+    with np.errstate(all="ignore"):
+        heights, scales = (np.nan_to_num(f(pilot), posinf=0, neginf=0) for f in (curve, scale))
+        rough = np.nan_to_num(least_squares((pilot - centres) / widths, heights))
+        left = heights - rough[0] - (pilot - centres) / widths @ rough[1:]
+        unit = sqrt(np.mean(left**2 + variance * scales**2)) + 1e-4 * np.abs(rough).max() or 1.0
+
+    def integrand(X: Floats) -> Floats:
+        u = ((X - centres) / widths).T
+        rest = (curve(X) - rough[0] - rough[1:] @ u) / unit
+        return np.array([variance * (scale(X) / unit) ** 2, rest**2, rest, *(rest * u)])
+
+    moments = expectation(integrand, settled_rules(integrand, marginals))
+    line = rough + unit * moments[2:]
+    slopes = line[1:] / widths
+    return make_independent(
+        "custom",
+        marginals,
+        curve,
+        lambda random, X: scale(X) * draw(random, len(X)),
+        best=np.array([line[0] - slopes @ centres, *slopes]),
+        noise=float(moments[0]) * unit**2,
+        approximation=max(float(moments[1] - moments[2:] @ moments[2:]), 0) * unit**2,
+    )
+
+
+def _call(role: str, function: Any, X: Floats) -> Floats:
+    try:
+        return np.broadcast_to(np.asarray(function(*X.T.copy()), np.float64), len(X))
+    except (TypeError, ValueError, IndexError) as error:
+        raise RiskfitError(
+            f"{role} must be a function that takes {counted(X.shape[1], 'array')}, one for each "
+            f"predictor, and returns an array as long: {printable(str(error))}"
+        ) from error
+
+
+def _noise(noise: Any) -> tuple[Callable[[Generator, int], Floats], float]:
+    if noise is None or isinstance(noise, Real):
+        deviation = 1.0 if noise is None else noise and checked_number("noise", noise, above=0)
+        return lambda random, n: random.normal(0, deviation, n), float(deviation) ** 2
+    centre, variance = _moments("noise", noise)
+    return lambda random, n: noise.rvs(size=n, random_state=random) - centre, variance
+
+
+def _moments(role: str, distribution: Any) -> tuple[float, float]:
+    try:
+        centre, variance = map(float, distribution.stats(moments="mv"))
+    except (AttributeError, TypeError):
+        raise RiskfitError(
+            f"{role} must be a SciPy distribution of one variable with its parameters, such as "
+            "scipy.stats.uniform(0, 10)."
+        ) from None
+    if not (isfinite(centre) and isfinite(variance) and variance > 0):
+        raise RiskfitError(f"The distribution of {role} needs a finite, positive variance.")
+    return centre, variance
+
+
+def _marginal(distribution: Any) -> Marginal:
+    centre, variance = _moments("x", distribution)
+    if hasattr(distribution, "pmf"):
+        return _discrete(distribution, variance)
+
+    def quantile(scores: Floats) -> Floats:
+        tails = special.ndtr(-np.abs(scores))
+        return np.where(scores < 0, distribution.ppf(tails), distribution.isf(tails))
+
+    return Marginal(
+        centre, variance, lambda random, n: distribution.rvs(size=n, random_state=random), quantile
+    )
+
+
+def _discrete(distribution: Any, variance: float) -> Marginal:
+    """The far tails of an unbounded distribution are cut off, and the rest is the population."""
+    listed = getattr(getattr(distribution, "dist", distribution), "xk", None)
+    low, high = distribution.support()
+    if listed is None:
+        middle, reach = distribution.median(), np.ceil(40 * sqrt(variance) + 40)
+        low, high = max(low, middle - reach), min(high, middle + reach)
+        values = low + np.arange(min(high - low + 1, MOST_ATOMS))
+    else:
+        values = listed + (low - listed.min())
+    chances = distribution.pmf(values)
+    if not abs(chances.sum() - 1) < 1e-9:
+        raise RiskfitError("A discrete x has too many values to sum over. Use a continuous one.")
+    return discrete(values[chances > 0].astype(np.float64), chances[chances > 0] / chances.sum())
