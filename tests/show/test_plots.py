@@ -257,7 +257,7 @@ TITLES = {
         ("y ~ x * h", {"penalty": "elastic_net"}, "h x", "CRQPT"),
         ("y ~ x + twice", {"penalty": "ridge:0.1"}, "twice x", "CRQ"),
         ("y ~ 1", {"penalty": "lasso"}, "", "CRQ"),
-        ("y ~ x", {"loss": "quantile:0.9"}, "", "FCRQ"),
+        ("y ~ x", {"loss": "quantile:0.9"}, "", "FCRQN"),
         ("huge ~ x + h", {"loss": "exponential"}, "h x", "CRQ"),
         ("y ~ x", {"loss": "threshold:1"}, "", "FCRQ"),
     ],

@@ -3,7 +3,7 @@ import re
 import shutil
 import subprocess
 from base64 import b64decode
-from html import escape
+from html import escape, unescape
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -144,6 +144,7 @@ def test_a_wide_model_gives_a_small_page_that_says_what_it_leaves_out(tmp_path):
         ("y ~ C(c)", {"cluster": "c"}, "unknown"),
         ("I(1000 * y) ~ x", {"loss": "exponential"}, "Average loss on new data exp("),
         ("y ~ x", {"penalty": "lasso"}, "How the penalty was chosen"),
+        ("log(w) ~ x", {"loss": "quantile:0.9"}, "90% of rows to fall below"),
         ("I(2 * c) ~ c", {}, "The fit is exact."),
     ],
 )
@@ -213,11 +214,12 @@ def browse(tmp_path):
 
 def test_the_page_fits_a_desktop_and_a_phone(penguins, odd, browse):
     pages = [(page.html, width) for _, page in (penguins, odd) for width in (1280, 360)]
-    for (_, width), seen in zip(pages, browse(*pages), strict=True):
+    for (html, width), seen in zip(pages, browse(*pages), strict=True):
         assert seen["spill"] == seen["broken"] == seen["requests"] == 0
         assert seen["columns"] == (2 if width > 1000 else 1)
         assert 320 <= min(seen["widths"]) <= max(seen["widths"]) <= 500
-        assert seen["answer"] < 700 and "~" in seen["title"]
+        assert seen["answer"] < 700
+        assert seen["title"] == unescape(re.search("<title>(.*)</title>", html)[1]) != "run"
 
 
 def test_the_notebook_view_takes_the_themes_colours_and_styles_nothing_else(odd, browse):

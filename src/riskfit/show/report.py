@@ -16,6 +16,7 @@ from matplotlib import style
 from riskfit.design.design import Design
 from riskfit.design.response import Inverse, outer_inverse
 from riskfit.errors import RiskfitError
+from riskfit.losses import Quantile
 from riskfit.model.tables import model_row
 from riskfit.show.answer import Line
 from riskfit.show.figures.gallery import sections
@@ -86,6 +87,7 @@ def _page(model: "Model", scan: Scan) -> str:
         natural=inverse.inner.label if inverse else "",
         predictors=len(scan.columns),
         most_effects=MOST_EFFECTS,
+        quantile=f"{100 * model.loss.level:g}%" if isinstance(model.loss, Quantile) else "",
         known=not isnan(model.risk.estimate),
         baselines=_baselines(model.design),
         worst=_worst_rows(scan, inverse),

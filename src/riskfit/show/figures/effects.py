@@ -139,7 +139,7 @@ def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Pa
     short, other, response = map(shortened, (name, effect.partner, effect.response))
     words = [f"The prediction as {short} changes" + ", with the rest held typical" * rest + "."]
     if partner:
-        words.append(f"Its effect depends on {other}, so it is shown for a few values of that.")
+        words.append(f"Its effect may depend on {other}, so it is shown for a few values of that.")
     if np.isfinite(effect.curves[:, 1]).any():
         mark = "A bar" if effect.levels else "Shading"
         words.append(f"{mark} is a 95% interval for the prediction itself, not for single rows.")

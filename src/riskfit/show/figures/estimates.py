@@ -67,7 +67,9 @@ def coefficients_panel(model: "Model") -> Panel:
         ax.hlines(places, low[shown], high[shown], color=BLUE, linewidth=1.6)
         edges = np.where(np.isnan(low) & bars, GREY, BLUE)
         fills = np.where((low <= 0) & (high >= 0), "white", edges)
-        ax.scatter(model.coef[shown], places, 28, fills[shown], edgecolors=edges[shown], zorder=3)
+        ax.scatter(
+            model.coef[shown], places, 28, fills[shown], edgecolors=list(edges[shown]), zorder=3
+        )
         tall = 1.6 * len(shown) <= room(ax)
         list_down(ax, [_term_label(model.terms[i], tall) for i in shown])
         # Terms have different units, so a small estimate may be lost beside a large one.
