@@ -1,6 +1,9 @@
 """Linear regression as loss minimisation, with the risk on new data and an interval for it."""
 
-from riskfit import losses
+from importlib import import_module
+from types import ModuleType
+
+from riskfit import losses, penalties
 from riskfit.errors import RiskfitError
 from riskfit.fitting.api import fit, fit_arrays, least_squares
 from riskfit.fitting.assessment import assess
@@ -22,5 +25,13 @@ __all__ = [
     "least_squares",
     "load",
     "losses",
+    "penalties",
     "source",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Modules that are slow to import load when they are first used."""
+    if name in ("lab", "plots", "sklearn"):
+        return import_module(f"riskfit.{name}")
+    raise AttributeError(f"module 'riskfit' has no attribute {name!r}")

@@ -73,7 +73,7 @@ def test_types_are_float64_before_any_arithmetic(column, numbers):
 
 
 def test_the_order_of_levels():
-    assert fit(["b", "B", "a"] * 20).terms[1:] == ("x[a]", "x[b]")
+    assert fit(["b", "C", "a"] * 20).terms[1:] == ("x[a]", "x[b]")
     assert fit([10, 9, -1.5] * 20, "y ~ C(x)").terms[1:] == ("C(x)[9]", "C(x)[10]")
     order = ["none", "low", "mid", "high"]
     for ordered, terms in [(True, ("x[mid]", "x[high]")), (False, ("x[low]", "x[mid]"))]:
@@ -95,3 +95,36 @@ def test_a_column_that_is_numerals_in_one_batch_and_words_in_another(tmp_path):
     (tmp_path / "a.csv").write_text("y,x\n" + "".join(f"{i},{1 + i % 2}\n" for i in range(30)))
     (tmp_path / "b.csv").write_text("y,x\n" + "".join(f"{i},4+\n" for i in range(30)))
     assert riskfit.fit("y ~ x", tmp_path).terms == ("Intercept", "x[2]", "x[4+]")
+
+
+@pytest.mark.parametrize("form", ["{} mm", "{}kg", "${}", "$-{}", "{}%", "({} €)", "{} km/h"])
+def test_numbers_with_a_unit_are_not_a_level_each(form):
+    with pytest.raises(riskfit.RiskfitError, match="'x' looks like numbers"):
+        fit([form.format(i % 30 + 0.5) for i in range(60)])
+    assert fit([f"{i % 10}{'ABC'[i % 3]}" for i in range(60)]).rank == 30
+
+
+@pytest.mark.parametrize("slip", ["Male", "male.", "ｍale", "male "])
+def test_levels_that_are_spelt_almost_alike(slip):
+    with pytest.raises(riskfit.RiskfitError, match=r"'male' on 29 rows and .* on 1\."):
+        fit(["female"] * 30 + ["male"] * 29 + [slip])
+    assert fit(["female"] * 30 + ["male"] * 29 + [slip], "y ~ C(x)").rank == 3
+    assert "differ only in" in fit(["female", "male", slip] * 20).notes[0]
+
+
+def test_numerals_that_a_frame_stores_as_text():
+    codes = fit(pd.Series([1, 2, 3] * 20).astype(str))
+    assert codes.terms[1:] == ("x[2]", "x[3]")
+    assert "treated as a category" in codes.notes[0]
+    many = fit(list(map(str, range(60))))
+    close(many.coef, fit(range(60)).coef)
+    assert "wrap it in C()" in many.notes[0]
+    assert fit(["1", "2", "3", "n/a"] * 15).terms[1:] == ("x",)
+
+
+def test_a_numeric_partition_is_a_number(tmp_path):
+    table = sample().with_columns(year=2020 + pl.col("c") % 3)
+    for (year,), part in table.group_by("year"):
+        (tmp_path / f"year={year}").mkdir()
+        part.drop("year").write_parquet(tmp_path / f"year={year}" / "part.parquet")
+    close(riskfit.fit("y ~ year", tmp_path).coef, riskfit.fit("y ~ year", table).coef)

@@ -33,7 +33,7 @@ TYPES = {
     "zoned": ([NOON.replace(tzinfo=UTC)] * 2, [1.5] * 2, ["1970-01-02 12:00:00"] * 2, "date"),
     "time": ([time(6), time(18)], [0.25, 0.75], ["06:00:00", "18:00:00"], "number"),
     "duration": ([timedelta(hours=36), timedelta(-1)], [1.5, -1], ["1.5", "-1"], "number"),
-    "numerals": (["007", "2.5"], [7, 2.5], ["007", "2.5"], "number"),
+    "numerals": (["007", "2.5"], [7, 2.5], ["007", "2.5"], "numerals"),
 }
 FORMS = {
     "dict": lambda cells: {"x": cells},

@@ -11,6 +11,8 @@ from riskfit.cli import commands
 from riskfit.cli.lab import lab
 from riskfit.errors import RiskfitError, printable
 
+INTERRUPTED = 130
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -50,6 +52,11 @@ def main() -> None:
     getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
     try:
         app(prog_name="riskfit")
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            # Python would wait for the blocks that other threads have in hand.
+            os._exit(INTERRUPTED)
+        raise
     except RiskfitError as error:
         sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))
     except MemoryError:

@@ -10,8 +10,9 @@ from typer import Argument, Option
 import riskfit
 from riskfit.cli import options as o
 from riskfit.errors import RiskfitError
+from riskfit.fitting.preparation import make_inputs, wanted_columns
 from riskfit.model import file, prediction, tables
-from riskfit.tables import input_files, write_table
+from riskfit.tables import input_files, open_table, write_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -56,20 +57,24 @@ def fit(
     files = riskfit.source(
         data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
     )
+    budget, encoding = o.size_in_bytes(memory), encoding or "utf-8"
+    # Opened here, so that the report need not read standard input again.
+    wanted = wanted_columns([formula], make_inputs(weights, cluster, na, encoding))
+    table = open_table(files, wanted, encoding=encoding, memory=int(budget))
     with o.connect(scheduler) as client:
         model = riskfit.fit(
             formula,
-            files,
+            table,
             loss=loss,
             penalty=penalty,
             weights=weights,
             cluster=cluster,
             vcov=vcov,
             na=na,
-            encoding=encoding or "utf-8",
+            encoding=encoding,
             client=client,
             seed=seed,
-            memory=o.size_in_bytes(memory),
+            memory=budget,
             threads=threads,
         )
     # Printed first, so that a long fit is not lost to a file that cannot be written.
@@ -85,7 +90,9 @@ def fit(
     if save:
         file.save(model, save, input_files(files))
     if report:
-        model.report(files, report)
+        from riskfit.show.report import write_report
+
+        write_report(model, table, report, input_files(files))
 
 
 def predict(

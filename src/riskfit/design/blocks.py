@@ -56,7 +56,9 @@ def design_reading(
 def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     """For a design of bare numeric columns: views alone, in the hope that nothing is missing."""
     arrays = {
-        n: column.values for n, column in batch.columns.items() if isinstance(column, Numbers)
+        name: column.values
+        for name, column in batch.columns.items()
+        if isinstance(column, Numbers) and column.kind != "numerals"
     }
     if len(arrays) < len(batch.columns) or (batch.keys is not None and not batch.keys.all()):
         raise Unchecked

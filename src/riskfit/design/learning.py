@@ -20,7 +20,7 @@ from riskfit.design.expressions import (
 )
 from riskfit.design.feed import Job
 from riskfit.design.formula import Formula
-from riskfit.design.kinds import stray_words
+from riskfit.design.kinds import refuse_slips, stray_words
 from riskfit.design.levels import Levels, make_levels, match, spelled, with_baseline
 from riskfit.design.reading import Reading
 from riskfit.design.survey import LabelCounts, Survey, first_stray, survey_batch
@@ -32,12 +32,16 @@ from riskfit.tables.batch import Batch
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Learned:
-    """Designs on the rows that all of them can use. `codes` are categories with some numerals."""
+    """Designs on the rows that all of them can use.
+
+    `codes` are categories with some numerals, and `twins` are levels that are spelt almost alike.
+    """
 
     designs: tuple[Design, ...]
     reading: Reading
     survey: Survey
     codes: tuple[str, ...]
+    twins: Mapping[str, list[str]]
 
     def prepare(self, design: Design) -> Callable[[Batch], Any]:
         gappy = tuple(name for name in self.reading.request.columns if name in self.survey.gaps)
@@ -56,11 +60,16 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     nodes = {node.key: node for formula in formulas for node in used_variables(formula).values()}
     doubtful = tuple(node for node in nodes.values() if node.kind == "name" or is_category(node))
     survey = _survey(job, reading, doubtful, states)
-    if mixed := survey.mixed_columns() - set(reading.numeric):
-        request = replace(reading.request, labels=reading.request.labels | mixed)
+    if text := survey.to_reread() - set(reading.numeric):
+        request = replace(reading.request, labels=reading.request.labels | text)
         reading = replace(reading, request=request)
         survey = _survey(job, reading, doubtful, states)
-    codes = tuple(c.node.value for c in survey.labels.values() if _is_codes(job, reading, c))
+    codes = tuple(
+        counts.node.value
+        for counts in survey.labels.values()
+        if _is_codes(job, reading, counts) or (counts.every and counts.node.value in text)
+    )
+    twins = {c.node.value: refuse_slips(c.node.value, c.every) for c in survey.labels.values()}
     if not survey.used:
         causes = f" Dropped: {survey.causes()}." if survey.rows else ""
         raise RiskfitError(NO_ROWS + causes)
@@ -71,6 +80,7 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
         replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric]))),
         survey,
         codes,
+        {name: labels for name, labels in twins.items() if labels},
     )
 
 

@@ -11,7 +11,7 @@ from riskfit.arrays import Codes
 
 MISSING, UNSEEN = -1, -2
 
-_NUMERAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
+_NUMERAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
 _WHOLE = re.compile(r"([-+]?[0-9]+)\.0+")
 
 

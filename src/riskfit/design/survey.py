@@ -9,7 +9,7 @@ import numpy as np
 from riskfit.design.cells import Cells
 from riskfit.design.design import category_source
 from riskfit.design.formula import MOST_COLUMNS
-from riskfit.design.kinds import stray_error, stray_words
+from riskfit.design.kinds import HANDFUL, stray_error, stray_words
 from riskfit.design.levels import canonical
 from riskfit.design.reading import Reading
 from riskfit.design.syntax import Node
@@ -50,7 +50,8 @@ class Survey:
     """`gaps` counts missing values by column, and zero weights under "".
 
     `spellings` are the missing labels met in each text column. `ranges` covers the rows used, of
-    the columns that came as numbers. `labels` is by the variable's key.
+    the columns that came as numbers. `labels` is by the variable's key. `numerals` has a few
+    distinct values of each column that is stored as text but spells whole numbers, or else None.
     """
 
     rows: int
@@ -59,6 +60,7 @@ class Survey:
     spellings: dict[str, set[str]] = field(default_factory=dict)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     labels: dict[str, LabelCounts] = field(default_factory=dict)
+    numerals: dict[str, set[float] | None] = field(default_factory=dict)
 
     def merge(self, other: "Survey") -> "Survey":
         self.rows += other.rows
@@ -72,12 +74,17 @@ class Survey:
         for key, counts in other.labels.items():
             if self.labels.setdefault(key, counts) is not counts:
                 self.labels[key].merge(counts)
+        for name, values in other.numerals.items():
+            met = self.numerals.get(name, values)
+            self.numerals[name] = met and values and set(sorted(met | values)[: HANDFUL + 1])
         return self
 
-    def mixed_columns(self) -> set[str]:
-        """Those that came as numbers in one batch and as text in another."""
+    def to_reread(self) -> set[str]:
+        """Columns that came as numbers but are text: in another batch, or as a handful of codes."""
         bare = (counts.node for counts in self.labels.values() if counts.node.kind == "name")
-        return {node.value for node in bare} & self.ranges.keys()
+        most = min(HANDFUL, self.rows / 3)
+        codes = {name for name, values in self.numerals.items() if values and len(values) <= most}
+        return {node.value for node in bare} & self.ranges.keys() | codes
 
     def causes(self) -> str:
         """Why rows were dropped, column by column."""
@@ -113,7 +120,16 @@ def survey_batch(
     for node in variables:
         if node.kind != "name" or isinstance(cells.columns[node.value], Labels):
             survey.labels[node.key] = _label_counts(cells, node)
+        elif isinstance(own := cells.columns[node.value], Numbers) and own.kind != "empty":
+            survey.numerals[node.value] = _numerals(own)
     return survey
+
+
+def _numerals(column: Numbers) -> set[float] | None:
+    if column.kind != "numerals":
+        return None
+    values = np.unique(column.values[column.values == column.values])
+    return set(values[: HANDFUL + 1].tolist()) if (values == values.round()).all() else None
 
 
 def _counts(column: Labels) -> Counter[str]:

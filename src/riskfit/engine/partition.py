@@ -13,7 +13,7 @@ from riskfit.engine.block import Block
 from riskfit.engine.rows import Rows
 from riskfit.engine.runner import Merge, fold
 from riskfit.engine.threads import ordered_map
-from riskfit.tables.spill import Spill, Store
+from riskfit.spill import Spill, Store
 
 Summary = TypeVar("Summary")
 # The keys, and then any arrays that have the rows on their last axis.

@@ -9,11 +9,14 @@ from typing import Any, Generic, TypeVar
 
 from riskfit.engine.block import Block, Layout
 from riskfit.engine.runner import Feed, Merge, Place, Runner, reduce_part
+from riskfit.engine.threads import interruptibly
 from riskfit.errors import RiskfitError
 
 Summary = TypeVar("Summary")
 
 NO_ROWS = "There are no rows to use."
+# Past this width even the shortest block may take a second.
+SLOW_WIDTH = 1000
 
 
 class Rows:
@@ -37,6 +40,8 @@ class Rows:
         self, summarise: Callable[[Block], Summary], merge: Merge[Summary], doing: str = "Fitting"
     ) -> Summary:
         """One pass: summarise each block, and merge in order, perhaps into the first argument."""
+        if self.layout.width > SLOW_WIDTH:
+            summarise = partial(interruptibly, summarise)
         if self._whole and self._head:
             return summarise(self._head)
         task = partial(_summarise, self.prepare, summarise, self._starts)

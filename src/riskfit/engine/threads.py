@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import chain, islice
+from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -57,3 +58,14 @@ def ordered_map(
     finally:
         # Ctrl-C does not wait for the blocks in hand.
         pool.shutdown(wait=not pending, cancel_futures=True)
+
+
+def interruptibly(function: Callable[[Item], Result], item: Item) -> Result:
+    """Call a slow kernel from another thread, since the main one must be free to hear Ctrl-C."""
+    if current_thread() is not main_thread():
+        return function(item)
+    pool = ThreadPoolExecutor(1, "riskfit")
+    try:
+        return pool.submit(function, item).result()
+    finally:
+        pool.shutdown(wait=False)

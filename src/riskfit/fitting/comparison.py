@@ -23,6 +23,7 @@ from riskfit.inference.differences import Entrant, Together, paired_differences
 from riskfit.losses import Loss, as_loss
 from riskfit.model.model import Model
 from riskfit.model.prediction import conversion
+from riskfit.penalties import as_penalty
 from riskfit.tables.batch import Batch
 
 if TYPE_CHECKING:
@@ -123,6 +124,9 @@ def _shared(option: str, given: Any, own: list[Any]) -> Any:
 
 
 def _own_method(model: Model) -> tuple[object, object]:
+    """A strength that was tuned is tuned again, so that the risk allows for the choice."""
+    if model.penalty and model.estimate.path:
+        return model.loss, replace(as_penalty(model.penalty), strength=None)
     return model.loss, model.penalty
 
 

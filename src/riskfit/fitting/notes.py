@@ -25,6 +25,17 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
     for name in learned.codes:
         labels = design.levels[repr(name)].labels
         yield f"{quoted(name)} is treated as a category, with the levels {listed(labels)}."
+    for name in survey.numerals:
+        if survey.numerals[name] and name not in design.formula.uses.numbers:
+            yield (
+                f"{quoted(name)} is stored as text but is treated as numbers. If they are codes, "
+                "wrap it in C()."
+            )
+    for name, labels in learned.twins.items():
+        yield (
+            f"{quoted(name)} has the levels {listed(labels)}, which differ only in letter case, "
+            "spacing or punctuation. If they mean the same, spell them alike."
+        )
     for variable in design.variables.values():
         if variable.levels and len(variable.levels.labels) == 1:
             yield (

@@ -12,7 +12,7 @@ from riskfit.engine.basis import relies_on
 from riskfit.errors import RiskfitError, printable, quoted, suggestion
 from riskfit.inference.covariance import Covariance
 
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"(?P<number>{_NUMBER})|(?P<symbol>==|[-+*/=,;])")
 LONGEST = 100_000
 

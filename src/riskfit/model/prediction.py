@@ -19,6 +19,7 @@ from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded
 from riskfit.model.record import Estimate
 from riskfit.tables.batch import Batch, Labels, Origin
+from riskfit.tables.series import as_series
 
 if TYPE_CHECKING:
     import polars as pl
@@ -83,7 +84,7 @@ class Predicted:
     def frame(self, keep: Sequence[str] = ()) -> "pl.DataFrame":
         import polars as pl
 
-        columns = [_kept(name, self.batch) for name in keep]
+        columns = [as_series(name, self.batch.columns[name]) for name in keep]
         for name, values in zip(("prediction", "lower", "upper"), self.values, strict=False):
             columns.append(pl.Series(name, values, nan_to_null=True))
         if self.flags:
@@ -104,14 +105,6 @@ def frames(
     return (predicted.frame(keep) for predicted in chain([next(rest, empty)], rest))
 
 
-def _kept(name: str, batch: Batch) -> "pl.Series":
-    import polars as pl
-
-    column = batch.columns[name]
-    assert isinstance(column, Labels)
-    return pl.Series(name, [*column.labels, None], pl.String).gather(column.codes)
-
-
 def predictions(
     model: "Model",
     data: Any,
@@ -121,7 +114,7 @@ def predictions(
     interval: tuple[float, str] | None = None,
     keep: Sequence[str] = (),
 ) -> Iterator[Predicted]:
-    """`interval` is a level and a kind. The `keep` columns are read too, as they are spelt."""
+    """`interval` is a level and a kind. The `keep` columns are read too."""
     design, convert = model.design, scale_conversion(model, scale)
     kind = interval and checked_choice("kind", interval[1], KINDS)
     ends = interval and _ends(model.estimate, checked_level(interval[0]), kind or "")
@@ -147,7 +140,7 @@ def predictions(
     request = reading.request
     extra = [name for name in keep if name not in request.columns]
     request = replace(
-        request, columns=(*request.columns, *extra), labels=request.labels.union(keep)
+        request, columns=(*request.columns, *extra), labels=request.labels.union(extra)
     )
     with open_job(as_table(model, data), request.columns, encoding or model.inputs.encoding) as job:
         reading = replace(reading, request=request, carried=frozenset(extra))

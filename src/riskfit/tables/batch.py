@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from riskfit.arrays import Array, Codes, Integers, Keys
 
-Kind: TypeAlias = Literal["number", "boolean", "date", "empty"]
+Kind: TypeAlias = Literal["number", "boolean", "date", "numerals", "empty"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +16,7 @@ class Numbers:
     `values` is a native float64, float32, int64 or int32 array of any stride, and a view of the
     input wherever that is possible. True is 1, and dates are days since 1970. A column with no
     value at all in this batch has the kind `empty`, whatever its type in other batches.
+    `numerals` were stored as text by a source that has types, with no gap's spelling to explain it.
     """
 
     values: Array
@@ -28,13 +29,15 @@ class Labels:
 
     The code -1 is an empty cell. Spellings such as `NA` are still labels, so that whoever drops
     them can name them. A label need not occur. `declared` says that the input's own type is
-    categorical, and `ordered` that the order of its labels has meaning.
+    categorical, and `ordered` that the order of its labels has meaning. `dtype` is the type of
+    the values that the labels spell, if they were not text.
     """
 
     codes: Codes
     labels: Sequence[str]
     declared: bool = False
     ordered: bool = False
+    dtype: Any = None
 
 
 Column: TypeAlias = Numbers | Labels

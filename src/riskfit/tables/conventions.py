@@ -64,7 +64,8 @@ class Conventions:
 
     `marks` and `orders` come from the head of a file. Failing those, `scan` gives a column's labels
     from the table's first row on, so an answer never depends on which batch or worker asks.
-    `in_file` says that the user has options with which to settle a doubt.
+    `in_file` says that the user has options with which to settle a doubt, and `all_text` that the
+    source gives its columns no types.
     """
 
     scan: Scan
@@ -72,6 +73,7 @@ class Conventions:
     separator: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    all_text: bool = False
     marks: Verdicts = field(default_factory=dict)
     orders: Verdicts = field(default_factory=dict)
     _scanned: dict[tuple[str, str], str | None] = field(default_factory=dict, init=False)

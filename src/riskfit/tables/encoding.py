@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -70,6 +70,8 @@ def spell(cell: Any) -> str | None:
         raise RiskfitError(f"its cells are of the type {type(cell).__name__}")
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
+    if isinstance(cell, int | np.integer | time):
+        return Typed(cell)
     return spell_date(cell) if isinstance(cell, date) else str(cell)
 
 

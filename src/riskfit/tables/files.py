@@ -20,6 +20,7 @@ from riskfit.tables.header import respell
 from riskfit.tables.pieces import Piece, needed, scan_labels, to_batches
 from riskfit.tables.replay import Replay, ahead
 from riskfit.tables.sources import Source, find_files
+from riskfit.tables.spellings import Typed
 from riskfit.tables.workbook import Sheet, open_sheet
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class Schema:
             pieces = opened.pieces(own) if isinstance(opened, Sheet) else opened.pieces(own, span)
         for piece in pieces:
             same = Labels(np.zeros(piece.size if given else 0, np.int32), ())
-            constants = {name: relabel(same, [value]) for name, value in given.items()}
+            constants = {name: relabel(same, [Typed(value)]) for name, value in given.items()}
             yield replace(piece, columns={**piece.columns, **constants})
 
     def _refuse_other_columns(self, opened: Opened) -> None:
@@ -151,6 +152,7 @@ class FileTable:
             separator,
             source.decimal,
             source.date_order,
+            self._parsed,
             *verdicts(first.head if isinstance(first, Delimited | Sheet) else {}),
         )
         self.rows_hint = first.rows_hint and first.rows_hint * size // files[0].stamp[0]

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from riskfit.errors import RiskfitError, counted, quoted, suggestion
+from riskfit.spill import Spill
 from riskfit.tables.batch import Batch, Column, Labels, Origin, Part, Request
 from riskfit.tables.conventions import Conventions
 from riskfit.tables.natives import library
 from riskfit.tables.pieces import MOST_ROWS, Piece, batch_rows, needed, scan_labels, to_batches
-from riskfit.tables.spill import Spill
 
 # A chunk this long is worth a batch of its own; shorter ones are copied together.
 _LONG_CHUNK = 16_384

@@ -56,7 +56,7 @@ class Piece:
         as_labels = name in request.labels
         if isinstance(plain, Values):
             if as_labels:
-                return encode_values(plain.values, plain.missing)
+                return replace(encode_values(plain.values, plain.missing), dtype=plain.values.dtype)
             return _numbers(plain, request.na)
         text = Text(name, plain, self.origin, conventions)
         column = (

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 from typing import TypeVar
 
+from riskfit.spill import Spill, Store
 from riskfit.tables.batch import Batch, Request
-from riskfit.tables.spill import Spill, Store
 
 Item = TypeVar("Item")
 

@@ -26,6 +26,7 @@ from riskfit.tables.spellings import (
     GAP,
     NUMBER,
     WORD,
+    Typed,
     missing_labels,
     number_gaps,
     read_label,
@@ -62,6 +63,8 @@ class Text:
         if DATE in present:
             self._apply_order(values, meanings)
         kind: Kind = "date" if DATE in present else "boolean" if present == {BOOLEAN} else "number"
+        if present == {NUMBER} and not self.conventions.all_text and not np.isnan(values).any():
+            kind = "number" if Typed in set(map(type, labels)) else "numerals"
         values = np.append(values, np.nan)
         return Numbers(values[self.column.codes], "empty" if np.isnan(values).all() else kind)
 

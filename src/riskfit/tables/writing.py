@@ -129,7 +129,11 @@ def _write_columnar(parquet: bool, frames: Frames, path: Path) -> None:
     start = ParquetWriter if parquet else pa.ipc.new_file
     with path.open("wb") as file, start(file, first.schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            try:
+                writer.write_table(table.cast(first.schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                cause = printable(str(error))
+                raise RiskfitError(f"A column's type changes part of the way: {cause}") from None
 
 
 def _write_workbook(frames: Frames, path: Path) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from riskfit.errors import RiskfitError
-from riskfit.tables.spill import Spill, Store
+from riskfit.spill import Spill, Store
 
 
 def test_stores_share_one_budget_and_one_nameless_file(tmp_path, monkeypatch):

@@ -1,0 +1,79 @@
+"""A scikit-learn regressor that also estimates its own risk on new data."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.errors import missing_extra
+from riskfit.fitting.api import fit_arrays
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+except ImportError as error:
+    raise missing_extra("riskfit.sklearn", "sklearn") from error
+
+__all__ = ["RiskRegressor"]
+
+_IN_PLACE = [np.float64, np.float32]
+
+
+class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Linear regression under any of riskfit's losses and penalties.
+
+    Parameters
+    ----------
+    loss : str or loss object, default="squared"
+    penalty : str, penalty object or None, default=None
+    fit_intercept : bool, default=True
+    random_state : int or None, default=0
+        Fixes the folds. None is the same as 0, so that a fit always repeats.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        0 for an aliased column.
+    intercept_ : float
+    risk_ : riskfit.Risk
+    model_ : riskfit.Model
+    """
+
+    def __init__(
+        self,
+        loss: object = "squared",
+        penalty: object = None,
+        *,
+        fit_intercept: bool = True,
+        random_state: int | None = 0,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.fit_intercept = fit_intercept
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """With `groups`, whole groups are left out to estimate the risk."""
+        X, y = validate_data(self, X, y, dtype=_IN_PLACE, y_numeric=True, ensure_min_samples=2)
+        self.model_ = fit_arrays(
+            X,
+            y,
+            intercept=self.fit_intercept,
+            loss=self.loss,
+            penalty=self.penalty,
+            weights=None
+            if sample_weight is None
+            else _check_sample_weight(sample_weight, X, dtype=np.float64),
+            cluster=groups,
+            names=getattr(self, "feature_names_in_", None),
+            seed=self.random_state or 0,
+        )
+        coefficients = np.nan_to_num(self.model_.coef)
+        self.coef_ = coefficients[int(self.fit_intercept) :]
+        self.intercept_ = float(coefficients[0]) if self.fit_intercept else 0.0
+        self.risk_ = self.model_.risk
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        return self.model_.predict(validate_data(self, X, dtype=_IN_PLACE, reset=False))
