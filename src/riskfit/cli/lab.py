@@ -76,14 +76,14 @@ def lab(
         "decimal": decimal,
         "date_order": date_order,
     }
-    given = {"population": population, "data": data, "p": p, "sizes": _sizes(sizes)}
+    given: dict[str, Any] = {"population": population, "data": data, "p": p, "sizes": _sizes(sizes)}
     given |= {
         "replicates": replicates,
         "radius": radius,
         "degree": degree,
         "studies": _items(studies),
     }
-    chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    chosen = {name: value for name, value in given.items() if value is not None}
     if experiment is None:
         if chosen or audit or plot or formula:
             raise RiskfitError("Name an experiment. riskfit lab, alone, lists them.")

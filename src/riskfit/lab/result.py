@@ -52,7 +52,10 @@ class Result:
 
     def __str__(self) -> str:
         rows = [self.table.columns, *(list(map(_cell, row)) for row in self.table.iter_rows())]
-        title, conclusion = (fill(printable(text), WIDTH) for text in (self.title, self.conclusion))
+        title, conclusion = (
+            fill(printable(text), WIDTH, break_on_hyphens=False)
+            for text in (self.title, self.conclusion)
+        )
         return f"{title}\n\n{self.body or aligned(rows)}\n\n{conclusion}"
 
     __repr__ = __str__

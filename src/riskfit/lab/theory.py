@@ -45,7 +45,7 @@ class Gap(NamedTuple):
 
 
 def regret_terms(population: Population, X: Any, y: Any) -> RegretTerms:
-    """The three terms of the least-squares fit's regret, with L the risk and L̂ the empirical one."""
+    """The three terms of the least-squares fit's regret. L is risk, and L̂ empirical risk."""
     X, y = _checked_sample(population, X, y)
     return split_regret(population, X, y, fitted(population, X, y))
 

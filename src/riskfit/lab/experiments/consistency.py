@@ -74,8 +74,9 @@ def _draw(
     X, y = source.sample(sizes[-1], seed)
     counts = np.unique(np.geomspace(min(5 * source.p, sizes[0]), sizes[-1], 120).astype(int))
     paths = np.array([fitted(source, X[:n], y[:n]) - source.best for n in counts]).T
+    # The space keeps Matplotlib from hiding a name that starts with an underscore.
     named = {
-        f"{style.literal(term, 24)}, best {significant(best)}": path
+        f" {style.literal(term, 24)}, best {significant(best)}": path
         for term, best, path in zip(source.terms[:MOST_PATHS], source.best, paths, strict=False)
     }
     axes[0].axhline(0, color=style.GREY)

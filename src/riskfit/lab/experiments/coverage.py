@@ -20,7 +20,7 @@ def coverage(
     *,
     p: int | None = None,
     sizes: Sequence[int] | int | None = None,
-    replicates: int = 500,
+    replicates: int = 400,
     studies: Sequence[str] | str | None = None,
     seed: int = 0,
 ) -> Result:
@@ -63,9 +63,9 @@ def _verdict(table: pl.DataFrame) -> tuple[str, dict[str, float]]:
     short = ours.filter(shortfall > 2 * pl.col("error"))
     worst = (ours if short.is_empty() else short).row(-1, named=True)
     conclusion = (
-        f"{len(short) or 'None'} of riskfit's {len(ours)} intervals fell short of their level by "
-        f"more than two Monte Carlo errors. The worst, for {_place(worst)}, covered "
-        f"{worst['coverage']:.1%} where {worst['level']:.0%} was asked."
+        f"{len(short) or 'None'} of riskfit's {len(ours)} coverages fell short of the level by "
+        f"more than two Monte Carlo errors. The furthest short was {worst['coverage']:.1%} where "
+        f"{worst['level']:.0%} was asked ({_place(worst)})."
     )
     return conclusion, {"intervals": len(ours), "short": len(short)}
 
@@ -87,7 +87,7 @@ def _places(table: pl.DataFrame) -> dict[str, list[dict[str, Any]]]:
 
 
 def _body(table: pl.DataFrame) -> str:
-    lines = [["Interval for", "Level", "Method", "Covers, %", "Samples"]]
+    lines = [["Target", "Level", "Method", "Covers, %", "Samples"]]
     for place, rows in _places(table).items():
         for row in rows:
             level = "" if row["level"] is None else f"{row['level']:.0%}"

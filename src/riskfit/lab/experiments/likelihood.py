@@ -57,10 +57,12 @@ def likelihood(
 
     source = one_predictor(population, p)
     x, y = ((values - values.mean()) / values.std() for values in one_sample(source, n, seed))
+
+    def residuals(theta: Floats) -> Floats:
+        return np.asarray(_curve(theta, x) - y)
+
     searches = [
-        optimize.least_squares(
-            lambda theta: _curve(theta, x) - y, start, method="lm", ftol=1e-15, xtol=1e-15
-        )
+        optimize.least_squares(residuals, start, method="lm", ftol=1e-15, xtol=1e-15)
         for start in STARTS
     ]
     least = {

@@ -32,8 +32,8 @@ def losses(
         "|r|": Absolute(),
         "r⁴": Quartic(),
         "exp|r|" if unit == 1 else f"exp|r/{unit:g}|": Exponential(unit),
-        f"|r| > {unit / 2:g}": Threshold(unit / 2),
-        "r ≠ 0": Mismatch(),
+        f"I(|r| > {unit / 2:g})": Threshold(unit / 2),
+        "I(r ≠ 0)": Mismatch(),
     }
     rows = []
     for formula, loss in tracked(six.items(), len(six)):
@@ -44,11 +44,12 @@ def losses(
     columns = ["loss", "formula", "intercept", "slope", "height", "share_above", "mean_loss"]
     table = pl.DataFrame(rows, columns, orient="row")
     low, *_, high = table[:-1].sort("height", maintain_order=True).to_dicts()
+    exact = round(n * (1 - table["mean_loss"][-1]))
     conclusion = (
-        f"At the mean of x the first five lines run from {significant(low['height'])} ({low['loss']}, with "
-        f"{low['share_above']:.0%} of the rows above it) to {significant(high['height'])} "
-        f"({high['loss']}, with {high['share_above']:.0%} above), while mismatch cares only "
-        f"that its line passes through {round(n * (1 - table['mean_loss'][-1])):,} of the rows."
+        f"At the mean of x the first five lines run from {significant(low['height'])} "
+        f"({low['loss']}, with {low['share_above']:.0%} of the rows above it) to "
+        f"{significant(high['height'])} ({high['loss']}, with {high['share_above']:.0%} above), "
+        f"while mismatch cares only that its line passes through {exact:,} of the rows."
     )
     facts = {"lowest": low["height"], "highest": high["height"]}
     draw = partial(_draw, source, x, y, six, unit, table)
@@ -71,7 +72,11 @@ def _draw(
     shapes = {
         formula: loss.value(residuals) / unit ** (loss.power or 0) for formula, loss in six.items()
     }
+    # Mismatch is 0 at a single point, which is drawn as one.
+    shapes["I(r ≠ 0)"][residuals == 0] = np.nan
     drawing.series(axes[0], residuals, shapes, marked=False)
+    for height, fill in ((0, drawing.LOOKS[5]["color"]), (1, "white")):
+        axes[0].plot(0, height, "o", color=drawing.LOOKS[5]["color"], markerfacecolor=fill)
     axes[0].set_ylim(-0.15, 4)
     scaled = "Loss" if unit == 1 else f"Loss, with r in units of {unit:g}"
     drawing.finish(axes[0], "Six losses", "Residual, r", scaled, 3)

@@ -145,6 +145,7 @@ def _draw(
     }
     drawing.series(axes[0], grid, curves, marked=False)
     axes[0].plot(grid, source.mean(grid[:, None]), ":", color=style.INK, label="E[y|x]")
+    axes[0].locator_params(nbins=6)
     axes[0].set_ylim(y.min() - np.ptp(y) / 3, y.max() + np.ptp(y) / 3)
     drawing.finish(axes[0], f"One sample, degree {degrees[-1]}", *drawing.names(source))
     risks = {"true": "True", "ridge_true": "True, with ridge"}

@@ -21,7 +21,7 @@ def squares(
     """Each residual as a true square, whose mean area is least at the fitted line."""
     source = one_predictor(population, p)
     x, y = one_sample(source, n, seed)
-    fit, step = fitted(source, x[:, None], y), y.std() / 2
+    fit, step = fitted(source, x[:, None], y), y.std() * 0.75
     tilt = np.array([-x.mean(), 1]) * step / x.std()
     lines = {
         "fitted": fit,
@@ -58,7 +58,7 @@ def _draw(source: Population, x: Floats, y: Floats, fit: Floats, tilt: Floats, a
     from riskfit.show import style
     from riskfit.show.squares import draw_squares
 
-    lines = {"A guess": fit - 1.5 * tilt, "The fit": fit}
+    lines = {"Shallower": fit - tilt, "Fitted": fit}
     heights = np.concatenate([y, *(line[0] + line[1] * x for line in lines.values())])
     margin = np.ptp(heights) * 0.15
     for ax, (name, line) in zip(axes, lines.items(), strict=False):
@@ -66,7 +66,7 @@ def _draw(source: Population, x: Floats, y: Floats, fit: Floats, tilt: Floats, a
         ax.set_ylim(heights.min() - margin, heights.max() + margin)
         title = f"{name}: mean area {significant(_area(x, y, line))}"
         style.set_labels(ax, title, *drawing.names(source))
-    tilted = fit + np.linspace(-2, 2, 101)[:, None] * tilt
+    tilted = fit + np.linspace(-1.4, 1.4, 101)[:, None] * tilt
     axes[2].plot(tilted[:, 1], [_area(x, y, line) for line in tilted], color=style.INK)
     for (name, line), look in zip(lines.items(), drawing.LOOKS, strict=False):
         mark = look | {"linestyle": "none", "markersize": 9}

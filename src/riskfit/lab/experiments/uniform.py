@@ -38,7 +38,12 @@ def uniform(
     def at_fit(X: Floats, y: Floats) -> list[float]:
         gap, coef = make_gap(source, X, y), fitted(source, X, y)
         step = coef - source.best
-        return [abs(gap.constant), abs(float(gap.at(step))), source.regret(coef), step @ step]
+        return [
+            abs(gap.constant),
+            abs(float(gap.at(step))),
+            source.regret(coef),
+            float(step @ step),
+        ]
 
     best, fit, regret, distance = repeated(at_fit, source, rows, replicates, seed).transpose(
         2, 0, 1
@@ -117,6 +122,7 @@ def _draw(
     marks = [("Best", 0 * fit, "o", style.BLUE), ("Fit", fit, "s", style.VERMILION)]
     for ax, drawn in zip(axes, layers, strict=False):
         rim = ax.add_patch(Circle(tuple(origin), radius, fill=False, edgecolor=style.GREY))
+        rim.set_label("The ball" if ax is axes[0] else None)
         for layer in drawn:
             layer.set_clip_path(rim)
         for name, step, marker, colour in marks:
@@ -126,8 +132,9 @@ def _draw(
         marks.append(("Supremum", widest, "*", style.ORANGE))
         ax.set_aspect("equal", anchor="N")
         ax.grid(visible=False)
-    title = f"The same three contours, n = {len(y):,}"
-    drawing.finish(axes[0], title, labels[0], labels[1], 2)
+        ax.locator_params(nbins=5)
+    title = f"Contours at equal levels, n = {len(y):,}"
+    drawing.finish(axes[0], title, labels[0], labels[1], 3)
     drawing.finish(axes[1], "|Empirical risk − risk|", labels[0], labels[1], 2)
     names = {"bound": "Bound, 2 × supremum", "supremum": "Supremum", "gap_at_fit": "Gap at the fit"}
     names |= {"gap_at_best": "Gap at the best", "regret": "Regret"}

@@ -52,11 +52,12 @@ def markdown(table: pl.DataFrame) -> str:
         )
         for (target, method), heading in _BY_SIZE.items()
     ]
-    parts += [(heading, table.filter(study=s), *names) for s, (heading, *names) in _OTHERS.items()]
-    return "\n\n".join(f"### {heading}\n\n{_grid(*rest)}" for heading, *rest in parts)
+    for study, (heading, down, across) in _OTHERS.items():
+        parts.append((heading, table.filter(study=study), down, across))
+    return "\n\n".join(_section(*part) for part in parts)
 
 
-def _grid(table: pl.DataFrame, down: str, across: str) -> str:
+def _section(heading: str, table: pl.DataFrame, down: str, across: str) -> str:
     cells = {
         (down.format(**row), across.format(**row)): scores.with_error(row)
         + (" MISS" if row["passed"] is False else "")
@@ -67,7 +68,7 @@ def _grid(table: pl.DataFrame, down: str, across: str) -> str:
     widths = [max(*map(len, column), 3) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
+    return f"### {heading}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in padded)
 
 
 def draw_audit(table: pl.DataFrame, axes: Any) -> None:
@@ -75,7 +76,9 @@ def draw_audit(table: pl.DataFrame, axes: Any) -> None:
     from riskfit.show import style
 
     rows = table.filter(study="rows")
-    sizes = [f"{n:,}\n{p}" for n, p in rows.select("size", "p").unique(maintain_order=True).rows()]
+    sizes = [
+        f"{n:,}\np = {p}" for n, p in rows.select("size", "p").unique(maintain_order=True).rows()
+    ]
 
     def worst(target: str, method: str, names: tuple[str, ...] = ORDINARY) -> Any:
         cells = rows.filter(pl.col("population").is_in(names), target=target, method=method)
@@ -96,5 +99,5 @@ def draw_audit(table: pl.DataFrame, axes: Any) -> None:
         drawing.series(ax, range(len(sizes)), named)
         ax.axhline(95, color=style.GREY, linewidth=1.2, label="Level asked")
         ax.set_xticks(range(len(sizes)), sizes)
-        ax.set_ylim(40, 100)
-        drawing.finish(ax, title, "Rows and coefficients", "Coverage, %", 2)
+        ax.set_ylim(top=100)
+        drawing.finish(ax, title, "Rows, and p coefficients", "Coverage, %", 2)

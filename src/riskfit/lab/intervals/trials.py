@@ -62,7 +62,7 @@ def precision_weighted(population: Population, n: int, random: Generator) -> Hit
     model = fit_arrays(X, y, weights=np.exp(-X[:, 0]))
     errors = model.coef - population.best
     errors[0] -= errors[1]
-    return {("risk", OURS): _within(model.risk.interval(), exp(-0.5) + errors @ errors)}
+    return {("risk", OURS): _within(model.risk.interval(), exp(-0.5) + float(errors @ errors))}
 
 
 def clustered(unequal: bool, population: Population, clusters: int, random: Generator) -> Hits:

@@ -101,7 +101,7 @@ def _marginal(distribution: Any) -> Marginal:
 
     def quantile(scores: Floats) -> Floats:
         tails = special.ndtr(-np.abs(scores))
-        return np.where(scores < 0, distribution.ppf(tails), distribution.isf(tails))
+        return np.asarray(np.where(scores < 0, distribution.ppf(tails), distribution.isf(tails)))
 
     return Marginal(
         centre, variance, lambda random, n: distribution.rvs(size=n, random_state=random), quantile
@@ -121,4 +121,5 @@ def _discrete(distribution: Any, variance: float) -> Marginal:
     chances = distribution.pmf(values)
     if not abs(chances.sum() - 1) < 1e-9:
         raise RiskfitError("A discrete x has too many values to sum over. Use a continuous one.")
-    return discrete(values[chances > 0].astype(np.float64), chances[chances > 0] / chances.sum())
+    kept = chances > 1e-40
+    return discrete(values[kept].astype(np.float64), chances[kept] / chances.sum())

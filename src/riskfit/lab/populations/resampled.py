@@ -39,7 +39,7 @@ class Resampled(Population):
 
     def respond(self, random: Generator, X: Floats) -> Floats:
         (_, starts, counts, responses), groups = self._groups, self._find(X)
-        return responses[starts[groups] + random.integers(counts[groups])]
+        return responses.take(starts[groups] + random.integers(counts[groups]))
 
     def draw(self, random: Generator, n: int) -> tuple[Floats, Floats]:
         rows = random.integers(len(self.y), size=n)
