@@ -1,4 +1,4 @@
-"""Least squares in memory, against its peers. Name parts to run only those, as in `speed.py dense`."""
+"""Least squares in memory, against its peers. Name parts, such as `dense`, to run only those."""
 
 import sys
 import tempfile

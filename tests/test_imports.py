@@ -63,8 +63,8 @@ def test_every_folder_is_a_layer_or_a_face():
 
 
 def test_a_fit_loads_nothing_that_it_does_not_need():
-    code = f"import sys, riskfit.cli; str(riskfit.fit('year ~ sex', {str(PENGUINS)!r})); print(*sys.modules)"
-    loaded = set(python("-c", code).stdout.split())
+    code = "import sys, riskfit.cli; str(riskfit.fit(*sys.argv[1:])); print(*sys.modules)"
+    loaded = set(python("-c", code, "year ~ sex", PENGUINS).stdout.split())
     assert "riskfit.cli" in loaded
     assert not loaded & {
         "matplotlib",
