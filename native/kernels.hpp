@@ -136,6 +136,8 @@ struct Kernels {
     Index (*leave_clusters_out)(const ClusterJob&);
     void (*whiten_columns)(const Block&, const Whitener&, double* columns);
     bool (*lasso)(const LassoJob&);
+    void (*fold_moments)(const Block&, const std::uint8_t* labels, Index folds, double* grams);
+    void (*fold_combine)(const Block&, const std::uint8_t* labels, const double* coefficients, double* out);
 };
 
 extern const Kernels portable, avx2, avx512;

@@ -142,6 +142,14 @@ Matrix matrix(const StridedMatrix& m) {
     return {m.data(), Index(m.shape(0)), Index(m.shape(1)), m.stride(0), m.stride(1)};
 }
 
+const std::uint8_t* fold_labels(const In<std::uint8_t>& labels, Index rows, Index folds) {
+    const std::uint8_t* data = sized(labels, rows);
+    std::uint8_t most = 0;
+    for (Index i = 0; i < rows; ++i) most = std::max(most, data[i]);
+    require(most < folds && folds <= 256, "a label names no fold");
+    return data;
+}
+
 }  // namespace
 
 NB_MODULE(_native, m) {
@@ -266,6 +274,23 @@ NB_MODULE(_native, m) {
         Unlocked unlocked;
         active->whiten_columns(b.block, whitener, columns);
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
+
+    m.def("fold_moments", [](const HeldBlock& b, In<std::uint8_t> labels, Out<double> grams) {
+        const Index folds = grams.size() / (b.width * b.width);
+        const std::uint8_t* own = fold_labels(labels, b.block.rows, folds);
+        double* sums = sized(grams, folds * b.width * b.width);
+        Unlocked unlocked;
+        active->fold_moments(b.block, own, folds, sums);
+    }, "block"_a, "labels"_a, "grams"_a.noconvert());
+
+    m.def("fold_combine", [](const HeldBlock& b, In<std::uint8_t> labels, In<double> coefficients, Out<double> out) {
+        const Index folds = coefficients.size() / b.width;
+        const std::uint8_t* own = fold_labels(labels, b.block.rows, folds);
+        const double* factors = sized(coefficients, folds * b.width);
+        double* values = sized(out, b.block.rows);
+        Unlocked unlocked;
+        active->fold_combine(b.block, own, factors, values);
+    }, "block"_a, "labels"_a, "coefficients"_a, "out"_a.noconvert());
 
     m.def("lasso", [](Out<double> gram, std::optional<In<double>> columns, In<double> target, double absolute,
                       double square, Out<double> coefficients, Out<double> factor) {

@@ -11,8 +11,7 @@ from riskfit.arrays import Array, Floats
 from riskfit.engine.algebra import symmetric, times
 from riskfit.engine.block import Block
 from riskfit.engine.budget import require_memory
-from riskfit.engine.folds import Folds
-from riskfit.engine.moments import block_moments
+from riskfit.engine.folds import Folds, fold_grams
 from riskfit.engine.rows import Rows
 from riskfit.engine.scaling import Scaling
 
@@ -47,7 +46,7 @@ class Standardised:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FoldProducts:
-    """A matrix for each fold: its cross-products or, if `wide`, its rows times their weights' roots.
+    """A matrix for each fold: its cross-products or, if `wide`, its rows times root weights.
 
     With more columns than rows, the rows are the smaller summary.
     """
@@ -120,10 +119,7 @@ def fold_products(rows: Rows, scaling: Scaling, folds: Folds) -> FoldProducts:
 
 
 def _grams(scaling: Scaling, folds: Folds, block: Block) -> Floats:
-    grams = np.zeros((folds.count, scaling.width, scaling.width))
-    for fold, picks in folds.split(folds.of(block)):
-        grams[fold] = block_moments(scaling, block.select(picks)).gram[0]
-    return grams
+    return fold_grams(scaling, folds.count, block, folds.of(block))
 
 
 def _written_out(scaling: Scaling, folds: Folds, block: Block) -> tuple[Floats, Array]:

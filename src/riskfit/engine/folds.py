@@ -7,14 +7,16 @@ from operator import add
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers, Keys
+from riskfit.engine import _native
 from riskfit.engine.block import Block
 from riskfit.engine.partition import reduce_cluster_sums
 from riskfit.engine.rows import Rows
+from riskfit.engine.scaling import Scaling
 from riskfit.tables.encoding import mixed
 
 FOLDS = 10
 # The labels repeat after this many rows. It is prime, so that no cycle in the data keeps step.
-PERIOD = 65_521
+PERIOD = 8191
 # Up to this many clusters are dealt out evenly. More are hashed, which leaves no fold empty.
 LISTED_CLUSTERS = 4096
 
@@ -31,7 +33,9 @@ class Folds:
 
     def of(self, block: Block) -> Array:
         if self.clusters is None:
-            return np.resize(np.roll(self.labels, -block.first), block.size)
+            start = block.first % len(self.labels)
+            rounds = -(-(start + block.size) // len(self.labels))
+            return np.tile(self.labels, rounds)[start : start + block.size]
         assert block.keys is not None
         if self.keys is not None:
             return self.labels[self.keys.searchsorted(block.keys)]
@@ -58,10 +62,24 @@ def make_folds(rows: Rows, clustered: bool, seed: int, count: int = FOLDS) -> Fo
     return Folds(count, labels, None if keys is None else units, keys)
 
 
+def fold_grams(scaling: Scaling, count: int, block: Block, labels: Array) -> Floats:
+    """Each fold's weighted cross-products, as a lower triangle in the kernels' order."""
+    grams = np.zeros((count, scaling.width, scaling.width))
+    _native.fold_moments(scaling.bind(block), labels, grams)
+    return grams
+
+
+def fold_combine(scaling: Scaling, combinations: Floats, block: Block, labels: Array) -> Floats:
+    """Each row's scaled columns, combined as its fold's row of `combinations` says."""
+    out = np.empty(block.size)
+    _native.fold_combine(scaling.bind(block), labels, combinations, out)
+    return out
+
+
 def _few_keys(block: Block) -> Keys:
     assert block.keys is not None
     keys = np.sort(block.keys)
-    return keys[np.append(True, keys[1:] != keys[:-1])][: LISTED_CLUSTERS + 1]
+    return keys.compress(np.append(True, keys[1:] != keys[:-1]))[: LISTED_CLUSTERS + 1]
 
 
 def _merge_keys(keys: Keys, more: Keys) -> Keys:

@@ -1,4 +1,4 @@
-"""Rows in coordinates that suit an iterative solver: whitened, but with categories left as codes."""
+"""Rows as an iterative solver wants them: whitened, but with categories left as codes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from riskfit.engine import _native
 from riskfit.engine.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric, times
 from riskfit.engine.basis import Basis, make_basis
 from riskfit.engine.block import Block
-from riskfit.engine.folds import Folds
+from riskfit.engine.folds import Folds, fold_grams
 from riskfit.engine.moments import Moments, block_moments
 from riskfit.engine.predictor import Predictor
 from riskfit.engine.scaling import Scaling
@@ -34,7 +34,7 @@ class Panel(NamedTuple):
     folds: Array
 
     def select(self, rows: Integers) -> "Panel":
-        return Panel(*(array.take(rows, -1) for array in self))
+        return Panel._make(array.take(rows, -1) for array in self)
 
     def training(self, fold: int | None) -> Floats:
         """The weights, with zeros for a fold that is held out."""
@@ -108,6 +108,11 @@ class Axes:
                 out += table.take(codes) if values is None else table.take(codes) * values
         return out
 
+    def left(self, panel: Panel, step: Floats) -> Floats:
+        """The residuals after a step."""
+        fitted = self.fitted(panel, step)
+        return np.subtract(panel.residuals, fitted, out=fitted)
+
     def sums(self, panel: Panel, scores: Floats) -> Floats:
         """Σ score·z."""
         dense: Floats = np.einsum("ji,i->j", panel.dense, scores)
@@ -128,9 +133,19 @@ class Axes:
         out[:, self.coded :] = panel.dense.T
         return out
 
-    def gram(self, panel: Panel, weights: Floats) -> Floats:
-        """Σ weight·z·z', as the kernel leaves it: add these up, and give the sum to `completed`."""
-        return block_moments(self._scaling(), self._block(panel, weights)).gram[0]  # type: ignore[no-any-return]
+    def gram(self, panel: Panel, weights: Floats, response: Floats | None = None) -> Floats:
+        """Σ weight·z·z' as the kernel leaves it: add these up, and give the sum to `completed`."""
+        block = self._block(panel, weights, response)
+        gram: Floats = block_moments(self._scaling(), block).gram[0]
+        return gram
+
+    def fold_grams(self, count: int, panel: Panel) -> Floats:
+        return fold_grams(self._scaling(), count, self._block(panel, panel.weights), panel.folds)
+
+    def with_response(self, gram: Floats) -> Floats:
+        """Σ weight·response·z."""
+        places, scales = self._places()
+        return gram[-1].take(places) * scales
 
     def completed(self, gram: Floats) -> Floats:
         places, scales = self._places()
@@ -187,10 +202,10 @@ class Axes:
         count = self.rank - self.coded + 1
         return Scaling(self.coded, np.zeros(count), np.ones(count), 1.0, False, not self.coded)
 
-    def _block(self, panel: Panel, weights: Floats | None) -> Block:
+    def _block(self, panel: Panel, weights: Floats | None, response: Floats | None = None) -> Block:
         # The kernels want a response, and any finite column serves.
-        size = len(panel.weights)
-        return Block(size, [panel.dense.T], panel.distances, None, panel.terms(), weights)
+        response = panel.distances if response is None else response
+        return Block(len(response), [panel.dense.T], response, None, panel.terms(), weights)
 
     def _places(self) -> tuple[Integers, Floats]:
         """The kernels add a column of ones after the coded ones."""
@@ -226,4 +241,6 @@ def solved(root: Floats, vector: Floats) -> Floats:
 def null_steps(matrix: Floats, root: Floats) -> Floats:
     """A step that the matrix sends to zero, as a row for each column that its root dropped."""
     dropped = root.diagonal() == 0
-    return np.eye(len(root))[dropped] - times(times(matrix[dropped], root), root.T)
+    steps = -times(times(matrix[dropped], root), root.T)
+    steps[:, dropped] = np.eye(len(steps))
+    return steps

@@ -48,7 +48,7 @@ def histogram_grid(sweep: Sweep, profile: Profile) -> Grid:
 
 
 def _profile(axes: Axes, step: Floats, spread: float, panel: Panel) -> Profile:
-    residuals = panel.residuals - axes.fitted(panel, step)
+    residuals = axes.left(panel, step)
     magnitudes, noise = np.abs(residuals), ZERO * spread + 2.0**-51 * np.abs(panel.response)
     # A gross outlier's response and residual keep no digit of its prediction.
     usual = magnitudes <= 1e6 * spread

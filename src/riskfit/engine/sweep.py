@@ -78,7 +78,7 @@ class Sweep:
     @cached_property
     def gaps(self) -> list[Gaps]:
         """For each fold, what the other folds leave open: a level that it alone has, say."""
-        grams = self.reduce(partial(_fold_grams, self.axes, self.folds), iadd, "Fitting the folds")
+        grams = self.reduce(partial(self.axes.fold_grams, self.folds.count), iadd)
         total = grams.sum(axis=0)
         return [find_gaps(self.axes.completed(total - gram)) for gram in grams]
 
@@ -115,11 +115,3 @@ def _merge_outlines(
     a: tuple[Sizes, Sizes, float], b: tuple[Sizes, Sizes, float]
 ) -> tuple[Sizes, Sizes, float]:
     return a[0].merge(b[0]), a[1].merge(b[1]), max(a[2], b[2])
-
-
-def _fold_grams(axes: Axes, folds: Folds, panel: Panel) -> Floats:
-    grams = np.zeros((folds.count, axes.rank + 2, axes.rank + 2))
-    for fold, rows in folds.split(panel.folds):
-        own = panel.select(rows)
-        grams[fold] = axes.gram(own, own.weights)
-    return grams

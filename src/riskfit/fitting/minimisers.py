@@ -1,4 +1,4 @@
-"""For each family of losses: the fit, its held-out residuals, and what theory says of its errors."""
+"""For each family of losses: the fit, its held-out residuals and its standard errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,17 @@ from riskfit.inference.sandwich import (
     quantile_slopes,
     smooth_slopes,
 )
-from riskfit.losses import Absolute, Exponential, Huber, Indicator, Loss, Quantile, Quartic, Smooth
+from riskfit.losses import (
+    Absolute,
+    Custom,
+    Exponential,
+    Huber,
+    Indicator,
+    Loss,
+    Quantile,
+    Quartic,
+    Smooth,
+)
 from riskfit.solvers.consensus import solve_consensus
 from riskfit.solvers.quantile import solve_quantile
 from riskfit.solvers.smooth import descend_folds, solve_exponential, solve_smooth
@@ -87,10 +97,15 @@ def _quantile(sweep: Sweep, loss: Absolute | Quantile, detailed: bool) -> Minimu
 
 
 def _smooth(sweep: Sweep, loss: Smooth, detailed: bool) -> Minimum:
-    start, typical = np.zeros(sweep.axes.rank), sweep.outline.typical
-    if not isinstance(loss, Quartic):
-        (start,) = solve_quantile(sweep, 0.5)
+    outline = sweep.outline
+    start, typical = np.zeros(sweep.axes.rank), outline.typical
+    # Least squares is a poor start among gross outliers, and no measure of the usual error.
+    if loss == Huber() or (outline.largest > 100 * typical and not isinstance(loss, Quartic)):
+        (start,) = solve_quantile(sweep, 0.5, rough=True)
         typical = make_profile(sweep, start).residuals.typical()
+    if isinstance(loss, Custom):
+        # A start may pass through rows, where a loss such as |r|^1.5 has no finite curvature.
+        start = start + 0.01 * typical * np.sin(np.arange(1, len(start) + 1))
     if loss == Huber():
         loss = Huber(float(f"{1.345 * (typical / NORMAL_MEDIAN or 1):.3g}"))
     descent = solve_smooth(sweep, loss, start, typical)
@@ -128,8 +143,8 @@ def _indicator(sweep: Sweep, loss: Indicator, seed: int) -> Minimum:
     if not loss.tolerance and found.matched <= sweep.axes.rank:
         notes.insert(
             0,
-            f"The mismatch loss has nothing to find: the fit matches {counted(found.matched, 'row')}"
-            ", no more than its coefficients could match in any data. Use a threshold, as in "
-            "'threshold:0.5', or the absolute loss.",
+            "The mismatch loss has nothing to find: the fit matches "
+            f"{counted(found.matched, 'row')}, no more than its coefficients could match in any "
+            "data. Use a threshold, as in 'threshold:0.5', or the absolute loss.",
         )
     return Minimum(loss, found.steps[0], _by_folds(sweep, found.steps[1:]), notes=tuple(notes))

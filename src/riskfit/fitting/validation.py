@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.engine.block import Block
-from riskfit.engine.folds import Folds
+from riskfit.engine.folds import Folds, fold_combine
 from riskfit.engine.histogram import Grid, Histogram, histogram
 from riskfit.engine.predictor import Predictor
 from riskfit.engine.rows import Rows
@@ -26,7 +26,7 @@ Residuals: TypeAlias = Callable[[Block], Floats]
 class FoldResiduals:
     """Each row's residual from the fit without its fold.
 
-    It is NaN where the fold has a `probe` that is not zero: the other folds cannot predict it.
+    It is NaN where the fold has a probe that is not zero: the other folds cannot predict it.
     """
 
     folds: Folds
@@ -34,8 +34,12 @@ class FoldResiduals:
     probes: Sequence[Predictor | None] = ()
 
     def __call__(self, block: Block) -> Floats:
+        labels, scaling = self.folds.of(block), self.predictors[0].scaling
+        if not (scaling.exact or any(self.probes)):
+            table = np.array([predictor.combination[0] for predictor in self.predictors])
+            return fold_combine(scaling, table * scaling.response_unit, block, labels)
         out = np.empty(block.size)
-        for fold, picks in self.folds.split(self.folds.of(block)):
+        for fold, picks in self.folds.split(labels):
             own = block.select(picks)
             residuals = self.predictors[fold].residuals(own)
             if self.probes and (probe := self.probes[fold]):
@@ -46,7 +50,7 @@ class FoldResiduals:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Validation:
-    """What gives a block's residuals: from the fit, held out, and held out for the best constant."""
+    """What gives a block's residuals: the fit's, held-out ones, and the best constant's."""
 
     loss: Loss
     predictor: Predictor
@@ -89,14 +93,26 @@ _Scored: TypeAlias = tuple[list[Tally], Histogram]
 
 
 def _score(validation: Validation, block: Block) -> _Scored:
-    response, weights = block.values(block.response), validation.predictor.scaling.weights(block)
-    training, held_out = validation.predictor.residuals(block), validation.held_out(block)
+    # Pieces that stay in the cache are quicker, and reuse their memory.
+    step = max(1 << 15, 64 * validation.predictor.scaling.width)
+    pieces = (block.between(start, start + step) for start in range(0, block.size, step))
+    fitted, held_out = np.empty((2, block.size))
     tallies = []
-    for residuals in (training, held_out, validation.constant(block)):
+    for piece in pieces:
+        response, weights = (
+            piece.values(piece.response),
+            validation.predictor.scaling.weights(piece),
+        )
+        kinds = validation.predictor.residuals, validation.held_out, validation.constant
+        residuals = [kind(piece) for kind in kinds]
         with np.errstate(over="ignore"):
-            losses, exponent = validation.loss.scores(residuals, response)
-        tallies.append(tally(losses, weights, exponent))
-    return tallies, histogram(validation.grid, response - training, held_out)
+            scores = [validation.loss.scores(own, response) for own in residuals]
+        tallies.append([tally(losses, weights, exponent) for losses, exponent in scores])
+        place = slice(piece.first - block.first, piece.first - block.first + step)
+        np.subtract(response, residuals[0], out=fitted[place])
+        held_out[place] = residuals[1]
+    totals = [reduce(Tally.merge, kind) for kind in zip(*tallies, strict=True)]
+    return totals, histogram(validation.grid, fitted, held_out)
 
 
 def _merge(total: _Scored, more: _Scored) -> _Scored:

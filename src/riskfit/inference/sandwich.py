@@ -71,7 +71,7 @@ class Influence:
 
     def terms(self, panel: Panel) -> tuple[Floats, Floats, Floats, Floats]:
         """r, wψ, q, and the one-step move wψq/(1 - wψ'q), which is NaN at a leverage of 1."""
-        residuals = panel.residuals - self.axes.fitted(panel, self.step)
+        residuals = self.axes.left(panel, self.step)
         slopes, curvatures = self.slopes(residuals)
         scores, lengths = panel.weights * slopes, self.axes.lengths(panel, self.metric)
         rest = 1 - panel.weights * curvatures * lengths
@@ -148,7 +148,7 @@ def _orthonormal(vectors: Floats) -> Floats:
 
 
 def _bread(axes: Axes, step: Floats, slopes: Slopes, panel: Panel) -> Floats:
-    return axes.gram(panel, panel.weights * slopes(panel.residuals - axes.fitted(panel, step))[1])
+    return axes.gram(panel, panel.weights * slopes(axes.left(panel, step))[1])
 
 
 def _gram(axes: Axes, panel: Panel) -> Floats:
@@ -186,7 +186,7 @@ def _record(influence: Influence, block: Block) -> Record:
     assert block.keys is not None
     axes = influence.axes
     panel = join(list(axes.panels(influence.folds, block)))
-    slopes = influence.slopes(panel.residuals - axes.fitted(panel, influence.step))[0]
+    slopes = influence.slopes(axes.left(panel, influence.step))[0]
     return block.keys, *panel._replace(weights=panel.weights * slopes)
 
 

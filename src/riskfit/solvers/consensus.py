@@ -52,7 +52,7 @@ class _Search:
     votes: Floats
 
     def left(self, step: Floats) -> Floats:
-        return self.panel.residuals - self.axes.fitted(self.panel, step)
+        return self.axes.left(self.panel, step)
 
     def hit(self, step: Floats) -> Mask:
         return np.abs(self.left(step)) <= self.tolerance + self.slack
@@ -104,16 +104,17 @@ class _Search:
             return max(self.refit(step, hit * 1.0), step, key=self.hits)
         own, size = self.panel.select(hit.nonzero()[0]), self.tolerance
         free = find_gaps(self.axes.completed(self.axes.gram(own, own.weights))).free
-        own, moved = own._replace(weights=np.ones(len(own.weights))), step
+        own = own._replace(weights=np.ones(hit.sum()), residuals=self.left(step)[hit])
+        move = np.zeros(len(step))
         for first, least in (
             (size / 2, size / 30),
             (size / 100, size / 1e4),
             (size / 1e5, size / 1e8),
         ):
-            fit = follow(self.axes, Course(partial(Steep, 0), least), None, free, first, moved)
-            moved = run_on(self.axes, own, fit)[-1].step
-            if self.hits(moved) >= self.hits(step):
-                return moved
+            fit = follow(self.axes, Course(partial(Steep, 0), least), None, free, first, move)
+            move = run_on(self.axes, own, fit)[-1].step
+            if self.hits(step + move) >= self.hits(step):
+                return step + move
         return step
 
     def enumerate(self, start: Floats, free: Mask) -> tuple[float, Floats]:
@@ -228,6 +229,6 @@ def _count(
     for totals, (fold, steps) in zip(out, choices, strict=True):
         weights = panel.training(fold)
         for total, step in zip(totals, steps, strict=True):
-            hit = np.abs(panel.residuals - axes.fitted(panel, step)) <= reaches
+            hit = np.abs(axes.left(panel, step)) <= reaches
             total[:] = (weights * hit).sum(), hit.sum()
     return out

@@ -4,10 +4,10 @@ A fit is a generator that yields the point it wants to know about, so that one p
 """
 
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from math import exp, isfinite, log
+from math import exp, inf, isfinite, log, sqrt
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 MOST_STEPS, MOST_TRIALS = 300, 60
 # A stage has converged when a step moves the rows that matter by this share of the width.
 ROUGH, FINE = 0.03, 1e-8
-ROUNDING = 2e-15
+ROUNDING = 1e-15
 # The bytes of Hessians that one pass may gather.
 PASS_BYTES = 1 << 25
 
@@ -39,14 +39,14 @@ class Query(NamedTuple):
 class Sums:
     """Weighted sums of a shape's terms at one point, over exp(exponent) if there is one.
 
-    `pull` is minus the gradient. `totals` are of the loss, the curvature c, c², and c times the
-    squares of the numbers whose rounding a residual inherits.
+    `totals` are of the loss, the curvature c, c², c·z'z and the squared slope. `gram` is the
+    kernel's, from which `finish` takes the `pull`: minus the gradient.
     """
 
     totals: Floats
-    pull: Floats
-    hessian: Floats
+    gram: Floats
     exponent: float | None
+    pull: Floats = field(init=False)
 
     def merge(self, other: "Sums") -> "Sums":
         if self.exponent is not None and other.exponent is not None:
@@ -56,21 +56,21 @@ class Sums:
             self.exponent = top
         with np.errstate(all="ignore"):
             self.totals += other.totals
-            self.pull += other.pull
-            self.hessian += other.hessian
+            self.gram += other.gram
         return self
 
     def rescale(self, factor: float) -> None:
-        self.totals *= [factor, factor, factor * factor, factor]
-        self.pull *= factor
-        self.hessian *= factor
+        self.totals *= [factor, factor, factor * factor, factor, factor]
+        self.gram *= factor
 
-    def finish(self) -> "Sums":
+    def finish(self, axes: Axes) -> "Sums":
         """A sum of exponentials is minimised through its logarithm."""
         if self.exponent is not None:
             total = float(self.totals[0])
             self.rescale(1 / total)
             self.totals[0] = log(total) + self.exponent
+            self.totals[4] = 0
+        self.pull = axes.with_response(self.gram)
         return self
 
     @property
@@ -84,7 +84,7 @@ class Sums:
     @property
     def support(self) -> float:
         """How many rows carry the curvature, in effect."""
-        return float(self.totals[1] ** 2 / self.totals[2])
+        return self.curvature * (self.curvature / (float(self.totals[2]) or inf))
 
 
 Asking: TypeAlias = Generator[Query, Sums, Result]
@@ -98,12 +98,17 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Course:
-    """Shapes by their width, which falls to `least`, or until the shape is close `enough`."""
+    """Shapes by their width, which falls to `least`, or until the shape is close `enough`.
+
+    The last stage has this `precision`, in which no more than `curvature` counts: a few rows at a
+    sharp corner must not hide what the others have yet to gain.
+    """
 
     shape: Callable[[float], Shape]
     least: float
     enough: Callable[[float, Sums], bool] = lambda *_: False
     precision: float = ROUGH
+    curvature: float = inf
 
 
 def follow(
@@ -115,9 +120,8 @@ def follow(
     while True:
         last = width <= course.least
         query = Query(fold, course.shape(width), step, 1e-3)
-        step, sums, count = yield from _minimise(
-            axes, query, free, course.precision if last else ROUGH
-        )
+        precision, curvature = (course.precision, course.curvature) if last else (ROUGH, inf)
+        step, sums, count = yield from _minimise(axes, query, free, precision, curvature)
         stages.append(Stage(width, step, sums.support))
         if last or course.enough(width, sums):
             return stages
@@ -131,16 +135,19 @@ def follow(
 
 
 def _minimise(
-    axes: Axes, query: Query, free: Mask, precision: float
+    axes: Axes, query: Query, free: Mask, precision: float, curvature: float
 ) -> Asking[tuple[Floats, Sums, int]]:
     sums = yield query
     for count in range(1, MOST_STEPS):
-        if not np.isfinite(sums.totals[:2]).all():
+        if not np.isfinite(sums.totals[[0, 1, 4]]).all():
             break
-        direction = _direction(axes.completed(sums.hessian), sums.pull, free)
+        direction = _direction(axes.completed(sums.gram), sums.pull, free)
         decrement = _along(sums, direction)
-        allowed = (precision * query.shape.width) ** 2 * sums.curvature
-        if decrement <= allowed + ROUNDING**2 * sums.totals[3]:
+        allowed = (precision * query.shape.width) ** 2 * min(sums.curvature, curvature)
+        # Rounding in the residuals, and in the sum of their slopes, is a gain that is not there.
+        allowed += np.square(ROUNDING * query.step).sum() * sums.totals[3]
+        allowed += ROUNDING * sqrt(np.square(direction).sum()) * sqrt(sums.totals[4])
+        if decrement <= allowed:
             return query.step + direction, sums, count
         if sums.exponent is not None:
             # The logarithm's Hessian is less by the gradient's square.
@@ -169,12 +176,12 @@ def _along(sums: Sums, direction: Floats) -> float:
 
 
 def _search(query: Query, start: Sums, direction: Floats) -> Asking[tuple[Query, Sums]]:
-    """The whole step, or one at which the slope has eased.
+    """A step along the direction at which the slope has eased.
 
     Slopes decide, since one gross outlier can leave the other rows no digit of the value.
     """
     descent, slack = _along(start, direction), 1e-13 * abs(start.value)
-    low = high = (0.0, start.value, -descent)
+    low, high = (0.0, start.value, -descent), None
     length, damping, best = 1.0, max(query.damping / 10, 1e-12), None
     for trial in range(MOST_TRIALS):
         asked = query._replace(step=query.step + length * direction, damping=damping)
@@ -182,13 +189,17 @@ def _search(query: Query, start: Sums, direction: Floats) -> Asking[tuple[Query,
         value, slope = sums.value, -_along(sums, direction)
         if slope <= 0 and isfinite(value):
             low, best = (length, value, slope), (asked, sums)
-            if not trial or slope >= -0.8 * descent:
+            if slope >= -0.8 * descent:
                 break
         elif slope <= 0.8 * descent and value <= start.value + slack:
             return asked, sums
         else:
             high = (length, value, slope)
-        damping = min(max(30 * query.damping, 1e-4), 1.0)
+        if high is None:
+            length *= 8
+            continue
+        if high[0] <= 1:
+            damping = min(max(30 * query.damping, 1e-4), 1.0)
         length = low[0] + (high[0] - low[0]) * _between(low, high, trial)
     if best is None:
         raise not_converged()
@@ -200,7 +211,7 @@ def _between(low: tuple[float, ...], high: tuple[float, ...], trial: int) -> flo
     span, rise = high[0] - low[0], high[2] - low[2]
     if not isfinite(rise + high[1]):
         return 0.1
-    if trial > 1 and trial % 2 or span * rise <= 1e-11 * abs(low[1]):
+    if (trial > 1 and trial % 2) or span * rise <= 1e-11 * abs(low[1]):
         return 0.5
     crossing = (low[1] - high[1] + high[2] * span) / (rise * span)
     return min(max(-low[2] / rise if 0.4 < crossing < 0.6 else crossing, 1e-6), 1 - 1e-6)
@@ -216,7 +227,7 @@ def run(sweep: Sweep, fits: Iterable[Asking[Result]]) -> list[Result]:
         answered, asking = zip(asking, sweep.reduce(task, _merge), strict=True), []
         for (number, fit, _), sums in answered:
             try:
-                asking.append((number, fit, fit.send(sums.finish())))
+                asking.append((number, fit, fit.send(sums.finish(sweep.axes))))
             except StopIteration as stop:
                 results[number] = stop.value
     return [results[number] for number in sorted(results)]
@@ -227,7 +238,7 @@ def run_on(axes: Axes, panel: Panel, fit: Asking[Result]) -> Result:
     query = next(fit)
     try:
         while True:
-            query = fit.send(_sums(axes, panel, query).finish())
+            query = fit.send(_sums(axes, panel, query).finish(axes))
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
 
@@ -241,8 +252,7 @@ def _merge(totals: list[Sums], more: list[Sums]) -> list[Sums]:
 
 
 def _sums(axes: Axes, panel: Panel, query: Query) -> Sums:
-    weights, fitted = panel.training(query.fold), axes.fitted(panel, query.step)
-    residuals = panel.residuals - fitted
+    weights, residuals = panel.training(query.fold), axes.left(panel, query.step)
     if query.fold is not None:
         # A row that is held out must not overflow, nor set the exponent.
         residuals *= weights > 0
@@ -254,8 +264,10 @@ def _sums(axes: Axes, panel: Panel, query: Query) -> Sums:
             np.einsum("i,i->", weights, terms.values),
             curvatures.sum(),
             np.einsum("i,i->", curvatures, curvatures),
-            np.einsum("i,i,i->", curvatures, fitted, fitted),
+            np.einsum("i,i->", curvatures, panel.distances),
+            np.einsum("i,i->", weights * terms.slopes, terms.slopes),
         ]
-        pull = axes.sums(panel, weights * terms.slopes)
-        curvatures += query.damping * terms.secants * weights
-    return Sums(np.array(totals), pull, axes.gram(panel, curvatures), terms.exponent)
+        # As in reweighted least squares, one product gives both the Hessian and the gradient.
+        damped = terms.curvatures + query.damping * terms.secants
+        gram = axes.gram(panel, weights * damped, terms.slopes / damped)
+    return Sums(np.array(totals), gram, terms.exponent)

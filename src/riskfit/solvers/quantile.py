@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf, sqrt
-from operator import iadd, ior
+from operator import ior
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from riskfit.solvers.smooth import Descent, descend, descend_folds
 
 # Up to this many rows are quicker to hold than to narrow down.
 FEW_ROWS = 4096
+MANY_ROWS = 100_000
 MOST_CENTRES = 40
 
 
@@ -37,7 +38,7 @@ class _Band:
     radius: float = inf
 
     def measure(self, panel: Panel) -> tuple[Floats, Floats]:
-        residuals = panel.residuals - self.axes.fitted(panel, self.centre)
+        residuals = self.axes.left(panel, self.centre)
         return residuals, np.abs(residuals) / np.sqrt(np.maximum(panel.distances, 1e-100))
 
     def scores(self, panel: Panel) -> Sizes:
@@ -60,24 +61,33 @@ class _Band:
         sides = np.sign(residuals) * (scores > self.radius)
         wrong = np.zeros(len(steps), bool)
         for i, (fold, step) in enumerate(steps):
-            rows = (panel.residuals - self.axes.fitted(panel, step)) * sides < -slack
+            rows = (self.axes.left(panel, step)) * sides < -slack
             wrong[i] = rows.any() and (panel.folds[rows] != (-1 if fold is None else fold)).any()
         return wrong
 
 
-def solve_quantile(sweep: Sweep, level: float, folds: Sequence[int] = ()) -> list[Floats]:
-    """The step for all rows, and then one without each of the folds. The sweep may be recentred."""
+def solve_quantile(
+    sweep: Sweep, level: float, folds: Sequence[int] = (), rough: bool = False
+) -> list[Floats]:
+    """The step for all rows, and then one without each of the folds. The sweep may be recentred.
+
+    A `rough` fit to many rows may stay a little smoothed.
+    """
+    rough = rough and sweep.count > MANY_ROWS
+    support = max(2 * _band_rows(sweep, level), rough * sweep.count / 12)
     for _ in range(MOST_CENTRES):
         outline = sweep.outline
         if not (outline.typical and outline.spread):
             return [np.zeros(sweep.axes.rank)] * (1 + len(folds))
         # Gross outliers drag least squares so far that its residuals keep few of the data's digits.
         far = 100 * outline.spread * sqrt(outline.weight)
-        descent = _approach(sweep, level)
-        if descent is None or np.abs(descent.step).max() <= far:
-            steps = _solve(sweep, level, [None, *folds], descent)
-        else:
+        descent = _approach(sweep, level, support)
+        if descent and (
+            np.abs(descent.step).max() > far or (rough and descent.stages[-1].support <= support)
+        ):
             steps = [descent.step]
+        else:
+            steps = _solve(sweep, level, [None, *folds], descent)
         if np.abs(steps[0]).max() <= far:
             return steps
         sweep.recentre(steps[0])
@@ -94,12 +104,12 @@ def _course(sweep: Sweep, level: float) -> Course:
     return Course(partial(Pinball, level), JITTER * sweep.outline.typical)
 
 
-def _approach(sweep: Sweep, level: float) -> Descent | None:
-    """Smooth less and less, until few rows feel it."""
+def _approach(sweep: Sweep, level: float, support: float) -> Descent | None:
+    """Smooth less and less, until only this many rows feel it."""
     rows, count = _band_rows(sweep, level), sweep.count
     if count <= max(FEW_ROWS, 2 * rows) and affordable(sweep.rows.runner, count * sweep.row_bytes):
         return None
-    course = replace(_course(sweep, level), enough=lambda _, sums: sums.support <= 2 * rows)
+    course = replace(_course(sweep, level), enough=lambda _, sums: sums.support <= support)
     return descend(sweep, course, sweep.outline.typical / 4, np.zeros(sweep.axes.rank))
 
 
@@ -161,7 +171,7 @@ def _lean(axes: Axes, mean: Floats) -> Floats:
 def _merge_splits(
     total: tuple[list[Panel], Floats], more: tuple[list[Panel], Floats]
 ) -> tuple[list[Panel], Floats]:
-    return iadd(total[0], more[0]), total[1] + more[1]
+    return total[0] + more[0], total[1] + more[1]
 
 
 def _by_passes(

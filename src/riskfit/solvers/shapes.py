@@ -12,8 +12,8 @@ from riskfit.losses import Smooth
 class Terms(NamedTuple):
     """Each residual's loss and its derivatives, over exp(exponent) if there is one.
 
-    A parabola with the curvature `secants` lies above a loss that flattens out, and so is a safe
-    guide where the true curvature is not.
+    Curvatures are positive. A parabola with the curvature `secants` lies above a loss that flattens
+    out, and so is a safe guide where the true curvature is not.
     """
 
     values: Floats
@@ -33,21 +33,22 @@ class Shape(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Stretched:
-    """loss(r·own/width), where `own` is the width of the loss itself."""
+    """loss(r·own/width), where `own` is the loss's width and `usual` its curvature over that."""
 
     loss: Smooth
     own: float
+    usual: float
     width: float
 
     def terms(self, residuals: Floats) -> Terms:
         rate, loss = self.own / self.width, self.loss
         r = residuals * rate
-        slopes, curvatures = loss.derivative(r), loss.curvature(r)
-        edge = np.array([-self.own, self.own])
-        usual = float(np.diff(loss.derivative(edge))[0]) / (2 * self.own)
-        # Rows with no curvature, or with no bound on it, would leave Newton's step undefined.
-        curvatures = curvatures.clip(1e-9 * usual, None if loss.name != "custom" else 1e15 * usual)
+        slopes = loss.derivative(r)
         secants = np.abs(slopes) / np.maximum(np.abs(r), self.own)
+        # Rows with no curvature, or with no bound on it, would leave Newton's step undefined.
+        curvatures = np.maximum(loss.curvature(r), 1e-9 * self.usual)
+        if curvatures.max() > 1e10 * self.usual:
+            curvatures = np.minimum(curvatures, 1e10 * (self.usual + secants))
         return Terms(loss.value(r), slopes * rate, curvatures * rate**2, secants * rate**2)
 
 

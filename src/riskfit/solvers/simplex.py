@@ -27,7 +27,7 @@ class Simplex:
 
     def __init__(self, axes: Axes, panel: Panel, level: float, start: Floats, size: float) -> None:
         self.axes, self.panel, self.level, self.start = axes, panel, level, start
-        self.exact = panel.residuals - axes.fitted(panel, start)
+        self.exact = axes.left(panel, start)
         shake = np.random.default_rng(0).uniform(-1, 1, len(self.exact))
         self.residuals = self.exact + JITTER * size * shake
         self.sides = np.where(self.residuals > 0, 1.0, -1.0)

@@ -54,8 +54,18 @@ def solve_smooth(sweep: Sweep, loss: Smooth, start: Floats, typical: float) -> D
     largest = sizes * (sweep.outline.largest / typical)
     calm = _elasticity(loss, largest).max(axis=0) <= 30
     own = float(sizes[(bent & calm).argmax()])
-    course = Course(partial(Stretched, loss, own), own, precision=FINE)
+    usual = _usual_curvature(loss, own)
+    shape = partial(Stretched, loss, own, usual)
+    course = Course(shape, own, precision=FINE, curvature=usual * sweep.outline.weight)
     return descend(sweep, course, typical, start)
+
+
+def _usual_curvature(loss: Smooth, size: float) -> float:
+    """The mean curvature within this size or, if the loss is flat there, a little further out."""
+    sizes = size * 2.0 ** np.arange(200)
+    with np.errstate(all="ignore"):
+        means = (loss.derivative(sizes) - loss.derivative(-sizes)) / (2 * sizes)
+    return float(means[(means > 0).argmax()])
 
 
 def _elasticity(loss: Smooth, sizes: Floats) -> Floats:
