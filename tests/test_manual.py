@@ -1,0 +1,54 @@
+"""The manual's examples run, print what it says, and its links lead somewhere."""
+
+import contextlib
+import io
+import re
+import shlex
+import shutil
+import sys
+
+import matplotlib
+import pytest
+from support import ROOT
+
+from riskfit import cli
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+
+
+def run_commands(script, monkeypatch):
+    """Those of riskfit itself, apart from the audit, which takes minutes."""
+    for line in script.splitlines():
+        if line.startswith("riskfit ") and "--audit" not in line:
+            monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
+            with pytest.raises(SystemExit) as stop:
+                cli.main()
+            assert not stop.value.code, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code, expected in EXAMPLE.findall(page.read_text(encoding="utf-8")):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            if language == "python":
+                exec(code, names)
+            else:
+                run_commands(code, monkeypatch)
+        assert not expected or printed.getvalue() == expected
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(
+        r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
