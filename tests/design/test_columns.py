@@ -128,3 +128,20 @@ def test_a_numeric_partition_is_a_number(tmp_path):
         (tmp_path / f"year={year}").mkdir()
         part.drop("year").write_parquet(tmp_path / f"year={year}" / "part.parquet")
     close(riskfit.fit("y ~ year", tmp_path).coef, riskfit.fit("y ~ year", table).coef)
+
+
+def test_dates_and_numbers_do_not_stand_in_for_one_another(tmp_path):
+    fit([date(2024, 1, 1) + timedelta(i) for i in range(60)]).save(tmp_path / "model.json")
+    dated, plain = riskfit.load(tmp_path / "model.json"), fit(19_723 + np.arange(60))
+    close(dated.predict({"x": ["2024-01-03", None]}), plain.predict({"x": [19_725, None]}))
+    for model, value in [(dated, 45_294), (plain, date(2024, 1, 3))]:
+        with pytest.raises(riskfit.RiskfitError, match="but the model was fitted to"):
+            model.predict({"x": [value]})
+
+
+@pytest.mark.parametrize(
+    ("unit", "formula"), [(1e-170, "y ~ x:C(y > 0)"), (1e170, "y ~ x:C(y > 0)"), (1e-315, "y ~ x")]
+)
+def test_units_beyond_float64_are_refused(unit, formula):
+    with pytest.raises(riskfit.RiskfitError, match="units"):
+        fit(np.arange(60) * unit, formula)

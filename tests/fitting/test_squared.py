@@ -150,3 +150,9 @@ def test_a_few_rows_that_carry_the_loss_are_remarked_on():
     x, y = samples[-1]
     y[5] = 30
     assert "Five rows carry" in riskfit.fit_arrays(x, y).notes[0]
+
+
+def test_a_risk_that_rests_on_too_little_says_so():
+    assert np.isnan(riskfit.fit("y ~ 1", {"y": [1, 2]}).risk.interval()).all()
+    uneven = sample().with_columns(w=pl.col("w") ** 200)
+    assert "weights are so uneven" in riskfit.fit("y ~ x", uneven, weights="w").notes[0]

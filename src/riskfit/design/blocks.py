@@ -58,7 +58,7 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     arrays = {
         name: column.values
         for name, column in batch.columns.items()
-        if isinstance(column, Numbers) and column.kind != "numerals"
+        if isinstance(column, Numbers) and column.kind not in ("numerals", "date")
     }
     if len(arrays) < len(batch.columns) or (batch.keys is not None and not batch.keys.all()):
         raise Unchecked
@@ -89,6 +89,7 @@ def encode(design: Design, reading: Reading, response: bool, batch: Batch) -> En
     cells.keep(dropped)
     for name in reading.numeric:
         cells.refuse_infinity(name)
+        cells.require_kind(name, name in design.dates)
     levels = _levels(design, cells)
     unseen: Unseen = {}
     for position, codes in levels.items():

@@ -92,6 +92,20 @@ class Cells:
             where = self.locate(int(infinite.argmax()))
             raise RiskfitError(f"Column {quoted(name)} is infinite at {where}.")
 
+    def require_kind(self, name: str, dates: bool) -> None:
+        """A spreadsheet's serial numbers would otherwise pass for days since 1970."""
+        column = self.batch.columns[name]
+        if (
+            isinstance(column, Numbers)
+            and column.kind != "empty"
+            and (column.kind == "date") != dates
+        ):
+            now, before = ("numbers", "dates") if dates else ("dates", "numbers")
+            raise RiskfitError(
+                f"Column {quoted(name)} holds {now} from {self.batch.origin.locate(0)} on, "
+                f"but the model was fitted to {before}."
+            )
+
     def labels(self, node: Node) -> Labels:
         """A column's labels, or the distinct values of an expression."""
         column = self.batch.columns[node.value] if node.kind == "name" else None

@@ -1,6 +1,6 @@
 """A frozen design: the columns that a formula makes, given what was learned from the data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -48,11 +48,12 @@ class Term:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Design:
-    """`levels` and `learned` are by the key of the variable or call."""
+    """`levels` and `learned` are by the key of the variable or call. `dates` are columns."""
 
     formula: Formula
     levels: Mapping[str, Levels]
     learned: Mapping[str, transforms.State]
+    dates: frozenset[str]
     variables: Mapping[int, Variable]
     terms: tuple[Term, ...]
     names: tuple[str, ...]
@@ -73,7 +74,10 @@ def used_variables(formula: Formula) -> dict[int, Node]:
 
 
 def make_design(
-    formula: Formula, levels: Mapping[str, Levels], learned: Mapping[str, transforms.State]
+    formula: Formula,
+    levels: Mapping[str, Levels],
+    learned: Mapping[str, transforms.State],
+    dates: Iterable[str] = (),
 ) -> Design:
     variables = {
         i: Variable(node, category_source(node), levels.get(node.key), transforms.width(node))
@@ -115,7 +119,8 @@ def make_design(
     valued = any(term.numbers and term.categories for term in terms)
     layout = Layout(formula.intercept, coded, code_terms, valued, dense, np.array(places))
     levels = {v.node.key: v.levels for v in variables.values() if v.levels}
-    return Design(formula, levels, learned, variables, tuple(terms), tuple(names), layout)
+    dated = frozenset(dates).intersection(formula.named)
+    return Design(formula, levels, learned, dated, variables, tuple(terms), tuple(names), layout)
 
 
 def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list[dict[int, int]]:

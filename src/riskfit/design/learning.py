@@ -76,7 +76,7 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     levels = {key: _levels(counts) for key, counts in survey.labels.items()}
     numeric = [node.value for node in doubtful if node.key not in levels]
     return Learned(
-        tuple(make_design(formula, levels, states) for formula in formulas),
+        tuple(make_design(formula, levels, states, survey.dates) for formula in formulas),
         replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric]))),
         survey,
         codes,

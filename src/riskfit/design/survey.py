@@ -60,12 +60,14 @@ class Survey:
     spellings: dict[str, set[str]] = field(default_factory=dict)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     labels: dict[str, LabelCounts] = field(default_factory=dict)
+    dates: set[str] = field(default_factory=set)
     numerals: dict[str, set[float] | None] = field(default_factory=dict)
 
     def merge(self, other: "Survey") -> "Survey":
         self.rows += other.rows
         self.used += other.used
         self.gaps.update(other.gaps)
+        self.dates |= other.dates
         for name, spellings in other.spellings.items():
             self.spellings.setdefault(name, set()).update(spellings)
         for name, (low, high) in other.ranges.items():
@@ -113,6 +115,8 @@ def survey_batch(
             values = cells.kept(column.values)
             low, high = (values.min(), values.max()) if cells.size else (np.inf, -np.inf)
             survey.ranges[name] = float(low), float(high)
+            if column.kind == "date":
+                survey.dates.add(name)
             if low == -np.inf or high == np.inf:
                 cells.refuse_infinity(name)
         elif isinstance(column, Labels) and name in unusable:

@@ -8,6 +8,7 @@ from riskfit.arrays import Floats
 from riskfit.engine import _native
 from riskfit.engine.block import Block, Layout
 from riskfit.engine.scaling import Scaling
+from riskfit.errors import RiskfitError
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,9 +32,12 @@ class Predictor:
 
     def coefficients(self, layout: Layout) -> Floats:
         """In the columns' own units and the formula's order."""
-        scales = self.scaling.column_scales() * self.scaling.response_unit
-        values = 0 - self.combination[0, :-1] * scales
+        with np.errstate(over="ignore"):
+            values = 0 - self.combination[0, :-1] * self.scaling.response_unit
+            values *= self.scaling.column_scales()
         values[layout.coded] = self.predict(self.scaling.origin(), exact=True)[0]
+        if not np.isfinite(values[layout.places]).all():
+            raise RiskfitError("A coefficient is too large for float64. Change the columns' units.")
         return values[layout.places]
 
     def _combine(self, bound: _native.Block, size: int, sign: int, exact: bool) -> Floats:

@@ -55,6 +55,14 @@ def fit_notes(fitted: Fitted, design: Design, rows: Rows) -> Iterator[str]:
             f"There are only {estimate.clusters} clusters. With fewer than {FEW_CLUSTERS}, the "
             "intervals tend to be too narrow."
         )
+    tally = fitted.tally
+    effective = tally.weight**2 / tally.second[0] if tally.count and tally.second[0] else 1
+    if effective < min(tally.count / 4, 20):
+        what = "weights" if estimate.clusters is None else "clusters' sizes or weights"
+        yield (
+            f"The {what} are so uneven that the risk rests on about {effective:.0f} of them. "
+            "Do not rely on its interval."
+        )
     yield from _tail_note(fitted)
     if estimate.clusters is None:
         correlation = rows.first(partial(serial_correlation, estimate.predictor))

@@ -115,10 +115,10 @@ class Risk:
     def at(self, rows: float) -> float:
         """The risk to expect from a fit to m rows: best + regret·(n - p - 1)/(m - p - 1)."""
         used = self.parameters + 1
-        if rows != inf:
+        if not (isinstance(rows, float) and rows == inf):
             checked_number("The number of rows", rows, above=used)
         share = (self.n - used) / (rows - used) if self.n > used else nan
-        return self.best + (self.estimate - self.best) * share
+        return float(self.best + (self.estimate - self.best) * share)
 
     def ends(self, level: float) -> tuple[Mean, Mean]:
         """The interval, in a form that cannot overflow."""
@@ -172,8 +172,10 @@ def make_risk(
     else:
         freedom, share = count - 1, _regret_share(held_out, training, regret)
         inflation = 1 + 2 * share / max(1 - share, 0.1)
-    spread, skew, trials = (0.0 if count > 1 else nan), 0.0, nan
-    if count > 1 and tally.mean:
+    # Two rows that predict one another have the same loss, which says nothing of its spread.
+    enough = count > (2 if parameters and clustered_rows is None else 1)
+    spread, skew, trials = (0.0 if enough else nan), 0.0, nan
+    if enough and tally.mean:
         centred = tally.centred()
         squares = max(centred.second[2], 0.0)
         spread = sqrt(squares * count / (count - 1) * inflation) / tally.weight

@@ -99,6 +99,7 @@ def _to_file(model: Model) -> schema.ModelFile:
         others=formula.others,
         levels=tuple(variable.levels for variable in design.variables.values()),
         learned=tuple(design.learned[key] for key in formula.learned),
+        dates=tuple(sorted(design.dates)),
         ranges=dict(model.ranges),
         reach=estimate.reach,
         tolerance=estimate.tolerance,
@@ -117,7 +118,8 @@ def _design(file: schema.ModelFile) -> Design:
     nodes = list(used_variables(formula).values())
     validation.check_learned(file, nodes, list(formula.learned.values()))
     levels = {node.key: found for node, found in zip(nodes, file.levels, strict=True) if found}
-    return make_design(formula, levels, dict(zip(formula.learned, file.learned, strict=True)))
+    learned = dict(zip(formula.learned, file.learned, strict=True))
+    return make_design(formula, levels, learned, file.dates)
 
 
 def _from_file(file: schema.ModelFile) -> Model:

@@ -142,7 +142,13 @@ def predictions(
     request = replace(
         request, columns=(*request.columns, *extra), labels=request.labels.union(extra)
     )
-    with open_job(as_table(model, data), request.columns, encoding or model.inputs.encoding) as job:
+    wanted = [*design.formula.uses.columns, *keep]
+    with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
+        if weights is not None and weights not in job.table.names:
+            raise RiskfitError(
+                f"A weighted fit's 'gaussian' interval needs the weights {quoted(weights)} of the "
+                "new rows too, since a row's noise variance is sigma squared over its weight."
+            )
         reading = replace(reading, request=request, carried=frozenset(extra))
         yield from each_encoded(job, design, reading, False, refuses_unseen(unseen), predict)
 

@@ -50,6 +50,7 @@ class ModelFile(Header):
     others: tuple[str, ...]
     levels: tuple[Levels | None, ...]
     learned: tuple[State, ...]
+    dates: tuple[str, ...]
     ranges: dict[str, tuple[float, float]]
     reach: float
     tolerance: float

@@ -126,7 +126,8 @@ def risk_text(risk: Risk) -> str:
             "." if loss.indicator else f": the {loss.measure}."
         )
     low, high = map(significant, risk.interval())
+    ends = f" ({low} to {high})" if high else ""
     return (
         f"{first.label} {first.value} ({first.remark})\n{rows}: the {loss.measure}. "
-        f"The risk, or mean {loss.name} loss, is {significant(risk.estimate)} ({low} to {high})."
+        f"The risk, or mean {loss.name} loss, is {significant(risk.estimate)}{ends}."
     )

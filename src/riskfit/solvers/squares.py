@@ -77,6 +77,10 @@ def _gradient(basis: Basis, block: Block) -> Floats:
 def first_pass(rows: Rows) -> tuple[Scaling, Moments]:
     """Cross-products under a scaling that neither overflows nor underflows."""
     layout = rows.layout
+    if layout.valued and 0 < rows.first(_least_interaction) < 1e-120:
+        raise RiskfitError(
+            "A number in an interaction with a category is too small to square. Use smaller units."
+        )
     scaling = rows.first(partial(unscaled, layout))
     small = rows.count is not None and rows.count * layout.width**2 <= SMALL
     if not small:
@@ -85,6 +89,12 @@ def first_pass(rows: Rows) -> tuple[Scaling, Moments]:
     if small or not _well_scaled(scaling, moments):
         scaling, moments = _exact_pass(rows, scaling, moments)
     return scaling, moments
+
+
+def _least_interaction(block: Block) -> float:
+    """The size of the smallest column that multiplies a category. These are not rescaled."""
+    sizes = (max(v.max(), -v.min()) for _, v in block.terms if v is not None)
+    return float(min(filter(None, sizes), default=0))
 
 
 def _well_scaled(scaling: Scaling, moments: Moments) -> bool:
