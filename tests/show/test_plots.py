@@ -251,6 +251,7 @@ TITLES = {
         ("y ~ 0 + x + g", {"cluster": "c"}, "g x", "CRQIN"),
         ("y ~ x + z + total + w", {}, "w", "CRQIN"),
         ("y ~ x + solo", {}, "solo x", "CRQIN"),
+        ("y ~ day * x", {}, "day x", "CRQIN"),
         ("line ~ c", {}, "", "FCR"),
         ("log(price) ~ poly(x, 2)", {}, "x", "FCRQIN"),
         ("y ~ x + C(c)", {"cluster": "c"}, "c x", "CRQI"),

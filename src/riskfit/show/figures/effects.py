@@ -101,7 +101,7 @@ def _settings(model: "Model", scan: Scan, name: str) -> tuple[Array, list[str]]:
         return labels, labels.tolist()
     values = np.unique(np.quantile(scan.columns[name], [0.1, 0.5, 0.9], method="nearest"))
     values = values if len(values) > 1 else np.unique(np.quantile(scan.columns[name], [0, 1]))
-    if name in scan.dates:
+    if name in model.design.dates:
         return values, [str(np.datetime64(floor(value), "D")) for value in values]
     digits = max([3, *(digits_apart(*sorted(np.abs(pair))) for pair in pairwise(values))])
     return values, [
@@ -154,7 +154,7 @@ def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Pa
             dots = np.array([x, _natural(model, y)])
             which = "rows" if len(x) == model.n else "a sample of rows"
             words.append(f"Dots are {which}" + ", adjusted for the rest" * rest + ".")
-        draw = partial(_draw_curves, effect, dots, name in scan.dates)
+        draw = partial(_draw_curves, effect, dots, name in model.design.dates)
     low, high = (significant(end(effect.curves[:, 0])) for end in (np.nanmin, np.nanmax))
     return Panel(
         f"The effect of {short}",

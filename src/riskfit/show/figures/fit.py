@@ -46,7 +46,7 @@ def fit_panel(model: "Model", scan: Scan) -> Panel:
         else:
             ax.plot(*line, color=VERMILION, linewidth=2)
         ax.lines[-1].set_zorder(2.5)
-        number_axis(ax, name in scan.dates)
+        number_axis(ax, name in model.design.dates)
         set_labels(ax, "The fit", literal(name), literal(response, 32))
 
     words = f"{cloud_words(scan.fit)} The line is the model's prediction."

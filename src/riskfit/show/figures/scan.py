@@ -20,7 +20,6 @@ from riskfit.show.figures.summaries import (
     make_cloud,
     make_distribution,
 )
-from riskfit.tables.batch import Numbers
 
 if TYPE_CHECKING:
     from riskfit.model.model import Model
@@ -54,7 +53,6 @@ class Scan:
     influential: Array
     sample: Array
     columns: Mapping[str, Array]
-    dates: frozenset[str]
 
     @property
     def exact(self) -> bool:
@@ -75,7 +73,6 @@ class Scan:
             influential[largest(influential["cooks"], NOTABLE)],
             np.append(self.sample, other.sample),
             {name: np.append(own, other.columns[name]) for name, own in self.columns.items()},
-            self.dates | other.dates,
         )
 
 
@@ -129,15 +126,13 @@ def _scan_batch(model: "Model", labels: set[str], lone: str | None, batch: Diagn
         random = np.random.default_rng(residual[:4].copy().view(np.uint64))
         count = random.binomial(block.size, MOST_POINTS / model.n)
         picks = np.sort(random.choice(block.size, count, replace=False))
-    columns, dates = {}, set()
+    columns = {}
     for name in model.design.formula.uses.columns:
         if name in labels:
             column = cells.labels(column_node(name))
             columns[name] = np.array([column.labels[c] for c in column.codes[picks]], object)
         else:
             columns[name] = cells.raw(name)[batch.rows[picks]].astype(np.float64)
-            if isinstance(own := cells.columns[name], Numbers) and own.kind == "date":
-                dates.add(name)
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
     groups, nothing = cuts.searchsorted(fitted, "right"), np.zeros(0)
     parts = (np.ones(block.size), fitted, residual)
@@ -152,5 +147,4 @@ def _scan_batch(model: "Model", labels: set[str], lone: str | None, batch: Diagn
         rows(largest(batch.cooks_distance, NOTABLE)),
         rows(picks),
         columns,
-        frozenset(dates),
     )

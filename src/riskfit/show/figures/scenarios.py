@@ -48,7 +48,8 @@ class Scenario:
 
     def _predict(self, values: Mapping[str, Array], size: int) -> Floats:
         design, estimate = self.model.design, self.model.estimate
-        batch = Batch(size, {name: _column(v, size) for name, v in values.items()}, Origin())
+        columns = {name: _column(v, size, name in design.dates) for name, v in values.items()}
+        batch = Batch(size, columns, Origin())
         encoded = encode(design, design_reading(design, self.model.inputs.na, False), False, batch)
         block, out = encoded.block, np.full((3, size), np.nan)
         if not block.size:
@@ -62,10 +63,10 @@ class Scenario:
         return out
 
 
-def _column(values: Array, size: int) -> Column:
+def _column(values: Array, size: int, dated: bool) -> Column:
     if values.dtype == object:
         return Labels(np.arange(size, dtype=np.int32) % len(values), values.tolist())
-    return Numbers(np.broadcast_to(values, size))
+    return Numbers(np.broadcast_to(values, size), "date" if dated else "number")
 
 
 def levels_of(design: Design, scan: Scan, name: str) -> tuple[Array, Floats]:
