@@ -118,7 +118,8 @@ struct LassoJob {
     const double* target;
     double absolute, square;
     double* coefficients;   // where to start, and the result
-    double* factor;         // room for a packed triangle
+    double* factor;         // a packed Cholesky factor, which a call with the same `square` may reuse
+    Index* active;          // its columns, and in entry `size` how many
 };
 
 struct Kernels {

@@ -12,7 +12,7 @@ class Lasso {
    public:
     explicit Lasso(const LassoJob& job)
         : job_(job), beta_(job.coefficients), gradient_(job.size), sign_(job.size), work_(job.size),
-          turns_(2 * job.size), active_(job.size) {
+          turns_(2 * job.size), active_(job.active), count_(job.active[job.size]) {
         std::memcpy(gradient_, job.target, job.size * sizeof(double));
         for (Index j = 0; j < job.size; ++j) {
             if (beta_[j] != 0) add_scaled(gradient_, column(j), -beta_[j], job.size);
@@ -21,11 +21,14 @@ class Lasso {
     }
 
     bool solve() {
-        // Sweeps go on until they have cost about as much as a factor would.
-        for (Index done = 0, nonzero = 0; done < 2 + nonzero * nonzero / (4 * job_.size + 1); ++done)
-            if (sweep(nonzero) <= tolerance() / 4) return true;
+        // Sweeps go on until they have cost about as much as the rest of the factor would.
+        for (Index done = 0, k = 0; done < 2 + k * (k - count_) / (8 * job_.size + 1); ++done)
+            if (sweep(k) <= tolerance() / 4) return true;
+        for (Index i = count_; i-- > 0;)
+            if (beta_[active_[i]] == 0) leave(i);
+            else sign_[active_[i]] = __builtin_copysign(1.0, beta_[active_[i]]);
         for (Index j = 0; j < job_.size; ++j)
-            if (beta_[j] != 0 && !enter(j, beta_[j])) return false;
+            if (beta_[j] != 0 && sign_[j] == 0 && !enter(j, beta_[j])) return false;
         for (Index round = 0; round < 100 + 10 * job_.size; ++round) {
             for (Index i = 0; i < count_; ++i) work_[i] = pull(active_[i]);
             forward(), backward();
@@ -116,8 +119,8 @@ class Lasso {
             const double pivot = products[j] + job_.square - dot(work_, work_, count_);
             std::memcpy(row(count_), work_, count_ * sizeof(double));
             active_[count_] = j;
-            backward();
-            if (pivot > 1e-14 * (1 + dot(work_, work_, count_))) {
+            if (pivot <= 1e-4) backward();
+            if (pivot > 1e-4 || pivot > 1e-14 * (1 + dot(work_, work_, count_))) {
                 row(count_)[count_] = __builtin_sqrt(pivot);
                 ++count_;
                 return true;
@@ -154,8 +157,8 @@ class Lasso {
     const LassoJob& job_;
     double* beta_;
     Scratch<double> gradient_, sign_, work_, turns_;
-    Scratch<Index> active_;
-    Index count_ = 0;
+    Index* active_;
+    Index& count_;
     double largest_ = 0;
 };
 

@@ -293,12 +293,20 @@ NB_MODULE(_native, m) {
     }, "block"_a, "labels"_a, "coefficients"_a, "out"_a.noconvert());
 
     m.def("lasso", [](Out<double> gram, std::optional<In<double>> columns, In<double> target, double absolute,
-                      double square, Out<double> coefficients, Out<double> factor) {
+                      double square, Out<double> coefficients, Out<double> factor, Out<Index> active_set) {
         const Index size = target.size(), rows = columns && size ? columns->size() / size : 0;
         const LassoJob job{size, sized(gram, size * size), sized(columns, size * rows), rows, target.data(),
-                           absolute, square, sized(coefficients, size), sized(factor, size * (size + 1) / 2)};
+                           absolute, square, sized(coefficients, size), sized(factor, size * (size + 1) / 2),
+                           sized(active_set, size + 1)};
+        require(0 <= job.active[size] && job.active[size] <= size, "the active set is too large");
+        std::vector<bool> seen(size);
+        for (Index i = 0; i < job.active[size]; ++i) {
+            const Index j = job.active[i];
+            require(0 <= j && j < size && !seen[j], "the active set names no column, or one twice");
+            seen[j] = true;
+        }
         Unlocked unlocked;
         return active->lasso(job);
     }, "gram"_a.noconvert(), "columns"_a.none(), "target"_a, "absolute"_a, "square"_a,
-       "coefficients"_a.noconvert(), "factor"_a.noconvert());
+       "coefficients"_a.noconvert(), "factor"_a.noconvert(), "active"_a.noconvert());
 }

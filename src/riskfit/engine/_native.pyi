@@ -77,4 +77,5 @@ def lasso(
     square: float,
     coefficients: Floats,
     factor: Floats,
+    active: Integers,
 ) -> bool: ...

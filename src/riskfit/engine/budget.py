@@ -19,5 +19,5 @@ def require_memory(runner: Runner, size: float, what: str) -> None:
         megabytes = ceil(size / 1e6)
         raise RiskfitError(
             f"{what}, which takes {megabytes:,} MB, and the memory budget is "
-            f"{runner.memory / 1e6:,.3g} MB. Raise it with memory={megabytes}e6, or use fewer terms."
+            f"{runner.memory / 1e6:,g} MB. Raise it with memory={megabytes}e6, or use fewer terms."
         )

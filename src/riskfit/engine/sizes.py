@@ -55,7 +55,8 @@ class Sizes:
         sizes = self._size(np.arange(len(self.weights)), 0.5)
         below = np.concatenate([self.weights[::-1, 1], [self.zeros], self.weights[:, 0]]).cumsum()
         places = below.searchsorted(levels.clip(1e-14, 1 - 1e-14) * below[-1])
-        return np.concatenate([-sizes[::-1], [0], sizes])[places]
+        values: Floats = np.concatenate([-sizes[::-1], [0], sizes])[places]
+        return values
 
     def share_negative(self) -> float:
         """Zeros count half."""
@@ -78,4 +79,5 @@ def sizes(values: Floats, weights: Floats, noise: Floats | float = 0.0) -> Sizes
     bins = magnitudes.view(np.int64) >> SHIFT
     first, last = int(bins.min()), int(bins.max())
     bins = 2 * (bins - first) + (values < 0)
-    return Sizes(first, np.bincount(bins, weights, 2 * (last + 1 - first)).reshape(-1, 2), zeros)
+    totals = np.asarray(np.bincount(bins, weights, 2 * (last + 1 - first)), np.float64)
+    return Sizes(first, totals.reshape(-1, 2), zeros)

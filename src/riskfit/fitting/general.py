@@ -27,7 +27,7 @@ from riskfit.fitting.method import (
 from riskfit.fitting.minimisers import minimise
 from riskfit.fitting.validation import Residuals, Validation, validate
 from riskfit.inference.risk import Regret
-from riskfit.losses import Loss, Quartic
+from riskfit.losses import Exponential, Loss, Quartic
 from riskfit.model.record import Estimate
 from riskfit.solvers.squares import solve_squares
 
@@ -111,9 +111,10 @@ def _notes(estimate: Estimate) -> Iterator[str]:
             f"A coefficient has no standard error if it rests on {rests}, or if the loss is flat "
             "along it."
         )
-    if estimate.loss.name == "exponential" and risk.log_estimate > log(1e15):
+    if isinstance(estimate.loss, Exponential) and risk.log_estimate > log(1e15):
+        scale = float(f"{estimate.loss.scale * risk.log_estimate / 3:.1g}")
         yield (
             "The risk is shown on a log scale. The errors are many times the loss's scale, so the "
             "few largest decide both the fit and its risk. Give a scale near their size, as in "
-            f"'exponential:{getattr(estimate.loss, 'scale', 1) * risk.log_estimate / 3:.1g}'."
+            f"'exponential:{scale:g}'."
         )

@@ -100,7 +100,9 @@ def _smooth(sweep: Sweep, loss: Smooth, detailed: bool) -> Minimum:
     outline = sweep.outline
     start, typical = np.zeros(sweep.axes.rank), outline.typical
     # Least squares is a poor start among gross outliers, and no measure of the usual error.
-    if loss == Huber() or (outline.largest > 100 * typical and not isinstance(loss, Quartic)):
+    if loss == Huber() or (
+        outline.largest > 100 * min(typical, outline.spread) and not isinstance(loss, Quartic)
+    ):
         (start,) = solve_quantile(sweep, 0.5, rough=True)
         typical = make_profile(sweep, start).residuals.typical()
     if isinstance(loss, Custom):

@@ -152,7 +152,8 @@ def _best(squares: Floats) -> int:
 
 def _others(values: Floats) -> Floats:
     """Sums of all but each, with no subtraction."""
-    return ((1 - np.eye(len(values))) * values).sum(axis=1)
+    sums: Floats = ((1 - np.eye(len(values))) * values).sum(axis=1)
+    return sums
 
 
 def _from_mean(folds: Folds, means: Floats, block: Block) -> Floats:
@@ -182,6 +183,6 @@ def _notes(chosen: int, count: int, varies: bool) -> Iterator[str]:
         yield "The strongest penalty tried did best: these predictors do not seem to help."
     elif count > 1 and chosen == count - 1:
         yield (
-            "The weakest penalty tried did best. Give a smaller strength or, with more rows than "
-            "columns, leave the penalty out."
+            "The weakest penalty tried did best, so this kind does not help. Try another kind or, "
+            "with more rows than columns, none."
         )

@@ -50,7 +50,7 @@ def quantile_slopes(
 
 
 def density_bandwidth(residuals: Sizes, count: int) -> tuple[float, float]:
-    """Half the span of the residuals within Hall and Sheather's share of the fit, and that share."""
+    """Half the span of the residuals within Hall and Sheather's share of 0, and that share."""
     level = min(max(residuals.share_negative(), 1e-9), 1 - 1e-9)
     z = float(special.ndtri(level))
     share = (1.96**2 * 1.5 * exp(-z * z) / (2 * pi) / (2 * z * z + 1) / count) ** (1 / 3)

@@ -51,7 +51,7 @@ class Quartic(Smooth):
         return np.square(np.square(residuals))
 
     def derivative(self, residuals: Floats) -> Floats:
-        return 4 * np.square(residuals) * residuals
+        return 4 * residuals * residuals * residuals
 
     def curvature(self, residuals: Floats) -> Floats:
         return 12 * np.square(residuals)

@@ -101,7 +101,7 @@ class _Search:
         if not hit.any():
             return step
         if not self.tolerance:
-            return max(self.refit(step, hit * 1.0), step, key=self.hits)
+            return max(self.refit(step, hit.astype(np.float64)), step, key=self.hits)
         own, size = self.panel.select(hit.nonzero()[0]), self.tolerance
         free = find_gaps(self.axes.completed(self.axes.gram(own, own.weights))).free
         own = own._replace(weights=np.ones(hit.sum()), residuals=self.left(step)[hit])
@@ -198,7 +198,9 @@ def _elemental(
         steps = np.linalg.solve(rows[sets], panel.residuals[sets][..., None])[..., 0]
         left = np.abs(panel.residuals[judges] - times(steps, rows[judges], 1))
         hit = left <= search.tolerance + 100 * search.slack[judges]
-        tallies.append(times(votes[:, judges], hit * 1.0, 1) * votes[:, sets].all(axis=2))
+        tallies.append(
+            times(votes[:, judges], hit.astype(np.float64), 1) * votes[:, sets].all(axis=2)
+        )
         found.append(steps)
     steps = np.concatenate(found)
     return [

@@ -13,15 +13,25 @@ def lasso_path(problem: Standardised, absolutes: Floats, squares: Floats) -> Flo
     size = len(problem.target)
     # Pages of these two that are never touched take no memory.
     gram = np.zeros((size, size)) if problem.gram is None else problem.gram
-    factor = np.empty(size * (size + 1) // 2)
+    factor, active = np.empty(size * (size + 1) // 2), np.zeros(size + 1, np.int64)
     path, coefficients = np.empty((len(absolutes), size)), np.zeros(size)
     last = 2 * float(np.abs(problem.target).max())
     for i, (absolute, square) in enumerate(zip(absolutes.tolist(), squares.tolist(), strict=True)):
+        if square:
+            # The factor has the last strength on its diagonal.
+            active[size] = 0
         while True:
             # A long way is quicker in stages, which keep most coefficients at zero.
             last = max(last / 2, absolute)
             if not _native.lasso(
-                gram, problem.columns, problem.target, last / 2, square, coefficients, factor
+                gram,
+                problem.columns,
+                problem.target,
+                last / 2,
+                square,
+                coefficients,
+                factor,
+                active,
             ):
                 raise RiskfitError(
                     "The penalised fit did not converge: the columns are too nearly collinear for "

@@ -5,7 +5,7 @@ from math import comb
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Integers
 from riskfit.engine.algebra import times
 
 # Lines times rows, and sets of rows, up to which every line is tried.
@@ -65,7 +65,7 @@ def best_of_all(
     return most, best
 
 
-def _lines(rows: Floats, residuals: Floats, sets: Floats, edges: Floats) -> tuple[Floats, Floats]:
+def _lines(rows: Floats, residuals: Floats, sets: Integers, edges: Floats) -> tuple[Floats, Floats]:
     if not sets.size:
         return np.zeros((1, 1)), np.ones((1, 1))
     left, values, right = np.linalg.svd(rows[sets])

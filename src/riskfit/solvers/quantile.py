@@ -25,7 +25,6 @@ from riskfit.solvers.smooth import Descent, descend, descend_folds
 # Up to this many rows are quicker to hold than to narrow down.
 FEW_ROWS = 4096
 MANY_ROWS = 100_000
-MOST_CENTRES = 40
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,12 +74,13 @@ def solve_quantile(
     """
     rough = rough and sweep.count > MANY_ROWS
     support = max(2 * _band_rows(sweep, level), rough * sweep.count / 12)
-    for _ in range(MOST_CENTRES):
+    before = inf
+    while True:
         outline = sweep.outline
         if not (outline.typical and outline.spread):
             return [np.zeros(sweep.axes.rank)] * (1 + len(folds))
         # Gross outliers drag least squares so far that its residuals keep few of the data's digits.
-        far = 100 * outline.spread * sqrt(outline.weight)
+        far = 100 * outline.spread * sqrt(outline.weight) if outline.typical < before / 10 else inf
         descent = _approach(sweep, level, support)
         if descent and (
             np.abs(descent.step).max() > far or (rough and descent.stages[-1].support <= support)
@@ -90,8 +90,8 @@ def solve_quantile(
             steps = _solve(sweep, level, [None, *folds], descent)
         if np.abs(steps[0]).max() <= far:
             return steps
+        before = outline.typical
         sweep.recentre(steps[0])
-    raise not_converged()
 
 
 def _band_rows(sweep: Sweep, level: float) -> float:

@@ -124,4 +124,4 @@ def _smallest(values: Floats, count: int) -> Integers:
     if len(values) <= count:
         return values.argsort()
     places = (values <= np.partition(values, count)[count]).nonzero()[0]
-    return places[values[places].argsort()]
+    return places.take(values[places].argsort())

@@ -41,7 +41,7 @@ def freedoms(problem: Standardised, path: Floats, squares: Floats) -> Floats:
             known, values = active, _eigenvalues(problem, active)
         out[i] = (values / (values + squares[i])).sum()
     # LAPACK's last digits change with its thread count.
-    return out.round(6)
+    return np.round(out, 6, out=out)
 
 
 def require_determined(
