@@ -73,6 +73,10 @@ def test_risk_splits_into_three_parts():
     close([table["amount"], table["risk"]], [parts, np.cumsum(parts)])
 
 
+def test_the_usual_sample_grows_until_it_meets_a_rare_value():
+    assert lab.squares("rare_dummy").table["slope"][0] != 0
+
+
 def test_moments_and_coefficients_converge_at_root_n():
     facts = lab.consistency(sizes=[50, 400, 3200], replicates=100).facts
     close(list(facts.values()), [-0.5] * 3, rtol=0, atol=0.05)

@@ -62,15 +62,16 @@ def checked_plan(replicates: object, seed: object) -> tuple[int, int]:
     return count, checked_count("The seed", seed, 0)
 
 
-def one_sample(population: Population, n: object, seed: int) -> tuple[Floats, Floats]:
-    """x and y, for drawing lines through."""
-    X, y = population.sample(population.checked_size(n, 4), seed)
-    if not (np.ptp(X) and np.ptp(y)):
-        raise RiskfitError(
-            "x or y is the same in every row of this sample, so there is no line to draw. "
-            "Use a larger sample or another seed."
-        )
-    return X[:, 0], y
+def one_sample(population: Population, n: object, usual: int, seed: int) -> tuple[Floats, Floats]:
+    """x and y, for drawing lines through. The usual size is doubled until it meets a rare value."""
+    for size in [usual << k for k in range(8)] if n is None else [n]:
+        X, y = population.sample(population.checked_size(size, 4), seed)
+        if np.ptp(X) and np.ptp(y):
+            return X[:, 0], y
+    raise RiskfitError(
+        "x or y is the same in every row of this sample, so there is no line to draw. "
+        "Use a larger sample or another seed."
+    )
 
 
 def log_slope(sizes: Sequence[int], values: Floats) -> float:

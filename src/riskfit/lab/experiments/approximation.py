@@ -1,6 +1,7 @@
 """A fit's risk as noise, plus what no line can follow, plus regret."""
 
 from functools import partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ SLICES = (0.025, 0.16, 0.5, 0.84, 0.975)
 
 
 def approximation(
-    population: Any = "nonlinear", *, p: int | None = None, n: int = 20, seed: int = 0
+    population: Any = "nonlinear", *, p: int | None = None, n: int | None = None, seed: int = 0
 ) -> Result:
     """E[y|x], the best line and a fitted line; risk as noise, approximation error and regret."""
     source = one_predictor(population, p)
-    x, y = one_sample(source, n, seed)
+    x, y = one_sample(source, n, 20, seed)
     fit = fitted(source, x[:, None], y)
     noise, regret, risk = source.noise, source.regret(fit), source.risk(fit)
     missed = max(source.best_risk - noise, 0.0)
@@ -41,7 +42,7 @@ def approximation(
     )
     facts = {"noise": noise, "approximation_error": missed, "regret": regret, "risk": risk}
     draw = partial(_draw, source, x, y, fit, table)
-    title = f"The risk of a line fitted to {n:,} rows from {source.name}"
+    title = f"The risk of a line fitted to {len(y):,} rows from {source.name}"
     return Result(title, table, conclusion, facts, 2, draw, panel=(5.6, 4.8))
 
 
@@ -57,7 +58,8 @@ def _draw(
     grid = np.unique(np.append(drawn[100:-100:20], x))
     places = np.unique(np.quantile(drawn, SLICES, method="nearest"))
     for place in places:
-        heights, density = _slice(source.respond(random, np.full((200_000, 1), place)))
+        draws = source.respond(random, np.full((200_000, 1), place))
+        heights, density = _slice(draws, sqrt(source.best_risk) / 4)
         label = "Density of y at this x" if place == places[0] else None
         edge = place + density * np.ptp(grid) / 12
         ax.fill_betweenx(heights, place, edge, color=style.SKY, alpha=0.5, lw=0, label=label)
@@ -87,9 +89,9 @@ def _draw(
     drawing.finish(axes[1], "What each one's risk is made of", "Predictor", "Risk", 2)
 
 
-def _slice(draws: Floats) -> tuple[Floats, Floats]:
+def _slice(draws: Floats, margin: float) -> tuple[Floats, Floats]:
     """A lightly smoothed histogram, with its peak at 1."""
     low, high = np.quantile(draws, [0.002, 0.998])
-    counts, edges = np.histogram(draws, 80, (low - (high - low) / 20, high + (high - low) / 20))
+    counts, edges = np.histogram(draws, 80, (low - margin, high + margin))
     smooth = np.convolve(counts, [1, 2, 3, 2, 1], "same")
     return (edges[1:] + edges[:-1]) / 2, smooth / smooth.max()

@@ -122,6 +122,6 @@ def _draw(panels: list[pl.DataFrame], axes: Any) -> None:
                     *at, xerr=200 * row["error"], label=name if fresh else None, ms=5, **look
                 )
         ax.set_yticks(range(len(places)), [place[0].upper() + place[1:] for place in places])
-        ax.set(ylim=(max(len(places), 1) - 0.5, -0.5), xlim=(None, 100.5))
+        ax.set(ylim=(max(len(places), 1) - 0.5, -0.5), xlim=(max(ax.get_xlim()[0], 0), 100.5))
         targets = ", ".join(dict.fromkeys(target.split(",")[0] for target in panel["target"]))
         drawing.finish(ax, targets.capitalize(), "Coverage, % ± 2 Monte Carlo errors", "", 3)

@@ -47,7 +47,7 @@ FAMILIES: dict[str, Family] = {LINE: _line, CURVE: _curve}
 
 
 def likelihood(
-    population: Any = "skewed", *, p: int | None = None, n: int = 80, seed: int = 0
+    population: Any = "skewed", *, p: int | None = None, n: int | None = None, seed: int = 0
 ) -> Result:
     """Maximum likelihood and least squares, by separate optimisers, for a line and a curve.
 
@@ -56,7 +56,7 @@ def likelihood(
     from scipy import optimize
 
     source = one_predictor(population, p)
-    x, y = ((values - values.mean()) / values.std() for values in one_sample(source, n, seed))
+    x, y = ((values - values.mean()) / values.std() for values in one_sample(source, n, 80, seed))
 
     def residuals(theta: Floats) -> Floats:
         return np.asarray(_curve(theta, x) - y)
@@ -89,7 +89,7 @@ def likelihood(
         f"{significant(gaussian, 1)} of least squares', in standard deviations of y. The Laplace "
         f"likelihood's are up to {significant(laplace, 2)} away."
     )
-    title = f"Likelihood and squared loss on {n:,} standardised rows from {source.name}"
+    title = f"Likelihood and squared loss on {len(y):,} standardised rows from {source.name}"
     facts = {"gaussian_distance": gaussian, "laplace_distance": laplace}
     return Result(title, table, conclusion, facts, 3, partial(_draw, source, x, y, table))
 

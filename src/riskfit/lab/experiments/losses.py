@@ -18,14 +18,14 @@ from riskfit.show.numbers import significant
 
 
 def losses(
-    population: Any = "skewed", *, p: int | None = None, n: int = 60, seed: int = 0
+    population: Any = "skewed", *, p: int | None = None, n: int | None = None, seed: int = 0
 ) -> Result:
     """The six losses, and the line that each picks on one sample.
 
     The two losses with a scale take it from the best line's typical error, rounded.
     """
     source = one_predictor(population, p)
-    x, y = one_sample(source, n, seed)
+    x, y = one_sample(source, n, 60, seed)
     unit = float(f"{sqrt(source.best_risk):.1g}")
     six = {
         "r²": Squared(),
@@ -44,7 +44,7 @@ def losses(
     columns = ["loss", "formula", "intercept", "slope", "height", "share_above", "mean_loss"]
     table = pl.DataFrame(rows, columns, orient="row")
     low, *_, high = table[:-1].sort("height", maintain_order=True).to_dicts()
-    exact = round(n * (1 - table["mean_loss"][-1]))
+    exact = round(len(y) * (1 - table["mean_loss"][-1]))
     conclusion = (
         f"At the mean of x the first five lines run from {significant(low['height'])} "
         f"({low['loss']}, with {low['share_above']:.0%} of the rows above it) to "
@@ -53,7 +53,7 @@ def losses(
     )
     facts = {"lowest": low["height"], "highest": high["height"]}
     draw = partial(_draw, source, x, y, six, unit, table)
-    title = f"Six losses on {n:,} rows from {source.name}"
+    title = f"Six losses on {len(y):,} rows from {source.name}"
     return Result(title, table, conclusion, facts, 2, draw, panel=(5.6, 4.8))
 
 

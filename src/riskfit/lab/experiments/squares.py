@@ -16,11 +16,11 @@ from riskfit.show.numbers import significant
 
 
 def squares(
-    population: Any = "gaussian", *, p: int | None = None, n: int = 12, seed: int = 0
+    population: Any = "gaussian", *, p: int | None = None, n: int | None = None, seed: int = 0
 ) -> Result:
     """Each residual as a true square, whose mean area is least at the fitted line."""
     source = one_predictor(population, p)
-    x, y = one_sample(source, n, seed)
+    x, y = one_sample(source, n, 12, seed)
     fit, step = fitted(source, x[:, None], y), y.std() * 0.75
     tilt = np.array([-x.mean(), 1]) * step / x.std()
     lines = {
@@ -45,7 +45,7 @@ def squares(
     )
     facts = {"empirical_risk": areas["fitted"], "true_risk": source.risk(fit)}
     draw = partial(_draw, source, x, y, fit, tilt)
-    title = f"Squares on {n:,} rows from {source.name}"
+    title = f"Squares on {len(y):,} rows from {source.name}"
     return Result(title, table, conclusion, facts, 3, draw, panel=(4.2, 4.2))
 
 
