@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from math import inf
 from numbers import Integral, Real
+from unicodedata import category
 
 
 class RiskfitError(ValueError):
@@ -14,7 +15,10 @@ def printable(text: str) -> str:
     """Spell out control characters, so that a user's text cannot drive a terminal."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if c.isprintable() or category(c) == "Zs" else c.encode("unicode_escape").decode()
+        for c in text
+    )
 
 
 def quoted(text: str, limit: int = 80) -> str:

@@ -1,6 +1,7 @@
 """The formula language against R's lm, and its refusals."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -112,7 +113,7 @@ def result_or_refusal(formula):
         assert "Rows used" in str(model)
         assert len(model.predict_interval(R["new"])) == 3
     except riskfit.RiskfitError as refusal:
-        assert all(line.isprintable() for line in str(refusal).split("\n"))
+        assert not re.search(r"[\x00-\t\x0b-\x1f\x7f-\x9f]", str(refusal))
 
 
 @settings(max_examples=1000)

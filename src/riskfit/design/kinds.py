@@ -47,7 +47,7 @@ def refuse_slips(name: str, counts: Mapping[str, int]) -> list[str]:
     """Levels that are spelt almost alike. One that is much the rarer is refused, as a slip."""
     groups: dict[str, list[str]] = {}
     for label in counts:
-        plain = " ".join(normalize("NFKC", label).casefold().split()).rstrip(".")
+        plain = re.sub(r"[\s\x00-\x1f]", "", normalize("NFKC", label).casefold()).rstrip(".")
         groups.setdefault(plain, []).append(label)
     twins = [sorted(group, key=counts.__getitem__) for group in groups.values() if group[1:]]
     for rare, *_, usual in twins:

@@ -1,6 +1,6 @@
 """The answer to "how good is it?", in words that the terminal and the page share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import expm1, isnan, log
 from typing import TYPE_CHECKING
 
@@ -72,7 +72,7 @@ def model_answer(model: "Model") -> Answer:
     response = model.design.formula.response
     first, digits = _headline(loss, risk, "new clusters" if estimate.clusters else "new data")
     lines, inverse = [first], outer_inverse(response)
-    if inverse and inverse.rate and loss.power and not isnan(risk.estimate):
+    if inverse and inverse.rate and loss.power and not isnan(risk.interval()[1]):
         low, middle, high = (
             _growth(float(typical(loss, mean)) * inverse.rate, digits)
             for mean in (risk.ends(0.95)[0], risk.held_out, risk.ends(0.95)[1])
@@ -80,7 +80,10 @@ def model_answer(model: "Model") -> Answer:
         whole = printable(inverse.inner.label) + (
             f" + {inverse.offset:g}" if inverse.offset else ""
         )
-        lines.append(Line(f"  as a share of {whole}", middle, f"95% interval {low} to {high}"))
+        lines = [
+            Line(first.label, middle, f"of {whole}; 95% interval {low} to {high}"),
+            replace(first, label="The same, on the log scale"),
+        ]
     lines.append(Line("On the training rows", _figure(loss, risk.on_training, digits)))
     baseline = _figure(loss, risk.of_constant, digits)
     lines.append(Line("With no predictors", baseline, _gain(loss, risk)))
@@ -88,7 +91,7 @@ def model_answer(model: "Model") -> Answer:
         share = 1 - (risk.best / risk.estimate) ** (1 / (loss.power or 1))
         noun = "error" if loss.power else "loss"
         remark = f"more rows could remove about {percentage(share)} of the {noun}"
-        remark = remark.replace("about under", "under")
+        remark = remark if share >= 0.001 else "more rows could remove under 0.1% of it"
         lines.append(Line("With unlimited rows", _figure(loss, Mean(risk.best), digits), remark))
     clusters = f"in {estimate.clusters:,} clusters, " if estimate.clusters else ""
     dropped = f"{model.dropped:,}" if model.dropped else "none"

@@ -16,8 +16,8 @@ WIDTH, MOST_TERMS = 88, 60
 
 _ERRORS = {
     "classical": "Standard errors assume a straight line and constant noise.",
-    "HC": "Standard errors ({}) assume neither a straight line nor constant noise.",
-    "CR": "Standard errors ({}) allow for any dependence within a cluster.",
+    "HC": "Standard errors are robust ({}): they hold if the truth curves or the noise varies.",
+    "CR": "Standard errors are clustered ({}): they hold if a cluster's rows are alike.",
 }
 
 

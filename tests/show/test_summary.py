@@ -1,0 +1,68 @@
+"""The summary says what the model's own figures are, in the response's units."""
+
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from support import close, sample
+
+import riskfit
+from riskfit.show.numbers import digits_apart, significant
+
+TABLE = sample().with_columns(pl.col("y") * 1000 + 20_000)
+
+
+def numbers(model, label):
+    line = next(line for line in str(model).split("\n") if line.startswith(label))
+    found = re.findall(r"\d[\d,]*\.?\d*", line.removeprefix(label).replace("95%", ""))
+    return [float(text.replace(",", "")) for text in found]
+
+
+@pytest.mark.parametrize(("loss", "root"), [("squared", 2), ("absolute", 1), ("quartic", 4)])
+def test_the_answer_is_in_the_responses_units(loss, root):
+    model = riskfit.fit("y ~ x", TABLE, loss=loss)
+    risk = model.risk
+    expected = np.array([risk.estimate, *risk.interval(), risk.training, risk.baseline]) ** (
+        1 / root
+    )
+    close(numbers(model, "Typical error on new data"), expected[:3], 1e-3)
+    close(numbers(model, "On the training rows"), expected[3:4], 1e-3)
+    gain = 100 * (1 - expected[0] / expected[4])
+    close(numbers(model, "With no predictors"), [expected[4], gain], 0, 0.5)
+
+
+@pytest.mark.parametrize("function", ["log", "log10"])
+def test_a_log_models_error_is_a_percentage(function):
+    expected = 100 * np.expm1(np.sqrt(riskfit.fit("log(y) ~ x", TABLE).risk.estimate))
+    model = riskfit.fit(f"{function}(y) ~ x", TABLE)
+    close(numbers(model, "Typical error on new data")[0], expected, 0, 0.005)
+    assert "of y;" in str(model)
+
+
+def test_an_indicators_risk_is_a_share_of_rows():
+    model = riskfit.fit("y ~ x", TABLE, loss="threshold:1000")
+    assert f"by more than 1000.0 on  {model.risk.estimate:.0%} of new rows" in str(model)
+
+
+def test_a_long_table_of_terms_is_cut():
+    assert "and 40 more terms" in str(riskfit.fit("y ~ g", sample(1000, levels=100)))
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (1234.5, "1,234"),
+        (0.099996, "0.100"),
+        (-2, "-2.00"),
+        (1e-7, "1.00e-07"),
+        (1e308, "1.00e+308"),
+    ],
+)
+def test_significant_digits(value, text):
+    assert significant(value) == text
+
+
+def test_a_narrow_interval_gets_the_digits_that_part_its_ends():
+    digits = digits_apart(1.00012, 1.00019)
+    assert significant(1.00012, digits) != significant(1.00019, digits)
