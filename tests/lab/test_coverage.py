@@ -66,6 +66,8 @@ def test_a_sample_that_gives_no_interval_is_not_counted():
         ({"coverage": 0.909}, False),
         ({"coverage": 0.991}, False),
         ({"coverage": 0.991, "population": "t5"}, True),
+        ({"coverage": 1.0, "error": 0.0, "samples": 50}, True),
+        ({"coverage": 1.0, "error": 0.0}, False),
         ({"coverage": None}, False),
         ({"coverage": 0.5, "population": "outliers"}, None),
         ({"coverage": 0.5, "method": "5-fold"}, None),
@@ -78,7 +80,7 @@ def test_a_sample_that_gives_no_interval_is_not_counted():
 def test_floors_have_two_errors_of_slack(changes, passed):
     row = {"study": "rows", "setting": "clusters of 20 rows", "population": "gaussian"}
     row |= {"size": 200, "p": 5, "target": "risk", "method": "riskfit"}
-    row |= {"coverage": 0.915, "error": 0.005}
+    row |= {"coverage": 0.915, "error": 0.005, "samples": 2000}
     assert audit.judged(pl.DataFrame([row | changes]))["passed"].item() is passed
 
 

@@ -74,8 +74,9 @@ def overfitting(
         f"risk there is {significant(last['ridge_true'])}."
     )
     title = f"Polynomials on {n:,} rows from {source.name}: medians over {replicates:,} samples"
-    # The picture is of an ordinary sample: the one with the median risk at the highest degree.
-    ordinary = generator(seed, n, int(found[:, -1, 2].argsort()[replicates // 2]))
+    # The picture is of an ordinary sample: both fits' risks at the highest degree are middling.
+    ranks = found[:, -1, 2:4].argsort(axis=0).argsort(axis=0)
+    ordinary = generator(seed, n, int(np.abs(ranks - replicates // 2).max(axis=1).argmin()))
     draw = partial(_draw, source, *source.draw(ordinary, n), basis, radius, table)
     facts = {"best_degree": least["degree"], "radius": radius}
     return Result(title, table, conclusion, facts, 3, draw)

@@ -70,8 +70,14 @@ def judged(table: pl.DataFrame) -> pl.DataFrame:
         dict.fromkeys(["floor", "ceiling"], float),
         orient="row",
     )
-    slack, found = SLACK * pl.col("error"), pl.col("coverage")
-    within = (found + slack >= pl.col("floor")) & (found - slack <= pl.col("ceiling").fill_null(1))
+
+    def slack(limit: pl.Expr) -> pl.Expr:
+        # A short run can cover every time, and its measured error of 0 is then no guide.
+        at_limit = (limit * (1 - limit) / pl.col("samples")).sqrt()
+        return SLACK * pl.when(pl.col("error") > 0).then("error").otherwise(at_limit)
+
+    found, floor, ceiling = pl.col("coverage"), pl.col("floor"), pl.col("ceiling").fill_null(1)
+    within = found.is_between(floor - slack(floor), ceiling + slack(ceiling))
     passed = pl.when(pl.col("floor").is_not_null()).then(within.fill_null(False))
     return table.hstack(limits).with_columns(passed=passed)
 
