@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula import Formula
@@ -20,6 +19,7 @@ from riskfit.fitting.estimators import estimate, make_method
 from riskfit.fitting.method import Fitted, Method
 from riskfit.fitting.preparation import make_inputs, table_formula, training_reading, wanted_columns
 from riskfit.inference.differences import Entrant, Together, paired_differences
+from riskfit.inference.student import critical
 from riskfit.losses import Loss, as_loss
 from riskfit.model.model import Model
 from riskfit.model.prediction import conversion
@@ -57,7 +57,7 @@ def compare(
     """
     from riskfit.show.ranking import ranking
 
-    named, tail = _named(models), (1 - checked_level(level)) / 2
+    named, level = _named(models), checked_level(level)
     known = [model for model in named.values() if isinstance(model, Model)]
     inputs = make_inputs(
         _shared("weights", weights, [model.inputs.weights for model in known]),
@@ -95,7 +95,7 @@ def compare(
         clusters = fits[0].estimate.clusters
         found = paired_differences(_together(job, learned), entrants, scored, clusters)
     freedom = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
-    reach = -special.stdtrit(max(freedom, 1), tail) * found.errors
+    reach = critical(level, max(freedom, 1)) * found.errors
     response = formulas[0].response
     units = natural_response(response) if any(inverses) else response
     dropped = learned.survey.rows - found.count

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from riskfit.arrays import Floats
 from riskfit.engine.basis import relies_on
@@ -37,6 +36,8 @@ class WaldTest:
 
 def wald_test(hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covariance) -> WaldTest:
     """Each restriction is missed by its gap, and moves with the basis by its row of `loadings`."""
+    from scipy import special
+
     sizes = np.abs(loadings).max(axis=1)
     if not (sizes.all() and np.isfinite(sizes).all() and np.isfinite(gaps).all()):
         raise RiskfitError("Each restriction needs a coefficient, and finite numbers.")

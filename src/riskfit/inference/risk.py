@@ -5,10 +5,10 @@ from math import inf, isnan, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from riskfit.engine.tally import Tally
 from riskfit.errors import checked_level, checked_number
+from riskfit.inference.student import critical
 from riskfit.losses import Loss
 
 
@@ -108,6 +108,8 @@ class Risk:
 
     def regret_bound(self, level: float = 0.95) -> float:
         """An upper bound on this fit's own regret: ρ·F(level; ρ²/tr M², 2ρ²/Σa²)."""
+        from scipy import special
+
         expected, directions, freedom = self.excess
         quantile = float(special.fdtri(directions, freedom, checked_level(level)))
         return expected and expected * quantile
@@ -122,9 +124,11 @@ class Risk:
 
     def ends(self, level: float) -> tuple[Mean, Mean]:
         """The interval, in a form that cannot overflow."""
-        tail, value = (1 - checked_level(level)) / 2, self.held_out.value
-        t, z = -float(special.stdtrit(self.freedom, tail)), -float(special.ndtri(tail))
+        level, value = checked_level(level), self.held_out.value
+        tail, t, z = (1 - level) / 2, critical(level, self.freedom), critical(level, inf)
         if not isnan(self.trials):
+            from scipy import special
+
             # Korn and Graubard's discount for a variance that few clusters estimate.
             trials = self.trials * (z / t) ** 2 if t and self.freedom < inf else self.trials
             misses, hits = value * trials, (1 - value) * trials

@@ -6,7 +6,6 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from riskfit.arrays import Array, Floats
 from riskfit.design.blocks import Encoded, design_reading
@@ -15,6 +14,7 @@ from riskfit.design.response import Inverse, response_inverse
 from riskfit.engine.block import Block
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.inference.bands import Steps
+from riskfit.inference.student import critical
 from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded
 from riskfit.model.record import Estimate
@@ -164,7 +164,7 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
             f"The '{kind}' interval is for squared loss with no penalty. Use kind='empirical'."
         )
     freedom = covariance.freedom if kind == "mean" else estimate.footprint.count - basis.rank
-    signs = np.array([[1.0], [-1.0]]) * special.stdtrit(freedom, (1 - level) / 2)
+    signs = np.array([[-1.0], [1.0]]) * critical(level, freedom)
     if kind == "mean":
         return lambda block, _: signs * covariance.of_predictions(basis, block)
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from riskfit.arrays import Floats
 from riskfit.errors import checked_level
+from riskfit.inference.student import critical, tail
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,14 +19,14 @@ def term_columns(model: "Model", level: float) -> dict[str, Floats]:
     """Student's t on the covariance's degrees of freedom: n - p, or G - 1 for G clusters."""
     covariance = model.estimate.covariance
     freedom = np.nan if covariance is None else covariance.freedom
-    reach = special.stdtrit(freedom, (1 - checked_level(level)) / 2) * -model.se
+    reach = critical(checked_level(level), freedom) * model.se
     with np.errstate(all="ignore"):
         statistic = model.coef / model.se
         return {
             "estimate": model.coef,
             "std_error": model.se,
             "statistic": statistic,
-            "p_value": 2 * special.stdtr(freedom, -np.abs(statistic)).astype(np.float64),
+            "p_value": np.array([2 * tail(t, freedom) for t in statistic.tolist()]),
             "conf_low": model.coef - reach,
             "conf_high": model.coef + reach,
         }

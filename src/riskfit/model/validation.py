@@ -81,7 +81,7 @@ def check_covariance(covariance: Covariance, rank: int) -> None:
     require(
         _finite(covariance.whitened, rank * (rank + 1) // 2)
         and _finite(covariance.lone, covariance.lone.size // rank, rank)
-        and covariance.freedom > 0
+        and covariance.freedom >= 1
         and covariance.kind.isalnum(),
         "covariance",
     )
@@ -91,6 +91,7 @@ def _check_risk(risk: Risk) -> None:
     means = (risk.held_out, risk.on_training, risk.of_constant)
     figures = [*(x for mean in means for x in (mean.value, mean.exponent)), *risk.excess]
     figures += [risk.parameters, risk.spread, risk.skew, risk.trials]
+    require(not 0 < risk.freedom < 0.1, "risk")
     require(_counts(risk.n) and all(isnan(x) or x >= 0 for x in figures), "risk")
 
 
