@@ -10,13 +10,11 @@ import numpy as np
 from riskfit.arrays import Array, Floats
 from riskfit.engine.algebra import symmetric, times
 from riskfit.engine.block import Block
-from riskfit.engine.budget import require_memory
+from riskfit.engine.budget import require_memory, require_room_for_products
 from riskfit.engine.folds import Folds, fold_grams
 from riskfit.engine.rows import Rows
 from riskfit.engine.scaling import Scaling
 
-# Cross-products are not rows, and only an unusual size of them counts against the budget.
-FREE_BYTES = 2e9
 # A variance this far below the mean square is rounding.
 CONSTANT = 1e-13
 
@@ -92,7 +90,7 @@ class FoldProducts:
         if not self.wide:
             return sum(self.matrices[1:], self.matrices[0])
         columns = np.concatenate(self.matrices).T
-        return times(columns, columns)
+        return times(columns, columns, 1)
 
     def response_sums(self) -> Floats:
         """Each fold's weight, and its weighted sum of the response."""
@@ -107,8 +105,7 @@ def fold_products(rows: Rows, scaling: Scaling, folds: Folds) -> FoldProducts:
     assert rows.count is not None
     width, intercept = scaling.width, rows.layout.intercept
     if rows.count >= width:
-        if (size := 8 * folds.count * width**2) > FREE_BYTES:
-            require_memory(rows.runner, size, "A penalty must hold each fold's cross-products")
+        require_room_for_products(rows.runner, folds.count, width)
         grams = rows.reduce(partial(_grams, scaling, folds), iadd, "Fitting the folds")
         return FoldProducts(list(map(symmetric, grams)), False, scaling.coded, intercept)
     what = "With more columns than rows, a penalty must hold the rows"

@@ -145,7 +145,7 @@ class Axes:
     def with_response(self, gram: Floats) -> Floats:
         """Σ weight·response·z."""
         places, scales = self._places()
-        return gram[-1].take(places) * scales
+        return gram[-1:].take(places) * scales
 
     def completed(self, gram: Floats) -> Floats:
         places, scales = self._places()
@@ -156,7 +156,7 @@ class Axes:
         (places, scales), scaling = self._places(), self._scaling()
         map = np.zeros((2, scaling.width, scaling.width))
         map[0][np.ix_(places, places)] = root * scales
-        return make_basis(scaling, map)
+        return make_basis(scaling, map, 1)
 
     def lengths(self, panel: Panel, metric: Basis) -> Floats:
         """‖Rz‖² for each row."""
@@ -166,7 +166,7 @@ class Axes:
         """Sums of z, each a row, in the coordinates of the basis."""
         kept, out = self.basis.kept[: self.coded], vectors.copy()
         corner = self.basis.map[0][np.ix_(kept, kept)] / self.scales
-        out[:, : self.coded] = times(vectors[:, : self.coded], corner)
+        out[:, : self.coded] = times(vectors[:, : self.coded], corner, 1)
         return out
 
     def movement(self, step: Floats) -> Floats:
@@ -228,7 +228,7 @@ def inverse_root(matrix: Floats, noise: Floats) -> Floats:
     gram, noise = np.zeros((2, size + 1, size + 1)), np.append(noise, 0)
     gram[0, :size, :size] = matrix
     inverse = (
-        inverse_factor(gram, noise, 1) if size <= PANEL else blocked_inverse_factor(gram, noise)
+        inverse_factor(gram, noise, 1) if size <= PANEL else blocked_inverse_factor(gram, noise, 1)
     )
     return inverse[0][0, :size, :size]
 
@@ -241,6 +241,6 @@ def solved(root: Floats, vector: Floats) -> Floats:
 def null_steps(matrix: Floats, root: Floats) -> Floats:
     """A step that the matrix sends to zero, as a row for each column that its root dropped."""
     dropped = root.diagonal() == 0
-    steps = -times(times(matrix[dropped], root), root.T)
+    steps = -times(times(matrix[dropped], root, 1), root.T, 1)
     steps[:, dropped] = np.eye(len(steps))
     return steps

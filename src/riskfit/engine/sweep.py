@@ -10,6 +10,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Mask
 from riskfit.engine.block import Block
+from riskfit.engine.budget import require_room_for_products
 from riskfit.engine.folds import Folds
 from riskfit.engine.panel import Axes, Panel, inverse_root, null_steps
 from riskfit.engine.rows import Rows
@@ -49,6 +50,7 @@ class Sweep:
         self.rows, self.folds, self.count = rows, folds, rows.count
         layout = rows.layout
         self.row_bytes = 8 * (axes.rank - axes.coded + 4) + 12 * layout.terms + 1
+        require_room_for_products(rows.runner, folds.count, axes.rank)
         self._start(axes)
 
     def _start(self, axes: Axes) -> None:

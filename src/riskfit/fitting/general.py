@@ -115,6 +115,6 @@ def _notes(estimate: Estimate) -> Iterator[str]:
         scale = float(f"{estimate.loss.scale * risk.log_estimate / 3:.1g}")
         yield (
             "The risk is shown on a log scale. The errors are many times the loss's scale, so the "
-            "few largest decide both the fit and its risk. Give a scale near their size, as in "
-            f"'exponential:{scale:g}'."
+            "few largest decide the fit and its risk, and the interval is far too narrow. Give a "
+            f"scale near their size, as in 'exponential:{scale:g}'."
         )

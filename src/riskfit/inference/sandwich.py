@@ -41,12 +41,15 @@ def smooth_slopes(loss: Smooth, residuals: Floats) -> tuple[Floats, Floats]:
 def quantile_slopes(
     level: float, bandwidth: float, noise: float, residuals: Floats
 ) -> tuple[Floats, Floats]:
-    """Powell's estimate: the kink's curvature is spread over a normal density."""
-    slopes = np.where(
-        np.abs(residuals) <= noise, sqrt(level * (1 - level)), level - (residuals < 0)
-    )
-    sizes = np.minimum(np.abs(residuals), 20 * bandwidth) / bandwidth
-    return slopes, np.exp(-0.5 * sizes**2) / (bandwidth * sqrt(2 * pi))
+    """Powell's estimate: the kink's curvature is spread over a normal density.
+
+    The rows that the fit was drawn through would inflate that density, so they count for little.
+    """
+    sizes = np.abs(residuals)
+    slopes, exact = np.where(residuals < 0, level - 1, level), sizes <= noise
+    densities = np.exp(-0.5 * np.square(np.minimum(sizes, 20 * bandwidth) / bandwidth))
+    slopes[exact], densities[exact] = sqrt(level * (1 - level)), 0.1
+    return slopes, densities / (bandwidth * sqrt(2 * pi))
 
 
 def density_bandwidth(residuals: Sizes, count: int) -> tuple[float, float]:
@@ -54,7 +57,7 @@ def density_bandwidth(residuals: Sizes, count: int) -> tuple[float, float]:
     level = min(max(residuals.share_negative(), 1e-9), 1 - 1e-9)
     z = float(special.ndtri(level))
     share = (1.96**2 * 1.5 * exp(-z * z) / (2 * pi) / (2 * z * z + 1) / count) ** (1 / 3)
-    share = min(share, 0.9 * level, 0.9 * (1 - level))
+    share = min(share, 0.12, 0.9 * level, 0.9 * (1 - level))
     low, high = residuals.quantiles(np.array([level - share, level + share]))
     return float(high - low) / 2, share
 
@@ -102,6 +105,7 @@ def make_sandwich(
     The regret is for `times_loss` times the loss that has these slopes.
     """
     axes, clusters, rank = sweep.axes, sweep.folds.clusters, sweep.axes.rank
+    threads = sweep.rows.runner.threads
     bread = axes.completed(sweep.reduce(partial(_bread, axes, step, slopes), iadd))
     unit = float(bread.diagonal().max())
     if not 0 < unit < np.inf:
@@ -120,7 +124,7 @@ def make_sandwich(
         kind, freedom, move, lone = "CR1", clusters - 1, np.inf, []
         open_steps += [gaps.steps for gaps in sweep.gaps]
     # The Hessian is the identity in these coordinates, so the regret needs only their meat.
-    meat = sandwich(root, meat)
+    meat = sandwich(root, meat, threads)
     scale = float(meat.trace()) or 1.0
     if not np.isfinite(meat).all():
         return None
@@ -131,9 +135,9 @@ def make_sandwich(
         times_loss * scale / (2 * sweep.outline.weight),
     )
     gram = axes.completed(sweep.reduce(partial(_gram, axes), iadd)) if axes.coded else np.eye(rank)
-    loadings = axes.whitened(times(root, gram)).T
-    unknown = axes.whitened(np.concatenate([times(np.concatenate(open_steps), gram), *lone]))
-    covariance = Covariance(kind, sandwich(loadings, meat), freedom, _orthonormal(unknown))
+    loadings = axes.whitened(times(root, gram, threads)).T
+    unknown = axes.whitened(np.concatenate([times(np.concatenate(open_steps), gram, 1), *lone]))
+    covariance = Covariance(kind, sandwich(loadings, meat, threads), freedom, _orthonormal(unknown))
     return Sandwich(
         covariance, regret, influence, move if len(unknown) == sum(map(len, lone)) else np.inf
     )
@@ -143,8 +147,8 @@ def _orthonormal(vectors: Floats) -> Floats:
     if not len(vectors):
         return vectors
     vectors = vectors / np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
-    root = inverse_root(times(vectors, vectors), np.full(len(vectors), 1e-5))
-    return times(root[root.diagonal() != 0], vectors.T)
+    root = inverse_root(times(vectors, vectors, 1), np.full(len(vectors), 1e-5))
+    return times(root[root.diagonal() != 0], vectors.T, 1)
 
 
 def _bread(axes: Axes, step: Floats, slopes: Slopes, panel: Panel) -> Floats:

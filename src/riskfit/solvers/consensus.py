@@ -20,8 +20,9 @@ from riskfit.engine.panel import Axes, Panel, inverse_root, join, solved
 from riskfit.engine.sweep import NOISE, Sweep, find_gaps
 from riskfit.losses import Indicator, Squared
 from riskfit.solvers.lines import PARALLEL, best_of_all, best_on_lines, enumerable
-from riskfit.solvers.newton import Course, follow, run_on
+from riskfit.solvers.newton import Course, follow
 from riskfit.solvers.quantile import solve_quantile
+from riskfit.solvers.queries import run_on
 from riskfit.solvers.shapes import Steep
 from riskfit.solvers.smooth import descend_folds, solve_smooth
 from riskfit.tables.encoding import mixed

@@ -17,7 +17,8 @@ from riskfit.engine.budget import affordable
 from riskfit.engine.panel import Axes, Panel, join
 from riskfit.engine.sizes import Sizes, sizes
 from riskfit.engine.sweep import Sweep
-from riskfit.solvers.newton import Course, follow, not_converged, run
+from riskfit.solvers.newton import Course, follow, not_converged
+from riskfit.solvers.queries import run
 from riskfit.solvers.shapes import Pinball
 from riskfit.solvers.simplex import JITTER, Simplex
 from riskfit.solvers.smooth import Descent, descend, descend_folds

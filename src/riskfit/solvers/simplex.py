@@ -106,8 +106,8 @@ class Simplex:
 
     def _refresh(self) -> bool:
         """One Newton step for the inverse clears the rounding that its updates have gathered."""
-        error = np.eye(len(self.edges)) - times(self.edges, self.matrix)
-        self.edges += times(error, self.edges.T)
+        error = np.eye(len(self.edges)) - times(self.edges, self.matrix, 1)
+        self.edges += times(error, self.edges.T, 1)
         return True
 
     def _vertex(self) -> Floats:
@@ -121,7 +121,8 @@ class Simplex:
 
 
 def _smallest(values: Floats, count: int) -> Integers:
-    if len(values) <= count:
-        return values.argsort()
-    places = (values <= np.partition(values, count)[count]).nonzero()[0]
-    return places.take(values[places].argsort())
+    places = np.arange(min(len(values), count))
+    if len(values) > count:
+        places = (values <= np.partition(values, count)[count]).nonzero()[0]
+    order: Integers = places[values[places].argsort()]
+    return order

@@ -41,7 +41,8 @@ def freedoms(problem: Standardised, path: Floats, squares: Floats) -> Floats:
             known, values = active, _eigenvalues(problem, active)
         out[i] = (values / (values + squares[i])).sum()
     # LAPACK's last digits change with its thread count.
-    return np.round(out, 6, out=out)
+    out[:] = out.round(6)
+    return out
 
 
 def require_determined(
@@ -65,6 +66,6 @@ def _eigenvalues(problem: Standardised, active: Mask) -> Floats:
         assert problem.columns is not None
         columns = problem.columns[active]
         columns = columns if len(columns) <= columns.shape[1] else columns.T
-        gram = times(columns, columns)
+        gram = times(columns, columns, 1)
     values = np.linalg.eigvalsh(gram)
     return np.where(values > 1e-15 * len(gram), values, 0)
