@@ -79,6 +79,7 @@ def test_a_square_has_the_errors_of_least_squares():
             loss(lambda r: np.log1p(r * r), lambda r: 2 * r / (1 + r * r), np.ones_like),
             "not convex",
         ),
+        (loss(lambda r: r if r > 0 else -r, np.sign, np.ones_like), "in an array.*truth value"),
         (np.square, "your own object"),
         ("custom:mine", "does not hold the code"),
     ],

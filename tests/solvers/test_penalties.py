@@ -147,3 +147,14 @@ def test_refusals(options, cause):
     X, y, _ = data(600, 1000 if "memory" in options else 3)
     with pytest.raises(riskfit.RiskfitError, match=cause):
         riskfit.fit_arrays(np.column_stack([X, X[:, 0]]), y, **options)
+
+
+def test_many_clusters_are_hashed_into_folds_whole():
+    """A repeated row is no help in predicting its twin, if the two are held out together."""
+    X, y, _ = data(5000, 30, signal=0)
+    cluster = np.arange(5000).repeat(2)
+    once = riskfit.fit_arrays(X, y, penalty="ridge:1e-6", cluster=np.arange(5000))
+    twice = riskfit.fit_arrays(X[cluster], y[cluster], penalty="ridge:1e-6", cluster=cluster)
+    assert twice.estimate.clusters == 5000
+    close(twice.risk.estimate, once.risk.estimate)
+    assert once.risk.estimate > once.risk.training * (1 + 30 / 5000)

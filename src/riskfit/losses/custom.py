@@ -89,23 +89,17 @@ class Custom(Smooth):
                 f"A model file does not hold the code of the loss {quoted(self.label)}. "
                 "Pass the loss object as loss=."
             )
-        # The copy is the user's to write in.
-        result = getattr(self.functions, method)(residuals.copy())
+        advice = f"must give one number for each residual in an array, from its {method}"
         try:
+            # The copy is the user's to write in.
+            result = getattr(self.functions, method)(residuals.copy())
             values = np.asarray(result, dtype=np.float64)
-        except (TypeError, ValueError):
-            values = None
+        except (TypeError, ValueError) as error:
+            raise self._fault(f"{advice}, which said: {quoted(str(error), 200)}") from error
         # A curvature may be the same for every residual.
-        if (
-            result is None
-            or values is None
-            or values.shape
-            not in (
-                residuals.shape,
-                () if method == "curvature" else None,
-            )
-        ):
-            raise self._fault(f"must give one number for each residual from its {method}")
+        constant = method == "curvature" and not values.ndim
+        if result is None or not (constant or values.shape == residuals.shape):
+            raise self._fault(advice)
         return np.broadcast_to(values, residuals.shape)
 
     def _fault(self, what: str) -> RiskfitError:

@@ -75,8 +75,8 @@ class Steep:
     def terms(self, residuals: Floats) -> Terms:
         sizes, signs, bends, inverse = _rounded(residuals, self.width)
         rate, largest = 1 / max(self.scale, self.width), float(sizes.max())
-        # Subnormal numbers are slow, and these would count for nothing.
-        values = np.exp(np.maximum((sizes - largest) * rate, -200))
+        # Less would count for nothing, and a curvature must not underflow.
+        values = np.exp(np.maximum((sizes - largest) * rate, -60))
         slopes = values * rate
         curvatures = slopes * (signs * signs * rate + bends)
         return Terms(values, slopes * signs, curvatures, slopes * inverse, largest * rate)

@@ -33,7 +33,7 @@ def strength_grid(penalty: Penalty, problem: Standardised, unit: float, rows: in
 
 def freedoms(problem: Standardised, path: Floats, squares: Floats) -> Floats:
     """Σ d/(d + λ), over the eigenvalues d of G for the coefficients that are not zero."""
-    out = np.count_nonzero(path, axis=1).astype(np.float64)
+    out: Floats = np.count_nonzero(path, axis=1).astype(np.float64)
     known, values = None, np.zeros(0)
     for i in squares.nonzero()[0]:
         active = path[i] != 0
@@ -41,8 +41,7 @@ def freedoms(problem: Standardised, path: Floats, squares: Floats) -> Floats:
             known, values = active, _eigenvalues(problem, active)
         out[i] = (values / (values + squares[i])).sum()
     # LAPACK's last digits change with its thread count.
-    out[:] = out.round(6)
-    return out
+    return out.round(6)
 
 
 def require_determined(
