@@ -9,6 +9,7 @@ SOURCE = ROOT / "src" / "riskfit"
 BELOW = {
     "arrays": set(),
     "errors": set(),
+    "hashing": set(),
     "spill": set(),
     "penalties": set(),
     "losses": set(),
@@ -44,7 +45,7 @@ def imported(statements):
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_imports_only_those_below_it(layer):
-    allowed = BELOW[layer] | {layer, "arrays", "errors"}
+    allowed = BELOW[layer] | {layer, "arrays", "errors", "hashing"}
     paths = [*SOURCE.glob(f"{layer}.py"), *SOURCE.glob(f"{layer}/**/*.py")]
     assert paths
     for path in paths:
@@ -72,7 +73,7 @@ def test_a_fit_loads_nothing_that_it_does_not_need():
         "dask",
         "sklearn",
         "pandas",
-        "scipy.stats",
+        "scipy",
         "riskfit.lab",
     }
 

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class Store(Generic[Record]):
         return len(self._kept)
 
     def __getitem__(self, position: int) -> Record:
-        return self._spill.fetch(self._kept[position])  # type: ignore[no-any-return]
+        return cast(Record, self._spill.fetch(self._kept[position]))
 
     def __iter__(self) -> Iterator[Record]:
         return map(self._spill.fetch, self._kept)

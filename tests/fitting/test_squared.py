@@ -147,6 +147,7 @@ def test_a_few_rows_that_carry_the_loss_are_remarked_on():
     rng = np.random.default_rng(0)
     samples = [rng.normal(size=(2, n)) for n in (40, 100, 1000) for _ in range(30)]
     assert sum(bool(riskfit.fit_arrays(*pair).notes) for pair in samples) <= 1
+    assert sum(bool(riskfit.fit_arrays(*pair, loss="quartic").notes) for pair in samples) <= 4
     x, y = samples[-1]
     y[5] = 30
     assert "Five rows carry" in riskfit.fit_arrays(x, y).notes[0]

@@ -72,7 +72,7 @@ def size_in_bytes(text: str) -> float:
     )
     if not match:
         raise RiskfitError(f"--memory takes a size such as 500MB or 4GB, not {quoted(text)}.")
-    return float(match[1]) * (1024.0 if match[3] else 1e3) ** " kmgt".index(match[2] or " ")  # type: ignore[no-any-return]
+    return float(match[1]) * (1024.0 if match[3] else 1e3) ** " kmgt".index(match[2] or " ")
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import log
+from typing import cast
 
 import numpy as np
 
@@ -37,9 +38,9 @@ class Inverse:
         """Duan's mean of undo(value + residual) over the residuals."""
         with np.errstate(over="ignore"):
             if self.rate:
-                return np.exp(values * self.rate) * means[0] - self.offset  # type: ignore[no-any-return]
+                return cast(Floats, np.exp(values * self.rate) * means[0] - self.offset)
             variance = (means[1] - means[0] ** 2).clip(0)
-            return np.square((values + means[0]).clip(0)) + variance - self.offset  # type: ignore[no-any-return]
+            return cast(Floats, np.square((values + means[0]).clip(0)) + variance - self.offset)
 
 
 def _unwrapped(node: Node) -> Node:

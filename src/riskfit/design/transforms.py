@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import hypot, inf, isfinite, sqrt
 from operator import add
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def apply(call: Node, state: State, x: Floats) -> Floats:
         return np.asarray(state[0])
     if name == "poly":
         if not state:
-            return np.float_power(x, np.arange(1.0, (width(call) or 0) + 1)[:, None])
+            return cast(Floats, np.float_power(x, np.arange(1.0, (width(call) or 0) + 1)[:, None]))
         return np.array(_polynomials(state, x)[1:])
     if name == "bs":
         spline = _spline(call)

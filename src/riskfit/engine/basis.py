@@ -1,6 +1,7 @@
 """Coordinates in which the design's columns are orthonormal, centred on the least-squares fit."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Basis:
 
     def aliased(self, layout: Layout) -> Mask:
         """Which columns were dropped, in the formula's order."""
-        return np.equal(self.map[0].diagonal()[layout.places], 0)
+        return cast(Mask, np.equal(self.map[0].diagonal()[layout.places], 0))
 
     def whiten(self, block: Block) -> Floats:
         """For each row, z and then the least-squares residual in the response's units."""
@@ -83,7 +84,9 @@ def relies_on(vectors: Floats, directions: Floats) -> Mask:
     if not len(directions):
         return np.zeros(len(vectors), bool)
     along = times(vectors, directions, 1)
-    return np.einsum("ij,ij->i", along, along) > 1e-14 * np.einsum("ij,ij->i", vectors, vectors)  # type: ignore[no-any-return]
+    return cast(
+        Mask, np.einsum("ij,ij->i", along, along) > 1e-14 * np.einsum("ij,ij->i", vectors, vectors)
+    )
 
 
 def _scaled(row: Floats, size: float) -> Floats:

@@ -12,7 +12,7 @@ from riskfit.engine.block import Block
 from riskfit.engine.partition import reduce_cluster_sums
 from riskfit.engine.rows import Rows
 from riskfit.engine.scaling import Scaling
-from riskfit.tables.encoding import mixed
+from riskfit.hashing import mixed
 
 FOLDS = 10
 # The labels repeat after this many rows. It is prime, so that no cycle in the data keeps step.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -235,7 +235,7 @@ def inverse_root(matrix: Floats, noise: Floats) -> Floats:
 
 def solved(root: Floats, vector: Floats) -> Floats:
     """R'R times the vector."""
-    return np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector))  # type: ignore[no-any-return]
+    return cast(Floats, np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector)))
 
 
 def null_steps(matrix: Floats, root: Floats) -> Floats:

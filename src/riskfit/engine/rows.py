@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from operator import iadd
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from riskfit.engine.block import Block, Layout
 from riskfit.engine.runner import Feed, Merge, Place, Runner, reduce_part
@@ -54,7 +54,7 @@ class Rows:
             raise RiskfitError("The data changed between two passes over it.")
         if total is None:
             raise RiskfitError(NO_ROWS)
-        return total.summary
+        return cast(Summary, total.summary)
 
     def collect(
         self, function: Callable[[Block], Summary], doing: str = "Fitting"
@@ -78,7 +78,7 @@ class Rows:
             work = partial(_first_of_part, self.feed.read, self.prepare, function)
             for task in self.runner.on_parts(self.feed, work):
                 for result in self.runner.client.compute(task).result():
-                    return result  # type: ignore[no-any-return]
+                    return cast(Summary, result)
             raise RiskfitError(NO_ROWS)
         if self._head is None:
             pieces = self.feed.pieces()

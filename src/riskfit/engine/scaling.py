@@ -1,6 +1,7 @@
 """The shifts and scales under which the kernels read a design, and the precision that they use."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Scaling:
 
 
 def _scale_for(sizes: Floats) -> Floats:
-    return np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000))
+    return cast(Floats, np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000)))
 
 
 def _few_coded(layout: Layout) -> bool:

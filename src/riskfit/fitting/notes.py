@@ -31,9 +31,9 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
                 f"{quoted(name)} is stored as text but is treated as numbers. If they are codes, "
                 "wrap it in C()."
             )
-    for name, labels in learned.twins.items():
+    for name, twins in learned.twins.items():
         yield (
-            f"{quoted(name)} has the levels {listed(labels)}, which differ only in letter case, "
+            f"{quoted(name)} has the levels {listed(twins)}, which differ only in letter case, "
             "spacing or punctuation. If they mean the same, spell them alike."
         )
     for variable in design.variables.values():
@@ -76,12 +76,15 @@ def fit_notes(fitted: Fitted, design: Design, rows: Rows) -> Iterator[str]:
 
 def _tail_note(fitted: Fitted) -> Iterator[str]:
     tally, count = fitted.tally, fitted.tally.count
-    if count < 30 or fitted.estimate.loss.indicator or not tally.mean:
+    loss = fitted.estimate.loss
+    # The exponential loss always rests on its largest errors, and has a note of its own.
+    if count < 30 or loss.indicator or loss.name == "exponential" or not tally.mean:
         return
     share = sum(tally.largest) * tally.unit / (tally.mean * tally.weight)
-    # About what the five largest squares of that many normal errors carry.
-    usual = 10 * log(count / 5) / count
-    if share > min(max(2 * usual, 0.2), 0.8):
+    # About what the five largest squares, or fourth powers, of that many normal errors carry.
+    square, steep = 2 * log(count / 5), loss.power == 4
+    usual = 5 * (square**2 / 3 if steep else square) / count
+    if share > min(max(2 * usual, 0.2), 0.98 if steep else 0.8):
         units = "rows" if fitted.estimate.clusters is None else "clusters"
         yield (
             f"Five {units} carry {min(share, 1):.0%} of the held-out loss. Check them for "

@@ -1,6 +1,7 @@
 """The coefficients' covariance, kept in the basis where it is well-conditioned."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -52,4 +53,4 @@ def lone_directions(pieces: list[Floats], rank: int) -> Floats:
     if not pieces:
         return np.zeros((0, rank))
     directions = np.concatenate(pieces)
-    return directions / np.sqrt(np.square(directions).sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
+    return cast(Floats, directions / np.sqrt(np.square(directions).sum(axis=1, keepdims=True)))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, exp
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from riskfit.engine.partition import reduce_cluster_sums
 from riskfit.engine.predictor import Predictor
 from riskfit.engine.rows import Rows
 from riskfit.errors import RiskfitError
+from riskfit.hashing import mixed
 from riskfit.losses import Loss
 
 # Multiplications that the overlap of two fits may take before it is estimated from a sample.
@@ -68,7 +70,7 @@ def paired_differences(
     entrant with no covariance, M is taken to spread half its optimism evenly over its parameters,
     and to share nothing with the other's.
     """
-    totals = rows.reduce(partial(_totals, entrants, loss), np.add, "Comparing")
+    totals = rows.reduce(partial(_totals, entrants, loss), add, "Comparing")
     if not totals[0, 0] > 1:
         raise RiskfitError(
             "No rows can be predicted by every model from the other rows or clusters. "
@@ -78,9 +80,9 @@ def paired_differences(
     best, count = int(risks.argmin()), int(totals[0, 0])
     gaps = partial(_centred_gaps, entrants, loss, best, risks - risks[best])
     if clusters is None:
-        squares = rows.reduce(partial(_row_squares, gaps), np.add, "Comparing")
+        squares = rows.reduce(partial(_row_squares, gaps), add, "Comparing")
     else:
-        squares = reduce_cluster_sums(rows, gaps, len(entrants), _squares, np.add)
+        squares = reduce_cluster_sums(rows, gaps, len(entrants), _squares, add)
     units = clusters or count
     variances = squares / weight**2 * units / (units - 1)
 
@@ -147,9 +149,7 @@ def _row_squares(values: Callable[[Block], Floats], rows: Block) -> Floats:
 def _overlaps(entrants: Sequence[Entrant], best: int, stride: int, rows: Any) -> list[Any]:
     """Σw, and for each entrant Σw·uu' with itself and with the best, where u is slope times z."""
     positions = np.arange(rows.first, rows.first + rows.size, dtype=np.uint64)
-    picks = (
-        ((positions * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)) % stride == 0
-    ).nonzero()[0]
+    picks = (mixed(positions) % stride == 0).nonzero()[0]
     step = chunk_rows(max(entrant.predictor.scaling.width for entrant in entrants))
     total: list[Any] = [0.0] * (2 * len(entrants) + 1)
     for start in range(0, len(picks), step):

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from math import exp, pi, sqrt
+from math import exp, inf, pi, sqrt
 from operator import iadd
 from typing import TypeAlias
 
 import numpy as np
-from scipy import special
 
 from riskfit.arrays import Floats
 from riskfit.engine.algebra import sandwich, times
@@ -26,6 +25,7 @@ from riskfit.engine.sizes import Sizes
 from riskfit.engine.sweep import NOISE, Sweep
 from riskfit.inference.covariance import Covariance
 from riskfit.inference.risk import Regret, make_regret
+from riskfit.inference.student import critical
 from riskfit.losses import Smooth
 
 # ψ and ψ' of each residual.
@@ -55,7 +55,7 @@ def quantile_slopes(
 def density_bandwidth(residuals: Sizes, count: int) -> tuple[float, float]:
     """Half the span of the residuals within Hall and Sheather's share of 0, and that share."""
     level = min(max(residuals.share_negative(), 1e-9), 1 - 1e-9)
-    z = float(special.ndtri(level))
+    z = critical(abs(2 * level - 1), inf)
     share = (1.96**2 * 1.5 * exp(-z * z) / (2 * pi) / (2 * z * z + 1) / count) ** (1 / 3)
     share = min(share, 0.12, 0.9 * level, 0.9 * (1 - level))
     low, high = residuals.quantiles(np.array([level - share, level + share]))

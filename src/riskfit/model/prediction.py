@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -172,6 +172,6 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
         """t·σ·sqrt(1/w + x'(X'WX)⁻¹x)."""
         noise = 1.0 if block.weights is None else 1 / block.weights
         distances = basis.diagnose(block)[1] * basis.scaling.weight_scale
-        return signs * estimate.statistics.sigma * np.sqrt(noise + distances)  # type: ignore[no-any-return]
+        return cast(Floats, signs * estimate.statistics.sigma * np.sqrt(noise + distances))
 
     return gaussian

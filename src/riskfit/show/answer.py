@@ -1,7 +1,7 @@
 """The answer to "how good is it?", in words that the terminal and the page share."""
 
 from dataclasses import dataclass, replace
-from math import expm1, isnan, log
+from math import expm1, inf, isnan, log
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -115,7 +115,7 @@ def _gain(loss: Loss, risk: Risk) -> str:
     if change > -1e-9:
         return "the model is no better than this"
     noun = "error" if loss.power else "misses" if loss.indicator else "loss"
-    share = "over 99.9%" if 0 < 1 + expm1(change) < 1e-3 else percentage(-expm1(change))
+    share = "over 99.9%" if -inf < change < log(1e-3) else percentage(-expm1(change))
     return f"the model removes {share} of the {noun}"
 
 

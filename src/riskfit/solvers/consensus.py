@@ -18,6 +18,7 @@ from riskfit.engine.budget import require_memory
 from riskfit.engine.folds import Folds
 from riskfit.engine.panel import Axes, Panel, inverse_root, join, solved
 from riskfit.engine.sweep import NOISE, Sweep, find_gaps
+from riskfit.hashing import mixed
 from riskfit.losses import Indicator, Squared
 from riskfit.solvers.lines import PARALLEL, best_of_all, best_on_lines, enumerable
 from riskfit.solvers.newton import Course, follow
@@ -25,7 +26,6 @@ from riskfit.solvers.quantile import solve_quantile
 from riskfit.solvers.queries import run_on
 from riskfit.solvers.shapes import Steep
 from riskfit.solvers.smooth import descend_folds, solve_smooth
-from riskfit.tables.encoding import mixed
 
 SAMPLE, JUDGES = 20_000, 384
 # Fits through random rows are tried up to this rank, and the best few of them are refined.
@@ -78,7 +78,7 @@ class _Search:
             yield (step := self.refit(step, np.exp(-0.5 * sizes**2) * (sizes < 8)))
             width *= 0.7 if self.tolerance else 0.4
 
-    def climb(self, step: Floats, random: np.random.Generator) -> Floats:
+    def climb(self, step: Floats, random: "np.random.Generator") -> Floats:
         """Move to the best point on random lines, until that has long stopped helping."""
         rank, reaches = self.axes.rank, self.tolerance + self.slack
         lines = min(max(4096 // len(reaches), 1), 16)
@@ -170,7 +170,7 @@ def solve_consensus(sweep: Sweep, loss: Indicator, seed: int) -> Consensus:
 
 
 def _improve(
-    search: _Search, starts: list[Floats], elemental: list[Floats], random: np.random.Generator
+    search: _Search, starts: list[Floats], elemental: list[Floats], random: "np.random.Generator"
 ) -> Floats:
     tried = list(starts)
     tried += search.anneal(starts[0], 1.5 * float(np.median(np.abs(search.left(starts[0])))))
@@ -181,7 +181,7 @@ def _improve(
 
 
 def _elemental(
-    search: _Search, fits: list[int | None], random: np.random.Generator
+    search: _Search, fits: list[int | None], random: "np.random.Generator"
 ) -> list[list[Floats]]:
     """For each fit, the best of many steps through p random rows, none of which it holds out.
 

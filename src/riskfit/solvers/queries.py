@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from math import exp, inf, log
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -108,7 +108,7 @@ def run_on(axes: Axes, panel: Panel, fit: Asking[Result]) -> Result:
         while True:
             query = fit.send(_sums(axes, panel, query).finish(axes))
     except StopIteration as stop:
-        return stop.value  # type: ignore[no-any-return]
+        return cast(Result, stop.value)
 
 
 def _all_sums(axes: Axes, queries: list[Query], panel: Panel) -> list[Sums]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import log, sqrt
 from operator import add
+from typing import cast
 
 import numpy as np
 
@@ -149,12 +150,12 @@ def _noise(layout: Layout, scaling: Scaling, moments: Moments) -> Floats:
     """How much of each column could be rounding: in the data, or in the sums."""
     norms = np.sqrt(moments.gram[0].diagonal())
     if not scaling.exact:
-        return 1e-6 * norms
+        return cast(Floats, 1e-6 * norms)
     noise = 1.4e-14 * norms
     offsets = np.abs(scaling.shift) * scaling.scale
     # A constant column is shifted to zero, whatever its size.
     noise[layout.coded + 1 :] += 4e-15 * norms[layout.coded] * np.minimum(offsets, 1e30)
-    return noise
+    return cast(Floats, noise)
 
 
 def _inflation(moments: Moments, map: Floats) -> Floats:

@@ -10,20 +10,11 @@ import numpy as np
 
 from riskfit.arrays import Array, Codes, Integers, Keys, Mask
 from riskfit.errors import RiskfitError
+from riskfit.hashing import mixed
 from riskfit.tables.batch import Labels
 from riskfit.tables.dates import array_days, days, spell_date, spell_dates
 from riskfit.tables.numerals import spell_float
 from riskfit.tables.spellings import Typed
-
-
-def mixed(bits: Keys) -> Keys:
-    """The SplitMix64 scrambler: one to one, and every bit moves every other."""
-    bits = bits + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    bits ^= bits >> np.uint64(31)
-    return bits
 
 
 def distinct(hashes: Keys) -> tuple[Codes, Integers]:

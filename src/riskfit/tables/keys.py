@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Array, Keys, Mask
+from riskfit.hashing import mixed
 from riskfit.tables.batch import Labels
-from riskfit.tables.encoding import encode_values, mixed
+from riskfit.tables.encoding import encode_values
 from riskfit.tables.natives import library, to_plain
 from riskfit.tables.spellings import missing_labels, sentinels
 

@@ -1,7 +1,7 @@
 """Whatever is given as data, as a table."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, cast
 
 from riskfit.errors import RiskfitError
 from riskfit.tables.batch import Table
@@ -26,7 +26,7 @@ def open_table(
 
         return FileTable(source, wanted, encoding, memory)
     elif all(hasattr(type(data), method) for method in ("batches", "parts", "close")):
-        return data  # type: ignore[no-any-return]
+        return cast(Table, data)
     else:
         table = _open_stream(data, memory)
     require(wanted, dict.fromkeys(table.names))

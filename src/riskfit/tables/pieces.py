@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Piece:
         return Piece(stop - start, columns, origin)
 
     def plain(self, name: str, exact: bool) -> Plain:
-        return self._converted(name, to_plain, exact)  # type: ignore[no-any-return]
+        return cast(Plain, self._converted(name, to_plain, exact))
 
     def _converted(self, name: str, convert: Callable[[Any, Any], Any], option: object) -> Any:
         try:

@@ -1,7 +1,7 @@
 """Panels that need no data: the coefficients, what more rows would buy, and the penalty's path."""
 
 from math import isfinite
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -38,7 +38,7 @@ def deviations(model: "Model") -> Floats:
     squares, sums = model.estimate.footprint.sums[:2, :-1]
     weight = sums[scaling.coded]
     spread = np.sqrt((squares / weight - np.square(sums / weight)).clip(0))
-    return (spread / scaling.column_scales())[model.design.layout.places]  # type: ignore[no-any-return]
+    return cast(Floats, (spread / scaling.column_scales())[model.design.layout.places])
 
 
 def importance(model: "Model") -> Floats:

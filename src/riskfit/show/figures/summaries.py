@@ -1,6 +1,7 @@
 """Mergeable summaries of any number of rows, each of which is small enough to draw."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Cloud:
             (np.floor(values / step) - first).astype(np.int64)
             for values, (first, _, step) in zip(self.points, axes, strict=True)
         )
-        return across * axes[1][1] + up  # type: ignore[no-any-return]
+        return cast(Integers, across * axes[1][1] + up)
 
     def _axes(self) -> list[tuple[float, int, float]]:
         low, high = self.bounds
