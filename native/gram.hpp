@@ -5,17 +5,17 @@
 namespace riskfit {
 namespace {
 
-// Adds the dot products of Height columns of a with four columns of b to out.
-template <int Height>
-INLINE void dots(const double* a, const double* b, Index pitch, Index rows, double* out,
-                 Index out_pitch, const char* ahead, const char* further) {
+// Adds the dot products of Height columns of a with up to four columns of b to out.
+template <int Height, int Width = 4>
+void dots(const double* a, const double* b, Index pitch, Index rows, double* out,
+          Index out_pitch, const char* ahead, const char* further) {
     Vec total[Height][4] = {};
     for (Index i = 0; i < rows; i += lanes) {
         fetch(ahead, i);
         fetch(further, i);
         Vec left[Height];
         UNROLL for (int r = 0; r < Height; ++r) left[r] = load(a + r * pitch + i);
-        UNROLL for (int c = 0; c < 4; ++c) {
+        UNROLL for (int c = 0; c < Width; ++c) {
             Vec right = load(b + c * pitch + i);
             // Keeps the compiler from loading it again for each product.
 #ifdef __FMA__
@@ -35,7 +35,10 @@ class Gram {
         : tile_(tile), pitch_(round_up(tile.slots, 4)), size_(pitch_ * (tile.slots + tile.scattered + 1)),
           recent_(size_), hi_(size_), lo_(size_), norms_(2 * pitch_) {}
 
-    void add(const double* left, const double* right) { add_to(recent_, left, right); }
+    // Without the `response`, its row of the triangle stays zero.
+    void add(const double* left, const double* right, bool response = true) {
+        add_to(recent_, left, right, tile_.slots - !response);
+    }
 
     // The same to about 100 bits, where the left factor is left + left_lo (null for zero).
     void add_exact(const double* left, const double* left_lo, const double* right) {
@@ -62,7 +65,7 @@ class Gram {
                 add_sums(recent_ + r * pitch_ + c, hi);
                 add_sums(lo_ + r * pitch_ + c, lo);
             }
-        if (left_lo) add_to(lo_, left_lo, right);
+        if (left_lo) add_to(lo_, left_lo, right, tile_.slots);
         settle(tile_.slots * pitch_);
     }
 
@@ -121,8 +124,7 @@ class Gram {
     }
 
    private:
-    void add_to(double* out, const double* left, const double* right) {
-        Index end = tile_.slots;
+    void add_to(double* out, const double* left, const double* right, Index end) {
         for (; end >= 3; end -= 3) band<3>(out, left, right, end - 3);
         if (end == 2) band<2>(out, left, right, 0);
         if (end == 1) band<1>(out, left, right, 0);
@@ -134,8 +136,10 @@ class Gram {
             // Narrow designs make fewer calls than they have columns to fetch.
             const char* ahead = tile_.ahead.take(left);
             const char* further = tile_.slots < 20 ? tile_.ahead.take(left) : ahead;
-            dots<Height>(left + r * pitch, right + c * pitch, pitch, tile_.rows,
-                         out + r * pitch_ + c, pitch_, ahead, further);
+            const Index width = r + Height - c;
+            const auto kernel = width > 3 ? dots<Height, 4> : width > 2 ? dots<Height, 3> : dots<Height, 2>;
+            kernel(left + r * pitch, right + c * pitch, pitch, tile_.rows, out + r * pitch_ + c, pitch_,
+                   ahead, further);
         }
     }
 

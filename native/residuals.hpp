@@ -13,11 +13,11 @@ INLINE void add_meat(Tile& tile, Gram& gram, const double* score, double* to, do
     if (tile.terms) {
         for (Index i = 0; i < tile.rows; ++i) squared[i] = score[i] * score[i];
         multiply_rows(tile, squared, to, nullptr);
-        gram.add(to, tile.values);
+        gram.add(to, tile.values, false);
         gram.scatter<false>(to, nullptr, squared, {meat, nullptr});
     } else {
         multiply_rows(tile, score, to, nullptr);
-        gram.add(to, to);
+        gram.add(to, to, false);
     }
     gram.end_tile();
 }

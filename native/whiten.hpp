@@ -93,15 +93,21 @@ class TileWhitener {
                 const Index stop = slots - 4 * g;
                 const double* map = hi_ + g * slots * 4;
                 Vec total[4][3] = {};
-                for (Index c = 0; c < stop; ++c) {
+                auto add_column = [&](Index c, int first) __attribute__((always_inline)) {
                     Vec x[3];
                     UNROLL for (int v = 0; v < 3; ++v) x[v] = load(values + c * pitch + i + v * lanes);
                     UNROLL for (int k = 0; k < 4; ++k) {
+                        if (k < first) continue;
                         const Vec factor = splat(map[c * 4 + k]);
                         UNROLL for (int v = 0; v < 3; ++v)
                             total[k][v] = multiply_add(x[v], factor, total[k][v]);
                     }
-                }
+                };
+                for (Index c = 0; c < stop - 3; ++c) add_column(c, 0);
+                // The map is triangular, so the last three columns reach fewer and fewer rows.
+                if (stop >= 3) add_column(stop - 3, 1);
+                if (stop >= 2) add_column(stop - 2, 2);
+                add_column(stop - 1, 3);
                 UNROLL for (int k = 0; k < 4; ++k) {
                     if (stop - 4 + k < 0) continue;
                     UNROLL for (int v = 0; v < 3; ++v) {
