@@ -227,3 +227,11 @@ for data in "data.csv", pd.read_csv("data.csv"), pd.read_csv("data.csv").convert
     save("y,g\n1.5,a\n2,b\n")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "3.5 a b\n" * 3, done.stderr
+
+
+@pytest.mark.parametrize("kind", ["float64", "float32", "int64", "uint8"])
+def test_arrow_slices_with_nulls(kind):
+    cells = [None if i % 5 == 3 else i for i in range(40)]
+    whole = pa.array(cells, kind)
+    column = pa.chunked_array([whole[11:30], whole[:0], whole[:3], whole[33:]])
+    assert read(pa.table({"x": column}), "x") == {"x": cells[11:30] + cells[:3] + cells[33:]}

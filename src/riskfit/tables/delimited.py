@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import TypeAlias
 
@@ -24,6 +24,7 @@ from riskfit.tables.records import (
     split_records,
     whole_lines,
 )
+from riskfit.tables.replay import ahead
 from riskfit.tables.rows import TOTAL, head_labels, refuse_totals, rows_piece
 
 MarkOf: TypeAlias = Callable[[str], str | None]
@@ -56,25 +57,46 @@ class Delimited:
 
         Only a `large` table, or a long block, repays the import of Arrow.
         """
-        with self.file.reading("text"):
-            line, rest, skip = self.line, b"", self.skip
-            for block, following in pairwise(chain(blocks(self.file, self.encoding), [None])):
-                assert block is not None
-                rest, skip = rest + block[skip:], max(0, skip - len(block))
-                final = following is None
-                if not final and len(rest) <= FIRST_BLOCK:
-                    continue
-                data = rest if final else rest[: whole_lines(rest, len(rest) - _TAIL)]
-                found = None
-                if (large or len(data) > FIRST_BLOCK) and not (final and _may_end_in_total(data)):
-                    from riskfit.tables.regular import read_regular
 
-                    found = read_regular(self, data, line, request, mark, final)
-                piece, used, line = found or self._carefully(data, line, request, final)
-                rest = rest[used:]
+        def quickly(data: bytes, final: bool) -> tuple[Piece, int, int] | None:
+            if not (large or len(data) > FIRST_BLOCK) or (final and _may_end_in_total(data)):
+                return None
+            from riskfit.tables.regular import read_regular
+
+            return read_regular(self, data, request, mark, final)
+
+        with self.file.reading("text"):
+            line, rest = self.line, b""
+            # Reading and parsing run ahead, in the hope that each stretch starts with a record.
+            stretches = ahead(self._stretches()) if large else self._stretches()
+            tried = ((data, final, quickly(data, final)) for data, final in stretches)
+            for data, final, found in ahead(tried) if large else tried:
+                if rest:
+                    data = rest + data
+                    found = quickly(data, final)
+                if found:
+                    piece, used, line = _from_line(line, *found)
+                else:
+                    piece, used, line = self._carefully(data, line, request, final)
+                rest = data[used:]
                 yield from _cut(piece)
                 if len(rest) > LONGEST_RECORD:
                     raise self._open_quote(line)
+
+    def _stretches(self) -> Iterator[tuple[bytes, bool]]:
+        """The text below the header in whole lines, and whether each stretch is the last."""
+        rest, skip = b"", self.skip
+        for block, following in pairwise(chain(blocks(self.file, self.encoding), [None])):
+            assert block is not None
+            rest, skip = rest + block[skip:], max(0, skip - len(block))
+            if following is None:
+                yield rest, True
+            elif len(rest) > FIRST_BLOCK:
+                end = whole_lines(rest, len(rest) - _TAIL)
+                yield rest[:end], False
+                rest = rest[end:]
+                if len(rest) > LONGEST_RECORD:
+                    raise RiskfitError(f"A line of {self.file.name} has no end within 64 MB.")
 
     def _carefully(
         self, data: bytes, line: int, request: Request, final: bool
@@ -124,6 +146,13 @@ class Delimited:
             f"The row at line {line} of {self.file.name} has a quote that is not closed, "
             "or has no end. The file may be cut off."
         )
+
+
+def _from_line(line: int, piece: Piece, used: int, lines: int) -> tuple[Piece, int, int]:
+    """For a piece whose lines were counted from 0."""
+    numbers = piece.origin.numbers
+    origin = replace(piece.origin, first=line, numbers=None if numbers is None else numbers + line)
+    return replace(piece, origin=origin), used, line + lines
 
 
 def _may_end_in_total(data: bytes) -> bool:

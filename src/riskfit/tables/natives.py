@@ -111,8 +111,11 @@ def _from_pandas(column: Any, exact: bool) -> Plain:
 
 
 def _from_arrow(column: Any, exact: bool) -> Plain:
-    import polars as pl
     import pyarrow as pa
+
+    if len(column) and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        return _arrow_numbers(getattr(column, "chunks", [column]))
+    import polars as pl
 
     if pa.types.is_dictionary(column.type):
         if isinstance(column, pa.ChunkedArray):
@@ -127,6 +130,30 @@ def _from_arrow(column: Any, exact: bool) -> Plain:
         return _from_polars(pl.Series(column), exact)
     except pl.exceptions.PolarsError:
         raise RiskfitError(f"its type is {column.type}") from None
+
+
+def _arrow_numbers(chunks: list[Any]) -> Values:
+    """From the buffers, since Arrow's own conversion imports pandas, which takes half a second."""
+    kind = np.dtype(
+        {"double": "f8", "float": "f4", "halffloat": "f2"}.get(name := str(chunks[0].type), name)
+    )
+    chunks = [chunk for chunk in chunks if len(chunk)]
+    views = [np.frombuffer(c.buffers()[1], kind, len(c), c.offset * kind.itemsize) for c in chunks]
+    values = np.concatenate(views) if views[1:] else views[0]
+    if not any(chunk.null_count for chunk in chunks):
+        return Values(values)
+    missing = np.concatenate(list(map(_arrow_nulls, chunks)))
+    return (
+        Values(np.where(missing, np.nan, values)) if kind.kind == "f" else Values(values, missing)
+    )
+
+
+def _arrow_nulls(chunk: Any) -> Mask:
+    if not chunk.null_count:
+        return np.zeros(len(chunk), bool)
+    valid = np.frombuffer(chunk.buffers()[0], np.uint8)[chunk.offset // 8 :]
+    start = chunk.offset % 8
+    return np.logical_not(np.unpackbits(valid, count=start + len(chunk), bitorder="little")[start:])
 
 
 def _from_polars(column: Any, exact: bool) -> Plain:

@@ -27,9 +27,9 @@ _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 
 
 def read_regular(
-    text: "Delimited", data: bytes, line: int, request: Request, mark: "MarkOf", final: bool
+    text: "Delimited", data: bytes, request: Request, mark: "MarkOf", final: bool
 ) -> tuple[Piece, int, int] | None:
-    """The whole records as a piece, the bytes that they take, and the line that follows."""
+    """The whole records as a piece, and the bytes and lines that they take, counted from 0."""
     if final and not data.endswith(b"\n"):
         data += b"\n"
     octets = np.frombuffer(data, np.uint8)
@@ -41,7 +41,7 @@ def read_regular(
     data = data[: stops[-1] + 1]
     lengths = np.diff(stops, prepend=-1)
     filled = lengths > 1 + (octets[stops - 1] == _RETURN)
-    firsts = line + np.append(0, ends[:-1] + 1)[filled]
+    firsts = np.append(0, ends[:-1] + 1)[filled]
     columns = _parse(text, data, len(firsts), request, mark)
     if columns is None or (len(text.header) == 1 and not filled.all()):
         return None
@@ -50,8 +50,8 @@ def read_regular(
         if re.search(rb'\n(?!\r?\n)[ \t"\r%b]+\n' % blank, b"\n" + data):
             return None
     lines = int(ends[-1]) + 1
-    origin = Origin(text.file.name, "line", line, None if len(firsts) == lines else firsts)
-    return Piece(len(firsts), columns, origin), len(data), line + lines
+    origin = Origin(text.file.name, "line", 0, None if len(firsts) == lines else firsts)
+    return Piece(len(firsts), columns, origin), len(data), lines
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -118,11 +118,14 @@ def _parse(
 def _read(
     data: bytes, separator: str, width: int, types: dict[str, Any], gaps: frozenset[str], point: str
 ) -> Any:
+    quotes = b'"' in data
     try:
         return pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), block_size=1 << 19),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, quote_char=quotes and '"', newlines_in_values=quotes
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
