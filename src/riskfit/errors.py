@@ -42,7 +42,14 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a mistyped one, or lists them."""
     known = list(known)
     folded = {other.casefold(): other for other in known}
-    nearest = get_close_matches(name[:200].casefold(), folded, n=1)
+    typed = name[:200].casefold()
+    # A header often adds a unit to the name that a user has in mind.
+    longer = [other for other in folded if typed and other.startswith((f"{typed} ", f"{typed}("))]
+    nearest = (
+        get_close_matches(typed, folded, n=1, cutoff=0.9)
+        or longer
+        or get_close_matches(typed, folded, n=1)
+    )
     if nearest:
         return f"Did you mean {quoted(folded[nearest[0]])}?"
     return f"Choose from {listed(known, 20)}." if known else "There are none."

@@ -126,3 +126,9 @@ def test_any_formula_gives_a_result_or_a_refusal(response, terms):
 @given(st.text(), st.sampled_from(["{}", "y ~ {}", "y ~ I({})", "y ~ `{}`", "y ~ C(a, '{}')"]))
 def test_any_text_gives_a_result_or_a_refusal(text, frame):
     result_or_refusal(frame.format(text))
+
+
+def test_a_name_without_its_unit_finds_the_header():
+    table = {"Min.Price": TABLE["z"], "Price (k$)": TABLE["y"], "x": TABLE["x"]}
+    with pytest.raises(riskfit.RiskfitError, match=r"mean 'Price \(k\$\)'\?.*backticks"):
+        riskfit.fit("Price ~ x", table)

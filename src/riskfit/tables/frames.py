@@ -1,5 +1,6 @@
 """Tables that are already in memory, read in place."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ def require(wanted: Iterable[str], names: Collection[str], where: str = "the dat
     for name in wanted:
         if name not in names:
             advice = suggestion(name, names)
+            if re.fullmatch(r"Did you mean '.*[^\w.].*'\?", advice):
+                advice += " In a formula, put such a name in `backticks`."
             raise RiskfitError(f"There is no column {quoted(name)} in {where}. {advice}")
 
 
