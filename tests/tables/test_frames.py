@@ -216,7 +216,11 @@ def test_a_dask_frame():
 def test_small_jobs_import_neither_polars_nor_arrow(save):
     script = """
 import sys
-sys.modules["pyarrow"] = sys.modules["polars"] = None
+class Absent:
+    def find_spec(name, *_):
+        if name in ("pyarrow", "polars"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
 import pandas as pd
 from riskfit.tables import open_table
 from riskfit.tables.batch import Request
