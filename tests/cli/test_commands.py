@@ -102,6 +102,8 @@ def test_refusals(run, tmp_path):
         (["fit", "p.csv", FORMULA, "--save", "p.csv"], "also an input"),
         (["fit", "p.csv", FORMULA, "--report", "p.csv"], "also an input"),
         (["fit", "p.csv", FORMULA, "--memory", "lots"], "--memory"),
+        (["fit", "p.csv", FORMULA, "--memory", "1e400GB"], "--memory"),
+        (["fit", "p.csv", FORMULA, "--save", ""], "empty"),
         (["predict", "m.json", "p.csv", "-o", "m.json"], "extension"),
         (["predict", "m.json", "p.csv", "-o", "p.csv"], "also an input"),
         (["predict", "m.json", "p.csv", "--interval", 90], "between 0 and 1"),

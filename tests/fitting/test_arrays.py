@@ -101,3 +101,36 @@ def test_clusters_widen_the_interval_of_losses_that_they_share():
         risks = [riskfit.assess(shared, zeros, loss=loss, cluster=c) for c in (None, labels)]
         by_row, by_cluster = (np.ptp(risk.interval()) for risk in risks)
         assert by_cluster > 6 * by_row
+
+
+def test_an_arrow_table_is_matched_by_name():
+    model = riskfit.fit_arrays(TABLE["x", "z"].to_arrow(), Y)
+    assert model.terms[1:] == ("x", "z")
+    close(model.predict(TABLE["z", "x"].to_arrow()), model.predict(X))
+
+
+def test_series_and_masks_keep_their_meaning():
+    assert riskfit.fit_arrays(pd.Series(C).astype("category"), Y).rank == 25
+    assert riskfit.fit_arrays(pd.DataFrame({0: pd.array([None, *C[1:]], "Int64")}), Y).n == 199
+    assert riskfit.fit_arrays(X, Y, cluster=np.ma.array(C, mask=np.arange(200) < 10)).n == 190
+    days = np.ma.array((C * 86_400).astype("datetime64[s]"), mask=C == 0)
+    close(riskfit.least_squares(days, Y), riskfit.least_squares(C[C > 0], Y[C > 0]))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: riskfit.fit_arrays(pd.DataFrame(X), pd.Series(Y).sort_values()), "another order"),
+        (lambda: riskfit.assess(pd.Series(Y), pd.DataFrame(Y)[::-1]), "another order"),
+        (lambda: riskfit.fit_arrays(X, Y).predict(pd.DataFrame(X)[[1, 0]]), "out of order"),
+        (lambda: riskfit.fit_arrays(X, Y).evaluate((X, Y, W)), "no weights"),
+        (lambda: riskfit.fit_arrays(TABLE["x", "z"], Y, names=["z", "x"]), "names"),
+        (lambda: riskfit.fit_arrays(X, Y, names=5), "names"),
+        (lambda: riskfit.fit_arrays(TABLE.lazy(), Y), "lazy"),
+        (lambda: riskfit.fit_arrays(X, Y, cluster=[[1], [1, 2]] * 100), "labels"),
+        (lambda: riskfit.fit_arrays([10**400] * 200, Y), "numbers"),
+    ],
+)
+def test_what_could_be_paired_wrongly_is_refused(call, words):
+    with pytest.raises(riskfit.RiskfitError, match=words):
+        call()

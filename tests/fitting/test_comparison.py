@@ -88,3 +88,13 @@ def test_a_log_model_is_scored_in_the_units_of_the_response():
 def test_refusals(models, options, words):
     with pytest.raises(riskfit.RiskfitError, match=words):
         riskfit.compare(models, TABLE, **options)
+
+
+def test_hubers_delta_is_never_carried_from_the_log_scale():
+    table = TABLE.with_columns((pl.col("y") / 4).exp() * 1000)
+    logged, plain = (riskfit.fit(f, table, loss="huber") for f in ("log(y) ~ x", "y ~ x"))
+    for models in ([logged, plain], [plain, logged]):
+        risks = dict(riskfit.compare(models, table)["model", "risk"].iter_rows())
+        close(risks["y ~ x"], plain.risk.estimate)
+    with pytest.raises(riskfit.RiskfitError, match="fitted scale's units"):
+        logged.evaluate(table, scale="response")

@@ -32,7 +32,9 @@ def saved(tmp_path_factory):
     return path.read_bytes(), path
 
 
-@pytest.mark.parametrize("options", [{}, {"weights": "w", "vcov": "HC1"}, {"cluster": "c"}])
+@pytest.mark.parametrize(
+    "options", [{"encoding": None}, {"weights": "w", "vcov": "HC1"}, {"cluster": "c"}]
+)
 def test_a_loaded_or_unpickled_model_is_the_same_bit_for_bit(options, tmp_path):
     model = riskfit.fit(FORMULA, TABLE, **options)
     model.save(tmp_path / "model.json")

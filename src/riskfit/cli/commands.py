@@ -52,6 +52,8 @@ def fit(
     """
     if "~" in data and "~" not in formula and not Path(data).expanduser().exists():
         raise RiskfitError('The data comes first and the formula second: riskfit fit DATA "y ~ x".')
+    if "" in (save, report):
+        raise RiskfitError("--save and --report need a file's name, and one is empty.")
     if save and report and Path(save).resolve() == Path(report).resolve():
         raise RiskfitError("--save and --report name the same file.")
     files = riskfit.source(

@@ -68,7 +68,7 @@ Threads = Annotated[int | None, Option(metavar="N", help="At most this many thre
 
 def size_in_bytes(text: str) -> float:
     match = re.fullmatch(
-        r"([0-9]+(?:\.[0-9]*)?(?:e[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower()
+        r"([0-9]{1,18}(?:\.[0-9]*)?(?:e[0-9]{1,2})?) ?(?:([kmgt])(i?))?b?", text.strip().lower()
     )
     if not match:
         raise RiskfitError(f"--memory takes a size such as 500MB or 4GB, not {quoted(text)}.")

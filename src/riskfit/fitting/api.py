@@ -1,6 +1,6 @@
 """The public calls that fit: to a table by a formula, or to arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -62,7 +62,7 @@ def fit(
     inputs = make_inputs(weights, cluster, na, encoding)
     method = make_method(loss, penalty, vcov, cluster is not None, seed)
     with open_job(
-        data, wanted_columns([formula], inputs), encoding, memory, threads, client
+        data, wanted_columns([formula], inputs), inputs.encoding, memory, threads, client
     ) as job:
         return _fit(job, formula, inputs, method)
 
@@ -140,9 +140,10 @@ def _array_table(
     columns = matrix_columns(X)
     if len(columns) + intercept > MOST_COLUMNS:
         raise RiskfitError(f"X has {len(columns):,} columns, and the limit is {MOST_COLUMNS:,}.")
-    taken = list(
-        map(str, (frame_names(X) or default_names(len(columns))) if names is None else names)
-    )
+    own = frame_names(X)
+    if names is not None and not (isinstance(names, Collection) and own in (None, tuple(names))):
+        raise RiskfitError("names is a list, for a matrix whose columns have none of their own.")
+    taken = list(map(str, (own or default_names(len(columns))) if names is None else names))
     if len(set(taken)) != len(taken) or len(taken) != len(columns):
         raise RiskfitError(f"X needs a different name for each of its {len(columns):,} columns.")
     roles = {}

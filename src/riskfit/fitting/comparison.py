@@ -20,7 +20,7 @@ from riskfit.fitting.method import Fitted, Method
 from riskfit.fitting.preparation import make_inputs, table_formula, training_reading, wanted_columns
 from riskfit.inference.differences import Entrant, Together, paired_differences
 from riskfit.inference.student import critical
-from riskfit.losses import Loss, as_loss
+from riskfit.losses import Huber, Loss, as_loss
 from riskfit.model.model import Model
 from riskfit.model.prediction import conversion
 from riskfit.penalties import as_penalty
@@ -63,12 +63,10 @@ def compare(
         _shared("weights", weights, [model.inputs.weights for model in known]),
         _shared("cluster", cluster, [model.inputs.cluster for model in known]),
         _shared("na", na, [model.inputs.na for model in known]),
-        _shared("encoding", encoding, [model.inputs.encoding for model in known]) or "utf-8",
+        _shared("encoding", encoding, [model.inputs.encoding for model in known]),
     )
     # Huber's delta is chosen by each fit, so two choices are still one loss.
-    losses = [
-        known[0].loss if m.loss.name == known[0].loss.name == "huber" else m.loss for m in known
-    ]
+    losses = [Huber() if isinstance(model.loss, Huber) else model.loss for model in known]
     scored = as_loss(_shared("loss", loss, losses) or "squared")
     clustered = inputs.cluster is not None
     methods = [
@@ -152,9 +150,10 @@ def _named_fit(name: str, rows: Rows, method: Method) -> Fitted:
 
 
 def _settled(loss: Loss, fits: Sequence[Fitted], inverses: Sequence[Inverse | None]) -> Loss:
-    """A parameter that was left to the fits is the first one chosen in the common units."""
+    """A delta that was left to the fits is the least that one has in the common units."""
     chosen = (f.estimate.loss for f, inverse in zip(fits, inverses, strict=True) if not inverse)
-    return next((own for own in chosen if own.name == loss.text == "huber"), loss)
+    deltas = [own.delta for own in chosen if isinstance(own, Huber) and own.delta]
+    return Huber(min(deltas)) if loss == Huber() and deltas else loss
 
 
 def _entrant(fitted: Fitted, inverse: Inverse | None, loss: Loss) -> Entrant:

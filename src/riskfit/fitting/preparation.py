@@ -18,7 +18,8 @@ from riskfit.model.record import Inputs
 Result = TypeVar("Result")
 
 
-def make_inputs(weights: object, cluster: object, na: object, encoding: str) -> Inputs:
+def make_inputs(weights: object, cluster: object, na: object, encoding: object) -> Inputs:
+    encoding = str(encoding or "utf-8")
     if not isinstance(weights, str | None) or not isinstance(cluster, str | None):
         raise RiskfitError("weights and cluster each name one column of the data.")
     if na is None:

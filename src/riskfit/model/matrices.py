@@ -14,22 +14,36 @@ def default_names(count: int) -> tuple[str, ...]:
 
 def frame_names(matrix: Any) -> tuple[str, ...] | None:
     """A data frame's own names, if they are text."""
-    names = tuple(getattr(matrix, "columns", [None]))
+    if hasattr(type(matrix), "collect") or hasattr(type(matrix), "compute"):
+        raise RiskfitError("X is a lazy table. Give it to fit() with a formula, which streams it.")
+    attribute = "column_names" if hasattr(type(matrix), "column_names") else "columns"
+    names: tuple[Any, ...] = tuple(
+        getattr(matrix, attribute) if hasattr(type(matrix), attribute) else [None]
+    )
     return names if all(isinstance(name, str) for name in names) else None
 
 
 def matrix_columns(matrix: Any) -> list[Any]:
-    """A vector is one column."""
+    """A vector is one column. A frame's columns keep their types."""
     if names := frame_names(matrix):
         if len(set(names)) < len(names):
             raise RiskfitError("X has two columns with the same name.")
         return [matrix[name] for name in names]
+    if _is_series(matrix):
+        return [matrix]
+    if hasattr(matrix, "iloc"):
+        if matrix.columns.dtype.kind == "i" and not matrix.columns.is_monotonic_increasing:
+            raise RiskfitError(
+                "X's columns are numbered out of order, and only text names are matched. "
+                "Sort the columns, or give them names."
+            )
+        return [column for _, column in matrix.items()]
     if hasattr(matrix, "toarray"):
         raise RiskfitError(
             "X is a sparse matrix. Pass X.toarray(), or give categories to fit() in a formula, "
             "which never writes their columns out."
         )
-    array = _numbers("X", matrix)
+    array = _array("X", matrix)
     if array.ndim not in (1, 2):
         raise RiskfitError(f"X must have rows and columns, but its shape is {array.shape}.")
     return [array] if array.ndim == 1 else list(array.T)
@@ -37,9 +51,11 @@ def matrix_columns(matrix: Any) -> list[Any]:
 
 def vector(name: str, values: Any) -> Any:
     """A column of numbers, or of labels if it is the cluster."""
-    if hasattr(values, "dtype") and hasattr(values, "name"):
+    if _is_series(values):
         return values
-    array = np.asarray(values) if name == "cluster" else _numbers(name, values)
+    if hasattr(values, "iloc") and values.shape[1] == 1:
+        return values.iloc[:, 0]
+    array = _array(name, values)
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise RiskfitError(f"{name} must have one value a row, but its shape is {array.shape}.")
     return array.reshape(-1)
@@ -54,11 +70,19 @@ def named_columns(names: Sequence[str], columns: Sequence[Any]) -> dict[str, Any
     return dict(zip(names, columns, strict=True))
 
 
-def _numbers(name: str, values: Any) -> Any:
+def _is_series(values: Any) -> bool:
+    return hasattr(type(values), "dtype") and hasattr(type(values), "name")
+
+
+def _array(name: str, values: Any) -> Any:
     try:
-        if np.ma.isMaskedArray(values):
-            return np.ma.filled(values.astype(np.float64), np.nan)
-        array = np.asarray(values)
-        return array.astype(np.float64) if array.dtype.kind in "OSU" else array
-    except (TypeError, ValueError) as error:
-        raise RiskfitError(f"{name} must be an array of numbers: {error}") from None
+        array = (
+            values
+            if isinstance(values, np.ndarray) and hasattr(values, "mask")
+            else np.asarray(values)
+        )
+        text = array.dtype.kind in "OSU" and name != "cluster"
+        return array.astype(np.float64) if text else array
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = "labels" if name == "cluster" else "numbers"
+        raise RiskfitError(f"{name} must be an array of {kind}: {error}") from None

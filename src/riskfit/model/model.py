@@ -10,6 +10,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.design.design import Design
 from riskfit.design.feed import open_job
+from riskfit.errors import RiskfitError, quoted
 from riskfit.inference.hypotheses import WaldTest
 from riskfit.inference.risk import Risk
 from riskfit.losses import Loss, as_loss
@@ -20,6 +21,9 @@ from riskfit.model.testing import test_hypothesis
 
 if TYPE_CHECKING:
     import polars as pl
+
+# With the powers of the error, these losses mean the same on any scale.
+UNITLESS = ("quantile", "mismatch")
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -180,6 +184,11 @@ class Model:
             prediction.scale_conversion(self, scale),
             prediction.refuses_unseen(unseen),
         )
+        if convert.inverse and loss is None and not (scored.power or scored.name in UNITLESS):
+            raise RiskfitError(
+                f"The loss {quoted(scored.text)} is in the fitted scale's units. "
+                "With scale='response', give a loss in the response's."
+            )
         wanted = [*self.design.formula.response_uses.columns, *self.design.formula.uses.columns]
         table, encoding = as_table(self, data, y), encoding or self.inputs.encoding
         with open_job(table, wanted, encoding, client=client) as job:

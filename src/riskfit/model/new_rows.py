@@ -36,6 +36,8 @@ def as_table(model: "Model", data: Any, y: Any = None) -> Any:
     formula, matrix, rest = model.design.formula, data, [] if y is None else [y]
     if isinstance(data, tuple) and len(data) in (2, 3) and y is None:
         matrix, *rest = data
+    if rest[1:] and model.inputs.weights is None:
+        raise RiskfitError("The fit had no weights. For a weighted risk, use riskfit.assess.")
     names, own = formula.others, frame_names(matrix)
     if own and (names != default_names(len(names)) or set(names) <= set(own)):
         if not rest:

@@ -94,6 +94,7 @@ def as_frame(data: Any) -> Frame | None:
     """The columns of a Polars, pandas or Arrow table, a dict or a record array; else None."""
     source = library(data)
     if isinstance(data, Mapping):
+        _refuse_misaligned(data)
         names, columns = list(data), [_as_column(name, data[name]) for name in data]
     elif isinstance(data, np.ndarray) and data.dtype.names:
         return as_frame({name: data[name] for name in data.dtype.names})
@@ -117,6 +118,18 @@ def as_frame(data: Any) -> Frame | None:
                     f"but {quoted(names[0])} has {size:,}."
                 )
     return Frame(dict(zip(names, columns, strict=True)), size)
+
+
+def _refuse_misaligned(columns: Mapping[Any, Any]) -> None:
+    """Rows are paired by position, where a pandas user would expect their labels to pair them."""
+    series = [(str(name), c.index) for name, c in columns.items() if hasattr(c, "iloc")]
+    for name, index in series[1:]:
+        first, labels = series[0]
+        if len(index) == len(labels) and not index.equals(labels) and index.isin(labels).all():
+            raise RiskfitError(
+                f"The pandas indexes of {quoted(first)} and {quoted(name)} have the same labels in "
+                "another order. Align them, or use .to_numpy() to pair the rows by position."
+            )
 
 
 def _as_column(name: object, column: Any) -> Any:
