@@ -11,7 +11,7 @@ from time import perf_counter, sleep
 import numpy as np
 
 from riskfit.engine import _native
-from riskfit.engine.threads import allowed_threads
+from riskfit.threads import allowed_threads
 
 
 def race(contenders, rounds=5, patience=20.0):

@@ -21,7 +21,7 @@ from harness import (
 )
 
 import riskfit
-from riskfit.engine.threads import ordered_map
+from riskfit.threads import ordered_map
 
 SHAPES = {"10M x 5": (10**7, 5, 8), "4M x 20": (4 * 10**6, 20, 7), "1M x 100": (10**6, 100, 3)}
 

@@ -33,7 +33,8 @@ class Gram {
    public:
     explicit Gram(Tile& tile)
         : tile_(tile), pitch_(round_up(tile.slots, 4)), size_(pitch_ * (tile.slots + tile.scattered + 1)),
-          recent_(size_), hi_(size_), lo_(size_), norms_(2 * pitch_) {}
+          recent_(size_), hi_(size_), lo_(size_), norms_(2 * pitch_),
+          by_row_(tile.terms ? tile.capacity * pitch_ : 0) {}
 
     // Without the `response`, its row of the triangle stays zero.
     void add(const double* left, const double* right, bool response = true) {
@@ -74,19 +75,22 @@ class Gram {
     template <bool Exact>
     void scatter(const double* left, const double* left_lo, const double* factor, Pair out) {
         const Index slots = tile_.slots, pitch = tile_.pitch, width = tile_.width;
+        if (!Exact && tile_.terms)
+            for (Index j = 0; j < slots; ++j)
+                for (Index i = 0; i < tile_.count; ++i) by_row_[i * pitch_ + j] = left[j * pitch + i];
         for (Index t = 0; t < tile_.terms; ++t)
             for (Index i = 0; i < tile_.count; ++i) {
                 const Index code = tile_.code(t, i);
                 if (code < 0) continue;
                 const double value = tile_.value(t, i), weighted = value * factor[i];
                 const Index at = (slots + code) * pitch_;
-                for (Index j = 0; j < slots; ++j)
-                    if constexpr (Exact) {
+                if constexpr (Exact)
+                    for (Index j = 0; j < slots; ++j) {
                         add_product(hi_[at + j], lo_[at + j], value, left[j * pitch + i]);
                         if (left_lo) lo_[at + j] += value * left_lo[j * pitch + i];
-                    } else {
-                        recent_[at + j] += value * left[j * pitch + i];
                     }
+                else
+                    add_scaled(recent_ + at, by_row_ + i * pitch_, value, pitch_);
                 for (Index u = 0; u <= t; ++u) {
                     const Index other = tile_.code(u, i);
                     if (other < 0) continue;
@@ -155,7 +159,7 @@ class Gram {
     Tile& tile_;
     const Index pitch_, size_;
     Index pending_ = 0;
-    Scratch<double> recent_, hi_, lo_, norms_;
+    Scratch<double> recent_, hi_, lo_, norms_, by_row_;
 };
 
 // to = the tile with each row multiplied by its factor; `error`, if given, takes the rounding.

@@ -13,7 +13,11 @@ class TileWhitener {
           hi_(groups_ * 4 * tile.slots), lo_(whitener.exact ? groups_ * 4 * tile.slots : 0),
           extra_hi_(tile.terms ? tile.slots * tile.pitch : 0),
           extra_lo_(tile.terms ? tile.slots * tile.pitch : 0), largest_(tile.slots),
-          leverage(tile.pitch) {
+          across_(round_up(tile.slots, lanes)), by_code_(tile.scattered * across_),
+          by_row_(tile.terms ? tile.capacity * across_ : 0), leverage(tile.pitch) {
+        for (Index j = 0; j < tile.slots; ++j)
+            for (Index c = 0; c < tile.scattered; ++c)
+                by_code_[c * across_ + j] = whitener.map.hi[(tile.scattered + j) * tile.width + c];
         // Four rows of the map at a time, interleaved, counted from the last.
         for (Index g = 0; g < groups_; ++g)
             for (Index k = 0; k < 4; ++k) {
@@ -26,7 +30,7 @@ class TileWhitener {
     }
 
     void apply() {
-        if (tile_.terms) gather();
+        if (tile_.terms) whitener_.exact ? gather_exact() : gather();
         whitener_.exact ? multiply_exact() : multiply();
         const Index rows = tile_.rows, pitch = tile_.pitch, last = tile_.slots - 1;
         const double* values = tile_.values;
@@ -47,8 +51,19 @@ class TileWhitener {
 
     // What the scattered columns add to each whitened one.
     void gather() {
+        const Index rows = tile_.rows, count = tile_.count, across = across_, pitch = tile_.pitch;
+        clear<double>(by_row_, rows * across);
+        for (Index t = 0; t < tile_.terms; ++t)
+            for (Index i = 0; i < count; ++i)
+                if (const Index code = tile_.code(t, i); code >= 0)
+                    add_scaled(by_row_ + i * across, by_code_ + code * across, tile_.value(t, i), across);
+        for (Index j = 0; j < tile_.slots; ++j)
+            for (Index i = 0; i < rows; ++i) extra_hi_[j * pitch + i] = by_row_[i * across + j];
+    }
+
+    void gather_exact() {
         clear<double>(extra_hi_, tile_.slots * tile_.pitch);
-        if (whitener_.exact) clear<double>(extra_lo_, tile_.slots * tile_.pitch);
+        clear<double>(extra_lo_, tile_.slots * tile_.pitch);
         const Index count = tile_.count;
         for (Index t = 0; t < tile_.terms; ++t) {
             Index codes[tile_rows];
@@ -61,13 +76,10 @@ class TileWhitener {
                 const Index row = (tile_.scattered + j) * tile_.width;
                 const double *map_hi = whitener_.map.hi + row, *map_lo = whitener_.map.lo + row;
                 double *hi = extra_hi_ + j * tile_.pitch, *lo = extra_lo_ + j * tile_.pitch;
-                if (whitener_.exact)
-                    for (Index i = 0; i < count; ++i) {
-                        add_product(hi[i], lo[i], values[i], map_hi[codes[i]]);
-                        lo[i] += values[i] * map_lo[codes[i]];
-                    }
-                else
-                    for (Index i = 0; i < count; ++i) hi[i] += values[i] * map_hi[codes[i]];
+                for (Index i = 0; i < count; ++i) {
+                    add_product(hi[i], lo[i], values[i], map_hi[codes[i]]);
+                    lo[i] += values[i] * map_lo[codes[i]];
+                }
             }
         }
     }
@@ -158,6 +170,8 @@ class TileWhitener {
     const Whitener& whitener_;
     const Index groups_;
     Scratch<double> hi_, lo_, extra_hi_, extra_lo_, largest_;
+    const Index across_;
+    Scratch<double> by_code_, by_row_;
 
    public:
     Scratch<double> leverage;  // x'(X'WX)^-1 x, before the row's own weight

@@ -11,6 +11,7 @@ BELOW = {
     "errors": set(),
     "hashing": set(),
     "spill": set(),
+    "threads": set(),
     "penalties": set(),
     "losses": set(),
     "tables": {"spill"},
@@ -45,7 +46,7 @@ def imported(statements):
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_imports_only_those_below_it(layer):
-    allowed = BELOW[layer] | {layer, "arrays", "errors", "hashing"}
+    allowed = BELOW[layer] | {layer, "arrays", "errors", "hashing", "threads"}
     paths = [*SOURCE.glob(f"{layer}.py"), *SOURCE.glob(f"{layer}/**/*.py")]
     assert paths
     for path in paths:

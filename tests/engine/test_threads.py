@@ -13,7 +13,7 @@ import threadpoolctl
 from support import figures, python, sample
 
 import riskfit
-from riskfit.engine.threads import allowed_threads, ordered_map
+from riskfit.threads import allowed_threads, ordered_map
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "vcov": "HC1"}, {"cluster": "c"}])
@@ -30,7 +30,7 @@ def test_the_thread_count_changes_no_digit(block_rows, options, levels):
 
 def test_thread_limits_in_the_environment_change_no_digit():
     code = (
-        "import numpy as np, riskfit; from riskfit.engine.threads import allowed_threads;"
+        "import numpy as np, riskfit; from riskfit.threads import allowed_threads;"
         "X = np.random.default_rng(0).normal(size=(40_000, 150));"
         "m = riskfit.fit_arrays(X[:, 1:], X[:, 0]); from zlib import crc32;"
         "print(allowed_threads(), crc32(m.coef), crc32(m.vcov), m.risk.interval())"

@@ -11,9 +11,9 @@ from typer import Argument, Option
 
 import riskfit
 from riskfit.cli import options as o
-from riskfit.engine.threads import allowed_threads
 from riskfit.errors import RiskfitError, printable, quoted, suggestion
 from riskfit.tables import input_files
+from riskfit.threads import allowed_threads
 
 
 def lab(

@@ -7,7 +7,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.engine import _native
-from riskfit.engine.threads import ordered_map
+from riskfit.threads import ordered_map
 
 PANEL = 96
 # Multiplications that are worth a thread, and that one call may take without delaying Ctrl-C.
@@ -35,7 +35,9 @@ def times(a: Floats, b: Floats, threads: int | None = None) -> Floats:
 def sandwich(bread: Floats, meat: Floats, threads: int | None = None) -> Floats:
     """bread meat bread', for a symmetric meat."""
     out = times(bread, times(bread, meat, threads), threads)
-    return (out + out.T) / 2
+    out = out + out.T
+    out *= 0.5
+    return out
 
 
 def symmetric(lower: Floats) -> Floats:

@@ -12,8 +12,8 @@ from riskfit.arrays import Array, Floats, Integers, Keys
 from riskfit.engine.block import Block
 from riskfit.engine.rows import Rows
 from riskfit.engine.runner import Merge, fold
-from riskfit.engine.threads import ordered_map
 from riskfit.spill import Spill, Store
+from riskfit.threads import ordered_map
 
 Summary = TypeVar("Summary")
 # The keys, and then any arrays that have the rows on their last axis.

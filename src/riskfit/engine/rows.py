@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar, cast
 
 from riskfit.engine.block import Block, Layout
 from riskfit.engine.runner import Feed, Merge, Place, Runner, reduce_part
-from riskfit.engine.threads import interruptibly
 from riskfit.errors import RiskfitError
+from riskfit.threads import interruptibly
 
 Summary = TypeVar("Summary")
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from riskfit.engine.progress import Progress
-from riskfit.engine.threads import ordered_map
+from riskfit.threads import ordered_map
 
 Summary = TypeVar("Summary")
 Merge: TypeAlias = Callable[[Summary, Summary], Summary]

@@ -16,7 +16,7 @@ from riskfit.engine.panel import Axes, Panel, inverse_root, null_steps
 from riskfit.engine.rows import Rows
 from riskfit.engine.runner import Merge
 from riskfit.engine.sizes import Sizes, sizes
-from riskfit.engine.threads import ordered_map
+from riskfit.threads import ordered_map
 
 Summary = TypeVar("Summary")
 

@@ -18,7 +18,6 @@ from riskfit.engine.moments import Moments
 from riskfit.engine.predictor import Predictor
 from riskfit.engine.rows import Rows
 from riskfit.engine.scaling import Scaling, sampled_scaling
-from riskfit.engine.threads import ordered_map
 from riskfit.errors import RiskfitError, counted
 from riskfit.fitting.method import Fitted, Method, require_clusters, require_moderate
 from riskfit.fitting.squared import response_grid
@@ -30,6 +29,7 @@ from riskfit.solvers.lasso import lasso_path
 from riskfit.solvers.ridge import ridge_path
 from riskfit.solvers.squares import first_pass
 from riskfit.solvers.strengths import freedoms, require_determined, strength_grid
+from riskfit.threads import ordered_map
 
 # Paths of fewer columns than this are mostly Python, which threads would only slow.
 THREADED_WIDTH = 64

@@ -36,7 +36,9 @@ class Covariance:
         # A variance can leave the range of float64 where its root does not.
         with np.errstate(over="ignore"):
             errors = np.sqrt(np.maximum(matrix.diagonal(), 0)) * scales
-            return errors, matrix * scales * scales[:, None]
+            matrix *= scales
+            matrix *= scales[:, None]
+        return errors, matrix
 
     def of_predictions(self, basis: Basis, block: Block) -> Floats:
         """sqrt(x'Vx) for each row."""

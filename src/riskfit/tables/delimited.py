@@ -24,14 +24,16 @@ from riskfit.tables.records import (
     split_records,
     whole_lines,
 )
-from riskfit.tables.replay import ahead
 from riskfit.tables.rows import TOTAL, head_labels, refuse_totals, rows_piece
+from riskfit.threads import allowed_threads, ordered_map
 
 MarkOf: TypeAlias = Callable[[str], str | None]
 
 _SEPARATORS = ",;\t|"
 # So much is held back for the last block, to tell whether its last row totals those above.
 _TAIL = 1 << 16
+# Each holds a stretch of text and its columns.
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,10 +69,10 @@ class Delimited:
 
         with self.file.reading("text"):
             line, rest = self.line, b""
-            # Reading and parsing run ahead, in the hope that each stretch starts with a record.
-            stretches = ahead(self._stretches()) if large else self._stretches()
-            tried = ((data, final, quickly(data, final)) for data, final in stretches)
-            for data, final, found in ahead(tried) if large else tried:
+            # Stretches are parsed side by side, in the hope that each starts with a record.
+            threads = min(allowed_threads(), _MOST_THREADS) if large else 1
+            tried = ordered_map(lambda pair: (*pair, quickly(*pair)), self._stretches(), threads)
+            for data, final, found in tried:
                 if rest:
                     data = rest + data
                     found = quickly(data, final)
@@ -88,15 +90,15 @@ class Delimited:
         rest, skip = b"", self.skip
         for block, following in pairwise(chain(blocks(self.file, self.encoding), [None])):
             assert block is not None
-            rest, skip = rest + block[skip:], max(0, skip - len(block))
+            block, skip = block[skip:], max(0, skip - len(block))
+            enough = len(block) > _TAIL and len(rest) + len(block) > FIRST_BLOCK
             if following is None:
-                yield rest, True
-            elif len(rest) > FIRST_BLOCK:
-                end = whole_lines(rest, len(rest) - _TAIL)
-                yield rest[:end], False
-                rest = rest[end:]
-                if len(rest) > LONGEST_RECORD:
-                    raise RiskfitError(f"A line of {self.file.name} has no end within 64 MB.")
+                yield rest + block, True
+            elif enough and (end := whole_lines(block, len(block) - _TAIL)):
+                yield rest + memoryview(block)[:end], False
+                rest = block[end:]
+            elif len(rest := rest + block) > LONGEST_RECORD:
+                raise RiskfitError(f"A line of {self.file.name} has no end within 64 MB.")
 
     def _carefully(
         self, data: bytes, line: int, request: Request, final: bool

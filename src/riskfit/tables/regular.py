@@ -1,4 +1,4 @@
-"""A block of delimited text that has no surprises, parsed by Arrow on all cores.
+"""A block of delimited text that has no surprises, parsed by Arrow.
 
 Whatever is irregular or wrong is left to the careful reader, which also words the refusals.
 """
@@ -122,7 +122,9 @@ def _read(
     try:
         return pyarrow.csv.read_csv(
             pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), block_size=1 << 19),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(width))), block_size=1 << 18, use_threads=False
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, quote_char=quotes and '"', newlines_in_values=quotes
             ),
