@@ -134,3 +134,10 @@ def test_series_and_masks_keep_their_meaning():
 def test_what_could_be_paired_wrongly_is_refused(call, words):
     with pytest.raises(riskfit.RiskfitError, match=words):
         call()
+
+
+def test_the_log_interval_stays_finite_where_the_risk_overflows():
+    sizes, zeros = np.abs(Y), np.zeros(200)
+    plain, huge = (riskfit.assess(sizes + shift, zeros, loss="exponential") for shift in (0, 5000))
+    assert huge.estimate == np.inf
+    close(huge.log_interval(), np.log(plain.interval()) + 5000, 1e-12)
