@@ -13,6 +13,9 @@ from riskfit.errors import RiskfitError
 
 Record = TypeVar("Record")
 
+# The default budget, in bytes, for rows that are held.
+MEMORY = 256_000_000
+
 
 @dataclass(frozen=True, slots=True)
 class _Written:

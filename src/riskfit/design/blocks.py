@@ -14,6 +14,7 @@ from riskfit.design.design import Design, Term, Variable
 from riskfit.design.levels import UNSEEN, match
 from riskfit.design.reading import Reading, make_reading
 from riskfit.engine.block import Block, Unchecked
+from riskfit.engine.rows import CHANGED
 from riskfit.errors import RiskfitError, printable
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Numbers
@@ -78,7 +79,7 @@ def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], bat
     cells.keep(reading.unusable(cells, gappy).values())
     levels = _levels(design, cells)
     if any(codes.min(initial=0) < 0 for codes in levels.values()):
-        raise RiskfitError("The data changed between two passes over it.")
+        raise RiskfitError(CHANGED)
     return _block(design, reading, cells, levels, response=True)
 
 

@@ -67,12 +67,11 @@ def _shortened(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
             yield batch
             continue
         for start in range(0, batch.size, most_rows):
-            cut, origin = slice(start, start + most_rows), batch.origin
-            numbers = None if origin.numbers is None else origin.numbers[cut]
+            cut = slice(start, start + most_rows)
             yield Batch(
                 min(most_rows, batch.size - start),
                 {name: _cut(column, cut) for name, column in batch.columns.items()},
-                replace(origin, first=origin.first + start, numbers=numbers),
+                batch.origin.between(start, start + most_rows),
                 None if batch.keys is None else batch.keys[cut],
             )
 

@@ -25,7 +25,8 @@ from riskfit.design.levels import Levels, make_levels, match, spelled, with_base
 from riskfit.design.reading import Reading
 from riskfit.design.survey import LabelCounts, Survey, first_stray, survey_batch
 from riskfit.design.syntax import Node
-from riskfit.engine.rows import NO_ROWS, Rows
+from riskfit.engine.rows import CHANGED, NO_ROWS, Rows
+from riskfit.engine.runner import anywhere
 from riskfit.errors import RiskfitError, quoted, suggestion
 from riskfit.tables.batch import Batch
 
@@ -87,15 +88,11 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
 def _survey(
     job: Job, reading: Reading, doubtful: tuple[Node, ...], states: Mapping[str, transforms.State]
 ) -> Survey:
-    task = partial(_anywhere, partial(survey_batch, reading, doubtful, states))
+    task = partial(anywhere, partial(survey_batch, reading, doubtful, states))
     survey = job.runner.reduce(job.feed(reading.request), task, Survey.merge, "Reading")
     if survey is None:
         raise RiskfitError(NO_ROWS)
     return survey
-
-
-def _anywhere(function: Callable[[Batch], Any], batch: Batch, _place: object) -> Any:
-    return function(batch)
 
 
 def _values(
@@ -109,7 +106,8 @@ def _values(
     """One pass over a transform's argument, wherever its own columns have values."""
     argument, uses = arguments(call)["x"], Uses()
     note_variable(call, uses)
-    task = partial(_summarise_values, argument, uses, reading, dict(states), summarise)
+    values = partial(_summarise_values, argument, uses, reading, dict(states), summarise)
+    task = partial(anywhere, values)
     total = job.runner.reduce(job.feed(reading.request), task, merge, "Learning a transform")
     if total is None:
         raise argument.error(f"{NO_ROWS} This has no values.")
@@ -123,7 +121,6 @@ def _summarise_values(
     states: Mapping[str, transforms.State],
     summarise: Callable[[Floats], Any],
     batch: Batch,
-    _place: object,
 ) -> Any:
     cells = Cells(batch, reading.request.na, uses.numbers, states)
     cells.keep(map(cells.gaps, uses.columns))
@@ -135,9 +132,9 @@ def _is_codes(job: Job, reading: Reading, counts: LabelCounts) -> bool:
     words = stray_words(counts.every, reading.request.na)
     if words:
         count = sum(counts.every[word] for word in words)
-        task = partial(_anywhere, partial(first_stray, counts.node.value, words, count))
+        task = partial(anywhere, partial(first_stray, counts.node.value, words, count))
         found = job.runner.reduce(job.feed(reading.request), task, _earlier, "Reading")
-        raise found[0] if found else RiskfitError("The data changed between two passes over it.")
+        raise found[0] if found else RiskfitError(CHANGED)
     return words is not None
 
 

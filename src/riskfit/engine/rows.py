@@ -14,6 +14,7 @@ from riskfit.threads import interruptibly
 
 Summary = TypeVar("Summary")
 
+CHANGED = "The data changed between two passes over it."
 NO_ROWS = "There are no rows to use."
 # Past this width even the shortest block may take a second.
 SLOW_WIDTH = 1000
@@ -51,7 +52,7 @@ class Rows:
             self._sizes, self.count = sizes, sum(sizes.values())
             self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
         elif sizes != self._sizes:
-            raise RiskfitError("The data changed between two passes over it.")
+            raise RiskfitError(CHANGED)
         if total is None:
             raise RiskfitError(NO_ROWS)
         return cast(Summary, total.summary)

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from riskfit.engine.progress import Progress
+from riskfit.spill import MEMORY as MEMORY
 from riskfit.threads import ordered_map
 
 Summary = TypeVar("Summary")
 Merge: TypeAlias = Callable[[Summary, Summary], Summary]
 Place: TypeAlias = tuple[int, int]
 
-MEMORY = 256_000_000
 FAN_IN = 16
 
 
@@ -98,6 +98,11 @@ class Runner:
             return _fold_copy(merge, results())
         finally:
             self.client.cancel(futures)
+
+
+def anywhere(function: Callable[[Any], Summary], piece: Any, _place: Place) -> Summary:
+    """Bound to a function, a task that does not depend on its piece's place."""
+    return function(piece)
 
 
 def fold(merge: Merge[Summary], summaries: Iterable[Summary | None]) -> Summary | None:

@@ -62,11 +62,9 @@ def require_clusters(count: int) -> None:
         )
 
 
-def require_moderate(scaling: Scaling, power: int = 2) -> None:
+def require_moderate(scaling: Scaling, power: int = 2, purpose: str = "for this loss") -> None:
     """The response's spread must survive being raised to this power."""
     limit = 10 ** (280 / power)
     if not 1 / limit < scaling.response_unit < limit:
         size = "large" if scaling.response_unit > 1 else "small"
-        raise RiskfitError(
-            f"The response is too {size} for this loss in float64. Change its units."
-        )
+        raise RiskfitError(f"The response is too {size} {purpose} in float64. Change its units.")

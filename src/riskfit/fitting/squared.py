@@ -14,8 +14,8 @@ from riskfit.engine.histogram import Grid, make_grid
 from riskfit.engine.residuals import ResidualJob, ResidualSums, block_residual_sums, whitened_meat
 from riskfit.engine.rows import Rows
 from riskfit.engine.scaling import Scaling
-from riskfit.errors import RiskfitError, counted
-from riskfit.fitting.method import Fitted, Method, require_spare_rows
+from riskfit.errors import counted
+from riskfit.fitting.method import Fitted, Method, require_moderate, require_spare_rows
 from riskfit.inference.bands import make_bands
 from riskfit.inference.covariance import Covariance, lone_directions
 from riskfit.inference.risk import Mean, make_regret, make_risk
@@ -91,9 +91,7 @@ def response_grid(scaling: Scaling, grid: Grid) -> Grid:
 
 def _job(solution: LeastSquares, intercept: bool, power: int | None) -> ResidualJob:
     gram, scaling = solution.moments.gram[0], solution.basis.scaling
-    if not 1e-140 < scaling.response_unit < 1e140:
-        size = "large" if scaling.response_unit > 1 else "small"
-        raise RiskfitError(f"The response is too {size} to square in float64. Change its units.")
+    require_moderate(scaling, purpose="to square")
     weight, uncentred = float(gram[scaling.coded, scaling.coded]), float(gram[-1, -1])
     mean = float(gram[-1, scaling.coded]) / weight
     unit = max(solution.squares, 1e-32 * uncentred, 1e-100) / weight

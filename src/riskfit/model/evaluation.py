@@ -13,6 +13,7 @@ from riskfit.design.feed import Job
 from riskfit.design.reading import Reading
 from riskfit.engine.block import Block
 from riskfit.engine.predictor import Predictor
+from riskfit.engine.rows import CHANGED
 from riskfit.errors import RiskfitError, quoted
 from riskfit.inference.held_out import held_out_risk
 from riskfit.inference.risk import Risk
@@ -47,7 +48,7 @@ def evaluate(
         return held_out_risk(rows, loss, scores, cluster is not None)
     except _UnseenLevel:
         deque(each_encoded(job, design, reading, True, True, id), maxlen=0)
-        raise RiskfitError("The data changed between two passes over it.") from None
+        raise RiskfitError(CHANGED) from None
 
 
 def _block(design: Design, reading: Reading, refuse_unseen: bool, batch: Batch) -> Block:

@@ -12,6 +12,7 @@ from riskfit.design.blocks import Encoded, Unseen, encode
 from riskfit.design.design import Design
 from riskfit.design.feed import Job
 from riskfit.design.reading import Reading
+from riskfit.engine.runner import anywhere
 from riskfit.errors import RiskfitError, counted, listed, quoted
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
 from riskfit.tables.batch import Batch
@@ -66,8 +67,12 @@ def each_encoded(
     """The function's result for each batch. Unseen levels are refused once all are counted."""
     unseen: Unseen = {}
     feed = job.feed(reading.request, design.layout.block_rows)
-    task = partial(_encoded, partial(encode, design, reading, response), function)
-    for found, result in job.runner.each(feed, task, "Predicting"):
+
+    def task(batch: Batch) -> tuple[Unseen, Result]:
+        encoded = encode(design, reading, response, batch)
+        return encoded.unseen, function(encoded)
+
+    for found, result in job.runner.each(feed, partial(anywhere, task), "Predicting"):
         for name, counts in found.items() if refuse_unseen else ():
             _count(unseen.setdefault(name, Counter()), counts)
         if not unseen:
@@ -81,16 +86,6 @@ def each_encoded(
             )
             + " With unseen='missing' such rows get no prediction."
         )
-
-
-def _encoded(
-    prepare: Callable[[Batch], Encoded],
-    function: Callable[[Encoded], Result],
-    batch: Batch,
-    _place: object,
-) -> tuple[Unseen, Result]:
-    encoded = prepare(batch)
-    return encoded.unseen, function(encoded)
 
 
 def _count(total: Counter[str], more: Counter[str]) -> None:

@@ -55,6 +55,11 @@ class Origin:
     first: int = 0
     numbers: Integers | None = None
 
+    def between(self, start: int, stop: int) -> "Origin":
+        """The origin of some consecutive rows."""
+        numbers = None if self.numbers is None else self.numbers[start:stop]
+        return Origin(self.name, self.unit, self.first + start, numbers)
+
     def locate(self, row: int) -> str:
         """`row 3`, or `line 5 of sales.csv`."""
         number = self.first + row if self.numbers is None else int(self.numbers[row])

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, cast
 
 from riskfit.errors import RiskfitError
+from riskfit.spill import MEMORY
 from riskfit.tables.batch import Table
 from riskfit.tables.frames import MemoryTable, as_frame, require
 from riskfit.tables.natives import library
@@ -11,7 +12,7 @@ from riskfit.tables.sources import as_source
 
 
 def open_table(
-    data: Any, wanted: Collection[str], *, encoding: str = "utf-8", memory: int = 256_000_000
+    data: Any, wanted: Collection[str], *, encoding: str = "utf-8", memory: int = MEMORY
 ) -> Table:
     """Open files, a frame, a query or a stream of frames.
 

@@ -31,14 +31,8 @@ class Piece:
 
     def slice(self, start: int, stop: int) -> "Piece":
         """Some of the rows of a piece whose columns are plain."""
-        numbers = self.origin.numbers
-        origin = replace(
-            self.origin,
-            first=self.origin.first + start,
-            numbers=None if numbers is None else numbers[start:stop],
-        )
         columns = {name: _slice(plain, start, stop) for name, plain in self.columns.items()}
-        return Piece(stop - start, columns, origin)
+        return Piece(stop - start, columns, self.origin.between(start, stop))
 
     def plain(self, name: str, exact: bool) -> Plain:
         return cast(Plain, self._converted(name, to_plain, exact))
