@@ -51,4 +51,4 @@ if(RISKFIT_X86 AND NOT MSVC)
   endif()
 endif()
 
-install(TARGETS _native LIBRARY DESTINATION riskfit/engine)
+install(TARGETS _native LIBRARY DESTINATION riskfit)

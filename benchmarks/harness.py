@@ -10,7 +10,7 @@ from time import perf_counter, sleep
 
 import numpy as np
 
-from riskfit.engine import _native
+from riskfit import _native
 from riskfit.threads import allowed_threads
 
 

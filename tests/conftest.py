@@ -1,7 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from riskfit.engine import _native, block
+from riskfit import _native
+from riskfit.passes import block
 
 settings.register_profile(
     "seeded",

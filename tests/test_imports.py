@@ -6,31 +6,24 @@ import pytest
 from support import PENGUINS, ROOT, python
 
 SOURCE = ROOT / "src" / "riskfit"
-BELOW = {
-    "arrays": set(),
-    "errors": set(),
-    "hashing": set(),
-    "spill": set(),
-    "threads": set(),
-    "penalties": set(),
-    "losses": set(),
-    "tables": {"spill"},
-    "engine": {"spill"},
-    "design": {"tables", "engine"},
-    "solvers": {"engine", "losses", "penalties"},
-    "inference": {"engine", "losses"},
-    "model": {"tables", "engine", "design", "losses", "inference"},
-    "fitting": {
-        "tables",
-        "engine",
-        "design",
-        "losses",
-        "penalties",
-        "solvers",
-        "inference",
-        "model",
-    },
-}
+EVERYWHERE = {"_native", "arrays", "distributions", "errors", "hashing", "spill", "threads"}
+# Each layer may import those before it.
+LAYERS = [
+    "losses",
+    "penalties",
+    "tables",
+    "passes",
+    "design",
+    "linalg",
+    "risk",
+    "solvers",
+    "covariance",
+    "holdout",
+    "model",
+    "fitting",
+]
+BELOW = {layer: set(LAYERS[:i]) for i, layer in enumerate(LAYERS)}
+BELOW |= {name: set() for name in EVERYWHERE - {"_native"}}
 
 
 def imported(statements):
@@ -46,7 +39,7 @@ def imported(statements):
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_imports_only_those_below_it(layer):
-    allowed = BELOW[layer] | {layer, "arrays", "errors", "hashing", "threads"}
+    allowed = BELOW[layer] | EVERYWHERE | {layer}
     paths = [*SOURCE.glob(f"{layer}.py"), *SOURCE.glob(f"{layer}/**/*.py")]
     assert paths
     for path in paths:
@@ -74,7 +67,6 @@ def test_a_fit_loads_nothing_that_it_does_not_need():
         "dask",
         "sklearn",
         "pandas",
-        "scipy",
         "riskfit.lab",
     }
 

@@ -8,9 +8,9 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.api import fit, fit_arrays, least_squares
 from riskfit.fitting.assessment import assess
 from riskfit.fitting.comparison import compare
-from riskfit.inference.risk import Risk
 from riskfit.model.file import load
 from riskfit.model.model import Model
+from riskfit.risk.estimate import Risk
 from riskfit.tables import source
 
 __version__ = "0.1.0"

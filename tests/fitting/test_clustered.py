@@ -7,7 +7,7 @@ from scipy import stats
 from support import close, figures, matrix, refits, sample, solve
 
 import riskfit
-from riskfit.engine import clusters
+from riskfit.holdout import clusters
 
 
 def check(model, X, y, w, groups):

@@ -5,7 +5,7 @@ from oracles import folds, pinball, quantile_fit
 from support import REFERENCE, close, matrix, reference, sample
 
 import riskfit
-from riskfit.engine import budget
+from riskfit.passes import budget
 from riskfit.solvers import quantile
 
 CASES = [

@@ -25,7 +25,7 @@ def gather(batches, names):
 
 def batches_of(data, *names, labels=(), key=None, na=None, **options):
     table = open_table(data, [*names, *([key] if key else [])], **options)
-    return list(table.batches(Request(names, frozenset(labels), key, na)))
+    return list(table.batches(Request(names, frozenset(labels), (key,) if key else (), na)))
 
 
 def read(data, *names, **options):

@@ -82,7 +82,9 @@ def test_partitioned_folders(save):
         assert set(zip(*found.values(), strict=True)) == {
             tuple(row.values()) for row in frame.to_pylist()
         }
-    assert len({key for batch in batches_of("sales", key="year") for key in batch.keys}) == 2
+    assert (
+        len({key for batch in batches_of("sales", key="year") for key in batch.keys["year"]}) == 2
+    )
 
 
 def test_bad_paths(save):

@@ -56,7 +56,10 @@ def test_every_type_in_every_form(form, name):
     (batch,) = batches_of(data, "x", labels=["x"], key="x")
     assert gather([batch], "x") == {"x": [*labels, None]}
     assert {type(label) for label in batch.columns["x"].labels} == {str}
-    assert batch.keys.tolist() == batches_of({"x": [*labels, "NA"]}, key="x")[0].keys.tolist()
+    assert (
+        batch.keys["x"].tolist()
+        == batches_of({"x": [*labels, "NA"]}, key="x")[0].keys["x"].tolist()
+    )
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "u8", "f2", "f4", ">f8", "?", "g", "U3"])
@@ -121,7 +124,7 @@ def test_many_labels_and_keys(make):
     texts = [f"id{number}" for number in numbers]
     data = make({"n": numbers, "f": numbers * 1.0, "s": numbers.astype(str).tolist(), "t": texts})
     assert read(data, "t", "n", labels=["n"]) == {"t": texts, "n": list(map(str, numbers))}
-    keys = {name: batches_of(data, key=name)[0].keys for name in "nfst"}
+    keys = {name: batches_of(data, key=name)[0].keys[name] for name in "nfst"}
     assert (keys["n"] == keys["f"]).all() and (keys["n"] == keys["s"]).all()
     assert (
         len(set(zip(numbers, keys["t"], strict=True))) == len(set(keys["t"])) == len(set(numbers))
@@ -130,7 +133,7 @@ def test_many_labels_and_keys(make):
 
 
 def test_keys_tell_spellings_apart():
-    keys = batches_of({"k": ["7", "7.0", "007", "7.5", "0", "", "None"]}, key="k")[0].keys
+    keys = batches_of({"k": ["7", "7.0", "007", "7.5", "0", "", "None"]}, key="k")[0].keys["k"]
     assert keys[0] == keys[1] and len(set(keys)) == 6 and (keys == 0).nonzero()[0].tolist() == [5]
 
 
@@ -138,7 +141,7 @@ def test_keys_tell_spellings_apart():
 def test_passes_and_parts_agree(memory):
     size = 1_100_000
     frame = pl.DataFrame({"g": pl.Series(["a", "b"]).gather(np.arange(size) % 2)})
-    table, request = open_table(frame, ["g"], memory=memory), Request(("g",), key="g")
+    table, request = open_table(frame, ["g"], memory=memory), Request(("g",), keys=("g",))
     parts = pickle.loads(pickle.dumps(table.parts()))
     passes = [list(table.batches(request)) for _ in range(2)]
     for batches in [*passes, [batch for part in parts for batch in part.batches(request)]]:
@@ -147,7 +150,7 @@ def test_passes_and_parts_agree(memory):
         ]
         np.testing.assert_array_equal(np.concatenate(is_b), np.arange(size) % 2)
         assert batches[-1].origin.locate(batches[-1].size - 1) == f"row {size - 1}"
-        assert len(np.unique(batches[-1].keys)) == 2
+        assert len(np.unique(batches[-1].keys["g"])) == 2
 
 
 @pytest.mark.parametrize("make", [dict, pl.DataFrame, pd.DataFrame, pa.table])

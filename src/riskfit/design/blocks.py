@@ -13,9 +13,9 @@ from riskfit.design.cells import Cells
 from riskfit.design.design import Design, Term, Variable
 from riskfit.design.levels import UNSEEN, match
 from riskfit.design.reading import Reading, make_reading
-from riskfit.engine.block import Block, Unchecked
-from riskfit.engine.rows import CHANGED
 from riskfit.errors import RiskfitError, printable
+from riskfit.passes.block import Block, Unchecked
+from riskfit.passes.rows import CHANGED
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Numbers
 
@@ -61,7 +61,7 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
         for name, column in batch.columns.items()
         if isinstance(column, Numbers) and column.kind not in ("numerals", "date")
     }
-    if len(arrays) < len(batch.columns) or (batch.keys is not None and not batch.keys.all()):
+    if len(arrays) < len(batch.columns) or not all(keys.all() for keys in batch.keys.values()):
         raise Unchecked
     weights = None
     if reading.weights is not None and batch.size:
@@ -70,7 +70,8 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
             raise Unchecked
     dense = [arrays[term.label] for term in design.terms]
     response = arrays[design.formula.response.value]
-    return Block(batch.size, dense, response, None, (), weights, batch.keys, unchecked=True)
+    keys = {role: batch.keys[name] for role, name in reading.keys.items()}
+    return Block(batch.size, dense, response, None, (), weights, keys, unchecked=True)
 
 
 def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], batch: Batch) -> Block:
@@ -158,7 +159,8 @@ def _block(
         cells.index if in_place else None,
         terms,
         None if weights is None else np.ascontiguousarray(weights),
-        None if cells.batch.keys is None else cells.kept(cells.batch.keys),
+        {role: cells.kept(cells.batch.keys[name]) for role, name in reading.keys.items()},
+        list(levels.values()),
     )
 
 

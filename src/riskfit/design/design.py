@@ -12,8 +12,8 @@ from riskfit.design.expressions import category_parts, is_category
 from riskfit.design.formula import MOST_COLUMNS, Formula
 from riskfit.design.levels import Levels
 from riskfit.design.syntax import Node
-from riskfit.engine.block import Layout
 from riskfit.errors import RiskfitError, printable
+from riskfit.passes.block import Layout
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""An open table with the resources to pass over it, as the engine's feeds and rows."""
+"""An open table with the resources to pass over it, as feeds of batches and rows of a design."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from riskfit.engine.block import LONGEST_BLOCK, Block, Layout
-from riskfit.engine.rows import Rows
-from riskfit.engine.runner import MEMORY, Feed, Runner
 from riskfit.errors import RiskfitError, checked_count, checked_number
+from riskfit.passes.block import LONGEST_BLOCK, Block, Layout
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import MEMORY, Feed, Runner
 from riskfit.tables import open_table
 from riskfit.tables.batch import Batch, Column, Numbers, Part, Request, Table
 
@@ -72,7 +72,7 @@ def _shortened(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
                 min(most_rows, batch.size - start),
                 {name: _cut(column, cut) for name, column in batch.columns.items()},
                 batch.origin.between(start, start + most_rows),
-                None if batch.keys is None else batch.keys[cut],
+                {name: keys[cut] for name, keys in batch.keys.items()},
             )
 
 

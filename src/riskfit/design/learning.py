@@ -25,9 +25,9 @@ from riskfit.design.levels import Levels, make_levels, match, spelled, with_base
 from riskfit.design.reading import Reading
 from riskfit.design.survey import LabelCounts, Survey, first_stray, survey_batch
 from riskfit.design.syntax import Node
-from riskfit.engine.rows import CHANGED, NO_ROWS, Rows
-from riskfit.engine.runner import anywhere
 from riskfit.errors import RiskfitError, quoted, suggestion
+from riskfit.passes.rows import CHANGED, NO_ROWS, Rows
+from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch
 
 

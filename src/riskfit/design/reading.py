@@ -1,18 +1,19 @@
 """Which columns a job reads and how, and which of their rows it can use."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from riskfit.arrays import Mask
 from riskfit.design.cells import Cells
 from riskfit.design.expressions import Uses
 from riskfit.errors import RiskfitError, quoted
+from riskfit.passes.block import CLUSTER
 from riskfit.tables.batch import Request
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """`numeric` columns must be numbers. The request's key is the cluster column.
+    """`numeric` columns must be numbers. `keys` gives the column behind each of a block's keys.
 
     `carried` columns are only passed along, so their gaps drop no rows.
     """
@@ -20,14 +21,13 @@ class Reading:
     request: Request
     numeric: tuple[str, ...]
     weights: str | None
+    keys: Mapping[str, str]
     carried: frozenset[str] = frozenset()
 
     def unusable(self, cells: Cells, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column that has the gap; zero weights are under ""."""
         masks = {name: cells.gaps(name) for name in columns if name not in self.carried}
-        keys, cluster = cells.batch.keys, self.request.key
-        if cluster is not None and keys is not None and not keys.all():
-            masks[cluster] = keys == 0
+        masks |= {name: keys == 0 for name, keys in cells.batch.keys.items() if not keys.all()}
         if self.weights is not None and not (weights := cells.raw(self.weights)).min(initial=1) > 0:
             if (negative := weights < 0).any():
                 row = int(negative.argmax())
@@ -52,5 +52,6 @@ def make_reading(
     columns = tuple(dict.fromkeys([*(name for use in uses for name in use.columns), *extra]))
     numeric = {*numbers, *extra, *(name for use in uses for name in use.numbers)}
     labels = {*categories, *(name for use in uses for name in use.labels)} - numeric
-    request = Request(columns, frozenset(labels.intersection(columns)), cluster, na)
-    return Reading(request, tuple(name for name in columns if name in numeric), weights)
+    keys = {} if cluster is None else {CLUSTER: cluster}
+    request = Request(columns, frozenset(labels.intersection(columns)), tuple(keys.values()), na)
+    return Reading(request, tuple(name for name in columns if name in numeric), weights, keys)

@@ -11,8 +11,6 @@ from riskfit.design.design import Design
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula import MOST_COLUMNS
 from riskfit.design.learning import Learned
-from riskfit.engine.rows import Rows
-from riskfit.engine.runner import MEMORY
 from riskfit.errors import RiskfitError
 from riskfit.fitting.estimators import estimate, make_method
 from riskfit.fitting.method import Method, require_spare_rows
@@ -21,6 +19,8 @@ from riskfit.fitting.preparation import make_inputs, table_formula, wanted_colum
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
 from riskfit.model.model import Model
 from riskfit.model.record import Inputs
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import MEMORY
 from riskfit.solvers.squares import solve_squares
 
 

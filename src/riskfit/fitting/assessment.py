@@ -7,13 +7,13 @@ from riskfit.arrays import Floats
 from riskfit.design.feed import open_job
 from riskfit.design.formula import read_formula
 from riskfit.design.learning import learn_designs
-from riskfit.engine.block import Block
 from riskfit.fitting.preparation import training_reading
-from riskfit.inference.held_out import held_out_risk, residual_scores
-from riskfit.inference.risk import Risk
 from riskfit.losses import as_loss
 from riskfit.model.matrices import named_columns, vector
 from riskfit.model.record import Inputs
+from riskfit.passes.block import Block
+from riskfit.risk.estimate import Risk
+from riskfit.risk.scoring import held_out_risk, residual_scores
 
 
 def assess(

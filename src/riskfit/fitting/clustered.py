@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 
 from riskfit.arrays import Floats, Keys
-from riskfit.engine.basis import Basis, relies_on
-from riskfit.engine.block import Block
-from riskfit.engine.clusters import ClusterJob, ClusterSums, leave_clusters_out
-from riskfit.engine.rows import Rows
+from riskfit.covariance.matrix import Covariance, lone_directions
 from riskfit.errors import counted
 from riskfit.fitting.method import Fitted, Method, require_clusters
 from riskfit.fitting.squared import fit_squared, response_grid
-from riskfit.inference.bands import make_bands
-from riskfit.inference.covariance import Covariance, lone_directions
-from riskfit.inference.risk import Mean, Regret, make_regret, make_risk
+from riskfit.holdout.clusters import ClusterJob, ClusterSums, leave_clusters_out
+from riskfit.linalg.basis import Basis, relies_on
+from riskfit.passes.block import CLUSTER, Block
+from riskfit.passes.rows import Rows
+from riskfit.risk.bands import make_bands
+from riskfit.risk.estimate import Mean, Regret, make_regret, make_risk
 
 
 def fit_clustered(rows: Rows, method: Method) -> Fitted:
@@ -75,9 +75,8 @@ def _moves(sums: ClusterSums) -> tuple[Keys, Floats]:
 def _held_out(basis: Basis, lone: Floats, keys: Keys, moves: Floats, block: Block) -> Floats:
     pieces = []
     for chunk in block.chunks(basis.scaling.width):
-        assert chunk.keys is not None
         whitened = basis.whiten(chunk)
-        z, own = whitened[:, :-1], moves[keys.searchsorted(chunk.keys)]
+        z, own = whitened[:, :-1], moves[keys.searchsorted(chunk.keys[CLUSTER])]
         held_out = whitened[:, -1] + np.einsum("ij,ij->i", z, own)
         pieces.append(np.where(relies_on(z, lone), np.nan, held_out))
     return np.concatenate(pieces)

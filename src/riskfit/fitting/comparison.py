@@ -11,19 +11,19 @@ from riskfit.design.feed import Job, open_job
 from riskfit.design.formula import Formula
 from riskfit.design.learning import Learned, learn_designs
 from riskfit.design.response import Inverse, natural_response, outer_inverse
-from riskfit.engine.block import Block
-from riskfit.engine.rows import Rows
-from riskfit.engine.runner import MEMORY
+from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
 from riskfit.fitting.estimators import estimate, make_method
 from riskfit.fitting.method import Fitted, Method
 from riskfit.fitting.preparation import make_inputs, table_formula, training_reading, wanted_columns
-from riskfit.inference.differences import Entrant, Together, paired_differences
-from riskfit.inference.student import critical
 from riskfit.losses import Huber, Loss, as_loss
 from riskfit.model.model import Model
 from riskfit.model.prediction import conversion
+from riskfit.passes.block import Block
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import MEMORY
 from riskfit.penalties import as_penalty
+from riskfit.risk.differences import Entrant, Together, paired_differences
 from riskfit.tables.batch import Batch
 
 if TYPE_CHECKING:

@@ -1,14 +1,14 @@
 """Check the method that was asked for, and choose its estimator."""
 
-from riskfit.engine.rows import Rows
+from riskfit.covariance.matrix import KINDS
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
 from riskfit.fitting.clustered import fit_clustered
 from riskfit.fitting.general import fit_general
 from riskfit.fitting.method import Fitted, Method
 from riskfit.fitting.penalised import fit_penalised
 from riskfit.fitting.squared import fit_squared
-from riskfit.inference.covariance import KINDS
 from riskfit.losses import Custom, Squared, as_loss
+from riskfit.passes.rows import Rows
 from riskfit.penalties import as_penalty
 
 

@@ -9,13 +9,6 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.block import Block, Layout
-from riskfit.engine.folds import FOLDS, Folds, make_folds
-from riskfit.engine.footprint import make_footprint
-from riskfit.engine.panel import make_axes
-from riskfit.engine.profile import histogram_grid, make_profile
-from riskfit.engine.rows import Rows
-from riskfit.engine.sweep import Sweep
 from riskfit.errors import counted
 from riskfit.fitting.method import (
     Fitted,
@@ -26,10 +19,17 @@ from riskfit.fitting.method import (
 )
 from riskfit.fitting.minimisers import minimise
 from riskfit.fitting.validation import Residuals, Validation, validate
-from riskfit.inference.risk import Regret
+from riskfit.linalg.checksum import make_checksum
 from riskfit.losses import Exponential, Loss, Quartic
 from riskfit.model.record import Estimate
+from riskfit.passes.block import Block, Layout
+from riskfit.passes.folds import FOLDS, Folds, make_folds
+from riskfit.passes.rows import Rows
+from riskfit.risk.estimate import Regret
+from riskfit.solvers.coordinates import make_axes
+from riskfit.solvers.profile import histogram_grid, make_profile
 from riskfit.solvers.squares import solve_squares
+from riskfit.solvers.sweep import Sweep
 
 MOST_FOLDS = 50
 CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
@@ -62,7 +62,7 @@ def fit_general(rows: Rows, method: Method) -> Fitted:
         basis.aliased(layout),
         validated.risk,
         validated.bands,
-        make_footprint(layout, basis.scaling, solution.moments, basis),
+        make_checksum(layout, basis.scaling, solution.moments, basis),
         basis,
         reach,
         solution.tolerance,

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from riskfit.arrays import Floats
-from riskfit.engine.block import Block
-from riskfit.engine.scaling import Scaling
-from riskfit.engine.tally import Tally
 from riskfit.errors import RiskfitError, counted
+from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss
 from riskfit.model.record import Estimate
+from riskfit.passes.block import Block
 from riskfit.penalties import Penalty
+from riskfit.risk.moments import LossMoments
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Fitted:
 
     estimate: Estimate
     ranges: Floats
-    tally: Tally
+    tally: LossMoments
     held_out: Callable[[Block], Floats]
     notes: tuple[str, ...] = ()
 

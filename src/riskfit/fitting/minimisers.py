@@ -8,18 +8,16 @@ from math import sqrt
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.predictor import Predictor
-from riskfit.engine.profile import ZERO, Profile, make_profile
-from riskfit.engine.sweep import Sweep
-from riskfit.errors import counted
-from riskfit.fitting.validation import FoldResiduals, Residuals
-from riskfit.inference.sandwich import (
+from riskfit.covariance.sandwich import (
     Sandwich,
     density_bandwidth,
     make_sandwich,
     quantile_slopes,
     smooth_slopes,
 )
+from riskfit.errors import counted
+from riskfit.fitting.validation import FoldResiduals, Residuals
+from riskfit.linalg.predictor import Predictor
 from riskfit.losses import (
     Absolute,
     Custom,
@@ -32,8 +30,10 @@ from riskfit.losses import (
     Smooth,
 )
 from riskfit.solvers.consensus import solve_consensus
+from riskfit.solvers.profile import ZERO, Profile, make_profile
 from riskfit.solvers.quantile import solve_quantile
 from riskfit.solvers.smooth import descend_folds, solve_exponential, solve_smooth
+from riskfit.solvers.sweep import Sweep
 
 # The median size of a standard normal.
 NORMAL_MEDIAN = 0.6744897501960817

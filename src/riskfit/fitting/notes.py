@@ -6,10 +6,10 @@ from math import log
 
 from riskfit.design.design import Design
 from riskfit.design.learning import Learned
-from riskfit.engine.rows import Rows
 from riskfit.errors import counted, listed, quoted
 from riskfit.fitting.method import Fitted
-from riskfit.inference.serial import serial_correlation
+from riskfit.passes.rows import Rows
+from riskfit.risk.serial import serial_correlation
 
 FEW_CLUSTERS = 30
 

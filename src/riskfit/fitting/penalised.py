@@ -9,22 +9,22 @@ from math import sqrt
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.block import Block, Layout
-from riskfit.engine.fold_products import FoldProducts, Standardised, fold_products
-from riskfit.engine.folds import Folds, make_folds
-from riskfit.engine.footprint import make_footprint
-from riskfit.engine.histogram import Grid, make_grid
-from riskfit.engine.moments import Moments
-from riskfit.engine.predictor import Predictor
-from riskfit.engine.rows import Rows
-from riskfit.engine.scaling import Scaling, sampled_scaling
 from riskfit.errors import RiskfitError, counted
 from riskfit.fitting.method import Fitted, Method, require_clusters, require_moderate
 from riskfit.fitting.squared import response_grid
 from riskfit.fitting.validation import FoldResiduals, Validation, validate
-from riskfit.inference.risk import Regret
+from riskfit.linalg.checksum import make_checksum
+from riskfit.linalg.cross_products import CrossProducts
+from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import Scaling, sampled_scaling
 from riskfit.model.record import Estimate, PenaltyPath
+from riskfit.passes.block import Block, Layout
+from riskfit.passes.folds import Folds, make_folds
+from riskfit.passes.rows import Rows
 from riskfit.penalties import Penalty
+from riskfit.risk.estimate import Regret
+from riskfit.risk.histogram import Grid, make_grid
+from riskfit.solvers.fold_products import FoldProducts, Standardised, fold_products
 from riskfit.solvers.lasso import lasso_path
 from riskfit.solvers.ridge import ridge_path
 from riskfit.solvers.squares import first_pass
@@ -84,14 +84,14 @@ def fit_penalised(rows: Rows, method: Method, penalty: Penalty) -> Fitted:
     validated = validate(rows, validation, method.clustered, parameters, Regret())
     aliased = problem.scales == 0
     aliased[layout.coded] = False
-    moments = Moments(moments.count, total[None], moments.ranges)
+    moments = CrossProducts(moments.count, total[None], moments.ranges)
     estimate = Estimate(
         method.loss,
         predictor,
         aliased[layout.places],
         validated.risk,
         validated.bands,
-        make_footprint(layout, scaling, moments, None),
+        make_checksum(layout, scaling, moments, None),
         clusters=folds.clusters,
         penalty=replace(penalty, strength=float(strengths[chosen])).text,
     )
@@ -102,7 +102,7 @@ def fit_penalised(rows: Rows, method: Method, penalty: Penalty) -> Fitted:
     return Fitted(estimate, moments.ranges, validated.tally, validation.held_out, notes)
 
 
-def _first_pass(rows: Rows) -> tuple[Scaling, Moments]:
+def _first_pass(rows: Rows) -> tuple[Scaling, CrossProducts]:
     """The folds' sums are in float64, and so they need columns that are roughly centred."""
     scaling, moments = first_pass(rows)
     require_moderate(scaling)

@@ -10,10 +10,10 @@ from riskfit.design.feed import Job
 from riskfit.design.formula import Formula, read_formula
 from riskfit.design.learning import Learned, learn_designs
 from riskfit.design.reading import Reading, make_reading
-from riskfit.engine.block import Unchecked
-from riskfit.engine.rows import Rows
 from riskfit.errors import RiskfitError, quoted
 from riskfit.model.record import Inputs
+from riskfit.passes.block import Unchecked
+from riskfit.passes.rows import Rows
 
 Result = TypeVar("Result")
 

@@ -7,20 +7,20 @@ from math import sqrt
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.basis import Basis
-from riskfit.engine.block import Block
-from riskfit.engine.footprint import make_footprint
-from riskfit.engine.histogram import Grid, make_grid
-from riskfit.engine.residuals import ResidualJob, ResidualSums, block_residual_sums, whitened_meat
-from riskfit.engine.rows import Rows
-from riskfit.engine.scaling import Scaling
+from riskfit.covariance.matrix import Covariance, lone_directions
 from riskfit.errors import counted
 from riskfit.fitting.method import Fitted, Method, require_moderate, require_spare_rows
-from riskfit.inference.bands import make_bands
-from riskfit.inference.covariance import Covariance, lone_directions
-from riskfit.inference.risk import Mean, make_regret, make_risk
-from riskfit.inference.statistics import fit_statistics
+from riskfit.holdout.rows import ResidualJob, ResidualSums, block_residual_sums, whitened_meat
+from riskfit.linalg.basis import Basis
+from riskfit.linalg.checksum import make_checksum
+from riskfit.linalg.scaling import Scaling
 from riskfit.model.record import Estimate
+from riskfit.passes.block import Block
+from riskfit.passes.rows import Rows
+from riskfit.risk.bands import make_bands
+from riskfit.risk.estimate import Mean, make_regret, make_risk
+from riskfit.risk.histogram import Grid, make_grid
+from riskfit.risk.statistics import fit_statistics
 from riskfit.solvers.squares import LeastSquares, solve_squares
 
 # The power of 1 - leverage that divides a squared residual, where it is not HC3's 2.
@@ -69,7 +69,7 @@ def fit_squared(rows: Rows, method: Method) -> tuple[Fitted, ResidualJob]:
         basis.aliased(layout),
         risk,
         make_bands(response_grid(scaling, job.grid), sums.histogram),
-        make_footprint(layout, scaling, solution.moments, basis),
+        make_checksum(layout, scaling, solution.moments, basis),
         basis,
         sums.reach,
         solution.tolerance,

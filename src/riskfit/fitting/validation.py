@@ -8,16 +8,17 @@ from typing import TypeAlias
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.block import Block
-from riskfit.engine.folds import Folds, fold_combine
-from riskfit.engine.histogram import Grid, Histogram, histogram
-from riskfit.engine.predictor import Predictor
-from riskfit.engine.rows import Rows
-from riskfit.engine.tally import Tally, tally
-from riskfit.inference.bands import Bands, make_bands
-from riskfit.inference.held_out import residual_scores, tally_clusters
-from riskfit.inference.risk import Regret, Risk, make_risk, mean_of
+from riskfit.linalg.by_fold import fold_combine
+from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
+from riskfit.passes.block import Block
+from riskfit.passes.folds import Folds
+from riskfit.passes.rows import Rows
+from riskfit.risk.bands import Bands, make_bands
+from riskfit.risk.estimate import Regret, Risk, make_risk, mean_of
+from riskfit.risk.histogram import Grid, Histogram, histogram
+from riskfit.risk.moments import LossMoments, tally
+from riskfit.risk.scoring import residual_scores, tally_clusters
 
 Residuals: TypeAlias = Callable[[Block], Floats]
 
@@ -65,7 +66,7 @@ class Validated:
 
     risk: Risk
     bands: Bands
-    tally: Tally
+    tally: LossMoments
 
 
 def validate(
@@ -89,7 +90,7 @@ def validate(
     return Validated(risk, make_bands(validation.grid, counts), held_out)
 
 
-_Scored: TypeAlias = tuple[list[Tally], Histogram]
+_Scored: TypeAlias = tuple[list[LossMoments], Histogram]
 
 
 def _score(validation: Validation, block: Block) -> _Scored:
@@ -111,9 +112,9 @@ def _score(validation: Validation, block: Block) -> _Scored:
         place = slice(piece.first - block.first, piece.first - block.first + step)
         np.subtract(response, residuals[0], out=fitted[place])
         held_out[place] = residuals[1]
-    totals = [reduce(Tally.merge, kind) for kind in zip(*tallies, strict=True)]
+    totals = [reduce(LossMoments.merge, kind) for kind in zip(*tallies, strict=True)]
     return totals, histogram(validation.grid, fitted, held_out)
 
 
 def _merge(total: _Scored, more: _Scored) -> _Scored:
-    return list(map(Tally.merge, total[0], more[0])), total[1].merge(more[1])
+    return list(map(LossMoments.merge, total[0], more[0])), total[1].merge(more[1])

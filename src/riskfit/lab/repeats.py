@@ -9,9 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from riskfit.arrays import Floats
-from riskfit.engine.progress import Progress
 from riskfit.errors import RiskfitError, checked_count
 from riskfit.lab.populations.base import Population
+from riskfit.passes.progress import Progress
 
 Item = TypeVar("Item")
 

@@ -10,8 +10,8 @@ import numpy as np
 from riskfit.arrays import Array, Floats, Integers
 from riskfit.design.blocks import Encoded, design_reading
 from riskfit.design.feed import Job
-from riskfit.engine.moments import Moments, block_moments
 from riskfit.errors import RiskfitError
+from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.model.new_rows import each_encoded
 
 if TYPE_CHECKING:
@@ -58,10 +58,10 @@ def each_diagnosed(
             return encoded.cells.batch.size, None
         with np.errstate(all="ignore"):
             result = function(_diagnose(model, encoded))
-        return encoded.cells.batch.size, (block_moments(scaling, encoded.block), result)
+        return encoded.cells.batch.size, (block_cross_products(scaling, encoded.block), result)
 
     first, strangers = 0, False
-    total: Moments | None = None
+    total: CrossProducts | None = None
     for unseen, (size, done) in each_encoded(
         job, design, reading, True, False, lambda encoded: (encoded.unseen, work(encoded))
     ):

@@ -11,15 +11,15 @@ from riskfit.design.blocks import design_reading, encode
 from riskfit.design.design import Design
 from riskfit.design.feed import Job
 from riskfit.design.reading import Reading
-from riskfit.engine.block import Block
-from riskfit.engine.predictor import Predictor
-from riskfit.engine.rows import CHANGED
 from riskfit.errors import RiskfitError, quoted
-from riskfit.inference.held_out import held_out_risk
-from riskfit.inference.risk import Risk
+from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
 from riskfit.model.new_rows import each_encoded
 from riskfit.model.prediction import Conversion
+from riskfit.passes.block import Block
+from riskfit.passes.rows import CHANGED
+from riskfit.risk.estimate import Risk
+from riskfit.risk.scoring import held_out_risk
 from riskfit.tables.batch import Batch
 
 if TYPE_CHECKING:

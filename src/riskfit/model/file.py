@@ -11,10 +11,10 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.design.design import Design, make_design, used_variables
 from riskfit.design.formula import read_formula
-from riskfit.engine.algebra import symmetric
-from riskfit.engine.basis import make_basis
-from riskfit.engine.predictor import Predictor
 from riskfit.errors import RiskfitError, printable
+from riskfit.linalg.algebra import symmetric
+from riskfit.linalg.basis import make_basis
+from riskfit.linalg.predictor import Predictor
 from riskfit.losses import as_loss
 from riskfit.model import schema, validation
 from riskfit.model.model import Model

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.covariance.hypotheses import WaldTest
 from riskfit.design.design import Design
 from riskfit.design.feed import open_job
 from riskfit.errors import RiskfitError, quoted
-from riskfit.inference.hypotheses import WaldTest
-from riskfit.inference.risk import Risk
 from riskfit.losses import Loss, as_loss
 from riskfit.model import diagnosis, evaluation, prediction, tables
 from riskfit.model.new_rows import as_table
 from riskfit.model.record import Estimate, Inputs
 from riskfit.model.testing import test_hypothesis
+from riskfit.risk.estimate import Risk
 
 if TYPE_CHECKING:
     import polars as pl

@@ -12,9 +12,9 @@ from riskfit.design.blocks import Encoded, Unseen, encode
 from riskfit.design.design import Design
 from riskfit.design.feed import Job
 from riskfit.design.reading import Reading
-from riskfit.engine.runner import anywhere
 from riskfit.errors import RiskfitError, counted, listed, quoted
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
+from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch
 
 if TYPE_CHECKING:

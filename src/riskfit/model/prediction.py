@@ -11,13 +11,13 @@ from riskfit.arrays import Array, Floats
 from riskfit.design.blocks import Encoded, design_reading
 from riskfit.design.feed import open_job
 from riskfit.design.response import Inverse, response_inverse
-from riskfit.engine.block import Block
+from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
-from riskfit.inference.bands import Steps
-from riskfit.inference.student import critical
 from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded
 from riskfit.model.record import Estimate
+from riskfit.passes.block import Block
+from riskfit.risk.bands import Steps
 from riskfit.tables.batch import Batch, Labels, Origin
 from riskfit.tables.series import as_series
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 
 from riskfit.arrays import Floats, Mask
-from riskfit.engine.basis import Basis
-from riskfit.engine.footprint import Footprint
-from riskfit.engine.predictor import Predictor
-from riskfit.inference.bands import Bands
-from riskfit.inference.covariance import Covariance
-from riskfit.inference.risk import Risk
-from riskfit.inference.statistics import FitStatistics
+from riskfit.covariance.matrix import Covariance
+from riskfit.linalg.basis import Basis
+from riskfit.linalg.checksum import TrainingChecksum
+from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
+from riskfit.risk.bands import Bands
+from riskfit.risk.estimate import Risk
+from riskfit.risk.statistics import FitStatistics
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Estimate:
     aliased: Mask
     risk: Risk
     bands: Bands
-    footprint: Footprint
+    footprint: TrainingChecksum
     basis: Basis | None = None
     reach: float = 0.0
     tolerance: float = 0.0

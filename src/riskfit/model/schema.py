@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.covariance.matrix import Covariance
 from riskfit.design.levels import Levels
 from riskfit.design.transforms import State
-from riskfit.engine.footprint import Footprint
-from riskfit.engine.scaling import Scaling
-from riskfit.inference.bands import Bands
-from riskfit.inference.covariance import Covariance
-from riskfit.inference.risk import Risk
-from riskfit.inference.statistics import FitStatistics
+from riskfit.linalg.checksum import TrainingChecksum
+from riskfit.linalg.scaling import Scaling
 from riskfit.model.record import Inputs, PenaltyPath
+from riskfit.risk.bands import Bands
+from riskfit.risk.estimate import Risk
+from riskfit.risk.statistics import FitStatistics
 
 FORMAT, VERSION = "riskfit model", 1
 
@@ -57,7 +57,7 @@ class ModelFile(Header):
     scaling: Scaling
     combination: Floats
     bands: Bands
-    footprint: Footprint
+    footprint: TrainingChecksum
     basis: Floats | None
     covariance: Covariance | None
     path: PenaltyPath | None

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.distributions import critical, two_sided_p
 from riskfit.errors import checked_level
-from riskfit.inference.student import critical, tail
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,7 +26,7 @@ def term_columns(model: "Model", level: float) -> dict[str, Floats]:
             "estimate": model.coef,
             "std_error": model.se,
             "statistic": statistic,
-            "p_value": np.array([2 * tail(t, freedom) for t in statistic.tolist()]),
+            "p_value": two_sided_p(statistic, freedom),
             "conf_low": model.coef - reach,
             "conf_high": model.coef + reach,
         }

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.covariance.hypotheses import WaldTest, read_restrictions, wald_test
 from riskfit.design.design import Term
 from riskfit.design.formula import term_keys
 from riskfit.errors import RiskfitError, listed, quoted
-from riskfit.inference.hypotheses import WaldTest, read_restrictions, wald_test
 
 if TYPE_CHECKING:
     from riskfit.model.model import Model

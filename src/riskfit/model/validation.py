@@ -7,16 +7,16 @@ from math import isnan
 import numpy as np
 
 from riskfit.arrays import Array
+from riskfit.covariance.matrix import Covariance
 from riskfit.design import transforms
 from riskfit.design.design import Design
 from riskfit.design.expressions import is_category
 from riskfit.design.syntax import Node
-from riskfit.engine.histogram import SHAPE
 from riskfit.errors import RiskfitError
-from riskfit.inference.bands import MOST_GROUPS, Bands
-from riskfit.inference.covariance import Covariance
-from riskfit.inference.risk import Risk
 from riskfit.model.schema import ModelFile
+from riskfit.risk.bands import MOST_GROUPS, Bands
+from riskfit.risk.estimate import Risk
+from riskfit.risk.histogram import SHAPE
 
 MOST_ROWS = 1 << 53
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from riskfit.design.response import outer_inverse
 from riskfit.errors import counted, printable
-from riskfit.inference.risk import Mean, Risk
 from riskfit.losses import Loss, as_loss
+from riskfit.risk.estimate import Mean, Risk
 from riskfit.show.numbers import digits_apart, large, percentage, significant
 
 if TYPE_CHECKING:

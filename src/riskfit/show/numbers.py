@@ -2,7 +2,7 @@
 
 from math import floor, isfinite, isnan, log, log10
 
-from riskfit.inference.risk import Mean
+from riskfit.risk.estimate import Mean
 
 
 def significant(value: float, digits: int = 3) -> str:

@@ -7,8 +7,8 @@ import polars as pl
 
 from riskfit.arrays import Floats
 from riskfit.errors import counted, listed, printable, quoted
-from riskfit.inference.differences import Differences
 from riskfit.losses import Loss
+from riskfit.risk.differences import Differences
 from riskfit.show.numbers import significant
 from riskfit.show.summary import aligned, bullets
 

@@ -12,20 +12,20 @@ from operator import iadd
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.engine.algebra import times
-from riskfit.engine.block import Block
-from riskfit.engine.budget import require_memory
-from riskfit.engine.folds import Folds
-from riskfit.engine.panel import Axes, Panel, inverse_root, join, solved
-from riskfit.engine.sweep import NOISE, Sweep, find_gaps
 from riskfit.hashing import mixed
+from riskfit.linalg.algebra import times
 from riskfit.losses import Indicator, Squared
+from riskfit.passes.block import Block
+from riskfit.passes.budget import require_memory
+from riskfit.passes.folds import Folds
+from riskfit.solvers.coordinates import Axes, Panel, inverse_root, join, solved
 from riskfit.solvers.lines import PARALLEL, best_of_all, best_on_lines, enumerable
 from riskfit.solvers.newton import Course, follow
 from riskfit.solvers.quantile import solve_quantile
 from riskfit.solvers.queries import run_on
 from riskfit.solvers.shapes import Steep
 from riskfit.solvers.smooth import descend_folds, solve_smooth
+from riskfit.solvers.sweep import NOISE, Sweep, find_gaps
 
 SAMPLE, JUDGES = 20_000, 384
 # Fits through random rows are tried up to this rank, and the best few of them are refined.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats
-from riskfit.engine import _native
-from riskfit.engine.fold_products import Standardised
 from riskfit.errors import RiskfitError
+from riskfit.solvers.fold_products import Standardised
 
 
 def lasso_path(problem: Standardised, absolutes: Floats, squares: Floats) -> Floats:

@@ -6,7 +6,7 @@ from math import comb
 import numpy as np
 
 from riskfit.arrays import Floats, Integers
-from riskfit.engine.algebra import times
+from riskfit.linalg.algebra import times
 
 # Lines times rows, and sets of rows, up to which every line is tried.
 EXACT_WORK, EXACT_SETS = 2_500_000, 20_000

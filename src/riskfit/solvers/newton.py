@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.engine.panel import Axes, inverse_root, solved
 from riskfit.errors import RiskfitError
+from riskfit.solvers.coordinates import Axes, inverse_root, solved
 from riskfit.solvers.queries import Asking, Query, Sums
 from riskfit.solvers.shapes import Shape
 

@@ -13,15 +13,15 @@ from operator import ior
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.engine.budget import affordable
-from riskfit.engine.panel import Axes, Panel, join
-from riskfit.engine.sizes import Sizes, sizes
-from riskfit.engine.sweep import Sweep
+from riskfit.passes.budget import affordable
+from riskfit.solvers.coordinates import Axes, Panel, join
 from riskfit.solvers.newton import Course, follow, not_converged
 from riskfit.solvers.queries import run
 from riskfit.solvers.shapes import Pinball
 from riskfit.solvers.simplex import JITTER, Simplex
+from riskfit.solvers.sketch import QuantileSketch, sizes
 from riskfit.solvers.smooth import Descent, descend, descend_folds
+from riskfit.solvers.sweep import Sweep
 
 # Up to this many rows are quicker to hold than to narrow down.
 FEW_ROWS = 4096
@@ -41,7 +41,7 @@ class _Band:
         residuals = self.axes.left(panel, self.centre)
         return residuals, np.abs(residuals) / np.sqrt(np.maximum(panel.distances, 1e-100))
 
-    def scores(self, panel: Panel) -> Sizes:
+    def scores(self, panel: Panel) -> QuantileSketch:
         return sizes(self.measure(panel)[1], np.ones(len(panel.weights)))
 
     def split(self, count: int, panel: Panel) -> tuple[list[Panel], Floats]:
@@ -122,7 +122,7 @@ def _solve(
     if descent is None:
         found = _within(sweep, band, fits)
     else:
-        scores = sweep.reduce(band.scores, Sizes.merge)
+        scores = sweep.reduce(band.scores, QuantileSketch.merge)
         wanted = max(_band_rows(sweep, level), descent.stages[-1].support)
         # Rows that are tied on the fit must all be held, and then some more.
         wanted += descent.stages[-1].support * (descent.stages[-1].width <= descent.course.least)

@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.panel import Axes, Panel
-from riskfit.engine.sweep import Sweep
+from riskfit.solvers.coordinates import Axes, Panel
 from riskfit.solvers.shapes import Shape
+from riskfit.solvers.sweep import Sweep
 
 Result = TypeVar("Result")
 

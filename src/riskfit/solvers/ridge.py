@@ -3,8 +3,8 @@
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.algebra import times
-from riskfit.engine.fold_products import Standardised
+from riskfit.linalg.algebra import times
+from riskfit.solvers.fold_products import Standardised
 
 # LAPACK keeps to one thread on a matrix this small, and so to the same digits.
 SMALL = 40

@@ -9,8 +9,8 @@ from copy import copy
 import numpy as np
 
 from riskfit.arrays import Floats, Integers
-from riskfit.engine.algebra import times
-from riskfit.engine.panel import Axes, Panel
+from riskfit.linalg.algebra import times
+from riskfit.solvers.coordinates import Axes, Panel
 from riskfit.solvers.newton import not_converged
 
 # Residuals are shaken by this share of their size, so that ties cannot make the steps cycle.

@@ -7,11 +7,11 @@ from math import sqrt
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.sweep import Sweep
 from riskfit.losses import Exponential, Smooth
 from riskfit.solvers.newton import FINE, Course, Stage, follow
 from riskfit.solvers.queries import Sums, run
 from riskfit.solvers.shapes import Steep, Stretched
+from riskfit.solvers.sweep import Sweep
 
 # How far above its least the exponential loss may be left, as a share of it.
 GAP = 1e-10

@@ -9,13 +9,13 @@ from typing import cast
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.engine.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric, times
-from riskfit.engine.basis import Basis, make_basis
-from riskfit.engine.block import Block, Layout
-from riskfit.engine.moments import Moments, block_moments
-from riskfit.engine.rows import Rows
-from riskfit.engine.scaling import Scaling, exact_scaling, sampled_scaling, unscaled
 from riskfit.errors import RiskfitError
+from riskfit.linalg.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric, times
+from riskfit.linalg.basis import Basis, make_basis
+from riskfit.linalg.cross_products import CrossProducts, block_cross_products
+from riskfit.linalg.scaling import Scaling, exact_scaling, sampled_scaling, unscaled
+from riskfit.passes.block import Block, Layout
+from riskfit.passes.rows import Rows
 
 EPSILON = 2.0**-53
 # Rows times width squared below which double-double costs nothing that anyone would notice.
@@ -33,7 +33,7 @@ class LeastSquares:
     """
 
     basis: Basis
-    moments: Moments
+    moments: CrossProducts
     squares: float
     tolerance: float
 
@@ -75,7 +75,7 @@ def _gradient(basis: Basis, block: Block) -> Floats:
     return total
 
 
-def first_pass(rows: Rows) -> tuple[Scaling, Moments]:
+def first_pass(rows: Rows) -> tuple[Scaling, CrossProducts]:
     """Cross-products under a scaling that neither overflows nor underflows."""
     layout = rows.layout
     if layout.valued and 0 < rows.first(_least_interaction) < 1e-120:
@@ -86,7 +86,7 @@ def first_pass(rows: Rows) -> tuple[Scaling, Moments]:
     small = rows.count is not None and rows.count * layout.width**2 <= SMALL
     if not small:
         scaling = rows.first(partial(sampled_scaling, layout))
-    moments = rows.reduce(partial(block_moments, scaling), Moments.merge)
+    moments = rows.reduce(partial(block_cross_products, scaling), CrossProducts.merge)
     if small or not _well_scaled(scaling, moments):
         scaling, moments = _exact_pass(rows, scaling, moments)
     return scaling, moments
@@ -98,15 +98,19 @@ def _least_interaction(block: Block) -> float:
     return float(min(filter(None, sizes), default=0))
 
 
-def _well_scaled(scaling: Scaling, moments: Moments) -> bool:
+def _well_scaled(scaling: Scaling, moments: CrossProducts) -> bool:
     with np.errstate(over="ignore"):
         sizes = np.abs(moments.ranges - scaling.shift).max(axis=0) * scaling.scale
     return moments.finite() and bool(((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all())
 
 
-def _exact_pass(rows: Rows, scaling: Scaling, moments: Moments) -> tuple[Scaling, Moments]:
+def _exact_pass(
+    rows: Rows, scaling: Scaling, moments: CrossProducts
+) -> tuple[Scaling, CrossProducts]:
     scaling = exact_scaling(rows.layout, moments.ranges, scaling.weight_scale)
-    moments = rows.reduce(partial(block_moments, scaling), Moments.merge, "Fitting exactly")
+    moments = rows.reduce(
+        partial(block_cross_products, scaling), CrossProducts.merge, "Fitting exactly"
+    )
     if not moments.finite():
         raise RiskfitError(
             "The weights, or a number in an interaction with a category, are too large to square. "
@@ -116,7 +120,7 @@ def _exact_pass(rows: Rows, scaling: Scaling, moments: Moments) -> tuple[Scaling
 
 
 def _factor(
-    layout: Layout, scaling: Scaling, moments: Moments, threads: int | None
+    layout: Layout, scaling: Scaling, moments: CrossProducts, threads: int | None
 ) -> tuple[Floats, float]:
     """The inverse factor in the kernels' order, without the columns that the formula's aliases."""
     gram, noise = moments.gram, _noise(layout, scaling, moments)
@@ -146,7 +150,7 @@ def _factor(
     return map, squares
 
 
-def _noise(layout: Layout, scaling: Scaling, moments: Moments) -> Floats:
+def _noise(layout: Layout, scaling: Scaling, moments: CrossProducts) -> Floats:
     """How much of each column could be rounding: in the data, or in the sums."""
     norms = np.sqrt(moments.gram[0].diagonal())
     if not scaling.exact:
@@ -158,7 +162,7 @@ def _noise(layout: Layout, scaling: Scaling, moments: Moments) -> Floats:
     return cast(Floats, noise)
 
 
-def _inflation(moments: Moments, map: Floats) -> Floats:
+def _inflation(moments: CrossProducts, map: Floats) -> Floats:
     """Each column's variance inflation, among as many columns as `map` has rows."""
     factor = map[0, : moments.gram.shape[1] - 1]
     inflation: Floats = np.einsum("ij,ij->j", factor, factor) * moments.gram[0].diagonal()
@@ -168,7 +172,7 @@ def _inflation(moments: Moments, map: Floats) -> Floats:
 def _accurate(
     layout: Layout,
     scaling: Scaling,
-    moments: Moments,
+    moments: CrossProducts,
     map: Floats,
     squares: float,
     inflation: Floats,

@@ -3,10 +3,10 @@
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.engine.algebra import times
-from riskfit.engine.fold_products import Standardised
 from riskfit.errors import RiskfitError, quoted
+from riskfit.linalg.algebra import times
 from riskfit.penalties import Penalty
+from riskfit.solvers.fold_products import Standardised
 
 STRENGTHS = 61
 # Rounding moves a fit by about 1e-16 over its least curvature, so this much keeps five digits.

@@ -1,7 +1,7 @@
 """What every table is read into: batches of typed NumPy columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 from riskfit.arrays import Array, Codes, Integers, Keys
@@ -70,14 +70,14 @@ class Origin:
 class Batch:
     """Consecutive rows of a table.
 
-    `keys` is a well-mixed 64-bit hash of the key column, or 0 where it is missing. Equal values
+    `keys` has a well-mixed 64-bit hash of each key column, or 0 where it is missing. Equal values
     have equal keys in every batch, file and process, and `1`, `1.0` and `"1"` are equal.
     """
 
     size: int
     columns: Mapping[str, Column]
     origin: Origin
-    keys: Keys | None = None
+    keys: Mapping[str, Keys] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +92,7 @@ class Request:
 
     columns: tuple[str, ...]
     labels: frozenset[str] = frozenset()
-    key: str | None = None
+    keys: tuple[str, ...] = ()
     na: tuple[str, ...] | None = None
 
 

@@ -57,7 +57,7 @@ def read_date(text: str, order: str) -> datetime | None:
         return None
 
 
-# Moments are many, but their days are few.
+# CrossProducts are many, but their days are few.
 @lru_cache(maxsize=1 << 16)
 def _read_day(text: str, order: str) -> datetime | None:
     for form, fixed in _FORMS:

@@ -78,7 +78,9 @@ class Schema:
         require(needed(request), dict.fromkeys(self.names), self.first)
         given = {x: value for x, value in self.partitions(opened).items() if x in needed(request)}
         columns = tuple(name for name in request.columns if name not in given)
-        own = replace(request, columns=columns, key=None if request.key in given else request.key)
+        own = replace(
+            request, columns=columns, keys=tuple(x for x in request.keys if x not in given)
+        )
         if isinstance(opened, Delimited):
             pieces = opened.pieces(own, mark, self.large)
         else:

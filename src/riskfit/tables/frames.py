@@ -185,7 +185,12 @@ class MemoryTable:
     def batches(self, request: Request) -> Iterator[Batch]:
         for piece in self._frame.pieces(request):
             columns = {name: self._column(piece, name, request) for name in request.columns}
-            yield Batch(piece.size, columns, piece.origin, self._keys(piece, request))
+            yield Batch(
+                piece.size,
+                columns,
+                piece.origin,
+                {x: self._keys(piece, x, request) for x in request.keys},
+            )
 
     def _column(self, piece: Piece, name: str, request: Request) -> Column:
         as_labels = name in request.labels
@@ -200,14 +205,12 @@ class MemoryTable:
                     self._kept[place, True] = kept
         return column
 
-    def _keys(self, piece: Piece, request: Request) -> Any:
-        if request.key is None:
-            return None
-        place = request.key, piece.origin.first, piece.size, request.na
+    def _keys(self, piece: Piece, name: str, request: Request) -> Any:
+        place = name, piece.origin.first, piece.size, request.na
         if place in self._kept:
             return self._spill.fetch(self._kept[place])
-        keys = piece.keys(request)
-        if not _holds_integers(piece.columns[request.key]):
+        keys = piece.keys(name, request)
+        if not _holds_integers(piece.columns[name]):
             self._kept[place] = self._keep(keys)
         return keys
 

@@ -60,15 +60,17 @@ class Piece:
             return replace(column, labels=list(map(str, column.labels)))
         return column
 
-    def keys(self, request: Request) -> Any:
-        return None if request.key is None else self._converted(request.key, read_keys, request.na)
+    def keys(self, name: str, request: Request) -> Any:
+        return self._converted(name, read_keys, request.na)
 
     def batch(self, request: Request, conventions: Conventions) -> Batch:
         columns = {
             name: self.column(name, self.plain(name, name in request.labels), request, conventions)
             for name in request.columns
         }
-        return Batch(self.size, columns, self.origin, self.keys(request))
+        return Batch(
+            self.size, columns, self.origin, {x: self.keys(x, request) for x in request.keys}
+        )
 
 
 def _slice(plain: Plain, start: int, stop: int) -> Plain:
@@ -84,9 +86,7 @@ def _slice(plain: Plain, start: int, stop: int) -> Plain:
 
 def needed(request: Request) -> tuple[str, ...]:
     """Every column that the request reads."""
-    if request.key is None or request.key in request.columns:
-        return request.columns
-    return (*request.columns, request.key)
+    return tuple(dict.fromkeys(request.columns + request.keys))
 
 
 def batch_rows(request: Request) -> int:

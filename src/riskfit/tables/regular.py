@@ -83,7 +83,7 @@ def _number_types(
 ) -> tuple[dict[str, Any], str]:
     """Arrow's types for the columns that began as plain numbers, and their decimal mark."""
     gaps = number_gaps(request.na)
-    marks = {name: mark(name) for name in set(request.columns) - request.labels - {request.key}}
+    marks = {name: mark(name) for name in set(request.columns) - request.labels - set(request.keys)}
     point = "," if "," in marks.values() else "."
     types = {}
     for name in marks:

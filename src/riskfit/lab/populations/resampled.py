@@ -10,13 +10,13 @@ from numpy.random import Generator
 from riskfit.arrays import Floats, Integers
 from riskfit.design.feed import open_job
 from riskfit.design.learning import learn_designs
-from riskfit.engine.block import Block, Layout
 from riskfit.errors import RiskfitError
 from riskfit.fitting.api import least_squares
 from riskfit.fitting.preparation import table_formula, training_reading, wanted_columns
 from riskfit.lab.populations.base import Population, require_room
 from riskfit.lab.populations.quadrature import Marginal, discrete
 from riskfit.model.record import Inputs
+from riskfit.passes.block import Block, Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from riskfit.arrays import Floats, Integers
-from riskfit.inference.risk import Mean
 from riskfit.model.record import PenaltyPath
 from riskfit.model.tables import term_columns
+from riskfit.risk.estimate import Mean
 from riskfit.show.answer import typical
 from riskfit.show.figures.panel import (
     Inapplicable,

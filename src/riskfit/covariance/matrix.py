@@ -1,0 +1,58 @@
+"""The coefficients' covariance, kept in the basis where it is well-conditioned."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.linalg.algebra import sandwich, times
+from riskfit.linalg.basis import Basis, relies_on
+from riskfit.passes.block import Block, Layout
+
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR3")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Covariance:
+    """`whitened` is the covariance of the fit's coordinates in the basis, in the response's units.
+
+    Its t statistics have `freedom` degrees. It says nothing along the orthonormal `lone`
+    directions, which a single row or cluster determines.
+    """
+
+    kind: str
+    whitened: Floats
+    freedom: float
+    lone: Floats
+
+    def of_coefficients(
+        self, basis: Basis, layout: Layout, threads: int | None = None
+    ) -> tuple[Floats, Floats]:
+        """Standard errors and their matrix, with NaN for what is aliased or undetermined."""
+        loadings, scales = basis.loadings(layout)
+        matrix = sandwich(loadings, self.whitened, threads)
+        scales[basis.aliased(layout) | relies_on(loadings, self.lone)] = np.nan
+        # A variance can leave the range of float64 where its root does not.
+        with np.errstate(over="ignore"):
+            errors = np.sqrt(np.maximum(matrix.diagonal(), 0)) * scales
+            matrix *= scales
+            matrix *= scales[:, None]
+        return errors, matrix
+
+    def of_predictions(self, basis: Basis, block: Block) -> Floats:
+        """sqrt(x'Vx) for each row."""
+        errors = [np.zeros(0)]
+        for chunk in block.chunks(basis.scaling.width):
+            z = basis.whiten(chunk)[:, :-1]
+            variances = np.einsum("ij,ij->i", times(z, self.whitened, 1), z).clip(0)
+            errors.append(np.where(relies_on(z, self.lone), np.nan, np.sqrt(variances)))
+        return np.concatenate(errors)
+
+
+def lone_directions(pieces: list[Floats], rank: int) -> Floats:
+    """Different rows' or clusters' directions are orthogonal already, so they need only scaling."""
+    if not pieces:
+        return np.zeros((0, rank))
+    directions = np.concatenate(pieces)
+    return cast(Floats, directions / np.sqrt(np.square(directions).sum(axis=1, keepdims=True)))

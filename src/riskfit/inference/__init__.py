@@ -1,1 +1,0 @@
-"""Covariance, risk, intervals and tests, from the summaries of passes."""

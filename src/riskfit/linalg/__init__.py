@@ -1,0 +1,1 @@
+"""Cross-products, their factors and linear predictors, on the C++ kernels."""

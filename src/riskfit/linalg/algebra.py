@@ -1,0 +1,83 @@
+"""Products and factors of matrices as wide as the design.
+
+BLAS would be as fast, but its last digits change with its thread count.
+"""
+
+import numpy as np
+
+from riskfit import _native
+from riskfit.arrays import Floats
+from riskfit.threads import ordered_map
+
+PANEL = 96
+# Multiplications that are worth a thread, and that one call may take without delaying Ctrl-C.
+THREAD_WORK = 1 << 23
+
+
+def times(a: Floats, b: Floats, threads: int | None = None) -> Floats:
+    """a b', for matrices of any strides."""
+    out = np.zeros((len(a), len(b)))
+    if a.size * len(b) <= THREAD_WORK:
+        _native.product(a, b, out)
+        return out
+    if len(a) <= PANEL < len(b):
+        return times(b, a, threads).T
+    b = np.ascontiguousarray(b)
+    step = PANEL * max(1, THREAD_WORK // (PANEL * b.size))
+
+    def fill(start: int) -> None:
+        _native.product(a[start : start + step], b, out[start : start + step])
+
+    list(ordered_map(fill, range(0, len(a), step), threads))
+    return out
+
+
+def sandwich(bread: Floats, meat: Floats, threads: int | None = None) -> Floats:
+    """bread meat bread', for a symmetric meat."""
+    out = times(bread, times(bread, meat, threads), threads)
+    out = out + out.T
+    out *= 0.5
+    return out
+
+
+def symmetric(lower: Floats) -> Floats:
+    """The symmetric matrices, on the last two axes, that have these lower triangles."""
+    full = lower + lower.swapaxes(-1, -2)
+    np.einsum("...ii->...i", full)[...] /= 2
+    return full
+
+
+def inverse_factor(gram: Floats, noise: Floats, responses: int) -> tuple[Floats, Floats]:
+    """The inverse Cholesky factor W of a double-double lower triangle, and the last pivots.
+
+    A column is aliased, and has a zero row in W, if what earlier columns leave of it is within
+    their `noise`. The last `responses` rows hold instead the combination that is the residual,
+    and the pivots are those residuals' sums of squares.
+    """
+    size = len(noise)
+    lower, inverse = np.zeros((2, size, size)), np.zeros((2, size, size))
+    step = max(1, (1 << 25) // size**2)
+    for start in range(0, size, step):
+        _native.factor(
+            gram, lower, inverse, size - responses, noise, start, min(start + step, size)
+        )
+    return inverse, lower[0].diagonal()[size - responses :]
+
+
+def blocked_inverse_factor(
+    gram: Floats, noise: Floats, threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """`inverse_factor` with one response, in float64 and so several times faster."""
+    size = len(noise)
+    inverse = np.zeros((2, size, size))
+    factor = inverse[0]
+    for start in range(0, size, PANEL):
+        panel = slice(start, min(start + PANEL, size))
+        done = factor[:start, :start]
+        lower = times(gram[0, panel, :start], done, threads)
+        rest = np.zeros((2, len(lower), len(lower)))
+        rest[0] = gram[0, panel, panel] - times(lower, lower, threads)
+        corner, pivots = inverse_factor(rest, noise[panel], int(panel.stop == size))
+        factor[panel, panel] = corner[0]
+        factor[panel, :start] = times(times(-corner[0], lower.T, threads), done.T, threads)
+    return inverse, pivots

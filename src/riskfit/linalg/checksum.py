@@ -1,0 +1,67 @@
+"""What a model remembers of its rows: enough to know them again, and to know a stranger."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.arrays import Floats, Mask
+from riskfit.linalg.algebra import symmetric, times
+from riskfit.linalg.basis import Basis
+from riskfit.linalg.cross_products import CrossProducts
+from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import Scaling
+from riskfit.passes.block import Block, Layout
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TrainingChecksum:
+    """`sums` are each column's products with itself, with ones and with the response.
+
+    `probe` is a combination of columns that is zero on every training row because some columns are
+    aliased. A row on which it is not zero has a prediction that the training rows do not determine.
+    """
+
+    count: int
+    sums: Floats
+    probe: Floats | None
+
+    def matches(self, scaling: Scaling, moments: CrossProducts) -> bool:
+        """Whether these are the training rows' moments. Their order does not matter."""
+        norms = np.sqrt(np.abs(self.sums[0]))
+        slack = 1e-10 * np.array([norms**2, norms * norms[scaling.coded], norms * norms[-1]])
+        return moments.count == self.count and bool(
+            (np.abs(_sums(scaling, moments) - self.sums) <= slack).all()
+        )
+
+    def undetermined(self, scaling: Scaling, block: Block) -> Mask:
+        if self.probe is None:
+            return np.zeros(block.size, bool)
+        values = Predictor(scaling, self.probe).predict(block, exact=True)
+        return np.abs(values) > 1e-5 * scaling.response_unit
+
+
+def _sums(scaling: Scaling, moments: CrossProducts) -> Floats:
+    gram, ones = moments.gram[0], scaling.coded
+    return np.array(
+        [gram.diagonal(), np.concatenate([gram[ones, :ones], gram[ones:, ones]]), gram[-1]]
+    )
+
+
+def make_checksum(
+    layout: Layout, scaling: Scaling, moments: CrossProducts, basis: Basis | None
+) -> TrainingChecksum:
+    probe = None
+    if basis is not None and basis.rank < len(layout.places):
+        probe = _probe(layout, basis, moments)
+    return TrainingChecksum(moments.count, _sums(scaling, moments), probe)
+
+
+def _probe(layout: Layout, basis: Basis, moments: CrossProducts) -> Floats:
+    """An arbitrary mix of the aliased columns, less what the other columns explain of it."""
+    gram, aliased = symmetric(moments.gram[0]), layout.places[basis.aliased(layout)]
+    sizes = np.sqrt(gram.diagonal()[aliased] / gram[layout.coded, layout.coded])
+    mix = np.zeros((1, layout.width))
+    mix[0, aliased] = (2 + np.sin(np.arange(len(aliased)))) / np.where(sizes > 0, sizes, 1)
+    probe = basis.combine(-times(times(mix, gram), basis.map[0, basis.kept])[0])
+    probe[0] += mix[0]
+    return probe

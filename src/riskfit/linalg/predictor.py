@@ -1,0 +1,46 @@
+"""A linear predictor, held to more digits than its coefficients show."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit import _native
+from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError
+from riskfit.linalg.scaling import Scaling
+from riskfit.passes.block import Block, Layout
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Predictor:
+    """`combination` is minus the coefficients of the scaled columns, and then 1 for the response.
+
+    It is double-double, with shape (2, width): large coefficients that cancel, as those of raw
+    powers do, still predict to full precision.
+    """
+
+    scaling: Scaling
+    combination: Floats
+
+    def residuals(self, block: Block) -> Floats:
+        return self._combine(self.scaling.bind(block), block.size, 1, self.scaling.exact)
+
+    def predict(self, block: Block, exact: bool = False) -> Floats:
+        zeros = np.broadcast_to(0.0, len(block.response))
+        bound = self.scaling.bind(block, zeros)
+        return self._combine(bound, block.size, -1, exact or self.scaling.exact)
+
+    def coefficients(self, layout: Layout) -> Floats:
+        """In the columns' own units and the formula's order."""
+        with np.errstate(over="ignore"):
+            values = 0 - self.combination[0, :-1] * self.scaling.response_unit
+            values *= self.scaling.column_scales()
+        values[layout.coded] = self.predict(self.scaling.origin(), exact=True)[0]
+        if not np.isfinite(values[layout.places]).all():
+            raise RiskfitError("A coefficient is too large for float64. Change the columns' units.")
+        return values[layout.places]
+
+    def _combine(self, bound: _native.Block, size: int, sign: int, exact: bool) -> Floats:
+        out = np.empty(size)
+        _native.combine(bound, self.combination * (sign * self.scaling.response_unit), exact, out)
+        return out

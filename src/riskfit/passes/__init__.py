@@ -1,0 +1,1 @@
+"""Map and merge over blocks of rows, on threads or on Dask."""

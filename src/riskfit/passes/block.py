@@ -1,0 +1,108 @@
+"""Some rows of a design, in the form that the kernels read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from riskfit.arrays import Array, Codes, Floats, Integers, Keys
+
+LONGEST_BLOCK = 1 << 18
+# The name of the key that tells clusters apart.
+CLUSTER = "cluster"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """Where a design's columns stand in the kernels' matrices.
+
+    The kernels' order is the coded columns, a column of ones (there even without an intercept),
+    the dense columns and the response. `places` gives that position for each column in the
+    formula's order. Coded columns come in `terms`, each with at most one non-zero in a row; that
+    is always 1 unless `valued`.
+    """
+
+    intercept: bool
+    coded: int
+    terms: int
+    valued: bool
+    dense: int
+    places: Integers
+
+    @property
+    def width(self) -> int:
+        return self.coded + self.dense + 2
+
+    @property
+    def block_rows(self) -> int:
+        """Few enough rows to take a fraction of a second, yet enough to repay a summary's cost."""
+        row_cost = (self.dense + 2 + 4 * self.terms) ** 2
+        rows = max((1 << 29) // row_cost, 64 * self.width**2 // row_cost, 2048)
+        return min(1 << (rows.bit_length() - 1), LONGEST_BLOCK)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block:
+    """`size` rows with no missing value and positive weights.
+
+    `dense` and `response` are views of the input, of which `index`, if given, picks the rows.
+    Everything else has `size` entries. A term is the coded column of each row (-1 for none) and
+    its value there (None for 1). `keys` name the groups that each row is in, such as its cluster,
+    and `levels` has its level of each category. `first` counts the rows in earlier blocks.
+    An `unchecked` block has not been searched for gaps: the first pass finds them.
+    """
+
+    size: int
+    dense: Sequence[Array]
+    response: Array
+    index: Integers | None = None
+    terms: Sequence[tuple[Codes, Floats | None]] = ()
+    weights: Floats | None = None
+    keys: Mapping[str, Keys] = field(default_factory=dict)
+    levels: Sequence[Codes] = ()
+    first: int = 0
+    unchecked: bool = False
+
+    def values(self, column: Array) -> Floats:
+        """This block's rows of the response or of a dense column."""
+        return np.asarray(column if self.index is None else column[self.index], dtype=np.float64)
+
+    def select(self, rows: Integers) -> "Block":
+        """The given rows, without copying the dense columns."""
+        return replace(
+            self,
+            size=len(rows),
+            index=rows if self.index is None else self.index[rows],
+            terms=[(c[rows], None if v is None else v[rows]) for c, v in self.terms],
+            weights=None if self.weights is None else self.weights[rows],
+            keys={name: keys[rows] for name, keys in self.keys.items()},
+            levels=[codes[rows] for codes in self.levels],
+        )
+
+    def between(self, start: int, stop: int) -> "Block":
+        """Consecutive rows, as views."""
+        cut, whole = slice(start, stop), self.index is not None
+        return Block(
+            min(stop, self.size) - start,
+            self.dense if whole else [column[cut] for column in self.dense],
+            self.response if whole else self.response[cut],
+            None if self.index is None else self.index[cut],
+            [(c[cut], None if v is None else v[cut]) for c, v in self.terms],
+            None if self.weights is None else self.weights[cut],
+            {name: keys[cut] for name, keys in self.keys.items()},
+            [codes[cut] for codes in self.levels],
+            self.first + start,
+        )
+
+    def chunks(self, width: int) -> Iterator["Block"]:
+        """Pieces that are small enough to write out with that many columns."""
+        step = chunk_rows(width)
+        return (self.between(start, start + step) for start in range(0, self.size, step))
+
+
+def chunk_rows(width: int) -> int:
+    return max((1 << 20) // width, width)
+
+
+class Unchecked(Exception):
+    """Rows that were taken on trust hold a gap or a fault, so the table needs a survey."""

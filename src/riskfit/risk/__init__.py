@@ -1,0 +1,1 @@
+"""From held-out predictions to the risk, its interval and prediction intervals."""

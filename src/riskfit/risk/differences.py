@@ -1,0 +1,179 @@
+"""Paired differences between predictors' held-out losses, with an honest standard error."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil, exp
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError
+from riskfit.hashing import mixed
+from riskfit.linalg.algebra import times
+from riskfit.linalg.basis import Basis
+from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Loss
+from riskfit.passes.block import Block, chunk_rows
+from riskfit.passes.partition import reduce_cluster_sums
+from riskfit.passes.rows import Rows
+
+# Multiplications that the overlap of two fits may take before it is estimated from a sample.
+OVERLAP_WORK = 1 << 33
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Together(Block):
+    """The same rows in each entrant's design."""
+
+    members: Sequence[Block] = ()
+
+    def blocks(self) -> list[Block]:
+        return [replace(member, first=self.first) for member in self.members]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Entrant:
+    """One of the fits that are compared.
+
+    `convert` takes a response and its residuals to the common scale, and `slope` is that change's
+    derivative. `covariance` is the fit's in the `basis`, times half the loss's curvature, so that
+    times the mean of zz' it is the regret matrix M.
+    """
+
+    predictor: Predictor
+    held_out: Callable[[Block], Floats]
+    convert: Callable[[Floats, Floats], tuple[Floats, Floats]]
+    slope: Callable[[Floats], Floats]
+    parameters: float
+    basis: Basis | None
+    covariance: Floats | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Differences:
+    """Over `count` rows: each entrant's risk, and the standard error of its gap to the least."""
+
+    count: int
+    risks: Floats
+    errors: Floats
+
+
+def paired_differences(
+    rows: Rows, entrants: Sequence[Entrant], loss: Loss, clusters: int | None
+) -> Differences:
+    """The variance is that of the paired differences' mean, plus 4·tr((M₁ - M₂)²).
+
+    The second term is the part that both fits owe to this sample, which pairing cannot see. For an
+    entrant with no covariance, M is taken to spread half its optimism evenly over its parameters,
+    and to share nothing with the other's.
+    """
+    totals = rows.reduce(partial(_totals, entrants, loss), add, "Comparing")
+    if not totals[0, 0] > 1:
+        raise RiskfitError(
+            "No rows can be predicted by every model from the other rows or clusters. "
+            "Does a model have a term for each cluster?"
+        )
+    weight, (risks, training) = totals[0, 1], totals[1:, :].T / totals[0, 1]
+    best, count = int(risks.argmin()), int(totals[0, 0])
+    gaps = partial(_centred_gaps, entrants, loss, best, risks - risks[best])
+    if clusters is None:
+        squares = rows.reduce(partial(_row_squares, gaps), add, "Comparing")
+    else:
+        squares = reduce_cluster_sums(rows, gaps, len(entrants), _squares, add)
+    units = clusters or count
+    variances = squares / weight**2 * units / (units - 1)
+
+    widest = max(entrant.basis.rank if entrant.basis else 1 for entrant in entrants)
+    stride = ceil(count * widest**2 / OVERLAP_WORK)
+    sums = rows.reduce(partial(_overlaps, entrants, best, stride), _add_each, "Comparing")
+    own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(entrants))
+    for k, entrant in enumerate(entrants):
+        if entrant.covariance is None:
+            own[k] /= max(entrant.parameters, 1)
+            continue
+        own[k] = _trace(entrant.covariance, sums[2 * k + 1] / sums[0], entrant.covariance)
+        if (other := entrants[best].covariance) is not None:
+            shared[k] = _trace(entrant.covariance, sums[2 * k + 2] / sums[0], other)
+    errors = np.sqrt(variances + 4 * np.maximum(own + own[best] - 2 * shared, 0))
+    errors[best] = 0
+    return Differences(count, risks, errors)
+
+
+def _losses(entrant: Entrant, loss: Loss, block: Block, residuals: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        response, residuals = entrant.convert(block.values(block.response), residuals)
+        losses, exponent = loss.scores(residuals, response)
+    if exponent > 300 or np.fmax.reduce(losses) > 1e140:
+        raise RiskfitError("The losses are too large to compare. Use larger units or a scale.")
+    return losses * exp(exponent)
+
+
+def _held_out(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> tuple[Floats, Floats]:
+    """Every entrant's losses, and weights that are 0 on a row that some entrant cannot predict."""
+    pairs = zip(entrants, rows.blocks(), strict=True)
+    losses = np.array([_losses(e, loss, block, e.held_out(block)) for e, block in pairs])
+    weights = entrants[0].predictor.scaling.weights(rows)
+    common = ~np.isnan(losses).any(axis=0)
+    return np.nan_to_num(losses), common * (1.0 if weights is None else weights)
+
+
+def _totals(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Floats:
+    """The count and weight, and then each entrant's total held-out and training loss."""
+    losses, weights = _held_out(entrants, loss, rows)
+    totals = [[np.count_nonzero(weights), weights.sum()]]
+    for entrant, block, held_out in zip(entrants, rows.blocks(), losses, strict=True):
+        training = _losses(entrant, loss, block, entrant.predictor.residuals(block))
+        totals.append([(held_out * weights).sum(), (training * weights).sum()])
+    return np.array(totals)
+
+
+def _centred_gaps(
+    entrants: Sequence[Entrant], loss: Loss, best: int, means: Floats, rows: Block
+) -> Floats:
+    losses, weights = _held_out(entrants, loss, rows)
+    gaps: Floats = (losses - losses[best] - means[:, None]) * weights
+    return gaps
+
+
+def _squares(values: Floats) -> Floats:
+    return np.asarray(np.square(values).sum(axis=1))
+
+
+def _row_squares(values: Callable[[Block], Floats], rows: Block) -> Floats:
+    return _squares(values(rows))
+
+
+def _overlaps(entrants: Sequence[Entrant], best: int, stride: int, rows: Any) -> list[Any]:
+    """Σw, and for each entrant Σw·uu' with itself and with the best, where u is slope times z."""
+    positions = np.arange(rows.first, rows.first + rows.size, dtype=np.uint64)
+    picks = (mixed(positions) % stride == 0).nonzero()[0]
+    step = chunk_rows(max(entrant.predictor.scaling.width for entrant in entrants))
+    total: list[Any] = [0.0] * (2 * len(entrants) + 1)
+    for start in range(0, len(picks), step):
+        blocks = [block.select(picks[start : start + step]) for block in rows.members]
+        weights = entrants[0].predictor.scaling.weights(blocks[0])
+        weights = np.ones(blocks[0].size) if weights is None else weights
+        columns = list(map(partial(_sensitivity, np.sqrt(weights)), entrants, blocks))
+        products = [times(own, other, 1) for own in columns for other in (own, columns[best])]
+        total = _add_each(total, [weights.sum(), *products])
+    return total
+
+
+def _sensitivity(roots: Floats, entrant: Entrant, block: Block) -> Floats:
+    if entrant.basis is None or entrant.covariance is None:
+        return np.zeros((0, block.size))
+    return entrant.basis.whiten(block)[:, :-1].T * (
+        roots * entrant.slope(entrant.predictor.predict(block))
+    )
+
+
+def _add_each(total: list[Any], more: list[Any]) -> list[Any]:
+    return [a + b for a, b in zip(total, more, strict=True)]
+
+
+def _trace(left: Floats, overlap: Floats, right: Floats) -> float:
+    """tr(left·overlap·right·overlap')."""
+    return float((times(left, overlap.T) * times(overlap, right)).sum())

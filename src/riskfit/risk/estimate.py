@@ -1,0 +1,215 @@
+"""The risk on new data, its interval, and the part of it that more rows would remove."""
+
+from dataclasses import dataclass
+from math import inf, isnan, nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from riskfit.distributions import critical
+from riskfit.errors import checked_level, checked_number
+from riskfit.losses import Loss
+from riskfit.risk.moments import LossMoments
+
+
+@dataclass(frozen=True, slots=True)
+class Mean:
+    """A mean loss, value·exp(exponent), which under the exponential loss may be beyond float64."""
+
+    value: float = nan
+    exponent: float = 0.0
+
+    def __float__(self) -> float:
+        if not self.exponent:
+            return self.value
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log))
+
+    @property
+    def log(self) -> float:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(np.log(self.value)) + self.exponent
+
+
+def mean_of(tally: LossMoments) -> Mean:
+    return Mean(tally.mean, tally.exponent) if tally.count else Mean()
+
+
+class Regret(NamedTuple):
+    """ρ = tr M, and the two degrees of freedom of its bound, ρ²/tr M² and 2ρ²/Σa²."""
+
+    expected: float = nan
+    directions: float = nan
+    freedom: float = nan
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Risk:
+    """The mean loss of a predictor on new rows, in the loss's units. NaN does not apply.
+
+    `n` rows were scored by a fit with this many `parameters`. `spread` and `skew` shape the
+    interval, with Student's t on `freedom` degrees; an indicator loss has binomial `trials`.
+    """
+
+    loss: str
+    n: int
+    parameters: float
+    held_out: Mean
+    on_training: Mean
+    of_constant: Mean
+    excess: Regret
+    spread: float
+    skew: float
+    freedom: float
+    trials: float
+
+    @property
+    def estimate(self) -> float:
+        """The estimated risk on new data."""
+        return float(self.held_out)
+
+    @property
+    def training(self) -> float:
+        """The mean loss on the rows that were fitted."""
+        return float(self.on_training)
+
+    @property
+    def baseline(self) -> float:
+        """The held-out risk of the best constant."""
+        return float(self.of_constant)
+
+    @property
+    def regret(self) -> float:
+        """How much worse than the best linear predictor a fit to this many rows is, on average."""
+        return self.excess.expected
+
+    @property
+    def best(self) -> float:
+        """The estimated risk of the best linear predictor: estimate - regret."""
+        return float(np.maximum(self.estimate - self.regret, 0))
+
+    @property
+    def log_estimate(self) -> float:
+        """The natural log of the estimate, which is finite where that overflows."""
+        return self.held_out.log
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """(low, high) for this fit's true risk: R·exp(-c·t) and R·exp(c·(t + g·(2z² + 1)/6)).
+
+        Under an indicator loss it is Clopper and Pearson's interval for the share of misses.
+        """
+        low, high = self.ends(level)
+        return float(low), float(high)
+
+    def log_interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The natural logs of the interval's ends."""
+        low, high = self.ends(level)
+        return low.log, high.log
+
+    def regret_bound(self, level: float = 0.95) -> float:
+        """An upper bound on this fit's own regret: ρ·F(level; ρ²/tr M², 2ρ²/Σa²)."""
+        from scipy import special
+
+        expected, directions, freedom = self.excess
+        quantile = float(special.fdtri(directions, freedom, checked_level(level)))
+        return expected and expected * quantile
+
+    def at(self, rows: float) -> float:
+        """The risk to expect from a fit to m rows: best + regret·(n - p - 1)/(m - p - 1)."""
+        used = self.parameters + 1
+        if not (isinstance(rows, float) and rows == inf):
+            checked_number("The number of rows", rows, above=used)
+        share = (self.n - used) / (rows - used) if self.n > used else nan
+        return float(self.best + (self.estimate - self.best) * share)
+
+    def ends(self, level: float) -> tuple[Mean, Mean]:
+        """The interval, in a form that cannot overflow."""
+        level, value = checked_level(level), self.held_out.value
+        tail, t, z = (1 - level) / 2, critical(level, self.freedom), critical(level, inf)
+        if not isnan(self.trials):
+            from scipy import special
+
+            # Korn and Graubard's discount for a variance that few clusters estimate.
+            trials = self.trials * (z / t) ** 2 if t and self.freedom < inf else self.trials
+            misses, hits = value * trials, (1 - value) * trials
+            low = special.betaincinv(misses, hits + 1, tail) if misses > 0 else 0.0
+            high = special.betaincinv(misses + 1, hits, 1 - tail) if hits > 0 else 1.0
+            return Mean(float(low)), Mean(float(high))
+        down, up = -self.spread * t, self.spread * (t + self.skew * (2 * z * z + 1) / 6)
+        return Mean(value, self.held_out.exponent + down), Mean(value, self.held_out.exponent + up)
+
+    def __str__(self) -> str:
+        from riskfit.show.answer import risk_text
+
+        return risk_text(self)
+
+    __repr__ = __str__
+
+
+def make_regret(expected: float, matrix_squares: float, row_squares: float, unit: float) -> Regret:
+    """From ρ = tr M = Σa, tr M² and Σa², where losses were divided by `unit`."""
+    if not (matrix_squares > 0 and row_squares > 0):
+        return Regret(expected * unit)
+    return Regret(expected * unit, expected**2 / matrix_squares, 2 * expected**2 / row_squares)
+
+
+def make_risk(
+    loss: Loss,
+    tally: LossMoments,
+    *,
+    parameters: float = 0,
+    training: Mean = Mean(),
+    baseline: Mean = Mean(),
+    regret: Regret = Regret(),  # noqa: B008
+    clustered_rows: int | None = None,
+) -> Risk:
+    """From held-out losses ℓ with mean R, for the n rows or, given `clustered_rows`, clusters.
+
+    With m₂ and m₃ the moments of w·(ℓ - R)/mean(w), c = sqrt(m₂/(n - 1)·k)/R and
+    g = max(m₃, 0)/(m₂^1.5·√n). Held-out losses share training rows, for which k allows: it is
+    (n + p)/(n - p) for rows, and 1 + 2ρ/max(R - ρ, R/10) for clusters.
+    """
+    held_out, count = mean_of(tally), tally.count
+    if clustered_rows is None:
+        freedom = count - parameters
+        inflation = (count + parameters) / freedom if freedom > 0 else nan
+    else:
+        freedom, share = count - 1, _regret_share(held_out, training, regret)
+        inflation = 1 + 2 * share / max(1 - share, 0.1)
+    # Two rows that predict one another have the same loss, which says nothing of its spread.
+    enough = count > (2 if parameters and clustered_rows is None else 1)
+    spread, skew, trials = (0.0 if enough else nan), 0.0, nan
+    if enough and tally.mean:
+        centred = tally.centred()
+        squares = max(centred.second[2], 0.0)
+        spread = sqrt(squares * count / (count - 1) * inflation) / tally.weight
+        skew = max(centred.third[3], 0.0) / squares**1.5 if squares > 1e-200 else 0.0
+    if loss.indicator and count:
+        trials = tally.weight**2 / tally.second[0]
+        if clustered_rows is None:
+            freedom = inf
+        elif spread > 0 and tally.mean < 1:
+            trials = min((1 - tally.mean) / (tally.mean * spread**2), clustered_rows)
+    return Risk(
+        loss.text,
+        count if clustered_rows is None else clustered_rows,
+        float(parameters),
+        held_out,
+        training,
+        baseline,
+        regret,
+        spread,
+        min(skew, 1.0),
+        float(freedom),
+        trials,
+    )
+
+
+def _regret_share(held_out: Mean, training: Mean, regret: Regret) -> float:
+    """ρ/R. Where theory gives no ρ, it is half the gap between held-out and training risk."""
+    if not held_out.value > 0:
+        return 0.0
+    if not isnan(regret.expected):
+        return regret.expected / float(held_out)
+    gap = training.log - held_out.log
+    return -float(np.expm1(gap)) / 2 if gap < 0 else 0.0

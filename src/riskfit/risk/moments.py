@@ -1,0 +1,106 @@
+"""A mergeable summary of losses: their mean, and the sums behind its interval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import exp, isfinite
+
+import numpy as np
+
+from riskfit import _native
+from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError
+
+
+@dataclass(frozen=True, slots=True)
+class LossMoments:
+    """Sums of powers of the weight w and of u = loss / unit - 1.
+
+    `second` is Σw², Σw²u, Σw²u², and `third` is Σw³ to Σw³u³. Being relative to a unit near the
+    mean, they neither cancel nor overflow. `largest` holds the greatest few w·loss / unit. For
+    losses beyond float64, the true unit is unit·exp(exponent).
+    """
+
+    count: int
+    weight: float
+    first: float
+    second: tuple[float, ...]
+    third: tuple[float, ...]
+    largest: tuple[float, ...]
+    unit: float
+    exponent: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean loss, divided by exp(exponent)."""
+        return self.unit * max(1 + self.first / self.weight, 0.0) if self.count else 0.0
+
+    def centred(self) -> "LossMoments":
+        """The same losses with their mean as the unit."""
+        mean = self.mean
+        return self._in_unit(mean, self.exponent) if mean else self
+
+    def merge(self, other: "LossMoments") -> "LossMoments":
+        if not (self.count and other.count):
+            return self if self.count else other
+        exponent, weight = max(self.exponent, other.exponent), self.weight + other.weight
+        unit = sum(t.weight / weight * t.mean * exp(t.exponent - exponent) for t in (self, other))
+        a, b = (t._in_unit(unit or 1.0, exponent) for t in (self, other))
+        return LossMoments(
+            a.count + b.count,
+            weight,
+            a.first + b.first,
+            tuple(x + y for x, y in zip(a.second, b.second, strict=True)),
+            tuple(x + y for x, y in zip(a.third, b.third, strict=True)),
+            tuple(sorted(a.largest + b.largest)[-len(a.largest) :]),
+            a.unit,
+            exponent,
+        )
+
+    def _in_unit(self, unit: float, exponent: float) -> "LossMoments":
+        # The new u is a·u + b. Losses that are all zero have u = -1 in any unit.
+        a = self.unit * exp(self.exponent - exponent) / unit if self.mean else 0.0
+        b = a - 1
+        (s0, s1, s2), (t0, t1, t2, t3) = self.second, self.third
+        return LossMoments(
+            self.count,
+            self.weight,
+            a * self.first + b * self.weight,
+            (s0, a * s1 + b * s0, a * a * s2 + b * (2 * a * s1 + b * s0)),
+            (
+                t0,
+                a * t1 + b * t0,
+                a * a * t2 + b * (2 * a * t1 + b * t0),
+                a * a * (a * t3 + 3 * b * t2) + b * b * (3 * a * t1 + b * t0),
+            ),
+            tuple(a * share for share in self.largest),
+            unit,
+            exponent,
+        )
+
+
+def from_kernel(
+    sums: Sequence[float], unit: float, scale: float, exponent: float = 0.0
+) -> LossMoments:
+    """The tally of a kernel that was given `unit`, and whose losses were divided by `scale`."""
+    largest = tuple(share / unit for share in sums[10:15])
+    second, third = tuple(sums[3:6]), tuple(sums[6:10])
+    return LossMoments(
+        int(sums[0]), sums[1], sums[2], second, third, largest, unit * scale, exponent
+    )
+
+
+def tally(losses: Floats, weights: Floats | None = None, exponent: float = 0.0) -> LossMoments:
+    """Summarise the losses, each times exp(exponent). One that is NaN is left out."""
+    with np.errstate(over="ignore"):
+        total = float(np.nansum(losses if weights is None else losses * weights))
+    if not isfinite(total):
+        raise RiskfitError("The losses are too large for floating point. Use larger units.")
+    unit = total / (len(losses) if weights is None else float(weights.sum())) if total else 0.0
+    unit = max(unit, 1e-300)
+    return from_kernel(_native.tally(losses, weights, unit), unit, 1.0, exponent)
+
+
+def tally_totals(totals: Floats, exponent: float = 0.0) -> LossMoments:
+    """Summarise clusters from their total weights (the first row) and total losses (the second)."""
+    weights, losses = totals[:, totals[0] > 0]
+    return tally(losses / weights, np.ascontiguousarray(weights), exponent)

@@ -1,0 +1,247 @@
+"""Rows as an iterative solver wants them: whitened, but with categories left as codes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from riskfit import _native
+from riskfit.arrays import Array, Codes, Floats, Integers
+from riskfit.linalg.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric, times
+from riskfit.linalg.basis import Basis, make_basis
+from riskfit.linalg.by_fold import fold_grams
+from riskfit.linalg.cross_products import CrossProducts, block_cross_products
+from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import Scaling
+from riskfit.passes.block import Block
+from riskfit.passes.folds import Folds
+
+
+class Panel(NamedTuple):
+    """Every array has the rows on its last axis.
+
+    `codes` has a row for each term, where -1 is none, and `values` has as many rows or, if every
+    value is 1, none. `residuals` are from the centre of the axes, and `distances` are z'z.
+    """
+
+    dense: Floats
+    codes: Codes
+    values: Floats
+    residuals: Floats
+    distances: Floats
+    response: Floats
+    weights: Floats
+    folds: Array
+
+    def select(self, rows: Integers) -> "Panel":
+        return Panel._make(array.take(rows, -1) for array in self)
+
+    def training(self, fold: int | None) -> Floats:
+        """The weights, with zeros for a fold that is held out."""
+        return self.weights if fold is None else self.weights * (self.folds != fold)
+
+    def terms(self) -> list[tuple[Codes, Floats | None]]:
+        values = self.values if len(self.values) else [None] * len(self.codes)
+        return list(zip(self.codes, values, strict=True))
+
+
+def join(panels: Sequence[Panel]) -> Panel:
+    return Panel(*(np.concatenate(arrays, axis=-1) for arrays in zip(*panels, strict=True)))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Axes:
+    """A row's coordinates z: the scattered columns times `scales`, then the basis's other ones.
+
+    Each has Σwz² = 1. A step s in them has the residuals r - z's, where r is the basis's own.
+    `lookup` gives each scattered column's coordinate, or -1 if it is aliased.
+    """
+
+    basis: Basis
+    lookup: Codes
+    scales: Floats
+
+    @property
+    def rank(self) -> int:
+        return self.basis.rank
+
+    @property
+    def coded(self) -> int:
+        return len(self.scales)
+
+    def panels(self, folds: Folds, block: Block) -> Iterator[Panel]:
+        """In pieces that stay in the cache, unless a wide summary needs more rows to repay it."""
+        dense = self.rank - self.coded
+        step = max(max(1 << 18, 8 * self.coded**2) // (dense + 4), 4 * dense)
+        labels = folds.of(block)
+        for start in range(0, block.size, step):
+            yield self.panel(block.between(start, start + step), labels[start : start + step])
+
+    def panel(self, block: Block, folds: Array) -> Panel:
+        basis, scaling, scattered = self.basis, self.basis.scaling, len(self.lookup) - 1
+        out = np.empty((scaling.width - scattered + 1, block.size))
+        _native.whiten_columns(scaling.bind(block), basis.map, basis.coupling, scaling.exact, out)
+        out[-2] *= scaling.response_unit
+        kept = basis.kept[self.coded :] - scattered
+        terms = block.terms if self.coded else ()
+        codes = [self.lookup.take(np.maximum(column, -1)) for column, _ in terms]
+        valued = terms if any(values is not None for _, values in terms) else ()
+        values = [np.ones(block.size) if values is None else values for _, values in valued]
+        weights = scaling.weights(block)
+        return Panel(
+            out[:-2] if len(kept) == len(out) - 2 else out[kept],
+            np.array(codes, np.int32).reshape(-1, block.size),
+            np.array(values).reshape(-1, block.size),
+            out[-2],
+            out[-1],
+            block.values(block.response),
+            np.ones(block.size) if weights is None else weights,
+            folds,
+        )
+
+    def fitted(self, panel: Panel, step: Floats) -> Floats:
+        """z's for each row."""
+        out: Floats = np.einsum("ji,j->i", panel.dense, step[self.coded :])
+        if self.coded:
+            table = np.append(step[: self.coded] * self.scales, 0)
+            for codes, values in panel.terms():
+                out += table.take(codes) if values is None else table.take(codes) * values
+        return out
+
+    def left(self, panel: Panel, step: Floats) -> Floats:
+        """The residuals after a step."""
+        fitted = self.fitted(panel, step)
+        return np.subtract(panel.residuals, fitted, out=fitted)
+
+    def sums(self, panel: Panel, scores: Floats) -> Floats:
+        """Σ score·z."""
+        dense: Floats = np.einsum("ji,i->j", panel.dense, scores)
+        return np.append(self._coded_sums(panel, scores, 0, 1), dense) if self.coded else dense
+
+    def grouped(self, panel: Panel, scores: Floats, groups: Integers, count: int) -> Floats:
+        """Σ score·z within each group."""
+        dense = [np.bincount(groups, column * scores, count) for column in panel.dense]
+        return np.column_stack([self._coded_sums(panel, scores, groups, count), *dense])
+
+    def written(self, panel: Panel) -> Floats:
+        """z for each row, in full."""
+        out = np.zeros((len(panel.weights), self.rank))
+        for codes, values in panel.terms():
+            rows = (codes >= 0).nonzero()[0]
+            out[rows, codes[rows]] = 1 if values is None else values[rows]
+        out[:, : self.coded] *= self.scales
+        out[:, self.coded :] = panel.dense.T
+        return out
+
+    def gram(self, panel: Panel, weights: Floats, response: Floats | None = None) -> Floats:
+        """Σ weight·z·z' as the kernel leaves it: add these up, and give the sum to `completed`."""
+        block = self._block(panel, weights, response)
+        gram: Floats = block_cross_products(self._scaling(), block).gram[0]
+        return gram
+
+    def fold_grams(self, count: int, panel: Panel) -> Floats:
+        return fold_grams(self._scaling(), count, self._block(panel, panel.weights), panel.folds)
+
+    def with_response(self, gram: Floats) -> Floats:
+        """Σ weight·response·z."""
+        places, scales = self._places()
+        return gram[-1:].take(places) * scales
+
+    def completed(self, gram: Floats) -> Floats:
+        places, scales = self._places()
+        return symmetric(gram[places][:, places]) * scales * scales[:, None]
+
+    def metric(self, root: Floats) -> Basis:
+        """What `lengths` needs of a lower-triangular matrix R."""
+        (places, scales), scaling = self._places(), self._scaling()
+        map = np.zeros((2, scaling.width, scaling.width))
+        map[0][np.ix_(places, places)] = root * scales
+        return make_basis(scaling, map, 1)
+
+    def lengths(self, panel: Panel, metric: Basis) -> Floats:
+        """‖Rz‖² for each row."""
+        return metric.diagnose(self._block(panel, None))[1]
+
+    def whitened(self, vectors: Floats) -> Floats:
+        """Sums of z, each a row, in the coordinates of the basis."""
+        kept, out = self.basis.kept[: self.coded], vectors.copy()
+        corner = self.basis.map[0][np.ix_(kept, kept)] / self.scales
+        out[:, : self.coded] = times(vectors[:, : self.coded], corner, 1)
+        return out
+
+    def movement(self, step: Floats) -> Floats:
+        """What a step adds to a predictor's combination."""
+        basis, step = self.basis, step / -self.basis.scaling.response_unit
+        coded = np.zeros((2, basis.scaling.width))
+        coded[0, basis.kept[: self.coded]] = step[: self.coded] * self.scales
+        total = replace(basis, kept=basis.kept[self.coded :]).combine(step[self.coded :])
+        _native.accumulate(total, coded)
+        return total
+
+    def predictor(self, step: Floats) -> Predictor:
+        combination = self.basis.map[:, -1].copy()
+        _native.accumulate(combination, self.movement(step))
+        return Predictor(self.basis.scaling, combination)
+
+    def centred(self, step: Floats) -> "Axes":
+        map = self.basis.map.copy()
+        map[:, -1] = self.predictor(step).combination
+        return replace(self, basis=replace(self.basis, map=map))
+
+    def _coded_sums(
+        self, panel: Panel, scores: Floats, groups: Integers | int, count: int
+    ) -> Floats:
+        size = self.coded + 1
+        out = np.zeros(count * size)
+        for codes, values in panel.terms():
+            weights = scores if values is None else scores * values
+            out += np.bincount(codes + (groups * size + 1), weights, len(out))
+        return out.reshape(count, size)[:, 1:] * self.scales
+
+    def _scaling(self) -> Scaling:
+        count = self.rank - self.coded + 1
+        return Scaling(self.coded, np.zeros(count), np.ones(count), 1.0, False, not self.coded)
+
+    def _block(self, panel: Panel, weights: Floats | None, response: Floats | None = None) -> Block:
+        # The kernels want a response, and any finite column serves.
+        response = panel.distances if response is None else response
+        return Block(len(response), [panel.dense.T], response, None, panel.terms(), weights)
+
+    def _places(self) -> tuple[Integers, Floats]:
+        """The kernels add a column of ones after the coded ones."""
+        places = np.arange(self.rank)
+        places[self.coded :] += 1
+        return places, np.append(self.scales, np.ones(self.rank - self.coded))
+
+
+def make_axes(basis: Basis, moments: CrossProducts) -> Axes:
+    scattered = 0 if basis.scaling.expand else basis.scaling.coded
+    kept = basis.kept[basis.kept < scattered]
+    lookup = np.full(scattered + 1, -1, np.int32)
+    lookup[kept] = np.arange(len(kept))
+    return Axes(basis, lookup, moments.gram[0].diagonal()[kept] ** -0.5)
+
+
+def inverse_root(matrix: Floats, noise: Floats) -> Floats:
+    """A lower-triangular R with R'R the inverse, and a zero row for a column within its noise."""
+    size = len(matrix)
+    gram, noise = np.zeros((2, size + 1, size + 1)), np.append(noise, 0)
+    gram[0, :size, :size] = matrix
+    inverse = (
+        inverse_factor(gram, noise, 1) if size <= PANEL else blocked_inverse_factor(gram, noise, 1)
+    )
+    return inverse[0][0, :size, :size]
+
+
+def solved(root: Floats, vector: Floats) -> Floats:
+    """R'R times the vector."""
+    return cast(Floats, np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector)))
+
+
+def null_steps(matrix: Floats, root: Floats) -> Floats:
+    """A step that the matrix sends to zero, as a row for each column that its root dropped."""
+    dropped = root.diagonal() == 0
+    steps = -times(times(matrix[dropped], root, 1), root.T, 1)
+    steps[:, dropped] = np.eye(len(steps))
+    return steps

@@ -1,0 +1,83 @@
+"""A mergeable histogram with logarithmic bins, which gives quantiles to 0.2% at any scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.arrays import Floats, Integers
+
+# A bin is a float64 with all but 8 bits of its fraction shifted away.
+SHIFT = 44
+# Keeps the bins' edges off round numbers, which rounding would put on either side.
+STRETCH = 1.0012345678987
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class QuantileSketch:
+    """`weights` has a row for each bin from `first` on: of positive values, then negative ones."""
+
+    first: int
+    weights: Floats
+    zeros: float
+
+    def merge(self, other: "QuantileSketch") -> "QuantileSketch":
+        parts = [part for part in (self, other) if len(part.weights)] or [self]
+        first = min(part.first for part in parts)
+        weights = np.zeros((max(part.first + len(part.weights) for part in parts) - first, 2))
+        for part in parts:
+            weights[part.first - first :][: len(part.weights)] += part.weights
+        return QuantileSketch(first, weights, self.zeros + other.zeros)
+
+    @property
+    def total(self) -> float:
+        return self.zeros + float(self.weights.sum())
+
+    def typical(self) -> float:
+        """The median size of the values that are not zero, or 0 if there are none."""
+        if not len(self.weights):
+            return 0.0
+        below = self.weights.sum(axis=1).cumsum()
+        middle = below.searchsorted(below[-1] * np.array([0.5 - 1e-12, 0.5 + 1e-12]))
+        return float(self._size(middle, 0.5).mean())
+
+    def largest(self) -> float:
+        return self.covering(np.inf)[0]
+
+    def covering(self, weight: float) -> tuple[float, float]:
+        """The least bound on size that takes in this much weight or all, and what it takes in."""
+        if not len(self.weights):
+            return 0.0, self.zeros
+        below = self.zeros + self.weights.sum(axis=1).cumsum()
+        last = np.minimum(below.searchsorted([weight]), len(below) - 1)
+        return float(self._size(last, 1)[0]), float(below[last[0]])
+
+    def quantiles(self, levels: Floats) -> Floats:
+        sizes = self._size(np.arange(len(self.weights)), 0.5)
+        below = np.concatenate([self.weights[::-1, 1], [self.zeros], self.weights[:, 0]]).cumsum()
+        places = below.searchsorted(levels.clip(1e-14, 1 - 1e-14) * below[-1])
+        values: Floats = np.concatenate([-sizes[::-1], [0], sizes])[places]
+        return values
+
+    def share_negative(self) -> float:
+        """Zeros count half."""
+        return (float(self.weights[:, 1].sum()) + self.zeros / 2) / self.total
+
+    def _size(self, bins: Integers, within: float) -> Floats:
+        bits = ((bins + self.first) << SHIFT) + int(within * (1 << SHIFT))
+        return bits.view(np.float64) / STRETCH
+
+
+def sizes(values: Floats, weights: Floats, noise: Floats | float = 0.0) -> QuantileSketch:
+    """A value no larger than its noise is zero."""
+    magnitudes, zeros = np.abs(values), 0.0
+    if (nothing := magnitudes <= noise).any():
+        zeros, rest = float(weights[nothing].sum()), (~nothing).nonzero()[0]
+        values, magnitudes, weights = values[rest], magnitudes[rest], weights[rest]
+    if not len(values):
+        return QuantileSketch(0, np.zeros((0, 2)), zeros)
+    magnitudes *= STRETCH
+    bins = magnitudes.view(np.int64) >> SHIFT
+    first, last = int(bins.min()), int(bins.max())
+    bins = 2 * (bins - first) + (values < 0)
+    totals = np.asarray(np.bincount(bins, weights, 2 * (last + 1 - first)), np.float64)
+    return QuantileSketch(first, totals.reshape(-1, 2), zeros)

@@ -1,0 +1,126 @@
+"""Files and a real cluster of processes on loopback give the model that memory gives."""
+
+import os
+import signal
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster
+from support import close, figures, python, sample
+
+import riskfit
+from riskfit.passes import partition
+
+FORMULA = "y ~ scale(x) + count + g + z"
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """A level and a decimal first appear in the last rows."""
+    folder, table = tmp_path_factory.mktemp("data"), sample(6000, clusters=300)
+    last = pl.int_range(6000) >= 5990
+    table = table.with_columns(
+        count=pl.col("c") % 7 + last * 0.5, g=pl.when(last).then(pl.lit("late")).otherwise("g")
+    )
+    table = table.with_columns(pl.when(pl.col("w") > 0.25).then("z"))
+    for i, part in enumerate(table.iter_slices(1100)):
+        part.write_parquet(folder / f"part{i}.parquet")
+        part.cast({"count": pl.Int64 if i < 5 else pl.Float64}).write_csv(folder / f"part{i}.csv")
+    table.write_csv(folder / "whole.txt")
+    return table, folder
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "cluster": "c"}])
+def test_every_source_gives_the_same_model(client, data, options):
+    table, folder = data
+    expected = riskfit.fit(FORMULA, table, **options)
+    frame = dd.from_pandas(table.to_pandas(), npartitions=3)
+    for source in [folder / "whole.txt", folder / "*.csv", folder / "*.parquet", table, frame]:
+        for where in (None, client):
+            model = riskfit.fit(FORMULA, source, client=where, **options)
+            assert (model.terms, model.notes) == (expected.terms, expected.notes)
+            close(figures(model), figures(expected), 1e-10)
+    close(
+        model.evaluate(folder / "*.csv", client=client).interval(), model.evaluate(table).interval()
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{"loss": "huber"}, {"loss": "quantile:0.8"}, {"penalty": "lasso"}]
+)
+def test_other_methods_run_on_workers(client, data, options):
+    expected = riskfit.fit("y ~ x + g", data[0], **options)
+    model = riskfit.fit("y ~ x + g", data[1] / "*.parquet", client=client, **options)
+    close(
+        [model.risk.training, model.risk.estimate],
+        [expected.risk.training, expected.risk.estimate],
+        1e-7,
+    )
+
+
+def test_clusters_are_shuffled_in_stages(client, data, monkeypatch):
+    monkeypatch.setattr(partition, "WORKER_BYTES", 12_000)
+    model = riskfit.fit("y ~ x + g", data[1] / "*.parquet", cluster="c", client=client)
+    close(figures(model), figures(riskfit.fit("y ~ x + g", data[0], cluster="c")), 1e-10)
+
+
+def test_compare_on_workers(client, data):
+    formulas = ["y ~ x", "y ~ x + z"]
+    there = riskfit.compare(formulas, data[1] / "*.parquet", cluster="c", client=client)
+    close(there.drop("model"), riskfit.compare(formulas, data[0], cluster="c").drop("model"))
+
+
+def test_a_workers_refusal_reaches_the_user(client, data):
+    with pytest.raises(riskfit.RiskfitError, match=r"undefined .* line \d+ of .*part0.csv"):
+        riskfit.fit("y ~ log(x)", data[1] / "*.csv", client=client)
+
+
+def test_the_command_line_takes_a_scheduler(client, data):
+    address = client.scheduler.address
+    done = python("-m", "riskfit", "fit", data[1] / "*.parquet", "y ~ x", "--scheduler", address)
+    assert done.stdout == f"{riskfit.fit('y ~ x', data[0])}\n"
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+@pytest.mark.parametrize("call", [3, 9])
+def test_a_worker_killed_during_a_pass(client, data, tmp_path, call):
+    home = os.getpid()
+
+    def die_once(partition):
+        if os.getpid() != home:
+            with Path(tmp_path, "calls").open("a") as calls:
+                calls.write(".")
+                calls.flush()
+                if calls.tell() == call:
+                    Path(tmp_path, "killed").touch()
+                    os.kill(os.getpid(), signal.SIGKILL)
+        return partition
+
+    frame = dd.from_pandas(data[0]["y", "x"].to_pandas(), npartitions=6)
+    model = riskfit.fit("y ~ x", frame.map_partitions(die_once, meta=frame._meta), client=client)
+    assert (tmp_path / "killed").exists()
+    close(figures(model), figures(riskfit.fit("y ~ x", data[0])), 1e-10)
+
+
+def test_a_stream_that_changes_between_passes_is_refused():
+    sizes = iter(range(50, 99))
+
+    def stream():
+        x = np.arange(float(next(sizes)))
+        yield from [{"x": x, "y": np.sin(x)}] * 3
+
+    with pytest.raises(riskfit.RiskfitError, match="changed between two passes"):
+        riskfit.fit("y ~ x", stream)
