@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import close
 
 import riskfit
-from riskfit.design import statistics
+from riskfit.design.terms import statistics
 
 R = json.loads((Path(__file__).parent / "lm.json").read_text())
 TABLE = R["table"]

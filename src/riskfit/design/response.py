@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.expressions import Uses, note_variable
-from riskfit.design.syntax import Node
+from riskfit.design.formula.expressions import Uses, note_variable
+from riskfit.design.formula.syntax import Node
 from riskfit.errors import RiskfitError, quoted
 
 _RATES = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10), "sqrt": 0.0}

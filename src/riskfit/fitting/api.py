@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.design import Design
 from riskfit.design.feed import Job, open_job
-from riskfit.design.formula import MOST_COLUMNS
-from riskfit.design.learning import Learned
+from riskfit.design.formula.expansion import MOST_COLUMNS
+from riskfit.design.survey.learning import Learned
+from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
 from riskfit.fitting.estimators import estimate, make_method
 from riskfit.fitting.method import Method, require_spare_rows

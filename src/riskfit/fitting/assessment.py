@@ -5,8 +5,8 @@ from typing import Any
 
 from riskfit.arrays import Floats
 from riskfit.design.feed import open_job
-from riskfit.design.formula import read_formula
-from riskfit.design.learning import learn_designs
+from riskfit.design.formula.expansion import read_formula
+from riskfit.design.survey.learning import learn_designs
 from riskfit.fitting.preparation import training_reading
 from riskfit.losses import as_loss
 from riskfit.model.matrices import named_columns, vector

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from riskfit.design.feed import Job, open_job
-from riskfit.design.formula import Formula
-from riskfit.design.learning import Learned, learn_designs
+from riskfit.design.formula.expansion import Formula
 from riskfit.design.response import Inverse, natural_response, outer_inverse
+from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
 from riskfit.fitting.estimators import estimate, make_method

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from math import log
 
-from riskfit.design.design import Design
-from riskfit.design.learning import Learned
+from riskfit.design.survey.learning import Learned
+from riskfit.design.terms.design import Design
 from riskfit.errors import counted, listed, quoted
 from riskfit.fitting.method import Fitted
 from riskfit.passes.rows import Rows

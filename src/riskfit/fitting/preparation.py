@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from riskfit.design.blocks import trusting_block
-from riskfit.design.design import Design, make_design
 from riskfit.design.feed import Job
-from riskfit.design.formula import Formula, read_formula
-from riskfit.design.learning import Learned, learn_designs
-from riskfit.design.reading import Reading, make_reading
+from riskfit.design.formula.expansion import Formula, read_formula
+from riskfit.design.survey.learning import Learned, learn_designs
+from riskfit.design.terms.blocks import trusting_block
+from riskfit.design.terms.design import Design, make_design
+from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, quoted
 from riskfit.model.record import Inputs
 from riskfit.passes.block import Unchecked

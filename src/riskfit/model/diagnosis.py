@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers
-from riskfit.design.blocks import Encoded, design_reading
 from riskfit.design.feed import Job
+from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.errors import RiskfitError
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.model.new_rows import each_encoded
@@ -55,10 +55,10 @@ def each_diagnosed(
 
     def work(encoded: Encoded) -> tuple[int, Any]:
         if not encoded.block.size:
-            return encoded.cells.batch.size, None
+            return encoded.evaluator.batch.size, None
         with np.errstate(all="ignore"):
             result = function(_diagnose(model, encoded))
-        return encoded.cells.batch.size, (block_cross_products(scaling, encoded.block), result)
+        return encoded.evaluator.batch.size, (block_cross_products(scaling, encoded.block), result)
 
     first, strangers = 0, False
     total: CrossProducts | None = None
@@ -92,7 +92,7 @@ def augment_columns(model: "Model", job: Job) -> dict[str, Array]:
 def _diagnose(model: "Model", encoded: Encoded) -> Diagnosed:
     """With leverage h, the held-out residual is r = e/(1 - h) and Cook's distance w·r²·h/(p·σ²)."""
     estimate, block = model.estimate, encoded.block
-    rows = encoded.cells.kept(np.arange(encoded.cells.batch.size))
+    rows = encoded.evaluator.kept(np.arange(encoded.evaluator.batch.size))
     fitted = estimate.predictor.predict(block)
     if not estimate.is_least_squares or estimate.basis is None:
         absent = np.full(block.size, np.nan)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.blocks import design_reading, encode
-from riskfit.design.design import Design
 from riskfit.design.feed import Job
-from riskfit.design.reading import Reading
+from riskfit.design.terms.blocks import design_reading, encode
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.design import Design, make_design, used_variables
-from riskfit.design.formula import read_formula
+from riskfit.design.formula.expansion import read_formula
+from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.errors import RiskfitError, printable
 from riskfit.linalg.algebra import symmetric
 from riskfit.linalg.basis import make_basis

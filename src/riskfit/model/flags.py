@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from riskfit.arrays import Floats, Integers, Mask
-from riskfit.design.blocks import Encoded
+from riskfit.design.terms.blocks import Encoded
 
 if TYPE_CHECKING:
     from riskfit.model.model import Model
@@ -19,15 +19,15 @@ def flag_rows(
     model: "Model", encoded: Encoded, bounds: Floats
 ) -> tuple[Integers, list[str | None]]:
     """For every row of the batch, a position in a list of reasons, of which the first is None."""
-    cells = encoded.cells
+    evaluator = encoded.evaluator
     reasons: list[str | None] = [None, "a missing value or an unseen level"]
-    own = np.zeros(cells.size, np.int64)
+    own = np.zeros(evaluator.size, np.int64)
     for reason, rows in _doubts(model, encoded, bounds):
         if rows.any():
             own[rows & (own == 0)] = len(reasons)
             reasons.append(reason)
-    positions = np.ones(cells.batch.size, np.int64)
-    positions[slice(None) if cells.index is None else cells.index] = own
+    positions = np.ones(evaluator.batch.size, np.int64)
+    positions[slice(None) if evaluator.index is None else evaluator.index] = own
     return positions, reasons
 
 
@@ -39,7 +39,7 @@ def _doubts(model: "Model", encoded: Encoded, bounds: Floats) -> Iterator[tuple[
         ~(np.isfinite(bounds[0]) & np.isfinite(bounds[1])),
     )
     for name, (low, high) in model.ranges.items():
-        values = encoded.cells.numbers(name)
+        values = encoded.evaluator.numbers(name)
         yield f"outside the training range of {name}", (values < low) | (values > high)
     for position, codes in encoded.levels.items():
         variable = model.design.variables[position]

@@ -9,8 +9,8 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest
-from riskfit.design.design import Design
 from riskfit.design.feed import open_job
+from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import Loss, as_loss
 from riskfit.model import diagnosis, evaluation, prediction, tables

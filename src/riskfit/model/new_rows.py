@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from riskfit.design.blocks import Encoded, Unseen, encode
-from riskfit.design.design import Design
 from riskfit.design.feed import Job
-from riskfit.design.reading import Reading
+from riskfit.design.terms.blocks import Encoded, Unseen, encode
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, counted, listed, quoted
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
 from riskfit.passes.runner import anywhere

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.blocks import Encoded, design_reading
 from riskfit.design.feed import open_job
 from riskfit.design.response import Inverse, response_inverse
+from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.model.flags import flag_rows
@@ -131,11 +131,11 @@ def predictions(
                 convert.centres(bounds, fitted) if kind == "mean" else convert.quantiles(bounds)
             )
             values = np.concatenate([values, bounds])
-        cells = encoded.cells
-        if cells.index is not None:
-            known, values = values, np.full((len(values), cells.batch.size), np.nan)
-            values[:, cells.index] = known
-        return Predicted(cells.batch, values, flags)
+        evaluator = encoded.evaluator
+        if evaluator.index is not None:
+            known, values = values, np.full((len(values), evaluator.batch.size), np.nan)
+            values[:, evaluator.index] = known
+        return Predicted(evaluator.batch, values, flags)
 
     request = reading.request
     extra = [name for name in keep if name not in request.columns]

@@ -10,8 +10,8 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
-from riskfit.design.levels import Levels
-from riskfit.design.transforms import State
+from riskfit.design.terms.levels import Levels
+from riskfit.design.terms.transforms import State
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.scaling import Scaling
 from riskfit.model.record import Inputs, PenaltyPath

@@ -7,8 +7,8 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest, read_restrictions, wald_test
-from riskfit.design.design import Term
-from riskfit.design.formula import term_keys
+from riskfit.design.formula.expansion import term_keys
+from riskfit.design.terms.design import Term
 from riskfit.errors import RiskfitError, listed, quoted
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import numpy as np
 
 from riskfit.arrays import Array
 from riskfit.covariance.matrix import Covariance
-from riskfit.design import transforms
-from riskfit.design.design import Design
-from riskfit.design.expressions import is_category
-from riskfit.design.syntax import Node
+from riskfit.design.formula.expressions import is_category
+from riskfit.design.formula.syntax import Node
+from riskfit.design.terms import transforms
+from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
 from riskfit.model.schema import ModelFile
 from riskfit.risk.bands import MOST_GROUPS, Bands

@@ -13,8 +13,8 @@ from warnings import catch_warnings, filterwarnings
 import numpy as np
 from matplotlib import style
 
-from riskfit.design.design import Design
 from riskfit.design.response import Inverse, outer_inverse
+from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
 from riskfit.losses import Quantile
 from riskfit.model.tables import model_row

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from riskfit.arrays import Floats, Integers
 from riskfit.design.feed import open_job
-from riskfit.design.learning import learn_designs
+from riskfit.design.survey.learning import learn_designs
 from riskfit.errors import RiskfitError
 from riskfit.fitting.api import least_squares
 from riskfit.fitting.preparation import table_formula, training_reading, wanted_columns

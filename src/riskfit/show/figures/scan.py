@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.design import Design
 from riskfit.design.feed import open_job
-from riskfit.design.syntax import column_node
+from riskfit.design.formula.syntax import column_node
+from riskfit.design.terms.design import Design
 from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
 from riskfit.model.new_rows import as_table
 from riskfit.show.figures.summaries import (
@@ -113,7 +113,7 @@ def _standardised(model: "Model", batch: Diagnosed) -> Floats:
 
 
 def _scan_batch(model: "Model", labels: set[str], lone: str | None, batch: Diagnosed) -> Scan:
-    block, cells, many = batch.encoded.block, batch.encoded.cells, model.n > MOST_POINTS
+    block, evaluator, many = batch.encoded.block, batch.encoded.evaluator, model.n > MOST_POINTS
     fitted, residual, standardised = batch.fitted, batch.residual, _standardised(model, batch)
     fields = (batch.rows, fitted, residual, standardised, batch.leverage, batch.cooks_distance)
 
@@ -129,14 +129,14 @@ def _scan_batch(model: "Model", labels: set[str], lone: str | None, batch: Diagn
     columns = {}
     for name in model.design.formula.uses.columns:
         if name in labels:
-            column = cells.labels(column_node(name))
+            column = evaluator.labels(column_node(name))
             columns[name] = np.array([column.labels[c] for c in column.codes[picks]], object)
         else:
-            columns[name] = cells.raw(name)[batch.rows[picks]].astype(np.float64)
+            columns[name] = evaluator.raw(name)[batch.rows[picks]].astype(np.float64)
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
     groups, nothing = cuts.searchsorted(fitted, "right"), np.zeros(0)
     parts = (np.ones(block.size), fitted, residual)
-    pairs = (cells.numbers(lone), block.values(block.response)) if lone else (nothing, nothing)
+    pairs = (evaluator.numbers(lone), block.values(block.response)) if lone else (nothing, nothing)
     return Scan(
         make_cloud(fitted, residual, many),
         make_cloud(batch.leverage, standardised, many),

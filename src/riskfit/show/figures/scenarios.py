@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.blocks import design_reading, encode
-from riskfit.design.design import Design
-from riskfit.design.expressions import Uses, note_variable
+from riskfit.design.formula.expressions import Uses, note_variable
+from riskfit.design.terms.blocks import design_reading, encode
+from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
 from riskfit.show.figures.estimates import importance
 from riskfit.show.figures.scan import Scan
@@ -59,7 +59,7 @@ class Scenario:
         if estimate.covariance and estimate.basis:
             reach = estimate.covariance.of_predictions(estimate.basis, block)
             reach *= special.stdtrit(estimate.covariance.freedom, 0.975)
-        out[:, encoded.cells.kept(np.arange(size))] = fitted, fitted - reach, fitted + reach
+        out[:, encoded.evaluator.kept(np.arange(size))] = fitted, fitted - reach, fitted + reach
         return out
 
 

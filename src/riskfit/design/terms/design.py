@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from riskfit.design import transforms
-from riskfit.design.expressions import category_parts, is_category
-from riskfit.design.formula import MOST_COLUMNS, Formula
-from riskfit.design.levels import Levels
-from riskfit.design.syntax import Node
+from riskfit.design.formula.expansion import MOST_COLUMNS, Formula
+from riskfit.design.formula.expressions import category_parts, is_category
+from riskfit.design.formula.syntax import Node
+from riskfit.design.terms import transforms
+from riskfit.design.terms.levels import Levels
 from riskfit.errors import RiskfitError, printable
 from riskfit.passes.block import Layout
 

@@ -1,12 +1,11 @@
-"""A batch's cells as a formula sees them: gaps, numbers, labels and the values of expressions."""
+"""Evaluate columns and expressions on the usable rows of a batch."""
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers, Mask
-from riskfit.design import transforms
-from riskfit.design.expressions import (
+from riskfit.design.formula.expressions import (
     LEARNED,
     Uses,
     arguments,
@@ -15,15 +14,16 @@ from riskfit.design.expressions import (
     note_variable,
     text_test,
 )
-from riskfit.design.functions import FUNCTIONS, OPERATORS, PREFIXES
-from riskfit.design.levels import MISSING, match, spelled
-from riskfit.design.syntax import Node
+from riskfit.design.formula.functions import FUNCTIONS, OPERATORS, PREFIXES
+from riskfit.design.formula.syntax import Node
+from riskfit.design.terms import transforms
+from riskfit.design.terms.levels import MISSING, match, spelled
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
 
 
-class Cells:
+class Evaluator:
     """Columns in `numeric` must hold numbers. After `keep`, only some rows are in view."""
 
     def __init__(

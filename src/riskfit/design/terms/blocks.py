@@ -9,10 +9,10 @@ from itertools import product
 import numpy as np
 
 from riskfit.arrays import Array, Codes, Floats, Mask
-from riskfit.design.cells import Cells
-from riskfit.design.design import Design, Term, Variable
-from riskfit.design.levels import UNSEEN, match
-from riskfit.design.reading import Reading, make_reading
+from riskfit.design.terms.design import Design, Term, Variable
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.levels import UNSEEN, match
+from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, printable
 from riskfit.passes.block import Block, Unchecked
 from riskfit.passes.rows import CHANGED
@@ -24,13 +24,13 @@ Unseen = dict[str, Counter[str]]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Encoded:
-    """A block, the cells of its rows, and each category's level in them.
+    """A block, the evaluator of its rows, and the level of each category on those rows.
 
     `unseen` counts the rows left out for a level that the design lacks, by variable and label.
     """
 
     block: Block
-    cells: Cells
+    evaluator: Evaluator
     levels: Mapping[int, Codes]
     unseen: Unseen
 
@@ -76,60 +76,64 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
 
 def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], batch: Batch) -> Block:
     """For rows that a survey has checked, and found gaps only in the `gappy` columns."""
-    cells = Cells(batch, reading.request.na, reading.numeric, design.learned)
-    cells.keep(reading.unusable(cells, gappy).values())
-    levels = _levels(design, cells)
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned)
+    evaluator.keep(reading.unusable(evaluator, gappy).values())
+    levels = _levels(design, evaluator)
     if any(codes.min(initial=0) < 0 for codes in levels.values()):
         raise RiskfitError(CHANGED)
-    return _block(design, reading, cells, levels, response=True)
+    return _block(design, reading, evaluator, levels, response=True)
 
 
 def encode(design: Design, reading: Reading, response: bool, batch: Batch) -> Encoded:
     """For new rows, which may hold anything."""
-    cells = Cells(batch, reading.request.na, reading.numeric, design.learned)
-    dropped = list(reading.unusable(cells, reading.request.columns).values())
-    cells.keep(dropped)
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned)
+    dropped = list(reading.unusable(evaluator, reading.request.columns).values())
+    evaluator.keep(dropped)
     for name in reading.numeric:
-        cells.refuse_infinity(name)
-        cells.require_kind(name, name in design.dates)
-    levels = _levels(design, cells)
+        evaluator.refuse_infinity(name)
+        evaluator.require_kind(name, name in design.dates)
+    levels = _levels(design, evaluator)
     unseen: Unseen = {}
     for position, codes in levels.items():
         if (strange := codes == UNSEEN).any():
             variable = design.variables[position]
-            unseen[variable.source.label] = _count_labels(cells, variable, strange)
+            unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
             dropped.append(np.zeros(batch.size, bool))
-            dropped[-1][cells.kept(np.arange(batch.size))] = strange
+            dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
     if unseen:
-        cells.keep(dropped)
-        levels = _levels(design, cells)
-    return Encoded(_block(design, reading, cells, levels, response), cells, levels, unseen)
+        evaluator.keep(dropped)
+        levels = _levels(design, evaluator)
+    return Encoded(_block(design, reading, evaluator, levels, response), evaluator, levels, unseen)
 
 
-def _count_labels(cells: Cells, variable: Variable, rows: Mask) -> Counter[str]:
-    column = cells.labels(variable.source)
+def _count_labels(evaluator: Evaluator, variable: Variable, rows: Mask) -> Counter[str]:
+    column = evaluator.labels(variable.source)
     codes, counts = np.unique(column.codes[rows], return_counts=True)
     return Counter({column.labels[c]: int(n) for c, n in zip(codes, counts, strict=True)})
 
 
-def _levels(design: Design, cells: Cells) -> dict[int, Codes]:
+def _levels(design: Design, evaluator: Evaluator) -> dict[int, Codes]:
     found = {}
     for position, variable in design.variables.items():
         if variable.levels:
-            column = cells.labels(variable.source)
-            lookup = match(column.labels, variable.levels.labels, missing_labels(cells.na))
+            column = evaluator.labels(variable.source)
+            lookup = match(column.labels, variable.levels.labels, missing_labels(evaluator.na))
             found[position] = lookup.take(column.codes, mode="wrap")
     return found
 
 
 def _block(
-    design: Design, reading: Reading, cells: Cells, levels: Mapping[int, Codes], response: bool
+    design: Design,
+    reading: Reading,
+    evaluator: Evaluator,
+    levels: Mapping[int, Codes],
+    response: bool,
 ) -> Block:
-    if not cells.size:
+    if not evaluator.size:
         return Block(0, [np.zeros((0, design.layout.dense))], np.zeros(0))
     node = design.formula.response
     # Bare columns are read in place, through the index; computed ones are already gathered.
-    in_place = cells.index is None or (
+    in_place = evaluator.index is None or (
         (node.kind == "name" or not response)
         and all(term.categories or _bare(design, term) for term in design.terms)
     )
@@ -138,28 +142,28 @@ def _block(
     terms: list[tuple[Codes, Floats | None]] = []
     for term in design.terms:
         if in_place and _bare(design, term):
-            dense.append(cells.raw(term.label))
+            dense.append(evaluator.raw(term.label))
             continue
-        columns = _products(design, term, cells, values)
+        columns = _products(design, term, evaluator, values)
         if not term.categories:
             dense += columns
         elif term.stop > term.start:
             terms += _coded(design, term, levels, columns)
     if not response:
-        target = np.broadcast_to(0.0, cells.batch.size)
+        target = np.broadcast_to(0.0, evaluator.batch.size)
     elif in_place and node.kind == "name":
-        target = cells.raw(node.value)
+        target = evaluator.raw(node.value)
     else:
-        target = cells.variable(node)
-    weights = None if reading.weights is None else cells.numbers(reading.weights)
+        target = evaluator.variable(node)
+    weights = None if reading.weights is None else evaluator.numbers(reading.weights)
     return Block(
-        cells.size,
+        evaluator.size,
         dense,
-        target if in_place else target[: cells.size],
-        cells.index if in_place else None,
+        target if in_place else target[: evaluator.size],
+        evaluator.index if in_place else None,
         terms,
         None if weights is None else np.ascontiguousarray(weights),
-        {role: cells.kept(cells.batch.keys[name]) for role, name in reading.keys.items()},
+        {role: evaluator.kept(evaluator.batch.keys[name]) for role, name in reading.keys.items()},
         list(levels.values()),
     )
 
@@ -169,11 +173,13 @@ def _bare(design: Design, term: Term) -> bool:
     return alone and design.variables[term.numbers[0]].node.kind == "name"
 
 
-def _products(design: Design, term: Term, cells: Cells, values: dict[int, Floats]) -> list[Floats]:
+def _products(
+    design: Design, term: Term, evaluator: Evaluator, values: dict[int, Floats]
+) -> list[Floats]:
     """The term's numeric columns, with the first variable's varying fastest."""
     for i in term.numbers:
         if i not in values:
-            values[i] = np.atleast_2d(cells.variable(design.variables[i].node))
+            values[i] = np.atleast_2d(evaluator.variable(design.variables[i].node))
     if len(term.numbers) < 2:
         return [column for i in term.numbers for column in values[i]]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -181,7 +187,7 @@ def _products(design: Design, term: Term, cells: Cells, values: dict[int, Floats
         columns: list[Floats] = [reduce(np.multiply, parts) for parts in factors]
     for column in columns:
         if not (finite := np.isfinite(column)).all():
-            where = cells.locate(int(finite.argmin()))
+            where = evaluator.locate(int(finite.argmin()))
             raise RiskfitError(f"{printable(term.label[:200])} overflows at {where}.")
     return columns
 

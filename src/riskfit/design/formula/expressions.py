@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from math import isfinite, pi
 
-from riskfit.design.functions import FUNCTIONS, OPERATORS
-from riskfit.design.syntax import Node
+from riskfit.design.formula.functions import FUNCTIONS, OPERATORS
+from riskfit.design.formula.syntax import Node
 from riskfit.errors import quoted, suggestion
 
 # Functions that learn from the whole column. Parameters after the first are constants.

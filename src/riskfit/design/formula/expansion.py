@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from riskfit.design.expressions import BASES, Uses, is_category, note_variable, whole_number
-from riskfit.design.syntax import Node, column_node, parse
+from riskfit.design.formula.expressions import BASES, Uses, is_category, note_variable, whole_number
+from riskfit.design.formula.syntax import Node, column_node, parse
 from riskfit.errors import RiskfitError
 
 MOST_COLUMNS = 10_000

@@ -9,10 +9,10 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design import splines
-from riskfit.design.expressions import STATISTICS, arguments, constant, items, whole_number
-from riskfit.design.statistics import Spread, Values, quantiles, spread
-from riskfit.design.syntax import Node
+from riskfit.design.formula.expressions import STATISTICS, arguments, constant, items, whole_number
+from riskfit.design.formula.syntax import Node
+from riskfit.design.terms import splines
+from riskfit.design.terms.statistics import Spread, Values, quantiles, spread
 
 State: TypeAlias = tuple[float, ...]
 

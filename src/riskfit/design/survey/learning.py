@@ -6,11 +6,9 @@ from functools import partial
 from typing import Any
 
 from riskfit.arrays import Floats
-from riskfit.design import transforms
-from riskfit.design.blocks import surveyed_block
-from riskfit.design.cells import Cells
-from riskfit.design.design import Design, make_design, used_variables
-from riskfit.design.expressions import (
+from riskfit.design.feed import Job
+from riskfit.design.formula.expansion import Formula
+from riskfit.design.formula.expressions import (
     Uses,
     arguments,
     category_parts,
@@ -18,13 +16,15 @@ from riskfit.design.expressions import (
     is_category,
     note_variable,
 )
-from riskfit.design.feed import Job
-from riskfit.design.formula import Formula
-from riskfit.design.kinds import refuse_slips, stray_words
-from riskfit.design.levels import Levels, make_levels, match, spelled, with_baseline
-from riskfit.design.reading import Reading
-from riskfit.design.survey import LabelCounts, Survey, first_stray, survey_batch
-from riskfit.design.syntax import Node
+from riskfit.design.formula.syntax import Node
+from riskfit.design.survey.kinds import refuse_slips, stray_words
+from riskfit.design.survey.survey import LabelCounts, Survey, first_stray, survey_batch
+from riskfit.design.terms import transforms
+from riskfit.design.terms.blocks import surveyed_block
+from riskfit.design.terms.design import Design, make_design, used_variables
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.levels import Levels, make_levels, match, spelled, with_baseline
+from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted, suggestion
 from riskfit.passes.rows import CHANGED, NO_ROWS, Rows
 from riskfit.passes.runner import anywhere
@@ -122,9 +122,9 @@ def _summarise_values(
     summarise: Callable[[Floats], Any],
     batch: Batch,
 ) -> Any:
-    cells = Cells(batch, reading.request.na, uses.numbers, states)
-    cells.keep(map(cells.gaps, uses.columns))
-    return summarise(cells.variable(argument, inner=True)) if cells.size else None
+    evaluator = Evaluator(batch, reading.request.na, uses.numbers, states)
+    evaluator.keep(map(evaluator.gaps, uses.columns))
+    return summarise(evaluator.variable(argument, inner=True)) if evaluator.size else None
 
 
 def _is_codes(job: Job, reading: Reading, counts: LabelCounts) -> bool:

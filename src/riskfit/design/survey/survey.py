@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from riskfit.design.cells import Cells
-from riskfit.design.design import category_source
-from riskfit.design.formula import MOST_COLUMNS
-from riskfit.design.kinds import HANDFUL, stray_error, stray_words
-from riskfit.design.levels import canonical
-from riskfit.design.reading import Reading
-from riskfit.design.syntax import Node
-from riskfit.design.transforms import State
+from riskfit.design.formula.expansion import MOST_COLUMNS
+from riskfit.design.formula.syntax import Node
+from riskfit.design.survey.kinds import HANDFUL, stray_error, stray_words
+from riskfit.design.terms.design import category_source
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.levels import canonical
+from riskfit.design.terms.reading import Reading
+from riskfit.design.terms.transforms import State
 from riskfit.errors import RiskfitError, counted, listed, quoted
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Labels, Numbers
@@ -105,26 +105,26 @@ def survey_batch(
     reading: Reading, variables: tuple[Node, ...], learned: Mapping[str, State], batch: Batch
 ) -> Survey:
     """`variables` are those that are, or may be, categories."""
-    cells = Cells(batch, reading.request.na, reading.numeric, learned)
-    unusable = reading.unusable(cells, reading.request.columns)
-    cells.keep(unusable.values())
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, learned)
+    unusable = reading.unusable(evaluator, reading.request.columns)
+    evaluator.keep(unusable.values())
     gaps = Counter({name: int(np.count_nonzero(mask)) for name, mask in unusable.items()})
-    survey = Survey(batch.size, cells.size, gaps)
-    for name, column in cells.columns.items():
+    survey = Survey(batch.size, evaluator.size, gaps)
+    for name, column in evaluator.columns.items():
         if isinstance(column, Numbers) and column.kind != "empty":
-            values = cells.kept(column.values)
-            low, high = (values.min(), values.max()) if cells.size else (np.inf, -np.inf)
+            values = evaluator.kept(column.values)
+            low, high = (values.min(), values.max()) if evaluator.size else (np.inf, -np.inf)
             survey.ranges[name] = float(low), float(high)
             if column.kind == "date":
                 survey.dates.add(name)
             if low == -np.inf or high == np.inf:
-                cells.refuse_infinity(name)
+                evaluator.refuse_infinity(name)
         elif isinstance(column, Labels) and name in unusable:
-            survey.spellings[name] = _counts(column).keys() & missing_labels(cells.na)
+            survey.spellings[name] = _counts(column).keys() & missing_labels(evaluator.na)
     for node in variables:
-        if node.kind != "name" or isinstance(cells.columns[node.value], Labels):
-            survey.labels[node.key] = _label_counts(cells, node)
-        elif isinstance(own := cells.columns[node.value], Numbers) and own.kind != "empty":
+        if node.kind != "name" or isinstance(evaluator.columns[node.value], Labels):
+            survey.labels[node.key] = _label_counts(evaluator, node)
+        elif isinstance(own := evaluator.columns[node.value], Numbers) and own.kind != "empty":
             survey.numerals[node.value] = _numerals(own)
     return survey
 
@@ -146,18 +146,18 @@ def _counts(column: Labels) -> Counter[str]:
     return found
 
 
-def _label_counts(cells: Cells, node: Node) -> LabelCounts:
-    column = cells.labels(category_source(node))
+def _label_counts(evaluator: Evaluator, node: Node) -> LabelCounts:
+    column = evaluator.labels(category_source(node))
     used, every = _counts(column), Counter[str]()
     if node.kind == "name" and not column.declared:
-        whole = cells.columns[node.value]
+        whole = evaluator.columns[node.value]
         assert isinstance(whole, Labels)
-        every = used.copy() if cells.index is None else _counts(whole)
-        for label in missing_labels(cells.na) & every.keys():
+        every = used.copy() if evaluator.index is None else _counts(whole)
+        for label in missing_labels(evaluator.na) & every.keys():
             del every[label]
-        if len(every) > MOST_COLUMNS and (words := stray_words(every, cells.na)):
+        if len(every) > MOST_COLUMNS and (words := stray_words(every, evaluator.na)):
             count = sum(every[word] for word in words)
-            raise first_stray(node.value, words, count, cells.batch)[0]
+            raise first_stray(node.value, words, count, evaluator.batch)[0]
     order = list(dict.fromkeys(map(canonical, column.labels))) if column.ordered else None
     counts = LabelCounts(node, used, every, order)
     counts.check()

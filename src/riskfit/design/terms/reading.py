@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from riskfit.arrays import Mask
-from riskfit.design.cells import Cells
-from riskfit.design.expressions import Uses
+from riskfit.design.formula.expressions import Uses
+from riskfit.design.terms.evaluator import Evaluator
 from riskfit.errors import RiskfitError, quoted
 from riskfit.passes.block import CLUSTER
 from riskfit.tables.batch import Request
@@ -24,16 +24,19 @@ class Reading:
     keys: Mapping[str, str]
     carried: frozenset[str] = frozenset()
 
-    def unusable(self, cells: Cells, columns: Collection[str]) -> dict[str, Mask]:
+    def unusable(self, evaluator: Evaluator, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column that has the gap; zero weights are under ""."""
-        masks = {name: cells.gaps(name) for name in columns if name not in self.carried}
-        masks |= {name: keys == 0 for name, keys in cells.batch.keys.items() if not keys.all()}
-        if self.weights is not None and not (weights := cells.raw(self.weights)).min(initial=1) > 0:
+        masks = {name: evaluator.gaps(name) for name in columns if name not in self.carried}
+        masks |= {name: keys == 0 for name, keys in evaluator.batch.keys.items() if not keys.all()}
+        if (
+            self.weights is not None
+            and not (weights := evaluator.raw(self.weights)).min(initial=1) > 0
+        ):
             if (negative := weights < 0).any():
                 row = int(negative.argmax())
                 raise RiskfitError(
                     f"The weights column {quoted(self.weights)} is negative at "
-                    f"{cells.batch.origin.locate(row)}: {weights[row]:g}."
+                    f"{evaluator.batch.origin.locate(row)}: {weights[row]:g}."
                 )
             masks[""] = weights == 0
         return {name: mask for name, mask in masks.items() if mask is not None}

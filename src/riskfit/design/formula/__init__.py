@@ -1,0 +1,1 @@
+"""The formula language: parsing, checking, and expansion into terms. Nothing here reads data."""
