@@ -8,8 +8,7 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.api import fit, fit_arrays, least_squares
 from riskfit.fitting.assessment import assess
 from riskfit.fitting.comparison import compare
-from riskfit.model.file import load
-from riskfit.model.model import Model
+from riskfit.model.model import Model, load
 from riskfit.risk.estimate import Risk
 from riskfit.tables import source
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import sample
 
 import riskfit
+from riskfit.model.storage import encoding
 
 TABLE = sample(levels=12)
 FORMULA = "I(y + 9) ~ poly(x, 2) * h + g + ns(z, df=2) + I(2 * z)"
@@ -54,7 +55,7 @@ def test_a_float64_model_of_arrays_loads(tmp_path):
 
 
 def test_the_file_is_strict_json(saved):
-    assert json.loads(saved[0], parse_constant=pytest.fail)["version"] == 1
+    assert json.loads(saved[0], parse_constant=pytest.fail)["version"] == 2
 
 
 def test_a_model_cannot_be_changed():
@@ -81,6 +82,26 @@ def test_a_changed_file_is_refused(saved, change, words):
     saved[1].write_text(json.dumps(file))
     with pytest.raises(riskfit.RiskfitError, match=words):
         riskfit.load(saved[1])
+
+
+def test_a_change_to_any_value_is_refused(saved):
+    for *parents, last in list(places(json.loads(saved[0])))[1:]:
+        holder = file = json.loads(saved[0])
+        for key in parents:
+            holder = holder[key]
+        value = holder[last]
+        if isinstance(value, int | float | str):
+            holder[last] = value + "1" if isinstance(value, str) else value * 1.01 + 1
+            saved[1].write_text(json.dumps(file))
+            with pytest.raises(riskfit.RiskfitError, match="not a usable"):
+                riskfit.load(saved[1])
+
+
+def test_a_file_laid_out_anew_still_opens(saved):
+    whole = json.loads(saved[0], parse_float=lambda s: int(s[:-2]) if s[-2:] == ".0" else float(s))
+    text = json.dumps(whole, indent=4, sort_keys=True).replace("\n", "\r\n")
+    saved[1].write_bytes(text.encode("utf-8-sig"))
+    assert riskfit.load(saved[1]).coef[0] == whole["coefficients"][0]
 
 
 def test_what_is_not_a_model_file(tmp_path):
@@ -153,6 +174,7 @@ def test_any_field_may_hold_anything(saved, data):
     holder[last] = data.draw(
         st.sampled_from([*VALUES, other["combination"], other["bands"]["cells"]])
     )
+    file["checksum"] = encoding.checksum(encoding.parse(json.dumps(file)))
     loads_or_is_refused(saved[1], json.dumps(file).encode())
 
 

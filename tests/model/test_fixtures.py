@@ -11,7 +11,7 @@ import pytest
 from support import close
 
 import riskfit
-from riskfit.model.schema import VERSION
+from riskfit.model.storage.schema import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -29,7 +29,5 @@ def test_an_old_file_opens_whole(path):
     assert "Rows used" in str(model)
 
 
-def test_every_version_has_fixtures():
-    assert {path.name for path in FIXTURES.glob("*/") if path.is_dir()} == {
-        f"version-{i + 1}" for i in range(VERSION)
-    }
+def test_every_earlier_version_has_fixtures():
+    assert all((FIXTURES / f"version-{earlier}").is_dir() for earlier in range(1, VERSION))

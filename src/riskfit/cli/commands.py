@@ -11,7 +11,8 @@ import riskfit
 from riskfit.cli import options as o
 from riskfit.errors import RiskfitError
 from riskfit.fitting.preparation import make_inputs, wanted_columns
-from riskfit.model import file, prediction, tables
+from riskfit.model import prediction, tables
+from riskfit.model.storage import file
 from riskfit.tables import input_files, open_table, write_table
 
 if TYPE_CHECKING:

@@ -42,7 +42,7 @@ def wald_test(hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covar
     if not (sizes.all() and np.isfinite(sizes).all() and np.isfinite(gaps).all()):
         raise RiskfitError("Each restriction needs a coefficient, and finite numbers.")
     loadings, gaps = loadings / sizes[:, None], gaps / sizes
-    if relies_on(loadings, covariance.lone).any():
+    if relies_on(loadings, covariance.unidentified).any():
         raise RiskfitError(
             f"{quoted(hypothesis)} involves a coefficient that a single row or cluster determines, "
             f"so it has no {covariance.kind} test. Merge rare levels, or use vcov='classical'."
@@ -60,8 +60,10 @@ def wald_test(hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covar
     along = axes.T @ np.linalg.solve(triangle.T, gaps)
     with np.errstate(over="ignore"):
         statistic = float(np.square(along / np.sqrt(variances)).mean())
-    p_value = float(special.fdtrc(len(gaps), covariance.freedom, statistic))
-    return WaldTest(hypothesis, statistic, len(gaps), covariance.freedom, p_value, covariance.kind)
+    p_value = float(special.fdtrc(len(gaps), covariance.degrees_of_freedom, statistic))
+    return WaldTest(
+        hypothesis, statistic, len(gaps), covariance.degrees_of_freedom, p_value, covariance.kind
+    )
 
 
 def read_restrictions(text: str, names: Sequence[str], terms: Sequence[str]) -> Floats:

@@ -17,14 +17,14 @@ KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR3")
 class Covariance:
     """`whitened` is the covariance of the fit's coordinates in the basis, in the response's units.
 
-    Its t statistics have `freedom` degrees. It says nothing along the orthonormal `lone`
+    Its t statistics have `degrees_of_freedom`. It says nothing along the orthonormal `unidentified`
     directions, which a single row or cluster determines.
     """
 
     kind: str
     whitened: Floats
-    freedom: float
-    lone: Floats
+    degrees_of_freedom: float
+    unidentified: Floats
 
     def of_coefficients(
         self, basis: Basis, layout: Layout, threads: int | None = None
@@ -32,7 +32,7 @@ class Covariance:
         """Standard errors and their matrix, with NaN for what is aliased or undetermined."""
         loadings, scales = basis.loadings(layout)
         matrix = sandwich(loadings, self.whitened, threads)
-        scales[basis.aliased(layout) | relies_on(loadings, self.lone)] = np.nan
+        scales[basis.aliased(layout) | relies_on(loadings, self.unidentified)] = np.nan
         # A variance can leave the range of float64 where its root does not.
         with np.errstate(over="ignore"):
             errors = np.sqrt(np.maximum(matrix.diagonal(), 0)) * scales
@@ -46,7 +46,7 @@ class Covariance:
         for chunk in block.chunks(basis.scaling.width):
             z = basis.whiten(chunk)[:, :-1]
             variances = np.einsum("ij,ij->i", times(z, self.whitened, 1), z).clip(0)
-            errors.append(np.where(relies_on(z, self.lone), np.nan, np.sqrt(variances)))
+            errors.append(np.where(relies_on(z, self.unidentified), np.nan, np.sqrt(variances)))
         return np.concatenate(errors)
 
 

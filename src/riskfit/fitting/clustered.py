@@ -28,7 +28,7 @@ def fit_clustered(rows: Rows, method: Method) -> Fitted:
     sums = leave_clusters_out(rows, job)
     require_clusters(sums.clusters)
 
-    count, shrink = estimate.footprint.count, (sums.clusters - 1) / sums.clusters
+    count, shrink = estimate.checksum.count, (sums.clusters - 1) / sums.clusters
     lone, jackknife = lone_directions(sums.lone, basis.rank), shrink * sums.meats[0]
     covariance = estimate.covariance
     if method.vcov in (None, "CR3"):

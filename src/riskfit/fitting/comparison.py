@@ -163,7 +163,7 @@ def _entrant(fitted: Fitted, inverse: Inverse | None, loss: Loss) -> Entrant:
             covariance = found.covariance.whitened
         elif inverse is None and found.risk.regret > 0:
             # The half curvature is whatever makes tr M the expected regret.
-            weight = found.footprint.sums[0, found.predictor.scaling.coded]
+            weight = found.checksum.sums[0, found.predictor.scaling.coded]
             covariance = found.covariance.whitened
             covariance = covariance * (found.risk.regret * weight / covariance.trace())
     return Entrant(

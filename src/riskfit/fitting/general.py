@@ -94,7 +94,7 @@ def _of_bare(residuals: Residuals, block: Block) -> Floats:
 
 
 def _notes(estimate: Estimate) -> Iterator[str]:
-    risk, count, covariance = estimate.risk, estimate.footprint.count, estimate.covariance
+    risk, count, covariance = estimate.risk, estimate.checksum.count, estimate.covariance
     if not risk.n and estimate.clusters:
         yield (
             "Every cluster has a coefficient of its own, so nothing can be predicted for a new "
@@ -105,7 +105,7 @@ def _notes(estimate: Estimate) -> Iterator[str]:
             f"The risk leaves out {counted(count - risk.n, 'row')} that the other folds cannot "
             "predict, such as the only rows of a level."
         )
-    if covariance is not None and len(covariance.lone):
+    if covariance is not None and len(covariance.unidentified):
         rests = "a single row" if estimate.clusters is None else "the clusters of a single fold"
         yield (
             f"A coefficient has no standard error if it rests on {rests}, or if the loss is flat "

@@ -10,12 +10,17 @@ class Loss(ABC):
     """A loss sees residuals, and never the predictors.
 
     If the risk is the mean of |r| to some `power`, its root is an error in the response's units.
-    An `indicator` is 0 or 1, so its risk is a share of rows.
+    An `indicator` is 0 or 1, so its risk is a share of rows. A loss `predicts_mean` if its best
+    predictor is the mean, and is `unitless` if it means the same on any scale of the response. The
+    risks of a `logarithmic` loss are shown by their logarithms.
     """
 
     name: ClassVar[str]
     power: ClassVar[int | None] = None
     indicator: ClassVar[bool] = False
+    predicts_mean: ClassVar[bool] = False
+    unitless: ClassVar[bool] = False
+    logarithmic: ClassVar[bool] = False
 
     @abstractmethod
     def value(self, residuals: Floats) -> Floats:

@@ -15,6 +15,8 @@ class Squared(Smooth):
 
     name = "squared"
     power = 2
+    predicts_mean = True
+    unitless = True
     measure = "root mean squared error"
 
     def value(self, residuals: Floats) -> Floats:
@@ -33,6 +35,7 @@ class Absolute(Loss):
 
     name = "absolute"
     power = 1
+    unitless = True
     measure = "mean absolute error"
 
     def value(self, residuals: Floats) -> Floats:
@@ -45,6 +48,7 @@ class Quartic(Smooth):
 
     name = "quartic"
     power = 4
+    unitless = True
     measure = "fourth root of the mean fourth power of the error"
 
     def value(self, residuals: Floats) -> Floats:
@@ -63,6 +67,7 @@ class Quantile(Loss):
 
     level: float = 0.5
     name = "quantile"
+    unitless = True
 
     def __post_init__(self) -> None:
         checked_number("The quantile's level", self.level, above=0, below=1)
@@ -124,6 +129,7 @@ class Exponential(Loss):
 
     scale: float = 1.0
     name = "exponential"
+    logarithmic = True
 
     def __post_init__(self) -> None:
         checked_number("The exponential loss's scale", self.scale, above=0)

@@ -55,5 +55,6 @@ class Mismatch(Indicator):
     """I(r ≠ 0), up to rounding."""
 
     name = "mismatch"
+    unitless = True
     measure = "misses the exact value"
     tolerance = 0.0

@@ -70,7 +70,7 @@ def each_diagnosed(
             total = total.merge(done[0]) if total else done[0]
             yield first, done[1]
         first += size
-    if strangers or total is None or not estimate.footprint.matches(scaling, total):
+    if strangers or total is None or not estimate.checksum.matches(scaling, total):
         count = total.count if total else 0
         how = (
             f"it has {count:,} usable rows, not {model.n:,}"

@@ -48,7 +48,7 @@ def _doubts(model: "Model", encoded: Encoded, bounds: Floats) -> Iterator[tuple[
         yield f"too few training rows with this {variable.source.label}", thin[codes]
     yield (
         "a combination that the training rows lack",
-        estimate.footprint.undetermined(scaling, block),
+        estimate.checksum.undetermined(scaling, block),
     )
     if estimate.basis is not None and estimate.reach:
         far = estimate.basis.diagnose(block)[1] > estimate.reach * (1 + 1e-6)

@@ -1,7 +1,7 @@
 """The result of a fit."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -10,92 +10,26 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest
 from riskfit.design.feed import open_job
-from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError, quoted
-from riskfit.losses import Loss, as_loss
+from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, tables
 from riskfit.model.new_rows import as_table
-from riskfit.model.record import Estimate, Inputs
+from riskfit.model.record import FitRecord
+from riskfit.model.storage import file
 from riskfit.model.testing import test_hypothesis
 from riskfit.risk.estimate import Risk
 
 if TYPE_CHECKING:
     import polars as pl
 
-# With the powers of the error, these losses mean the same on any scale.
-UNITLESS = ("quantile", "mismatch")
-
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Model:
+class Model(FitRecord):
     """A fitted linear predictor with its risk on new data. Print it for a summary.
 
     `coef`, `se` and `vcov` are in the order of `terms`, with NaN where they do not exist. Where a
     method takes `data`, a model from `fit_arrays` takes X, or (X, y), or (X, y, weights).
     """
-
-    design: Design
-    inputs: Inputs
-    estimate: Estimate
-    dropped: int
-    ranges: Mapping[str, tuple[float, float]]
-    notes: tuple[str, ...]
-    coef: Floats = field(init=False)
-    se: Floats = field(init=False)
-    vcov: Floats = field(init=False)
-
-    def __post_init__(self) -> None:
-        estimate, layout, size = self.estimate, self.design.layout, len(self.terms)
-        coef = np.where(estimate.aliased, np.nan, estimate.predictor.coefficients(layout))
-        if estimate.covariance is None or estimate.basis is None:
-            se, vcov = np.full(size, np.nan), np.broadcast_to(np.nan, (size, size))
-        else:
-            se, vcov = estimate.covariance.of_coefficients(estimate.basis, layout)
-        for name, array in (("coef", coef), ("se", se), ("vcov", vcov)):
-            array.flags.writeable = False
-            object.__setattr__(self, name, array)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (
-            self.design,
-            self.inputs,
-            self.estimate,
-            self.dropped,
-            self.ranges,
-            self.notes,
-        )
-
-    @property
-    def formula(self) -> str:
-        return self.design.formula.text
-
-    @property
-    def terms(self) -> tuple[str, ...]:
-        return self.design.names
-
-    @property
-    def n(self) -> int:
-        """The number of rows used."""
-        return self.estimate.footprint.count
-
-    @property
-    def rank(self) -> int:
-        """The number of columns that are not aliased."""
-        return len(self.terms) - int(np.count_nonzero(self.estimate.aliased))
-
-    @property
-    def risk(self) -> Risk:
-        return self.estimate.risk
-
-    @property
-    def loss(self) -> Loss:
-        """The loss, with any parameter that the fit chose."""
-        return self.estimate.loss
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty's short text, with the strength that was given or chosen."""
-        return self.estimate.penalty
 
     @property
     def path(self) -> "pl.DataFrame | None":
@@ -107,7 +41,7 @@ class Model:
             {
                 "strength": path.strengths,
                 "risk": path.risks,
-                "df": path.freedoms,
+                "df": path.degrees_of_freedom,
                 "coefficients": path.coefficients,
             }
         )
@@ -184,7 +118,7 @@ class Model:
             prediction.scale_conversion(self, scale),
             prediction.refuses_unseen(unseen),
         )
-        if convert.inverse and loss is None and not (scored.power or scored.name in UNITLESS):
+        if convert.inverse and loss is None and not scored.unitless:
             raise RiskfitError(
                 f"The loss {quoted(scored.text)} is in the fitted scale's units. "
                 "With scale='response', give a loss in the response's."
@@ -200,9 +134,7 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a JSON file that `riskfit.load` reads. It holds no training rows and no code."""
-        from riskfit.model.file import save
-
-        save(self, path)
+        file.save(self, path)
 
     def plot(
         self,
@@ -238,3 +170,8 @@ class Model:
         return summary(self)
 
     __repr__ = __str__
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """Read a file written by `Model.save`. It is checked, and nothing in it is run as code."""
+    return file.read(path, Model)

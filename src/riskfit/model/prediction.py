@@ -163,7 +163,9 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
         raise RiskfitError(
             f"The '{kind}' interval is for squared loss with no penalty. Use kind='empirical'."
         )
-    freedom = covariance.freedom if kind == "mean" else estimate.footprint.count - basis.rank
+    freedom = (
+        covariance.degrees_of_freedom if kind == "mean" else estimate.checksum.count - basis.rank
+    )
     signs = np.array([[-1.0], [1.0]]) * critical(level, freedom)
     if kind == "mean":
         return lambda block, _: signs * covariance.of_predictions(basis, block)

@@ -1,9 +1,14 @@
 """What a fit was asked for, and what it found."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from riskfit.arrays import Floats, Mask
 from riskfit.covariance.matrix import Covariance
+from riskfit.design.terms.design import Design
 from riskfit.linalg.basis import Basis
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
@@ -33,7 +38,7 @@ class PenaltyPath:
 
     strengths: Floats
     risks: Floats
-    freedoms: Floats
+    degrees_of_freedom: Floats
     coefficients: Floats
 
 
@@ -43,7 +48,7 @@ class Estimate:
 
     `aliased` is in the formula's order, and `reach` is the largest z'z of a training row in the
     basis, or 0 if unknown. A leverage within `tolerance` of 1 is 1. The predictor, basis and
-    footprint share one scaling, and a covariance needs a basis.
+    checksum share one scaling, and a covariance needs a basis.
     """
 
     loss: Loss
@@ -51,7 +56,7 @@ class Estimate:
     aliased: Mask
     risk: Risk
     bands: Bands
-    footprint: TrainingChecksum
+    checksum: TrainingChecksum
     basis: Basis | None = None
     reach: float = 0.0
     tolerance: float = 0.0
@@ -63,4 +68,72 @@ class Estimate:
 
     @property
     def is_least_squares(self) -> bool:
-        return self.loss.name == "squared" and self.penalty is None
+        return self.loss.power == 2 and self.penalty is None
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class FitRecord:
+    """Everything that a fit found, as plain data. `Model` adds the methods that users call."""
+
+    design: Design
+    inputs: Inputs
+    estimate: Estimate
+    dropped: int
+    ranges: Mapping[str, tuple[float, float]]
+    notes: tuple[str, ...]
+    coef: Floats = field(init=False)
+    se: Floats = field(init=False)
+    vcov: Floats = field(init=False)
+
+    def __post_init__(self) -> None:
+        estimate, layout, size = self.estimate, self.design.layout, len(self.terms)
+        coef = np.where(estimate.aliased, np.nan, estimate.predictor.coefficients(layout))
+        if estimate.covariance is None or estimate.basis is None:
+            se, vcov = np.full(size, np.nan), np.broadcast_to(np.nan, (size, size))
+        else:
+            se, vcov = estimate.covariance.of_coefficients(estimate.basis, layout)
+        for name, array in (("coef", coef), ("se", se), ("vcov", vcov)):
+            array.flags.writeable = False
+            object.__setattr__(self, name, array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (
+            self.design,
+            self.inputs,
+            self.estimate,
+            self.dropped,
+            self.ranges,
+            self.notes,
+        )
+
+    @property
+    def formula(self) -> str:
+        return self.design.formula.text
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self.design.names
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return self.estimate.checksum.count
+
+    @property
+    def rank(self) -> int:
+        """The number of columns that are not aliased."""
+        return len(self.terms) - int(np.count_nonzero(self.estimate.aliased))
+
+    @property
+    def risk(self) -> Risk:
+        return self.estimate.risk
+
+    @property
+    def loss(self) -> Loss:
+        """The loss, with any parameter that the fit chose."""
+        return self.estimate.loss
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty's short text, with the strength that was given or chosen."""
+        return self.estimate.penalty

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def term_columns(model: "Model", level: float) -> dict[str, Floats]:
     """Student's t on the covariance's degrees of freedom: n - p, or G - 1 for G clusters."""
     covariance = model.estimate.covariance
-    freedom = np.nan if covariance is None else covariance.freedom
+    freedom = np.nan if covariance is None else covariance.degrees_of_freedom
     reach = critical(checked_level(level), freedom) * model.se
     with np.errstate(all="ignore"):
         statistic = model.coef / model.se

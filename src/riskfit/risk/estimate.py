@@ -40,7 +40,7 @@ class Regret(NamedTuple):
 
     expected: float = nan
     directions: float = nan
-    freedom: float = nan
+    degrees_of_freedom: float = nan
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -48,7 +48,11 @@ class Risk:
     """The mean loss of a predictor on new rows, in the loss's units. NaN does not apply.
 
     `n` rows were scored by a fit with this many `parameters`. `spread` and `skew` shape the
-    interval, with Student's t on `freedom` degrees; an indicator loss has binomial `trials`.
+    interval, with Student's t on `degrees_of_freedom`; an indicator loss has binomial `trials`.
+
+    `serial_correlation` is the residuals' lag-1 correlation, if a test found one. `unscored` counts
+    the rows that no held-out fit could predict, if they are so many that there is no estimate.
+    `dropped` counts the rows that `evaluate` or `assess` left out, for the `dropped_causes`.
     """
 
     loss: str
@@ -60,8 +64,12 @@ class Risk:
     excess: Regret
     spread: float
     skew: float
-    freedom: float
+    degrees_of_freedom: float
     trials: float
+    serial_correlation: float = nan
+    unscored: int = 0
+    dropped: int = 0
+    dropped_causes: tuple[str, ...] = ()
 
     @property
     def estimate(self) -> float:
@@ -125,12 +133,14 @@ class Risk:
     def ends(self, level: float) -> tuple[Mean, Mean]:
         """The interval, in a form that cannot overflow."""
         level, value = checked_level(level), self.held_out.value
-        tail, t, z = (1 - level) / 2, critical(level, self.freedom), critical(level, inf)
+        tail, t, z = (1 - level) / 2, critical(level, self.degrees_of_freedom), critical(level, inf)
         if not isnan(self.trials):
             from scipy import special
 
             # Korn and Graubard's discount for a variance that few clusters estimate.
-            trials = self.trials * (z / t) ** 2 if t and self.freedom < inf else self.trials
+            trials = (
+                self.trials * (z / t) ** 2 if t and self.degrees_of_freedom < inf else self.trials
+            )
             misses, hits = value * trials, (1 - value) * trials
             low = special.betaincinv(misses, hits + 1, tail) if misses > 0 else 0.0
             high = special.betaincinv(misses + 1, hits, 1 - tail) if hits > 0 else 1.0

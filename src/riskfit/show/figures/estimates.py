@@ -35,7 +35,7 @@ MOST_LINES, MOST_PATHS = 30, 60
 def deviations(model: "Model") -> Floats:
     """Each design column's weighted standard deviation on the training rows."""
     scaling = model.estimate.predictor.scaling
-    squares, sums = model.estimate.footprint.sums[:2, :-1]
+    squares, sums = model.estimate.checksum.sums[:2, :-1]
     weight = sums[scaling.coded]
     spread = np.sqrt((squares / weight - np.square(sums / weight)).clip(0))
     return cast(Floats, (spread / scaling.column_scales())[model.design.layout.places])

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from math import isnan
 
 import numpy as np
+from msgspec.structs import astuple
 
 from riskfit.arrays import Array
-from riskfit.covariance.matrix import Covariance
 from riskfit.design.formula.expressions import is_category
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
-from riskfit.model.schema import ModelFile
-from riskfit.risk.bands import MOST_GROUPS, Bands
-from riskfit.risk.estimate import Risk
+from riskfit.model.storage.schema import Bands, Covariance, ModelFile, Risk
+from riskfit.risk.bands import MOST_GROUPS
 from riskfit.risk.histogram import SHAPE
 
 MOST_ROWS = 1 << 53
@@ -50,11 +49,11 @@ def check_learned(file: ModelFile, variables: Sequence[Node], calls: Sequence[No
 
 
 def check_fit(file: ModelFile, design: Design) -> None:
-    layout, scaling, footprint, path = design.layout, file.scaling, file.footprint, file.path
+    layout, scaling, checksum, path = design.layout, file.scaling, file.training_checksum, file.path
     width, size = layout.width, len(design.names)
     require(file.terms == design.names and len(file.coefficients) == size, "terms")
     require(file.ranges.keys() <= design.numeric_columns(), "ranges")
-    require(_counts(file.dropped, file.clusters or 0, footprint.count - 1), "dropped")
+    require(_counts(file.dropped, file.clusters or 0, checksum.count - 1), "dropped")
     require(file.penalty is None or _PENALTY.fullmatch(file.penalty), "penalty")
     require(file.loss == file.risk.loss != "huber", "loss")
     require(
@@ -65,13 +64,16 @@ def check_fit(file: ModelFile, design: Design) -> None:
         "scaling",
     )
     require(_finite(file.combination, 2, width), "combination")
-    require(_finite(footprint.sums, 3, width), "footprint")
-    require(footprint.probe is None or _finite(footprint.probe, 2, width), "footprint")
+    require(_finite(checksum.sums, 3, width), "training_checksum")
+    require(checksum.probe is None or _finite(checksum.probe, 2, width), "training_checksum")
     triangle = width * (width + 1) // 2
     require(file.basis is None or _finite(file.basis, 1 + scaling.exact, triangle), "basis")
     if path is not None:
         count = path.strengths.size
-        shapes = [a.shape for a in (path.strengths, path.risks, path.freedoms, path.coefficients)]
+        shapes = [
+            a.shape
+            for a in (path.strengths, path.risks, path.degrees_of_freedom, path.coefficients)
+        ]
         require(count and shapes == [(count,)] * 3 + [(count, size)], "path")
     _check_risk(file.risk)
     _check_bands(file.bands)
@@ -80,8 +82,8 @@ def check_fit(file: ModelFile, design: Design) -> None:
 def check_covariance(covariance: Covariance, rank: int) -> None:
     require(
         _finite(covariance.whitened, rank * (rank + 1) // 2)
-        and _finite(covariance.lone, covariance.lone.size // rank, rank)
-        and covariance.freedom >= 1
+        and _finite(covariance.unidentified, covariance.unidentified.size // rank, rank)
+        and covariance.degrees_of_freedom >= 1
         and covariance.kind.isalnum(),
         "covariance",
     )
@@ -89,10 +91,13 @@ def check_covariance(covariance: Covariance, rank: int) -> None:
 
 def _check_risk(risk: Risk) -> None:
     means = (risk.held_out, risk.on_training, risk.of_constant)
-    figures = [*(x for mean in means for x in (mean.value, mean.exponent)), *risk.excess]
+    figures = [*(x for mean in means for x in (mean.value, mean.exponent)), *astuple(risk.excess)]
     figures += [risk.parameters, risk.spread, risk.skew, risk.trials]
-    require(not 0 < risk.freedom < 0.1, "risk")
-    require(_counts(risk.n) and all(isnan(x) or x >= 0 for x in figures), "risk")
+    require(not 0 < risk.degrees_of_freedom < 0.1, "risk")
+    require(
+        _counts(risk.n, risk.unscored, risk.dropped) and all(isnan(x) or x >= 0 for x in figures),
+        "risk",
+    )
 
 
 def _check_bands(bands: Bands) -> None:

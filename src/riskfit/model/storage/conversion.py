@@ -1,0 +1,137 @@
+"""Turn a fit's record into a model file's fields, and back.
+
+Fields with the same name on both sides are copied, so only the differences are written here.
+"""
+
+from inspect import signature
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.covariance.matrix import Covariance
+from riskfit.design.formula.expansion import read_formula
+from riskfit.design.terms.design import Design, make_design, used_variables
+from riskfit.design.terms.levels import Levels
+from riskfit.linalg.algebra import symmetric
+from riskfit.linalg.basis import Basis, make_basis
+from riskfit.linalg.checksum import TrainingChecksum
+from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import Scaling
+from riskfit.losses import as_loss
+from riskfit.model.record import Estimate, FitRecord
+from riskfit.model.storage import schema, validation
+
+T = TypeVar("T")
+Record = TypeVar("Record", bound=FitRecord)
+
+
+def to_file(record: FitRecord) -> schema.ModelFile:
+    design, estimate, formula = record.design, record.estimate, record.design.formula
+    basis, covariance, scaling = estimate.basis, estimate.covariance, estimate.predictor.scaling
+    return _copy(
+        schema.ModelFile,
+        *(record, estimate, estimate.predictor, design, formula),
+        coefficients=tuple(np.where(estimate.aliased, None, record.coef)),  # type: ignore[call-overload]
+        loss=estimate.loss.text,
+        levels=tuple(
+            v.levels and _copy(schema.Levels, v.levels) for v in design.variables.values()
+        ),
+        learned=tuple(design.learned[key] for key in formula.learned),
+        dates=tuple(sorted(design.dates)),
+        ranges=dict(record.ranges),
+        largest_distance=estimate.reach,
+        leverage_tolerance=estimate.tolerance,
+        training_checksum=_copy(schema.TrainingChecksum, estimate.checksum),
+        basis=None if basis is None else _lower(basis.map[: 1 + scaling.exact]),
+        covariance=covariance
+        and _copy(schema.Covariance, covariance, whitened=_lower(covariance.whitened)),
+        path=estimate.path and _copy(schema.PenaltyPath, estimate.path),
+    )
+
+
+def from_file(file: schema.ModelFile, kind: type[Record]) -> Record:
+    """A record of that class, once the fields are found to fit one another."""
+    design = _design(file)
+    validation.check_fit(file, design)
+    scaling = _copy(Scaling, file.scaling)
+    basis = _basis(file, design, scaling)
+    estimate = _copy(
+        Estimate,
+        file,
+        loss=as_loss(file.loss),
+        predictor=Predictor(scaling, file.combination),
+        aliased=np.array([value is None for value in file.coefficients]),
+        checksum=_copy(TrainingChecksum, file.training_checksum),
+        basis=basis,
+        reach=file.largest_distance,
+        tolerance=file.leverage_tolerance,
+        covariance=file.covariance and _covariance(file.covariance, basis),
+    )
+    record = _copy(kind, file, design=design, estimate=estimate)
+    # The list is there for people and other programs; an edit to it must not pass unnoticed.
+    listed = np.array(file.coefficients, dtype=np.float64)
+    agree = np.allclose(listed, record.coef, rtol=1e-9, atol=0, equal_nan=True)
+    validation.require(agree, "coefficients")
+    return record
+
+
+def _design(file: schema.ModelFile) -> Design:
+    formula = read_formula(file.formula, file.others)
+    nodes = list(used_variables(formula).values())
+    validation.check_learned(file, nodes, list(formula.learned.values()))
+    pairs = zip(nodes, file.levels, strict=True)
+    levels = {node.key: _copy(Levels, found) for node, found in pairs if found}
+    learned = dict(zip(formula.learned, file.learned, strict=True))
+    return make_design(formula, levels, learned, file.dates)
+
+
+def _basis(file: schema.ModelFile, design: Design, scaling: Scaling) -> Basis | None:
+    if file.basis is None:
+        return None
+    width = design.layout.width
+    map = np.zeros((2, width, width))
+    map[: len(file.basis)] = [_square(part, width) for part in file.basis]
+    basis = make_basis(scaling, map)
+    kept = len(file.terms) - basis.aliased(design.layout).sum()
+    validation.require(0 < basis.rank == kept, "basis")
+    return basis
+
+
+def _covariance(saved: schema.Covariance, basis: Basis | None) -> Covariance:
+    rank = basis.rank if basis else -1
+    validation.check_covariance(saved, rank)
+    return _copy(Covariance, saved, whitened=symmetric(_square(saved.whitened, rank)))
+
+
+def _lower(matrices: Floats) -> Floats:
+    return matrices[..., np.tri(matrices.shape[-1], dtype=bool)]
+
+
+def _square(lower: Floats, size: int) -> Floats:
+    matrix = np.zeros((size, size))
+    matrix[np.tri(size, dtype=bool)] = lower
+    return matrix
+
+
+def _copy(kind: type[T], *sources: object, **given: Any) -> T:
+    """Build a class, taking each field that is not given from the first source with its name."""
+    hints = get_type_hints(kind)
+    for name in signature(kind).parameters.keys() - given.keys():
+        source = next((source for source in sources if hasattr(source, name)), sources[0])
+        given[name] = _as_type(hints[name], getattr(source, name))
+    return kind(**given)
+
+
+def _as_type(hint: Any, value: Any) -> Any:
+    """The value, with any record in it, optional or in a tuple, copied to the hinted class."""
+    inner = next((kind for kind in get_args(hint) or [hint] if _is_record(kind)), None)
+    if inner is None or value is None:
+        return value
+    if get_origin(hint) is tuple:
+        return tuple(_copy(inner, item) for item in value)
+    return _copy(inner, value)
+
+
+def _is_record(kind: Any) -> bool:
+    return hasattr(kind, "__match_args__")

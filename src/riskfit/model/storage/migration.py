@@ -1,0 +1,31 @@
+"""Bring the parsed JSON of an earlier version of the model file up to the current one."""
+
+from typing import Any
+
+from riskfit.model.storage.validation import require
+
+# The section, or None for the top level; the field's name in version 1; its name in version 2.
+_RENAMED = (
+    (None, "footprint", "training_checksum"),
+    (None, "reach", "largest_distance"),
+    (None, "tolerance", "leverage_tolerance"),
+    ("risk", "freedom", "degrees_of_freedom"),
+    ("covariance", "freedom", "degrees_of_freedom"),
+    ("covariance", "lone", "unidentified"),
+    ("path", "freedoms", "degrees_of_freedom"),
+)
+
+
+def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
+    """The same model as version 2 would hold it. The argument is changed."""
+    require("checksum" not in document, "version")
+    for name, old, new in _RENAMED:
+        section = document if name is None else document.get(name)
+        if section is not None:
+            require(isinstance(section, dict) and old in section, name or old)
+            section[new] = section.pop(old)
+    excess = (document.get("risk") or {}).get("excess")
+    require(isinstance(excess, list) and len(excess) == 3, "risk")
+    names = ("expected", "directions", "degrees_of_freedom")
+    document["risk"]["excess"] = dict(zip(names, excess or (), strict=True))
+    return document

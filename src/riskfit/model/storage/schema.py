@@ -1,0 +1,140 @@
+"""The fields of a model file. These types are the format, and no class of the engine is in it.
+
+To save something more, add a field with a default here, named as in the engine's class. Earlier
+files then load with that default; if version 1 needs another value, set it in `migration`.
+"""
+
+from math import nan
+
+import msgspec
+
+from riskfit.arrays import Floats, Integers
+
+FORMAT, VERSION = "riskfit model", 2
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A JSON object in the file."""
+
+
+class Mean(Section, frozen=True):
+    value: float
+    exponent: float
+
+
+class Regret(Section, frozen=True):
+    expected: float
+    directions: float
+    degrees_of_freedom: float
+
+
+class Risk(Section, frozen=True):
+    loss: str
+    n: int
+    parameters: float
+    held_out: Mean
+    on_training: Mean
+    of_constant: Mean
+    excess: Regret
+    spread: float
+    skew: float
+    degrees_of_freedom: float
+    trials: float
+    serial_correlation: float = nan
+    unscored: int = 0
+    dropped: int = 0
+    dropped_causes: tuple[str, ...] = ()
+
+
+class Statistics(Section, frozen=True):
+    r_squared: float
+    adj_r_squared: float
+    sigma: float
+    log_likelihood: float
+    aic: float
+    bic: float
+
+
+class Inputs(Section, frozen=True):
+    weights: str | None
+    cluster: str | None
+    na: tuple[str, ...] | None
+    encoding: str
+    from_arrays: bool
+
+
+class Levels(Section, frozen=True):
+    labels: tuple[str, ...]
+    counts: tuple[int, ...]
+
+
+class Scaling(Section, frozen=True):
+    coded: int
+    shift: Floats
+    scale: Floats
+    weight_scale: float
+    exact: bool
+    expand: bool
+
+
+class Bands(Section, frozen=True):
+    cuts: Floats
+    unit: float
+    cells: Integers
+    counts: Integers
+
+
+class TrainingChecksum(Section, frozen=True):
+    count: int
+    sums: Floats
+    probe: Floats | None
+
+
+class Covariance(Section, frozen=True):
+    """`whitened` holds only the lower triangle."""
+
+    kind: str
+    whitened: Floats
+    degrees_of_freedom: float
+    unidentified: Floats
+
+
+class PenaltyPath(Section, frozen=True):
+    strengths: Floats
+    risks: Floats
+    degrees_of_freedom: Floats
+    coefficients: Floats
+
+
+class ModelFile(Section, frozen=True):
+    """Everything in the file but its `format`, `version` and `checksum`.
+
+    `levels` and `learned` follow the formula's variables and transforms in order. `basis` holds
+    only a lower triangle, with the low-order parts as a second row if the scaling is exact.
+    """
+
+    formula: str
+    terms: tuple[str, ...]
+    coefficients: tuple[float | None, ...]
+    loss: str
+    penalty: str | None
+    risk: Risk
+    statistics: Statistics
+    notes: tuple[str, ...]
+    dropped: int
+    clusters: int | None
+    inputs: Inputs
+    others: tuple[str, ...]
+    levels: tuple[Levels | None, ...]
+    learned: tuple[tuple[float, ...], ...]
+    dates: tuple[str, ...]
+    ranges: dict[str, tuple[float, float]]
+    largest_distance: float
+    leverage_tolerance: float
+    scaling: Scaling
+    combination: Floats
+    bands: Bands
+    training_checksum: TrainingChecksum
+    basis: Floats | None
+    covariance: Covariance | None
+    path: PenaltyPath | None
