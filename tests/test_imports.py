@@ -1,12 +1,23 @@
 """Imports point one way, and nothing slow loads before it is needed."""
 
 import ast
+from functools import cache
+from graphlib import TopologicalSorter
 
 import pytest
 from support import PENGUINS, ROOT, python
 
 SOURCE = ROOT / "src" / "riskfit"
-EVERYWHERE = {"_native", "arrays", "distributions", "errors", "hashing", "spill", "threads"}
+EVERYWHERE = {
+    "_native",
+    "arrays",
+    "distributions",
+    "errors",
+    "hashing",
+    "rounding",
+    "spill",
+    "threads",
+}
 # Each layer may import those before it.
 LAYERS = [
     "losses",
@@ -20,37 +31,56 @@ LAYERS = [
     "covariance",
     "holdout",
     "model",
+    "show",
     "fitting",
 ]
 BELOW = {layer: set(LAYERS[:i]) for i, layer in enumerate(LAYERS)}
 BELOW |= {name: set() for name in EVERYWHERE - {"_native"}}
 
 
-def imported(statements):
-    """The package's own layers that these statements import, when they run."""
-    for node in statements:
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("riskfit"):
-            yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
+# `Model` is the face of both `model` and `show`, and stands above them.
+FACADE = "riskfit.model.model"
+MODULES = {
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.rglob("*.py")
+}
+
+
+@cache
+def imported(module):
+    """The package's modules that one imports anywhere: in functions and for type checking too."""
+    names = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, module
+            for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                names.add(name if name in MODULES or name == "riskfit._native" else node.module)
         elif isinstance(node, ast.Import):
-            yield from (
-                f"{a.name}.".split(".")[1] for a in node.names if a.name.startswith("riskfit")
-            )
+            names.update(alias.name for alias in node.names)
+    return names & MODULES.keys()
+
+
+def layer_of(module):
+    return f"{module}.".split(".")[1]
+
+
+def test_no_imports_form_a_circle():
+    assert len(imported(FACADE)) > 5
+    TopologicalSorter({module: imported(module) for module in MODULES}).prepare()
 
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_imports_only_those_below_it(layer):
-    allowed = BELOW[layer] | EVERYWHERE | {layer}
-    paths = [*SOURCE.glob(f"{layer}.py"), *SOURCE.glob(f"{layer}/**/*.py")]
-    assert paths
-    for path in paths:
-        tree = ast.parse(path.read_text(encoding="utf-8"))
-        assert set(imported(tree.body)) <= allowed, path
-        # A result's methods may call on `show` to print or draw it.
-        assert set(imported(ast.walk(tree))) <= allowed | {"show"}, path
+    modules = [module for module in MODULES if layer_of(module) == layer]
+    assert modules
+    for module in modules:
+        allowed = BELOW[layer] | EVERYWHERE | {layer, "show" if module == FACADE else layer}
+        assert set(map(layer_of, imported(module))) <= allowed, module
+        assert FACADE not in imported(module) or "show" in BELOW[layer], module
 
 
 def test_every_folder_is_a_layer_or_a_face():
-    faces = {"show", "plots", "lab", "sklearn", "cli"}
+    faces = {"plots", "lab", "sklearn", "cli"}
     assert {path.stem for path in SOURCE.glob("[a-z]*") if path.suffix != ".typed"} == {
         *BELOW,
         *faces,

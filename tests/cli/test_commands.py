@@ -56,7 +56,7 @@ def test_predict_evaluate_and_compare(run):
     assert pl.read_csv(io.StringIO(run(*options))).equals(expected)
     assert strict(run(*options, "--json")) == expected.to_dicts()
     risk = strict(run("evaluate", "m.json", PENGUINS, "--json"))
-    close([risk["n"], risk["risk"]], [model.n, model.risk.training])
+    close([risk["n"], risk["dropped"], risk["risk"]], [model.n, 2, model.risk.training])
     assert "342 held-out rows" in run("evaluate", "m.json", PENGUINS)
     ranked = strict(run("compare", PENGUINS, "body_mass_g ~ year", "m.json", "--json"))
     assert [row["model"] for row in ranked["models"]] == ["m.json", "body_mass_g ~ year"]

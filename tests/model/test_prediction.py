@@ -37,6 +37,25 @@ def test_unseen_levels_are_counted_over_every_batch(block_rows):
     assert MODEL.evaluate(new, unseen="missing").n == 2
 
 
+@pytest.mark.parametrize("cluster", [None, "c"])
+def test_evaluate_and_assess_say_which_rows_they_dropped(block_rows, cluster):
+    model = riskfit.fit("y ~ x + g", TABLE, weights="w", cluster=cluster)
+    new = TABLE[:12].to_dict(as_series=False)
+    new["x"][:3], new["y"][2:4], new["w"][5], new["g"][11] = [None] * 3, [None] * 2, 0.0, "new"
+    block_rows(2)
+    risk = model.evaluate(new, unseen="missing")
+    assert (risk.n, risk.dropped) == (6, 6)
+    close(risk.interval(), model.evaluate(TABLE[[4, 6, 7, 8, 9, 10]]).interval())
+    assert str(risk).endswith(
+        "Dropped 6 rows: 3 with no 'x', 2 with no 'y', 1 of weight 0, "
+        "1 with a level of 'g' that the fit never saw."
+    )
+    with pytest.raises(riskfit.RiskfitError, match=r"no rows to use.* 3 with no 'x'"):
+        model.evaluate(pl.DataFrame(new)[:3])
+    assert model.evaluate(TABLE).dropped == 0
+    assert "Dropped 2 rows: 2 with no 'y'." in str(riskfit.assess(new["y"], TABLE["x"][:12]))
+
+
 def test_no_rows_give_no_predictions():
     assert MODEL.predict(TABLE[:0]).shape == (0,)
     assert MODEL.predict_interval(TABLE[:0]).schema == MODEL.predict_interval(TABLE).schema

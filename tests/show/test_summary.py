@@ -1,6 +1,7 @@
 """The summary says what the model's own figures are, in the response's units."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,8 @@ import pytest
 from support import close, sample
 
 import riskfit
-from riskfit.show.numbers import digits_apart, significant
+from riskfit.risk.mean import Mean
+from riskfit.rounding import digits_apart, significant
 
 TABLE = sample().with_columns(pl.col("y") * 1000 + 20_000)
 
@@ -43,6 +45,33 @@ def test_a_log_models_error_is_a_percentage(function):
 def test_an_indicators_risk_is_a_share_of_rows():
     model = riskfit.fit("y ~ x", TABLE, loss="threshold:1000")
     assert f"by more than 1000.0 on  {model.risk.estimate:.0%} of new rows" in str(model)
+
+
+def with_risk(model, **changes):
+    return replace(model, estimate=replace(model.estimate, risk=replace(model.risk, **changes)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "loss"), [("y ~ x", "squared"), ("log(y) ~ x", "squared"), ("y ~ x", "threshold:9")]
+)
+def test_the_headline_says_when_rows_may_be_dependent(formula, loss, tmp_path):
+    plain = riskfit.fit(formula, TABLE, loss=loss)
+    with_risk(plain, serial_correlation=0.6).save(tmp_path / "m.json")
+    model, words = riskfit.load(tmp_path / "m.json"), "assumes independent rows"
+    assert words in str(model).split("\n")[2]
+    assert words in str(model.risk).split("\n")[0]
+    assert words in model._repr_html_()
+    assert words not in str(plain) + str(plain.risk)
+
+
+def test_unscored_rows_leave_no_estimate_and_a_remedy(tmp_path):
+    model = with_risk(riskfit.fit("log(y) ~ x", TABLE), unscored=75, held_out=Mean())
+    model.report(TABLE, tmp_path / "r.html")
+    for text in (str(model), model._repr_html_(), (tmp_path / "r.html").read_text("utf-8")):
+        assert re.search(
+            r"no estimate .* 75 of the 200 rows cannot .* penalty", " ".join(text.split())
+        )
+    assert "75 rows cannot" in str(model.risk)
 
 
 def test_a_long_table_of_terms_is_cut():

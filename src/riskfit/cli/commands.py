@@ -87,7 +87,8 @@ def fit(
         }
         rows = zip(model.terms, *columns.values(), strict=True)
         terms = [dict(zip(("term", *columns), row, strict=True)) for row in rows]
-        o.print_json({"model": tables.model_row(model), "terms": terms, "notes": model.notes})
+        result = {"model": tables.model_row(model), "terms": terms, "notes": model.notes}
+        o.print_json(result | tables.risk_warnings(model.risk))
     else:
         print(model, flush=True)
     if save:
@@ -198,6 +199,8 @@ def evaluate(
             {
                 "loss": risk.loss,
                 "n": risk.n,
+                "dropped": risk.dropped,
+                "dropped_causes": risk.dropped_causes or None,
                 "risk": risk.estimate,
                 "risk_low": low,
                 "risk_high": high,

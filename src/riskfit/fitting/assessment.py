@@ -1,5 +1,6 @@
 """The risk of any model's held-out predictions."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +34,8 @@ def assess(
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
         scores = partial(residual_scores, scored, _residuals)
         rows = learned.rows(job, learned.designs[0])
-        return held_out_risk(rows, scored, scores, cluster is not None)
+        risk, survey = held_out_risk(rows, scored, scores, cluster is not None), learned.survey
+    return replace(risk, dropped=survey.rows - survey.used, dropped_causes=survey.causes())
 
 
 def _residuals(block: Block) -> Floats:

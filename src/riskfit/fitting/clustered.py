@@ -15,7 +15,8 @@ from riskfit.linalg.basis import Basis, relies_on
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.rows import Rows
 from riskfit.risk.bands import make_bands
-from riskfit.risk.estimate import Mean, Regret, make_regret, make_risk
+from riskfit.risk.estimate import Regret, make_regret, make_risk
+from riskfit.risk.mean import Mean
 
 
 def fit_clustered(rows: Rows, method: Method) -> Fitted:

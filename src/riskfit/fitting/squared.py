@@ -18,8 +18,9 @@ from riskfit.model.record import Estimate
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
 from riskfit.risk.bands import make_bands
-from riskfit.risk.estimate import Mean, make_regret, make_risk
+from riskfit.risk.estimate import make_regret, make_risk
 from riskfit.risk.histogram import Grid, make_grid
+from riskfit.risk.mean import Mean
 from riskfit.risk.statistics import fit_statistics
 from riskfit.solvers.squares import LeastSquares, solve_squares
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from riskfit.errors import printable
-from riskfit.show.numbers import significant
-from riskfit.show.summary import WIDTH, aligned
+from riskfit.rounding import significant
+from riskfit.show.answer import WIDTH
+from riskfit.show.summary import aligned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,10 +31,10 @@ class Result:
     table: pl.DataFrame
     conclusion: str
     facts: Mapping[str, float]
-    panels: int
+    charts: int
     draw: "Callable[[Sequence[Axes]], None]"
     body: str = ""
-    panel: tuple[float, float] = (4.4, 4.5)
+    chart: tuple[float, float] = (4.4, 4.5)
 
     @cached_property
     def figure(self) -> "Figure":
@@ -63,7 +64,7 @@ class Result:
     def _drawn(self, shown: bool) -> "Figure":
         from riskfit.show.style import new_figure
 
-        figure, axes = new_figure(1, self.panels, panel=self.panel, shown=shown)
+        figure, axes = new_figure(1, self.charts, chart=self.chart, shown=shown)
         self.draw(axes)
         return figure
 

@@ -103,20 +103,22 @@ def _least_in_ball(slope: Floats, curvature: Floats) -> Floats:
 
     scale = max(np.abs(slope).max(), np.abs(curvature).max()) or 1.0
     values, vectors = np.linalg.eigh(curvature / scale)
-    pull, above = -(slope / scale) @ vectors, values - values[0]
+    negative_gradient, above = -(slope / scale) @ vectors, values - values[0]
 
     def excess(log_least: float) -> float:
-        return float(np.square(pull / (above + exp(log_least))).sum()) - 1
+        return float(np.square(negative_gradient / (above + exp(log_least))).sum()) - 1
 
     log_least = log(max(values[0], 1e-30))
     if excess(log_least) > 0:
-        log_least = brentq(excess, log_least, log(2 * np.linalg.norm(pull)), xtol=1e-15)
-        step = pull / (above + exp(log_least))
+        log_least = brentq(
+            excess, log_least, log(2 * np.linalg.norm(negative_gradient)), xtol=1e-15
+        )
+        step = negative_gradient / (above + exp(log_least))
         return np.asarray(vectors @ step / np.linalg.norm(step))
-    step = pull / (above + exp(log_least))
+    step = negative_gradient / (above + exp(log_least))
     if values[0] < 0:
         # The hard case: g has no part along the lowest direction, which takes up the slack.
-        step[0] = np.copysign(np.sqrt(max(1 - step[1:] @ step[1:], 0)), pull[0])
+        step[0] = np.copysign(np.sqrt(max(1 - step[1:] @ step[1:], 0)), negative_gradient[0])
     return np.asarray(vectors @ step)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.errors import RiskfitError
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.model.new_rows import each_encoded
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
+from riskfit.model.record import FitRecord
 
 Result = TypeVar("Result")
 
@@ -38,14 +36,14 @@ class Diagnosed:
     cooks_distance: Floats
 
 
-def training_columns(model: "Model") -> list[str]:
+def training_columns(model: FitRecord) -> list[str]:
     """What a table must have to be the training data."""
     formula, weights = model.design.formula, model.inputs.weights
     return [*formula.response_uses.columns, *formula.uses.columns, *filter(None, [weights])]
 
 
 def each_diagnosed(
-    model: "Model", job: Job, function: Callable[[Diagnosed], Result]
+    model: FitRecord, job: Job, function: Callable[[Diagnosed], Result]
 ) -> Iterator[tuple[int, Result]]:
     """Each batch's first row and the function's result. Other data is refused, at the end."""
     design, inputs, estimate = model.design, model.inputs, model.estimate
@@ -83,13 +81,13 @@ def each_diagnosed(
         )
 
 
-def augment_columns(model: "Model", job: Job) -> dict[str, Array]:
+def augment_columns(model: FitRecord, job: Job) -> dict[str, Array]:
     batches = each_diagnosed(model, job, attrgetter("rows", *COLUMNS))
     pieces = [(rows + first, *rest) for first, (rows, *rest) in batches]
     return dict(zip(("row", *COLUMNS), map(np.concatenate, zip(*pieces, strict=True)), strict=True))
 
 
-def _diagnose(model: "Model", encoded: Encoded) -> Diagnosed:
+def _diagnose(model: FitRecord, encoded: Encoded) -> Diagnosed:
     """With leverage h, the held-out residual is r = e/(1 - h) and Cook's distance w·r²·h/(p·σ²)."""
     estimate, block = model.estimate, encoded.block
     rows = encoded.evaluator.kept(np.arange(encoded.evaluator.batch.size))
@@ -101,8 +99,8 @@ def _diagnose(model: "Model", encoded: Encoded) -> Diagnosed:
     residual, leverage = estimate.basis.diagnose(block)
     weights = 1.0 if block.weights is None else block.weights
     leverage *= weights * estimate.basis.scaling.weight_scale
-    lone = leverage >= 1 - estimate.tolerance
-    leverage[lone] = 1
-    held_out = np.where(lone, np.nan, residual / (1 - leverage))
+    unidentified = leverage >= 1 - estimate.tolerance
+    leverage[unidentified] = 1
+    held_out = np.where(unidentified, np.nan, residual / (1 - leverage))
     cooks = np.square(held_out / estimate.statistics.sigma) * weights * leverage / model.rank
     return Diagnosed(encoded, rows, fitted, residual, held_out, leverage, cooks)

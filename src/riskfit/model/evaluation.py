@@ -1,37 +1,57 @@
 """A fitted model's risk on rows that it has not seen."""
 
-from collections import deque
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job
-from riskfit.design.terms.blocks import design_reading, encode
+from riskfit.design.survey.survey import Survey
+from riskfit.design.terms.blocks import Unseen, design_reading, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss
-from riskfit.model.new_rows import each_encoded
+from riskfit.model.new_rows import add_unseen, require_seen
 from riskfit.model.prediction import Conversion
+from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
-from riskfit.passes.rows import CHANGED
+from riskfit.passes.rows import NO_ROWS
+from riskfit.passes.runner import anywhere, fold
 from riskfit.risk.estimate import Risk
-from riskfit.risk.scoring import held_out_risk
+from riskfit.risk.moments import LossMoments
+from riskfit.risk.scoring import Scores, risk_from_moments, tally_block
 from riskfit.tables.batch import Batch
 
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
+@dataclass(slots=True)
+class _Scored:
+    """The losses of some rows, if any could be scored, and counts of the rows left out."""
 
-class _UnseenLevel(Exception):
-    """Ends a pass, so that another can count every unseen level for the message."""
+    moments: LossMoments | None
+    survey: Survey
+    unseen: Unseen
+
+    def merge(self, other: "_Scored") -> "_Scored":
+        self.moments = fold(LossMoments.merge, [self.moments, other.moments])
+        self.survey.merge(other.survey)
+        add_unseen(self.unseen, other.unseen)
+        return self
+
+    def causes(self) -> str:
+        unseen = (
+            f"{counts.total():,} with a level of {quoted(name)} that the fit never saw"
+            for name, counts in self.unseen.items()
+        )
+        return ", ".join(filter(None, [self.survey.causes(), *unseen]))
 
 
 def evaluate(
-    model: "Model", job: Job, loss: Loss, convert: Conversion, refuse_unseen: bool, weighted: bool
+    model: FitRecord, job: Job, loss: Loss, convert: Conversion, refuse_unseen: bool, weighted: bool
 ) -> Risk:
     design, inputs, names = model.design, model.inputs, job.table.names
     weights = inputs.weights if weighted else None
@@ -42,20 +62,35 @@ def evaluate(
         )
     cluster = inputs.cluster if inputs.cluster in names else None
     reading = design_reading(design, inputs.na, True, weights, cluster)
-    rows = job.rows(design.layout, reading.request, partial(_block, design, reading, refuse_unseen))
+    rows = job.rows(design.layout, reading.request, partial(_block, design, reading))
     scores = partial(_scores, loss, model.estimate.predictor, convert)
-    try:
-        return held_out_risk(rows, loss, scores, cluster is not None)
-    except _UnseenLevel:
-        deque(each_encoded(job, design, reading, True, True, id), maxlen=0)
-        raise RiskfitError(CHANGED) from None
+    task = partial(_score_batch, design, reading, model.estimate.predictor.scaling, scores)
+    total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
+    if total is None or not total.survey.rows:
+        raise RiskfitError(NO_ROWS)
+    if refuse_unseen:
+        require_seen(total.unseen)
+    dropped = total.survey.rows - total.survey.used
+    if total.moments is None:
+        raise RiskfitError(f"{NO_ROWS} Dropped {counted(dropped, 'row')}: {total.causes()}.")
+    risk = risk_from_moments(rows, loss, scores, total.moments, cluster is not None)
+    return replace(risk, dropped=dropped, dropped_causes=total.causes())
 
 
-def _block(design: Design, reading: Reading, refuse_unseen: bool, batch: Batch) -> Block:
+def _block(design: Design, reading: Reading, batch: Batch) -> Block:
+    return encode(design, reading, True, batch).block
+
+
+def _score_batch(
+    design: Design, reading: Reading, scaling: Scaling, scores: Scores, batch: Batch
+) -> _Scored:
     encoded = encode(design, reading, True, batch)
-    if encoded.unseen and refuse_unseen:
-        raise _UnseenLevel
-    return encoded.block
+    block, missing = encoded.block, Counter[str]()
+    if block.size < batch.size:
+        unusable = reading.unusable(encoded.evaluator, reading.request.columns)
+        missing.update({name: int(np.count_nonzero(rows)) for name, rows in unusable.items()})
+    moments = tally_block(scaling, scores, block) if block.size else None
+    return _Scored(moments, Survey(batch.size, block.size, +missing), encoded.unseen)
 
 
 def _scores(

@@ -1,22 +1,19 @@
 """Say which rows' predictions rest on little or nothing in the training data."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from riskfit.arrays import Floats, Integers, Mask
 from riskfit.design.terms.blocks import Encoded
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
+from riskfit.model.record import FitRecord
 
 # A level with fewer training rows than this is flagged.
 THIN_LEVEL = 5
 
 
 def flag_rows(
-    model: "Model", encoded: Encoded, bounds: Floats
+    model: FitRecord, encoded: Encoded, bounds: Floats
 ) -> tuple[Integers, list[str | None]]:
     """For every row of the batch, a position in a list of reasons, of which the first is None."""
     evaluator = encoded.evaluator
@@ -31,7 +28,7 @@ def flag_rows(
     return positions, reasons
 
 
-def _doubts(model: "Model", encoded: Encoded, bounds: Floats) -> Iterator[tuple[str, Mask]]:
+def _doubts(model: FitRecord, encoded: Encoded, bounds: Floats) -> Iterator[tuple[str, Mask]]:
     """The most specific reason comes first, and is the one that a row gets."""
     estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
     yield (

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, counted, listed, quoted
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
+from riskfit.model.record import FitRecord
 from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 Result = TypeVar("Result")
 
@@ -26,7 +24,7 @@ Result = TypeVar("Result")
 MOST_UNSEEN = 1000
 
 
-def as_table(model: "Model", data: Any, y: Any = None) -> Any:
+def as_table(model: FitRecord, data: Any, y: Any = None) -> Any:
     """For a model of arrays, turn X, (X, y) or (X, y, weights) into named columns."""
     if not model.inputs.from_arrays:
         if y is not None:
@@ -73,10 +71,14 @@ def each_encoded(
         return encoded.unseen, function(encoded)
 
     for found, result in job.runner.each(feed, partial(anywhere, task), "Predicting"):
-        for name, counts in found.items() if refuse_unseen else ():
-            _count(unseen.setdefault(name, Counter()), counts)
+        if refuse_unseen:
+            add_unseen(unseen, found)
         if not unseen:
             yield result
+    require_seen(unseen)
+
+
+def require_seen(unseen: Unseen) -> None:
     if unseen:
         raise RiskfitError(
             " ".join(
@@ -88,6 +90,8 @@ def each_encoded(
         )
 
 
-def _count(total: Counter[str], more: Counter[str]) -> None:
-    for label, count in more.items():
-        total[label if label in total or len(total) < MOST_UNSEEN else ""] += count
+def add_unseen(unseen: Unseen, more: Unseen) -> None:
+    for name, counts in more.items():
+        total = unseen.setdefault(name, Counter())
+        for label, count in counts.items():
+            total[label if label in total or len(total) < MOST_UNSEEN else ""] += count

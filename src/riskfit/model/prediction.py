@@ -15,7 +15,7 @@ from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded
-from riskfit.model.record import Estimate
+from riskfit.model.record import Estimate, FitRecord
 from riskfit.passes.block import Block
 from riskfit.risk.bands import Steps
 from riskfit.tables.batch import Batch, Labels, Origin
@@ -23,8 +23,6 @@ from riskfit.tables.series import as_series
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from riskfit.model.model import Model
 
 KINDS = ("empirical", "gaussian", "mean")
 
@@ -53,7 +51,7 @@ class Conversion:
 
 
 def conversion(estimate: Estimate, inverse: Inverse | None) -> Conversion:
-    if inverse is None or estimate.loss.name != "squared":
+    if inverse is None or not estimate.loss.predicts_mean:
         return Conversion(inverse)
     if not len(estimate.bands.counts):
         raise RiskfitError(
@@ -63,7 +61,7 @@ def conversion(estimate: Estimate, inverse: Inverse | None) -> Conversion:
     return Conversion(inverse, estimate.bands.means(inverse.powers))
 
 
-def scale_conversion(model: "Model", scale: str) -> Conversion:
+def scale_conversion(model: FitRecord, scale: str) -> Conversion:
     if checked_choice("scale", scale, ("fitted", "response")) == "fitted":
         return Conversion()
     return conversion(model.estimate, response_inverse(model.design.formula.response))
@@ -106,7 +104,7 @@ def frames(
 
 
 def predictions(
-    model: "Model",
+    model: FitRecord,
     data: Any,
     unseen: str,
     scale: str,
@@ -163,10 +161,10 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
         raise RiskfitError(
             f"The '{kind}' interval is for squared loss with no penalty. Use kind='empirical'."
         )
-    freedom = (
+    degrees_of_freedom = (
         covariance.degrees_of_freedom if kind == "mean" else estimate.checksum.count - basis.rank
     )
-    signs = np.array([[-1.0], [1.0]]) * critical(level, freedom)
+    signs = np.array([[-1.0], [1.0]]) * critical(level, degrees_of_freedom)
     if kind == "mean":
         return lambda block, _: signs * covariance.of_predictions(basis, block)
 

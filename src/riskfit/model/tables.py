@@ -8,31 +8,31 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.distributions import critical, two_sided_p
 from riskfit.errors import checked_level
+from riskfit.model.record import FitRecord
+from riskfit.risk.estimate import Risk
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from riskfit.model.model import Model
 
-
-def term_columns(model: "Model", level: float) -> dict[str, Floats]:
+def term_columns(model: FitRecord, level: float) -> dict[str, Floats]:
     """Student's t on the covariance's degrees of freedom: n - p, or G - 1 for G clusters."""
     covariance = model.estimate.covariance
-    freedom = np.nan if covariance is None else covariance.degrees_of_freedom
-    reach = critical(checked_level(level), freedom) * model.se
+    degrees_of_freedom = np.nan if covariance is None else covariance.degrees_of_freedom
+    reach = critical(checked_level(level), degrees_of_freedom) * model.se
     with np.errstate(all="ignore"):
         statistic = model.coef / model.se
         return {
             "estimate": model.coef,
             "std_error": model.se,
             "statistic": statistic,
-            "p_value": two_sided_p(statistic, freedom),
+            "p_value": two_sided_p(statistic, degrees_of_freedom),
             "conf_low": model.coef - reach,
             "conf_high": model.coef + reach,
         }
 
 
-def model_row(model: "Model") -> dict[str, float]:
+def model_row(model: FitRecord) -> dict[str, float]:
     risk, statistics = model.risk, model.estimate.statistics
     low, high = risk.interval()
     return {
@@ -52,6 +52,12 @@ def model_row(model: "Model") -> dict[str, float]:
         "aic": statistics.aic,
         "bic": statistics.bic,
     }
+
+
+def risk_warnings(risk: Risk) -> dict[str, float]:
+    """`serial_correlation` and `unscored`, each only if it applies."""
+    found = {"serial_correlation": risk.serial_correlation, "unscored": risk.unscored or np.nan}
+    return {name: value for name, value in found.items() if not np.isnan(value)}
 
 
 def frame(columns: Mapping[str, Any]) -> "pl.DataFrame":

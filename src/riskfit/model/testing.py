@@ -1,7 +1,6 @@
 """Turn a term's name, or restrictions in words, into a Wald test of a model."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +9,10 @@ from riskfit.covariance.hypotheses import WaldTest, read_restrictions, wald_test
 from riskfit.design.formula.expansion import term_keys
 from riskfit.design.terms.design import Term
 from riskfit.errors import RiskfitError, listed, quoted
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
+from riskfit.model.record import FitRecord
 
 
-def test_hypothesis(model: "Model", hypothesis: str | Sequence[str]) -> WaldTest:
+def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str]) -> WaldTest:
     basis, covariance = model.estimate.basis, model.estimate.covariance
     if basis is None or covariance is None:
         what = "a penalty" if model.penalty else f"the {model.loss.name} loss"
@@ -31,12 +28,12 @@ def test_hypothesis(model: "Model", hypothesis: str | Sequence[str]) -> WaldTest
         raise RiskfitError(f"There is no coefficient to test for the aliased {names}.")
     loadings, scales = basis.loadings(model.design.layout)
     with np.errstate(all="ignore"):
-        gaps = restrictions @ np.append(np.nan_to_num(model.coef), 1)
+        differences = restrictions @ np.append(np.nan_to_num(model.coef), 1)
         loadings = (restrictions[:, :-1] * scales) @ loadings
-    return wald_test(", ".join(texts), loadings, gaps, covariance)
+    return wald_test(", ".join(texts), loadings, differences, covariance)
 
 
-def _restrictions(model: "Model", text: str) -> Floats:
+def _restrictions(model: FitRecord, text: str) -> Floats:
     term = _find_term(model.design.terms, text)
     if term is None:
         return read_restrictions(text, model.terms, [term.label for term in model.design.terms])

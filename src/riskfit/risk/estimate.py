@@ -7,28 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.distributions import critical
-from riskfit.errors import checked_level, checked_number
-from riskfit.losses import Loss
+from riskfit.errors import checked_level, checked_number, counted
+from riskfit.losses import Loss, as_loss
+from riskfit.risk import wording
+from riskfit.risk.mean import Mean
 from riskfit.risk.moments import LossMoments
-
-
-@dataclass(frozen=True, slots=True)
-class Mean:
-    """A mean loss, value·exp(exponent), which under the exponential loss may be beyond float64."""
-
-    value: float = nan
-    exponent: float = 0.0
-
-    def __float__(self) -> float:
-        if not self.exponent:
-            return self.value
-        with np.errstate(over="ignore"):
-            return float(np.exp(self.log))
-
-    @property
-    def log(self) -> float:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return float(np.log(self.value)) + self.exponent
 
 
 def mean_of(tally: LossMoments) -> Mean:
@@ -69,7 +52,7 @@ class Risk:
     serial_correlation: float = nan
     unscored: int = 0
     dropped: int = 0
-    dropped_causes: tuple[str, ...] = ()
+    dropped_causes: str = ""
 
     @property
     def estimate(self) -> float:
@@ -149,9 +132,18 @@ class Risk:
         return Mean(value, self.held_out.exponent + down), Mean(value, self.held_out.exponent + up)
 
     def __str__(self) -> str:
-        from riskfit.show.answer import risk_text
-
-        return risk_text(self)
+        loss, ends = as_loss(self.loss), self.ends(0.95)
+        dependent = not isnan(self.serial_correlation)
+        first = wording.headline(loss, self.held_out, ends, "new data", dependent)
+        lines = [
+            f"{first.label} {first.value} ({first.remark})",
+            wording.no_estimate(self.unscored)
+            if self.unscored
+            else wording.basis_of_estimate(loss, self.held_out, ends, self.n),
+        ]
+        if self.dropped:
+            lines.append(f"Dropped {counted(self.dropped, 'row')}: {self.dropped_causes}.")
+        return "\n".join(lines)
 
     __repr__ = __str__
 

@@ -51,8 +51,18 @@ def _weighted(scaling: Scaling, scores: Scores, exponent: float, block: Block) -
 def held_out_risk(rows: Rows, loss: Loss, scores: Scores, clustered: bool) -> Risk:
     scaling = rows.first(partial(unscaled, rows.layout))
     by_row = rows.reduce(partial(tally_block, scaling, scores), LossMoments.merge, "Scoring")
+    return risk_from_moments(rows, loss, scores, by_row, clustered)
+
+
+def risk_from_moments(
+    rows: Rows, loss: Loss, scores: Scores, by_row: LossMoments, clustered: bool
+) -> Risk:
+    """Given the moments of the rows' losses. Clusters take another pass."""
     if not clustered:
         return make_risk(loss, by_row)
+    if rows.count is None:
+        rows.reduce(bool, max, "Scoring")
+    scaling = rows.first(partial(unscaled, rows.layout))
     by_cluster = tally_clusters(rows, scaling, scores, by_row.exponent)
     if by_cluster.count < 2:
         raise RiskfitError("These rows are a single cluster, and an interval needs at least two.")

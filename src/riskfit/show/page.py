@@ -1,18 +1,16 @@
 """A model as HTML: the markup that the report and the notebook view share."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from riskfit.errors import counted, printable
+from riskfit.model.record import FitRecord
 from riskfit.show.answer import model_answer
 from riskfit.show.names import shortened
 from riskfit.show.summary import MOST_TERMS, errors_line, term_rows, title
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 
 def _as_text(value: object) -> object:
@@ -34,7 +32,7 @@ def _templates() -> Environment:
     return templates
 
 
-def render(template: str, model: "Model", most_terms: int, **more: Any) -> str:
+def render(template: str, model: FitRecord, most_terms: int, **more: Any) -> str:
     rest = len(model.terms) - most_terms
     return (
         _templates()
@@ -51,5 +49,5 @@ def render(template: str, model: "Model", most_terms: int, **more: Any) -> str:
     )
 
 
-def notebook_view(model: "Model") -> str:
+def notebook_view(model: FitRecord) -> str:
     return render("notebook.html", model, MOST_TERMS)

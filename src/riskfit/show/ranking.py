@@ -9,7 +9,7 @@ from riskfit.arrays import Floats
 from riskfit.errors import counted, listed, printable, quoted
 from riskfit.losses import Loss
 from riskfit.risk.differences import Differences
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 from riskfit.show.summary import aligned, bullets
 
 
@@ -22,8 +22,8 @@ class Ranking(pl.DataFrame):
         if not self.notes:
             return super().__str__()
         rows = [["Model", "Risk", "Worse by", "Low", "High"]]
-        for position, (name, _, risk, *gap) in enumerate(self.iter_rows()):
-            figures = list(map(significant, gap)) if position else ["", "", ""]
+        for position, (name, _, risk, *difference) in enumerate(self.iter_rows()):
+            figures = list(map(significant, difference)) if position else ["", "", ""]
             rows.append([printable(name), significant(risk, 4), *figures])
         return f"{aligned(rows)}\n\n{bullets(self.notes)}"
 
@@ -44,18 +44,20 @@ def ranking(
 ) -> Ranking:
     order = found.risks.argsort(kind="stable")
     names, risks, reach = [names[i] for i in order], found.risks[order], reach[order]
-    gaps = risks - risks[0]
+    differences = risks - risks[0]
     table = Ranking(
         {
             "model": names,
             "n": np.full(len(names), found.count),
             "risk": risks,
-            "difference": gaps,
-            "difference_low": gaps - reach,
-            "difference_high": gaps + reach,
+            "difference": differences,
+            "difference_low": differences - reach,
+            "difference_high": differences + reach,
         }
     )
-    tied = [name for name, near in zip(names[1:], gaps[1:] <= reach[1:], strict=True) if near]
+    tied = [
+        name for name, near in zip(names[1:], differences[1:] <= reach[1:], strict=True) if near
+    ]
     worse = [name for name in names[1:] if name not in tied]
     notes = [f"{quoted(names[0])} predicts clearly better than {listed(worse)}."] if worse else []
     if tied:

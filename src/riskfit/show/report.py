@@ -7,7 +7,7 @@ from io import BytesIO
 from math import isnan
 from os import PathLike
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from warnings import catch_warnings, filterwarnings
 
 import numpy as np
@@ -16,19 +16,16 @@ from matplotlib import style
 from riskfit.design.response import Inverse, outer_inverse
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
-from riskfit.losses import Quantile
+from riskfit.model.record import FitRecord
 from riskfit.model.tables import model_row
-from riskfit.show.answer import Line
+from riskfit.risk.wording import Line
+from riskfit.rounding import digits_apart, significant
+from riskfit.show.figures.chart import Chart
 from riskfit.show.figures.gallery import sections
-from riskfit.show.figures.panel import Panel
 from riskfit.show.figures.scan import Scan, scan_rows
-from riskfit.show.numbers import digits_apart, significant
 from riskfit.show.page import render
 from riskfit.show.style import new_figure
 from riskfit.tables import atomic_path
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 MOST_EFFECTS, MOST_TERMS = 11, 500
 # Narrow enough that the lettering can be read on a phone.
@@ -49,12 +46,12 @@ _STATISTICS = {
 
 @dataclass(frozen=True, slots=True)
 class _Picture:
-    panel: Panel
+    chart: Chart
     source: str
 
 
 def write_report(
-    model: "Model",
+    model: FitRecord,
     data: Any,
     path: str | PathLike[str],
     inputs: Iterable[str | PathLike[str]] = (),
@@ -69,14 +66,14 @@ def write_report(
         temporary.write_text(_page(model, scan_rows(model, data)), encoding="utf-8")
 
 
-def _page(model: "Model", scan: Scan) -> str:
+def _page(model: FitRecord, scan: Scan) -> str:
     says, trust = sections(model, scan, MOST_EFFECTS)
     # The page is the same whatever the user's settings. Those are global, so threads take turns.
     with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
         filterwarnings("ignore", "Glyph .* missing from")
-        pictures = [[_picture(panel) for panel in panels] for panels in (says, trust)]
+        pictures = [[_picture(chart) for chart in charts] for charts in (says, trust)]
     response, figures = model.design.formula.response, model_row(model)
-    inverse = outer_inverse(response)
+    inverse, level = outer_inverse(response), getattr(model.loss, "level", None)
     return render(
         "report.html",
         model,
@@ -87,7 +84,7 @@ def _page(model: "Model", scan: Scan) -> str:
         natural=inverse.inner.label if inverse else "",
         predictors=len(scan.columns),
         most_effects=MOST_EFFECTS,
-        quantile=f"{100 * model.loss.level:g}%" if isinstance(model.loss, Quantile) else "",
+        quantile=f"{100 * level:g}%" if level else "",
         known=not isnan(model.risk.estimate),
         baselines=_baselines(model.design),
         worst=_worst_rows(scan, inverse),
@@ -99,15 +96,15 @@ def _page(model: "Model", scan: Scan) -> str:
     )
 
 
-def _picture(panel: Panel) -> _Picture:
-    figure, (ax,) = new_figure(panel=(INCHES, panel.height), shown=False)
-    panel.draw(ax)
+def _picture(chart: Chart) -> _Picture:
+    figure, (ax,) = new_figure(chart=(INCHES, chart.height), shown=False)
+    chart.draw(ax)
     # The page gives it a heading instead.
     ax.set_title("", loc="left")
     drawing = BytesIO()
     blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(drawing, format="svg", dpi=170, metadata=blank)
-    return _Picture(panel, "data:image/svg+xml;base64," + b64encode(drawing.getvalue()).decode())
+    return _Picture(chart, "data:image/svg+xml;base64," + b64encode(drawing.getvalue()).decode())
 
 
 def _baselines(design: Design) -> list[str]:

@@ -20,7 +20,7 @@ PURPLE, SKY = "#CC79A7", "#56B4E9"
 COLOURS = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY)
 INK, GREY, FAINT = "#22272E", "#6B7480", "#E4E7EB"
 
-PANEL = (4.8, 3.5)
+CHART_INCHES = (4.8, 3.5)
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 
 
@@ -35,14 +35,18 @@ class _Figure(Figure):
 
 
 def new_figure(
-    rows: int = 1, columns: int = 1, *, panel: tuple[float, float] = PANEL, shown: bool = True
+    rows: int = 1,
+    columns: int = 1,
+    *,
+    chart: tuple[float, float] = CHART_INCHES,
+    shown: bool = True,
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of styled axes, each `panel` inches wide and high, listed row by row.
+    """A grid of styled axes, each `chart` inches wide and high, listed row by row.
 
     Pyplot keeps a figure that is `shown`, for `plt.show()` and notebooks. Any other is only for
     saving: it needs no display, and is freed like any object. No global setting changes.
     """
-    size = (panel[0] * columns, panel[1] * rows)
+    size = (chart[0] * columns, chart[1] * rows)
     layout = ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08)
     options: dict[str, Any] = {"figsize": size, "layout": layout, "facecolor": "white"}
     if shown:

@@ -1,18 +1,16 @@
 """A model's summary as plain text: the answer, the coefficients, and then any notes."""
 
+import re
 from collections.abc import Sequence
 from textwrap import fill
-from typing import TYPE_CHECKING
 
 from riskfit.errors import counted, printable
+from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
-from riskfit.show.answer import model_answer
-from riskfit.show.numbers import p_value, significant
+from riskfit.rounding import p_value, significant
+from riskfit.show.answer import WIDTH, model_answer
 
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
-
-WIDTH, MOST_TERMS = 88, 60
+MOST_TERMS = 60
 
 _ERRORS = {
     "classical": "Standard errors assume a straight line and constant noise.",
@@ -21,11 +19,11 @@ _ERRORS = {
 }
 
 
-def title(model: "Model") -> str:
+def title(model: FitRecord) -> str:
     """The formula, and how it was fitted if that was not plain least squares."""
     inputs, formula = model.inputs, " ".join(model.formula.split())
     settings = {
-        "loss": None if model.loss.name == "squared" else _short(model.loss.text),
+        "loss": None if model.loss.power == 2 else _short(model.loss.text),
         "penalty": model.penalty and _short(model.penalty),
         "weights": inputs.weights,
         "cluster": inputs.cluster,
@@ -35,11 +33,11 @@ def title(model: "Model") -> str:
 
 
 def _short(text: str) -> str:
-    name, *numbers = text.split(":")
-    return text if name == "custom" else ":".join([name, *(f"{float(n):.4g}" for n in numbers)])
+    """A loss's or a penalty's text, with its numbers rounded."""
+    return re.sub(r"(?<=:)\d[\d.]*(e[-+]?\d+)?(?=:|$)", lambda m: f"{float(m[0]):.4g}", text)
 
 
-def term_rows(model: "Model", most: int) -> list[list[str]]:
+def term_rows(model: FitRecord, most: int) -> list[list[str]]:
     """A header, and a row for each of the first terms."""
     columns = {name: values[:most].tolist() for name, values in term_columns(model, 0.95).items()}
     rows = [["Term", "Estimate", "Std. error", "95% low", "95% high", "p"]]
@@ -53,7 +51,7 @@ def term_rows(model: "Model", most: int) -> list[list[str]]:
     return rows if model.estimate.covariance else [row[:2] for row in rows]
 
 
-def errors_line(model: "Model") -> str:
+def errors_line(model: FitRecord) -> str:
     covariance = model.estimate.covariance
     if covariance is None:
         return ""
@@ -84,7 +82,7 @@ def bullets(notes: Sequence[str]) -> str:
     )
 
 
-def summary(model: "Model") -> str:
+def summary(model: FitRecord) -> str:
     table = [aligned(term_rows(model, MOST_TERMS))]
     if (rest := len(model.terms) - MOST_TERMS) > 0:
         table.append(f"... and {counted(rest, 'more term')}: tidy() or --json gives them all.")

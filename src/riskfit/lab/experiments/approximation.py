@@ -13,7 +13,7 @@ from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.repeats import one_sample
 from riskfit.lab.result import Result
 from riskfit.lab.theory import fitted
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 
 SLICES = (0.025, 0.16, 0.5, 0.84, 0.975)
 
@@ -43,7 +43,7 @@ def approximation(
     facts = {"noise": noise, "approximation_error": missed, "regret": regret, "risk": risk}
     draw = partial(_draw, source, x, y, fit, table)
     title = f"The risk of a line fitted to {len(y):,} rows from {source.name}"
-    return Result(title, table, conclusion, facts, 2, draw, panel=(5.6, 4.8))
+    return Result(title, table, conclusion, facts, 2, draw, chart=(5.6, 4.8))
 
 
 def _draw(

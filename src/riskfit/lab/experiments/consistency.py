@@ -13,7 +13,7 @@ from riskfit.lab.populations.choice import chosen
 from riskfit.lab.repeats import checked_plan, checked_sizes, log_slope, repeated
 from riskfit.lab.result import Result
 from riskfit.lab.theory import fitted
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 
 SIZES = (50, 200, 800, 3200, 12800)
 PARTS = {"xx": "X'X/n", "xy": "X'y/n", "coefficients": "Coefficients"}
@@ -62,7 +62,7 @@ def consistency(
         f"from {source.name}"
     )
     draw = partial(_draw, source, rows, typical, slopes, seed)
-    return Result(title, table, conclusion, facts, 2, draw, panel=(5.6, 4.8))
+    return Result(title, table, conclusion, facts, 2, draw, chart=(5.6, 4.8))
 
 
 def _draw(

@@ -49,10 +49,10 @@ def coverage(
     )
     title = f"Coverage in {replicates:,} samples from {source.name}, p = {source.p}"
     conclusion, facts = _verdict(table)
-    panels = _by_target(table)
-    height = 1.6 + 0.24 * max(len(_places(panel)) for panel in panels)
-    draw = partial(_draw, panels)
-    return Result(title, table, conclusion, facts, len(panels), draw, _body(table), (6.6, height))
+    charts = _by_target(table)
+    height = 1.6 + 0.24 * max(len(_places(chart)) for chart in charts)
+    draw = partial(_draw, charts)
+    return Result(title, table, conclusion, facts, len(charts), draw, _body(table), (6.6, height))
 
 
 def _verdict(table: pl.DataFrame) -> tuple[str, dict[str, float]]:
@@ -97,18 +97,18 @@ def _body(table: pl.DataFrame) -> str:
 
 
 def _by_target(table: pl.DataFrame) -> list[pl.DataFrame]:
-    """One panel for the risk and its like, and one for coefficients and predictions."""
+    """One chart for the risk and its like, and one for coefficients and predictions."""
     known = table.drop_nulls(["level", "error"])
     risks = pl.col("target").is_in(["risk", "regret", "difference"])
-    return [panel for panel in (known.filter(risks), known.filter(~risks)) if len(panel)] or [known]
+    return [chart for chart in (known.filter(risks), known.filter(~risks)) if len(chart)] or [known]
 
 
-def _draw(panels: list[pl.DataFrame], axes: Any) -> None:
+def _draw(charts: list[pl.DataFrame], axes: Any) -> None:
     from riskfit.lab import drawing
     from riskfit.show import style
 
-    for ax, panel in zip(axes, panels, strict=True):
-        places, looks = _places(panel), {"riskfit": drawing.LOOKS[0]}
+    for ax, chart in zip(axes, charts, strict=True):
+        places, looks = _places(chart), {"riskfit": drawing.LOOKS[0]}
         for height, rows in enumerate(places.values()):
             label = None if height else "Level asked"
             level = [100 * rows[0]["level"]] * 2
@@ -123,5 +123,5 @@ def _draw(panels: list[pl.DataFrame], axes: Any) -> None:
                 )
         ax.set_yticks(range(len(places)), [place[0].upper() + place[1:] for place in places])
         ax.set(ylim=(max(len(places), 1) - 0.5, -0.5), xlim=(max(ax.get_xlim()[0], 0), 100.5))
-        targets = ", ".join(dict.fromkeys(target.split(",")[0] for target in panel["target"]))
+        targets = ", ".join(dict.fromkeys(target.split(",")[0] for target in chart["target"]))
         drawing.finish(ax, targets.capitalize(), "Coverage, % ± 2 Monte Carlo errors", "", 3)

@@ -14,7 +14,7 @@ from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.repeats import one_sample
 from riskfit.lab.result import Result
 from riskfit.lab.theory import fitted
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 
 Family = Callable[[Floats, Floats], Floats]
 Density = Callable[[Floats, float], float]

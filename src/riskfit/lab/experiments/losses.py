@@ -14,7 +14,7 @@ from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.repeats import one_sample, tracked
 from riskfit.lab.result import Result
 from riskfit.losses import Absolute, Exponential, Loss, Mismatch, Quartic, Squared, Threshold
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 
 
 def losses(
@@ -54,7 +54,7 @@ def losses(
     facts = {"lowest": low["height"], "highest": high["height"]}
     draw = partial(_draw, source, x, y, six, unit, table)
     title = f"Six losses on {len(y):,} rows from {source.name}"
-    return Result(title, table, conclusion, facts, 2, draw, panel=(5.6, 4.8))
+    return Result(title, table, conclusion, facts, 2, draw, chart=(5.6, 4.8))
 
 
 def _draw(

@@ -17,7 +17,7 @@ from riskfit.lab.populations.quadrature import Rule, settled_rules
 from riskfit.lab.repeats import checked_plan, generator, repeated
 from riskfit.lab.result import Result
 from riskfit.lab.theory import gap_from
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 
 MOST_DEGREE = 20
 COLUMNS = ("training", "estimated", "true", "ridge_true", "gap", "gap_to_fit", "gap_to_ridge")
@@ -154,8 +154,8 @@ def _draw(
     gaps = {"gap_to_fit": "Ball that reaches the least-squares fit"}
     gaps |= {"gap_to_ridge": "Ball that reaches the ridge fit"}
     gaps |= {"gap": f"Ball of fixed radius {significant(radius, 2)}"}
-    panels = [("Risk", "Median risk", risks, 2), ("The uniform gap", "Median supremum", gaps, 1)]
-    for ax, (title, label, names, columns) in zip(axes[1:], panels, strict=True):
+    charts = [("Risk", "Median risk", risks, 2), ("The uniform gap", "Median supremum", gaps, 1)]
+    for ax, (title, label, names, columns) in zip(axes[1:], charts, strict=True):
         drawing.series(ax, degrees, {text: table[name].to_numpy() for name, text in names.items()})
         drawing.log_axis(ax)
         ax.set_xticks(degrees[:: 1 + len(degrees) // 13])

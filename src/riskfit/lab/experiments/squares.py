@@ -12,7 +12,7 @@ from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.repeats import one_sample
 from riskfit.lab.result import Result
 from riskfit.lab.theory import fitted
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 
 
 def squares(
@@ -46,7 +46,7 @@ def squares(
     facts = {"empirical_risk": areas["fitted"], "true_risk": source.risk(fit)}
     draw = partial(_draw, source, x, y, fit, tilt)
     title = f"Squares on {len(y):,} rows from {source.name}"
-    return Result(title, table, conclusion, facts, 3, draw, panel=(4.2, 4.2))
+    return Result(title, table, conclusion, facts, 3, draw, chart=(4.2, 4.2))
 
 
 def _area(x: Floats, y: Floats, line: Floats) -> float:

@@ -13,7 +13,7 @@ from riskfit.lab.populations.choice import chosen
 from riskfit.lab.repeats import checked_plan, checked_sizes, generator, log_slope, repeated
 from riskfit.lab.result import Result
 from riskfit.lab.theory import checked_radius, fitted, make_gap
-from riskfit.show.numbers import significant
+from riskfit.rounding import significant
 
 SIZES = (30, 100, 300, 1000, 3000)
 
@@ -79,7 +79,7 @@ def uniform(
     # The picture is of an ordinary sample: the one whose fit is at the median distance.
     ordinary = generator(seed, rows[0], int(distance[0].argsort()[replicates // 2]))
     draw = partial(_draw, source, *source.draw(ordinary, rows[0]), ball, table)
-    return Result(title, table, conclusion, facts, 3, draw, panel=(4.5, 4.9))
+    return Result(title, table, conclusion, facts, 3, draw, chart=(4.5, 4.9))
 
 
 def _draw(

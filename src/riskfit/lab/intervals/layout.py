@@ -84,7 +84,7 @@ def draw_audit(table: pl.DataFrame, axes: Any) -> None:
         cells = rows.filter(pl.col("population").is_in(names), target=target, method=method)
         return 100 * np.fmin.reduce(cells["coverage"].to_numpy().reshape(len(names), -1))
 
-    panels = {
+    charts = {
         "Risk, worst of eight populations": {
             method: worst("risk", method) for method in (OURS, "5-fold", "leave-one-out")
         },
@@ -95,7 +95,7 @@ def draw_audit(table: pl.DataFrame, axes: Any) -> None:
             f"{OURS} on {name}": worst("risk", OURS, (name,)) for name in HARD
         },
     }
-    for ax, (title, named) in zip(axes, panels.items(), strict=True):
+    for ax, (title, named) in zip(axes, charts.items(), strict=True):
         drawing.series(ax, range(len(sizes)), named)
         ax.axhline(95, color=style.GREY, linewidth=1.2, label="Level asked")
         ax.set_xticks(range(len(sizes)), sizes)

@@ -23,7 +23,7 @@ from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.storage import schema, validation
 
 T = TypeVar("T")
-Record = TypeVar("Record", bound=FitRecord)
+Loaded = TypeVar("Loaded", bound=FitRecord)
 
 
 def to_file(record: FitRecord) -> schema.ModelFile:
@@ -50,7 +50,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
     )
 
 
-def from_file(file: schema.ModelFile, kind: type[Record]) -> Record:
+def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
     """A record of that class, once the fields are found to fit one another."""
     design = _design(file)
     validation.check_fit(file, design)

@@ -11,7 +11,7 @@ import numpy as np
 from riskfit.errors import RiskfitError, printable
 from riskfit.model.record import FitRecord
 from riskfit.model.storage import encoding, migration, schema
-from riskfit.model.storage.conversion import Record, from_file, to_file
+from riskfit.model.storage.conversion import Loaded, from_file, to_file
 from riskfit.model.storage.validation import require
 from riskfit.tables import atomic_path
 
@@ -31,7 +31,7 @@ def save(record: FitRecord, path: str | PathLike[str], inputs: Iterable[Path] = 
         temporary.write_bytes(text)
 
 
-def read(path: str | PathLike[str], kind: type[Record]) -> Record:
+def read(path: str | PathLike[str], kind: type[Loaded]) -> Loaded:
     """The model in a file of any version, as a record of that class."""
     if not isinstance(path, str | PathLike):
         raise RiskfitError(f"Give the model file's path, not a {type(path).__name__}.")
@@ -54,7 +54,7 @@ def read(path: str | PathLike[str], kind: type[Record]) -> Record:
         raise RiskfitError(f"{name} is not a usable riskfit model file: {cause}.") from None
 
 
-def _record(text: bytes, kind: type[Record]) -> Record:
+def _record(text: bytes, kind: type[Loaded]) -> Loaded:
     document = encoding.parse(text)
     require(isinstance(document, dict) and document.get("format") == schema.FORMAT, "format")
     version = document.get("version")

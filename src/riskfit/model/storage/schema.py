@@ -43,7 +43,7 @@ class Risk(Section, frozen=True):
     serial_correlation: float = nan
     unscored: int = 0
     dropped: int = 0
-    dropped_causes: tuple[str, ...] = ()
+    dropped_causes: str = ""
 
 
 class Statistics(Section, frozen=True):

@@ -1,1 +1,1 @@
-"""A model's figures: one pass over its rows, and the panels that are drawn from it."""
+"""A model's figures: one pass over its rows, and the charts that are drawn from it."""

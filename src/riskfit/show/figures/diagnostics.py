@@ -1,6 +1,4 @@
-"""Panels of the training rows' errors: against the prediction, the normal curve and leverage."""
-
-from typing import TYPE_CHECKING
+"""Charts of the training rows' errors: against the prediction, the normal curve and leverage."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,9 +7,11 @@ from scipy import special
 
 from riskfit.arrays import Floats
 from riskfit.errors import counted
-from riskfit.show.figures.panel import (
+from riskfit.model.record import FitRecord
+from riskfit.rounding import significant
+from riskfit.show.figures.chart import (
+    Chart,
     Inapplicable,
-    Panel,
     cloud_words,
     draw_cloud,
     legend_above,
@@ -20,21 +20,17 @@ from riskfit.show.figures.panel import (
 )
 from riskfit.show.figures.scan import MOST_POINTS, Scan
 from riskfit.show.figures.summaries import Distribution
-from riskfit.show.numbers import significant
 from riskfit.show.style import BLUE, GREY, ORANGE, VERMILION, add_legend, literal, set_labels
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 TAIL = 100
 _STANDARDISED = "Error, in standard deviations"
 
 
-def residuals_panel(model: "Model", scan: Scan) -> Panel:
+def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
     cloud, band = scan.residuals, model.estimate.bands.offsets(0.95)
     banded, weights = bool(np.isfinite(band.values).all()) and not scan.exact, scan.trend[0]
-    # Only squared loss aims at a mean error of zero.
-    trended = model.loss.name == "squared" and np.count_nonzero(weights) > 2 and not scan.exact
+    # Other losses do not aim at a mean error of zero.
+    trended = model.loss.predicts_mean and np.count_nonzero(weights) > 2 and not scan.exact
     response = model.design.formula.response.label
 
     def draw(ax: Axes) -> None:
@@ -69,7 +65,7 @@ def residuals_panel(model: "Model", scan: Scan) -> Panel:
     if trended:
         words.append("If the line of average errors bends, the formula is missing a pattern.")
     low, high = map(significant, cloud.bounds[:, 1])
-    return Panel(
+    return Chart(
         "Where is the model wrong?",
         " ".join(words),
         f"A scatter of {model.n:,} errors against the predictions. They run from {low} to {high}.",
@@ -93,7 +89,7 @@ def _require_errors(scan: Scan, what: str) -> None:
         raise Inapplicable(f"There is no {what}: the fit is exact, so it has no errors to show.")
 
 
-def quantiles_panel(model: "Model", scan: Scan) -> Panel:
+def quantiles_chart(model: FitRecord, scan: Scan) -> Chart:
     _require_errors(scan, "normal quantile plot")
     normal, errors = normal_pairs(scan.errors)
     low, high = np.interp(special.ndtri([0.25, 0.75]), normal, errors)
@@ -106,7 +102,7 @@ def quantiles_panel(model: "Model", scan: Scan) -> Panel:
         set_labels(ax, "Normal quantiles", "Expected under a normal curve", y_label)
         add_legend(ax, loc="upper left")
 
-    return Panel(
+    return Chart(
         "Are large errors common?",
         "The errors are sorted and set against a bell curve's. Ends that peel away, down on the "
         "left or up on the right, mean that large errors are more common than a bell curve allows.",
@@ -117,7 +113,7 @@ def quantiles_panel(model: "Model", scan: Scan) -> Panel:
     )
 
 
-def influence_panel(model: "Model", scan: Scan) -> Panel:
+def influence_chart(model: FitRecord, scan: Scan) -> Chart:
     if not model.estimate.is_least_squares:
         raise Inapplicable(
             "There is no influence plot: leverage and Cook's distance are for squared loss with no "
@@ -127,7 +123,7 @@ def influence_panel(model: "Model", scan: Scan) -> Panel:
     if not len(scan.influential):
         raise Inapplicable("There is no influence plot: no row can move this fit.")
     cloud, top = scan.influence, scan.influential[0]
-    lone, right = model.n - int(cloud.counts.sum()), min(1.08 * cloud.bounds[1, 0], 1.02)
+    undrawn, right = model.n - int(cloud.counts.sum()), min(1.08 * cloud.bounds[1, 0], 1.02)
     # Cook's distance is s²·h/(p·(1 - h)) for a standardised residual s and leverage h.
     leverage = np.linspace(0, min(right, 1), 200)[1:]
     contour = np.sqrt(0.5 * model.rank * (1 - leverage) / leverage)
@@ -145,7 +141,7 @@ def influence_panel(model: "Model", scan: Scan) -> Panel:
             for sign, label in ((1, "Cook's distance 0.5"), (-1, None)):
                 ax.plot(leverage, sign * contour, "--", color=VERMILION, lw=1.2, label=label)
             legend_above(ax, 0.1)
-        unshown = f"\n({counted(lone, 'row')} of leverage 1 not shown)" if lone else ""
+        unshown = f"\n({counted(undrawn, 'row')} of leverage 1 not shown)" if undrawn else ""
         x_label = f"Leverage: how unusual the predictors are{unshown}"
         set_labels(ax, "Leverage and influence", x_label, _STANDARDISED)
 
@@ -154,7 +150,7 @@ def influence_panel(model: "Model", scan: Scan) -> Panel:
         if top["cooks"] > 0.5
         else "No row shown pulls hard enough to change the result by itself."
     )
-    return Panel(
+    return Chart(
         "Do a few rows drive the fit?",
         f"{cloud_words(cloud)} Rows far to the right and far from zero pull hardest on the fit, "
         f"and the strongest are ringed. {verdict}",

@@ -1,11 +1,10 @@
-"""Panels of what the model predicts as one predictor changes."""
+"""Charts of what the model predicts as one predictor changes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, pairwise
 from math import ceil, floor
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,9 +12,11 @@ from matplotlib.axes import Axes
 from riskfit.arrays import Array, Floats
 from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, quoted, suggestion
-from riskfit.show.figures.panel import (
+from riskfit.model.record import FitRecord
+from riskfit.rounding import digits_apart, significant
+from riskfit.show.figures.chart import (
+    Chart,
     Inapplicable,
-    Panel,
     legend_above,
     list_down,
     number_axis,
@@ -31,11 +32,7 @@ from riskfit.show.figures.scenarios import (
 )
 from riskfit.show.figures.summaries import largest
 from riskfit.show.names import shortened
-from riskfit.show.numbers import digits_apart, significant
 from riskfit.show.style import COLOURS, GREY, add_legend, literal, set_labels
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 MOST_LEVELS, MOST_CURVES, MOST_DOTS = 20, 4, 400
 # Colour alone would not tell the curves apart in print.
@@ -59,21 +56,21 @@ class _Effect:
     curves: Floats
 
 
-def effect_panels(model: "Model", scan: Scan, most: int) -> Iterator[Panel]:
+def effect_charts(model: FitRecord, scan: Scan, most: int) -> Iterator[Chart]:
     """For the predictors that move the predictions most."""
     scenario = make_scenario(model, scan)
 
-    def panels() -> Iterator[Panel]:
+    def charts() -> Iterator[Chart]:
         for name, partner in islice(ranked_predictors(model).items(), 3 * most):
             try:
-                yield _panel(scenario, scan, name, partner)
+                yield _chart(scenario, scan, name, partner)
             except Inapplicable:
                 continue
 
-    return islice(panels(), most)
+    return islice(charts(), most)
 
 
-def effect_panel(model: "Model", scan: Scan, predictor: str | None = None) -> Panel:
+def effect_chart(model: FitRecord, scan: Scan, predictor: str | None = None) -> Chart:
     """Left out, the predictor is the one that moves the predictions most."""
     partners = ranked_predictors(model)
     if not partners:
@@ -84,16 +81,16 @@ def effect_panel(model: "Model", scan: Scan, predictor: str | None = None) -> Pa
             f"{quoted(name)} is not a column that the model predicts from. "
             + suggestion(name, partners)
         )
-    return _panel(make_scenario(model, scan), scan, name, partners[name])
+    return _chart(make_scenario(model, scan), scan, name, partners[name])
 
 
-def _natural(model: "Model", values: Floats) -> Floats:
+def _natural(model: FitRecord, values: Floats) -> Floats:
     inverse = outer_inverse(model.design.formula.response)
     values = inverse.undo(values) if inverse else values
     return np.where(np.abs(values) < 1e300, values, np.nan)
 
 
-def _settings(model: "Model", scan: Scan, name: str) -> tuple[Array, list[str]]:
+def _settings(model: FitRecord, scan: Scan, name: str) -> tuple[Array, list[str]]:
     """A few values of an interacting column: its commonest levels, or low, middle and high."""
     if scan.columns[name].dtype == object:
         labels, counts = levels_of(model.design, scan, name)
@@ -133,7 +130,7 @@ def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _
     return _Effect(name, label, values, counts, levels, partner or "", settings, curves)
 
 
-def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Panel:
+def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Chart:
     effect, model = _effect(scenario, scan, name, partner), scenario.model
     rest = len(scan.columns) > 1 + bool(partner)
     short, other, response = map(shortened, (name, effect.partner, effect.response))
@@ -156,7 +153,7 @@ def _panel(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Pa
             words.append(f"Dots are {which}" + ", adjusted for the rest" * rest + ".")
         draw = partial(_draw_curves, effect, dots, name in model.design.dates)
     low, high = (significant(end(effect.curves[:, 0])) for end in (np.nanmin, np.nanmax))
-    return Panel(
+    return Chart(
         f"The effect of {short}",
         " ".join(words),
         f"Predicted {response} against {short}. It runs from {low} to {high}.",

@@ -1,20 +1,20 @@
-"""Panels that need no data: the coefficients, what more rows would buy, and the penalty's path."""
+"""Charts that need no data: the coefficients, what more rows would buy, and the penalty's path."""
 
 from math import isfinite
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from riskfit.arrays import Floats, Integers
-from riskfit.model.record import PenaltyPath
+from riskfit.model.record import FitRecord, PenaltyPath
 from riskfit.model.tables import term_columns
-from riskfit.risk.estimate import Mean
-from riskfit.show.answer import typical
-from riskfit.show.figures.panel import (
+from riskfit.risk.mean import Mean
+from riskfit.rounding import digits_apart, significant
+from riskfit.show.figures.chart import (
+    Chart,
     Inapplicable,
-    Panel,
     legend_above,
     list_down,
     logarithmic_x,
@@ -23,16 +23,12 @@ from riskfit.show.figures.panel import (
 )
 from riskfit.show.figures.summaries import largest
 from riskfit.show.names import shortened
-from riskfit.show.numbers import digits_apart, significant
 from riskfit.show.style import BLUE, COLOURS, GREY, VERMILION, add_legend, literal, set_labels
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 MOST_LINES, MOST_PATHS = 30, 60
 
 
-def deviations(model: "Model") -> Floats:
+def deviations(model: FitRecord) -> Floats:
     """Each design column's weighted standard deviation on the training rows."""
     scaling = model.estimate.predictor.scaling
     squares, sums = model.estimate.checksum.sums[:2, :-1]
@@ -41,7 +37,7 @@ def deviations(model: "Model") -> Floats:
     return cast(Floats, (spread / scaling.column_scales())[model.design.layout.places])
 
 
-def importance(model: "Model") -> Floats:
+def importance(model: FitRecord) -> Floats:
     """|coefficient|·sd(column): how far each column moves the predictions. NaN if aliased."""
     return np.abs(model.coef) * deviations(model)
 
@@ -54,7 +50,7 @@ def _term_label(name: str, tall: bool) -> str:
     return literal(name, 26)
 
 
-def coefficients_panel(model: "Model") -> Panel:
+def coefficients_chart(model: FitRecord) -> Chart:
     sizes, columns = importance(model), term_columns(model, 0.95)
     if model.design.layout.intercept and model.rank > 1:
         sizes[0] = np.nan
@@ -89,7 +85,7 @@ def coefficients_panel(model: "Model") -> Panel:
         doubt += " A grey dot has no interval."
     choice = " The terms that move the predictions most are shown." * (count > MOST_LINES)
     strongest = int(np.nanargmax(sizes))
-    return Panel(
+    return Chart(
         "The coefficients",
         "A dot is the change in the prediction for one more unit of the term, or for a level in "
         f"place of the baseline level, with the other terms fixed. {doubt}{choice}",
@@ -100,19 +96,19 @@ def coefficients_panel(model: "Model") -> Panel:
     )
 
 
-def _shown(model: "Model", risks: Floats) -> Floats:
+def _shown(model: FitRecord, risks: Floats) -> Floats:
     """Risks in the summary's units."""
     scale = 100 if model.loss.indicator else 1
-    return np.array([scale * float(typical(model.loss, Mean(risk))) for risk in risks])
+    return np.array([scale * float(Mean(risk).root(model.loss.power)) for risk in risks])
 
 
-def _risk_label(model: "Model") -> str:
+def _risk_label(model: FitRecord) -> str:
     loss = model.loss
     what = "Typical error" if loss.power else "% missed" if loss.indicator else "Average loss"
     return f"{what} on new data"
 
 
-def risk_panel(model: "Model") -> Panel:
+def risk_chart(model: FitRecord) -> Chart:
     risk, used = model.risk, model.risk.parameters + 1
     if not isfinite(risk.estimate):
         raise Inapplicable(
@@ -148,7 +144,7 @@ def risk_panel(model: "Model") -> Panel:
         if first == last
         else f"It is {first} now, and would be about {second} with twice the rows."
     )
-    return Panel(
+    return Chart(
         "Would more rows help?",
         f"The curve is the {_risk_label(model).lower()} to expect from more or fewer rows. "
         f"{outlook} To get below the dashed line takes a better formula or new predictors.",
@@ -157,7 +153,7 @@ def risk_panel(model: "Model") -> Panel:
     )
 
 
-def _path(model: "Model") -> tuple[PenaltyPath, float]:
+def _path(model: FitRecord) -> tuple[PenaltyPath, float]:
     """The path, and the strength that was chosen."""
     if model.estimate.path is None or model.penalty is None:
         raise Inapplicable(
@@ -175,7 +171,7 @@ def _mark_strength(ax: Axes, chosen: float, title: str, y: str) -> None:
     set_labels(ax, title, "Strength of the penalty", y)
 
 
-def path_panel(model: "Model") -> Panel:
+def path_chart(model: FitRecord) -> Chart:
     path, chosen = _path(model)
     first = int(model.design.layout.intercept)
     effects = np.nan_to_num(path.coefficients * deviations(model))[:, first:]
@@ -195,7 +191,7 @@ def path_panel(model: "Model") -> Panel:
         names = [literal(model.terms[first + i], 18) for i in order[: len(lines)]]
         legend_above(ax, 0.04 + 0.045 * len(lines), handles=lines, labels=names)
 
-    return Panel(
+    return Chart(
         "What the penalty does",
         "Each line is a term's effect, which shrinks towards zero as the penalty grows. The dashed "
         "line is the strength that was chosen. Terms that last longest carry the most information.",
@@ -204,7 +200,7 @@ def path_panel(model: "Model") -> Panel:
     )
 
 
-def tuning_panel(model: "Model") -> Panel:
+def tuning_chart(model: FitRecord) -> Chart:
     path, chosen = _path(model)
 
     def draw(ax: Axes) -> None:
@@ -212,7 +208,7 @@ def tuning_panel(model: "Model") -> Panel:
         _mark_strength(ax, chosen, "Risk against penalty", _risk_label(model))
         add_legend(ax, loc="best")
 
-    return Panel(
+    return Chart(
         "How the penalty was chosen",
         "Too weak a penalty fits noise, and too strong a one ignores real patterns. The dashed "
         "line is the strength that did best on rows held out from the fit.",

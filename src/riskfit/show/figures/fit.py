@@ -1,27 +1,23 @@
-"""The panel for a model of one number: its rows, its fit, and the squares that it minimises."""
-
-from typing import TYPE_CHECKING
+"""The chart for a model of one number: its rows, its fit, and the squares that it minimises."""
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from riskfit.errors import quoted
-from riskfit.show.figures.panel import Inapplicable, Panel, cloud_words, draw_cloud, number_axis
-from riskfit.show.figures.scan import Scan, lone_number
+from riskfit.model.record import FitRecord
+from riskfit.show.figures.chart import Chart, Inapplicable, cloud_words, draw_cloud, number_axis
+from riskfit.show.figures.scan import Scan, only_number
 from riskfit.show.figures.scenarios import make_scenario, number_grid
 from riskfit.show.names import shortened
 from riskfit.show.squares import draw_squares
 from riskfit.show.style import VERMILION, literal, set_labels
 
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
-
 # With more rows than the first, only the second many get a square.
 MOST_SQUARES, SOME_SQUARES = 60, 20
 
 
-def fit_panel(model: "Model", scan: Scan) -> Panel:
-    name, response = lone_number(model.design), model.design.formula.response.label
+def fit_chart(model: FitRecord, scan: Scan) -> Chart:
+    name, response = only_number(model.design), model.design.formula.response.label
     if name is None:
         raise Inapplicable(
             "There is no plot of the fit: it is for a model with one numeric predictor. "
@@ -31,7 +27,7 @@ def fit_panel(model: "Model", scan: Scan) -> Panel:
     if len(grid) < 2:
         raise Inapplicable(f"There is no plot of the fit: {quoted(name)} is constant.")
     line = grid, make_scenario(model, scan).predict({name: grid})[0]
-    squared, every = model.loss.name == "squared", model.n <= MOST_SQUARES
+    squared, every = model.loss.power == 2, model.n <= MOST_SQUARES
     order = scan.columns[name].argsort()
     if not every:
         order = order[np.linspace(0, len(order) - 1, 2 * SOME_SQUARES + 1).astype(int)[1::2]]
@@ -58,7 +54,7 @@ def fit_panel(model: "Model", scan: Scan) -> Panel:
             f" {whose} drawn as the side of a square. The line makes the {area} area of all "
             f"rows' squares{aim} as small as it can be."
         )
-    return Panel(
+    return Chart(
         "The rows and the fit",
         words,
         f"A scatter of {shortened(response)} against {shortened(name)}, with the fitted line.",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from riskfit.design.formula.syntax import column_node
 from riskfit.design.terms.design import Design
 from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
 from riskfit.model.new_rows import as_table
+from riskfit.model.record import FitRecord
 from riskfit.show.figures.summaries import (
     Cloud,
     Distribution,
@@ -20,9 +21,6 @@ from riskfit.show.figures.summaries import (
     make_cloud,
     make_distribution,
 )
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 # Up to this many rows are drawn one by one, and about this many are sampled from more.
 MOST_POINTS = 2000
@@ -76,10 +74,10 @@ class Scan:
         )
 
 
-def scan_rows(model: "Model", data: Any) -> Scan:
+def scan_rows(model: FitRecord, data: Any) -> Scan:
     """Other data than the training rows is refused."""
     total: Scan | None = None
-    work = partial(_scan_batch, model, label_columns(model.design), lone_number(model.design))
+    work = partial(_scan_batch, model, label_columns(model.design), only_number(model.design))
     with open_job(as_table(model, data), training_columns(model), model.inputs.encoding) as job:
         for first, part in each_diagnosed(model, job, work):
             for rows in (part.worst, part.influential, part.sample):
@@ -97,13 +95,13 @@ def label_columns(design: Design) -> set[str]:
     return design.formula.uses.labels | {node.value for node in sources if node.kind == "name"}
 
 
-def lone_number(design: Design) -> str | None:
+def only_number(design: Design) -> str | None:
     """The only predictor, if there is just one and it is a number."""
     names = list(design.formula.uses.columns)
     return names[0] if len(names) == 1 and not label_columns(design) else None
 
 
-def _standardised(model: "Model", batch: Diagnosed) -> Floats:
+def _standardised(model: FitRecord, batch: Diagnosed) -> Floats:
     """√w·e/(σ·√(1 - h)) for least squares, as R's rstandard, and otherwise the residual."""
     if not model.estimate.is_least_squares:
         return batch.residual
@@ -112,7 +110,7 @@ def _standardised(model: "Model", batch: Diagnosed) -> Floats:
     return batch.loo_residual * np.sqrt(share) / model.estimate.statistics.sigma
 
 
-def _scan_batch(model: "Model", labels: set[str], lone: str | None, batch: Diagnosed) -> Scan:
+def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Diagnosed) -> Scan:
     block, evaluator, many = batch.encoded.block, batch.encoded.evaluator, model.n > MOST_POINTS
     fitted, residual, standardised = batch.fitted, batch.residual, _standardised(model, batch)
     fields = (batch.rows, fitted, residual, standardised, batch.leverage, batch.cooks_distance)
@@ -136,7 +134,7 @@ def _scan_batch(model: "Model", labels: set[str], lone: str | None, batch: Diagn
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
     groups, nothing = cuts.searchsorted(fitted, "right"), np.zeros(0)
     parts = (np.ones(block.size), fitted, residual)
-    pairs = (evaluator.numbers(lone), block.values(block.response)) if lone else (nothing, nothing)
+    pairs = (evaluator.numbers(only), block.values(block.response)) if only else (nothing, nothing)
     return Scan(
         make_cloud(fitted, residual, many),
         make_cloud(batch.leverage, standardised, many),

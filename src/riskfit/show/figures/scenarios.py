@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
@@ -12,19 +11,17 @@ from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
+from riskfit.model.record import FitRecord
 from riskfit.show.figures.estimates import importance
 from riskfit.show.figures.scan import Scan
 from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin
-
-if TYPE_CHECKING:
-    from riskfit.model.model import Model
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scenario:
     """`typical` has one value for each predictor: a number, or text in an array of objects."""
 
-    model: "Model"
+    model: FitRecord
     typical: Mapping[str, Array]
 
     def predict(self, changes: Mapping[str, Array]) -> Floats:
@@ -78,7 +75,7 @@ def levels_of(design: Design, scan: Scan, name: str) -> tuple[Array, Floats]:
     return labels, counts.astype(float)
 
 
-def number_grid(model: "Model", scan: Scan, name: str) -> Floats:
+def number_grid(model: FitRecord, scan: Scan, name: str) -> Floats:
     """Values across a column's training range. One with just two, such as 0 and 1, has those."""
     values = np.unique(np.append(scan.columns[name], model.ranges.get(name, ())))
     if len(values) <= 2:
@@ -88,7 +85,7 @@ def number_grid(model: "Model", scan: Scan, name: str) -> Floats:
     return np.union1d(np.linspace(values[0], values[-1], 100), crowded)
 
 
-def make_scenario(model: "Model", scan: Scan) -> Scenario:
+def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
     """Medians and commonest levels or, if no row could have them all, the real row nearest them."""
     typical, distance = {}, np.zeros(len(scan.sample))
     for name, values in scan.columns.items():
@@ -106,7 +103,7 @@ def make_scenario(model: "Model", scan: Scan) -> Scenario:
     return scenario
 
 
-def ranked_predictors(model: "Model") -> dict[str, str | None]:
+def ranked_predictors(model: FitRecord) -> dict[str, str | None]:
     """The predictors, strongest first, each with the other column of its strongest interaction."""
     design, sizes = model.design, np.nan_to_num(importance(model))
     totals = dict.fromkeys(design.formula.uses.columns, 0.0)

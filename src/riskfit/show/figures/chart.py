@@ -1,4 +1,4 @@
-"""A panel, which is a picture with its words, and the marks that several panels make."""
+"""A chart, which is a picture with its words, and the marks that several charts make."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from riskfit.arrays import Array
 from riskfit.errors import RiskfitError
 from riskfit.show.figures.summaries import Cloud
-from riskfit.show.style import BLUE, GREY, PANEL, VERMILION, add_legend
+from riskfit.show.style import BLUE, CHART_INCHES, GREY, VERMILION, add_legend
 
 # A cell with up to this many rows is drawn as a dot.
 SPARSE = 2
@@ -26,14 +26,14 @@ _SHADES = LinearSegmentedColormap.from_list("rows", ["#BFDFF3", "#4A9FD4", "#005
 
 
 class Inapplicable(RiskfitError):
-    """This model has no such panel. A set of figures leaves it out."""
+    """This model has no such chart. A set of figures leaves it out."""
 
 
 @dataclass(frozen=True, slots=True)
-class Panel:
+class Chart:
     """`reading` says how to read the picture, and `description` stands in for it.
 
-    A panel that lists things down its side would like room for that many `lines`.
+    A chart that lists things down its side would like room for that many `lines`.
     """
 
     heading: str
@@ -44,7 +44,7 @@ class Panel:
 
     @property
     def height(self) -> float:
-        return max(PANEL[1], MARGIN_INCHES + LINE_INCHES * self.lines)
+        return max(CHART_INCHES[1], MARGIN_INCHES + LINE_INCHES * self.lines)
 
 
 def room(ax: Axes) -> int:

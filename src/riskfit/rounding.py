@@ -1,8 +1,6 @@
 """Numbers as a person wants to read them."""
 
-from math import floor, isfinite, isnan, log, log10
-
-from riskfit.risk.estimate import Mean
+from math import floor, isfinite, isnan, log10
 
 
 def significant(value: float, digits: int = 3) -> str:
@@ -28,13 +26,6 @@ def percentage(share: float, digits: int = 2) -> str:
     if 0 < share < 1e-6:
         return "under 0.0001%"
     return significant(100 * share, digits + (0.995 <= share < 1)) + "%"
-
-
-def large(mean: Mean, digits: int = 3) -> str:
-    """A mean that may be beyond float64, which is then shown by its logarithm."""
-    if mean.log > log(1e15):
-        return f"exp({significant(mean.log, digits + 1)})"
-    return significant(float(mean), digits)
 
 
 def p_value(value: float) -> str:
