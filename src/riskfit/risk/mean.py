@@ -17,7 +17,7 @@ class Mean:
 
     def __float__(self) -> float:
         if not self.exponent:
-            return self.value
+            return float(self.value)
         with np.errstate(over="ignore"):
             return float(np.exp(self.log))
 
