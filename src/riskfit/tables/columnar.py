@@ -77,8 +77,12 @@ class Columnar:
                 batches = reader
             for batch in batches:
                 columns = {name: batch.column(key) for name, key in stored.items()}
-                for column in columns.values():
+                for name, column in columns.items():
                     column.validate(full=True)
+                    if pa.types.is_dictionary(column.type) and batch.schema.pandas_metadata:
+                        columns[name] = pa.DictionaryArray.from_arrays(
+                            column.indices, column.dictionary, ordered=True
+                        )
                 frame = Frame(columns, batch.num_rows)
                 yield from frame.pieces(request, first, self.file.name)
                 first += frame.size

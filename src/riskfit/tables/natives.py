@@ -93,7 +93,7 @@ def _from_pandas(column: Any, exact: bool) -> Plain:
 
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return _declared(column.codes, dtype.categories.tolist(), bool(dtype.ordered))
+        return _declared(column.codes, dtype.categories.tolist(), True)
     if isinstance(dtype, pd.ArrowDtype):
         return _from_arrow(column.__arrow_array__(), exact)
     if isinstance(dtype, pd.DatetimeTZDtype):
