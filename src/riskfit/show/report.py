@@ -111,7 +111,7 @@ def _baselines(design: Design) -> list[str]:
     """The levels that some term leaves out."""
     skipping = {i for term in design.terms for i, skipped in term.categories if skipped}
     variables = (design.variables[i] for i in sorted(skipping))
-    return [f"{v.node.label}[{v.levels.labels[0]}]" for v in variables if v.levels]
+    return [f"{v.node.label}[{v.shown(v.levels.labels[0])}]" for v in variables if v.levels]
 
 
 def _worst_rows(scan: Scan, inverse: Inverse | None) -> list[list[str]]:

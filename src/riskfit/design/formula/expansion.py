@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from riskfit.design.formula.expressions import BASES, Uses, is_category, note_variable, whole_number
+from riskfit.design.formula.arguments import whole_number
+from riskfit.design.formula.categories import is_category
+from riskfit.design.formula.expressions import Uses, note_variable
+from riskfit.design.formula.functions import BASES
 from riskfit.design.formula.syntax import Node, column_node, parse
 from riskfit.errors import RiskfitError
 
@@ -13,6 +16,8 @@ _MOST_WORK = 1_000_000
 
 # A term is a set of variables' positions. A dict of them keeps their order.
 _Terms = dict[frozenset[int], None]
+# Pairs of a function's name in the text and the function that it stands for.
+Aliases = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,6 +30,7 @@ class Formula:
 
     text: str
     others: tuple[str, ...]
+    aliases: Aliases
     response: Node
     intercept: bool
     variables: tuple[Node, ...]
@@ -116,27 +122,27 @@ class _Expansion:
             raise node.error(f"This makes too many terms: the limit is {MOST_COLUMNS:,} columns.")
 
 
-def read_formula(text: str, others: Sequence[str] = ()) -> Formula:
+def read_formula(text: str, others: Sequence[str] = (), aliases: Aliases = ()) -> Formula:
     """`others` are the columns that '.' may stand for; those in the response are left out."""
     if not isinstance(text, str):
         raise RiskfitError(
             f"The formula must be text such as 'y ~ x + z', not a {type(text).__name__}. "
             "It comes first, and the data second."
         )
-    return _expand(text, tuple(others))
+    return _expand(text, tuple(others), aliases)
 
 
 @lru_cache(maxsize=32)
-def _expand(text: str, others: tuple[str, ...]) -> Formula:
-    tree = parse(text)
+def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
+    tree = parse(text, aliases)
     if tree.kind != "chain" or tree.tags != ("~",):
         raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")
     response, right = tree.parts
-    if is_category(response) or (response.kind == "call" and response.value in BASES):
+    if is_category(response) or response.is_call(*BASES):
         raise response.error("The response must be one column of numbers.")
     response_uses = Uses()
     note_variable(response, response_uses)
-    response_uses.numbers |= response_uses.columns.keys() - response_uses.labels
+    response_uses.numbers |= response_uses.bare
 
     expansion = _Expansion([name for name in others if name not in response_uses.columns])
     terms = sorted(expansion.terms(right), key=len)
@@ -150,6 +156,7 @@ def _expand(text: str, others: tuple[str, ...]) -> Formula:
     return Formula(
         text,
         tuple(expansion.others) if expansion.dotted else (),
+        aliases,
         response,
         expansion.intercept,
         variables,

@@ -1,123 +1,57 @@
-"""Check a variable's expression, and find what it reads and what it must learn."""
+"""Check a variable's expression, and find its type, the columns it reads and what it learns."""
 
-from dataclasses import dataclass, field
-from math import isfinite, pi
+from collections.abc import Collection
+from dataclasses import dataclass, field, fields
 
-from riskfit.design.formula.functions import FUNCTIONS, OPERATORS
+from riskfit.design.formula.arguments import arguments, is_flag, literals, named_constant
+from riskfit.design.formula.categories import (
+    CATEGORIES,
+    FACTORS,
+    crossed_factors,
+    has_fixed_levels,
+    is_category,
+    read_cut,
+    read_factor,
+)
+from riskfit.design.formula.functions import BASES, COMPARISONS, FUNCTIONS, LEARNED, OPERATORS
 from riskfit.design.formula.syntax import Node
 from riskfit.errors import quoted, suggestion
+from riskfit.tables.dates import ORDERS, days, read_date
 
-# Functions that learn from the whole column. Parameters after the first are constants.
-STATISTICS = ("mean", "sd", "min", "max", "median")
-LEARNED: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(STATISTICS, ("x", "na.rm?")),
-    "center": ("x",),
-    "scale": ("x", "center?", "scale?"),
-    "poly": ("x", "degree", "raw?"),
-    "bs": ("x", "df?", "knots?", "degree?", "intercept?", "Boundary.knots?"),
-    "ns": ("x", "df?", "knots?", "intercept?", "Boundary.knots?"),
-}
-BASES = ("poly", "bs", "ns")
-CATEGORIES = ("C", "factor", "as.factor", "relevel")
-_BASELINES = ("ref", "reference", "base", "baseline")
 _KNOWN = (*FUNCTIONS, *LEARNED, *CATEGORIES)
 
 
 @dataclass(slots=True)
 class Uses:
-    """The columns that expressions read, by how, and their learned calls, innermost first."""
+    """What some variables read. One column may be used in several ways.
+
+    `columns` has them all. `numbers` are used in arithmetic, `labels` as categories, and `bare`
+    ones stand alone, so that the data decides their type. A gap in a `required` column always
+    drops its row. `conditional` variables, by key, must be evaluated to find which rows they lack.
+    `learned` has the calls that learn from a whole column, innermost first, and `constants` the
+    uses of `pi`.
+    """
 
     columns: dict[str, Node] = field(default_factory=dict)
     numbers: set[str] = field(default_factory=set)
     labels: set[str] = field(default_factory=set)
+    bare: set[str] = field(default_factory=set)
+    required: set[str] = field(default_factory=set)
+    conditional: dict[str, Node] = field(default_factory=dict)
     learned: dict[str, Node] = field(default_factory=dict)
     constants: dict[str, Node] = field(default_factory=dict)
 
 
-def arguments(call: Node) -> dict[str, Node]:
-    """A call's arguments by parameter, matched by name and then by position."""
-    signature = LEARNED.get(call.value) or FUNCTIONS[call.value][1]
-    names = [name.rstrip("?") for name in signature]
-    given: dict[str, Node] = {}
-    for tag, part in zip(call.tags, call.parts, strict=True):
-        if tag and (tag not in names or tag in given):
-            problem = "is given twice." if tag in given else f"is unknown. {suggestion(tag, names)}"
-            raise part.error(f"The argument {quoted(tag)} of {call.value}() {problem}")
-        given |= {tag: part} if tag else {}
-    free = [name for name in names if name not in given]
-    positional = [part for tag, part in zip(call.tags, call.parts, strict=True) if not tag]
-    given.update(zip(free, positional, strict=False))
-    needed = [name for name in signature if not name.endswith("?")]
-    if len(positional) > len(free) or not all(name in given for name in needed):
-        raise call.error(f"The call should be {call.value}({', '.join(needed)}).")
-    return {name: given[name] for name in names if name in given}
-
-
-def constant(node: Node) -> float:
-    if node.kind == "prefix" and node.value == "-":
-        return -constant(node.parts[0])
-    if node.kind == "name" and node.value in ("T", "F"):
-        return float(node.value == "T")
-    if node.kind != "number" or not isfinite(float(node.value)):
-        raise node.error("Expected a plain number here.")
-    return float(node.value)
-
-
-def items(node: Node) -> tuple[Node, ...]:
-    """The members of c(...), or the one value."""
-    return node.parts if node.kind == "call" and node.value == "c" else (node,)
-
-
-def whole_number(node: Node, least: int, most: int) -> int:
-    value = constant(node)
-    if value != int(value) or not least <= value <= most:
-        raise node.error(f"Expected a whole number from {least} to {most:,} here.")
-    return int(value)
-
-
-def is_category(node: Node) -> bool:
-    return node.kind == "call" and node.value in CATEGORIES
-
-
-def category_parts(call: Node) -> tuple[Node, Node | None]:
-    """What C(...) is taken of, and its chosen baseline: C(x, "a"), or with ref= or Treatment()."""
-    if not 1 <= len(call.parts) <= 2 or call.tags[1:] not in [(), ("",), *zip(_BASELINES)]:
-        raise call.error(f'The call should be {call.value}(x) or {call.value}(x, ref="level").')
-    inner, baseline = call.parts[0], call.parts[1] if call.parts[1:] else None
-    if baseline and baseline.kind == "call" and baseline.value == "Treatment":
-        baseline = baseline.parts[0] if len(baseline.parts) == 1 else baseline
-    if baseline and baseline.kind != "text":
-        if baseline.kind == "name":
-            raise baseline.error("Put the baseline level in quotes.")
-        constant(baseline)
-    if is_category(inner):
-        inner, earlier = category_parts(inner)
-        return inner, baseline or earlier
-    return inner, baseline
-
-
-def text_test(node: Node) -> tuple[Node, tuple[Node, ...]] | None:
-    """The column and the values of a test like x == "a" or x %in% c("a", "b")."""
-    if node.kind != "chain" or node.tags not in [("==",), ("!=",), ("%in%",)]:
-        return None
-    left, right = node.parts
-    if left.kind == "text":
-        left, right = right, left
-    listed = node.tags == ("%in%",)
-    return (
-        (left, items(right)) if left.kind == "name" and (listed or right.kind == "text") else None
-    )
-
-
 def note_variable(node: Node, uses: Uses) -> None:
-    """Check one variable of a formula, which may be a category or a basis."""
+    """Check one variable of a formula, which may be a category or a basis, and add its uses."""
     if node.kind == "name":
         uses.columns.setdefault(node.value, node)
+        uses.bare.add(node.value)
+        uses.required.add(node.value)
         return
     own = Uses()
     if is_category(node):
-        inner, _ = category_parts(node)
-        (_note_labels if inner.kind == "name" else _note)(inner, own)
+        _note_labels(node, own)
     else:
         _note(node, own, whole=True)
     if not own.columns:
@@ -126,24 +60,87 @@ def note_variable(node: Node, uses: Uses) -> None:
             if own.constants
             else "This uses no column. The intercept is already in the model."
         )
-    uses.columns |= own.columns
-    uses.numbers |= own.numbers
-    uses.labels |= own.labels
-    uses.learned |= own.learned
-    uses.constants |= own.constants
+    sees_gaps = any(part.is_call("is.na") for part in node.walk())
+    if not sees_gaps:
+        own.required.update(own.columns)
+    if sees_gaps or any(map(has_fixed_levels, node.walk())):
+        own.conditional[node.key] = node
+    for kind in fields(Uses):
+        getattr(uses, kind.name).update(getattr(own, kind.name))
 
 
-def named_constant(node: Node) -> float | None:
-    """Inside a calculation `pi` is the number; in backticks it is a column."""
-    return pi if node.source[node.start : node.stop] == "pi" else None
+def columns_of(node: Node) -> list[str]:
+    """The columns that a variable reads."""
+    uses = Uses()
+    note_variable(node, uses)
+    return list(uses.columns)
+
+
+def is_logical(node: Node, booleans: Collection[str]) -> bool:
+    """Whether R gives the expression the type true/false. `booleans` are the columns of it."""
+    if node.kind == "name":
+        return node.value in booleans
+    if node.kind == "chain":
+        return node.tags[-1] in (*COMPARISONS, "&", "|", "%in%")
+    if node.kind == "call" and node.value in FUNCTIONS:
+        function = FUNCTIONS[node.value]
+        typed_by = [arguments(node)[name] for name in function.typed_by]
+        return function.logical and all(is_logical(part, booleans) for part in typed_by)
+    return node.value == "!" if node.kind == "prefix" else is_flag(node)
+
+
+def label_test(node: Node) -> tuple[Node, list[str | float]] | None:
+    """The subject and the values of a test like x == "a" or x %in% c("a", "b")."""
+    if node.kind != "chain" or node.tags not in [("==",), ("!=",), ("%in%",)]:
+        return None
+    left, right = node.parts
+    if node.tags == ("%in%",):
+        return left, literals(right)
+    if left.kind == "text":
+        left, right = right, left
+    labelled = left.kind == "name" or is_category(left)
+    return (left, [right.value]) if labelled and right.kind == "text" else None
+
+
+def date_days(text: str) -> float | None:
+    """Days since 1970, if the text is a date that can be read in one way only."""
+    moments = {read_date(text, order) for order in ORDERS}
+    found = [days(moment) for moment in moments if moment]
+    return found[0] if len(found) == 1 else None
+
+
+def date_constant(node: Node) -> float:
+    """The days since 1970 of a date in quotes."""
+    value = date_days(node.value) if node.kind == "text" else None
+    if value is None:
+        raise node.error(
+            'Expected a date such as "2021-04-01" here. Other text can only be compared with a '
+            "column, by ==, != or %in%."
+        )
+    return value
 
 
 def _note_labels(node: Node, uses: Uses) -> None:
-    uses.columns.setdefault(node.value, node)
-    uses.labels.add(node.value)
+    """Note an expression whose distinct values are taken as labels."""
+    if node.kind == "name":
+        uses.columns.setdefault(node.value, node)
+        uses.labels.add(node.value)
+    elif node.is_call(*FACTORS):
+        _note_labels(read_factor(node).inner, uses)
+    elif node.is_call("interaction"):
+        for factor in crossed_factors(node):
+            _note_labels(factor, uses)
+    elif node.is_call("cut"):
+        cut = read_cut(node)
+        _note(cut.inner, uses)
+        if cut.breaks is None:
+            uses.learned[node.key] = node
+    else:
+        _note(node, uses)
 
 
 def _note(node: Node, uses: Uses, whole: bool = False) -> None:
+    """Note an expression that gives numbers. Only a `whole` variable may be a basis."""
     if node.kind == "name":
         if named_constant(node) is None:
             uses.columns.setdefault(node.value, node)
@@ -153,11 +150,8 @@ def _note(node: Node, uses: Uses, whole: bool = False) -> None:
     elif node.kind in ("text", "dot"):
         advice = " A column name goes in `backticks`." if node.kind == "text" else ""
         raise node.error(f"Expected a number or a column here.{advice}")
-    elif test := text_test(node):
+    elif test := label_test(node):
         _note_labels(test[0], uses)
-        for value in test[1]:
-            if value.kind != "text":
-                constant(value)
     elif node.kind == "call":
         _note_call(node, uses, whole)
     else:
@@ -165,20 +159,48 @@ def _note(node: Node, uses: Uses, whole: bool = False) -> None:
             if operator not in OPERATORS:
                 raise node.error(f"'{operator}' cannot be used inside a calculation.")
         for part in node.parts:
-            _note(part, uses)
+            if part.kind == "text" and node.tags and node.tags[0] in COMPARISONS:
+                date_constant(part)
+            else:
+                _note(part, uses)
 
 
 def _note_call(node: Node, uses: Uses, whole: bool) -> None:
     name = node.value
     if name == "offset":
         raise node.error("Subtract an offset from the response instead, as in I(y - z) ~ x.")
+    if name == "as.character":
+        raise node.error("For a category write C(x), and for numbers as.numeric(as.character(x)).")
     if name not in _KNOWN:
         advice = suggestion(name.removeprefix("np."), _KNOWN)
         raise node.error(f"{quoted(name)} is not a function that a formula can use. {advice}")
     if name in CATEGORIES or (name in BASES and not whole):
         raise node.error(f"{name}() gives several columns, so it cannot be part of a calculation.")
     given = arguments(node)
-    for part in [given["x"]] if name in LEARNED else given.values():
-        _note(part, uses)
+    first = next(iter(given.values()))
+    if name == "is.na" and first.kind == "name":
+        uses.columns.setdefault(first.value, first)
+    elif name == "as.Date" and first.kind == "text":
+        date_constant(first)
+    elif name == "as.numeric" and first.is_call("as.character"):
+        _note(arguments(first)["x"], uses)
+    elif name in ("as.numeric", "is.na") and is_category(first):
+        if name == "as.numeric" and not (has_fixed_levels(first) and _unmoved(first)):
+            raise first.error(LIST_THE_LEVELS)
+        _note_labels(first, uses)
+    else:
+        for part in [first] if name in LEARNED else given.values():
+            _note(part, uses)
     if name in LEARNED:
         uses.learned[node.key] = node
+
+
+def _unmoved(category: Node) -> bool:
+    return category.is_call("cut") or read_factor(category).baseline is None
+
+
+LIST_THE_LEVELS = (
+    "In R, as.numeric of a category gives the positions of its levels. For those, list the levels, "
+    'as in as.numeric(factor(x, levels=c("low", "high"))). For the numbers that the levels spell, '
+    "write as.numeric(as.character(x))."
+)

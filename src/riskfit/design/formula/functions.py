@@ -1,11 +1,23 @@
-"""What a formula may compute from the values in one row."""
+"""The tables of operators and functions that a formula may use."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from riskfit.arrays import Floats
+
+
+class Function(NamedTuple):
+    """A function of the values in one row. Parameters that end in "?" may be left out.
+
+    A `logical` function gives true or false, provided that its `typed_by` arguments do.
+    """
+
+    compute: Callable[..., Floats]
+    parameters: tuple[str, ...] = ("x",)
+    logical: bool = False
+    typed_by: tuple[str, ...] = ()
 
 
 def _logical(operation: Callable[..., Any]) -> Callable[..., Floats]:
@@ -20,6 +32,18 @@ def _logical(operation: Callable[..., Any]) -> Callable[..., Floats]:
     return apply
 
 
+_not = _logical(np.logical_not)
+
+
+def _and(left: Floats, right: Floats) -> Floats:
+    """As in R, false and anything is false, even if the other is missing."""
+    return np.where((left == 0) | (right == 0), 0.0, _logical(np.logical_and)(left, right))
+
+
+def _or(left: Floats, right: Floats) -> Floats:
+    return 1 - _and(_not(left), _not(right))
+
+
 def _power(base: Floats, exponent: Floats) -> Floats:
     if exponent.ndim == 0 and exponent == 2:
         return base * base
@@ -32,6 +56,16 @@ def _log(values: Floats, base: Floats | None = None) -> Floats:
 
 
 def _round(values: Floats, digits: Floats | None = None) -> Floats:
+    """R's rule: the nearer of the two candidates as floats, and at a tie the even one."""
+    factor = 1.0 if digits is None else 10.0 ** np.floor(digits + 0.5)
+    size = np.abs(values)
+    steps = np.floor(size * factor)
+    below, above = steps / factor, np.ceil(size * factor) / factor
+    down = (size - below < above - size) | ((size - below == above - size) & (steps % 2 == 0))
+    return np.copysign(np.where(down, below, above), values)
+
+
+def _numpy_round(values: Floats, digits: Floats | None = None) -> Floats:
     factor = 1.0 if digits is None else 10.0**digits
     return np.round(values * factor) / factor
 
@@ -40,6 +74,7 @@ def _ifelse(test: Floats, yes: Floats, no: Floats) -> Floats:
     return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
 
 
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 OPERATORS: dict[str, Callable[..., Floats]] = {
     "+": np.add,
     "-": np.subtract,
@@ -54,13 +89,13 @@ OPERATORS: dict[str, Callable[..., Floats]] = {
     "<=": _logical(np.less_equal),
     ">": _logical(np.greater),
     ">=": _logical(np.greater_equal),
-    "&": _logical(np.logical_and),
-    "|": _logical(np.logical_or),
+    "&": _and,
+    "|": _or,
 }
 PREFIXES: dict[str, Callable[..., Floats]] = {
     "-": np.negative,
     "+": np.positive,
-    "!": _logical(np.logical_not),
+    "!": _not,
 }
 
 _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
@@ -69,14 +104,48 @@ _UNARY = {
     **{name: getattr(np, name) for name in _PLAIN + _TRIGONOMETRIC},
     **{"a" + name: getattr(np, "arc" + name) for name in _TRIGONOMETRIC},
     "ceiling": np.ceil,
-    "I": np.asarray,
+    "np.square": np.square,
+    **dict.fromkeys(("as.numeric", "as.character", "as.Date"), np.asarray),
 }
-# Each function with its parameters. Those that end in "?" may be left out.
-FUNCTIONS: dict[str, tuple[Callable[..., Floats], tuple[str, ...]]] = {
-    **{name: (function, ("x",)) for name, function in _UNARY.items()},
-    "log": (_log, ("x", "base?")),
-    "round": (_round, ("x", "digits?")),
-    "pmin": (np.minimum, ("x", "y")),
-    "pmax": (np.maximum, ("x", "y")),
-    "ifelse": (_ifelse, ("test", "yes", "no")),
+FUNCTIONS: dict[str, Function] = {
+    **{name: Function(compute) for name, compute in _UNARY.items()},
+    "I": Function(np.asarray, logical=True, typed_by=("x",)),
+    "is.na": Function(lambda x: np.isnan(x).astype(np.float64), logical=True),
+    "as.logical": Function(lambda x: _not(_not(x)), logical=True),
+    "log": Function(_log, ("x", "base?")),
+    "round": Function(_round, ("x", "digits?")),
+    "pmin": Function(np.minimum, ("x", "y")),
+    "pmax": Function(np.maximum, ("x", "y")),
+    "ifelse": Function(_ifelse, ("test", "yes", "no"), logical=True, typed_by=("yes", "no")),
+    "np.round": Function(_numpy_round, ("x", "digits?")),
+    "np.power": Function(_power, ("x", "y")),
+    "np.clip": Function(np.clip, ("x", "a_min", "a_max")),
+}
+
+# Functions that learn from the whole column. Parameters after the first are constants.
+STATISTICS = ("mean", "sd", "min", "max", "median", "np.std")
+BASES = ("poly", "bs", "ns")
+LEARNED: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(STATISTICS, ("x", "na.rm?")),
+    "np.std": ("x",),
+    "center": ("x",),
+    "standardize": ("x",),
+    "scale": ("x", "center?", "scale?"),
+    "poly": ("x", "degree", "raw?"),
+    "bs": ("x", "df?", "knots?", "degree?", "intercept?", "Boundary.knots?"),
+    "ns": ("x", "df?", "knots?", "intercept?", "Boundary.knots?"),
+    "cut": ("x", "breaks", "labels?", "include.lowest?", "right?", "dig.lab?"),
+}
+
+# Other names of the functions above, which the parser replaces.
+_AS_IN_NUMPY = (*_PLAIN, *_TRIGONOMETRIC, "log", "mean", "median", "min", "max")
+ALIASES = {
+    **{f"np.{name}": name for name in _AS_IN_NUMPY},
+    **{f"np.arc{name}": f"a{name}" for name in _TRIGONOMETRIC},
+    "np.absolute": "abs",
+    "np.minimum": "pmin",
+    "np.maximum": "pmax",
+    "np.where": "ifelse",
+    "np.isnan": "is.na",
+    "as.double": "as.numeric",
 }

@@ -1,9 +1,11 @@
 """R's expression grammar, parsed into a tree. Nothing here, or later, runs the text as code."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from riskfit.design.formula.functions import ALIASES
 from riskfit.errors import RiskfitError, printable, quoted
 
 LONGEST = 100_000
@@ -26,7 +28,7 @@ _BINDING = {
     **dict.fromkeys(["%in%", "%%", "%/%"], 8),
 }
 _PREFIX = {"!": 4, "-": 10, "+": 10}
-_LOGICAL = {"TRUE": "1", "True": "1", "FALSE": "0", "False": "0"}
+LOGICALS = {"TRUE": "1", "True": "1", "FALSE": "0", "False": "0"}
 
 Kind = Literal["name", "number", "text", "dot", "call", "prefix", "chain"]
 
@@ -53,6 +55,15 @@ class Node:
     def label(self) -> str:
         """As the user wrote it; a lone name loses its backticks."""
         return self.value if self.kind == "name" else self.source[self.start : self.stop]
+
+    def is_call(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and every node inside it."""
+        yield self
+        for part in self.parts:
+            yield from part.walk()
 
     def error(self, message: str) -> RiskfitError:
         return located(self.source, self.start, self.stop, message)
@@ -101,7 +112,8 @@ def _tokens(source: str) -> list[_Token]:
 
 
 class _Parser:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, aliases: Iterable[tuple[str, str]]) -> None:
+        self.aliases = ALIASES | dict(aliases)
         self.source, self.tokens, self.at = source, _tokens(source), 0
 
     def unexpected(self, wanted: str) -> RiskfitError:
@@ -153,10 +165,11 @@ class _Parser:
         if kind == "[":
             return self.call("c", start, "]", depth)
         if kind == "name" and self.take("("):
-            return self.call(value, start, ")", depth)
-        if kind == "number" or (kind == "name" and value in _LOGICAL):
-            value = _LOGICAL.get(value, value)
-            return Node("number", value, repr(float(value)), self.source, start, stop)
+            call = self.call(self.aliases.get(value, value), start, ")", depth)
+            return _quoted_column(call) if value == "Q" else call
+        if kind == "number" or (kind == "name" and value in LOGICALS):
+            key = value.upper() if value in LOGICALS else repr(float(value))
+            return Node("number", LOGICALS.get(value, value), key, self.source, start, stop)
         if kind == "text":
             return Node("text", value, "t" + repr(value), self.source, start, stop)
         if kind == "name" and value == ".":
@@ -177,13 +190,21 @@ class _Parser:
         return self.node("call", function, start, parts, keywords)
 
 
-def parse(source: str) -> Node:
+def _quoted_column(call: Node) -> Node:
+    """patsy's Q("a b") is the column `a b`."""
+    if [part.kind for part in call.parts] != ["text"]:
+        raise call.error('The call should be Q("name of a column").')
+    return column_node(call.parts[0].value, call)
+
+
+def parse(source: str, aliases: Iterable[tuple[str, str]] = ()) -> Node:
+    """Each of the `aliases` pairs a function's name in the text with the function it means."""
     if len(source) > LONGEST:
         raise RiskfitError(
             f"The formula has {len(source):,} characters, and the limit is {LONGEST:,}. "
             "A '.' stands for all the other columns."
         )
-    parser = _Parser(source)
+    parser = _Parser(source, aliases)
     tree = parser.expression(0, 0)
     if not parser.take("end"):
         raise parser.unexpected("an operator such as '+'")

@@ -1,4 +1,4 @@
-"""Freeze formulas into designs, by passes that learn their transforms, types and levels."""
+"""Make designs from formulas, by passes that learn their transforms, column types and levels."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,25 +7,21 @@ from typing import Any
 
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job
+from riskfit.design.formula.arguments import arguments
+from riskfit.design.formula.categories import crossed_factors, is_category
 from riskfit.design.formula.expansion import Formula
-from riskfit.design.formula.expressions import (
-    Uses,
-    arguments,
-    category_parts,
-    constant,
-    is_category,
-    note_variable,
-)
+from riskfit.design.formula.expressions import Uses, is_logical, note_variable
 from riskfit.design.formula.syntax import Node
+from riskfit.design.survey.ambiguities import refuse_ambiguous_syntax, refuse_ambiguous_types
 from riskfit.design.survey.kinds import refuse_slips, stray_words
+from riskfit.design.survey.ordering import ordered_levels
 from riskfit.design.survey.survey import LabelCounts, Survey, first_stray, survey_batch
 from riskfit.design.terms import transforms
 from riskfit.design.terms.blocks import surveyed_block
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.terms.levels import Levels, make_levels, match, spelled, with_baseline
 from riskfit.design.terms.reading import Reading
-from riskfit.errors import RiskfitError, quoted, suggestion
+from riskfit.errors import RiskfitError
 from riskfit.passes.rows import CHANGED, NO_ROWS, Rows
 from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch
@@ -55,11 +51,16 @@ class Learned:
 def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Learned:
     states: dict[str, transforms.State] = {}
     for formula in formulas:
+        refuse_ambiguous_syntax(formula)
         for key, call in formula.learned.items():
             if key not in states:
                 states[key] = transforms.learn(call, partial(_values, job, reading, call, states))
     nodes = {node.key: node for formula in formulas for node in used_variables(formula).values()}
-    doubtful = tuple(node for node in nodes.values() if node.kind == "name" or is_category(node))
+    crosses = (
+        part for node in nodes.values() for part in node.walk() if part.is_call("interaction")
+    )
+    surveyed = {factor.key: factor for call in crosses for factor in crossed_factors(call)} | nodes
+    doubtful = tuple(node for node in surveyed.values() if node.kind == "name" or is_category(node))
     survey = _survey(job, reading, doubtful, states)
     if text := survey.to_reread() - set(reading.numeric):
         request = replace(reading.request, labels=reading.request.labels | text)
@@ -74,10 +75,14 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     if not survey.used:
         causes = f" Dropped: {survey.causes()}." if survey.rows else ""
         raise RiskfitError(NO_ROWS + causes)
-    levels = {key: _levels(counts) for key, counts in survey.labels.items()}
+    for formula in formulas:
+        refuse_ambiguous_types(formula, survey)
+    levels = {key: ordered_levels(c.node, survey.labels) for key, c in survey.labels.items()}
+    booleans = survey.columns_of_type("boolean")
+    logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
     numeric = [node.value for node in doubtful if node.key not in levels]
     return Learned(
-        tuple(make_design(formula, levels, states, survey.dates) for formula in formulas),
+        tuple(make_design(formula, levels, states, survey.dates, logical) for formula in formulas),
         replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric]))),
         survey,
         codes,
@@ -123,7 +128,10 @@ def _summarise_values(
     batch: Batch,
 ) -> Any:
     evaluator = Evaluator(batch, reading.request.na, uses.numbers, states)
-    evaluator.keep(map(evaluator.gaps, uses.columns))
+    if uses.conditional and argument.kind != "name":
+        evaluator.keep(evaluator.lacking(argument).values())
+    else:
+        evaluator.keep(map(evaluator.gaps, uses.columns))
     return summarise(evaluator.variable(argument, inner=True)) if evaluator.size else None
 
 
@@ -140,16 +148,3 @@ def _is_codes(job: Job, reading: Reading, counts: LabelCounts) -> bool:
 
 def _earlier(first: list[RiskfitError], second: list[RiskfitError]) -> list[RiskfitError]:
     return first or second
-
-
-def _levels(counts: LabelCounts) -> Levels:
-    levels = make_levels(counts.used, counts.order)
-    baseline = category_parts(counts.node)[1] if is_category(counts.node) else None
-    if baseline is None:
-        return levels
-    label = baseline.value if baseline.kind == "text" else spelled(constant(baseline))
-    position = int(match([label], levels.labels, frozenset())[0])
-    if position < 0:
-        advice = suggestion(label, levels.labels)
-        raise baseline.error(f"No row that is used has the level {quoted(label)}. {advice}")
-    return with_baseline(levels, position)

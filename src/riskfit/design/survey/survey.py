@@ -1,4 +1,4 @@
-"""A mergeable look at every row before fitting: gaps, types, levels and ranges."""
+"""Summarise the rows before a fit: their gaps, types, levels and ranges. Summaries merge."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from riskfit.design.formula.categories import FACTORS, category_source, read_factor
 from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.kinds import HANDFUL, stray_error, stray_words
-from riskfit.design.terms.design import category_source
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import canonical
 from riskfit.design.terms.reading import Reading
@@ -21,16 +21,22 @@ from riskfit.tables.batch import Batch, Labels, Numbers
 
 @dataclass(slots=True)
 class LabelCounts:
-    """One variable's labels, on the rows used and, where its type is in doubt, on `every` row."""
+    """One variable's labels, on the rows used and, where its type is in doubt, on `every` row.
+
+    `order` is the column's own order of levels, if it has one. `unused` has the labels of the
+    dropped rows too, where a baseline is chosen by its position.
+    """
 
     node: Node
     used: Counter[str]
     every: Counter[str]
     order: list[str] | None
+    unused: set[str]
 
     def merge(self, other: "LabelCounts") -> None:
         self.used.update(other.used)
         self.every.update(other.every)
+        self.unused |= other.unused
         if self.order is not None and other.order is not None:
             self.order = list(dict.fromkeys(self.order + other.order))
         else:
@@ -52,6 +58,7 @@ class Survey:
     `spellings` are the missing labels met in each text column. `ranges` covers the rows used, of
     the columns that came as numbers. `labels` is by the variable's key. `numerals` has a few
     distinct values of each column that is stored as text but spells whole numbers, or else None.
+    `types` has the kinds that each column came as; a categorical type counts as "category".
     """
 
     rows: int
@@ -62,12 +69,15 @@ class Survey:
     labels: dict[str, LabelCounts] = field(default_factory=dict)
     dates: set[str] = field(default_factory=set)
     numerals: dict[str, set[float] | None] = field(default_factory=dict)
+    types: dict[str, set[str]] = field(default_factory=dict)
 
     def merge(self, other: "Survey") -> "Survey":
         self.rows += other.rows
         self.used += other.used
         self.gaps.update(other.gaps)
         self.dates |= other.dates
+        for name, types in other.types.items():
+            self.types.setdefault(name, set()).update(types)
         for name, spellings in other.spellings.items():
             self.spellings.setdefault(name, set()).update(spellings)
         for name, (low, high) in other.ranges.items():
@@ -81,12 +91,16 @@ class Survey:
             self.numerals[name] = met and values and set(sorted(met | values)[: HANDFUL + 1])
         return self
 
+    def columns_of_type(self, kind: str) -> set[str]:
+        """The columns that had this type wherever they had values."""
+        return {name for name, types in self.types.items() if types - {"empty"} == {kind}}
+
     def to_reread(self) -> set[str]:
         """Columns that came as numbers but are text: in another batch, or as a handful of codes."""
         bare = (counts.node for counts in self.labels.values() if counts.node.kind == "name")
         most = min(HANDFUL, self.rows / 3)
         codes = {name for name, values in self.numerals.items() if values and len(values) <= most}
-        return {node.value for node in bare} & self.ranges.keys() | codes
+        return {node.value for node in bare} & self.numerals.keys() | codes
 
     def causes(self) -> str:
         """Why rows were dropped, column by column."""
@@ -113,18 +127,23 @@ def survey_batch(
     for name, column in evaluator.columns.items():
         if isinstance(column, Numbers) and column.kind != "empty":
             values = evaluator.kept(column.values)
-            low, high = (values.min(), values.max()) if evaluator.size else (np.inf, -np.inf)
-            survey.ranges[name] = float(low), float(high)
+            values = values[values == values] if name in reading.optional else values
+            low, high = (values.min(), values.max()) if len(values) else (np.inf, -np.inf)
+            if len(values):
+                survey.ranges[name] = float(low), float(high)
             if column.kind == "date":
                 survey.dates.add(name)
             if low == -np.inf or high == np.inf:
                 evaluator.refuse_infinity(name)
         elif isinstance(column, Labels) and name in unusable:
             survey.spellings[name] = _counts(column).keys() & missing_labels(evaluator.na)
+    for name, column in batch.columns.items():
+        text = "category" if isinstance(column, Labels) and column.declared else "text"
+        survey.types[name] = {column.kind if isinstance(column, Numbers) else text}
     for node in variables:
-        if node.kind != "name" or isinstance(evaluator.columns[node.value], Labels):
+        if node.kind != "name" or isinstance(batch.columns[node.value], Labels):
             survey.labels[node.key] = _label_counts(evaluator, node)
-        elif isinstance(own := evaluator.columns[node.value], Numbers) and own.kind != "empty":
+        elif isinstance(own := batch.columns[node.value], Numbers) and own.kind != "empty":
             survey.numerals[node.value] = _numerals(own)
     return survey
 
@@ -147,10 +166,10 @@ def _counts(column: Labels) -> Counter[str]:
 
 
 def _label_counts(evaluator: Evaluator, node: Node) -> LabelCounts:
-    column = evaluator.labels(category_source(node))
+    column = evaluator.labels(node)
     used, every = _counts(column), Counter[str]()
     if node.kind == "name" and not column.declared:
-        whole = evaluator.columns[node.value]
+        whole = evaluator.batch.columns[node.value]
         assert isinstance(whole, Labels)
         every = used.copy() if evaluator.index is None else _counts(whole)
         for label in missing_labels(evaluator.na) & every.keys():
@@ -159,7 +178,10 @@ def _label_counts(evaluator: Evaluator, node: Node) -> LabelCounts:
             count = sum(every[word] for word in words)
             raise first_stray(node.value, words, count, evaluator.batch)[0]
     order = list(dict.fromkeys(map(canonical, column.labels))) if column.ordered else None
-    counts = LabelCounts(node, used, every, order)
+    factors = (read_factor(part) for part in node.walk() if part.is_call(*FACTORS))
+    by_position = any(factor.number_is != "level" for factor in factors)
+    unused = set(_counts(evaluator.all_labels(category_source(node))) if by_position else ())
+    counts = LabelCounts(node, used, every, order, unused)
     counts.check()
     return counts
 

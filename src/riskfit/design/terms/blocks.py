@@ -16,7 +16,6 @@ from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, printable
 from riskfit.passes.block import Block, Unchecked
 from riskfit.passes.rows import CHANGED
-from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Numbers
 
 Unseen = dict[str, Counter[str]]
@@ -55,13 +54,18 @@ def design_reading(
 
 
 def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
-    """For a design of bare numeric columns: views alone, in the hope that nothing is missing."""
+    """A block of views of bare numeric columns. Raises `Unchecked` if the rows need a survey."""
     arrays = {
         name: column.values
         for name, column in batch.columns.items()
         if isinstance(column, Numbers) and column.kind not in ("numerals", "date")
     }
     if len(arrays) < len(batch.columns) or not all(keys.all() for keys in batch.keys.values()):
+        raise Unchecked
+    if not design.formula.intercept and any(
+        isinstance(column, Numbers) and column.kind == "boolean"
+        for column in batch.columns.values()
+    ):
         raise Unchecked
     weights = None
     if reading.weights is not None and batch.size:
@@ -75,7 +79,7 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
 
 
 def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], batch: Batch) -> Block:
-    """For rows that a survey has checked, and found gaps only in the `gappy` columns."""
+    """A block of training rows, in which the survey found gaps only in the `gappy` columns."""
     evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned)
     evaluator.keep(reading.unusable(evaluator, gappy).values())
     levels = _levels(design, evaluator)
@@ -85,7 +89,7 @@ def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], bat
 
 
 def encode(design: Design, reading: Reading, response: bool, batch: Batch) -> Encoded:
-    """For new rows, which may hold anything."""
+    """Check new rows, leave out those with a gap or an unseen level, and make their block."""
     evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned)
     dropped = list(reading.unusable(evaluator, reading.request.columns).values())
     evaluator.keep(dropped)
@@ -107,17 +111,19 @@ def encode(design: Design, reading: Reading, response: bool, batch: Batch) -> En
 
 
 def _count_labels(evaluator: Evaluator, variable: Variable, rows: Mask) -> Counter[str]:
-    column = evaluator.labels(variable.source)
+    column = evaluator.labels(variable.node)
     codes, counts = np.unique(column.codes[rows], return_counts=True)
-    return Counter({column.labels[c]: int(n) for c, n in zip(codes, counts, strict=True)})
+    return Counter(
+        {variable.shown(column.labels[c]): int(n) for c, n in zip(codes, counts, strict=True)}
+    )
 
 
 def _levels(design: Design, evaluator: Evaluator) -> dict[int, Codes]:
     found = {}
     for position, variable in design.variables.items():
         if variable.levels:
-            column = evaluator.labels(variable.source)
-            lookup = match(column.labels, variable.levels.labels, missing_labels(evaluator.na))
+            column = evaluator.labels(variable.node)
+            lookup = match(column.labels, variable.levels.labels)
             found[position] = lookup.take(column.codes, mode="wrap")
     return found
 
@@ -139,7 +145,7 @@ def _block(
     )
     values: dict[int, Floats] = {}
     dense: list[Array] = []
-    terms: list[tuple[Codes, Floats | None]] = []
+    coded: list[tuple[Codes, Floats | None]] = []
     for term in design.terms:
         if in_place and _bare(design, term):
             dense.append(evaluator.raw(term.label))
@@ -148,7 +154,7 @@ def _block(
         if not term.categories:
             dense += columns
         elif term.stop > term.start:
-            terms += _coded(design, term, levels, columns)
+            coded += _coded(design, term, levels, columns)
     if not response:
         target = np.broadcast_to(0.0, evaluator.batch.size)
     elif in_place and node.kind == "name":
@@ -161,7 +167,7 @@ def _block(
         dense,
         target if in_place else target[: evaluator.size],
         evaluator.index if in_place else None,
-        terms,
+        coded,
         None if weights is None else np.ascontiguousarray(weights),
         {role: evaluator.kept(evaluator.batch.keys[name]) for role, name in reading.keys.items()},
         list(levels.values()),
@@ -169,7 +175,7 @@ def _block(
 
 
 def _bare(design: Design, term: Term) -> bool:
-    alone = len(term.numbers) == 1 and not term.categories
+    alone = len(term.numbers) == 1 and not term.categories and not term.both_values
     return alone and design.variables[term.numbers[0]].node.kind == "name"
 
 
@@ -180,10 +186,14 @@ def _products(
     for i in term.numbers:
         if i not in values:
             values[i] = np.atleast_2d(evaluator.variable(design.variables[i].node))
-    if len(term.numbers) < 2:
-        return [column for i in term.numbers for column in values[i]]
+    own = [
+        np.vstack([1 - values[i], values[i]]) if i in term.both_values else values[i]
+        for i in term.numbers
+    ]
+    if len(own) < 2:
+        return [column for columns in own for column in columns]
     with np.errstate(over="ignore", invalid="ignore"):
-        factors = product(*(values[i] for i in reversed(term.numbers)))
+        factors = product(*reversed(own))
         columns: list[Floats] = [reduce(np.multiply, parts) for parts in factors]
     for column in columns:
         if not (finite := np.isfinite(column)).all():

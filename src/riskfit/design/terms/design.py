@@ -1,31 +1,41 @@
 """A frozen design: the columns that a formula makes, given what was learned from the data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 
 import numpy as np
 
+from riskfit.design.formula.categories import category_source
 from riskfit.design.formula.expansion import MOST_COLUMNS, Formula
-from riskfit.design.formula.expressions import category_parts, is_category
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
-from riskfit.design.terms.levels import Levels
+from riskfit.design.terms.levels import CROSS, Levels
 from riskfit.errors import RiskfitError, printable
 from riskfit.passes.block import Layout
 
 
 @dataclass(frozen=True, slots=True)
 class Variable:
-    """A category has `levels`, of the column or expression `source`; a basis has a `width`."""
+    """A category has `levels`, of the column or expression `source`; a basis has a `width`.
+
+    A `logical` variable is true or false. It is held as a number, but coded as a category is.
+    """
 
     node: Node
     source: Node
     levels: Levels | None
     width: int | None
+    logical: bool
+
+    def shown(self, label: str) -> str:
+        """One of its levels, as users see it."""
+        return label.replace(CROSS, ".") if self.source.is_call("interaction") else label
 
     def columns(self, skipped_levels: int) -> int:
+        if self.logical:
+            return 2 - skipped_levels
         return len(self.levels.labels) - skipped_levels if self.levels else self.width or 1
 
 
@@ -34,7 +44,8 @@ class Term:
     """Design columns `start` to `stop`: the products of its variables' columns.
 
     `categories` pairs a variable's position with the number of leading levels, 0 or 1, that it
-    leaves out. A term with any is coded, from the kernels' column `first_code`.
+    leaves out. A term with any is coded, from the kernels' column `first_code`. `both_values` are
+    the logical variables among its `numbers` that get a column for false as well as for true.
     """
 
     label: str
@@ -44,6 +55,7 @@ class Term:
     start: int
     stop: int
     first_code: int
+    both_values: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,10 +77,6 @@ class Design:
         return self.formula.uses.numbers | {node.value for node in bare}
 
 
-def category_source(node: Node) -> Node:
-    return category_parts(node)[0] if is_category(node) else node
-
-
 def used_variables(formula: Formula) -> dict[int, Node]:
     return {i: formula.variables[i] for i in sorted({i for term in formula.terms for i in term})}
 
@@ -78,13 +86,21 @@ def make_design(
     levels: Mapping[str, Levels],
     learned: Mapping[str, transforms.State],
     dates: Iterable[str] = (),
+    logical: Collection[str] = (),
 ) -> Design:
+    """Lay out the columns. `logical` has the keys of the variables to code as true or false."""
     variables = {
-        i: Variable(node, category_source(node), levels.get(node.key), transforms.width(node))
+        i: Variable(
+            node,
+            category_source(node),
+            levels.get(node.key),
+            transforms.width(node),
+            node.key in logical,
+        )
         for i, node in used_variables(formula).items()
     }
     for position, node in formula.squared:
-        if not variables[position].levels:
+        if not (variables[position].levels or variables[position].logical):
             label = printable(variables[position].node.label)
             raise node.error(
                 f"In a formula this means just {label}. For its square write I({label}**2)."
@@ -95,25 +111,28 @@ def make_design(
         for term, skip in zip(formula.terms, skips, strict=True)
     ]
     _check_width(formula, variables, [prod(size) for size in sizes])
-    coded = sum(prod(size) for size, skip in zip(sizes, skips, strict=True) if skip)
+    categories = [{i: n for i, n in skip.items() if variables[i].levels} for skip in skips]
+    coded = sum(prod(size) for size, own in zip(sizes, categories, strict=True) if own)
 
     names, places = (["Intercept"], [coded]) if formula.intercept else ([], [])
     terms, next_code, dense, code_terms = [], 0, 0, 0
-    for term, skip, size in zip(formula.terms, skips, sizes, strict=True):
-        start, numbers = len(names), tuple(i for i in term if i not in skip)
+    for term, skip, own, size in zip(formula.terms, skips, categories, sizes, strict=True):
+        start, numbers = len(names), tuple(i for i in term if i not in own)
         parts = [_column_names(variables[i], skip.get(i, 0)) for i in reversed(term)]
         names += [":".join(reversed(name)) for name in product(*parts)]
         count = len(names) - start
         label = ":".join(variables[i].node.label for i in term)
         keys = frozenset(variables[i].node.key for i in term)
-        terms.append(Term(label, keys, numbers, tuple(skip.items()), start, len(names), next_code))
-        if not skip:
+        both = frozenset(i for i in numbers if skip.get(i) == 0)
+        pairs = tuple(own.items())
+        terms.append(Term(label, keys, numbers, pairs, start, len(names), next_code, both))
+        if not own:
             places += range(coded + 1 + dense, coded + 1 + dense + count)
             dense += count
         elif count:
-            places += [next_code + code for code in _codes(term, skip, size)]
+            places += [next_code + code for code in _codes(term, own, size)]
             next_code += count
-            code_terms += prod(variables[i].width or 1 for i in numbers)
+            code_terms += prod(variables[i].columns(skip.get(i, 0)) for i in numbers)
     if not names:
         raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
     valued = any(term.numbers and term.categories for term in terms)
@@ -131,7 +150,7 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
     for term in formula.terms:
         whole, skip = frozenset(term), {}
         for i in term:
-            if variables[i].levels:
+            if variables[i].levels or variables[i].logical:
                 rest = whole - {i}
                 held = rest in earlier or any(map(rest.issubset, holding.get(max(rest), ())))
                 skip[i], needs_intercept = int(held and not needs_intercept), False
@@ -145,7 +164,9 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
 def _column_names(variable: Variable, skip: int) -> list[str]:
     label = variable.node.label
     if variable.levels:
-        return [f"{label}[{level}]" for level in variable.levels.labels[skip:]]
+        return [f"{label}[{variable.shown(level)}]" for level in variable.levels.labels[skip:]]
+    if variable.logical and not skip:
+        return [f"{label}[false]", f"{label}[true]"]
     return [f"{label}[{i + 1}]" for i in range(variable.width)] if variable.width else [label]
 
 

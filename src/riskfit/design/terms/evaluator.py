@@ -1,30 +1,38 @@
 """Evaluate columns and expressions on the usable rows of a batch."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers, Mask
-from riskfit.design.formula.expressions import (
-    LEARNED,
-    Uses,
-    arguments,
-    constant,
-    named_constant,
-    note_variable,
-    text_test,
+from riskfit.design.formula.arguments import arguments, named_constant
+from riskfit.design.formula.categories import (
+    FACTORS,
+    category_source,
+    crossed_factors,
+    has_fixed_levels,
+    is_category,
+    read_cut,
+    read_factor,
 )
-from riskfit.design.formula.functions import FUNCTIONS, OPERATORS, PREFIXES
+from riskfit.design.formula.expressions import columns_of, date_constant, date_days, label_test
+from riskfit.design.formula.functions import FUNCTIONS, LEARNED, OPERATORS, PREFIXES
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
-from riskfit.design.terms.levels import MISSING, match, spelled
+from riskfit.design.terms.intervals import intervals
+from riskfit.design.terms.levels import as_label, crossed, match, number_labels, spelled_date
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
 
 
 class Evaluator:
-    """Columns in `numeric` must hold numbers. After `keep`, only some rows are in view."""
+    """The values of columns and expressions on a batch's rows, less those that `keep` leaves out.
+
+    Columns in `numeric` must hold numbers. `learned` has each transform's state, by its key.
+    """
 
     def __init__(
         self,
@@ -63,6 +71,25 @@ class Evaluator:
         else:
             gaps = np.array([label in missing for label in column.labels] + [True])[column.codes]
         return gaps if gaps is not None and gaps.any() else None
+
+    def lacking(self, node: Node) -> dict[str, Mask]:
+        """The rows on which a variable is missing, by the column or call that is the cause.
+
+        As in R, a gap in a column counts only if it reaches the result. A value that is undefined
+        for any other reason is left to be refused. Call this before `keep`.
+        """
+        with np.errstate(all="ignore"):
+            values = self._evaluate(node)
+            lost = np.isnan(values).any(axis=0) if values.ndim > 1 else np.isnan(values)
+            causes = {name: self.gaps(name) for name in columns_of(node)}
+            for call in filter(has_fixed_levels, node.walk()):
+                if call.is_call("cut"):
+                    given = ~np.isnan(self._evaluate(read_cut(call).inner))
+                else:
+                    given = self._labels(call.parts[0]).codes >= 0
+                causes[call.label] = given & (self._labels(call).codes < 0)
+        masks = {cause: lost & rows for cause, rows in causes.items() if rows is not None}
+        return {cause: rows for cause, rows in masks.items() if rows.any()}
 
     def keep(self, dropped: Iterable[Mask | None]) -> None:
         """Leave out the batch's rows that any of the masks marks."""
@@ -107,13 +134,44 @@ class Evaluator:
             )
 
     def labels(self, node: Node) -> Labels:
-        """A column's labels, or the distinct values of an expression."""
-        column = self.batch.columns[node.value] if node.kind == "name" else None
-        if isinstance(column, Labels):
-            return Labels(self.kept(column.codes), column.labels, column.declared, column.ordered)
-        values = self.numbers(node.value) if column else self.variable(node)
-        distinct, codes = np.unique(values, return_inverse=True)
-        return Labels(codes.astype(np.int32), [spelled(value) for value in distinct])
+        """The labels of a column or category, or the distinct values of an expression."""
+        with np.errstate(all="ignore"):
+            labels = self._labels(node)
+        if (source := category_source(node)).kind != "name" and labels.codes.min(initial=0) < 0:
+            raise self.undefined(source, int(labels.codes.argmin()))
+        return labels
+
+    def all_labels(self, node: Node) -> Labels:
+        """Like `labels`, on every row of the batch, and with the code -1 where there is none."""
+        whole = copy(self)
+        whole.index, whole.size = None, self.batch.size
+        with np.errstate(all="ignore"):
+            return whole._labels(node)
+
+    def _labels(self, node: Node) -> Labels:
+        if node.kind == "name":
+            column = self.batch.columns[node.value]
+            if isinstance(column, Numbers):
+                return number_labels(self.numbers(node.value), column.kind)
+            column = replace(column, codes=self.kept(column.codes))
+            if (missing := missing_labels(self.na)).isdisjoint(column.labels):
+                return column
+            return _restricted(column, np.array([label not in missing for label in column.labels]))
+        if node.is_call(*FACTORS):
+            factor = read_factor(node)
+            inner = self._labels(factor.inner)
+            if factor.levels is None:
+                return inner
+            return _restricted(
+                inner, match(inner.labels, [*map(as_label, factor.levels)])[:-1] >= 0
+            )
+        if node.is_call("interaction"):
+            return crossed([self._labels(factor) for factor in crossed_factors(node)])
+        if node.is_call("cut"):
+            cut = read_cut(node)
+            values = np.broadcast_to(self._evaluate(cut.inner), self.size)
+            return intervals(cut, cut.breaks or self.learned[node.key], values)
+        return number_labels(np.broadcast_to(self._evaluate(node), self.size), "number")
 
     def variable(self, node: Node, inner: bool = False) -> Floats:
         """The expression's finite values, with the rows on the last axis."""
@@ -127,12 +185,10 @@ class Evaluator:
         return values
 
     def undefined(self, node: Node, row: int) -> RiskfitError:
-        uses = Uses()
-        note_variable(node, uses)
         inputs = ", ".join(
             f"{quoted(name)} is {self.numbers(name)[row]:g}"
-            for name in uses.columns
-            if isinstance(self.columns[name], Numbers)
+            for name in dict.fromkeys(part.value for part in node.walk() if part.kind == "name")
+            if isinstance(self.columns.get(name), Numbers)
         )
         where = f", where {inputs}" if inputs else ""
         return RiskfitError(
@@ -145,23 +201,48 @@ class Evaluator:
         if node.kind == "name":
             value = named_constant(node) if inner else None
             return self.numbers(node.value) if value is None else np.asarray(value)
+        if node.kind == "text":
+            return np.asarray(date_constant(node))
         if node.kind == "prefix":
             return np.asarray(PREFIXES[node.value](self._evaluate(node.parts[0])))
-        if test := text_test(node):
-            return self._test_labels(*test, negated=node.tags == ("!=",))
+        if test := label_test(node):
+            return self._test_labels(*test, node.tags[0])
         if node.kind == "chain":
             result = self._evaluate(node.parts[0])
             for operator, part in zip(node.tags, node.parts[1:], strict=True):
                 result = np.asarray(OPERATORS[operator](result, self._evaluate(part)))
             return result
+        if is_category(node):
+            return self._positions(node)
         given = arguments(node)
+        if node.value == "is.na" and given["x"].kind == "name":
+            gaps = self.gaps(given["x"].value)
+            return np.zeros(self.size) if gaps is None else self.kept(gaps).astype(np.float64)
         if node.value in LEARNED:
             values = np.broadcast_to(self._evaluate(given["x"]), self.size)
             return transforms.apply(node, self.learned[node.key], values)
-        return np.asarray(FUNCTIONS[node.value][0](*map(self._evaluate, given.values())))
+        return np.asarray(FUNCTIONS[node.value].compute(*map(self._evaluate, given.values())))
 
-    def _test_labels(self, column: Node, values: tuple[Node, ...], negated: bool) -> Floats:
-        wanted = [node.value if node.kind == "text" else spelled(constant(node)) for node in values]
-        labels = self.labels(column)
-        found = match(labels.labels, list(dict.fromkeys(wanted)), frozenset()) > MISSING
-        return np.asarray((found != negated)[labels.codes], dtype=np.float64)
+    def _positions(self, category: Node) -> Floats:
+        """Each row's level as a number from 1, in the order listed if there is one, or NaN."""
+        labels = self._labels(category)
+        positions = labels.codes
+        if category.is_call(*FACTORS) and (listed := read_factor(category).levels):
+            positions = match(labels.labels, [*map(as_label, listed)])[positions]
+        return np.where(positions < 0, np.nan, positions + 1.0)
+
+    def _test_labels(self, subject: Node, values: list[str | float], operator: str) -> Floats:
+        wanted = [*map(as_label, values)]
+        wanted += [spelled_date(days) for days in map(date_days, wanted) if days is not None]
+        labels = self._labels(subject)
+        found = match(labels.labels, list(dict.fromkeys(wanted))) >= 0
+        results = (found != (operator == "!=")).astype(np.float64)
+        # The last entry is for rows with no label. In R a missing value is in no list.
+        results[-1] = 0.0 if operator == "%in%" else np.nan
+        return results.take(labels.codes)
+
+
+def _restricted(column: Labels, allowed: Mask) -> Labels:
+    """The column, with no label on the rows whose label is not `allowed`."""
+    lookup = np.append(np.where(allowed, np.arange(len(allowed)), -1), -1).astype(np.int32)
+    return replace(column, codes=lookup[column.codes])

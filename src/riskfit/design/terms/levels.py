@@ -1,17 +1,25 @@
 """The levels of a category: their order, and how labels are matched to them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from math import isfinite
 
 import numpy as np
 
-from riskfit.arrays import Codes
+from riskfit.arrays import Codes, Floats
+from riskfit.design.formula.expressions import date_days
+from riskfit.tables.batch import Kind, Labels
+from riskfit.tables.dates import spell_dates
 
 MISSING, UNSEEN = -1, -2
+# Joins the labels in a level of `interaction`. It is shown as R's ".", which would make the pairs
+# (1, 1) and (1, 10) the same number.
+CROSS = "\x1f"
 
 _NUMERAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _WHOLE = re.compile(r"([-+]?[0-9]+)\.0+")
 
 
@@ -38,34 +46,70 @@ def canonical(label: str) -> str:
     return whole[1] if whole else label
 
 
-def _meaning(label: str) -> Decimal | str:
+def as_label(value: str | float) -> str:
+    """A constant in a formula as a label."""
+    return value if isinstance(value, str) else spelled(value)
+
+
+def spelled_date(days: float) -> str:
+    """Days since 1970 as a label, to the millisecond."""
+    return spell_dates(np.array([round(days * 86_400_000)], "M8[ms]"))[0]
+
+
+def number_labels(values: Floats, kind: Kind) -> Labels:
+    """Numbers as labels, spelt as a column of that kind is. What is not finite has no label."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    if kind == "boolean":
+        labels = ["true" if value else "false" for value in distinct]
+    else:
+        spell = spelled_date if kind == "date" else spelled
+        labels = [spell(value) if isfinite(value) else "" for value in distinct.tolist()]
+    return Labels(np.where(np.isfinite(values), codes, MISSING).astype(np.int32), labels)
+
+
+def crossed(columns: Sequence[Labels]) -> Labels:
+    """A label for each combination that occurs. A row that lacks any of the labels has none."""
+    present = np.logical_and.reduce([column.codes >= 0 for column in columns])
+    found, labels = np.zeros(np.count_nonzero(present), np.int64), [""]
+    for column in columns:
+        count = len(column.labels)
+        pairs, found = np.unique(found * count + column.codes[present], return_inverse=True)
+        labels = [
+            labels[pair // count] + CROSS + canonical(column.labels[pair % count])
+            for pair in pairs.tolist()
+        ]
+    codes = np.full(len(present), MISSING, np.int32)
+    codes[present] = found
+    return Labels(codes, [label[1:] for label in labels])
+
+
+def _meaning(label: str) -> Hashable:
+    """The value that a label spells. True is 1, and a date is its days since 1970."""
+    if CROSS in label:
+        return tuple(map(_meaning, label.split(CROSS)))
+    if _ISO_DATE.match(label) and (days := date_days(label)) is not None:
+        return numeral(spelled(days))
     value = numeral({"true": "1", "false": "0"}.get(label.lower(), label))
     return label if value is None else value
 
 
-def make_levels(counts: Mapping[str, int], order: Sequence[str] | None) -> Levels:
-    """Numbers by value and then text by code point, unless the column gave an order."""
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """Numbers by value, and then text by code point."""
 
     def rank(label: str) -> tuple[bool, Decimal, str]:
         value = numeral(label)
         return value is None, value or Decimal(), label
 
-    labels = [label for label in order if label in counts] if order else sorted(counts, key=rank)
-    return Levels(tuple(labels), tuple(counts[label] for label in labels))
+    return sorted(labels, key=rank)
 
 
-def with_baseline(levels: Levels, position: int) -> Levels:
-    order = [position, *(i for i in range(len(levels.labels)) if i != position)]
-    return Levels(tuple(levels.labels[i] for i in order), tuple(levels.counts[i] for i in order))
-
-
-def match(labels: Iterable[str], levels: Sequence[str], missing: frozenset[str]) -> Codes:
+def match(labels: Iterable[str], levels: Sequence[str]) -> Codes:
     """Each label's position among the levels: by spelling, or else by an unambiguous value.
 
     One more entry follows, so that the code -1 of an empty cell finds MISSING.
     """
-    positions = dict.fromkeys(missing, MISSING) | {label: i for i, label in enumerate(levels)}
-    by_value: dict[Decimal | str, int] = {}
+    positions = {label: i for i, label in enumerate(levels)}
+    by_value: dict[Hashable, int] = {}
 
     def by_meaning(label: str) -> int:
         if not by_value:

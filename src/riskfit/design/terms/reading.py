@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from riskfit.arrays import Mask
 from riskfit.design.formula.expressions import Uses
+from riskfit.design.formula.syntax import Node
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.errors import RiskfitError, quoted
 from riskfit.passes.block import CLUSTER
@@ -15,7 +16,8 @@ from riskfit.tables.batch import Request
 class Reading:
     """`numeric` columns must be numbers. `keys` gives the column behind each of a block's keys.
 
-    `carried` columns are only passed along, so their gaps drop no rows.
+    `carried` columns are only passed along, so their gaps drop no rows. A gap in an `optional`
+    column drops its row only if it leaves one of the `conditional` variables without a value.
     """
 
     request: Request
@@ -23,10 +25,16 @@ class Reading:
     weights: str | None
     keys: Mapping[str, str]
     carried: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+    conditional: tuple[Node, ...] = ()
 
     def unusable(self, evaluator: Evaluator, columns: Collection[str]) -> dict[str, Mask]:
-        """The rows to leave out, by the column that has the gap; zero weights are under ""."""
-        masks = {name: evaluator.gaps(name) for name in columns if name not in self.carried}
+        """The rows to leave out, by the column or call at fault; zero weights are under ""."""
+        excused = self.carried | self.optional
+        masks = {name: evaluator.gaps(name) for name in columns if name not in excused}
+        for node in self.conditional:
+            for cause, rows in evaluator.lacking(node).items():
+                masks[cause] = rows if (known := masks.get(cause)) is None else known | rows
         masks |= {name: keys == 0 for name, keys in evaluator.batch.keys.items() if not keys.all()}
         if (
             self.weights is not None
@@ -50,11 +58,24 @@ def make_reading(
     weights: str | None = None,
     cluster: str | None = None,
 ) -> Reading:
-    """`categories` and `numbers` name the bare columns that are known to be one or the other."""
+    """`categories` and `numbers` name the bare columns that are known to be one or the other.
+
+    Any other bare column is read as its own type, whatever else uses it as a category.
+    """
     extra = [] if weights is None else [weights]
     columns = tuple(dict.fromkeys([*(name for use in uses for name in use.columns), *extra]))
     numeric = {*numbers, *extra, *(name for use in uses for name in use.numbers)}
-    labels = {*categories, *(name for use in uses for name in use.labels)} - numeric
+    bare = {name for use in uses for name in use.bare}
+    labels = ({name for use in uses for name in use.labels} - bare).union(categories) - numeric
+    optional = frozenset(columns).difference(extra, *(use.required for use in uses))
+    conditional = {key: node for use in uses for key, node in use.conditional.items()}
     keys = {} if cluster is None else {CLUSTER: cluster}
     request = Request(columns, frozenset(labels.intersection(columns)), tuple(keys.values()), na)
-    return Reading(request, tuple(name for name in columns if name in numeric), weights, keys)
+    return Reading(
+        request,
+        tuple(name for name in columns if name in numeric),
+        weights,
+        keys,
+        optional=optional,
+        conditional=tuple(conditional.values()),
+    )

@@ -38,12 +38,16 @@ class Spread:
     def sd(self) -> float:
         return self.norm / sqrt(max(self.count - 1, 1))
 
+    @property
+    def population_sd(self) -> float:
+        return self.norm / sqrt(self.count)
+
     def merge(self, other: "Spread") -> "Spread":
-        count, gap = self.count + other.count, other.mean - self.mean
+        count, shift = self.count + other.count, other.mean - self.mean
         return Spread(
             count,
-            self.mean + gap * (other.count / count),
-            hypot(self.norm, other.norm, gap * sqrt(self.count * other.count / count)),
+            self.mean + shift * (other.count / count),
+            hypot(self.norm, other.norm, shift * sqrt(self.count * other.count / count)),
             min(self.low, other.low),
             max(self.high, other.high),
         )

@@ -9,9 +9,19 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.formula.expressions import STATISTICS, arguments, constant, items, whole_number
+from riskfit.design.formula.arguments import (
+    arguments,
+    constant,
+    constants,
+    flag,
+    is_flag,
+    whole_number,
+)
+from riskfit.design.formula.categories import read_cut
+from riskfit.design.formula.functions import STATISTICS
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import splines
+from riskfit.design.terms.intervals import equal_breaks
 from riskfit.design.terms.statistics import Spread, Values, quantiles, spread
 
 State: TypeAlias = tuple[float, ...]
@@ -29,17 +39,13 @@ class _Spline:
     boundary: list[float] | None
 
 
-def _flag(given: dict[str, Node], name: str, default: bool) -> bool:
-    return bool(whole_number(given[name], 0, 1)) if name in given else default
-
-
 def _spline(call: Node) -> _Spline:
     given = arguments(call)
     degree = whole_number(given["degree"], 1, 20) if "degree" in given else 3
-    intercept = _flag(given, "intercept", False)
+    intercept = flag(given, "intercept", False)
     least = (degree if call.value == "bs" else 1) + intercept
     knots, boundary = (
-        sorted(map(constant, items(given[name]))) if name in given else None
+        sorted(constants(given[name])) if name in given else None
         for name in ("knots", "Boundary.knots")
     )
     if boundary is not None and (len(boundary) != 2 or boundary[0] == boundary[1]):
@@ -54,9 +60,9 @@ def _spline(call: Node) -> _Spline:
 
 def width(node: Node) -> int | None:
     """How many columns a basis has; None for anything else."""
-    if node.kind == "call" and node.value == "poly":
+    if node.is_call("poly"):
         return whole_number(arguments(node)["degree"], 1, MOST_DEGREES)
-    return _spline(node).columns if node.kind == "call" and node.value in ("bs", "ns") else None
+    return _spline(node).columns if node.is_call("bs", "ns") else None
 
 
 def is_valid(call: Node, state: State) -> bool:
@@ -66,30 +72,52 @@ def is_valid(call: Node, state: State) -> bool:
     if call.value in ("bs", "ns"):
         ordered = len(state) == _spline(call).knot_count + 2 and list(state) == sorted(state)
         return ordered and state[0] < state[1] and state[-2] < state[-1]
+    if call.value == "cut":
+        return len(state) == read_cut(call).count + 1 and list(state) == sorted(set(state))
     if call.value == "poly":
-        raw = _flag(arguments(call), "raw", False)
+        raw = flag(arguments(call), "raw", False)
         return len(state) == (0 if raw else 3 + 2 * (width(call) or 0))
     return len(state) == (1 if call.value in STATISTICS else 2)
 
 
 def learn(call: Node, values: Values) -> State:
     name, given = call.value, arguments(call)
-    if name == "poly" and _flag(given, "raw", False):
+    if name == "poly" and flag(given, "raw", False):
         return ()
     whole = spread(values)
     if name == "median":
         return tuple(quantiles(values, [0.5], -inf, inf))
     if name in STATISTICS:
-        return ({"mean": whole.mean, "sd": whole.sd, "min": whole.low, "max": whole.high}[name],)
+        spreads = {"sd": whole.sd, "np.std": whole.population_sd}
+        return ({"mean": whole.mean, "min": whole.low, "max": whole.high, **spreads}[name],)
     if name == "poly":
         return _learn_polynomials(call, values, whole)
     if name in ("bs", "ns"):
         return _learn_knots(call, values, whole)
-    centre = whole.mean if _flag(given, "center", True) else 0.0
+    if name == "cut":
+        breaks = equal_breaks(read_cut(call).count, whole.low, whole.high)
+        if not is_valid(call, breaks):
+            raise call.error("The column's range is too narrow for so many intervals.")
+        return breaks
+    if name == "scale":
+        return _learn_scale(given, whole)
+    return whole.mean, (whole.population_sd or 1.0) if name == "standardize" else 1.0
+
+
+def _learn_scale(given: dict[str, Node], whole: Spread) -> State:
+    """As in R, `center` and `scale` are each true, false or the number to use."""
+    numbers = {
+        name: constant(node) for name, node in given.items() if name != "x" and not is_flag(node)
+    }
+    if (centre := numbers.get("center")) is None:
+        centre = whole.mean if flag(given, "center", True) else 0.0
+    if numbers.get("scale") == 0:
+        raise given["scale"].error("This would divide by 0. For no scaling write scale=FALSE.")
+    if "scale" in numbers or not flag(given, "scale", True):
+        return centre, numbers.get("scale", 1.0)
     size = hypot(whole.norm, (whole.mean - centre) * sqrt(whole.count))
-    scaled = name == "scale" and _flag(given, "scale", True)
     # A constant column stays constant, to be dropped by name like any other.
-    return centre, size / sqrt(whole.count - 1) if scaled and size and whole.count > 1 else 1.0
+    return centre, size / sqrt(whole.count - 1) if size and whole.count > 1 else 1.0
 
 
 def apply(call: Node, state: State, x: Floats) -> Floats:

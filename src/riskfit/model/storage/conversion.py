@@ -37,6 +37,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         levels=tuple(
             v.levels and _copy(schema.Levels, v.levels) for v in design.variables.values()
         ),
+        logical=tuple(i for i, v in enumerate(design.variables.values()) if v.logical),
         learned=tuple(design.learned[key] for key in formula.learned),
         dates=tuple(sorted(design.dates)),
         ranges=dict(record.ranges),
@@ -77,13 +78,14 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
 
 
 def _design(file: schema.ModelFile) -> Design:
-    formula = read_formula(file.formula, file.others)
+    formula = read_formula(file.formula, file.others, file.aliases)
     nodes = list(used_variables(formula).values())
     validation.check_learned(file, nodes, list(formula.learned.values()))
     pairs = zip(nodes, file.levels, strict=True)
     levels = {node.key: _copy(Levels, found) for node, found in pairs if found}
     learned = dict(zip(formula.learned, file.learned, strict=True))
-    return make_design(formula, levels, learned, file.dates)
+    logical = {nodes[i].key for i in file.logical}
+    return make_design(formula, levels, learned, file.dates, logical)
 
 
 def _basis(file: schema.ModelFile, design: Design, scaling: Scaling) -> Basis | None:

@@ -24,6 +24,8 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
         if section is not None:
             require(isinstance(section, dict) and old in section, name or old)
             section[new] = section.pop(old)
+    # Version 1 coded true/false as a number in every term, and rounded as NumPy does.
+    document |= {"logical": [], "aliases": [["round", "np.round"]]}
     excess = (document.get("risk") or {}).get("excess")
     require(isinstance(excess, list) and len(excess) == 3, "risk")
     names = ("expected", "directions", "degrees_of_freedom")

@@ -125,7 +125,9 @@ class ModelFile(Section, frozen=True):
     clusters: int | None
     inputs: Inputs
     others: tuple[str, ...]
+    aliases: tuple[tuple[str, str], ...]
     levels: tuple[Levels | None, ...]
+    logical: tuple[int, ...]
     learned: tuple[tuple[float, ...], ...]
     dates: tuple[str, ...]
     ranges: dict[str, tuple[float, float]]

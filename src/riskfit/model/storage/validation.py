@@ -8,7 +8,8 @@ import numpy as np
 from msgspec.structs import astuple
 
 from riskfit.arrays import Array
-from riskfit.design.formula.expressions import is_category
+from riskfit.design.formula.categories import is_category
+from riskfit.design.formula.expressions import is_logical
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
 from riskfit.design.terms.design import Design
@@ -44,6 +45,9 @@ def check_learned(file: ModelFile, variables: Sequence[Node], calls: Sequence[No
                 0 < len(set(levels.labels)) == len(levels.labels) == len(levels.counts), "levels"
             )
             require(_counts(*levels.counts), "levels")
+    names = {part.value for node in variables for part in node.walk() if part.kind == "name"}
+    possible = {i for i, node in enumerate(variables) if is_logical(node, names)}
+    require(all(i in possible and not file.levels[i] for i in file.logical), "logical")
     require(len(file.learned) == len(calls), "learned")
     require(all(map(transforms.is_valid, calls, file.learned)), "learned")
 
