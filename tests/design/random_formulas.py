@@ -67,11 +67,13 @@ fit <- function(text) tryCatch(suppressWarnings({
   model <- lm(as.formula(text), all, tol = 1e-10)
   # R also drops the rows that lack a variable which the formula removes. riskfit keeps them.
   stopifnot(model$rank > 0, nobs(model) == nobs(lm(update(as.formula(text), . ~ .), all)))
+  # With base=, R leaves the levels in their order, where riskfit puts the baseline first.
+  comparable <- !anyNA(coef(model)) && length(coef(model)) < 9 && !grepl("base=", text)
   list(
     formula = text, n = nobs(model), rank = model$rank, columns = length(coef(model)),
     rss = deviance(model), fitted = unname(head(fitted(model), job$head)),
     rows = as.integer(head(names(fitted(model)), job$head)) - 1,
-    coef = if (!anyNA(coef(model)) && length(coef(model)) < 9) I(unname(coef(model)))
+    coef = if (comparable) I(unname(coef(model)))
   )
 }), error = function(error) NULL)
 fits <- Filter(Negate(is.null), lapply(job$formulas, fit))

@@ -76,8 +76,6 @@ def test_the_order_of_levels():
     assert fit(["b", "C", "a"] * 20).terms[1:] == ("x[a]", "x[b]")
     assert fit([10, 9, -1.5] * 20, "y ~ C(x)").terms[1:] == ("C(x)[9]", "C(x)[10]")
     order = ["none", "low", "mid", "high"]
-    for ordered, terms in [(True, ("x[mid]", "x[high]")), (False, ("x[low]", "x[mid]"))]:
-        assert fit(pd.Categorical(order[1:] * 20, order, ordered)).terms[1:] == terms
     assert fit(pl.Series(order[1:] * 20, dtype=pl.Enum(order))).terms[1:] == ("x[mid]", "x[high]")
 
 

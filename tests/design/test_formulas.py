@@ -95,7 +95,8 @@ def test_quantiles_of_a_column_too_long_to_hold(monkeypatch):
 
 
 NAMES = ["x", "z", "a", "b", "y", ".", "0", "1", "2", "1e308", "1e999", "'q'", "pi", "TRUE", "`x`"]
-CALLS = "I C log exp scale center poly bs ns mean sd c ifelse round pmin relevel median cut interaction is.na as.numeric factor seq Q".split()  # noqa: SIM905
+CALLS = "I C log exp scale center poly bs ns mean sd c ifelse round pmin relevel median".split()  # noqa: SIM905
+CALLS += ["cut", "interaction", "is.na", "as.numeric", "factor", "seq", "Q"]
 OPERATORS = [*"+-*/:^<&|,~", "%in%", "==", "%%", ",df=", ",ref=", ",knots=", ",degree=", ",levels="]
 EXPRESSIONS = st.recursive(
     st.sampled_from(NAMES),

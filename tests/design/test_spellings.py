@@ -12,6 +12,7 @@ from support import close
 import riskfit
 
 TABLE = as_frame(make_table(random.Random(0)))
+FILLED = TABLE.m.fillna(9)
 
 
 def fit(terms, table=TABLE):
@@ -61,7 +62,7 @@ def test_names(terms, names):
         ('I(d + 7 > "2021-04-01 12:00")', TABLE.d > "2021-03-25 12:00"),
         (
             "scale(ifelse(is.na(m), 9, m), scale=FALSE)",
-            TABLE.m.fillna(9) - TABLE.m.fillna(9).mean(),
+            FILLED - FILLED.mean(),
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -113,7 +114,7 @@ def test_zeros_and_ones_are_numbers():
 
 
 def test_each_formula_in_a_comparison_types_its_own_columns():
-    risks = riskfit.compare(["y ~ k", "y ~ C(k)"], TABLE).table["risk"]
+    risks = riskfit.compare(["y ~ k", "y ~ C(k)"], TABLE)["risk"]
     close(sorted(risks), sorted(fit(terms).glance()["risk"][0] for terms in ("k", "C(k)")))
 
 
@@ -130,6 +131,12 @@ def test_a_gap_seen_through_is_na_keeps_its_row(block_rows):
     close(model.predict({"m": [None]}), [TABLE.y[made.gap].mean()])
     assert fit("is.na(m) + m").n == TABLE.m.count()
     assert riskfit.fit("is.na(t) ~ x", TABLE).n == len(TABLE)
+
+
+def test_a_report_draws_columns_that_keep_their_gaps(tmp_path):
+    model = fit("is.na(t) + ifelse(is.na(m), 0, m)")
+    model.report(TABLE, tmp_path / "report.html")
+    assert "is.na(t)" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_value_outside_the_breaks_is_missing():

@@ -41,6 +41,11 @@ class Uses:
     learned: dict[str, Node] = field(default_factory=dict)
     constants: dict[str, Node] = field(default_factory=dict)
 
+    @property
+    def gaps_only(self) -> set[str]:
+        """The columns that only `is.na` reads, which may be of any type."""
+        return self.columns.keys() - self.numbers - self.labels - self.bare
+
 
 def note_variable(node: Node, uses: Uses) -> None:
     """Check one variable of a formula, which may be a category or a basis, and add its uses."""

@@ -34,13 +34,14 @@ class LabelCounts:
     unused: set[str]
 
     def merge(self, other: "LabelCounts") -> None:
+        if self.order is not None and other.order is not None:
+            self.order = list(dict.fromkeys(self.order + other.order))
+        elif other.used:
+            # A batch with no values has no type, and so no say in the order.
+            self.order = None if self.used else other.order
         self.used.update(other.used)
         self.every.update(other.every)
         self.unused |= other.unused
-        if self.order is not None and other.order is not None:
-            self.order = list(dict.fromkeys(self.order + other.order))
-        else:
-            self.order = None
         self.check()
 
     def check(self) -> None:

@@ -239,7 +239,7 @@ class Evaluator:
         results = (found != (operator == "!=")).astype(np.float64)
         # The last entry is for rows with no label. In R a missing value is in no list.
         results[-1] = 0.0 if operator == "%in%" else np.nan
-        return results.take(labels.codes)
+        return np.asarray(results[labels.codes])
 
 
 def _restricted(column: Labels, allowed: Mask) -> Labels:

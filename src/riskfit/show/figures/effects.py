@@ -96,8 +96,8 @@ def _settings(model: FitRecord, scan: Scan, name: str) -> tuple[Array, list[str]
         labels, counts = levels_of(model.design, scan, name)
         labels = labels[np.sort(largest(counts, MOST_CURVES))]
         return labels, labels.tolist()
-    values = np.unique(np.quantile(scan.columns[name], [0.1, 0.5, 0.9], method="nearest"))
-    values = values if len(values) > 1 else np.unique(np.quantile(scan.columns[name], [0, 1]))
+    values = np.unique(np.nanquantile(scan.columns[name], [0.1, 0.5, 0.9], method="nearest"))
+    values = values if len(values) > 1 else np.unique(np.nanquantile(scan.columns[name], [0, 1]))
     if name in model.design.dates:
         return values, [str(np.datetime64(floor(value), "D")) for value in values]
     digits = max([3, *(digits_apart(*sorted(np.abs(pair))) for pair in pairwise(values))])

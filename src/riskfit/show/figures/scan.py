@@ -26,6 +26,8 @@ from riskfit.show.figures.summaries import (
 MOST_POINTS = 2000
 NOTABLE = 10
 
+# The label of a missing value, on a row that the formula keeps.
+GAP = "(missing)"
 _ROW = np.dtype(
     [("row", np.int64)]
     + [(name, np.float64) for name in ("fitted", "residual", "standardised", "leverage", "cooks")]
@@ -92,13 +94,18 @@ def scan_rows(model: FitRecord, data: Any) -> Scan:
 def label_columns(design: Design) -> set[str]:
     """The table's columns that the terms use as labels."""
     sources = (variable.source for variable in design.variables.values() if variable.levels)
-    return design.formula.uses.labels | {node.value for node in sources if node.kind == "name"}
+    named = {node.value for node in sources if node.kind == "name"}
+    return design.formula.uses.labels | design.formula.uses.gaps_only | named
 
 
 def only_number(design: Design) -> str | None:
     """The only predictor, if there is just one and it is a number."""
     names = list(design.formula.uses.columns)
-    return names[0] if len(names) == 1 and not label_columns(design) else None
+    return (
+        names[0]
+        if len(names) == 1 and design.formula.uses.required and not label_columns(design)
+        else None
+    )
 
 
 def _standardised(model: FitRecord, batch: Diagnosed) -> Floats:
@@ -128,7 +135,9 @@ def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Dia
     for name in model.design.formula.uses.columns:
         if name in labels:
             column = evaluator.labels(column_node(name))
-            columns[name] = np.array([column.labels[c] for c in column.codes[picks]], object)
+            alike = name in model.design.formula.uses.gaps_only
+            texts = ["(present)"] * len(column.labels) if alike else column.labels
+            columns[name] = np.array([*texts, GAP], object)[column.codes[picks]]
         else:
             columns[name] = evaluator.raw(name)[batch.rows[picks]].astype(np.float64)
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights

@@ -13,7 +13,7 @@ from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.estimates import importance
-from riskfit.show.figures.scan import Scan
+from riskfit.show.figures.scan import GAP, Scan
 from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin
 
 
@@ -62,7 +62,8 @@ class Scenario:
 
 def _column(values: Array, size: int, dated: bool) -> Column:
     if values.dtype == object:
-        return Labels(np.arange(size, dtype=np.int32) % len(values), values.tolist())
+        codes = np.where(values == GAP, -1, np.arange(len(values))).astype(np.int32)
+        return Labels(np.resize(codes, size), values.tolist())
     return Numbers(np.broadcast_to(values, size), "date" if dated else "number")
 
 
@@ -78,6 +79,7 @@ def levels_of(design: Design, scan: Scan, name: str) -> tuple[Array, Floats]:
 def number_grid(model: FitRecord, scan: Scan, name: str) -> Floats:
     """Values across a column's training range. One with just two, such as 0 and 1, has those."""
     values = np.unique(np.append(scan.columns[name], model.ranges.get(name, ())))
+    values = np.asarray(values[~np.isnan(values)])
     if len(values) <= 2:
         return values
     # Quantiles follow a curve where the rows are crowded, as near zero under a logarithm.
@@ -94,8 +96,9 @@ def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
             typical[name] = labels[[counts.argmax()]]
             distance += values != typical[name]
         else:
-            typical[name] = np.quantile(values, [0.5], method="lower")
-            distance += np.abs(values - typical[name]) / (np.ptp(values) or 1)
+            known = values[~np.isnan(values)] if not np.isnan(values).all() else values
+            typical[name] = np.quantile(known, [0.5], method="lower")
+            distance += np.nan_to_num(np.abs(values - typical[name]) / (np.ptp(known) or 1), nan=1)
     scenario = Scenario(model, typical)
     if np.isnan(scenario.predict({})[0, 0]):
         row = [distance.argmin()]
