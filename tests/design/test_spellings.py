@@ -113,6 +113,12 @@ def test_zeros_and_ones_are_numbers():
     assert fit("0 + b", TABLE.assign(b=TABLE.b.astype(int))).terms == ("b",)
 
 
+@pytest.mark.parametrize("names", [["b", "c"], ["b", "m"]])
+def test_a_true_false_column_of_a_matrix_gets_one_coefficient(names):
+    expected = riskfit.least_squares(TABLE[names].astype(float), TABLE.y, intercept=False)
+    close(riskfit.least_squares(TABLE[names], TABLE.y, intercept=False), expected)
+
+
 def test_each_formula_in_a_comparison_types_its_own_columns():
     risks = riskfit.compare(["y ~ k", "y ~ C(k)"], TABLE)["risk"]
     close(sorted(risks), sorted(fit(terms).glance()["risk"][0] for terms in ("k", "C(k)")))

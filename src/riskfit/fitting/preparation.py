@@ -1,6 +1,7 @@
 """From a formula and an open table to rows that an estimator can pass over."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -49,7 +50,8 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
 
 def training_reading(formulas: Iterable[Formula], inputs: Inputs) -> Reading:
     uses = [use for formula in formulas for use in (formula.response_uses, formula.uses)]
-    return make_reading(uses, (), (), inputs.na, inputs.weights, inputs.cluster)
+    reading = make_reading(uses, (), (), inputs.na, inputs.weights, inputs.cluster)
+    return replace(reading, booleans_are_numbers=inputs.from_arrays)
 
 
 def with_rows(

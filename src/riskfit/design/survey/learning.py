@@ -78,7 +78,7 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     for formula in formulas:
         refuse_ambiguous_types(formula, survey)
     levels = {key: ordered_levels(c.node, survey.labels) for key, c in survey.labels.items()}
-    booleans = survey.columns_of_type("boolean")
+    booleans = set() if reading.booleans_are_numbers else survey.columns_of_type("boolean")
     logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
     numeric = [node.value for node in doubtful if node.key not in levels]
     return Learned(

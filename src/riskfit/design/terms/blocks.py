@@ -62,7 +62,8 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     }
     if len(arrays) < len(batch.columns) or not all(keys.all() for keys in batch.keys.values()):
         raise Unchecked
-    if not design.formula.intercept and any(
+    # Without an intercept, a true/false column makes two columns of the design.
+    if not (design.formula.intercept or reading.booleans_are_numbers) and any(
         isinstance(column, Numbers) and column.kind == "boolean"
         for column in batch.columns.values()
     ):

@@ -18,6 +18,7 @@ class Reading:
 
     `carried` columns are only passed along, so their gaps drop no rows. A gap in an `optional`
     column drops its row only if it leaves one of the `conditional` variables without a value.
+    `booleans_are_numbers` is for a matrix, each column of which must get one coefficient.
     """
 
     request: Request
@@ -27,6 +28,7 @@ class Reading:
     carried: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
     conditional: tuple[Node, ...] = ()
+    booleans_are_numbers: bool = False
 
     def unusable(self, evaluator: Evaluator, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column or call at fault; zero weights are under ""."""
