@@ -90,6 +90,7 @@ def test_an_expression_is_the_column_that_numpy_computes(terms, column):
         ("cut(x, seq(0, 1e9))", "fewer than 10,000"),
         ("cut(log(x), c(-9, 0, 9))", "undefined or infinite"),
         ("ifelse(is.na(m), 0, log(m))", "undefined or infinite"),
+        ("cut(d, 3)", "does not take dates"),
         ("C(g, Sum)", "other contrasts"),
         ("Q(x)", 'Q("name'),
     ],
@@ -107,6 +108,13 @@ def test_true_and_false_may_be_spelt_in_any_way_in_new_rows(terms, tmp_path):
     expected = fit(terms.replace("b", "C(b)")).predict(rows)
     for b in (rows.b, rows.b.astype(int), rows.b.astype(float), rows.b.astype(str).str.upper()):
         close(model.predict(rows.assign(b=b)), expected)
+
+
+def test_codes_stay_a_category_beside_a_test_of_their_value():
+    table = TABLE.assign(k=TABLE.k.astype(str))
+    model = fit("k + I((k == 3) * x)", table)
+    close(model.predict(table), fit("C(k) + I((k == 3) * x)").predict(TABLE))
+    assert fit("k + I(k^2)", table).terms == ("Intercept", "k", "I(k^2)")
 
 
 def test_zeros_and_ones_are_numbers():

@@ -22,8 +22,9 @@ Aliases = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Formula:
-    """`terms` list positions in `variables`, and `others` are the columns that '.' stood for.
+    """A formula, expanded into its response and its terms.
 
+    `terms` list positions in `variables`, and `others` are the columns that '.' stood for.
     `squared` are variables written as x^2 or x:x, which R reads as x. `uses` covers the terms,
     and `response_uses` the response; `named` is every column that the text names.
     """

@@ -25,15 +25,16 @@ _KNOWN = (*FUNCTIONS, *LEARNED, *CATEGORIES)
 class Uses:
     """What some variables read. One column may be used in several ways.
 
-    `columns` has them all. `numbers` are used in arithmetic, `labels` as categories, and `bare`
-    ones stand alone, so that the data decides their type. A gap in a `required` column always
-    drops its row. `conditional` variables, by key, must be evaluated to find which rows they lack.
-    `learned` has the calls that learn from a whole column, innermost first, and `constants` the
-    uses of `pi`.
+    `columns` has them all. `numbers` must be numbers; those that are not `calculated` are only
+    tested for equality with one. `labels` are used as categories, and `bare` ones stand alone, so
+    that the data decides their type. A gap in a `required` column always drops its row.
+    `conditional` variables, by key, must be evaluated to find which rows they lack. `learned` has
+    the calls that learn from a whole column, innermost first, and `constants` the uses of `pi`.
     """
 
     columns: dict[str, Node] = field(default_factory=dict)
     numbers: set[str] = field(default_factory=set)
+    calculated: set[str] = field(default_factory=set)
     labels: set[str] = field(default_factory=set)
     bare: set[str] = field(default_factory=set)
     required: set[str] = field(default_factory=set)
@@ -150,6 +151,7 @@ def _note(node: Node, uses: Uses, whole: bool = False) -> None:
         if named_constant(node) is None:
             uses.columns.setdefault(node.value, node)
             uses.numbers.add(node.value)
+            uses.calculated.add(node.value)
         else:
             uses.constants[node.value] = node
     elif node.kind in ("text", "dot"):
@@ -157,6 +159,9 @@ def _note(node: Node, uses: Uses, whole: bool = False) -> None:
         raise node.error(f"Expected a number or a column here.{advice}")
     elif test := label_test(node):
         _note_labels(test[0], uses)
+    elif column := _equated_column(node):
+        uses.columns.setdefault(column.value, column)
+        uses.numbers.add(column.value)
     elif node.kind == "call":
         _note_call(node, uses, whole)
     else:
@@ -168,6 +173,15 @@ def _note(node: Node, uses: Uses, whole: bool = False) -> None:
                 date_constant(part)
             else:
                 _note(part, uses)
+
+
+def _equated_column(node: Node) -> Node | None:
+    """The column in a test like x == 3, which says nothing of whether x holds codes."""
+    if node.kind != "chain" or node.tags not in [("==",), ("!=",)]:
+        return None
+    column, number = sorted(node.parts, key=lambda part: part.kind)
+    plain = (column.kind, number.kind) == ("name", "number") and named_constant(column) is None
+    return column if plain else None
 
 
 def _note_call(node: Node, uses: Uses, whole: bool) -> None:

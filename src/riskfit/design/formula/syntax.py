@@ -35,8 +35,9 @@ Kind = Literal["name", "number", "text", "dot", "call", "prefix", "chain"]
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """`value` is the name, literal, function or prefix operator.
+    """One expression in a parsed formula.
 
+    `value` is the name, literal, function or prefix operator.
     A call's `tags` are its arguments' keywords, or "". A chain is operands of one precedence, and
     its `tags` are the operators between them. Equal expressions have equal `key`s however they
     were spaced, and `start` to `stop` is the node's place in `source`.

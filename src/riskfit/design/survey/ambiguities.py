@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from riskfit.design.formula.categories import read_cut
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import LIST_THE_LEVELS, label_test
 from riskfit.design.formula.functions import COMPARISONS
@@ -28,6 +29,11 @@ def refuse_ambiguous_types(formula: Formula, survey: Survey) -> None:
     for node in _expressions(formula):
         if node.is_call("as.numeric") and _names(node.parts[0], declared):
             raise node.error(LIST_THE_LEVELS)
+        if node.is_call("cut") and _names(read_cut(node).inner, survey.dates):
+            raise node.error(
+                'cut() does not take dates. Compare them, as in I(day >= "2021-04-01"), or cut '
+                "their days since 1970: cut(as.numeric(day), 4)."
+            )
         if _is_comparison(node) and not label_test(node):
             columns = {part.value for part in node.walk() if part.kind == "name"}
             if any(part.kind == "text" for part in node.parts) and not columns & survey.dates:

@@ -62,7 +62,9 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     surveyed = {factor.key: factor for call in crosses for factor in crossed_factors(call)} | nodes
     doubtful = tuple(node for node in surveyed.values() if node.kind == "name" or is_category(node))
     survey = _survey(job, reading, doubtful, states)
-    if text := survey.to_reread() - set(reading.numeric):
+    # Arithmetic on numerals that are stored as text shows that they are not codes.
+    equated = {name for f in formulas for name in f.uses.numbers - f.uses.calculated}
+    if text := survey.to_reread() - (set(reading.numeric) - equated):
         request = replace(reading.request, labels=reading.request.labels | text)
         reading = replace(reading, request=request)
         survey = _survey(job, reading, doubtful, states)

@@ -54,8 +54,9 @@ class LabelCounts:
 
 @dataclass(slots=True)
 class Survey:
-    """`gaps` counts missing values by column, and zero weights under "".
+    """What one pass found in some rows, of which `used` can be fitted.
 
+    `gaps` counts missing values by column, and zero weights under "".
     `spellings` are the missing labels met in each text column. `ranges` covers the rows used, of
     the columns that came as numbers. `labels` is by the variable's key. `numerals` has a few
     distinct values of each column that is stored as text but spells whole numbers, or else None.

@@ -60,7 +60,11 @@ class Term:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Design:
-    """`levels` and `learned` are by the key of the variable or call. `dates` are columns."""
+    """A formula with all that it learned from the training rows, and the columns that it makes.
+
+    `levels` and `learned` are by the key of the variable or call, and `variables` by position in
+    the formula. `dates` are the table's columns that held dates. `names` are the coefficients'.
+    """
 
     formula: Formula
     levels: Mapping[str, Levels]

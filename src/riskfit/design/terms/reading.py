@@ -14,8 +14,9 @@ from riskfit.tables.batch import Request
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """`numeric` columns must be numbers. `keys` gives the column behind each of a block's keys.
+    """What to ask a table for, and the rules for which of its rows can be used.
 
+    `numeric` columns must be numbers. `keys` gives the column behind each of a block's keys.
     `carried` columns are only passed along, so their gaps drop no rows. A gap in an `optional`
     column drops its row only if it leaves one of the `conditional` variables without a value.
     `booleans_are_numbers` is for a matrix, each column of which must get one coefficient.

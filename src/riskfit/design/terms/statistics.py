@@ -26,7 +26,7 @@ class Values(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Spread:
-    """`norm` is the root of the sum of squared deviations from the mean."""
+    """A column's count, mean and range. `norm` is the root of its sum of squared deviations."""
 
     count: int
     mean: float
