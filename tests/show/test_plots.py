@@ -114,10 +114,9 @@ def test_the_band_is_the_prediction_interval():
     model = riskfit.fit("y ~ x", table)
     ax, (fitted, low, high, _) = plots.residuals(model, table), model.predict_interval(table)
     close(dots(ax), [fitted, table["y"] - fitted], atol=1e-12)
-    tops, edges, bottoms = ax.patches[0].get_data()
-    step = edges.searchsorted(fitted.to_numpy(), "right") - 1
-    assert len(tops) > 3
-    close([bottoms[step], tops[step]], [low - fitted, high - fitted])
+    for line, end in zip(ax.lines[1:3], (low, high), strict=True):
+        assert len(set(line.get_ydata())) > 3
+        close(np.interp(fitted, *line.get_data()), end - fitted)
 
 
 def test_many_rows_are_binned_with_their_outliers_kept(block_rows):

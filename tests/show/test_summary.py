@@ -72,6 +72,7 @@ def test_unscored_rows_leave_no_estimate_and_a_remedy(tmp_path):
             r"no estimate .* 75 of the 200 rows cannot .* penalty", " ".join(text.split())
         )
     assert "75 rows cannot" in str(model.risk)
+    assert model.predict_interval(TABLE)["upper"].is_infinite().all()
 
 
 def test_a_long_table_of_terms_is_cut():

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from math import log
-from typing import cast
 
 import numpy as np
 
@@ -30,17 +29,9 @@ class Inverse:
     def slope(self, values: Floats) -> Floats:
         return self.rate * np.exp(values * self.rate) if self.rate else 2 * values.clip(0)
 
-    def powers(self, residuals: Floats) -> Floats:
-        """The functions of a residual whose means `smear` needs."""
-        return np.array([np.exp(residuals * self.rate)] if self.rate else [residuals, residuals**2])
-
-    def smear(self, values: Floats, means: Floats) -> Floats:
-        """Duan's mean of undo(value + residual) over the residuals."""
-        with np.errstate(over="ignore"):
-            if self.rate:
-                return cast(Floats, np.exp(values * self.rate) * means[0] - self.offset)
-            variance = (means[1] - means[0] ** 2).clip(0)
-            return cast(Floats, np.square((values + means[0]).clip(0)) + variance - self.offset)
+    def mean(self, values: Floats, shift: Floats, variance: Floats) -> Floats:
+        """The mean in the response's units, given the smearing. A log's `variance` is 0."""
+        return self.undo(values + shift) + variance
 
 
 def _unwrapped(node: Node) -> Node:

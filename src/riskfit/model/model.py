@@ -13,6 +13,7 @@ from riskfit.design.feed import open_job
 from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, tables
+from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table
 from riskfit.model.record import FitRecord
 from riskfit.model.storage import file
@@ -127,6 +128,12 @@ class Model(FitRecord):
         table, encoding = as_table(self, data, y), encoding or self.inputs.encoding
         with open_job(table, wanted, encoding, client=client) as job:
             return evaluation.evaluate(self, job, scored, convert, refuse, weighted)
+
+    def importance(
+        self, data: Any, unseen: str = "error", *, encoding: str | None = None
+    ) -> "pl.DataFrame":
+        """x"""
+        return tables.frame(importance(self, data, prediction.refuses_unseen(unseen), encoding))
 
     def test(self, term_or_hypothesis: str | Sequence[str]) -> WaldTest:
         """Test that a term's coefficients are all zero, or restrictions like `a = 2*b, c = 1`."""

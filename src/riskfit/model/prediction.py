@@ -16,8 +16,9 @@ from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded
 from riskfit.model.record import Estimate, FitRecord
+from riskfit.model.smearing import smearing
 from riskfit.passes.block import Block
-from riskfit.risk.bands import Steps
+from riskfit.risk.curves import Curves
 from riskfit.tables.batch import Batch, Labels, Origin
 from riskfit.tables.series import as_series
 
@@ -32,7 +33,7 @@ class Conversion:
     """From the fitted scale to the one that was asked for. A mean needs `smearing`."""
 
     inverse: Inverse | None = None
-    smearing: Steps | None = None
+    smearing: Curves | None = None
 
     def quantiles(self, values: Floats) -> Floats:
         return values if self.inverse is None else self.inverse.undo(values)
@@ -40,7 +41,7 @@ class Conversion:
     def centres(self, values: Floats, fitted: Floats) -> Floats:
         if self.inverse is None or self.smearing is None:
             return self.quantiles(values)
-        return self.inverse.smear(values, self.smearing.at(fitted))
+        return self.inverse.mean(values, *self.smearing.at(fitted))
 
     def converted(self, response: Floats, residuals: Floats) -> tuple[Floats, Floats]:
         """The response and its residuals on the new scale."""
@@ -50,7 +51,7 @@ class Conversion:
         return response, response - self.centres(fitted, fitted)
 
 
-def conversion(estimate: Estimate, inverse: Inverse | None) -> Conversion:
+def conversion(estimate: Estimate, inverse: Inverse | None, continuous: bool = True) -> Conversion:
     if inverse is None or not estimate.loss.predicts_mean:
         return Conversion(inverse)
     if not len(estimate.bands.counts):
@@ -58,13 +59,17 @@ def conversion(estimate: Estimate, inverse: Inverse | None) -> Conversion:
             "No row of this fit could be predicted from the others, so there are no held-out "
             "residuals with which to convert a mean to the response's scale."
         )
-    return Conversion(inverse, estimate.bands.means(inverse.powers))
+    spread = float(np.sqrt(max(estimate.risk.baseline - estimate.risk.training, 0)))
+    spread = spread if spread > 0 else estimate.bands.unit
+    return Conversion(inverse, smearing(estimate.bands, inverse, spread, continuous))
 
 
 def scale_conversion(model: FitRecord, scale: str) -> Conversion:
     if checked_choice("scale", scale, ("fitted", "response")) == "fitted":
         return Conversion()
-    return conversion(model.estimate, response_inverse(model.design.formula.response))
+    # Categories alone predict a few values, which guessed centres would miss.
+    continuous = model.estimate.bands.centres is not None or bool(model.design.numeric_columns())
+    return conversion(model.estimate, response_inverse(model.design.formula.response), continuous)
 
 
 def refuses_unseen(unseen: str) -> bool:
@@ -154,7 +159,7 @@ def predictions(
 def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
     """What to add to a block's predictions for their lower and upper bounds."""
     if kind == "empirical":
-        offsets = estimate.bands.offsets(level)
+        offsets = estimate.interval_offsets(level)
         return lambda _, fitted: offsets.at(fitted)
     basis, covariance = estimate.basis, estimate.covariance
     if not estimate.is_least_squares or basis is None or covariance is None:

@@ -14,6 +14,7 @@ from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
 from riskfit.risk.bands import Bands
+from riskfit.risk.curves import Curves
 from riskfit.risk.estimate import Risk
 from riskfit.risk.statistics import FitStatistics
 
@@ -65,6 +66,12 @@ class Estimate:
     clusters: int | None = None
     penalty: str | None = None
     path: PenaltyPath | None = None
+
+    def interval_offsets(self, level: float) -> Curves:
+        """What to add to a prediction for its interval's ends. Unscored rows leave it unbounded."""
+        if self.risk.unscored:
+            return Curves(np.zeros(1), np.array([[-np.inf], [np.inf]]))
+        return self.bands.offsets(level)
 
     @property
     def is_least_squares(self) -> bool:

@@ -7,15 +7,21 @@ from math import ceil, floor
 
 import numpy as np
 
-from riskfit.arrays import Floats, Integers
+from riskfit.arrays import Array, Floats, Integers
+from riskfit.risk.curves import Curves, steps
 from riskfit.risk.histogram import FITTED_EDGES, RESIDUAL_EDGES, SHAPE, Grid, Histogram
 
 MOST_GROUPS, LEAST_ROWS = 32, 100
 # Rows that a group must expect outside its interval.
 LEAST_MISSES = 10
 
-_FINITE_EDGES = RESIDUAL_EDGES.clip(RESIDUAL_EDGES[1], RESIDUAL_EDGES[-2])
-_MIDDLES = (_FINITE_EDGES[1:] + _FINITE_EDGES[:-1]) / 2
+
+def _middles(edges: Floats) -> Floats:
+    finite = edges.clip(edges[1], edges[-2])
+    return np.asarray((finite[1:] + finite[:-1]) / 2)
+
+
+_RESIDUALS, _PREDICTIONS = _middles(RESIDUAL_EDGES), _middles(FITTED_EDGES)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,24 +29,27 @@ class Bands:
     """`cuts` part the predictions into groups, each with a histogram of residuals.
 
     Cell 2048·g + b, which is listed only if it has a count, is bin b of group g. The bins' edges
-    are in multiples of `unit`.
+    are in multiples of `unit`. `centres` are the groups' mean predictions. A version 1 file has
+    none, and its intervals step from group to group.
     """
 
     cuts: Floats
     unit: float
     cells: Integers
     counts: Integers
+    centres: Floats | None = None
 
     def table(self) -> Integers:
         table = np.zeros((len(self.cuts) + 1, SHAPE[1]), np.int64)
         table.flat[self.cells] = self.counts
         return table
 
-    def offsets(self, level: float) -> "Steps":
+    def offsets(self, level: float) -> Curves:
         """What to add to a prediction for the two ends of its interval.
 
         They are the order statistics ⌊(n+1)α/2⌋ and ⌈(n+1)(1-α/2)⌉ of the signed residuals, rounded
-        outward to a bin's edge, and infinite where a rank is not from 1 to n.
+        outward to a bin's edge, and infinite where a rank is not from 1 to n. They are found for
+        groups that are large enough for the level, and joined from centre to centre.
         """
         table = self.table()
         starts = _group_starts(table.sum(axis=1).tolist(), LEAST_MISSES / (1 - level) - 1e-6)
@@ -51,27 +60,27 @@ class Bands:
             outside = floor((count + 1) * (1 - level) / 2 + 1e-9)
             low, high = below.searchsorted([outside, count + 1 - outside])
             ends.append(RESIDUAL_EDGES[[low, high + 1] if outside else [0, -1]])
-        return Steps(self.cuts[np.array(starts[1:], int) - 1], np.array(ends).T * self.unit)
+        values = np.array(ends).T * self.unit
+        if self.centres is None or len(starts) == 1:
+            return steps(self.cuts[np.array(starts[1:], int) - 1], values)
+        return Curves(_group_means(self.centres, self.sizes(), starts), values)
 
-    def means(self, function: Callable[[Floats], Floats]) -> "Steps":
-        """Each group's mean of a function of the residual, which may give several rows."""
+    def sizes(self) -> Floats:
+        """How many rows each group has."""
+        return np.bincount(self.cells // SHAPE[1], self.counts, len(self.cuts) + 1).astype(float)
+
+    def means(self, function: Callable[[Floats], Floats], about: Floats | None = None) -> Floats:
+        """Each group's mean of a function of the residual, less that group's entry in `about`."""
         groups, bins = np.divmod(self.cells, SHAPE[1])
-        size = len(self.cuts) + 1
+        residuals = _RESIDUALS[bins] * self.unit - (0 if about is None else about[groups])
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.atleast_2d(function(_MIDDLES[bins] * self.unit)) * self.counts
-            totals = np.array([np.bincount(groups, row, size) for row in values])
-            return Steps(self.cuts, totals / np.bincount(groups, self.counts, size))
+            totals = np.bincount(groups, function(residuals) * self.counts, len(self.cuts) + 1)
+            return totals / self.sizes()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Steps:
-    """Step functions of the prediction: a row of `values` for each, and a column for each group."""
-
-    cuts: Floats
-    values: Floats
-
-    def at(self, predictions: Floats) -> Floats:
-        return self.values.take(self.cuts.searchsorted(predictions, "right"), axis=1)
+def _group_means(values: Floats, counts: Array, starts: list[int]) -> Floats:
+    totals = np.add.reduceat(counts, starts)
+    return np.asarray(np.add.reduceat(values * counts, starts) / np.maximum(totals, 1))
 
 
 def _group_starts(counts: list[int], least: float) -> list[int]:
@@ -90,13 +99,16 @@ def make_bands(grid: Grid, histogram: Histogram) -> Bands:
     least = max(ceil(histogram.rows / MOST_GROUPS), LEAST_ROWS)
     if histogram.cells is None:
         table = histogram.table()
-        starts = _group_starts(table.sum(axis=1).tolist(), least)
+        sizes = table.sum(axis=1, dtype=np.int64)
+        starts = _group_starts(sizes.tolist(), least)
         spans = pairwise([*starts, SHAPE[0]])
         counts = np.concatenate([table[i:j].sum(axis=0, dtype=np.int64) for i, j in spans])
     else:
         rows, bins = np.divmod(histogram.cells[histogram.cells >= 0], SHAPE[1])
-        starts = _group_starts(np.bincount(rows).tolist(), least)
+        sizes = np.bincount(rows, minlength=SHAPE[0])
+        starts = _group_starts(sizes.tolist(), least)
         counts = np.bincount(np.searchsorted(starts[1:], rows, "right") * SHAPE[1] + bins)
     cells = counts.nonzero()[0]
     cuts = grid.centre + grid.spread * FITTED_EDGES[starts[1:]]
-    return Bands(cuts, grid.residual, cells, counts[cells])
+    centres = grid.centre + grid.spread * _group_means(_PREDICTIONS, sizes, starts)
+    return Bands(cuts, grid.residual, cells, counts[cells], centres)

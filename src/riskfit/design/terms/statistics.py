@@ -53,7 +53,7 @@ class Spread:
         )
 
 
-def _spread(x: Floats) -> Spread:
+def spread_of(x: Floats) -> Spread:
     low, high = float(x.min()), float(x.max())
     middle, unit = low / 2 + high / 2, (high / 2 - low / 2) or 1.0
     scaled = (x - middle) / unit
@@ -63,7 +63,7 @@ def _spread(x: Floats) -> Spread:
 
 
 def spread(values: Values) -> Spread:
-    return values(_spread, Spread.merge)
+    return values(spread_of, Spread.merge)
 
 
 def quantiles(

@@ -82,6 +82,7 @@ class Bands(Section, frozen=True):
     unit: float
     cells: Integers
     counts: Integers
+    centres: Floats | None = None
 
 
 class TrainingChecksum(Section, frozen=True):

@@ -109,6 +109,7 @@ def _check_bands(bands: Bands) -> None:
     require(
         groups <= MOST_GROUPS
         and _finite(bands.cuts, groups - 1)
+        and (bands.centres is None or _finite(bands.centres, groups))
         and 0 < bands.unit < 1e300
         and cells.dtype == counts.dtype == np.int64
         and cells.shape == counts.shape == (cells.size,)

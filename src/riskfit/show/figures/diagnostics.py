@@ -27,7 +27,7 @@ _STANDARDISED = "Error, in standard deviations"
 
 
 def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
-    cloud, band = scan.residuals, model.estimate.bands.offsets(0.95)
+    cloud, band = scan.residuals, model.estimate.interval_offsets(0.95)
     banded, weights = bool(np.isfinite(band.values).all()) and not scan.exact, scan.trend[0]
     # Other losses do not aim at a mean error of zero.
     trended = model.loss.predicts_mean and np.count_nonzero(weights) > 2 and not scan.exact
@@ -39,11 +39,11 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
         ax.margins(y=0.08)
         if banded:
             left, right = ax.get_xlim()
-            edges = np.array([left, *band.cuts.clip(left, right), right])
-            low, high = band.values
-            ax.stairs(high, edges, baseline=low, fill=True, color=ORANGE, alpha=0.13, zorder=0.8)
+            places = np.array([left, *band.knots.clip(left, right), right])
+            low, high = band.at(places)
+            ax.fill_between(places, low, high, color=ORANGE, alpha=0.13, lw=0, zorder=0.8)
             for ends, label in ((low, "95% prediction band"), (high, None)):
-                ax.stairs(ends, edges, baseline=None, color=ORANGE, lw=1.4, zorder=3, label=label)
+                ax.plot(places, ends, color=ORANGE, lw=1.4, zorder=3, label=label)
             ax.set_xlim(left, right)
         if trended:
             x, y = scan.trend[1:, weights > 0] / weights[weights > 0]

@@ -61,7 +61,7 @@ def effect_charts(model: FitRecord, scan: Scan, most: int) -> Iterator[Chart]:
     scenario = make_scenario(model, scan)
 
     def charts() -> Iterator[Chart]:
-        for name, partner in islice(ranked_predictors(model).items(), 3 * most):
+        for name, partner in islice(ranked_predictors(model, scan).items(), 3 * most):
             try:
                 yield _chart(scenario, scan, name, partner)
             except Inapplicable:
@@ -72,7 +72,7 @@ def effect_charts(model: FitRecord, scan: Scan, most: int) -> Iterator[Chart]:
 
 def effect_chart(model: FitRecord, scan: Scan, predictor: str | None = None) -> Chart:
     """Left out, the predictor is the one that moves the predictions most."""
-    partners = ranked_predictors(model)
+    partners = ranked_predictors(model, scan)
     if not partners:
         raise Inapplicable("There is no effect to plot: the model has no predictors.")
     name = next(iter(partners)) if predictor is None else str(predictor)

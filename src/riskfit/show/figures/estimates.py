@@ -1,5 +1,6 @@
 """Charts that need no data: the coefficients, what more rows would buy, and the penalty's path."""
 
+from collections.abc import Sequence
 from math import isfinite
 from typing import cast
 
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from riskfit.arrays import Floats, Integers
+from riskfit.design.terms.statistics import Spread
 from riskfit.model.record import FitRecord, PenaltyPath
 from riskfit.model.tables import term_columns
 from riskfit.risk.mean import Mean
@@ -37,7 +39,7 @@ def deviations(model: FitRecord) -> Floats:
     return cast(Floats, (spread / scaling.column_scales())[model.design.layout.places])
 
 
-def importance(model: FitRecord) -> Floats:
+def column_spreads(model: FitRecord) -> Floats:
     """|coefficient|·sd(column): how far each column moves the predictions. NaN if aliased."""
     return np.abs(model.coef) * deviations(model)
 
@@ -50,8 +52,13 @@ def _term_label(name: str, tall: bool) -> str:
     return literal(name, 26)
 
 
-def coefficients_chart(model: FitRecord) -> Chart:
-    sizes, columns = importance(model), term_columns(model, 0.95)
+def coefficients_chart(model: FitRecord, contributions: Sequence[Spread] = ()) -> Chart:
+    """Given its term's contribution, a column counts for no more, since columns may cancel."""
+    sizes, columns = column_spreads(model), term_columns(model, 0.95)
+    for term, spread in zip(model.design.terms, contributions, strict=False):
+        own = sizes[term.start : term.stop]
+        if (most := np.nanmax(own, initial=0)) > spread.sd:
+            own *= spread.sd / most
     if model.design.layout.intercept and model.rank > 1:
         sizes[0] = np.nan
     count, bars = int(np.count_nonzero(~np.isnan(sizes))), bool(np.isfinite(model.se).any())
@@ -176,7 +183,7 @@ def path_chart(model: FitRecord) -> Chart:
     first = int(model.design.layout.intercept)
     effects = np.nan_to_num(path.coefficients * deviations(model))[:, first:]
     # The terms of the chosen fit come first, and then those that a weaker penalty would let in.
-    sizes = np.nan_to_num(importance(model)[first:]) + 1e-9 * np.abs(effects).max(axis=0)
+    sizes = np.nan_to_num(column_spreads(model)[first:]) + 1e-9 * np.abs(effects).max(axis=0)
     order: Integers = largest(sizes, MOST_PATHS)
 
     def draw(ax: Axes) -> None:

@@ -51,7 +51,7 @@ def sections(model: FitRecord, scan: Scan, most_effects: int) -> tuple[list[Char
     # With one number, the effect would only repeat the fit, unless it is in other units.
     if not only_number(model.design) or outer_inverse(model.design.formula.response):
         says += effects.effect_charts(model, scan, most_effects)
-    says += applicable("coefficients")
+    says.append(estimates.coefficients_chart(model, scan.contributions))
     return says, applicable("residuals", "quantiles", "influence", "risk", "path", "tuning")
 
 

@@ -11,7 +11,9 @@ from riskfit.arrays import Array, Floats
 from riskfit.design.feed import open_job
 from riskfit.design.formula.syntax import column_node
 from riskfit.design.terms.design import Design
+from riskfit.design.terms.statistics import Spread
 from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
+from riskfit.model.importance import merge_spreads, term_spreads
 from riskfit.model.new_rows import as_table
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.summaries import (
@@ -41,7 +43,8 @@ class Scan:
     The clouds are of (fitted, residual), of (leverage, standardised residual), and for a model of
     one number, of (predictor, response). `trend` has Σw, Σw·fitted and Σw·residual in each group
     of the prediction bands. `worst` and `influential` are the rows with the largest residual and
-    Cook's distance. `columns` has the predictors of the rows in `sample`.
+    Cook's distance. `columns` has the predictors of the rows in `sample`. `contributions`
+    has the spread of each term's part of the prediction.
     """
 
     residuals: Cloud
@@ -53,6 +56,7 @@ class Scan:
     influential: Array
     sample: Array
     columns: Mapping[str, Array]
+    contributions: list[Spread]
 
     @property
     def exact(self) -> bool:
@@ -73,6 +77,7 @@ class Scan:
             influential[largest(influential["cooks"], NOTABLE)],
             np.append(self.sample, other.sample),
             {name: np.append(own, other.columns[name]) for name, own in self.columns.items()},
+            merge_spreads(self.contributions, other.contributions),
         )
 
 
@@ -154,4 +159,5 @@ def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Dia
         rows(largest(batch.cooks_distance, NOTABLE)),
         rows(picks),
         columns,
+        term_spreads(model, batch.encoded) or [],
     )

@@ -12,7 +12,6 @@ from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
 from riskfit.model.record import FitRecord
-from riskfit.show.figures.estimates import importance
 from riskfit.show.figures.scan import GAP, Scan
 from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin
 
@@ -106,18 +105,19 @@ def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
     return scenario
 
 
-def ranked_predictors(model: FitRecord) -> dict[str, str | None]:
-    """The predictors, strongest first, each with the other column of its strongest interaction."""
-    design, sizes = model.design, np.nan_to_num(importance(model))
-    totals = dict.fromkeys(design.formula.uses.columns, 0.0)
-    partners: dict[str, str] = {}
-    terms = [(float(np.hypot.reduce(sizes[t.start : t.stop], initial=0)), t) for t in design.terms]
-    for size, term in sorted(terms, key=lambda pair: -pair[0]):
+def ranked_predictors(model: FitRecord, scan: Scan) -> dict[str, str | None]:
+    """The predictors, in the order of their most important terms.
+
+    Each has the other column of its most important interaction, if it has one.
+    """
+    design = model.design
+    partners: dict[str, str | None] = {}
+    pairs = zip(design.terms, scan.contributions, strict=True)
+    for term, _ in sorted(pairs, key=lambda pair: -pair[1].sd):
         uses = Uses()
         for position in (*term.numbers, *dict(term.categories)):
             note_variable(design.variables[position].node, uses)
         for name in uses.columns:
-            totals[name] += size
-            if other := next((other for other in uses.columns if other != name), None):
-                partners.setdefault(name, other)
-    return {name: partners.get(name) for name in sorted(totals, key=lambda name: -totals[name])}
+            other = next((other for other in uses.columns if other != name), None)
+            partners[name] = partners.get(name) or other
+    return partners

@@ -1,0 +1,68 @@
+"""How far each term of the formula moves the predictions."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design.feed import open_job
+from riskfit.design.terms.blocks import Encoded, design_reading
+from riskfit.design.terms.statistics import Spread, spread_of
+from riskfit.errors import RiskfitError
+from riskfit.model.new_rows import as_table, each_encoded
+from riskfit.model.record import FitRecord
+from riskfit.passes.block import Block
+from riskfit.passes.rows import NO_ROWS
+from riskfit.passes.runner import fold
+
+
+def contributions(model: FitRecord, block: Block) -> Iterator[Floats]:
+    """For each term in turn, its columns times their coefficients, summed on each row."""
+    design, coefficients = model.design, np.nan_to_num(model.coef)
+    # The last place stays 0, for the rows at a baseline level.
+    by_code = np.zeros(design.layout.width)
+    by_code[design.layout.places] = coefficients
+    dense, coded = iter(block.dense), iter(block.terms)
+    for term in design.terms:
+        total = np.zeros(block.size)
+        if not term.categories:
+            for coefficient in coefficients[term.start : term.stop]:
+                total += coefficient * block.values(next(dense))
+        elif term.stop > term.start:
+            count = prod(design.variables[i].width or 1 for i in term.numbers)
+            for codes, values in islice(coded, count):
+                total += by_code[codes.clip(-1)] * (1.0 if values is None else values)
+        yield total
+
+
+def term_spreads(model: FitRecord, encoded: Encoded) -> list[Spread] | None:
+    """A mergeable summary of each term's contribution, or None for no rows."""
+    return list(map(spread_of, contributions(model, encoded.block))) if encoded.block.size else None
+
+
+def merge_spreads(first: Sequence[Spread], second: Sequence[Spread]) -> list[Spread]:
+    return list(map(Spread.merge, first, second))
+
+
+def importance(
+    model: FitRecord, data: Any, refuse_unseen: bool, encoding: str | None
+) -> dict[str, Any]:
+    """The columns `term` and `spread`, largest first, over the rows that have a prediction."""
+    design = model.design
+    reading = design_reading(design, model.inputs.na, response=False)
+    table, wanted = as_table(model, data), list(design.formula.uses.columns)
+    with open_job(table, wanted, encoding or model.inputs.encoding) as job:
+        work = partial(term_spreads, model)
+        total = fold(merge_spreads, each_encoded(job, design, reading, False, refuse_unseen, work))
+    if total is None:
+        raise RiskfitError(f"{NO_ROWS} Give rows that have a value for every predictor.")
+    spreads = np.array([spread.sd for spread in total], float)
+    order = np.argsort(-spreads, kind="stable")
+    return {
+        "term": np.array([term.label for term in design.terms], str)[order],
+        "spread": spreads[order],
+    }
