@@ -25,45 +25,186 @@ __all__ = [
 
 
 def coefficients(model: Model, ax: Axes | None = None) -> Axes:
-    """The coefficients with 95% intervals: of many, those that move the predictions most."""
+    """The coefficients with 95% intervals: of many, those that move the predictions most.
+
+    Args:
+        model: A fitted model.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> riskfit.plots.coefficients(model).get_title("left")
+        'Coefficients'
+    """
     return single(model, None, "coefficients", ax)
 
 
 def effect(model: Model, data: Any, predictor: str | None = None, ax: Axes | None = None) -> Axes:
-    """The prediction as one column changes, by default the strongest, with the rest typical."""
+    """The prediction as one column changes, by default the strongest, with the rest typical.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        predictor: The column whose effect is drawn. Left out, the most important.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> riskfit.plots.effect(model, data).get_title("left")
+        'Effect of flipper_length_mm'
+    """
     return single(model, data, "effect", ax, predictor)
 
 
 def fit(model: Model, data: Any, ax: Axes | None = None) -> Axes:
-    """For one numeric predictor: the rows, the fit, and under squared loss the residual squares."""
+    """For one numeric predictor: the rows, the fit, and under squared loss the residual squares.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> riskfit.plots.fit(model, data).get_title("left")
+        'The fit'
+    """
     return single(model, data, "fit", ax)
 
 
 def residuals(model: Model, data: Any, ax: Axes | None = None) -> Axes:
-    """Residuals against fitted values, with the 95% prediction band."""
+    """Residuals against fitted values, with the 95% prediction band.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> riskfit.plots.residuals(model, data).get_title("left")
+        'Residuals against fitted values'
+    """
     return single(model, data, "residuals", ax)
 
 
 def quantiles(model: Model, data: Any, ax: Axes | None = None) -> Axes:
-    """The sorted residuals against a normal distribution's quantiles."""
+    """The sorted residuals against a normal distribution's quantiles.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> riskfit.plots.quantiles(model, data).get_title("left")
+        'Normal quantiles'
+    """
     return single(model, data, "quantiles", ax)
 
 
 def influence(model: Model, data: Any, ax: Axes | None = None) -> Axes:
-    """For least squares: standardised residuals against leverage, with Cook's distance."""
+    """For least squares: standardised residuals against leverage, with Cook's distance.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> riskfit.plots.influence(model, data).get_title("left")
+        'Leverage and influence'
+    """
     return single(model, data, "influence", ax)
 
 
 def risk(model: Model, ax: Axes | None = None) -> Axes:
-    """The risk to expect from more or fewer training rows."""
+    """The risk to expect from more or fewer training rows.
+
+    Args:
+        model: A fitted model.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> riskfit.plots.risk(model).get_title("left")
+        'Risk against rows'
+    """
     return single(model, None, "risk", ax)
 
 
 def path(model: Model, ax: Axes | None = None) -> Axes:
-    """For a tuned penalty: the standardised coefficients against its strength."""
+    """For a tuned penalty: the standardised coefficients against its strength.
+
+    Args:
+        model: A fitted model.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + sex", data, penalty="ridge")
+        >>> riskfit.plots.path(model).get_title("left")
+        'Penalty path'
+    """
     return single(model, None, "path", ax)
 
 
 def tuning(model: Model, ax: Axes | None = None) -> Axes:
-    """For a tuned penalty: the held-out risk against its strength."""
+    """For a tuned penalty: the held-out risk against its strength.
+
+    Args:
+        model: A fitted model.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + sex", data, penalty="ridge")
+        >>> riskfit.plots.tuning(model).get_title("left")
+        'Risk against penalty'
+    """
     return single(model, None, "tuning", ax)

@@ -53,7 +53,23 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """With `groups`, whole groups are left out to estimate the risk."""
+        """Fit the coefficients, and estimate the risk on new data.
+
+        Args:
+            X: A matrix or frame of numbers, with a row for each observation.
+            y: The response.
+            sample_weight: A weight for each row.
+            groups: Each row's group. Whole groups are then left out to estimate the risk.
+
+        Returns:
+            The regressor itself, fitted.
+
+        Example:
+            >>> from riskfit.sklearn import RiskRegressor
+            >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+            >>> RiskRegressor().fit(X, y).coef_.round(6).tolist()
+            [2.0]
+        """
         X, y = validate_data(self, X, y, dtype=_IN_PLACE, y_numeric=True, ensure_min_samples=2)
         self.model_ = fit_arrays(
             X,
@@ -75,5 +91,19 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Floats:
+        """Predict the response of new rows.
+
+        Args:
+            X: Rows with the columns of the fit.
+
+        Returns:
+            An array with one value for each row.
+
+        Example:
+            >>> from riskfit.sklearn import RiskRegressor
+            >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+            >>> RiskRegressor().fit(X, y).predict([[10]]).round(6).tolist()
+            [21.0]
+        """
         check_is_fitted(self)
         return self.model_.predict(validate_data(self, X, dtype=_IN_PLACE, reset=False))

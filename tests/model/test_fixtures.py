@@ -29,5 +29,33 @@ def test_an_old_file_opens_whole(path):
     assert "Rows used" in str(model)
 
 
+def test_an_old_file_saved_again_is_the_same_model(tmp_path):
+    for path in FIXTURES.glob("*/*.json"):
+        rows = json.loads(path.parent.with_suffix(".json").read_text())["rows"]
+        old = riskfit.load(path)
+        old.save(tmp_path / "new.json")
+        new = riskfit.load(tmp_path / "new.json")
+        assert str(new) == str(old)
+        assert new.predict_interval(rows).equals(old.predict_interval(rows))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda file: file["learned"][0].__setitem__(0, file["learned"][0][0] + 100),
+        lambda file: next(filter(None, file["levels"]))["counts"].__setitem__(0, 7),
+        lambda file: file["inputs"].update(weighs=file["inputs"].pop("weights")),
+        lambda file: file["risk"].update(n=933),
+        lambda file: file.update(version=2),
+    ],
+)
+def test_an_old_file_that_contradicts_itself_is_refused(change, tmp_path):
+    file = json.loads((FIXTURES / "version-1" / "transforms.json").read_text(encoding="utf-8"))
+    change(file)
+    (tmp_path / "old.json").write_text(json.dumps(file))
+    with pytest.raises(riskfit.RiskfitError, match="not a usable"):
+        riskfit.load(tmp_path / "old.json")
+
+
 def test_every_earlier_version_has_fixtures():
     assert all((FIXTURES / f"version-{earlier}").is_dir() for earlier in range(1, VERSION))

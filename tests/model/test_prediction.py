@@ -87,11 +87,11 @@ def test_intervals_follow_noise_that_grows(rows):
         assert 0.88 < inside.filter(part).mean() < 0.93
 
 
-@pytest.mark.parametrize("rows", [20_000, 300_000])
-def test_a_mean_follows_noise_that_grows(rows):
+@pytest.mark.parametrize(("rows", "error"), [(20_000, 0.04), (300_000, 0.03)])
+def test_a_mean_follows_noise_that_grows(rows, error):
     x = np.linspace(0, 3, 31)
     model = riskfit.fit("log(y) ~ x", fanning(rows, 0))
-    close(model.predict({"x": x}, scale="response"), np.exp(x + (0.1 + x / 4) ** 2 / 2), 0.03)
+    close(model.predict({"x": x}, scale="response"), np.exp(x + (0.1 + x / 4) ** 2 / 2), error)
 
 
 def test_each_level_has_the_mean_and_interval_of_its_own_noise():

@@ -42,7 +42,16 @@ class Result:
         return self._drawn(shown=True)
 
     def save(self, path: str | PathLike[str], *, dpi: int = 150) -> None:
-        """Write the figure as PNG, SVG or PDF, by the name's extension."""
+        """Write the figure to a file.
+
+        Args:
+            path: Its name, which ends in .png, .svg or .pdf.
+            dpi: Dots to the inch.
+
+        Example:
+            >>> from riskfit import lab
+            >>> lab.squares().save("squares.svg")
+        """
         from riskfit.show.style import save_figure
 
         save_figure(vars(self).get("figure") or self._drawn(shown=False), path, dpi=dpi)

@@ -45,18 +45,68 @@ class Gap(NamedTuple):
 
 
 def regret_terms(population: Population, X: Any, y: Any) -> RegretTerms:
-    """The three terms of the least-squares fit's regret. L is risk, and L̂ empirical risk."""
+    """The three terms of the least-squares fit's regret. L is risk, and L̂ empirical risk.
+
+    Args:
+        population: The `Population` that the sample came from.
+        X: The sample's predictors, without an intercept column.
+        y: The sample's responses.
+
+    Returns:
+        `optimism`, `advantage` and `luck`, whose sum is the regret.
+
+    Example:
+        >>> from riskfit import lab
+        >>> population = lab.population("gaussian", p=2)
+        >>> X, y = population.sample(50)
+        >>> lab.regret_terms(population, X, y).advantage < 0
+        True
+    """
     X, y = _checked_sample(population, X, y)
     return split_regret(population, X, y, fitted(population, X, y))
 
 
 def uniform_gap(population: Population, X: Any, y: Any, radius: float) -> float:
-    """The largest |L̂(β) - L(β)| over all β within that distance of the best coefficients."""
+    """The largest |L̂(β) - L(β)| over all β within that distance of the best coefficients.
+
+    Args:
+        population: The `Population` that the sample came from.
+        X: The sample's predictors, without an intercept column.
+        y: The sample's responses.
+        radius: The ball's radius, about the best coefficients.
+
+    Returns:
+        The supremum, exactly.
+
+    Example:
+        >>> from riskfit import lab
+        >>> population = lab.population("gaussian", p=2)
+        >>> X, y = population.sample(50)
+        >>> round(lab.uniform_gap(population, X, y, radius=1), 2)
+        0.41
+    """
     return make_gap(population, *_checked_sample(population, X, y)).supremum(checked_radius(radius))
 
 
 def uniform_gap_point(population: Population, X: Any, y: Any, radius: float) -> Floats:
-    """The coefficients at which `uniform_gap` is attained."""
+    """The coefficients at which `uniform_gap` is attained.
+
+    Args:
+        population: The `Population` that the sample came from.
+        X: The sample's predictors, without an intercept column.
+        y: The sample's responses.
+        radius: The ball's radius, about the best coefficients.
+
+    Returns:
+        Coefficients, in the order of the population's `terms`.
+
+    Example:
+        >>> from riskfit import lab
+        >>> population = lab.population("gaussian", p=2)
+        >>> X, y = population.sample(50)
+        >>> lab.uniform_gap_point(population, X, y, radius=1).round(2).tolist()
+        [0.45, 0.11]
+    """
     gap = make_gap(population, *_checked_sample(population, X, y))
     return population.best + gap.widest(checked_radius(radius))
 

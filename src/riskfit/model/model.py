@@ -48,15 +48,59 @@ class Model(FitRecord):
         )
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
-        """A row a term: its estimate, standard error, t test and confidence interval."""
+        """The table of coefficients.
+
+        Args:
+            level: The interval's level, between 0 and 1.
+
+        Returns:
+            A row for each coefficient: `term, estimate, std_error, statistic, p_value, conf_low,
+            conf_high`.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> round(model.tidy()["conf_low"][1], 1)
+            46.8
+        """
         return tables.frame({"term": self.terms, **tables.term_columns(self, level)})
 
     def glance(self) -> "pl.DataFrame":
-        """One row: the counts, the risks, and for least squares R's fit statistics."""
+        """The whole model in one row.
+
+        Returns:
+            `n, dropped, rank, training_risk, risk, risk_low, risk_high, baseline_risk, regret`, and
+            for least squares `r_squared, adj_r_squared, sigma, log_likelihood, aic, bic`, as R
+            defines them.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> model.glance().select("n", "dropped", "rank").row(0)
+            (342, 2, 2)
+        """
         return tables.frame({name: np.array([v]) for name, v in tables.model_row(self).items()})
 
     def augment(self, data: Any, y: Any = None) -> "pl.DataFrame":
-        """A row for each training row used, with its fit and influence. Other data is refused."""
+        """The fit and the influence of each training row that was used.
+
+        Args:
+            data: The training data, in any order. Other data is refused.
+            y: For a model from `fit_arrays`, the response that goes with X.
+
+        Returns:
+            `row`, counted from 0, `fitted` and `residual`, and for least squares `loo_residual,
+            leverage, cooks_distance`.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> round(model.augment(data)["leverage"].sum(), 6)
+            2.0
+        """
         wanted = diagnosis.training_columns(self)
         with open_job(as_table(self, data, y), wanted, self.inputs.encoding) as job:
             return tables.frame(diagnosis.augment_columns(self, job))
@@ -69,10 +113,24 @@ class Model(FitRecord):
         *,
         encoding: str | None = None,
     ) -> Floats:
-        """One value for every row, in order: NaN where a predictor is missing.
+        """Predict the response of new rows.
 
-        A level that the fit never saw is refused, or with `unseen="missing"` gives NaN.
-        `scale="response"` undoes a log or square root of the response.
+        Args:
+            data: Any table that `fit` takes. It needs only the predictors.
+            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
+                missing value.
+            scale: `fitted`, or `response` to undo a log or square root of the response.
+            encoding: A text file's encoding. Left out, that of the fit.
+
+        Returns:
+            An array with one value for every row, in order: NaN where a predictor is missing.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> model.predict({"flipper_length_mm": [190, None]}).round().tolist()
+            [3659.0, nan]
         """
         batches = prediction.predictions(self, data, unseen, scale, encoding)
         return np.concatenate([np.zeros(0), *(batch.values[0] for batch in batches)])
@@ -87,10 +145,28 @@ class Model(FitRecord):
         *,
         encoding: str | None = None,
     ) -> "pl.DataFrame":
-        """`prediction, lower, upper, flag` for every row. A flag is a reason for doubt, or null.
+        """Predict new rows, each with an interval.
 
-        An `empirical` interval comes from the held-out errors of similar predictions. For least
-        squares, `gaussian` assumes constant normal noise, and `mean` is for the line itself.
+        Args:
+            data: Any table that `fit` takes. It needs only the predictors.
+            level: The interval's level, between 0 and 1.
+            kind: `empirical` comes from the held-out errors of similar predictions. For least
+                squares, `gaussian` assumes constant normal noise, and `mean` is for the line
+                itself.
+            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
+                missing value.
+            scale: `fitted`, or `response` to undo a log or square root of the response.
+            encoding: A text file's encoding. Left out, that of the fit.
+
+        Returns:
+            `prediction, lower, upper, flag` for every row. A flag is a reason for doubt, or null.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> model.predict_interval({"flipper_length_mm": [190, 300]})["flag"].to_list()
+            [None, 'outside the training range of flipper_length_mm']
         """
         import polars as pl
 
@@ -109,10 +185,33 @@ class Model(FitRecord):
         encoding: str | None = None,
         client: Any = None,
     ) -> Risk:
-        """The risk on held-out rows, under the fit's loss or another.
+        """Measure the risk on rows that the model was not fitted to.
 
-        Rows with a missing value are left out. The fit's weights apply, and so do its clusters if
-        the rows have that column.
+        The fit's weights apply, and so do its clusters if the rows have that column.
+
+        Args:
+            data: Any table that `fit` takes, with the response and the predictors.
+            y: For a model from `fit_arrays`, the response that goes with X.
+            loss: The loss to score by. Left out, that of the fit.
+            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
+                missing value.
+            scale: `fitted`, or `response` to undo a log or square root of the response.
+            weighted: False counts every row once, though the fit had weights.
+            encoding: A text file's encoding. Left out, that of the fit.
+            client: A Dask client, whose workers then read and score the rows.
+
+        Returns:
+            A `Risk` with its interval. Its `dropped` counts the rows that were left out for a
+            missing value, an unseen level or a weight of zero.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> new = {"flipper_length_mm": [190, 210, None], "body_mass_g": [3500, 4900, 4000]}
+            >>> risk = model.evaluate(new, loss="absolute")
+            >>> round(risk.estimate), risk.n, risk.dropped
+            (203, 2, 1)
         """
         scored = self.loss if loss is None else as_loss(loss)
         convert, refuse = (
@@ -132,15 +231,64 @@ class Model(FitRecord):
     def importance(
         self, data: Any, unseen: str = "error", *, encoding: str | None = None
     ) -> "pl.DataFrame":
-        """x"""
+        """How far each term of the formula moves the predictions.
+
+        A term's contribution is its columns times their coefficients. Terms that overlap can have
+        large contributions that cancel, so this is not what the risk would lose without the term.
+
+        Args:
+            data: Any table that `fit` takes. It needs only the predictors.
+            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
+                missing value.
+            encoding: A text file's encoding. Left out, that of the fit.
+
+        Returns:
+            `term, spread`, largest first. The spread is the standard deviation of the contribution
+            over the rows that have a prediction, unweighted and on the fitted scale.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + species", data)
+            >>> [(term, round(spread)) for term, spread in model.importance(data).rows()]
+            [('flipper_length_mm', 572), ('species', 177)]
+        """
         return tables.frame(importance(self, data, prediction.refuses_unseen(unseen), encoding))
 
     def test(self, term_or_hypothesis: str | Sequence[str]) -> WaldTest:
-        """Test that a term's coefficients are all zero, or restrictions like `a = 2*b, c = 1`."""
+        """Test linear restrictions on the coefficients, by Wald's F test with the model's `vcov`.
+
+        Args:
+            term_or_hypothesis: A term, whose coefficients are then all zero; restrictions such as
+                `a = 2*b, c = 1`; or a list of these.
+
+        Returns:
+            A result with `statistic, df, df_residual, p_value`.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + species", data)
+            >>> result = model.test("species")
+            >>> result.df, result.p_value < 0.001
+            (2, True)
+        """
         return test_hypothesis(self, term_or_hypothesis)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a JSON file that `riskfit.load` reads. It holds no training rows and no code."""
+        """Write a JSON file that `riskfit.load` reads. It holds no training rows and no code.
+
+        Args:
+            path: The file's name. An existing file is replaced only once the new one is whole.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> model.save("model.json")
+            >>> riskfit.load("model.json").terms
+            ('Intercept', 'flipper_length_mm')
+        """
         file.save(self, path)
 
     def plot(
@@ -151,16 +299,41 @@ class Model(FitRecord):
         predictor: str | None = None,
         ax: Any = None,
     ) -> Any:
-        """A Matplotlib figure of every plot that applies. Other data is refused.
+        """Draw every plot that applies in one figure, or a single plot.
 
-        `kind` names one function of `riskfit.plots`, which draws on `ax` and gives the axes.
+        Args:
+            data: The training data, in any order. Other data is refused.
+            kind: The name of one function of `riskfit.plots`, to draw that plot alone.
+            predictor: With `kind='effect'`, the column whose effect is drawn.
+            ax: With `kind`, the Matplotlib axes to draw on.
+
+        Returns:
+            A Matplotlib figure or, with `kind`, the axes.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> model.plot(data, kind="residuals").get_xlabel()
+            'Predicted body_mass_g'
         """
         from riskfit.show.figures.gallery import plot
 
         return plot(self, data, kind, ax, predictor)
 
     def report(self, data: Any, path: str | PathLike[str]) -> None:
-        """Write one HTML file with the answer, figures and tables. Other data is refused."""
+        """Write one HTML file with the answer, figures and tables. It shows some training rows.
+
+        Args:
+            data: The training data, in any order. Other data is refused.
+            path: The file's name.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> model.report(data, "report.html")
+        """
         from riskfit.show.report import write_report
         from riskfit.tables import input_files
 
@@ -180,5 +353,20 @@ class Model(FitRecord):
 
 
 def load(path: str | PathLike[str]) -> Model:
-    """Read a file written by `Model.save`. It is checked, and nothing in it is run as code."""
+    """Read a model file of this or any earlier release. Nothing in it is run as code.
+
+    Args:
+        path: A file written by `Model.save`. One that is damaged is refused.
+
+    Returns:
+        A `Model` that predicts exactly as the saved one did.
+
+    Example:
+        >>> import riskfit
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> model.save("model.json")
+        >>> riskfit.load("model.json").n
+        342
+    """
     return file.read(path, Model)

@@ -115,10 +115,12 @@ class FitRecord:
 
     @property
     def formula(self) -> str:
+        """The formula, as it was written."""
         return self.design.formula.text
 
     @property
     def terms(self) -> tuple[str, ...]:
+        """The coefficients' names, in order."""
         return self.design.names
 
     @property
@@ -133,6 +135,7 @@ class FitRecord:
 
     @property
     def risk(self) -> Risk:
+        """The risk on new data, with its interval."""
         return self.estimate.risk
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from riskfit.arrays import Floats
 
 # The prior standard deviations that are weighed, as shares of the measured values' own.
-_PRIOR_SIZES = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
+_PRIOR_SIZES = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,7 +40,7 @@ def shrunk(places: Floats, values: Floats, counts: Floats, variance: float, at: 
     mean, size = np.average(values, weights=counts), float(values.std())
     if not 0 < size < np.inf:
         return np.full(len(at), mean)
-    position = (np.append(places, at) - places.mean()) / np.ptp(places) * 3
+    position = (np.append(places, at) - places.mean()) / np.ptp(places)
     own, centred = position[: len(places)], (values - mean) / size
     distance = np.abs(position[:, None] - own)
     line, curve = np.outer(position, own), (1 + distance) * np.exp(-distance)

@@ -85,20 +85,59 @@ class Risk:
         return self.held_out.log
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """(low, high) for this fit's true risk: R·exp(-c·t) and R·exp(c·(t + g·(2z² + 1)/6)).
+        """An interval for this fit's true risk.
 
-        Under an indicator loss it is Clopper and Pearson's interval for the share of misses.
+        With c the spread and g the skew, it is R·exp(-c·t) to R·exp(c·(t + g·(2z² + 1)/6)). Under
+        an indicator loss it is Clopper and Pearson's interval for the share of misses.
+
+        Args:
+            level: The interval's level, between 0 and 1.
+
+        Returns:
+            (low, high), in the loss's units.
+
+        Example:
+            >>> import riskfit
+            >>> risk = riskfit.fit("body_mass_g ~ flipper_length_mm", "examples/penguins.csv").risk
+            >>> [round(end**0.5) for end in risk.interval()]
+            [366, 430]
         """
         low, high = self.ends(level)
         return float(low), float(high)
 
     def log_interval(self, level: float = 0.95) -> tuple[float, float]:
-        """The natural logs of the interval's ends."""
+        """The natural logs of the interval's ends, which are finite where the ends overflow.
+
+        Args:
+            level: The interval's level, between 0 and 1.
+
+        Returns:
+            (log low, log high).
+
+        Example:
+            >>> import riskfit
+            >>> risk = riskfit.fit("body_mass_g ~ flipper_length_mm", "examples/penguins.csv").risk
+            >>> [round(end, 2) for end in risk.log_interval()]
+            [11.81, 12.13]
+        """
         low, high = self.ends(level)
         return low.log, high.log
 
     def regret_bound(self, level: float = 0.95) -> float:
-        """An upper bound on this fit's own regret: ρ·F(level; ρ²/tr M², 2ρ²/Σa²)."""
+        """An upper bound on this fit's own regret: ρ·F(level; ρ²/tr M², 2ρ²/Σa²).
+
+        Args:
+            level: How sure the bound is, between 0 and 1.
+
+        Returns:
+            The bound, in the loss's units.
+
+        Example:
+            >>> import riskfit
+            >>> risk = riskfit.fit("body_mass_g ~ flipper_length_mm", "examples/penguins.csv").risk
+            >>> round(risk.regret), round(risk.regret_bound())
+            (872, 2670)
+        """
         from scipy import special
 
         expected, directions, freedom = self.excess
@@ -106,7 +145,20 @@ class Risk:
         return expected and expected * quantile
 
     def at(self, rows: float) -> float:
-        """The risk to expect from a fit to m rows: best + regret·(n - p - 1)/(m - p - 1)."""
+        """The risk to expect from a fit to m rows: best + regret·(n - p - 1)/(m - p - 1).
+
+        Args:
+            rows: m, the number of training rows, which may be infinite.
+
+        Returns:
+            The expected risk, in the loss's units.
+
+        Example:
+            >>> import riskfit
+            >>> risk = riskfit.fit("body_mass_g ~ flipper_length_mm", "examples/penguins.csv").risk
+            >>> round(risk.at(20) ** 0.5), round(risk.at(2000) ** 0.5)
+            (416, 394)
+        """
         used = self.parameters + 1
         if not (isinstance(rows, float) and rows == inf):
             checked_number("The number of rows", rows, above=used)
@@ -114,7 +166,20 @@ class Risk:
         return float(self.best + (self.estimate - self.best) * share)
 
     def ends(self, level: float) -> tuple[Mean, Mean]:
-        """The interval, in a form that cannot overflow."""
+        """The interval, as numbers that cannot overflow.
+
+        Args:
+            level: The interval's level, between 0 and 1.
+
+        Returns:
+            (low, high), each with a `log` and a value as a `float`.
+
+        Example:
+            >>> import riskfit
+            >>> risk = riskfit.fit("body_mass_g ~ flipper_length_mm", "examples/penguins.csv").risk
+            >>> tuple(map(float, risk.ends(0.95))) == risk.interval()
+            True
+        """
         level, value = checked_level(level), self.held_out.value
         tail, t, z = (1 - level) / 2, critical(level, self.degrees_of_freedom), critical(level, inf)
         if not isnan(self.trials):

@@ -21,7 +21,23 @@ SLICES = (0.025, 0.16, 0.5, 0.84, 0.975)
 def approximation(
     population: Any = "nonlinear", *, p: int | None = None, n: int | None = None, seed: int = 0
 ) -> Result:
-    """E[y|x], the best line and a fitted line; risk as noise, approximation error and regret."""
+    """E[y|x], the best line and a fitted line; risk as noise, approximation error and regret.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, which must be 2.
+        n: The rows in a sample.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.approximation()
+        >>> result.table.columns[:3]
+        ['predictor', 'adds', 'amount']
+    """
     source = one_predictor(population, p)
     x, y = one_sample(source, n, 20, seed)
     fit = fitted(source, x[:, None], y)

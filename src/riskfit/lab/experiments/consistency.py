@@ -28,7 +28,24 @@ def consistency(
     replicates: int = 400,
     seed: int = 0,
 ) -> Result:
-    """X'X/n, X'y/n and the coefficients converging, with the measured rate."""
+    """X'X/n, X'y/n and the coefficients converging, with the measured rate.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, counting the intercept.
+        sizes: The rows in a sample: one number, or several.
+        replicates: How many samples are drawn of each size.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.consistency(sizes=[50, 200], replicates=20)
+        >>> result.table.columns[:3]
+        ['n', 'xx_error', 'xy_error']
+    """
     source = chosen(population, p)
     rows, (replicates, seed) = checked_sizes(source, sizes, SIZES), checked_plan(replicates, seed)
     moments = source.moments

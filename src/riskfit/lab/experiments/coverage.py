@@ -28,6 +28,23 @@ def coverage(
 
     The `studies` are rows, weights, clusters, predictions and comparisons. Left out, they are all
     run, except clusters where ten of those are too few for the coefficients.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, counting the intercept.
+        sizes: The rows in a sample: one number, or several.
+        replicates: How many samples are drawn of each size.
+        studies: Which of the studies to run.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.coverage(studies="rows", replicates=20)
+        >>> result.table.columns[:3]
+        ['study', 'setting', 'population']
     """
     source = chosen(population, p)
     rows, (replicates, seed) = checked_sizes(source, sizes, [200]), checked_plan(replicates, seed)

@@ -52,6 +52,21 @@ def likelihood(
     """Maximum likelihood and least squares, by separate optimisers, for a line and a curve.
 
     x and y are standardised first, so that one curve and one set of σ suit any population.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, which must be 2.
+        n: The rows in a sample.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.likelihood()
+        >>> result.table.columns[:3]
+        ['predictor', 'objective', 'sigma']
     """
     from scipy import optimize
 

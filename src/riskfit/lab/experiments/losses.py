@@ -23,6 +23,21 @@ def losses(
     """The six losses, and the line that each picks on one sample.
 
     The two losses with a scale take it from the best line's typical error, rounded.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, which must be 2.
+        n: The rows in a sample.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.losses(n=30)
+        >>> result.table.columns[:3]
+        ['loss', 'formula', 'intercept']
     """
     source = one_predictor(population, p)
     x, y = one_sample(source, n, 60, seed)

@@ -36,6 +36,23 @@ def overfitting(
 
     The polynomials are orthonormal in the population, so the distance between two sets of
     coefficients is the root mean squared difference of their predictions, whatever the degree.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, which must be 2.
+        n: The rows in a sample.
+        degree: The highest degree, at most 20.
+        replicates: How many samples are drawn of each size.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.overfitting(degree=3, replicates=5)
+        >>> result.table.columns[:3]
+        ['degree', 'training', 'estimated']
     """
     source, (replicates, seed) = one_predictor(population, p), checked_plan(replicates, seed)
     if (degree := checked_count("The degree", degree, 2)) > MOST_DEGREE:

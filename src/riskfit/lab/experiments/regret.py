@@ -33,7 +33,24 @@ def regret(
     replicates: int = 800,
     seed: int = 0,
 ) -> Result:
-    """Regret's three terms and their sum against n, beside riskfit's one-sample estimate."""
+    """Regret's three terms and their sum against n, beside riskfit's one-sample estimate.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, counting the intercept.
+        sizes: The rows in a sample: one number, or several.
+        replicates: How many samples are drawn of each size.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.regret(sizes=[50, 200], replicates=20)
+        >>> result.table.columns[:3]
+        ['n', 'optimism', 'advantage']
+    """
     source = chosen(population, p)
     rows, (replicates, seed) = checked_sizes(source, sizes, SIZES), checked_plan(replicates, seed)
 

@@ -18,7 +18,23 @@ from riskfit.rounding import significant
 def squares(
     population: Any = "gaussian", *, p: int | None = None, n: int | None = None, seed: int = 0
 ) -> Result:
-    """Each residual as a true square, whose mean area is least at the fitted line."""
+    """Each residual as a true square, whose mean area is least at the fitted line.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, which must be 2.
+        n: The rows in a sample.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.squares()
+        >>> result.table.columns[:3]
+        ['line', 'intercept', 'slope']
+    """
     source = one_predictor(population, p)
     x, y = one_sample(source, n, 12, seed)
     fit, step = fitted(source, x[:, None], y), y.std() * 0.75

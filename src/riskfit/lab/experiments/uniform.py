@@ -30,6 +30,23 @@ def uniform(
     """The gap between empirical and true risk over a ball, and the bound on regret.
 
     The ball is centred on the best coefficients. Left out, its radius just holds every fit.
+
+    Args:
+        population: A population's name, or a `Population`.
+        p: With a name, the number of coefficients, counting the intercept.
+        sizes: The rows in a sample: one number, or several.
+        replicates: How many samples are drawn of each size.
+        radius: The ball's radius, about the best coefficients.
+        seed: Fixes the samples.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> result = lab.uniform(sizes=[50, 200], replicates=20)
+        >>> result.table.columns[:3]
+        ['n', 'gap_at_best', 'gap_at_fit']
     """
     source = chosen(population, p, 2)
     rows, (replicates, seed) = checked_sizes(source, sizes, SIZES), checked_plan(replicates, seed)

@@ -36,6 +36,19 @@ def audit(*, replicates: int = 2000, seed: int = 0, workers: int = 1) -> Result:
 
     `facts["misses"]` counts the cells that are out by more than two Monte Carlo errors. The number
     of worker processes changes no result.
+
+    Args:
+        replicates: How many samples are drawn of each size.
+        seed: Fixes the samples.
+        workers: How many processes share the work.
+
+    Returns:
+        A `Result`, with the table, the conclusion and the figure.
+
+    Example:
+        >>> from riskfit import lab
+        >>> "misses" in lab.audit(replicates=2).facts
+        True
     """
     replicates, seed = checked_plan(replicates, seed)
     cells, run = list(_cells()), partial(_score, replicates, seed)

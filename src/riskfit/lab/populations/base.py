@@ -55,23 +55,95 @@ class Population(ABC):
 
     @abstractmethod
     def mean(self, X: Floats) -> Floats:
-        """E[y|x] for each row."""
+        """The best predictor of all, E[y|x].
+
+        Args:
+            X: Rows of predictors, without an intercept column.
+
+        Returns:
+            Its value on each row.
+
+        Example:
+            >>> import numpy as np
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> population.mean(np.array([[2.0]])).tolist()
+            [2.0]
+        """
 
     @abstractmethod
     def respond(self, random: Generator, X: Floats) -> Floats:
-        """A draw of y given x for each row."""
+        """Draw y given x.
+
+        Args:
+            random: A NumPy generator.
+            X: Rows of predictors, without an intercept column.
+
+        Returns:
+            A response for each row.
+
+        Example:
+            >>> import numpy as np
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> population.respond(np.random.default_rng(0), np.zeros((4, 1))).shape
+            (4,)
+        """
 
     @abstractmethod
     def draw(self, random: Generator, n: int) -> tuple[Floats, Floats]:
-        """`sample`, from a generator."""
+        """Draw independent rows with a given generator.
+
+        Args:
+            random: A NumPy generator.
+            n: The number of rows.
+
+        Returns:
+            X, without an intercept column, and y.
+
+        Example:
+            >>> import numpy as np
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> population.draw(np.random.default_rng(0), 4)[0].shape
+            (4, 1)
+        """
 
     def sample(self, n: int, seed: int = 0) -> tuple[Floats, Floats]:
-        """X and y for n independent rows. X has no intercept column."""
+        """Draw independent rows.
+
+        Args:
+            n: The number of rows.
+            seed: Fixes the sample.
+
+        Returns:
+            X, without an intercept column, and y.
+
+        Example:
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> X, y = population.sample(50)
+            >>> X.shape, y.shape
+            ((50, 1), (50,))
+        """
         random = np.random.default_rng(checked_count("The seed", seed, 0))
         return self.draw(random, self.checked_size(n, 1))
 
     def regret(self, coef: Any) -> float:
-        """(β - β*)'·E[xx']·(β - β*). A NaN, as for an aliased column, counts as 0."""
+        """How much worse some coefficients are than the best: (β - β*)'·E[xx']·(β - β*).
+
+        Args:
+            coef: β, in the order of `terms`. A NaN, as for an aliased column, counts as 0.
+
+        Returns:
+            Their risk less `best_risk`.
+
+        Example:
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> population.regret([0.5, 1])
+            0.25
+        """
         try:
             values = np.asarray(coef, dtype=np.float64)
         except (TypeError, ValueError):
@@ -84,14 +156,56 @@ class Population(ABC):
         )
 
     def risk(self, coef: Any) -> float:
-        """The exact expected squared loss of these coefficients on a new row."""
+        """The exact risk of some coefficients.
+
+        Args:
+            coef: Coefficients in the order of `terms`.
+
+        Returns:
+            Their expected squared loss on a new row.
+
+        Example:
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> population.risk([0.5, 1])
+            1.25
+        """
         return self.best_risk + self.regret(coef)
 
     def design(self, X: Floats) -> Floats:
-        """X with the intercept's column."""
+        """Add the intercept's column, if the population has one.
+
+        Args:
+            X: Rows of predictors, without an intercept column.
+
+        Returns:
+            A column for each of `terms`.
+
+        Example:
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> X, y = population.sample(50)
+            >>> population.design(X).shape
+            (50, 2)
+        """
         return np.column_stack([np.ones(len(X)), X]) if self.intercept else X
 
     def checked_size(self, n: object, least: int) -> int:
+        """Refuse a sample size that is too small, or too large for memory.
+
+        Args:
+            n: The number of rows.
+            least: The fewest rows that will do.
+
+        Returns:
+            n, as a whole number.
+
+        Example:
+            >>> from riskfit import lab
+            >>> population = lab.population("gaussian", p=2)
+            >>> population.checked_size(50, least=3)
+            50
+        """
         rows = checked_count("The sample size", n, least)
         require_room(rows, self.p)
         return rows

@@ -33,6 +33,14 @@ def population(
         noise: A SciPy distribution, which is centred, or the standard deviation of a normal.
         spread: A function like `mean` that multiplies the noise.
         encoding: A text file's encoding.
+
+    Returns:
+        A `Population`.
+
+    Example:
+        >>> from riskfit import lab
+        >>> lab.population("nonlinear").best_risk
+        1.5
     """
     if mean is None and (x is not None or noise is not None or spread is not None):
         raise RiskfitError("x, noise and spread describe your own population, which needs a mean.")

@@ -12,6 +12,7 @@ from riskfit.errors import RiskfitError, printable
 from riskfit.model.record import FitRecord
 from riskfit.model.storage import encoding, migration, schema
 from riskfit.model.storage.conversion import Loaded, from_file, to_file
+from riskfit.model.storage.redundancy import check_redundancy
 from riskfit.model.storage.validation import require
 from riskfit.tables import atomic_path
 
@@ -62,7 +63,9 @@ def _record(text: bytes, kind: type[Loaded]) -> Loaded:
     if version > schema.VERSION:
         raise RiskfitError(f"it has version {version:g}, which needs a newer riskfit")
     if version == 1:
-        return from_file(encoding.decode(migration.from_version_1(document)), kind)
+        record = from_file(encoding.decode(migration.from_version_1(document)), kind)
+        check_redundancy(record)
+        return record
     # The checksum comes last, since the other checks can name the field that is wrong.
     record = from_file(encoding.decode(document), kind)
     if document.get("checksum") != encoding.checksum(document):
