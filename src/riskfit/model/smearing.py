@@ -48,7 +48,7 @@ def smearing(bands: Bands, inverse: Inverse, spread: float, continuous: bool = T
 
 
 def _growth(rate: float, power: int, residuals: Floats) -> Floats:
-    return np.exp((residuals * rate).clip(-300, 300) * power)
+    return np.asarray(np.exp((residuals * rate).clip(-300, 300) * power))
 
 
 def _guessed_centres(cuts: Floats, spread: float) -> Floats:
