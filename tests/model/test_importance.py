@@ -31,8 +31,9 @@ def test_spreads_are_those_of_the_columns_times_the_coefficients(block_rows):
     close(found["spread"], [parts[term].std(ddof=1) for term in found["term"]])
 
 
-def test_a_basis_times_a_category_is_one_term():
-    model = riskfit.fit("y ~ ns(x, df=3):g", TABLE)
+@pytest.mark.parametrize("term", ["ns(x, df=3):g", "x:I(z > 0):g", "x:I(z > 0)"])
+def test_an_interaction_is_one_term(term):
+    model = riskfit.fit(f"y ~ {term}", TABLE)
     close(model.importance(TABLE)["spread"], [model.predict(TABLE).std(ddof=1)])
 
 

@@ -33,8 +33,8 @@ def contributions(model: FitRecord, block: Block) -> Iterator[Floats]:
             for coefficient in coefficients[term.start : term.stop]:
                 total += coefficient * block.values(next(dense))
         elif term.stop > term.start:
-            count = prod(design.variables[i].width or 1 for i in term.numbers)
-            for codes, values in islice(coded, count):
+            cells = prod(design.variables[i].columns(skip) for i, skip in term.categories)
+            for codes, values in islice(coded, (term.stop - term.start) // cells):
                 total += by_code[codes.clip(-1)] * (1.0 if values is None else values)
         yield total
 

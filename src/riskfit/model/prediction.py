@@ -61,7 +61,7 @@ def conversion(estimate: Estimate, inverse: Inverse | None, continuous: bool = T
         )
     spread = float(np.sqrt(max(estimate.risk.baseline - estimate.risk.training, 0)))
     spread = spread if spread > 0 else estimate.bands.unit
-    return Conversion(inverse, smearing(estimate.bands, inverse, spread, continuous))
+    return Conversion(inverse, smearing(estimate.bands, inverse.rate, spread, continuous))
 
 
 def scale_conversion(model: FitRecord, scale: str) -> Conversion:

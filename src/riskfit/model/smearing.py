@@ -1,11 +1,10 @@
 """The mean of a response that was fitted by its log or square root: Duan's smearing, smoothed."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.response import Inverse
 from riskfit.risk.bands import Bands
 from riskfit.risk.curves import Curves, falling_at_most, shrunk, steps
 
@@ -13,15 +12,16 @@ from riskfit.risk.curves import Curves, falling_at_most, shrunk, steps
 MOST_CANCELLED = 0.9
 
 
-def smearing(bands: Bands, inverse: Inverse, spread: float, continuous: bool = True) -> Curves:
+@lru_cache(maxsize=8)
+def smearing(bands: Bands, rate: float, spread: float, continuous: bool = True) -> Curves:
     """The shift and the variance that `Inverse.mean` needs, as functions of the prediction.
 
-    For a log the shift is log(mean(exp(rate·r)))/rate over the held-out residuals r. For a square
-    root they are the residuals' mean and variance. Each is measured in the bands' groups, smoothed,
-    and kept from falling so fast that the mean would. `spread` is about the predictions' standard
-    deviation.
+    `rate` is the inverse's. For a log the shift is log(mean(exp(rate·r)))/rate over the held-out
+    residuals r. For a square root they are the residuals' mean and variance. Each is measured in
+    the bands' groups, smoothed, and kept from falling so fast that the mean would. `spread` is
+    about the predictions' standard deviation.
     """
-    rate, counts = inverse.rate, bands.sizes()
+    counts = bands.sizes()
     if rate:
         factors, squares = (bands.means(partial(_growth, rate, power)) for power in (1, 2))
         measured = [np.log(factors) / rate, np.zeros(len(counts))]

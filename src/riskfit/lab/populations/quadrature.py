@@ -21,7 +21,7 @@ Integrand: TypeAlias = Callable[[Floats], Floats]
 # In normal scores. The probability beyond the last is 1e-57.
 EDGES = np.array([-16.0, -8, -4, -2, 0, 2, 4, 8, 16])
 AIM, ACCEPTED = 1e-12, 1e-6
-MOST_NODES, MOST_PANELS, CHUNK = 20_000_000, 20_000, 1 << 17
+MOST_NODES, MOST_SEGMENTS, CHUNK = 20_000_000, 20_000, 1 << 17
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -108,14 +108,14 @@ def _terms(
     starts: Floats,
     stops: Floats,
 ) -> Floats:
-    """The terms of the integral over these panels of one axis, by quantity, panel and node."""
-    nodes, weights = _panels(marginal, starts, stops)
+    """The terms of the integral over these segments of one axis, by quantity, segment and node."""
+    nodes, weights = _segments(marginal, starts, stops)
     rules = [*rules[:axis], (nodes.ravel(), weights.ravel()), *rules[axis + 1 :]]
     return _along(integrand, rules, axis).reshape(-1, *nodes.shape) * weights
 
 
-def _scale(by_panel: Floats) -> Floats:
-    return np.asarray(np.maximum(np.abs(by_panel).sum(axis=1, keepdims=True), 1))
+def _scale(by_segment: Floats) -> Floats:
+    return np.asarray(np.maximum(np.abs(by_segment).sum(axis=1, keepdims=True), 1))
 
 
 def _adapted(integrand: Integrand, marginal: Marginal, rules: list[Rule], axis: int) -> Floats:
@@ -124,7 +124,7 @@ def _adapted(integrand: Integrand, marginal: Marginal, rules: list[Rule], axis: 
     first = terms(starts, stops)
     whole = first.sum(axis=2)
     scale = _scale(whole)
-    reached = first.reshape(len(first), -1)[:, _panels(marginal, starts, stops)[1].ravel() > 0]
+    reached = first.reshape(len(first), -1)[:, _segments(marginal, starts, stops)[1].ravel() > 0]
     if (np.abs(reached[:, [0, -1]]) > ACCEPTED / 100 * scale).any():
         raise RiskfitError(
             "The risk is infinite, or rests on values of x too rare to integrate. Use a "
@@ -138,7 +138,7 @@ def _adapted(integrand: Integrand, marginal: Marginal, rules: list[Rule], axis: 
         rough = (moved > AIM * scale).any(axis=0)
         edges, both = np.union1d(edges, middles[rough]), np.tile(rough, 2)
         starts, stops, whole = starts[both], stops[both], halves[:, both]
-        if len(edges) > MOST_PANELS or (stops - starts < 1e-15).any():
+        if len(edges) > MOST_SEGMENTS or (stops - starts < 1e-15).any():
             raise _unsettled()
     return edges
 
@@ -146,11 +146,11 @@ def _adapted(integrand: Integrand, marginal: Marginal, rules: list[Rule], axis: 
 def _rule(marginal: Marginal, edges: Floats) -> Rule:
     if marginal.atoms:
         return marginal.atoms
-    nodes, weights = _panels(marginal, edges[:-1], edges[1:])
+    nodes, weights = _segments(marginal, edges[:-1], edges[1:])
     return nodes[weights > 0], weights[weights > 0]
 
 
-def _panels(marginal: Marginal, starts: Floats, stops: Floats) -> Rule:
+def _segments(marginal: Marginal, starts: Floats, stops: Floats) -> Rule:
     places, shares = _lobatto()
     widths = (stops - starts)[:, None]
     scores = starts[:, None] + widths * places
@@ -164,7 +164,7 @@ def _panels(marginal: Marginal, starts: Floats, stops: Floats) -> Rule:
 
 @cache
 def _lobatto(count: int = 11) -> Rule:
-    """On [0, 1]. Its nodes include both ends, so no step can hide between two panels."""
+    """On [0, 1]. Its nodes include both ends, so no step can hide between two segments."""
     polynomial = Legendre.basis(count - 1)
     nodes = np.concatenate([[-1], polynomial.deriv().roots(), [1]])
     return (nodes + 1) / 2, 1 / (count * (count - 1) * np.square(polynomial(nodes)))

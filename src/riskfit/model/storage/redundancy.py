@@ -4,7 +4,7 @@ from math import isclose, sqrt
 
 import numpy as np
 
-from riskfit.design.formula.expressions import arguments
+from riskfit.design.formula.arguments import arguments
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
 from riskfit.model.record import FitRecord
