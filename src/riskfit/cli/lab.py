@@ -149,7 +149,7 @@ def _arguments(run: Callable[..., Any], name: str, chosen: dict[str, Any]) -> di
 
 
 def _check_plot(path: str, files: object) -> None:
-    """Before the run, which may be long."""
+    """Refuse a figure's path that cannot be written, before a run that may be long."""
     from riskfit.show.style import figure_format
 
     figure_format(path)

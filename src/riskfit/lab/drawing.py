@@ -66,7 +66,7 @@ def rates(
     y: str,
     columns: int = 1,
 ) -> None:
-    """Against the sample size, on log-log axes."""
+    """Draw measurements against the sample size, on log-log axes."""
     series(ax, sizes, named)
     log_axis(ax)
     size_axis(ax, sizes)
@@ -78,7 +78,7 @@ def points(ax: Axes, x: Floats, y: Floats) -> None:
 
 
 def names(population: Population) -> tuple[str, str]:
-    """What to call x and y."""
+    """The axis labels for the predictor and the response."""
     x = population.terms[-1]
     return "x" if x == "x1" else literal(x), literal(population.response)
 
@@ -88,7 +88,7 @@ def span(values: Floats) -> Floats:
 
 
 def finish(ax: Axes, title: str, x: str, y: str, columns: int = 1) -> None:
-    """The legend goes below the axes, where it cannot hide anything whatever the sample."""
+    """Label the axes, and put the legend below them, where it can hide nothing."""
     set_labels(ax, title, x, y)
     if ax.get_legend_handles_labels()[0]:
         lines = 1 + max((label.get_text().count("\n") for label in ax.get_xticklabels()), default=0)

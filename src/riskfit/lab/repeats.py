@@ -26,7 +26,7 @@ def tracked(items: Iterable[Item], total: int) -> Iterator[Item]:
 
 
 def generator(seed: int, n: int, replicate: int) -> Generator:
-    """Each sample has its own stream, so more replicates or other sizes leave it unchanged."""
+    """One sample's own random generator, which more replicates or other sizes do not change."""
     return np.random.default_rng([seed, n, replicate])
 
 
@@ -44,7 +44,7 @@ def repeated(
 
 
 def checked_sizes(population: Population, sizes: Any, usual: Sequence[int]) -> list[int]:
-    """In rising order. The usual ones are doubled until they suit the number of coefficients."""
+    """The sample sizes in rising order. Defaults are doubled until they suit the coefficients."""
     if sizes is None:
         factor = 2 ** ((4 * population.p - 1) // usual[0]).bit_length()
         sizes = [n * factor for n in usual]
@@ -75,7 +75,7 @@ def one_sample(population: Population, n: object, usual: int, seed: int) -> tupl
 
 
 def log_slope(sizes: Sequence[int], values: Floats) -> float:
-    """The power of n that the values follow."""
+    """The slope of the values against the sample size, on log-log axes."""
     if len(sizes) < 2 or not (values > 0).all():
         return float("nan")
     return float(np.polyfit(np.log(sizes), np.log(values), 1)[0])

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Print it, or unpack it as `table, figure`.
+    """An experiment's table, conclusion and figure. Print it, or unpack it as `table, figure`.
 
     `facts` are the numbers behind the `conclusion`. `body` is how the table prints, where the
     plain columns would not do.

@@ -1,4 +1,4 @@
-"""Go over the training rows again, for what a model does not keep of each."""
+"""Pass over the training rows again, for each one's residual, leverage and influence."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Diagnosed:
 
 
 def training_columns(model: FitRecord) -> list[str]:
-    """What a table must have to be the training data."""
+    """The names of the columns that the fit read: its response, predictors and weights."""
     formula, weights = model.design.formula, model.inputs.weights
     return [*formula.response_uses.columns, *formula.uses.columns, *filter(None, [weights])]
 

@@ -29,7 +29,7 @@ def flag_rows(
 
 
 def _doubts(model: FitRecord, encoded: Encoded, bounds: Floats) -> Iterator[tuple[str, Mask]]:
-    """The most specific reason comes first, and is the one that a row gets."""
+    """Each reason to doubt a prediction, most specific first, with the rows that it applies to."""
     estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
     yield (
         "too few training rows for this interval",

@@ -30,7 +30,7 @@ KINDS = ("empirical", "gaussian", "mean")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Conversion:
-    """From the fitted scale to the one that was asked for. A mean needs `smearing`."""
+    """Converts from the fitted scale to the response's. A mean needs `smearing`, too."""
 
     inverse: Inverse | None = None
     smearing: Curves | None = None
@@ -100,7 +100,7 @@ class Predicted:
 def frames(
     batches: Iterable[Predicted], interval: bool, keep: Sequence[str] = ()
 ) -> Iterator["pl.DataFrame"]:
-    """At least one, so that a table with no rows still gives the columns."""
+    """A data frame for each batch, and at least one, so that no rows still give the columns."""
     nothing = np.zeros(0, np.int32)
     batch = Batch(0, dict.fromkeys(keep, Labels(nothing, ())), Origin())
     empty = Predicted(batch, np.zeros((1 + 2 * interval, 0)), (nothing, ()) if interval else None)
@@ -117,7 +117,7 @@ def predictions(
     interval: tuple[float, str] | None = None,
     keep: Sequence[str] = (),
 ) -> Iterator[Predicted]:
-    """`interval` is a level and a kind. The `keep` columns are read too."""
+    """Each batch's predictions. `interval` is a level and a kind; `keep` names columns to copy."""
     design, convert = model.design, scale_conversion(model, scale)
     kind = interval and checked_choice("kind", interval[1], KINDS)
     ends = interval and _ends(model.estimate, checked_level(interval[0]), kind or "")

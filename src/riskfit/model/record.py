@@ -1,4 +1,4 @@
-"""What a fit was asked for, and what it found."""
+"""The plain records of a fit: how its data was read, and what it estimated."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

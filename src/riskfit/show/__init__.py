@@ -1,1 +1,1 @@
-"""Faces of a model: words, figures and a page. Nothing below imports these at load time."""
+"""Present a fit's record: as a text summary, as figures, and as a page."""

@@ -18,7 +18,7 @@ WIDTH = 88
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """The first line is the risk on new data. `measure` says what the figures are.
+    """A summary's top lines, the risk on new data first. `measure` says what the figures are.
 
     `warning` says why there is no estimate, if that is for rows that could not be scored.
     """

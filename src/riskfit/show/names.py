@@ -6,7 +6,7 @@ from riskfit.errors import printable
 
 
 def shortened(text: str, limit: int = 60) -> str:
-    """No wider than about `limit` letters. In `name[level]` the name gives way first."""
+    """The text, cut to about `limit` letters. In `name[level]` the name is cut first."""
     text = printable(text)
     wide = sum(east_asian_width(letter) == "W" for letter in text)
     limit = limit * len(text) // (len(text) + wide) if wide else limit

@@ -14,7 +14,7 @@ from riskfit.show.summary import MOST_TERMS, errors_line, term_rows, title
 
 
 def _as_text(value: object) -> object:
-    """Escaping stops markup, but not the characters that reorder or hide what is around them."""
+    """A value without the characters that reorder or hide text, which escaping lets through."""
     return value if isinstance(value, Markup) else printable(str(value))
 
 

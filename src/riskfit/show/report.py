@@ -56,7 +56,7 @@ def write_report(
     path: str | PathLike[str],
     inputs: Iterable[str | PathLike[str]] = (),
 ) -> None:
-    """`data` is the training data, which may be an open table. No one of `inputs` is replaced."""
+    """Write the report from the training data, refusing to replace any file in `inputs`."""
     if not isinstance(path, str | PathLike):
         raise RiskfitError(
             f"The report's path must be a file's name, not {type(path).__name__}. "

@@ -41,7 +41,7 @@ class Squares(PolyCollection):
 def draw_squares(
     ax: Axes, x: Floats, y: Floats, fitted: Floats, line: tuple[Floats, Floats] | None = None
 ) -> Squares:
-    """The line joins the fitted values, unless its own x and y are given."""
+    """Draw points, their squares, and a line, which by default joins the fitted values."""
     order = np.argsort(x)
     ax.plot(*(line or (x[order], fitted[order])), color=VERMILION, linewidth=2, label="Fit")
     ax.scatter(x, y, s=18 if len(x) <= 100 else 9, color=BLUE, linewidths=0, zorder=3, label="Rows")

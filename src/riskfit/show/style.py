@@ -74,7 +74,7 @@ def _dress(ax: Axes) -> None:
 
 
 def set_labels(ax: Axes, title: str, x: str = "", y: str = "") -> None:
-    """Any user's text among these must have been through `literal`."""
+    """Set the title and the axis labels. A user's text must first go through `literal`."""
     ax.set_title(
         title, loc="left", fontsize=11, fontweight="bold", color=ax.xaxis.label.get_color()
     )

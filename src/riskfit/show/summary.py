@@ -60,7 +60,7 @@ def errors_line(model: FitRecord) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """The first column to the left, and the others to the right."""
+    """Rows as a text table, with the first column flush left and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(min(widths[0], 48)), *map(str.rjust, row[1:], widths[1:])]).rstrip()

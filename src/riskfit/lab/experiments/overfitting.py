@@ -100,7 +100,7 @@ def overfitting(
 
 
 def _rule(source: Population, degree: int) -> Rule:
-    """A rule that integrates the square of E[y|x] minus any polynomial of this degree."""
+    """Quadrature nodes and weights for the squared error of any polynomial of this degree."""
     marginal = source.marginal
 
     def integrand(X: Floats) -> Floats:

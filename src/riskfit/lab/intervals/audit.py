@@ -77,7 +77,7 @@ def audit(*, replicates: int = 2000, seed: int = 0, workers: int = 1) -> Result:
 
 
 def judged(table: pl.DataFrame) -> pl.DataFrame:
-    """With `floor`, `ceiling` and `passed`, which are null where nothing is promised."""
+    """The table with `floor`, `ceiling` and `passed` added: null where nothing is promised."""
     limits = pl.DataFrame(
         list(map(_limits, table.to_dicts())),
         dict.fromkeys(["floor", "ceiling"], float),

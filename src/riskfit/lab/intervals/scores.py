@@ -49,7 +49,7 @@ class Case:
 
 
 def cases(study: str, sizes: Sequence[int], p: int) -> list[Case]:
-    """A study whose samples would leave a fit no rows to spare is refused."""
+    """The trials that a study runs. Samples too small for the fit are refused."""
     settings = STUDIES[study]
     least = {"rows": (p + 2) * 5 // 4 + 1, "comparisons": p + 12}.get(study, p + 2)
     if study == "clusters" and p > WIDEST_CLUSTERED:
@@ -67,7 +67,7 @@ def outcomes(case: Case, population: Population, replicates: int, seed: int) -> 
 
 
 def scored(case: Case, population: Population, found: Iterable[Hits]) -> list[dict[str, Any]]:
-    """The error is the standard error of the mean over the samples that gave an interval."""
+    """Each interval's coverage and its standard error, over the samples that gave one."""
     hits, rows = list(found), []
     for target, method in hits[0]:
         values = np.array([sample[target, method] for sample in hits], np.float64)

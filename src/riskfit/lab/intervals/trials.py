@@ -32,7 +32,7 @@ def rows(population: Population, n: int, random: Generator) -> Hits:
 
 
 def rivals(population: Population, n: int, random: Generator) -> Hits:
-    """What is usually done instead, on the same samples as `rows`."""
+    """The coverage of the usual alternatives to riskfit, on the same samples as `rows`."""
     X, y = population.draw(random, n)
     model = fit_arrays(X, y, intercept=population.intercept, vcov="classical")
     Z, folds, risk = population.design(X), np.arange(n) % FOLDS, population.risk(model.coef)
@@ -49,7 +49,7 @@ def rivals(population: Population, n: int, random: Generator) -> Hits:
 
 
 def weighted(population: Population, n: int, random: Generator) -> Hits:
-    """Weights that are independent of the rows leave the risk as it was."""
+    """A trial with random weights, which are independent of the rows and so keep the risk."""
     X, y = population.draw(random, n)
     weights = random.lognormal(0, 0.5, n)
     model = fit_arrays(X, y, intercept=population.intercept, weights=weights)

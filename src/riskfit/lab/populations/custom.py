@@ -109,7 +109,7 @@ def _marginal(distribution: Any) -> Marginal:
 
 
 def _discrete(distribution: Any, variance: float) -> Marginal:
-    """The far tails of an unbounded distribution are cut off, and the rest is the population."""
+    """A discrete distribution's values and probabilities, with any far tails cut off."""
     listed = getattr(getattr(distribution, "dist", distribution), "xk", None)
     low, high = distribution.support()
     if listed is None:

@@ -164,7 +164,7 @@ def _segments(marginal: Marginal, starts: Floats, stops: Floats) -> Rule:
 
 @cache
 def _lobatto(count: int = 11) -> Rule:
-    """On [0, 1]. Its nodes include both ends, so no step can hide between two segments."""
+    """Lobatto's rule on [0, 1]. It has nodes at both ends, so no jump hides between segments."""
     polynomial = Legendre.basis(count - 1)
     nodes = np.concatenate([[-1], polynomial.deriv().roots(), [1]])
     return (nodes + 1) / 2, 1 / (count * (count - 1) * np.square(polynomial(nodes)))

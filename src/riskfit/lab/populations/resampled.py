@@ -66,7 +66,7 @@ def _keys(X: Floats) -> Any:
 
 
 def table_population(data: Any, text: str, encoding: str) -> Resampled:
-    """The rows and columns are those of `fit`, less any aliased column."""
+    """The population of the rows and columns that `fit` would use, less any aliased column."""
     inputs = Inputs(None, None, None, encoding)
     with open_job(data, wanted_columns([text], inputs), encoding) as job:
         formulas = [table_formula(job, text, inputs)]

@@ -31,7 +31,7 @@ class Inapplicable(RiskfitError):
 
 @dataclass(frozen=True, slots=True)
 class Chart:
-    """`reading` says how to read the picture, and `description` stands in for it.
+    """One plot with its words. `reading` is its caption, and `description` its alternative text.
 
     A chart that lists things down its side would like room for that many `lines`.
     """
@@ -108,7 +108,7 @@ def name_rows(ax: Axes, rows: Array, x: str, y: str) -> None:
 
 
 def legend_above(ax: Axes, share: float, **options: Any) -> None:
-    """In room made for it, that share of the height, since it could otherwise hide an outlier."""
+    """Add that share of the height above the data for the legend, so that it hides no outlier."""
     bottom, top = ax.get_ylim()
     ax.set_ylim(bottom, top + (top - bottom) * share)
     add_legend(ax, loc="upper center", borderaxespad=0, columnspacing=1, **{"ncols": 2} | options)

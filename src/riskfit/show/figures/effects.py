@@ -57,7 +57,7 @@ class _Effect:
 
 
 def effect_charts(model: FitRecord, scan: Scan, most: int) -> Iterator[Chart]:
-    """For the predictors that move the predictions most."""
+    """The effect charts of the most important predictors, in order."""
     scenario = make_scenario(model, scan)
 
     def charts() -> Iterator[Chart]:
@@ -71,7 +71,7 @@ def effect_charts(model: FitRecord, scan: Scan, most: int) -> Iterator[Chart]:
 
 
 def effect_chart(model: FitRecord, scan: Scan, predictor: str | None = None) -> Chart:
-    """Left out, the predictor is the one that moves the predictions most."""
+    """The effect chart of one predictor, by default the most important."""
     partners = ranked_predictors(model, scan)
     if not partners:
         raise Inapplicable("There is no effect to plot: the model has no predictors.")

@@ -53,7 +53,7 @@ def _term_label(name: str, tall: bool) -> str:
 
 
 def coefficients_chart(model: FitRecord, contributions: Sequence[Spread] = ()) -> Chart:
-    """Given its term's contribution, a column counts for no more, since columns may cancel."""
+    """The strongest coefficients. Columns may cancel, so none counts for more than its term."""
     sizes, columns = column_spreads(model), term_columns(model, 0.95)
     for term, spread in zip(model.design.terms, contributions, strict=False):
         own = sizes[term.start : term.stop]

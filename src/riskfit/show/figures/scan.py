@@ -38,7 +38,7 @@ _ROW = np.dtype(
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scan:
-    """Some rows in summary.
+    """A mergeable summary of training rows, with all that the figures draw of them.
 
     The clouds are of (fitted, residual), of (leverage, standardised residual), and for a model of
     one number, of (predictor, response). `trend` has Σw, Σw·fitted and Σw·residual in each group
@@ -82,7 +82,7 @@ class Scan:
 
 
 def scan_rows(model: FitRecord, data: Any) -> Scan:
-    """Other data than the training rows is refused."""
+    """Summarise the training rows in one pass. Other data is refused."""
     total: Scan | None = None
     work = partial(_scan_batch, model, label_columns(model.design), only_number(model.design))
     with open_job(as_table(model, data), training_columns(model), model.inputs.encoding) as job:

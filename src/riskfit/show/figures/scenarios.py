@@ -18,7 +18,7 @@ from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scenario:
-    """`typical` has one value for each predictor: a number, or text in an array of objects."""
+    """A model with a typical value for each predictor: a number, or text in an object array."""
 
     model: FitRecord
     typical: Mapping[str, Array]

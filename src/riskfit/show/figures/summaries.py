@@ -67,7 +67,7 @@ class Cloud:
 
 
 def make_cloud(x: Floats, y: Floats, binned: bool) -> Cloud:
-    """A pair with a NaN is left out."""
+    """The cloud of some points, less those with a NaN."""
     points = np.array([x, y])
     if not (known := np.isfinite(x) & np.isfinite(y)).all():
         points = points[:, known]
