@@ -52,7 +52,7 @@ def test_arguments_result_and_example_are_documented(owner):
 def test_the_examples_run(name, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    results = doctest.testmod(import_module(name), globs={"riskfit": riskfit, "__name__": name})
+    results = doctest.testmod(import_module(name), extraglobs={"riskfit": riskfit})
     pyplot.close("all")
     assert results.attempted
     assert not results.failed
