@@ -66,7 +66,7 @@ def layer_of(module):
 
 def test_no_imports_form_a_circle():
     assert len(imported(FACADE)) > 5
-    TopologicalSorter({m: imported(m) for m in MODULES if layer_of(m) != "tables"}).prepare()
+    TopologicalSorter({m: imported(m) for m in MODULES}).prepare()
 
 
 @pytest.mark.parametrize("layer", BELOW)

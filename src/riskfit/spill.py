@@ -17,6 +17,13 @@ Record = TypeVar("Record")
 MEMORY = 256_000_000
 
 
+def temporary_folder_error(error: OSError) -> RiskfitError:
+    return RiskfitError(
+        f"Cannot write temporary data in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}. "
+        "Free some space there, or set TMPDIR to another folder."
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class _Written:
     """Where a record lies in the file: its pickle, and then each of its arrays."""
@@ -64,10 +71,7 @@ class Spill:
             try:
                 self._write(pieces)
             except OSError as error:
-                raise RiskfitError(
-                    f"Cannot write temporary data in {tempfile.gettempdir()}: {error.strerror}. "
-                    "Free some space there, or set TMPDIR to another folder."
-                ) from None
+                raise temporary_folder_error(error) from None
             self._end += sum(sizes)
             return _Written(self._end - sum(sizes), sizes)
 

@@ -97,8 +97,9 @@ def test_a_column_that_is_numerals_in_one_batch_and_words_in_another(tmp_path):
 
 @pytest.mark.parametrize("form", ["{} mm", "{}kg", "${}", "$-{}", "{}%", "({} €)", "{} km/h"])
 def test_numbers_with_a_unit_are_not_a_level_each(form):
+    assert fit([form.format(i % 30 + 0.5) for i in range(60)]).terms[1:] == ("x",)
     with pytest.raises(riskfit.RiskfitError, match="'x' looks like numbers"):
-        fit([form.format(i % 30 + 0.5) for i in range(60)])
+        fit([f"{i % 30}q" for i in range(60)])
     assert fit([f"{i % 10}{'ABC'[i % 3]}" for i in range(60)]).rank == 30
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from riskfit.tables import delimited, files, records
+from riskfit.tables.formats import access, delimited
 
 
 @pytest.fixture
@@ -20,10 +20,9 @@ def save(tmp_path, monkeypatch):
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Make a few hundred bytes take the route of a huge file."""
-    monkeypatch.setattr(files, "_LARGE", 0)
-    monkeypatch.setattr(records, "BLOCK", 97)
+    monkeypatch.setattr(access, "BLOCK", 97)
     monkeypatch.setattr(delimited, "_TAIL", 24)
-    for module in (records, delimited):
+    for module in (access, delimited):
         monkeypatch.setattr(module, "FIRST_BLOCK", 64)
 
 

@@ -8,7 +8,8 @@ import pytest
 from tables.helpers import batches_of, places, read, refusal
 
 from riskfit.errors import RiskfitError
-from riskfit.tables import open_table, regular, source
+from riskfit.tables import open_table, source
+from riskfit.tables.formats.delimited import Delimited
 
 pytestmark = pytest.mark.usefixtures("either_size")
 
@@ -160,7 +161,7 @@ def test_random_files_read_as_they_were_written(save):
         assert found == {"y": [row[0] for row in rows], "g": [row[1] for row in rows]}
 
 
-def test_damaged_files_fare_the_same_with_and_without_arrow(save, monkeypatch):
+def test_damaged_files_fare_the_same_with_and_without_the_shortcut(save, monkeypatch):
     def outcome(path):
         try:
             batches = batches_of(path, "y", "g", labels=["y", "g"])
@@ -175,6 +176,11 @@ def test_damaged_files_fare_the_same_with_and_without_arrow(save, monkeypatch):
             text.insert(generator.randrange(6, len(text)), generator.choice(b'",\n \0\xe9x'))
         path = save(bytes(text))
         with monkeypatch.context() as patch:
-            patch.setattr(regular, "read_regular", lambda *_: None)
+            patch.setattr(Delimited, "_regular", lambda *_: None)
             careful = outcome(path)
         assert outcome(path) == careful
+
+
+def test_hexadecimal_is_text_in_a_file_of_any_size(save):
+    cells = read(save("y,x\n" + "1,2\n" * 40 + "0x1F,2\n" + "1,2\n" * 40), "y")["y"]
+    assert cells[40] == "0x1F"

@@ -15,8 +15,10 @@ import pytest
 from tables.helpers import batches_of, gather, places, read, refusal
 
 from riskfit.errors import RiskfitError
-from riskfit.tables import columnar, delimited, files, input_files, open_table, source
+from riskfit.tables import input_files, open_table, source
 from riskfit.tables.batch import Request
+from riskfit.tables.formats import columnar, files
+from riskfit.tables.formats.access import File
 
 FRAME = pl.DataFrame({"y": [1.5, None, 3.0], "g": ["a", "b", None]})
 EXPECTED = FRAME.to_dict(as_series=False)
@@ -166,8 +168,8 @@ def test_parts_share_the_conventions(save):
 def test_text_is_parsed_once_however_passes_overlap(save, tiny_blocks, monkeypatch, memory):
     path = save("y\n" + "".join(f"{i}\n" for i in range(300)))
     table, request = open_table(path, ["y"], memory=memory), Request(("y",))
-    readings, blocks = [], delimited.blocks
-    monkeypatch.setattr(delimited, "blocks", lambda *args: readings.append(1) or blocks(*args))
+    readings, blocks = [], File.blocks
+    monkeypatch.setattr(File, "blocks", lambda *args: readings.append(1) or blocks(*args))
     next(table.batches(request))
     pairs = list(zip(table.batches(request), table.batches(request), strict=True))
     for batches in (*zip(*pairs, strict=True), table.batches(request)):
@@ -185,7 +187,8 @@ def test_a_failed_reading_fails_again(save, tiny_blocks):
 def test_a_long_file_with_a_decimal_and_a_level_in_its_last_row(save):
     batches = batches_of(save("y,g\n" + "1,a\n" * 600_000 + "2.5,b"), "y", "g")
     assert sum(batch.columns["y"].values.sum() for batch in batches) == 600_002.5
-    assert [set(batch.columns["g"].labels) for batch in batches] == [{"a"}, {"a"}, {"a", "b"}]
+    *early, last = (set(batch.columns["g"].labels) for batch in batches)
+    assert early[1:] and all(labels == {"a"} for labels in early) and last == {"a", "b"}
     assert batches[-1].origin.locate(batches[-1].size - 1) == "line 600002 of data.csv"
 
 
@@ -214,3 +217,38 @@ def test_choosing_a_sheet(save):
     assert "is empty" in refusal(workbook(Blank=[]), "y")
     rows = [["g", "y"], ["a", 1], ["b", 2], ["Total", "=SUM(B2:B3)"]]
     assert "row of totals" in refusal(workbook(Data=rows), "y")
+
+
+def test_what_pandas_dask_and_spark_write(save):
+    import dask.dataframe as dd
+    import pandas as pd
+
+    frame = pd.DataFrame({"m": pd.period_range("1970-02", periods=2, freq="M")})
+    frame.to_parquet("periods.parquet")
+    assert read("periods.parquet", "m") == read(frame, "m") == {"m": [31, 59]}
+    dd.from_pandas(pd.DataFrame({"y": [1, 2]}), 2).to_parquet("dask")
+    assert open_table("dask", ["y"]).names == ("y",)
+    far = pa.table({"t": [datetime(2400, 1, 1)]})
+    pq.write_table(far, "spark.parquet", use_deprecated_int96_timestamps=True)
+    assert read("spark.parquet", "t") == {"t": [(date(2400, 1, 1) - date(1970, 1, 1)).days]}
+
+
+def test_coded_parquet_text_is_still_plain_text(save):
+    cells = ["7", "2.5", None] * 1000
+    pq.write_table(pa.table({"x": cells}), "x.parquet", row_group_size=1000)
+    assert read("x.parquet", "x") == {"x": [7, 2.5, None] * 1000}
+    assert read("x.parquet", "x", labels=["x"]) == {"x": cells}
+
+
+def test_one_thread_starts_no_other(save, tiny_blocks, monkeypatch):
+    monkeypatch.delattr("threading.Thread.start")
+    assert read(save("y\n" + "1\n" * 300), "y", threads=1) == {"y": [1] * 300}
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_the_pipe(monkeypatch):
+    def full():
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"y\n1\n")))
+    monkeypatch.setattr("tempfile.TemporaryFile", full)
+    assert "TMPDIR" in refusal("-", "y")

@@ -33,7 +33,8 @@ TYPES = {
     "zoned": ([NOON.replace(tzinfo=UTC)] * 2, [1.5] * 2, ["1970-01-02 12:00:00"] * 2, "date"),
     "time": ([time(6), time(18)], [0.25, 0.75], ["06:00:00", "18:00:00"], "number"),
     "duration": ([timedelta(hours=36), timedelta(-1)], [1.5, -1], ["1.5", "-1"], "number"),
-    "numerals": (["007", "2.5"], [7, 2.5], ["007", "2.5"], "numerals"),
+    "numerals": (["7", "2.5"], [7, 2.5], ["7", "2.5"], "numerals"),
+    "padded": (["007", "25"], [7, 25], ["007", "25"], "padded"),
 }
 FORMS = {
     "dict": lambda cells: {"x": cells},
@@ -216,24 +217,19 @@ def test_a_dask_frame():
     assert gather((batch for part in parts for batch in part.batches(request)), "dg") == expected
 
 
-def test_small_jobs_import_neither_polars_nor_arrow(save):
+def test_numbers_need_no_arrow_and_files_need_neither_polars_nor_pandas(save):
     script = """
-import sys
-class Absent:
-    def find_spec(name, *_):
-        if name in ("pyarrow", "polars"):
-            raise ModuleNotFoundError(name)
-sys.meta_path.insert(0, Absent)
-import pandas as pd
+import sys, numpy as np
 from riskfit.tables import open_table
 from riskfit.tables.batch import Request
-for data in "data.csv", pd.read_csv("data.csv"), pd.read_csv("data.csv").convert_dtypes():
-    (batch,) = open_table(data, ["y"]).batches(Request(("y", "g")))
-    print(batch.columns["y"].values.sum(), *batch.columns["g"].labels)
+for data in {"y": np.ones(2)}, "data.csv", "data.parquet":
+    table = open_table(data, ["y"])
+    list(table.batches(Request(tuple(table.names), keys=tuple(table.names[1:]))))
+    print(*{"pyarrow", "polars", "pandas"} & set(sys.modules))
 """
-    save("y,g\n1.5,a\n2,b\n")
+    pl.read_csv(save("y,g,d,m\n1.5,a,1 Jan 2024,$1\n,,,$2\n")).write_parquet("data.parquet")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "3.5 a b\n" * 3, done.stderr
+    assert done.stdout == "\npyarrow\npyarrow\n", done.stderr
 
 
 @pytest.mark.parametrize("kind", ["float64", "float32", "int64", "uint8"])
@@ -242,3 +238,41 @@ def test_arrow_slices_with_nulls(kind):
     whole = pa.array(cells, kind)
     column = pa.chunked_array([whole[11:30], whole[:0], whole[:3], whole[33:]])
     assert read(pa.table({"x": column}), "x") == {"x": cells[11:30] + cells[:3] + cells[33:]}
+
+
+def test_any_pandas_category_keeps_its_order(tmp_path):
+    import dask.dataframe as dd
+
+    frame = pd.DataFrame({"x": pd.Categorical(["a", "z"] * 2, ["z", "a"])})
+    frame.to_parquet(tmp_path / "x.parquet")
+    frame.to_feather(tmp_path / "x.arrow")
+    for data in (frame, pa.table(frame), dd.from_pandas(frame, 2), *tmp_path.iterdir()):
+        column = batches_of(data, "x")[0].columns["x"]
+        assert column.ordered and list(column.labels) == ["z", "a"]
+    unknown = dd.from_pandas(frame.astype(str), 2).astype("category")
+    for data in (unknown, pl.DataFrame({"x": ["z", "a"]}, {"x": pl.Categorical})):
+        assert not batches_of(data, "x")[0].columns["x"].ordered
+
+
+def test_nulls_in_chunked_dictionaries():
+    cells = [["a", None], [None, "b", "a"]]
+    chunks = [pa.array(own).dictionary_encode(null_encoding="encode") for own in cells]
+    assert read(pa.table({"x": pa.chunked_array(chunks)}), "x") == {"x": cells[0] + cells[1]}
+
+
+def test_keys_never_change():
+    labels = ["a", "a\0", "12345678", "a label of several words", "é"]
+
+    def mixed(bits):
+        bits = (bits + 0x9E3779B97F4A7C15) % 2**64
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            bits = (bits ^ bits >> shift) * factor % 2**64
+        return bits ^ bits >> 31
+
+    def key(data):
+        words = [data[i : i + 8].rjust(8, b"\0") for i in range(0, len(data), 8)]
+        terms = (mixed(int.from_bytes(word, "little") ^ mixed(i)) for i, word in enumerate(words))
+        return mixed(len(data) + sum(terms))
+
+    expected = [mixed(int(x)) if x.isdigit() else key(x.encode()) for x in labels]
+    assert batches_of({"k": labels}, key="k")[0].keys["k"].tolist() == expected

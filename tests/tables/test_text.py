@@ -5,8 +5,8 @@ import pytest
 from tables.helpers import batches_of, read, refusal
 
 from riskfit.tables import missing_labels, read_numbers, source
-from riskfit.tables.spellings import FEW
 
+MANY = 4096
 DAY = (date(2024, 1, 31) - date(1970, 1, 1)).days
 
 
@@ -113,7 +113,7 @@ def test_none_is_a_level_only_among_words(save, tiny_blocks, last, expected):
 
 @pytest.mark.usefixtures("either_size")
 def test_na_replaces_the_spellings(save):
-    assert missing_labels(None) == {"NA", "NaN", "nan"} and missing_labels(["?"]) == {"?"}
+    assert missing_labels(None) == {"NA", "NaN", "nan", "."} and missing_labels(["?"]) == {"?"}
     found = read(column(save, "1.5", "?", "-999", "-999.0"), "x", na=("?", "-999"))
     assert found == {"x": [1.5, None, None, None]}
     assert read(column(save, "1", "NA"), "x", na=()) == {"x": ["1", "NA"]}
@@ -129,7 +129,7 @@ def test_many_labels_read_as_few_do(na):
         *("2024-01-31", "2024-02-30", moment.isoformat(), "31 Jan 2024", "1/31/24", "06:00:00"),
     ]
     values, is_word = read_numbers(labels, na)
-    many_values, many_words = read_numbers(labels * FEW, na)
+    many_values, many_words = read_numbers(labels * MANY, na)
     np.testing.assert_array_equal(many_values[: len(labels)], values)
     np.testing.assert_array_equal(many_words[: len(labels)], is_word)
     assert values[:4].tolist() == [1, 2.5, 1000, -np.inf] and is_word[15:18].all()
@@ -146,7 +146,7 @@ def test_very_long_cells_are_words():
     ["%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%b %d, %Y, %H:%M:%S", "%Y-%m-%dT%H:%M:%S+00:00"],
 )
 def test_many_timestamps(form):
-    minutes = np.arange(3 * FEW) * 37
+    minutes = np.arange(3 * MANY) * 37
     cells = [(datetime(1970, 1, 1) + timedelta(minutes=m)).strftime(form) for m in minutes.tolist()]
     found = read({"x": ["NA", *cells]}, "x")["x"]
     assert found[0] is None

@@ -12,7 +12,8 @@ import pytest
 from tables.helpers import read
 
 from riskfit.errors import RiskfitError
-from riskfit.tables import atomic_path, write_table, writing
+from riskfit.tables import atomic_path, write_table
+from riskfit.tables.output import writing
 
 EXTENSIONS = ["csv", "TSV", "csv.gz", "csv.zst", "parquet", "arrow", "xlsx"]
 FRAME = pl.DataFrame({"id": ["007", 'a,"b"\nc'], "n": [2**60 + 1, 2], "p": [0.1, np.nan]})
@@ -119,3 +120,16 @@ def test_too_many_rows_for_a_sheet(save, monkeypatch):
     with pytest.raises(RiskfitError, match="worksheet holds at most"):
         write_table([FRAME], "out.xlsx")
     assert os.listdir() == []
+
+
+def test_times_that_a_workbook_cannot_hold_are_text(save):
+    early = pl.Series(["1850-03-01", "2024-01-31"]).str.to_date()
+    zoned = (
+        early.tail(1)
+        .new_from_index(0, 2)
+        .cast(pl.Datetime("ms"))
+        .dt.replace_time_zone("Asia/Tokyo")
+    )
+    write_table([pl.DataFrame({"early": early, "zoned": zoned})], "out.xlsx")
+    assert read("out.xlsx", "early", labels=["early"]) == {"early": ["1850-03-01", "2024-01-31"]}
+    assert openpyxl.load_workbook("out.xlsx").active["B2"].value == "2024-01-31T00:00:00.000+09:00"

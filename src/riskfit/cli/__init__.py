@@ -1,6 +1,7 @@
 """The command line: results on standard output, and a refusal as a few lines on standard error."""
 
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -47,15 +48,21 @@ def overview(
     """
 
 
+def _terminate(number: int, _frame: object) -> None:
+    """Unwind as for Ctrl-C, so that no partial file is left."""
+    raise SystemExit(128 + number)
+
+
 def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
     # A name that the terminal's encoding lacks is spelt out rather than fatal.
     getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
     try:
         app(prog_name="riskfit")
     except SystemExit as stop:
-        if stop.code == INTERRUPTED:
+        if stop.code in (INTERRUPTED, 128 + signal.SIGTERM):
             # Python would wait for the blocks that other threads have in hand.
-            os._exit(INTERRUPTED)
+            os._exit(int(stop.code))
         raise
     except RiskfitError as error:
         sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))

@@ -63,7 +63,7 @@ def fit(
     budget, encoding = o.size_in_bytes(memory), encoding or "utf-8"
     # Opened here, so that the report need not read standard input again.
     wanted = wanted_columns([formula], make_inputs(weights, cluster, na, encoding))
-    table = open_table(files, wanted, encoding=encoding, memory=int(budget))
+    table = open_table(files, wanted, encoding=encoding, memory=int(budget), threads=threads)
     with o.connect(scheduler) as client:
         model = riskfit.fit(
             formula,

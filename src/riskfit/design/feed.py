@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from riskfit.errors import RiskfitError, checked_count, checked_number
+from riskfit.errors import RiskfitError, checked_number
 from riskfit.passes.block import LONGEST_BLOCK, Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY, Feed, Runner
@@ -41,13 +41,13 @@ def open_job(
     client: Any = None,
 ) -> Iterator[Job]:
     budget = int(checked_number("The memory budget, in bytes,", memory, above=0))
-    if threads is not None:
-        checked_count("The number of threads", threads, 1)
     if client is not None and not hasattr(client, "compute"):
         raise RiskfitError(
             "client must be a Dask client, as from dask.distributed.Client(address)."
         )
-    table = open_table(data, wanted, encoding=encoding, memory=budget)
+    table = open_table(data, wanted, encoding=encoding, memory=budget, threads=threads)
+    if getattr(table, "local", False):
+        client = None
     runner = Runner(threads, budget, client)
     try:
         yield Job(table, runner)
@@ -73,10 +73,12 @@ def _shortened(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
                 {name: _cut(column, cut) for name, column in batch.columns.items()},
                 batch.origin.between(start, start + most_rows),
                 {name: keys[cut] for name, keys in batch.keys.items()},
+                {name: kept[cut] for name, kept in batch.kept.items()},
+                () if start else batch.notes,
             )
 
 
 def _cut(column: Column, cut: slice) -> Column:
     if isinstance(column, Numbers):
-        return Numbers(column.values[cut], column.kind)
+        return replace(column, values=column.values[cut])
     return replace(column, codes=column.codes[cut])

@@ -16,6 +16,7 @@ FEW_CLUSTERS = 30
 
 def data_notes(learned: Learned, design: Design) -> Iterator[str]:
     survey = learned.survey
+    yield from survey.reading_notes()
     if survey.used < survey.rows:
         spelt = any(map(any, survey.spellings.values()))
         advice = (

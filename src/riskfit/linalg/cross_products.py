@@ -8,6 +8,7 @@ from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Unchecked
+from riskfit.tables.values.spellings import MISSING_CODES
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +39,7 @@ def block_cross_products(scaling: Scaling, block: Block) -> CrossProducts:
         block.size, np.zeros((2, width, width)), np.empty((2, len(scaling.scale)))
     )
     _native.moments(scaling.bind(block), scaling.exact, moments.gram, moments.ranges)
-    if block.unchecked and not moments.finite():
+    suspect = block.unchecked and not MISSING_CODES.isdisjoint(moments.ranges.flat)
+    if suspect or (block.unchecked and not moments.finite()):
         raise Unchecked
     return moments

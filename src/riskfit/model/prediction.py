@@ -19,8 +19,7 @@ from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.smearing import smearing
 from riskfit.passes.block import Block
 from riskfit.risk.curves import Curves
-from riskfit.tables.batch import Batch, Labels, Origin
-from riskfit.tables.series import as_series
+from riskfit.tables.batch import Batch, Origin
 
 if TYPE_CHECKING:
     import polars as pl
@@ -84,28 +83,39 @@ class Predicted:
     values: Floats
     flags: tuple[Array, Sequence[str | None]] | None
 
-    def frame(self, keep: Sequence[str] = ()) -> "pl.DataFrame":
+    def frame(self) -> "pl.DataFrame":
         import polars as pl
 
-        columns = [as_series(name, self.batch.columns[name]) for name in keep]
+        columns = []
         for name, values in zip(("prediction", "lower", "upper"), self.values, strict=False):
             columns.append(pl.Series(name, values, nan_to_null=True))
         if self.flags:
             columns.append(pl.Series("flag", self.flags[1], pl.String).gather(self.flags[0]))
-        if clashes := {column.name for column in columns[len(keep) :]} & set(keep):
-            raise RiskfitError(f"The kept column {quoted(min(clashes))} has the name of a result.")
         return pl.DataFrame(columns)
+
+    def table(self) -> Any:
+        """The kept columns and the results, in Arrow, which has every type that a source may."""
+        table, kept = self.frame().to_arrow(), self.batch.kept
+        if clashes := set(table.column_names) & set(kept):
+            raise RiskfitError(f"The kept column {quoted(min(clashes))} has the name of a result.")
+        for position, (name, column) in enumerate(kept.items()):
+            table = table.add_column(position, name, column)
+        return table
 
 
 def frames(
     batches: Iterable[Predicted], interval: bool, keep: Sequence[str] = ()
 ) -> Iterator["pl.DataFrame"]:
-    """A data frame for each batch, and at least one, so that no rows still give the columns."""
+    """A Polars frame for each batch, or an Arrow table if columns are kept. Never none."""
+    import polars as pl
+
     nothing = np.zeros(0, np.int32)
-    batch = Batch(0, dict.fromkeys(keep, Labels(nothing, ())), Origin())
+    batch = Batch(
+        0, {}, Origin(), kept={x: pl.Series([], dtype=pl.String).to_arrow() for x in keep}
+    )
     empty = Predicted(batch, np.zeros((1 + 2 * interval, 0)), (nothing, ()) if interval else None)
     rest = iter(batches)
-    return (predicted.frame(keep) for predicted in chain([next(rest, empty)], rest))
+    return map(Predicted.table if keep else Predicted.frame, chain([next(rest, empty)], rest))
 
 
 def predictions(
@@ -140,11 +150,7 @@ def predictions(
             values[:, evaluator.index] = known
         return Predicted(evaluator.batch, values, flags)
 
-    request = reading.request
-    extra = [name for name in keep if name not in request.columns]
-    request = replace(
-        request, columns=(*request.columns, *extra), labels=request.labels.union(extra)
-    )
+    reading = replace(reading, request=replace(reading.request, kept=tuple(keep)))
     wanted = [*design.formula.uses.columns, *keep]
     with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
         if weights is not None and weights not in job.table.names:
@@ -152,7 +158,6 @@ def predictions(
                 f"A weighted fit's 'gaussian' interval needs the weights {quoted(weights)} of the "
                 "new rows too, since a row's noise variance is sigma squared over its weight."
             )
-        reading = replace(reading, request=request, carried=frozenset(extra))
         yield from each_encoded(job, design, reading, False, refuses_unseen(unseen), predict)
 
 

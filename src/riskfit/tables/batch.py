@@ -1,12 +1,15 @@
 """What every table is read into: batches of typed NumPy columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
 from riskfit.arrays import Array, Codes, Integers, Keys
 
-Kind: TypeAlias = Literal["number", "boolean", "date", "numerals", "empty"]
+Kind: TypeAlias = Literal["number", "boolean", "date", "numerals", "padded", "empty"]
+
+# The unit of times that had a zone.
+ZONED = "UTC"
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,10 +20,13 @@ class Numbers:
     input wherever that is possible. True is 1, and dates are days since 1970. A column with no
     value at all in this batch has the kind `empty`, whatever its type in other batches.
     `numerals` were stored as text by a source that has types, with no gap's spelling to explain it.
+    Among `padded` numbers, one was written with a leading zero, as codes are. `unit` is the mark
+    that amounts were written with, such as `$` or `mm`, or `ZONED`.
     """
 
     values: Array
     kind: Kind = "number"
+    unit: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,15 +35,13 @@ class Labels:
 
     The code -1 is an empty cell. Spellings such as `NA` are still labels, so that whoever drops
     them can name them. A label need not occur. `declared` says that the input's own type is
-    categorical, and `ordered` that the order of its labels has meaning. `dtype` is the type of
-    the values that the labels spell, if they were not text.
+    categorical, and `ordered` that the order of its labels has meaning.
     """
 
     codes: Codes
     labels: Sequence[str]
     declared: bool = False
     ordered: bool = False
-    dtype: Any = None
 
 
 Column: TypeAlias = Numbers | Labels
@@ -71,13 +75,16 @@ class Batch:
     """Consecutive rows of a table.
 
     `keys` has a well-mixed 64-bit hash of each key column, or 0 where it is missing. Equal values
-    have equal keys in every batch, file and process, and `1`, `1.0` and `"1"` are equal.
+    have equal keys in every batch, file and process, and `1`, `1.0` and `"1"` are equal. `kept`
+    columns are Arrow arrays of their source's type. `notes` say what the reader skipped.
     """
 
     size: int
     columns: Mapping[str, Column]
     origin: Origin
     keys: Mapping[str, Keys] = field(default_factory=dict)
+    kept: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,20 +94,34 @@ class Request:
     Columns in `labels` come as `Labels` whatever they hold. Any other comes as `Numbers` if its
     type is numeric, or if it is plain text and every cell in the batch is missing or reads as a
     number, as true or false, or as a date; otherwise it comes as `Labels`. `na` replaces the usual
-    spellings of a missing value.
+    spellings of a missing value. `kept` columns are only copied into results.
     """
 
     columns: tuple[str, ...]
     labels: frozenset[str] = frozenset()
     keys: tuple[str, ...] = ()
     na: tuple[str, ...] | None = None
+    kept: tuple[str, ...] = ()
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        """Every column that is read."""
+        return tuple(dict.fromkeys(self.columns + self.keys + self.kept))
+
+    def without(self, names: Collection[str]) -> "Request":
+        def others(own: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(name for name in own if name not in names)
+
+        return replace(
+            self, columns=others(self.columns), keys=others(self.keys), kept=others(self.kept)
+        )
 
 
 class Part(Protocol):
-    """A piece of a table that a worker can read by itself. It pickles."""
+    """Some rows of a table that a worker can read by itself. A part pickles."""
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        """Read the piece from its source. The cuts depend on the data and the request alone."""
+        """Read the part from its source. The cuts depend on the data and the request alone."""
         ...
 
 
@@ -122,7 +143,7 @@ class Table(Protocol):
         ...
 
     def parts(self) -> Sequence[Part]:
-        """The same rows, in order, as pieces for workers. A piece may be a Dask `Delayed`."""
+        """The same rows, in order, as parts for workers. A part may be a Dask `Delayed`."""
         ...
 
     def close(self) -> None:

@@ -3,29 +3,38 @@
 from collections.abc import Collection, Iterator
 from typing import Any, cast
 
-from riskfit.errors import RiskfitError
+from riskfit.errors import RiskfitError, checked_count
 from riskfit.spill import MEMORY
 from riskfit.tables.batch import Table
-from riskfit.tables.frames import MemoryTable, as_frame, require
-from riskfit.tables.natives import library
-from riskfit.tables.sources import as_source
+from riskfit.tables.formats import streams
+from riskfit.tables.formats.frames import MemoryTable, as_frame, require
+from riskfit.tables.formats.sources import as_source
+from riskfit.tables.values.frame import library
 
 
 def open_table(
-    data: Any, wanted: Collection[str], *, encoding: str = "utf-8", memory: int = MEMORY
+    data: Any,
+    wanted: Collection[str],
+    *,
+    encoding: str = "utf-8",
+    memory: int = MEMORY,
+    threads: int | None = None,
 ) -> Table:
     """Open files, a frame, a query or a stream of frames.
 
     `wanted` are the columns that the job names: they locate a file's header, and must all exist.
     What is kept between passes takes at most `memory` bytes, and beyond that a temporary file.
+    Files are parsed on at most `threads` threads.
     """
     table: Table
+    if threads is not None:
+        checked_count("The number of threads", threads, 1)
     if (frame := as_frame(data)) is not None:
         table = MemoryTable(frame, memory)
     elif source := as_source(data):
-        from riskfit.tables.files import FileTable
+        from riskfit.tables.formats.files import FileTable
 
-        return FileTable(source, wanted, encoding, memory)
+        return FileTable(source, wanted, encoding, memory, threads)
     elif all(hasattr(type(data), method) for method in ("batches", "parts", "close")):
         return cast(Table, data)
     else:
@@ -35,8 +44,6 @@ def open_table(
 
 
 def _open_stream(data: Any, memory: int) -> Table:
-    from riskfit.tables import streams
-
     if library(data) == "polars" and hasattr(data, "collect_batches"):
         return streams.query_table(data, memory)
     if library(data) == "dask" and hasattr(data, "to_delayed") and hasattr(data, "columns"):

@@ -16,7 +16,7 @@ from riskfit.design.formula.categories import (
 from riskfit.design.formula.functions import BASES, COMPARISONS, FUNCTIONS, LEARNED, OPERATORS
 from riskfit.design.formula.syntax import Node
 from riskfit.errors import quoted, suggestion
-from riskfit.tables.dates import ORDERS, days, read_date
+from riskfit.tables import date_days
 
 _KNOWN = (*FUNCTIONS, *LEARNED, *CATEGORIES)
 
@@ -106,13 +106,6 @@ def label_test(node: Node) -> tuple[Node, list[str | float]] | None:
         left, right = right, left
     labelled = left.kind == "name" or is_category(left)
     return (left, [right.value]) if labelled and right.kind == "text" else None
-
-
-def date_days(text: str) -> float | None:
-    """Days since 1970, if the text is a date that can be read in one way only."""
-    moments = {read_date(text, order) for order in ORDERS}
-    found = [days(moment) for moment in moments if moment]
-    return found[0] if len(found) == 1 else None
 
 
 def date_constant(node: Node) -> float:

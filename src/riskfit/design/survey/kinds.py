@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from unicodedata import normalize
 
-from riskfit.errors import RiskfitError, quoted
-from riskfit.tables import read_numbers
+from riskfit.errors import RiskfitError, listed, quoted
 
 HANDFUL = 20
 
-# A number with a currency sign or a short unit. What is not the number is captured.
-_AMOUNT = re.compile(r"[-+(]?([$€£¥₹]?) ?[-+]?[0-9][0-9., ]*+([^\d\s]{0,12}(?:[/^][^\s]{1,4})?)")
+# A number with any short text after it, which is captured.
+_SUFFIXED = re.compile(r"[-+(]?[0-9][0-9., ]*+([^\d\s]{1,12}(?:[/^][^\s]{1,4})?)")
 
 
 def stray_words(counts: Mapping[str, int], na: tuple[str, ...] | None) -> frozenset[str] | None:
@@ -22,9 +21,21 @@ def stray_words(counts: Mapping[str, int], na: tuple[str, ...] | None) -> frozen
     labels = list(counts)
     if not re.search("[0-9]", "".join(labels)):
         return None
-    values, is_word = read_numbers(labels, na)
+    from riskfit.tables.values.meanings import read_labels
+    from riskfit.tables.values.numerals import KNOWN_UNIT
+
+    values, is_word, units = read_labels(labels, na)
     words = {label for label, word in zip(labels, is_word, strict=True) if word}
     numbers = {label for label, value in zip(labels, values, strict=True) if value == value}
+    if marks := set(units) - {""}:
+        known = all(re.fullmatch(KNOWN_UNIT, mark) for mark in marks)
+        marked = {label for label, unit in zip(labels, units, strict=True) if unit}
+        if known and words and not read_labels(list(words - marked), na)[1].any():
+            # Amounts in several units, or with and without one.
+            return frozenset(words)
+        if not known and len(marks) > 1 and len(labels) <= HANDFUL:
+            # Such as 1 year, 2 years and 3 years.
+            return None
     if amounts := _amounts(words):
         return amounts
     rows, word_rows = sum(counts.values()), sum(counts[word] for word in words)
@@ -37,10 +48,18 @@ def stray_words(counts: Mapping[str, int], na: tuple[str, ...] | None) -> frozen
 
 
 def _amounts(words: set[str]) -> frozenset[str]:
-    """The words, if most are many different numbers in one unit, such as `39.1 mm` or `$12`."""
-    units = {w: m[1] + m[2].rstrip(")") for w in words if (m := _AMOUNT.fullmatch(w))}
+    """The words, if most are many different numbers with one unknown suffix, such as `39x`."""
+    units = {w: m[1].rstrip(")") for w in words if (m := _SUFFIXED.fullmatch(w))}
     most = max(Counter(units.values()).values(), default=0)
     return frozenset(units if most > HANDFUL and 2 * most > len(words) else ())
+
+
+def one_unit(name: str, units: Collection[str]) -> str:
+    """The unit that all of a column's batches came in."""
+    if len(units) > 1:
+        found = listed(sorted(unit or "none" for unit in units))
+        raise RiskfitError(f"Column {quoted(name)} mixes units or zones: {found}. Use only one.")
+    return min(units)
 
 
 def refuse_slips(name: str, counts: Mapping[str, int]) -> list[str]:
@@ -64,6 +83,6 @@ def stray_error(name: str, word: str, where: str, count: int) -> RiskfitError:
     others = f", and {count - 1:,} more cells are not numbers" if count > 1 else ""
     return RiskfitError(
         f"Column {quoted(name)} looks like numbers, but holds {quoted(word)} at {where}{others}. "
-        "Correct it, list it in na if it means a missing value, or wrap the column in C() "
-        "to make it a category."
+        "Correct it (amounts need one unit), list it in na if it means a missing value, "
+        "or wrap the column in C() to make it a category."
     )

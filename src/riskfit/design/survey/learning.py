@@ -13,7 +13,8 @@ from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import Uses, is_logical, note_variable
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.ambiguities import refuse_ambiguous_syntax, refuse_ambiguous_types
-from riskfit.design.survey.kinds import refuse_slips, stray_words
+from riskfit.design.survey.kinds import one_unit, refuse_slips, stray_words
+from riskfit.design.survey.missing_codes import refuse_missing_codes
 from riskfit.design.survey.ordering import ordered_levels
 from riskfit.design.survey.survey import LabelCounts, Survey, first_stray, survey_batch
 from riskfit.design.terms import transforms
@@ -79,12 +80,16 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
         raise RiskfitError(NO_ROWS + causes)
     for formula in formulas:
         refuse_ambiguous_types(formula, survey)
+    refuse_missing_codes(job, formulas, reading, survey)
+    units = {name: one_unit(name, found) for name, found in survey.units.items()}
+    units = {name: unit for name, unit in units.items() if unit or name in survey.dates}
     levels = {key: ordered_levels(c.node, survey.labels) for key, c in survey.labels.items()}
     booleans = set() if reading.booleans_are_numbers else survey.columns_of_type("boolean")
     logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
     numeric = [node.value for node in doubtful if node.key not in levels]
+    designs = (make_design(formula, levels, states, survey.dates, logical) for formula in formulas)
     return Learned(
-        tuple(make_design(formula, levels, states, survey.dates, logical) for formula in formulas),
+        tuple(replace(design, units=units) for design in designs),
         replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric]))),
         survey,
         codes,

@@ -61,6 +61,7 @@ class Survey:
     the columns that came as numbers. `labels` is by the variable's key. `numerals` has a few
     distinct values of each column that is stored as text but spells whole numbers, or else None.
     `types` has the kinds that each column came as; a categorical type counts as "category".
+    `units` has the units that each column of numbers came in, and `notes` what readers skipped.
     """
 
     rows: int
@@ -72,12 +73,20 @@ class Survey:
     dates: set[str] = field(default_factory=set)
     numerals: dict[str, set[float] | None] = field(default_factory=dict)
     types: dict[str, set[str]] = field(default_factory=dict)
+    units: dict[str, set[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Columns with a fraction or a negative number, which codes do not have.
+    measures: set[str] = field(default_factory=set)
 
     def merge(self, other: "Survey") -> "Survey":
         self.rows += other.rows
         self.used += other.used
         self.gaps.update(other.gaps)
         self.dates |= other.dates
+        self.notes += other.notes
+        self.measures |= other.measures
+        for name, units in other.units.items():
+            self.units.setdefault(name, set()).update(units)
         for name, types in other.types.items():
             self.types.setdefault(name, set()).update(types)
         for name, spellings in other.spellings.items():
@@ -98,11 +107,27 @@ class Survey:
         return {name for name, types in self.types.items() if types - {"empty"} == {kind}}
 
     def to_reread(self) -> set[str]:
-        """Columns that came as numbers but are text: in another batch, or as a handful of codes."""
+        """Columns that came as numbers but are text in another batch, codes, or in two units."""
         bare = (counts.node for counts in self.labels.values() if counts.node.kind == "name")
         most = min(HANDFUL, self.rows / 3)
         codes = {name for name, values in self.numerals.items() if values and len(values) <= most}
+        codes |= {name for name in self.numerals if "padded" in self.types[name]} - self.measures
+        codes |= {x for x in self.numerals.keys() - self.dates if len(self.units.get(x, ())) > 1}
         return {node.value for node in bare} & self.numerals.keys() | codes
+
+    def reading_notes(self) -> list[str]:
+        """What the readers skipped, and which columns were written as amounts."""
+        marks = {name: min(units) for name, units in self.units.items() if name not in self.dates}
+        more = len(self.notes) - 3
+        return [
+            *self.notes[:3],
+            *[f"Rows or row names were skipped in {counted(more, 'more place')}."] * (more > 0),
+            *(
+                f"{quoted(name)} holds amounts in {quoted(mark)}, which are read as written."
+                for name, mark in marks.items()
+                if mark
+            ),
+        ]
 
     def causes(self) -> str:
         """Why rows were dropped, column by column."""
@@ -125,7 +150,7 @@ def survey_batch(
     unusable = reading.unusable(evaluator, reading.request.columns)
     evaluator.keep(unusable.values())
     gaps = Counter({name: int(np.count_nonzero(mask)) for name, mask in unusable.items()})
-    survey = Survey(batch.size, evaluator.size, gaps)
+    survey = Survey(batch.size, evaluator.size, gaps, notes=list(batch.notes))
     for name, column in evaluator.columns.items():
         if isinstance(column, Numbers) and column.kind != "empty":
             values = evaluator.kept(column.values)
@@ -133,6 +158,10 @@ def survey_batch(
             low, high = (values.min(), values.max()) if len(values) else (np.inf, -np.inf)
             if len(values):
                 survey.ranges[name] = float(low), float(high)
+            if len(values) and (low or high or column.unit or column.kind == "date"):
+                survey.units[name] = {column.unit}
+            if low < 0 or any((x != x.round()).any() for x in (values[:64], values)):
+                survey.measures.add(name)
             if column.kind == "date":
                 survey.dates.add(name)
             if low == -np.inf or high == np.inf:

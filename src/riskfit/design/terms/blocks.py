@@ -58,9 +58,15 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     arrays = {
         name: column.values
         for name, column in batch.columns.items()
-        if isinstance(column, Numbers) and column.kind not in ("numerals", "date")
+        if isinstance(column, Numbers)
+        and column.kind in ("number", "boolean", "empty")
+        and not column.unit
     }
-    if len(arrays) < len(batch.columns) or not all(keys.all() for keys in batch.keys.values()):
+    if (
+        batch.notes
+        or len(arrays) < len(batch.columns)
+        or not all(keys.all() for keys in batch.keys.values())
+    ):
         raise Unchecked
     # Without an intercept, a true/false column makes two columns of the design.
     if not (design.formula.intercept or reading.booleans_are_numbers) and any(
@@ -96,7 +102,7 @@ def encode(design: Design, reading: Reading, response: bool, batch: Batch) -> En
     evaluator.keep(dropped)
     for name in reading.numeric:
         evaluator.refuse_infinity(name)
-        evaluator.require_kind(name, name in design.dates)
+        evaluator.require_kind(name, name in design.dates, design.units.get(name))
     levels = _levels(design, evaluator)
     unseen: Unseen = {}
     for position, codes in levels.items():

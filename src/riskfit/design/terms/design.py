@@ -1,7 +1,7 @@
 """A frozen design: the columns that a formula makes, given what was learned from the data."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 
@@ -74,6 +74,8 @@ class Design:
     terms: tuple[Term, ...]
     names: tuple[str, ...]
     layout: Layout
+    # The unit at the fit, as in `Numbers`, of each column of amounts or dates, where it is known.
+    units: Mapping[str, str] = field(default_factory=dict)
 
     def numeric_columns(self) -> set[str]:
         """The table's columns that the terms use as numbers."""

@@ -17,14 +17,14 @@ from riskfit.design.formula.categories import (
     read_cut,
     read_factor,
 )
-from riskfit.design.formula.expressions import columns_of, date_constant, date_days, label_test
+from riskfit.design.formula.expressions import columns_of, date_constant, label_test
 from riskfit.design.formula.functions import FUNCTIONS, LEARNED, OPERATORS, PREFIXES
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
 from riskfit.design.terms.intervals import intervals
 from riskfit.design.terms.levels import as_label, crossed, match, number_labels, spelled_date
 from riskfit.errors import RiskfitError, printable, quoted
-from riskfit.tables import missing_labels, read_numbers
+from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
 
 
@@ -119,19 +119,26 @@ class Evaluator:
             where = self.locate(int(infinite.argmax()))
             raise RiskfitError(f"Column {quoted(name)} is infinite at {where}.")
 
-    def require_kind(self, name: str, dates: bool) -> None:
-        """A spreadsheet's serial numbers would otherwise pass for days since 1970."""
+    def require_kind(self, name: str, dates: bool, unit: str | None) -> None:
+        """Refuse serial numbers for dates, and another clock or unit than that of the fit."""
         column = self.batch.columns[name]
-        if (
-            isinstance(column, Numbers)
-            and column.kind != "empty"
-            and (column.kind == "date") != dates
-        ):
+        if not isinstance(column, Numbers) or column.kind == "empty":
+            return
+        remedy, units = "", (column.unit, unit)
+        if (column.kind == "date") != dates:
             now, before = ("numbers", "dates") if dates else ("dates", "numbers")
-            raise RiskfitError(
-                f"Column {quoted(name)} holds {now} from {self.batch.origin.locate(0)} on, "
-                f"but the model was fitted to {before}."
-            )
+        elif dates and unit not in (None, column.unit):
+            now, before = (f"times with{'' if x else 'out'} a zone" for x in units)
+            remedy = " Give both the same way: the zone cannot be guessed."
+        elif not dates and column.unit not in ("", unit) and (unit or column.unit == "%"):
+            now, before = (f"amounts in {quoted(x)}" if x else "bare numbers" for x in units)
+            remedy = " Convert them, or leave out the mark if the unit is the same."
+        else:
+            return
+        raise RiskfitError(
+            f"Column {quoted(name)} holds {now} from {self.batch.origin.locate(0)} on, "
+            f"but the model was fitted to {before}.{remedy}"
+        )
 
     def labels(self, node: Node) -> Labels:
         """The labels of a column or category, or the distinct values of an expression."""

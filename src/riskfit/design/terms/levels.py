@@ -9,9 +9,8 @@ from math import isfinite
 import numpy as np
 
 from riskfit.arrays import Codes, Floats
-from riskfit.design.formula.expressions import date_days
+from riskfit.tables import date_days
 from riskfit.tables.batch import Kind, Labels
-from riskfit.tables.dates import spell_dates
 
 MISSING, UNSEEN = -1, -2
 # Joins the labels in a level of `interaction`. It is shown as R's ".", which would make the pairs
@@ -53,7 +52,9 @@ def as_label(value: str | float) -> str:
 
 def spelled_date(days: float) -> str:
     """Days since 1970 as a label, to the millisecond."""
-    return spell_dates(np.array([round(days * 86_400_000)], "M8[ms]"))[0]
+    from riskfit.tables.values.text import spell
+
+    return spell(np.datetime64(round(days * 86_400_000), "ms"))
 
 
 def number_labels(values: Floats, kind: Kind) -> Labels:

@@ -17,8 +17,8 @@ class Reading:
     """What to ask a table for, and the rules for which of its rows can be used.
 
     `numeric` columns must be numbers. `keys` gives the column behind each of a block's keys.
-    `carried` columns are only passed along, so their gaps drop no rows. A gap in an `optional`
-    column drops its row only if it leaves one of the `conditional` variables without a value.
+    A gap in an `optional` column drops its row only if it leaves one of the `conditional`
+    variables without a value.
     `booleans_are_numbers` is for a matrix, each column of which must get one coefficient.
     """
 
@@ -26,15 +26,13 @@ class Reading:
     numeric: tuple[str, ...]
     weights: str | None
     keys: Mapping[str, str]
-    carried: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
     conditional: tuple[Node, ...] = ()
     booleans_are_numbers: bool = False
 
     def unusable(self, evaluator: Evaluator, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column or call at fault; zero weights are under ""."""
-        excused = self.carried | self.optional
-        masks = {name: evaluator.gaps(name) for name in columns if name not in excused}
+        masks = {name: evaluator.gaps(name) for name in columns if name not in self.optional}
         for node in self.conditional:
             for cause, rows in evaluator.lacking(node).items():
                 masks[cause] = rows if (known := masks.get(cause)) is None else known | rows

@@ -3,6 +3,7 @@
 Fields with the same name on both sides are copied, so only the differences are written here.
 """
 
+from dataclasses import replace
 from inspect import signature
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -40,6 +41,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         logical=tuple(i for i, v in enumerate(design.variables.values()) if v.logical),
         learned=tuple(design.learned[key] for key in formula.learned),
         dates=tuple(sorted(design.dates)),
+        units=dict(design.units),
         ranges=dict(record.ranges),
         largest_distance=estimate.reach,
         leverage_tolerance=estimate.tolerance,
@@ -85,7 +87,7 @@ def _design(file: schema.ModelFile) -> Design:
     levels = {node.key: _copy(Levels, found) for node, found in pairs if found}
     learned = dict(zip(formula.learned, file.learned, strict=True))
     logical = {nodes[i].key for i in file.logical}
-    return make_design(formula, levels, learned, file.dates, logical)
+    return replace(make_design(formula, levels, learned, file.dates, logical), units=file.units)
 
 
 def _basis(file: schema.ModelFile, design: Design, scaling: Scaling) -> Basis | None:

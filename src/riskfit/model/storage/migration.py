@@ -1,8 +1,10 @@
 """Bring the parsed JSON of an earlier version of the model file up to the current one."""
 
+from contextlib import suppress
 from typing import Any
 
 from riskfit.model.storage.validation import require
+from riskfit.tables.values.spellings import number_gaps
 
 # The section, or None for the top level; the field's name in version 1; its name in version 2.
 _RENAMED = (
@@ -26,6 +28,12 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
             section[new] = section.pop(old)
     # Version 1 coded true/false as a number in every term, and rounded as NumPy does.
     document |= {"logical": [], "aliases": [["round", "np.round"]]}
+    # It recorded no units or zones, and could have a lone "." as a level.
+    document["units"] = {}
+    with suppress(AttributeError, KeyError, TypeError):  # The schema words these faults.
+        levels = {label for own in document["levels"] if own for label in own["labels"]}
+        if "." in levels and document["inputs"]["na"] is None:
+            document["inputs"]["na"] = sorted(number_gaps(None) - levels)
     excess = (document.get("risk") or {}).get("excess")
     require(isinstance(excess, list) and len(excess) == 3, "risk")
     names = ("expected", "directions", "degrees_of_freedom")

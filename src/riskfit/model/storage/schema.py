@@ -131,6 +131,7 @@ class ModelFile(Section, frozen=True):
     logical: tuple[int, ...]
     learned: tuple[tuple[float, ...], ...]
     dates: tuple[str, ...]
+    units: dict[str, str]
     ranges: dict[str, tuple[float, float]]
     largest_distance: float
     leverage_tolerance: float

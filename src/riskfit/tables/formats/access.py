@@ -1,0 +1,201 @@
+"""A file's bytes: what format they are in, and whether they are still those that were opened."""
+
+import codecs
+import io
+import os
+import re
+import stat
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import IO, Any, Literal, TypeAlias
+
+import pyarrow as pa
+
+from riskfit.errors import RiskfitError, printable, quoted
+from riskfit.spill import temporary_folder_error
+from riskfit.tables.formats.sources import STANDARD_INPUT, Found
+
+Format: TypeAlias = Literal["text", "Parquet", "Arrow", "a workbook"]
+
+FIRST_BLOCK = 1 << 18
+BLOCK = 1 << 22
+
+_SIGNATURES: dict[bytes, Format] = {
+    b"PAR1\x15": "Parquet",
+    b"ARROW1\0": "Arrow",
+    b"\xff\xff\xff\xff": "Arrow",
+    b"PK\x03\x04": "a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+}
+_EXTENSIONS: dict[str, Format] = {
+    ".parquet": "Parquet",
+    ".pq": "Parquet",
+    ".arrow": "Arrow",
+    ".ipc": "Arrow",
+    ".feather": "Arrow",
+    ".xlsx": "a workbook",
+}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+# Formats that are not read: how each starts, its extensions, and what loads it.
+_FOREIGN = {
+    "a Stata": (rb"<stata_dta>|[\x66-\x73][\1\2]\x01\0", ".dta", "pandas.read_stata(path)"),
+    "an SPSS": (rb"\$FL[23]@", ".sav .zsav .por", "pandas.read_spss(path)"),
+    "a SAS": (rb"\0{12}\xc2\xea\x81|HEADER RECORD\*", ".sas7bdat .xpt", "pandas.read_sas(path)"),
+    "an R": (rb"RD[XA][23]\n", ".rds .rda .rdata", "pyreadr.read_r(path)"),
+    "an old Excel (.xls)": (rb"\x09[\0\2\4\x08].\0", "", "pandas.read_excel(path)"),
+}
+
+
+class _Copy:
+    """What a pipe gave, in a file without a name, since a pipe can be read only once."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self.lock = threading.Lock()
+        try:
+            self.file = tempfile.TemporaryFile()  # noqa: SIM115
+            self.file.writelines(iter(lambda: pipe.read(1 << 20), b""))
+            self.file.flush()
+        except OSError as error:
+            raise temporary_folder_error(error) from None
+        self.size = self.file.tell()
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.raw.close()
+
+
+class _CopyReader(io.RawIOBase):
+    """One of several positions in a copy."""
+
+    def __init__(self, copy: _Copy) -> None:
+        self._copy, self._position = copy, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = (0, self._position, self._copy.size)[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with self._copy.lock:
+            self._copy.file.seek(self._position)
+            count = self._copy.file.readinto(buffer)
+        self._position += count
+        return count
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """`name` is for messages. `stamp` is the size and the time of the last change."""
+
+    name: str
+    path: str
+    stamp: tuple[int, int]
+    partitions: tuple[tuple[str, str], ...]
+    copy: _Copy | None = None
+
+    def check(self) -> None:
+        """Refuse a file that is no longer what it was."""
+        if self.copy is None:
+            try:
+                status = os.stat(self.path)
+            except OSError as error:
+                raise RiskfitError(f"Cannot read {self.name} again: {error.strerror}.") from None
+            if (status.st_size, status.st_mtime_ns) != self.stamp:
+                raise RiskfitError(f"The file {self.name} changed while it was being read.")
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_CopyReader(self.copy)) if self.copy else open(self.path, "rb")
+
+    def start(self) -> bytes:
+        with self.reading("a file"), self.open() as stream:
+            return stream.read(16)
+
+    def format(self) -> Format:
+        if not (start := self.start()):
+            raise RiskfitError(f"The file {self.name} is empty.")
+        if found := [kind for key, kind in _SIGNATURES.items() if start.startswith(key)]:
+            return found[0]
+        extension = os.path.splitext(self.path)[1].lower()
+        binary = not start.isascii() or b"\0" in start
+        for kind, (signature, extensions, loader) in _FOREIGN.items():
+            if re.match(signature, start) or (binary and extension in extensions.split()):
+                raise RiskfitError(
+                    f"{self.name} is {kind} file, which riskfit does not read. Load it with "
+                    f"{loader} and pass the frame, or save it as CSV or .xlsx."
+                )
+        return _EXTENSIONS.get(extension, "text")
+
+    def compression(self) -> str | None:
+        start = self.start()
+        return next((kind for key, kind in _COMPRESSIONS.items() if start.startswith(key)), None)
+
+    def blocks(self, encoding: str) -> Iterator[bytes]:
+        """The text in UTF-8, cut anywhere. The first block is short, to see the header by."""
+        packing, sizes = self.compression(), chain([FIRST_BLOCK], repeat(BLOCK))
+        with self.open() as raw, pa.CompressedInputStream(raw, packing) if packing else raw as text:
+            blocks = iter(lambda: text.read(next(sizes)), b"")
+            if encoding != "utf-8":
+                blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
+            try:
+                yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+                yield from blocks
+            except UnicodeError:
+                raise self.not_text(encoding) from None
+
+    def not_text(self, encoding: str, line: int | None = None) -> RiskfitError:
+        return RiskfitError(
+            f"The text at {f'line {line} of ' if line else ''}{self.name} is not in the encoding "
+            f"{quoted(encoding)}. Give the right one with --encoding (in Python, encoding=): old "
+            "Windows files are often cp1252, and Excel's Unicode text is utf-16."
+        )
+
+    @contextmanager
+    def reading(self, kind: str, *faults: type[Exception]) -> Iterator[None]:
+        """Word a library's complaints, and blame a change in the file before anything else."""
+        self.check()
+        faults = RiskfitError, OSError, *faults
+        try:
+            yield
+        except faults as error:
+            self.check()
+            if isinstance(error, RiskfitError):
+                raise
+            if isinstance(error, OSError) and error.errno:
+                raise RiskfitError(
+                    f"Cannot read {self.name}: {os.strerror(error.errno)}."
+                ) from None
+            cause = printable(str(error).strip().partition("\n")[0][:200]).rstrip(".")
+            raise RiskfitError(
+                f"Cannot read {self.name} as {kind}; it may be corrupt or cut off ({cause})."
+            ) from None
+        self.check()
+
+
+def open_file(found: Found) -> File:
+    piped = found.path == STANDARD_INPUT
+    name = "standard input" if piped else printable(found.path)
+    try:
+        if piped:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise RiskfitError("'-' means standard input, but nothing is piped in.")
+            copy = _Copy(sys.stdin.buffer)
+        elif stat.S_ISREG((status := os.stat(found.path)).st_mode):
+            stamp = status.st_size, status.st_mtime_ns
+            return File(name, str(os.path.join(os.getcwd(), found.path)), stamp, found.partitions)
+        elif stat.S_ISFIFO(status.st_mode):
+            with open(found.path, "rb") as pipe:
+                copy = _Copy(pipe)
+        else:
+            raise RiskfitError(f"Cannot read {name}: it is neither a file nor a pipe.")
+    except OSError as error:
+        raise RiskfitError(f"Cannot read {name}: {error.strerror}.") from None
+    return File(name, found.path, (copy.size, 0), found.partitions, copy)

@@ -1,0 +1,201 @@
+"""Which files a path, glob or folder stands for, and what the user has said about them."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import unquote
+
+from riskfit.errors import RiskfitError, printable, quoted, suggestion
+from riskfit.tables.values.spellings import MARKS, ORDERS
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+STANDARD_INPUT = "-"
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_PATTERN = re.compile(r"[*?[]")
+_DATA = re.compile(
+    r"(?i)\.(?:(?:csv|tsv|tab)(?:\.gz|\.zstd?)?|parquet|pq|arrows?|ipc|feather|xlsx)$"
+)
+# Tables whose log says which files count: what marks each, and what reads it.
+_LOGGED = {
+    "_delta_log": ("a Delta Lake", "pl.scan_delta(path)"),
+    "metadata/*.metadata.json*": ("an Iceberg", "pl.scan_iceberg(path)"),
+    ".hoodie": ("a Hudi", "the hudi package"),
+}
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
+_ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Files, and whatever they cannot say for themselves. Make one with `source`."""
+
+    paths: tuple[str, ...]
+    sheet: str | int | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+
+def source(
+    path: PathLike | Sequence[PathLike],
+    *,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+) -> Source:
+    """A path, glob or folder, or a list of them, with what its files need telling.
+
+    `sheet` is a workbook's sheet, by name or counted from 1. `separator` is one character, or
+    `"tab"`. `decimal` is `"."` or `","`. `date_order` is `"dmy"`, `"mdy"` or `"ymd"`. Whatever is
+    left out is found from the file, which is refused if it cannot tell. The result is given as
+    `data` to `fit`, `predict` and the rest.
+
+    >>> source("sales.csv", separator="tab", decimal=",").separator
+    '\\t'
+    """
+    paths = path if isinstance(path, list | tuple) else [path]
+    if not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
+        raise RiskfitError("A source is a path, a glob or a folder, or a list of them.")
+    if separator is not None:
+        separator = _SEPARATORS.get(str(separator).lower(), str(separator))
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+            raise RiskfitError(
+                f"The separator must be one character or 'tab', not {quoted(separator)}."
+            )
+    if decimal is not None and decimal not in MARKS:
+        raise RiskfitError(f"The decimal mark must be '.' or ',', not {quoted(str(decimal))}.")
+    if date_order is not None:
+        date_order = _ORDERS.get(str(date_order).lower(), str(date_order).lower())
+        if date_order not in ORDERS:
+            raise RiskfitError(
+                f"The date order must be 'dmy', 'mdy' or 'ymd', not {quoted(date_order)}."
+            )
+    names = tuple(os.fsdecode(one) for one in paths if isinstance(one, str | os.PathLike))
+    return Source(names, sheet, separator, decimal, date_order)
+
+
+def as_source(data: Any) -> Source | None:
+    """`data` as a source, if it names files."""
+    if isinstance(data, Source):
+        return data
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    return source(paths) if all(isinstance(one, str | os.PathLike) for one in paths) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """A file, and the columns that its folders' names give it, as in `year=2024/`."""
+
+    path: str
+    partitions: tuple[tuple[str, str], ...] = ()
+
+
+def find_files(source: Source) -> list[Found]:
+    """In the order given, and within a glob or folder by name, with 2 before 10."""
+    return [found for path in source.paths for found in _expand(path)]
+
+
+def input_files(data: Any) -> list[Path]:
+    """The files that `data` stands for; none if it is in memory."""
+    files = find_files(named) if (named := as_source(data)) else []
+    return [Path("/dev/stdin" if found.path == STANDARD_INPUT else found.path) for found in files]
+
+
+def _expand(path: str) -> list[Found]:
+    if path == STANDARD_INPUT:
+        return [Found(path)]
+    if _URL.match(path):
+        raise RiskfitError(
+            f"{quoted(path)} is a URL. Download it first: only local files are read."
+        )
+    if not os.path.exists(path):
+        path = os.path.expanduser(path)
+    if os.path.isdir(path):
+        root, files = path, list(_walk(path))
+        if not files:
+            raise RiskfitError(
+                f"The folder {quoted(path, 300)} has no CSV, TSV, Parquet, Arrow or .xlsx files."
+            )
+    elif os.path.exists(path):
+        return [Found(path)]
+    elif _PATTERN.search(path) and "\0" not in path:
+        root, files = _match(path)
+    else:
+        raise _absent(path)
+    _refuse_logged(files)
+    return [Found(file, _partitions(file, root)) for file in sorted(set(files), key=_natural)]
+
+
+def _match(pattern: str) -> tuple[str, list[str]]:
+    # Folders that exist are taken literally, even with brackets in their names.
+    root = next((p for p in Path(pattern).parents if os.path.isdir(p)), Path())
+    rest = str(Path(pattern).relative_to(root))
+    files: list[str] = []
+    # A name that would be left out is read where the pattern itself spells its first character.
+    asked = [part for part in Path(rest).parts if _is_hidden(part)]
+    for name in glob.glob(rest, root_dir=root, recursive=True):
+        hidden = filter(_is_hidden, Path(name).parts)
+        if all(any(fnmatch(part, own) for own in asked) for part in hidden):
+            files += _walk(str(root / name)) if os.path.isdir(root / name) else [str(root / name)]
+    if not files:
+        raise RiskfitError(f"No file matches {quoted(pattern, 300)}.")
+    return str(root), files
+
+
+def _is_hidden(name: str) -> bool:
+    """Spark leaves _SUCCESS and _temporary, and Excel a lock beside an open workbook."""
+    return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
+
+
+def _refuse_logged(files: Sequence[str]) -> None:
+    parents = {Path(file).absolute().parent for file in files if file.endswith(".parquet")}
+    for folder in {above for parent in parents for above in (parent, *parent.parents)}:
+        for marker, (kind, reader) in _LOGGED.items():
+            if glob.glob(marker, root_dir=folder):
+                raise RiskfitError(
+                    f"{quoted(str(folder), 300)} is {kind} table, whose files include deleted "
+                    f"and replaced rows. Read it with {reader}, and pass the result."
+                )
+
+
+def _walk(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise RiskfitError(f"Cannot read {printable(error.filename)}: {error.strerror}.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [x for x in folders if not _is_hidden(x)]
+        for name in names:
+            if _DATA.search(name) and not _is_hidden(name):
+                yield os.path.join(parent, name)
+
+
+def _natural(path: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", path)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
+
+
+def _partitions(file: str, root: str) -> tuple[tuple[str, str], ...]:
+    pairs = (folder.partition("=") for folder in Path(os.path.relpath(file, root)).parts[:-1])
+    return tuple(
+        (unquote(name), "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value))
+        for name, sign, value in pairs
+        if name and sign
+    )
+
+
+def _absent(path: str) -> RiskfitError:
+    folder, name = os.path.split(path)
+    try:
+        advice = suggestion(name, os.listdir(folder or "."))
+    except (OSError, ValueError):
+        advice = ""
+    advice = f" {advice}" if advice.startswith("Did") else ""
+    return RiskfitError(f"There is no file or folder {quoted(path, 300)}.{advice}")

@@ -1,0 +1,100 @@
+"""The sheet of a workbook that holds the wanted columns."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from riskfit.errors import RiskfitError, listed, quoted, suggestion
+from riskfit.tables.batch import Origin, Request
+from riskfit.tables.formats import layout
+from riskfit.tables.formats.access import File
+from riskfit.tables.formats.layout import Grid, Header
+from riskfit.tables.values.conventions import Head
+from riskfit.tables.values.frame import Frame
+from riskfit.tables.values.text import spell_cells, tidy
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """The rows of data below the header."""
+
+    file: File
+    header: Header
+    body: Grid
+    head: Head
+    rows_hint: int
+    notes: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.header.names if name]
+
+    def frames(self, request: Request) -> Iterator[Frame]:
+        layout.refuse_totals(self.body, complete=True)
+        return layout.to_frame(self.body, self.header, request.needed, self.notes).cut(request)
+
+
+def _grid(rows: list[list[Any]], name: str = "", first: int = 0) -> Grid:
+    cells, typed = spell_cells([cell for row in rows for cell in row])
+    widths = np.array(list(map(len, rows)), np.int64)
+    origin = Origin(name, numbers=first + np.arange(len(rows)))
+    return Grid(tidy(cells), typed, widths.cumsum() - widths, widths, origin)
+
+
+def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Sheet:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    kind = "a workbook"
+    if file.start().startswith(b"\xd0\xcf"):
+        kind = "an old Excel (.xls) workbook (save it as .xlsx, or load it with pandas.read_excel)"
+    with file.reading(kind, CalamineError), file.open() as stream:
+        book = CalamineWorkbook.from_filelike(stream)
+        titles = [
+            about.name
+            for about in book.sheets_metadata
+            if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
+        ]
+        headers: dict[str, Header] = {}
+        best = None
+        for title in titles if sheet is None else [_title(sheet, book.sheet_names, file)]:
+            cells = book.get_sheet_by_name(title)
+            if header := layout.find_header(
+                _grid(cells.to_python(nrows=layout.TITLE_ROWS)), wanted
+            ):
+                if all(header.matches > other.matches for other in headers.values()):
+                    best = cells
+                headers[title] = header
+        if best is None:
+            which = "" if sheet is None else f"sheet {quoted(str(sheet))} of the "
+            raise RiskfitError(f"The {which}workbook {file.name} is empty.")
+        rows, merged = best.to_python(), best.merged_cell_ranges or []
+    fitting = [title for title, header in headers.items() if header.matches == len(set(wanted))]
+    if len(fitting) > 1:
+        raise RiskfitError(
+            f"Several sheets of {file.name} have the columns: {listed(fitting)}. "
+            "Choose one with --sheet (in Python, riskfit.source(path, sheet=...))."
+        )
+    header, (top, left) = headers[best.name], best.start or (0, 0)
+    rows, top = rows[header.position + 1 :], top + header.position + 1
+    # A value that is merged down several rows is stored in the first alone.
+    for (first, column), (last, _) in merged:
+        if 0 <= first - top < len(rows) and 0 <= column - left < len(rows[0]):
+            for row in rows[first - top + 1 : last - top + 1]:
+                if any(cell != "" for cell in row):
+                    row[column - left] = rows[first - top][column - left]
+    grid = _grid(rows, f"sheet {quoted(best.name)} in {file.name}", top + 1)
+    body, notes = layout.data_rows(grid, header, last=True)
+    return Sheet(file, header, body, layout.head_of(body, header), len(body), notes)
+
+
+def _title(sheet: str | int, titles: list[str], file: File) -> str:
+    if isinstance(sheet, str):
+        alike = [title for title in titles if title.strip().casefold() == sheet.strip().casefold()]
+        if alike:
+            return sheet if sheet in alike else alike[0]
+    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(titles):
+        return titles[int(sheet) - 1]
+    advice = suggestion(str(sheet), titles)
+    raise RiskfitError(f"There is no sheet {quoted(str(sheet))} in {file.name}. {advice}")

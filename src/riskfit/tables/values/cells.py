@@ -1,0 +1,115 @@
+"""A column of any library, or a list, as an array of values or as text."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from riskfit.errors import RiskfitError
+from riskfit.tables.values.arrow import to_numpy
+from riskfit.tables.values.numbers import Values
+from riskfit.tables.values.text import Text, codes_of, encode, encode_cells, encode_values
+
+
+def to_arrow(column: Any) -> Any:
+    """A Polars or pandas column as an Arrow array; or as a list, if Arrow has no type for it."""
+    kind = str(column.dtype)
+    if hasattr(column, "to_arrow"):
+        return column.to_list() if kind in ("Object", "Int128", "UInt128") else column.to_arrow()
+    try:
+        return pa.array(column.as_ordered() if kind == "category" else column)
+    except (pa.ArrowException, TypeError):
+        if kind != "category":
+            return np.asarray(column)
+    # Its categories are of several types.
+    levels = encode_cells(column.categories.tolist()).at(column.codes.astype(np.int32))
+    return replace(levels, declared=True, ordered=True)
+
+
+def arrow_columns(table: Any) -> list[Any]:
+    """An Arrow table's or batch's columns, with the types that pandas noted beside them."""
+    from_pandas, columns = b"pandas" in (table.schema.metadata or {}), list(table.columns)
+    for position, field in enumerate(table.schema):
+        kind, noted = field.type, field.metadata or {}
+        if from_pandas and pa.types.is_dictionary(kind):
+            ordered = pa.dictionary(kind.index_type, kind.value_type, ordered=True)
+            columns[position] = columns[position].cast(ordered)
+        elif noted.get(b"ARROW:extension:name") == b"pandas.period":
+            frequency = json.loads(noted[b"ARROW:extension:metadata"])["freq"]
+            columns[position] = _period_starts(columns[position], frequency)
+    return columns
+
+
+def _period_starts(ordinals: Any, frequency: str) -> Any:
+    try:
+        import pandas as pd
+    except ImportError:
+        raise RiskfitError("A column of pandas periods can be read only with pandas.") from None
+    counts = ordinals.fill_null(np.iinfo(np.int64).min).to_numpy()
+    return pa.array(pd.PeriodIndex.from_ordinals(counts, freq=frequency).to_timestamp())
+
+
+def _one_chunk(column: Any) -> Any:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def read_cells(column: Any, exact: bool) -> Values | Text:
+    """From NumPy, Arrow or a list. `exact` keeps the spelling of decimals and times of day."""
+    if isinstance(column, Values | Text):
+        return column
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "cV":
+            raise RiskfitError(f"its type is {column.dtype}")
+        return _from_list(column.tolist())
+    return _from_list(column) if isinstance(column, list) else _from_arrow(column, exact)
+
+
+def _from_list(cells: list[Any]) -> Values | Text:
+    types, floats = set(map(type, cells)), {float, np.float64, type(None)}
+    # Longer integers would lose digits, which matters if they are IDs.
+    if types <= floats or (
+        types <= floats | {int, np.int64} and not any(x and abs(x) >= 2**53 for x in cells)
+    ):
+        return Values(np.array(cells, np.float64))
+    return encode_cells(cells)
+
+
+def _from_arrow(column: Any, exact: bool) -> Values | Text:
+    kind, types = column.type, pa.types
+    if types.is_dictionary(kind):
+        return replace(decode_dictionary(column), declared=True, ordered=kind.ordered)
+    column = _one_chunk(column)
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return _from_arrow(_period_starts(column.storage, kind.freq), exact)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return encode(column)
+    if types.is_nested(kind):
+        raise RiskfitError(f"its type is {kind}")
+    if types.is_null(kind) or (types.is_decimal(kind) and not exact):
+        return _from_arrow(column.cast(pa.float64()), exact)
+    if not types.is_primitive(kind) or types.is_interval(kind) or (types.is_time(kind) and exact):
+        return encode_cells(column.to_pylist())
+    values = to_numpy(column)
+    missing = to_numpy(column.is_null()) if column.null_count else None
+    if types.is_temporal(kind):
+        unit = getattr(kind, "unit", "D" if types.is_date32(kind) else "ms")
+        dated = types.is_date(kind) or types.is_timestamp(kind)
+        values = values.astype(np.int64, copy=False).view(f"{'M' if dated else 'm'}8[{unit}]")
+    return Values(values, missing, getattr(kind, "tz", None) is not None)
+
+
+def decode_dictionary(column: Any) -> Text:
+    """Dictionary-encoded cells, whose chunks may each have a dictionary of their own."""
+    chunks = getattr(column, "chunks", [column])
+    levels = _from_arrow(pa.concat_arrays([chunk.dictionary for chunk in chunks]), exact=True)
+    starts = np.cumsum([0, *(len(chunk.dictionary) for chunk in chunks)]).tolist()
+    codes = [
+        np.where(own < 0, own, own + start) if start else own
+        for own, start in zip(map(codes_of, chunks), starts, strict=False)
+    ]
+    text = levels if isinstance(levels, Text) else encode_values(levels)
+    return text.at(np.concatenate(codes) if codes[1:] else codes[0])

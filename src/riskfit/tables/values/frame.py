@@ -1,0 +1,192 @@
+"""Rows as their source holds them, and the one way from those to a batch."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from riskfit.arrays import Keys
+from riskfit.errors import RiskfitError, quoted
+from riskfit.tables.batch import ZONED, Batch, Column, Numbers, Origin, Request
+from riskfit.tables.values.numbers import Values
+
+# Whatever needs Arrow is imported on first use, so that arrays of numbers never wait for it.
+if TYPE_CHECKING:
+    from riskfit.tables.values.conventions import Conventions
+    from riskfit.tables.values.text import Text
+
+MOST_ROWS = 262_144
+_MOST_CELLS = 4_194_304
+# A chunk this long is worth a batch of its own; shorter ones are copied together.
+_LONG_CHUNK = 16_384
+
+
+def batch_rows(request: Request) -> int:
+    """Wide batches are shorter, so that each takes about the same memory."""
+    return max(256, min(MOST_ROWS, _MOST_CELLS // max(1, len(request.columns))))
+
+
+def is_index(name: str) -> bool:
+    """Whether pandas or Dask stored its index under this name: it is not one of the columns."""
+    return name.startswith("__index_level_") or name == "__null_dask_index__"
+
+
+def library(thing: object) -> str:
+    """The package that a value's type comes from, found without importing any."""
+    for kind in type(thing).__mro__:
+        if (name := kind.__module__.partition(".")[0]) in ("polars", "pandas", "pyarrow", "dask"):
+            return name
+    return ""
+
+
+def unwrapped(column: Any) -> Any:
+    """A Polars or pandas column as a NumPy or Arrow array, in place if possible."""
+    if isinstance(column, np.ndarray) or (source := library(column)) not in ("polars", "pandas"):
+        return column
+    if source == "polars":
+        kind = type(column.dtype).__name__
+        if kind in ("Float64", "Float32") or (
+            kind in ("Int64", "Int32") and not column.has_nulls()
+        ):
+            return column.to_numpy()
+    from riskfit.tables.values.cells import to_arrow
+
+    return to_arrow(column)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """Columns of one length, each as its library or its reader gave it.
+
+    `notes` say what the reader skipped beside these rows.
+    """
+
+    columns: Mapping[str, Any]
+    size: int
+    origin: Origin = field(default_factory=Origin)
+    notes: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        columns = {name: _compact(column) for name, column in self.columns.items()}
+        return Frame, (columns, self.size, self.origin, self.notes)
+
+    def slice(self, names: Iterable[str], start: int, stop: int) -> "Frame":
+        whole, origin = stop - start == self.size, self.origin.between(start, stop)
+        columns = {
+            x: self.columns[x] if whole else _cut(self.columns[x], start, stop) for x in names
+        }
+        return Frame(columns, stop - start, origin, () if start else self.notes)
+
+    def cut(self, request: Request) -> Iterator["Frame"]:
+        """Into batches, where the columns' own chunks end, so that none spans two and is copied."""
+        names, step, cuts = request.needed, batch_rows(request), [0]
+        if self.size > _LONG_CHUNK:
+            for end in sorted({end for x in names for end in _chunk_ends(self.columns[x])}):
+                if end - cuts[-1] >= _LONG_CHUNK:
+                    cuts.append(end)
+        for low, high in pairwise([*cuts, self.size]):
+            for start in range(low, high, step):
+                yield self.slice(names, start, min(start + step, high))
+
+    def cells(self, name: str, exact: bool) -> "Values | Text":
+        column = unwrapped(self.columns[name])
+        if isinstance(column, np.ndarray) and column.dtype.kind in "fiubMm":
+            missing = np.ma.getmaskarray(column) if hasattr(column, "mask") else None
+            native = column.dtype.newbyteorder("=")
+            return Values(np.asarray(column).astype(native, copy=False), missing)
+        from riskfit.tables.values.cells import read_cells
+
+        try:
+            return read_cells(column, exact)
+        except (RiskfitError, UnicodeError) as error:
+            where = f" of {self.origin.name}" if self.origin.name else ""
+            raise RiskfitError(
+                f"Column {quoted(name)}{where} holds neither numbers nor text: {error}."
+            ) from None
+
+    def column(self, name: str, request: Request, rules: "Callable[[], Conventions]") -> Column:
+        cells = self.cells(name, exact := name in request.labels)
+        if isinstance(cells, Values) and not exact:
+            return cells.numbers(request.na)
+        from riskfit.tables.values.reading import TextColumn
+        from riskfit.tables.values.text import encode_values
+
+        if isinstance(cells, Values):
+            return encode_values(cells).finished()
+        text = TextColumn(name, cells, self.origin, rules())
+        return text.as_labels().finished() if exact or cells.declared else text.typed(request.na)
+
+    def keys(self, name: str, request: Request) -> Keys:
+        from riskfit.tables.values.keys import read_keys
+
+        return read_keys(self.cells(name, exact=True), request.na)
+
+    def kept(self, name: str, read: Column | None, rules: "Callable[[], Conventions]") -> Any:
+        """An Arrow array of the source's type. Text that was `read` as numbers gives those."""
+        from riskfit.tables.values.arrow import from_numpy, take
+        from riskfit.tables.values.reading import TextColumn
+
+        if library(column := unwrapped(self.columns[name])) == "pyarrow":
+            coded = hasattr(column.type, "ordered")
+            return _compact(column.cast(column.type.value_type) if coded else column)
+        if isinstance(cells := self.cells(name, exact=True), Values):
+            return from_numpy(cells.values, cells.missing)
+        if isinstance(read, Numbers) and read.kind != "date":
+            return from_numpy(read.values, np.isnan(read.values))
+        text = TextColumn(name, cells, self.origin, rules()).as_labels(exact=True)
+        return take(text.labels, text.codes)
+
+    def batch(self, request: Request, rules: "Callable[[], Conventions]") -> Batch:
+        """`rules` gives the table's conventions, which only text needs."""
+        columns = {name: self.column(name, request, rules) for name in request.columns}
+        keys = {name: self.keys(name, request) for name in request.keys}
+        kept = {name: self.kept(name, columns.get(name), rules) for name in request.kept}
+        return Batch(self.size, columns, self.origin, keys, kept, self.notes)
+
+
+def _cut(column: Any, start: int, stop: int) -> Any:
+    if isinstance(column, Values):
+        missing = None if column.missing is None else column.missing[start:stop]
+        return replace(column, values=column.values[start:stop], missing=missing)
+    if hasattr(column, "occurring"):
+        return replace(column, codes=column.codes[start:stop]).occurring()
+    return column[start:stop]
+
+
+def _compact(column: Any) -> Any:
+    """A slice of an Arrow column would take the whole column with it when pickled."""
+    if library(column) != "pyarrow" or not len(column):
+        return column
+    import pyarrow as pa
+
+    return pa.chunked_array([pa.concat_arrays([x]) for x in getattr(column, "chunks", [column])])
+
+
+def _chunk_ends(column: Any) -> Iterable[int]:
+    if hasattr(column, "chunk_lengths"):
+        return accumulate(column.chunk_lengths())
+    return accumulate(map(len, getattr(column, "chunks", ())))
+
+
+def scan_text(read: Callable[[Request], Iterable[Frame]], name: str) -> Iterator["Text | None"]:
+    """A column's text, frame by frame; None for a frame in which it is not text."""
+    for frame in read(Request((name,), frozenset([name]))):
+        yield None if isinstance(cells := frame.cells(name, exact=False), Values) else cells
+
+
+def of_one_type(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The batches, unless a column has dates in one and numbers in another, or loses its zone."""
+    first: dict[str, str] = {}
+    for batch in batches:
+        for name, column in batch.columns.items():
+            if isinstance(column, Numbers) and column.kind != "empty":
+                dates = "times with a zone" if column.unit == ZONED else "dates"
+                now = dates if column.kind == "date" else "numbers"
+                if first.setdefault(name, now) != now:
+                    raise RiskfitError(
+                        f"Column {quoted(name)} holds {now} from {batch.origin.locate(0)} on, "
+                        f"but {first[name]} before that."
+                    )
+        yield batch

@@ -1,0 +1,93 @@
+"""What labels may mean: a gap, a number, an amount, true or false, a date, or just a word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from riskfit.arrays import Array, Codes, Floats, Mask
+from riskfit.tables.values.arrow import Strings, among, lengths, matches, strings, take
+from riskfit.tables.values.dates import TIME_OF_DAY, read_clocks, read_dates
+from riskfit.tables.values.numbers import in_days
+from riskfit.tables.values.numerals import read_numerals, split_amounts, to_ascii
+from riskfit.tables.values.spellings import ORDERS, number_gaps, sentinels
+from riskfit.tables.values.text import encode
+
+GAP, NUMBER, BOOLEAN, DATE, WORD = range(5)
+
+_LONGEST = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Meanings:
+    """Each label's kind, and its value under each convention, or NaN if that cannot read it.
+
+    `values` has a row for each of the `ORDERS`; for numbers, its first rows follow the `MARKS`.
+    `unit_codes` are positions in `units`, or -1 for a label that is no amount.
+    """
+
+    kinds: Array
+    values: Floats
+    zoned: Mask
+    unit_codes: Codes
+    units: Sequence[str]
+
+    def first_values(self) -> Floats:
+        """The values under the first convention that reads each."""
+        return np.asarray(np.choose(np.isnan(self.values).argmin(axis=0), self.values))
+
+
+def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = None) -> Meanings:
+    """No decimal mark applies to the `typed` labels."""
+    size, texts = len(labels), pc.utf8_trim_whitespace(labels)
+    kinds, values = np.full(size, WORD, np.uint8), np.full((len(ORDERS), size), np.nan)
+    zoned, unit_codes, units = np.zeros(size, bool), np.full(size, -1, np.int32), []
+    kinds[among(texts, {gap.strip() for gap in number_gaps(na)})] = GAP
+    unread = (kinds == WORD) & (lengths(texts) <= _LONGEST)
+    texts = to_ascii(texts)
+
+    def settle(rows: Array, kind: int, found: Floats) -> Mask:
+        read = np.asarray(~np.isnan(found).all(axis=0))
+        rows = rows[read]
+        kinds[rows], values[: len(found), rows], unread[rows] = kind, found[:, read], False
+        return read
+
+    settle(unread.nonzero()[0], NUMBER, read_numerals(take(texts, unread)))
+    if unread.any():
+        for word, value in (("false", 0.0), ("true", 1.0)):
+            rows = (among(pc.ascii_lower(texts), [word]) & unread).nonzero()[0]
+            settle(rows, BOOLEAN, np.full((len(ORDERS), len(rows)), value))
+        # Arrow's CSV reader takes all these for NaN.
+        kinds[unread & matches(texts, r"(?i)^[-+]?nan(?:\(\w*\))?$")] = GAP
+        unread &= matches(texts, r"^\D{0,11}\d")
+    if unread.any():
+        moments, zoned[unread] = read_dates(take(texts, unread))
+        settle(unread.nonzero()[0], DATE, in_days(moments))
+    if unread.any() and (clocks := unread & matches(texts, TIME_OF_DAY)).any():
+        times = in_days(read_clocks(take(texts, clocks))[0])
+        settle(clocks.nonzero()[0], NUMBER, np.stack([times, times]))
+    if unread.any():
+        found, numerals, marks = split_amounts(take(texts, unread))
+        rows = unread.nonzero()[0][found]
+        read = settle(rows, NUMBER, read_numerals(numerals))
+        encoded = encode(take(marks, read))
+        unit_codes[rows[read]], units = encoded.codes, encoded.labels.to_pylist()
+    if typed is not None:
+        values[1] = np.where(typed & (kinds == NUMBER), values[0], values[1])
+    return Meanings(kinds, values, zoned, unit_codes, units)
+
+
+def read_labels(labels: Sequence[str], na: Sequence[str] | None) -> tuple[Floats, Mask, list[str]]:
+    """Labels as numbers, NaN for gaps and words; which are words; and each one's unit, or ""."""
+    na = None if na is None else tuple(na)
+    meanings = interpret(strings(labels), na)
+    values = meanings.first_values()
+    values[np.isin(values, sentinels(na)) & (meanings.kinds == NUMBER)] = np.nan
+    units = np.array([*meanings.units, ""], object)[meanings.unit_codes]
+    is_word = meanings.kinds == WORD
+    if meanings.units:
+        counted = ~np.isnan(values) & ((values != 0) | (meanings.unit_codes >= 0))
+        usual = np.bincount(meanings.unit_codes[counted] + 1, minlength=1).argmax() - 1
+        is_word |= counted & (meanings.unit_codes != usual)
+    return np.where(is_word, np.nan, values), is_word, units.tolist()

@@ -1,0 +1,60 @@
+"""One table gives one model, whatever its format, frame type and size."""
+
+from datetime import date, timedelta
+
+import dask.dataframe as dd
+import numpy as np
+import polars as pl
+import pytest
+from support import close
+
+import riskfit
+
+
+def random_table(seed):
+    """A frame, and the coefficients that NumPy finds for it."""
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(40, 90))
+    levels = sorted(rng.choice(["a", "b c", 'd,"e"', "f;g", "h\ni", "é"], 3, replace=False))
+    codes, days = rng.permutation(size) % 3, rng.integers(0, 400, size)
+    y, x = rng.normal(size=(2, size)).round(4) * [[1], [10.0 ** rng.integers(-3, 6)]]
+    count, flag, gap = rng.integers(-5, 2000, size), rng.random(size) < 0.5, rng.random(size) < 0.1
+    frame = pl.DataFrame(
+        {
+            "y": y,
+            "x": pl.Series(np.where(gap, np.nan, x), nan_to_null=True),
+            "n": count,
+            "b": flag,
+            "d": [date(1970, 1, 1) + timedelta(int(day)) for day in days],
+            "g": [str(levels[code]) for code in codes],
+            "k": [f"k{key}" for key in rng.integers(0, 15, size)],
+        }
+    )
+    design = np.column_stack([np.ones(size), x, count, flag, days, codes == 1, codes == 2])
+    return frame, np.linalg.lstsq(design[~gap], y[~gap])[0]
+
+
+def forms(frame):
+    frame.write_csv("plain.csv")
+    frame.write_csv("german.csv", separator=";", decimal_comma=True, date_format="%d.%m.%Y")
+    frame.write_csv("quoted.tsv", separator="\t", quote_style="always", line_terminator="\r\n")
+    frame.write_parquet("data.parquet", row_group_size=16)
+    frame.write_ipc("data.arrow")
+    frame.write_excel("data.xlsx")
+    frame[:25].write_csv("part-1.csv")
+    frame[25:].write_parquet("part-2.parquet")
+    yield from ("plain.csv", "german.csv", "quoted.tsv", "data.parquet", "data.arrow", "data.xlsx")
+    yield from ("part-*", frame, frame.lazy(), frame.to_arrow(), frame.to_dict(as_series=False))
+    yield from (frame.to_pandas(), frame.to_pandas(use_pyarrow_extension_array=True))
+    yield dd.from_pandas(frame.to_pandas(), npartitions=2)
+    yield lambda: frame.iter_slices(17)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_table_gives_one_model(save, either_size, seed):
+    frame, coefficients = random_table(seed)
+    models = [riskfit.fit("y ~ .", data, cluster="k") for data in forms(frame)]
+    for model in models:
+        assert (model.terms, model.n) == (models[0].terms, models[0].n)
+        close(model.coef, coefficients, 1e-7)
+        close(model.se, models[0].se, 1e-9)
