@@ -13,7 +13,7 @@ from support import ROOT
 import riskfit
 
 SOURCE = ROOT / "src"
-OWNERS = [riskfit.Model, riskfit.Risk, riskfit.load]
+OWNERS = [riskfit.Model, riskfit.Risk, riskfit.load, riskfit.source]
 for module in (riskfit.plots, riskfit.sklearn, riskfit.lab):
     OWNERS += [getattr(module, name) for name in module.__all__]
 

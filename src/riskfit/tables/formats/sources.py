@@ -51,15 +51,25 @@ def source(
     decimal: str | None = None,
     date_order: str | None = None,
 ) -> Source:
-    """A path, glob or folder, or a list of them, with what its files need telling.
+    """Name files to read, with the options that they need.
 
-    `sheet` is a workbook's sheet, by name or counted from 1. `separator` is one character, or
-    `"tab"`. `decimal` is `"."` or `","`. `date_order` is `"dmy"`, `"mdy"` or `"ymd"`. Whatever is
-    left out is found from the file, which is refused if it cannot tell. The result is given as
-    `data` to `fit`, `predict` and the rest.
+    An option that is left out is found from the file, which is refused if it cannot tell.
 
-    >>> source("sales.csv", separator="tab", decimal=",").separator
-    '\\t'
+    Args:
+        path: A path, glob or folder, or a list of them.
+        sheet: A workbook's sheet, by name or counted from 1.
+        separator: One character, or `"tab"`.
+        decimal: The decimal mark: `"."` or `","`.
+        date_order: `"dmy"`, `"mdy"` or `"ymd"`.
+
+    Returns:
+        An object to give as `data` to `fit`, `predict` and the rest.
+
+    Example:
+        >>> import riskfit
+        >>> data = riskfit.source("examples/penguins.csv", separator=",")
+        >>> riskfit.fit("body_mass_g ~ sex", data).n
+        333
     """
     paths = path if isinstance(path, list | tuple) else [path]
     if not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
