@@ -14,8 +14,15 @@ from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats import layout
 from riskfit.tables.formats.access import FIRST_BLOCK, File
 from riskfit.tables.formats.layout import Grid, Header
-from riskfit.tables.formats.parsing import count_lines, parse, parse_records, without_padding
-from riskfit.tables.values.arrow import among, cut, matches, to_numpy
+from riskfit.tables.formats.parsing import (
+    count_lines,
+    holds,
+    parse,
+    parse_records,
+    record_starts,
+    without_padding,
+)
+from riskfit.tables.values.arrow import among, matches, to_numpy
 from riskfit.tables.values.cells import read_cells
 from riskfit.tables.values.conventions import Head
 from riskfit.tables.values.frame import Frame
@@ -57,19 +64,30 @@ class Delimited:
             return data, last, self._regular(data, request, mark) if regular else None
 
         with self.file.reading("text", pa.ArrowInvalid):
-            line, rest, tried, notes = self.line, b"", 0, self.notes
+            line, rest, tried, notes = self.line, bytearray(), 0, self.notes
             # Stretches are parsed side by side, in the hope that each starts with a record.
             for data, last, frame in ordered_map(attempt, self._stretches(), threads):
                 if frame and not rest:
-                    frame = replace(frame, origin=Origin(self.file.name, "line", line))
-                    line += frame.size
+                    starts = frame.origin.numbers
+                    numbers = None if starts is None else line + starts[:-1]
+                    frame = replace(frame, origin=Origin(self.file.name, "line", line, numbers))
+                    line += frame.size if starts is None else int(starts[-1])
+                elif (
+                    tried
+                    and (last or len(rest) >= LONGEST_RECORD)
+                    and b'"' not in rest[tried:] + data
+                ):
+                    raise self._open_quote(line)
                 else:
                     rest += data
-                    # An open quote is tried again only once its text has doubled.
-                    if not last and len(rest) < min(2 * tried, LONGEST_RECORD):
+                    # An open quote is tried again once another has come and its text has doubled.
+                    waiting = (
+                        len(rest) < min(2 * tried, LONGEST_RECORD) or rest.find(b'"', tried) < 0
+                    )
+                    if tried and waiting and not last:
                         continue
-                    frame, rest, line = self._checked(rest, line, request, last)
-                    tried = len(rest)
+                    frame, open_text, line = self._checked(bytes(rest), line, request, last)
+                    rest, tried = bytearray(open_text), len(open_text)
                 yield from replace(frame, notes=notes + frame.notes).cut(request)
                 notes = () if frame.size else notes
 
@@ -86,7 +104,7 @@ class Delimited:
     def _regular(
         self, data: bytes, request: Request, mark: Callable[[str], str | None]
     ) -> Frame | None:
-        """Only the columns needed, if every line is one row of data; otherwise None.
+        """Only the columns needed, if every record is a row of data; otherwise None.
 
         Arrow converts the columns that began as plain numbers, unless that could hide a doubt.
         """
@@ -107,7 +125,10 @@ class Delimited:
                 text = data + b"\r\n" if quotes else data
                 table = parse(text, self.separator, self.usual, types, gaps, point)
                 break
-        if table is None or (quotes and len(table) != count_lines(data) + 1):
+        # The line that was added is a row of its own, unless an open quote swallowed it.
+        spanning = table is not None and quotes and len(table) != count_lines(data) + 1
+        starts = record_starts(data, self.separator) if spanning else None
+        if table is None or (spanning and starts is None):
             return None
         columns, size = {}, len(table) - quotes
         empty = np.ones(size, bool)
@@ -121,10 +142,9 @@ class Delimited:
         if all(isinstance(c, Text) and among(c.labels, [x]).any() for x, c in columns.items()):
             return None
         blank = rf'[ \t"\x{ord(self.separator):02x}]*'
-        whole = cut(data, np.array([0, len(data)]))
-        if empty.any() and matches(whole, rf"(?:^|\n){blank}[\r\n]|\r{blank}\r")[0]:
+        if empty.any() and holds(data, rf"(?:^|\n){blank}[\r\n]|\r{blank}\r"):
             return None
-        return Frame(columns, size)
+        return Frame(columns, size, Origin(numbers=starts))
 
     def _checked(
         self, data: bytes, line: int, request: Request, last: bool
@@ -133,10 +153,7 @@ class Delimited:
         _require_utf8(data, self.file, line)
         records = parse_records(data, self.separator, self.usual, self.file.name, line)
         if records.stray or (records.rest and (last or len(records.rest) >= LONGEST_RECORD)):
-            raise RiskfitError(
-                f"The row at line {records.stray or records.next_line} of {self.file.name} has a "
-                "quote that is not closed, or has no end. The file may be cut off."
-            )
+            raise self._open_quote(records.stray or records.next_line)
         grid, notes = layout.data_rows(records.grid, self.header, last)
         width = len(self.header.names)
         ragged = ~np.isin(grid.widths, [width, self.usual]) | (grid.filled(width) > 0)
@@ -152,6 +169,12 @@ class Delimited:
             layout.refuse_totals(grid, complete=line == self.line)
         frame = layout.to_frame(grid, self.header, request.needed, notes)
         return frame, records.rest, records.next_line
+
+    def _open_quote(self, line: int) -> RiskfitError:
+        return RiskfitError(
+            f"The row at line {line} of {self.file.name} has a quote that is not closed, "
+            "or has no end. The file may be cut off."
+        )
 
 
 def _has_padded_number(data: bytes, separator: str) -> bool:
@@ -187,6 +210,9 @@ def _whole_lines(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
             block.rfind(b"\n", 0, limit) + 1 or block.rfind(b"\r", 0, limit - 1) + 1
         )
         if end and len(rest) + len(block) + len(following or b"") > FIRST_BLOCK:
+            # A cut inside quotes is mended later, but slowly.
+            if b'"' in block and (rest.count(b'"') + block.count(b'"', 0, end)) % 2:
+                end = block.rfind(b"\n", 0, max(0, block.rfind(b'"', 0, end))) + 1 or end
             yield rest + memoryview(block)[:end], False
             rest = block[end:]
         elif len(rest := rest + block) > LONGEST_RECORD:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from riskfit.arrays import Integers
 from riskfit.tables.batch import Origin
 from riskfit.tables.formats.layout import Grid
 from riskfit.tables.values.arrow import cut, matches, take, to_numpy
@@ -19,6 +20,25 @@ from riskfit.tables.values.text import tidy
 def count_lines(data: bytes) -> int:
     returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + returns
+
+
+def record_starts(data: bytes, separator: str) -> Integers | None:
+    """The line on which each record starts, from 0, and the line after the last.
+
+    None unless every quote opens or closes a field, so that a record ends where they pair up.
+    """
+    mark = rf"\x{ord(separator):02x}"
+    field = rf'(?:"(?:[^"]|"")*"|[^"\r\n{mark}]*)'
+    lone_returns = b"\r" in data and data.count(b"\r") > data.count(b"\r\n")
+    if lone_returns or not holds(data, rf"^(?:{field}(?:{mark}|\r?\n))*$"):
+        return None
+    octets = np.frombuffer(data, np.uint8)
+    quotes, ends = (np.flatnonzero(octets == ord(character)) for character in '"\n')
+    return np.append(0, np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0) + 1)
+
+
+def holds(data: bytes, pattern: str) -> bool:
+    return bool(matches(cut(data, np.array([0, len(data)])), pattern)[0])
 
 
 def without_padding(data: bytes, separator: str) -> bytes:

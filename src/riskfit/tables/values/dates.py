@@ -5,7 +5,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskfit.arrays import Array, Integers, Mask
-from riskfit.tables.values.arrow import Strings, extract, lengths, matches, strings, take, to_numpy
+from riskfit.tables.values.arrow import (
+    Strings,
+    cut,
+    extract,
+    lengths,
+    matches,
+    octets,
+    strings,
+    take,
+    to_numpy,
+)
 from riskfit.tables.values.spellings import ORDERS
 
 _MONTHS = (
@@ -21,12 +31,12 @@ _FORMS = (
     r"\d{4}\.\d\d\.\d\d|\d\d?/\d\d?/\d\d|\d\d-\d\d-\d\d|\d\d\.\d\d\.\d\d",
     rf"{_DAY}\.?[- /]?{_MONTH},?[- /]?{_YEAR}|{_MONTH}[- ]{_DAY},?[- ]{_YEAR}",
 )
-_DATE = rf"(?i)^(?:{'|'.join(_FORMS)})(?:$|(?:t|,? +)\d\d?:)"
-_DAY_AND_CLOCK = r"^(?P<day>[^:]*\d)(?:$|(?:t|,? +)(?P<clock>\d\d?:.*)$)"
+_CLOCK_START = r"(?:t|,? +)\d\d?:"
+_DATE = rf"(?i)^(?:{'|'.join(_FORMS)})(?:$|{_CLOCK_START})"
 _PART = r"(?:(?P<{}>\d+)(?:st|nd|rd|th)?|(?P<{}>[a-z]+))[-/., ]*"
 _PARTS = "^" + _PART.format("first", "name") + _PART.format("second", "later") + r"(?P<third>\d+)$"
 _CLOCK = (
-    r"^(?:(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"^(?:t|,? *)(?:(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<part>\d{1,6})\d*)?)? ?(?P<half>[ap]m)? ?"
     r"(?P<zone>z|utc|gmt|[-+](?P<east>\d\d)(?::?(?P<more>\d\d))?)?)?$"
 )
@@ -42,9 +52,15 @@ def read_dates(texts: Strings) -> tuple[Array, Mask]:
     moments = np.full((len(ORDERS), len(texts)), "NaT", "M8[us]")
     zoned = np.zeros(len(texts), bool)
     if (likely := matches(texts, _DATE)).any():
-        found, halves = extract(pc.ascii_lower(take(texts, likely)), _DAY_AND_CLOCK)
-        days, clocks = (half.dictionary_encode() for half in halves)
-        rows, clock = likely.nonzero()[0][found], to_numpy(clocks.indices)
+        texts = pc.ascii_lower(take(texts, likely))
+        sizes, split = lengths(texts), to_numpy(pc.find_substring_regex(texts, _CLOCK_START))
+        ends = sizes.cumsum()
+        offsets = np.column_stack([np.where(split < 0, ends, ends - sizes + split), ends])
+        halves = cut(octets(texts).tobytes(), np.append(0, offsets))
+        days, clocks = (
+            take(halves, np.arange(i, len(halves), 2)).dictionary_encode() for i in (0, 1)
+        )
+        rows, clock = likely.nonzero()[0], to_numpy(clocks.indices)
         times, zones = read_clocks(clocks.dictionary)
         moments[:, rows] = _read_days(days.dictionary)[:, to_numpy(days.indices)] + times[clock]
         zoned[rows] = zones[clock]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from riskfit.arrays import Array, Codes, Floats, Mask
-from riskfit.tables.values.arrow import Strings, among, lengths, matches, strings, take
+from riskfit.tables.values.arrow import Strings, among, lengths, matches, strings, take, to_numpy
 from riskfit.tables.values.dates import TIME_OF_DAY, read_clocks, read_dates
 from riskfit.tables.values.numbers import in_days
 from riskfit.tables.values.numerals import read_numerals, split_amounts, to_ascii
@@ -53,24 +53,25 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
         kinds[rows], values[: len(found), rows], unread[rows] = kind, found[:, read], False
         return read
 
-    settle(unread.nonzero()[0], NUMBER, read_numerals(take(texts, unread)))
+    numerals = unread & ~to_numpy(pc.match_substring(texts, ":"))
+    settle(numerals.nonzero()[0], NUMBER, read_numerals(take(texts, numerals)))
+    if (digits := unread & matches(texts, r"^\D{0,11}\d")).any():
+        moments, zoned[digits] = read_dates(take(texts, digits))
+        settle(digits.nonzero()[0], DATE, in_days(moments))
     if unread.any():
         for word, value in (("false", 0.0), ("true", 1.0)):
             rows = (among(pc.ascii_lower(texts), [word]) & unread).nonzero()[0]
             settle(rows, BOOLEAN, np.full((len(ORDERS), len(rows)), value))
         # Arrow's CSV reader takes all these for NaN.
         kinds[unread & matches(texts, r"(?i)^[-+]?nan(?:\(\w*\))?$")] = GAP
-        unread &= matches(texts, r"^\D{0,11}\d")
-    if unread.any():
-        moments, zoned[unread] = read_dates(take(texts, unread))
-        settle(unread.nonzero()[0], DATE, in_days(moments))
+        unread &= digits
     if unread.any() and (clocks := unread & matches(texts, TIME_OF_DAY)).any():
         times = in_days(read_clocks(take(texts, clocks))[0])
         settle(clocks.nonzero()[0], NUMBER, np.stack([times, times]))
     if unread.any():
-        found, numerals, marks = split_amounts(take(texts, unread))
+        found, amounts, marks = split_amounts(take(texts, unread))
         rows = unread.nonzero()[0][found]
-        read = settle(rows, NUMBER, read_numerals(numerals))
+        read = settle(rows, NUMBER, read_numerals(amounts))
         encoded = encode(take(marks, read))
         unit_codes[rows[read]], units = encoded.codes, encoded.labels.to_pylist()
     if typed is not None:
