@@ -98,6 +98,7 @@ def test_ordered_categories_keep_their_order(tmp_path, form):
 
 
 def test_categories_of_numerals_stay_labels():
+    assert read({"x": pd.cut([1, 3], [0, 2, 4])}, "x") == {"x": ["(0, 2]", "(2, 4]"]}
     assert read(pd.DataFrame({"x": pd.Categorical([1.0, 2.0])}), "x") == {"x": ["1", "2"]}
     assert read(pl.DataFrame({"x": ["1"]}, {"x": pl.Categorical}), "x") == {"x": ["1"]}
 

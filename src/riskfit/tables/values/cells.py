@@ -14,18 +14,19 @@ from riskfit.tables.values.text import Text, codes_of, encode, encode_cells, enc
 
 
 def to_arrow(column: Any) -> Any:
-    """A Polars or pandas column as an Arrow array; or as a list, if Arrow has no type for it."""
+    """A Polars or pandas column as an Arrow array; or in another form, if Arrow has no type."""
     kind = str(column.dtype)
     if hasattr(column, "to_arrow"):
         return column.to_list() if kind in ("Object", "Int128", "UInt128") else column.to_arrow()
-    try:
-        return pa.array(column.as_ordered() if kind == "category" else column)
-    except (pa.ArrowException, TypeError):
-        if kind != "category":
-            return np.asarray(column)
-    # Its categories are of several types.
-    levels = encode_cells(column.categories.tolist()).at(column.codes.astype(np.int32))
-    return replace(levels, declared=True, ordered=True)
+    if kind == "category":
+        levels = column.categories
+        if levels.inferred_type == "string":
+            return pa.array(column.as_ordered())
+        # Intervals, from pandas.cut, and values of mixed types are spelled by Python.
+        text = encode_cells(levels.tolist()).at(column.codes.astype(np.int32))
+        return replace(text, declared=True, ordered=True)
+    known = hasattr(column, "__arrow_array__") or kind.startswith("datetime")
+    return pa.array(column) if known and not kind.startswith("interval") else np.asarray(column)
 
 
 def arrow_columns(table: Any) -> list[Any]:

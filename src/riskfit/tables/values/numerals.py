@@ -17,7 +17,8 @@ _CURRENCY = (
 _PER = r"(?:[/^][^\s]{1,6})?"
 # These count even with no space before them, where other letters make a code, such as 4WD or 2nd.
 KNOWN_UNIT = (
-    f"(?:{_CURRENCY}|[%‰]|° ?[CF]?|[kcmμn]?m[23]?|[kmμ]?g|[mdc]?l|m?L|in|ft|yd|mi|ha|lbs?|oz|"
+    f"(?:{_CURRENCY}|[%‰]|° ?[CF]?|[kcmμn]?m[23]?|[kmμ]?g|[mdc]?l|m?L|ha|lbs?|"
+    r"(?:(?:sq|cu|fl)\.? ?)?(?:in|ft|yd|mi|oz|k?m)|K[GgMm]|[CM]M|"
     f"ms|sec|min|hr?s?|[kM]Wh?|[kMG]?Hz|[kKMGT]B|[hkM]?Pa|bar|psi|mph|cc|hp|kcal|ppm|mmHg|dB|kJ|mAh){_PER}"
 )
 _AMOUNT = (
