@@ -133,3 +133,11 @@ def test_times_that_a_workbook_cannot_hold_are_text(save):
     write_table([pl.DataFrame({"early": early, "zoned": zoned})], "out.xlsx")
     assert read("out.xlsx", "early", labels=["early"]) == {"early": ["1850-03-01", "2024-01-31"]}
     assert openpyxl.load_workbook("out.xlsx").active["B2"].value == "2024-01-31T00:00:00.000+09:00"
+
+
+def test_durations_bytes_and_lists_in_csv(capsys):
+    frame = pl.DataFrame({"d": pl.Series([129_600_000]).cast(pl.Duration("ms")), "b": [b"id"]})
+    write_table([frame], None)
+    assert capsys.readouterr().out == "d,b\n1.5,id\n"
+    with pytest.raises(RiskfitError, match="'x' is nested"):
+        write_table([pl.DataFrame({"x": [[1]]})], None)

@@ -60,7 +60,7 @@ class Delimited:
 
         def attempt(stretch: tuple[bytes, bool]) -> tuple[bytes, bool, Frame | None]:
             data, last = stretch
-            regular = not last and _is_utf8(data)
+            regular = not last and _first_invalid(data) is None
             return data, last, self._regular(data, request, mark) if regular else None
 
         with self.file.reading("text", pa.ArrowInvalid):
@@ -185,18 +185,18 @@ def _has_padded_number(data: bytes, separator: str) -> bool:
     return bool((octets[zeros.astype(np.intp) + 2] - np.uint8(48) < 10).any())
 
 
-def _is_utf8(data: bytes) -> bool:
+def _first_invalid(data: bytes) -> int | None:
+    """The position of the first byte that is not UTF-8."""
     try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False
+        _ = data.isascii() or data.decode()
+    except UnicodeDecodeError as error:
+        return error.start
+    return None
 
 
 def _require_utf8(data: bytes, file: File, line: int) -> None:
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        raise file.not_text("utf-8", line + count_lines(data[: error.start])) from None
+    if (position := _first_invalid(data)) is not None:
+        raise file.not_text("utf-8", line + count_lines(data[:position]))
 
 
 def _whole_lines(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:

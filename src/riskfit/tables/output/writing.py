@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from riskfit.errors import RiskfitError, listed, printable
+from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.tables.formats.sources import PathLike
 from riskfit.tables.output.atomic import atomic_path, cannot_write
 
@@ -68,18 +68,27 @@ def _cleaned(frames: Iterable[Any]) -> Frames:
 
 
 def _to_polars(table: Any) -> "pl.DataFrame":
-    """With zoned times as text: a workbook has no zones, and Polars none such as +05:30."""
+    """With zoned times and bytes as text and durations as days, for CSV or a workbook."""
     import polars as pl
+    import pyarrow as pa
     import pyarrow.compute as pc
 
-    def spelled(column: Any) -> Any:
-        zoned = getattr(column.type, "tz", None)
-        return pc.strftime(column, "%Y-%m-%dT%H:%M:%S%Ez") if zoned else column
+    from riskfit.tables.values.text import spell
 
-    names = table.column_names
-    return pl.DataFrame(
-        [pl.Series(x, spelled(c)) for x, c in zip(names, table.columns, strict=True)]
-    )
+    def plain(name: str, column: Any) -> pl.Series:
+        if getattr(column.type, "tz", None):
+            return pl.Series(name, pc.strftime(column, "%Y-%m-%dT%H:%M:%S%Ez"))
+        if pa.types.is_nested(column.type):
+            raise RiskfitError(
+                f"Column {quoted(name)} is nested. Write .parquet or .arrow instead."
+            )
+        if pa.types.is_duration(column.type):
+            return pl.Series(name, column).dt.total_days(fractional=True)
+        if (series := pl.Series(name, column)).dtype.base_type() in (pl.Binary, pl.Extension):
+            return pl.Series(name, [spell(cell) or None for cell in column.to_pylist()], pl.String)
+        return series
+
+    return pl.DataFrame(list(map(plain, table.column_names, table.columns)))
 
 
 def _inert(column: "pl.Series", terminal: bool) -> "pl.Series":

@@ -129,8 +129,7 @@ class Frame:
         from riskfit.tables.values.reading import TextColumn
 
         if library(column := unwrapped(self.columns[name])) == "pyarrow":
-            coded = hasattr(column.type, "ordered")
-            return _compact(column.cast(column.type.value_type) if coded else column)
+            return _compact(column)
         if isinstance(cells := self.cells(name, exact=True), Values):
             return from_numpy(cells.values, cells.missing)
         if isinstance(read, Numbers) and read.kind != "date":
