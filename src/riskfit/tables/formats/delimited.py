@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import chain, pairwise
 
 import numpy as np
@@ -35,7 +36,7 @@ LONGEST_RECORD = 1 << 26
 _TAIL = 1 << 15
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Delimited:
     """The rows start on line `line`. Each has the header's width, or the `usual` one."""
 
@@ -45,9 +46,13 @@ class Delimited:
     header: Header
     usual: int
     line: int
-    head: Head
+    first_rows: Grid
     rows_hint: int | None
     notes: tuple[str, ...]
+
+    @cached_property
+    def head(self) -> Head:
+        return layout.head_of(self.first_rows, self.header)
 
     @property
     def names(self) -> list[str]:
@@ -235,21 +240,22 @@ def open_delimited(
     _require_utf8(data, file, 1)
     lines = lines or [b"\n"]
 
-    def grid_of(lines: list[bytes], separator: str) -> Grid:
-        usual = lines[len(lines) // 2].count(separator.encode()) + 1
-        text = without_padding(b"".join(lines), separator)
+    @cache
+    def grid_of(count: int, separator: str) -> Grid:
+        usual = lines[count // 2].count(separator.encode()) + 1
+        text = without_padding(b"".join(lines[:count]), separator)
         return parse_records(text, separator, usual, file.name, 1).grid
 
     # R's write.table puts spaces between quoted names.
     usable = [x for x in ",;\t|" if x.encode() in data] + [" "] * bool(
         re.match(rb'"[^"]*" "', data)
     )
-    options = []
+    options, given = [], separator is not None
     for candidate in separator or [
         *usable,
         *(x for x in ",;" if x not in usable and len(usable) < 2),
     ]:
-        grid = grid_of(lines[: layout.TITLE_ROWS + 50], candidate)
+        grid = grid_of(len(lines) if given else min(len(lines), layout.TITLE_ROWS + 50), candidate)
         if header := layout.find_header(grid, wanted):
             # The right separator shows the wanted names, and gives the rows the header's width.
             width, below = len(header.names), grid.rows(slice(header.position, None))
@@ -260,7 +266,7 @@ def open_delimited(
     if not options:
         raise RiskfitError(f"The file {file.name} has no header: it is empty, or a quote is open.")
     _, separator, header = max(options, key=lambda option: option[0])
-    grid = grid_of(lines, separator)
+    grid = grid_of(len(lines), separator)
     assert grid.origin.numbers is not None
     line = (
         int(grid.origin.numbers[header.position])
@@ -284,8 +290,7 @@ def open_delimited(
         if file.compression()
         else len(body) * file.stamp[0] // len(data)
     )
-    head = layout.head_of(body, header)
-    return Delimited(file, encoding, separator, header, usual, line, head, hint, tuple(notes))
+    return Delimited(file, encoding, separator, header, usual, line, body, hint, tuple(notes))
 
 
 def _has_row_names(body: Grid, header: Header, separator: str, first_line: bytes) -> bool:
