@@ -93,6 +93,8 @@ struct ResidualJob {
 struct ResidualSums {
     Tally tally;
     double squares, deviations, baseline, regret, regret_squares, reach, lone;
+    // Of u = e sqrt(w): its sum, and the sum and sum of squares of neighbours' products.
+    double total, neighbours, neighbour_squares;
 };
 
 // Whitened rows (the residual last), sorted so that cluster g is rows bounds[g] to bounds[g + 1].
@@ -108,18 +110,27 @@ struct ClusterJob {
     double* lone;      // receives up to `width` directions that one cluster alone determines
 };
 
-// Minimise b'Gb/2 - target'b + absolute * sum |b| + square * b'b/2, where G has a diagonal of ones,
-// or of zeros for a column that is all zero.
+// Minimise d'Gd/2 - target'd + sum (absolute |b| + square b^2 / 2), where d = b - centre. G has a
+// diagonal of ones, or of zeros for a column that is all zero. Each column has its own strengths.
 struct LassoJob {
     Index size;
-    double* gram;           // given `columns`, it starts as zeros and is filled as it is needed
+    Index capacity;         // the rows of `gram`, and the most columns that may be active
+    double* gram;           // G or, given `columns`, room for the rows of G that are in use
     const double* columns;  // size x rows, or null
     Index rows;
-    const double* target;
-    double absolute, square;
+    Index* slots;           // given `columns`, 1 + each one's row in `gram`; entry `size` counts them
+    const double *target, *centre, *absolute, *square;
     double* coefficients;   // where to start, and the result
     double* factor;         // a packed Cholesky factor, which a call with the same `square` may reuse
     Index* active;          // its columns, and in entry `size` how many
+};
+
+// The same problem with no centre, for G = columns columns' and target = columns response.
+// Every square is positive.
+struct DualJob {
+    Index size, rows;
+    const double *columns, *response, *absolute, *square;
+    double* coefficients;  // where to start, and the result
 };
 
 struct Kernels {
@@ -137,6 +148,7 @@ struct Kernels {
     Index (*leave_clusters_out)(const ClusterJob&);
     void (*whiten_columns)(const Block&, const Whitener&, double* columns);
     bool (*lasso)(const LassoJob&);
+    bool (*dual_elastic_net)(const DualJob&);
     void (*fold_moments)(const Block&, const std::uint8_t* labels, Index folds, double* grams);
     void (*fold_combine)(const Block&, const std::uint8_t* labels, const double* coefficients, double* out);
 };

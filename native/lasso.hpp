@@ -15,7 +15,7 @@ class Lasso {
           turns_(2 * job.size), active_(job.active), count_(job.active[job.size]) {
         std::memcpy(gradient_, job.target, job.size * sizeof(double));
         for (Index j = 0; j < job.size; ++j) {
-            if (beta_[j] != 0) add_scaled(gradient_, column(j), -beta_[j], job.size);
+            if (beta_[j] != job.centre[j]) add_scaled(gradient_, column(j), job.centre[j] - beta_[j], job.size);
             largest_ = larger(largest_, __builtin_fabs(job.target[j]));
         }
     }
@@ -30,14 +30,14 @@ class Lasso {
         for (Index j = 0; j < job_.size; ++j)
             if (beta_[j] != 0 && sign_[j] == 0 && !enter(j, beta_[j])) return false;
         for (Index round = 0; round < 100 + 10 * job_.size; ++round) {
-            for (Index i = 0; i < count_; ++i) work_[i] = pull(active_[i]);
+            for (Index i = 0; i < count_; ++i) work_[i] = descent(active_[i]);
             forward(), backward();
             if (advance(count_, 1) >= 0) continue;
             Index worst = -1;
-            double most = job_.absolute + tolerance();
+            double most = tolerance();
             for (Index j = 0; j < job_.size; ++j)
-                if (sign_[j] == 0 && __builtin_fabs(gradient_[j]) > most)
-                    worst = j, most = __builtin_fabs(gradient_[j]);
+                if (sign_[j] == 0 && __builtin_fabs(gradient_[j]) - job_.absolute[j] > most)
+                    worst = j, most = __builtin_fabs(gradient_[j]) - job_.absolute[j];
             if (worst < 0) return true;
             if (!enter(worst, gradient_[worst])) return false;
         }
@@ -46,21 +46,26 @@ class Lasso {
 
    private:
     const double* column(Index j) {
-        double* out = job_.gram + j * job_.size;
-        if (job_.columns && out[j] == 0)
+        if (!job_.columns) return job_.gram + j * job_.size;
+        Index& used = job_.slots[job_.size];
+        if (!job_.slots[j]) {
+            if (used == job_.capacity) clear(job_.slots, job_.size + 1);
+            double* out = job_.gram + used * job_.size;
             for (Index k = 0; k < job_.size; ++k)
                 out[k] = dot(job_.columns + j * job_.rows, job_.columns + k * job_.rows, job_.rows);
-        return out;
+            job_.slots[j] = ++used;
+        }
+        return job_.gram + (job_.slots[j] - 1) * job_.size;
     }
 
     // How much of a gradient could be rounding.
     double tolerance() const {
         double total = largest_;
-        for (Index j = 0; j < job_.size; ++j) total += __builtin_fabs(beta_[j]);
+        for (Index j = 0; j < job_.size; ++j) total += __builtin_fabs(beta_[j] - job_.centre[j]);
         return 1e-14 * total;
     }
 
-    double pull(Index j) const { return gradient_[j] - job_.square * beta_[j] - job_.absolute * sign_[j]; }
+    double descent(Index j) const { return gradient_[j] - job_.square[j] * beta_[j] - job_.absolute[j] * sign_[j]; }
     double* row(Index i) const { return job_.factor + i * (i + 1) / 2; }
 
     void set(Index j, double value) {
@@ -72,8 +77,8 @@ class Lasso {
         double change = 0;
         nonzero = 0;
         for (Index j = 0; j < job_.size; ++j) {
-            const double free = gradient_[j] + beta_[j], size = __builtin_fabs(free) - job_.absolute;
-            const double value = size > 0 ? __builtin_copysign(size, free) / (1 + job_.square) : 0;
+            const double free = gradient_[j] + beta_[j], size = __builtin_fabs(free) - job_.absolute[j];
+            const double value = size > 0 ? __builtin_copysign(size, free) / (1 + job_.square[j]) : 0;
             change = larger(change, __builtin_fabs(value - beta_[j]));
             nonzero += value != 0;
             set(j, value);
@@ -98,7 +103,7 @@ class Lasso {
         Index blocked = -1;
         for (Index i = 0; i < moving; ++i) {
             const Index j = active_[i];
-            if (work_[i] * sign_[j] < 0 && -beta_[j] / work_[i] < length)
+            if (job_.absolute[j] > 0 && work_[i] * sign_[j] < 0 && -beta_[j] / work_[i] < length)
                 blocked = i, length = -beta_[j] / work_[i];
         }
         if (length == infinity) return -1;
@@ -113,10 +118,11 @@ class Lasso {
     bool enter(Index j, double side) {
         sign_[j] = __builtin_copysign(1.0, side);
         while (sign_[j] != 0) {
+            if (count_ == job_.capacity) return false;
             const double* products = column(j);
             for (Index i = 0; i < count_; ++i) work_[i] = products[active_[i]];
             forward();
-            const double pivot = products[j] + job_.square - dot(work_, work_, count_);
+            const double pivot = products[j] + job_.square[j] - dot(work_, work_, count_);
             std::memcpy(row(count_), work_, count_ * sizeof(double));
             active_[count_] = j;
             if (pivot <= 1e-4) backward();
@@ -126,9 +132,9 @@ class Lasso {
                 return true;
             }
             work_[count_] = -1;
-            double descent = 0;
-            for (Index i = 0; i <= count_; ++i) descent += work_[i] * pull(active_[i]);
-            if (descent < 0)
+            double gain = 0;
+            for (Index i = 0; i <= count_; ++i) gain += work_[i] * descent(active_[i]);
+            if (gain < 0)
                 for (Index i = 0; i <= count_; ++i) work_[i] = -work_[i];
             if (advance(count_ + 1, infinity) < 0) return false;
         }

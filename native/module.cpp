@@ -292,13 +292,28 @@ NB_MODULE(_native, m) {
         active->fold_combine(b.block, own, factors, values);
     }, "block"_a, "labels"_a, "coefficients"_a, "out"_a.noconvert());
 
-    m.def("lasso", [](Out<double> gram, std::optional<In<double>> columns, In<double> target, double absolute,
-                      double square, Out<double> coefficients, Out<double> factor, Out<Index> active_set) {
-        const Index size = target.size(), rows = columns && size ? columns->size() / size : 0;
-        const LassoJob job{size, sized(gram, size * size), sized(columns, size * rows), rows, target.data(),
-                           absolute, square, sized(coefficients, size), sized(factor, size * (size + 1) / 2),
+    m.def("dual_elastic_net", [](In<double> columns, In<double> response, In<double> absolute, In<double> square,
+                                 Out<double> coefficients) {
+        const Index size = coefficients.size(), rows = response.size();
+        const DualJob job{size, rows, sized(columns, size * rows), response.data(), sized(absolute, size),
+                          sized(square, size), coefficients.data()};
+        Unlocked unlocked;
+        return active->dual_elastic_net(job);
+    }, "columns"_a, "response"_a, "absolute"_a, "square"_a, "coefficients"_a.noconvert());
+
+    m.def("lasso", [](Out<double> gram, std::optional<In<double>> columns, Out<Index> slots, In<double> target,
+                      In<double> centre, In<double> absolute, In<double> square, Out<double> coefficients,
+                      Out<double> factor, Out<Index> active_set) {
+        const Index size = target.size();
+        require(size > 0, "there are no columns");
+        const Index rows = columns ? columns->size() / size : 0, capacity = columns ? gram.size() / size : size;
+        const LassoJob job{size, capacity, sized(gram, capacity * size), sized(columns, size * rows), rows,
+                           sized(slots, size + 1), target.data(), sized(centre, size), sized(absolute, size),
+                           sized(square, size), sized(coefficients, size), sized(factor, capacity * (capacity + 1) / 2),
                            sized(active_set, size + 1)};
-        require(0 <= job.active[size] && job.active[size] <= size, "the active set is too large");
+        for (Index j = 0; j <= size; ++j)
+            require(capacity > 0 && 0 <= job.slots[j] && job.slots[j] <= capacity, "a slot is outside the gram");
+        require(0 <= job.active[size] && job.active[size] <= std::min(size, capacity), "the active set is too large");
         std::vector<bool> seen(size);
         for (Index i = 0; i < job.active[size]; ++i) {
             const Index j = job.active[i];
@@ -307,6 +322,6 @@ NB_MODULE(_native, m) {
         }
         Unlocked unlocked;
         return active->lasso(job);
-    }, "gram"_a.noconvert(), "columns"_a.none(), "target"_a, "absolute"_a, "square"_a,
-       "coefficients"_a.noconvert(), "factor"_a.noconvert(), "active"_a.noconvert());
+    }, "gram"_a.noconvert(), "columns"_a.none(), "slots"_a.noconvert(), "target"_a, "centre"_a,
+       "absolute"_a, "square"_a, "coefficients"_a.noconvert(), "factor"_a.noconvert(), "active"_a.noconvert());
 }

@@ -29,6 +29,8 @@ ResidualSums sum_residuals(const Block& block, const Whitener& whitener, const R
     Gram meat(tile), second(tile);
     Scratch<double> copy(round_up(tile.slots, 4) * tile.pitch);
     double fitted[tile_rows], held_out[tile_rows], losses[tile_rows], score[tile_rows], other[tile_rows];
+    // Each residual times its root weight, after that of the row before the tile.
+    double rooted[tile_rows + 1] = {};
     ResidualSums out{};
     const Vec zero{}, tolerance = splat(job.tolerance);
     const double per_weight = 1 / job.total_weight, mean = job.mean;
@@ -59,7 +61,16 @@ ResidualSums sum_residuals(const Block& block, const Whitener& whitener, const R
             store(held_out + i, marked);
             store(losses + i, marked * marked);
             store(score + i, weighted);
+            store(rooted + i + 1, Weighted ? e * root(w) : e);
         }
+        Vec total{}, neighbours{}, neighbour_squares{};
+        for (Index i = 0; i < rows; i += lanes) {
+            const Vec own = load(rooted + i + 1), product = own * load(rooted + i);
+            total += own, neighbours += product;
+            neighbour_squares = multiply_add(product, product, neighbour_squares);
+        }
+        rooted[0] = rooted[tile.count];
+        out.total += sum(total), out.neighbours += sum(neighbours), out.neighbour_squares += sum(neighbour_squares);
         for (Index i = tile.count; i < rows; ++i) losses[i] = not_a_number;
         const double others = 1 - per_weight, scored = out.tally.count;
         out.squares += sum(squares), out.deviations += sum(deviations);

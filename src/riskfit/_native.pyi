@@ -69,12 +69,17 @@ def whiten_columns(
 ) -> None: ...
 def fold_moments(block: Block, labels: Array, grams: Floats) -> None: ...
 def fold_combine(block: Block, labels: Array, coefficients: Floats, out: Floats) -> None: ...
+def dual_elastic_net(
+    columns: Floats, response: Floats, absolute: Floats, square: Floats, coefficients: Floats
+) -> bool: ...
 def lasso(
     gram: Floats,
     columns: Floats | None,
+    slots: Integers,
     target: Floats,
-    absolute: float,
-    square: float,
+    centre: Floats,
+    absolute: Floats,
+    square: Floats,
     coefficients: Floats,
     factor: Floats,
     active: Integers,

@@ -18,4 +18,4 @@ def two_sided_p(statistics: Floats, degrees_of_freedom: float) -> Floats:
     """P(|T| > |t|) for each statistic t."""
     from scipy import special
 
-    return 2 * special.stdtr(degrees_of_freedom, -np.abs(statistics))
+    return np.asarray(2 * special.stdtr(degrees_of_freedom, -np.abs(statistics)), np.float64)

@@ -1,9 +1,10 @@
-"""Penalties on the coefficients b of standardised columns, added to the mean squared loss."""
+"""Penalties on the coefficients b of standardised columns, added to the mean loss."""
 
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
 
+from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number, printable, quoted, suggestion
 
 __all__ = ["ElasticNet", "Lasso", "Penalty", "Ridge", "as_penalty"]
@@ -70,6 +71,24 @@ class ElasticNet(Penalty):
         if self.l1_ratio == 0.5:
             return super().text
         return f"{self.name}:{'' if self.strength is None else float(self.strength)}:{self.share}"
+
+
+@dataclass(frozen=True)
+class ColumnPenalty:
+    """A penalty on some of a design's columns, given by position, or on all but the intercept."""
+
+    penalty: Penalty
+    columns: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PenaltyPath:
+    """For each strength, strongest first: held-out risk, degrees of freedom and coefficients."""
+
+    strengths: Floats
+    risks: Floats
+    degrees_of_freedom: Floats
+    coefficients: Floats
 
 
 _KINDS: dict[str, type[Penalty]] = {kind.name: kind for kind in (Ridge, Lasso, ElasticNet)}

@@ -21,13 +21,30 @@ def _controller() -> Any:
     return sys.modules["threadpoolctl"].ThreadpoolController()
 
 
+def _set_for_dask_workers() -> bool:
+    """Dask limits its worker processes through the environment of the process that starts them."""
+    started = "distributed" in sys.modules and "MALLOC_TRIM_THRESHOLD_" in os.environ
+    ones = all(os.environ.get(name) == "1" for name in LIMITS[:3])
+    return started and ones and sys.modules["multiprocessing"].parent_process() is None
+
+
+def _environment_limits() -> list[int]:
+    return [int(text) for name in LIMITS if (text := os.environ.get(name, "")).isdecimal()]
+
+
+_FIRST_LIMITS = [] if _set_for_dask_workers() else _environment_limits()
+
+
 def allowed_threads() -> int:
     """The usable cores, or fewer where the environment, joblib or threadpoolctl says so."""
     affinity = getattr(os, "sched_getaffinity", None)
     limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
-    limits += [int(text) for name in LIMITS if (text := os.environ.get(name, "")).isdecimal()]
+    overwritten = _set_for_dask_workers()
+    limits += _FIRST_LIMITS if overwritten else _environment_limits()
     if "threadpoolctl" in sys.modules:
-        limits += [library.num_threads for library in _controller().lib_controllers]
+        pools = [library.num_threads for library in _controller().lib_controllers]
+        # A library that loaded after Dask's change has taken it for a limit.
+        limits += [max(pools, default=0)] if overwritten else pools
     return min(limit for limit in limits if limit)
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 from support import close, figures, matrix, refits, sample, solve
 
 import riskfit
-from riskfit.holdout import clusters
+from riskfit.covariance import clusters
 
 
 def check(model, X, y, w, groups):
@@ -66,12 +66,12 @@ def test_a_dummy_for_each_cluster_leaves_the_slopes_their_errors(monkeypatch, ch
 def test_a_level_in_one_cluster_leaves_only_its_rows_out(monkeypatch, chunk):
     monkeypatch.setattr(clusters, "chunk_rows", lambda _: chunk)
     table = sample(300).with_columns(own=((pl.col("c") == 3) & (pl.col("z") > 0)).cast(float))
-    model = riskfit.fit("y ~ x + own", table, cluster="c")
+    model = riskfit.fit("y ~ x + C(own)", table, cluster="c")
     X, own = matrix(table, "x", "own"), table["own"].to_numpy() > 0
     held_out = refits(X, table["y"].to_numpy(), np.ones(300), table["c"].to_numpy())[0]
     close(model.risk.estimate, np.mean(held_out[~own] ** 2))
     assert list(np.isnan(model.se)) == [False, False, True]
-    assert f"leaves out the {own.sum()} rows" in model.notes[0]
+    assert f"leaves out {own.sum()} rows" in model.notes[0]
 
 
 def test_labels_of_any_type_are_the_same_clusters_and_a_missing_one_drops_its_row():

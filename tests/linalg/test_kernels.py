@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import close
 
-from riskfit.holdout import rows as residuals
+from riskfit.covariance import rows as residuals
 from riskfit.linalg import algebra
 from riskfit.linalg.basis import make_basis
 from riskfit.linalg.cross_products import block_cross_products
@@ -87,10 +87,18 @@ def test_second_pass(build, storage, coded, expand, exact):
         close(basis.predictor().residuals(block), e * unit, 1e-9, 1e-11)
 
         grid, held_out = histogram.Grid(0.1, 1.3, 0.7), e / (1 - w * distances)
-        job = residuals.ResidualJob(basis, 0.2, w.sum(), 1.5, 1e-10, grid, 1)
-        sums = residuals.block_residual_sums(job, block)
-        close(sums.tally.mean, np.average(held_out**2, weights=w) * unit**2)
-        close(sums.sums[[0, 1, 3]], [w @ e**2, w @ (y - 0.2) ** 2, w**2 * distances @ held_out**2])
+        scales = residuals.ResponseScales(0.2, w.sum(), 1.5, grid)
+        sums = residuals.row_sums(basis, 1e-10, 1, scales, block)
+        u, found = e * np.sqrt(w), sums.neighbours
+        close(
+            [found.total, found.products, found.product_squares],
+            [u.sum(), u[1:] @ u[:-1], np.square(u[1:] * u[:-1]).sum()],
+            1e-8,
+            1e-10,
+        )
+        close(sums.held_out.mean, np.average(held_out**2, weights=w) * unit**2)
+        close([sums.squares, sums.deviations], [w @ e**2, w @ (y - 0.2) ** 2])
+        close(sums.regret_squares, np.square(w**2 * distances * held_out**2).sum())
         close(sums.reach, distances.max())
         for meat, squares in zip(sums.meats, [held_out**2, held_out * e], strict=True):
             close(residuals.whitened_meat(basis, meat), z.T * (w**2 * squares) @ z, 1e-8, 1e-10)

@@ -1,4 +1,4 @@
-"""The kernels behind folds, panels and the lasso, on every build."""
+"""The kernels behind folds, blocks and the lasso, on every build."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from riskfit.linalg.basis import make_basis
 from riskfit.linalg.by_fold import fold_combine, fold_grams
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block
-from riskfit.solvers.sketch import sizes
+from riskfit.solvers.sketch import sketch
 
 
 def example(rows, dense, expand, picked):
@@ -63,15 +63,19 @@ def test_the_lasso_meets_its_optimality_conditions(build, rows, size, square):
     columns[1] = columns[0]
     columns /= np.linalg.norm(columns, axis=1, keepdims=True)
     columns[2] = 0
-    gram, target = columns @ columns.T, columns @ random.normal(size=rows)
-    held = (gram.copy(), None) if rows > size else (np.zeros((size, size)), columns)
-    found, factor, active = (
-        np.zeros(size),
-        np.empty(size * (size + 1) // 2),
-        np.zeros(size + 1, int),
-    )
+    response = random.normal(size=rows)
+    gram, target = columns @ columns.T, columns @ response
+    room = min(size, 2 * rows if not square else size)
+    held = (gram.copy(), None) if rows > size else (np.empty((room, size)), columns)
+    found, centre, factor = np.zeros(size), np.zeros(size), np.empty(room * (room + 1) // 2)
+    slots, active = np.zeros((2, size + 1), int)
     for absolute in (0.1, 1e-3, 1e-6, 0.03):
-        assert _native.lasso(*held, target, absolute, square, found, factor, active)
+        strengths = np.full(size, absolute), np.full(size, float(square))
+        dual = found.copy()
+        assert _native.lasso(*held, slots, target, centre, *strengths, found, factor, active)
+        if square:
+            assert _native.dual_elastic_net(columns, response, *strengths, dual)
+            close(dual, found, 0, 1e-9)
         gradient = target - gram @ found - square * found
         close(gradient[found != 0], absolute * np.sign(found[found != 0]), 0, 1e-11)
         assert np.abs(gradient).max() <= absolute + 1e-11
@@ -79,7 +83,7 @@ def test_the_lasso_meets_its_optimality_conditions(build, rows, size, square):
 
 def test_merged_sizes_give_quantiles():
     values = np.append(np.random.default_rng(0).standard_cauchy(4001) * 1e-40, np.zeros(100))
-    parts = [sizes(part, np.ones(len(part))) for part in np.split(values, [10, 4001])]
+    parts = [sketch(part, np.ones(len(part))) for part in np.split(values, [10, 4001])]
     total, levels = parts[2].merge(parts[0]).merge(parts[1]), np.array([0.01, 0.3, 0.9])
     close(total.quantiles(levels), np.quantile(values, levels, method="inverted_cdf"), 2e-3)
     close([total.typical(), total.largest()], np.quantile(np.abs(values[:4001]), [0.5, 1]), 4e-3)

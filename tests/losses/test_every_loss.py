@@ -36,7 +36,7 @@ def test_training_risk_is_the_mean_loss_and_beats_least_squares(loss, tmp_path):
     assert model.risk.training < model.risk.estimate <= high
     assert low < model.risk.estimate
     assert model.glance()["r_squared"][0] is None
-    assert "HC3" not in str(model)
+    assert ("HC3" in str(model)) == np.isfinite(model.se).all()
 
     model.save(tmp_path / "model.json")
     loaded = riskfit.load(tmp_path / "model.json")
@@ -143,8 +143,14 @@ def test_a_sorted_table_has_an_honest_risk_and_intervals(loss):
     assert 0.885 < new["y"].is_between(bounds["lower"], bounds["upper"]).mean() < 0.92
 
 
-@over(LOSSES)
-def test_least_squares_options_are_refused_by_name(loss):
-    for option in ({"vcov": "HC3"}, {"penalty": "ridge"}):
-        with pytest.raises(riskfit.RiskfitError, match=f"{next(iter(option.values()))}.*support"):
-            riskfit.fit("y ~ x", "no such file.csv", loss=loss, **option)
+@pytest.mark.parametrize(
+    ("loss", "option", "value"),
+    [
+        ("mismatch", "vcov", "HC3"),
+        ("exponential", "vcov", "HC0"),
+        ("threshold:1", "penalty", "ridge"),
+    ],
+)
+def test_a_combination_with_no_answer_is_refused_before_reading(loss, option, value):
+    with pytest.raises(riskfit.RiskfitError, match=f"{value}.*support"):
+        riskfit.fit("y ~ x", "no such file.csv", loss=loss, **{option: value})

@@ -1,5 +1,4 @@
 import numpy as np
-import polars as pl
 import pytest
 from oracles import exponential_fit, quantile_fit, smooth_fit
 from scipy import optimize, special
@@ -63,25 +62,6 @@ def test_hubers_one_step_is_close_to_leaving_each_row_out():
         others = np.arange(120) != i
         residuals[i] = y[i] - X[i] @ smooth_fit(X[others], y[others], model.loss.value)
     close(model.risk.estimate, model.loss.value(residuals).mean(), 1e-3)
-
-
-@pytest.mark.parametrize("cluster", [None, "c"])
-@pytest.mark.parametrize("loss", ["quartic", "huber:1.0"])
-def test_the_sandwich_and_regret_follow_their_formulas(loss, cluster):
-    table = sample(400, levels=12).with_columns(c=pl.col("c") * 7)
-    model = riskfit.fit("y ~ x + g", table, loss=loss, weights="w", cluster=cluster)
-    X, y, w = matrix(table, "x", "g"), table["y"].to_numpy(), table["w"].to_numpy()
-    residuals = y - X @ model.coef
-    hessian = X.T * (w * model.loss.curvature(residuals)) @ X
-    scores = X * (w * model.loss.derivative(residuals))[:, None]
-    if cluster:
-        scores = np.array([scores[table["c"] == 7 * c].sum(axis=0) for c in range(25)])
-        scores *= (25 / 24 * 399 / (400 - 13)) ** 0.5
-    else:
-        scores /= 1 - (w * np.einsum("ij,ji->i", X, np.linalg.solve(X.T * w @ X, X.T)))[:, None]
-    moves = np.linalg.solve(hessian, scores.T)
-    close(model.vcov, moves @ moves.T, 1e-7, 1e-12)
-    close(model.risk.regret, np.trace(hessian @ moves @ moves.T) / (2 * w.sum()))
 
 
 def test_a_fit_that_has_not_converged_is_refused(monkeypatch):

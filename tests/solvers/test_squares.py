@@ -64,10 +64,10 @@ def test_the_later_of_collinear_columns_is_dropped(rows):
     close(found[~np.isnan(found)], solve(np.column_stack([np.ones(rows), a, b, c]), y))
 
 
-def test_aliasing_follows_the_formulas_order_across_numbers_and_categories():
+def test_a_number_that_levels_determine_is_dropped_wherever_it_stands():
     g = np.array(list("abc") * 10)
     table = {"y": np.sin(np.arange(30)), "g": g, "size": (g == "b") * 2.0 + (g == "c")}
-    for formula, dropped in [("y ~ g + size", "size"), ("y ~ size + g", "g[c]")]:
+    for formula, dropped in [("y ~ g + size", "size"), ("y ~ size + g", "size")]:
         model = riskfit.fit(formula, table)
         assert [t for t, c in zip(model.terms, model.coef, strict=True) if np.isnan(c)] == [dropped]
         assert dropped in model.notes[0]

@@ -1,7 +1,6 @@
 """The coefficients' covariance, kept in the basis where it is well-conditioned."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -9,8 +8,6 @@ from riskfit.arrays import Floats
 from riskfit.linalg.algebra import sandwich, times
 from riskfit.linalg.basis import Basis, relies_on
 from riskfit.passes.block import Block, Layout
-
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR3")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,11 +45,3 @@ class Covariance:
             variances = np.einsum("ij,ij->i", times(z, self.whitened, 1), z).clip(0)
             errors.append(np.where(relies_on(z, self.unidentified), np.nan, np.sqrt(variances)))
         return np.concatenate(errors)
-
-
-def lone_directions(pieces: list[Floats], rank: int) -> Floats:
-    """Different rows' or clusters' directions are orthogonal already, so they need only scaling."""
-    if not pieces:
-        return np.zeros((0, rank))
-    directions = np.concatenate(pieces)
-    return cast(Floats, directions / np.sqrt(np.square(directions).sum(axis=1, keepdims=True)))

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from riskfit.errors import RiskfitError, checked_number
 from riskfit.passes.block import LONGEST_BLOCK, Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY, Feed, Runner
+from riskfit.passes.workers import ParsedPart, keep_parsed
 from riskfit.tables import open_table
 from riskfit.tables.batch import Batch, Column, Numbers, Part, Request, Table
 
@@ -18,17 +20,31 @@ from riskfit.tables.batch import Batch, Column, Numbers, Part, Request, Table
 class Job:
     table: Table
     runner: Runner
+    _parsed: dict[Request, list[Any]] = field(default_factory=dict)
 
     def feed(self, request: Request, most_rows: int = LONGEST_BLOCK) -> Feed:
         return Feed(
             lambda: _shortened(self.table.batches(request), most_rows),
-            self.table.parts,
+            partial(self._parts, request),
             partial(_read_part, request, most_rows),
             self.table.rows_hint,
         )
 
-    def rows(self, layout: Layout, request: Request, prepare: Callable[[Batch], Block]) -> Rows:
-        return Rows(layout, self.feed(request, layout.block_rows), prepare, self.runner)
+    def rows(
+        self,
+        layout: Layout,
+        request: Request,
+        prepare: Callable[[Batch], Block],
+        count: int | None = None,
+    ) -> Rows:
+        return Rows(layout, self.feed(request, layout.block_rows), prepare, self.runner, count)
+
+    def _parts(self, request: Request) -> list[Any]:
+        """What workers read. Those that are costly to read again are parsed once and kept there."""
+        if request not in self._parsed:
+            read = methodcaller("batches", request)
+            self._parsed[request] = keep_parsed(self.runner, self.table.parts(), read)
+        return self._parsed[request]
 
 
 @contextmanager
@@ -57,8 +73,8 @@ def open_job(
             table.close()
 
 
-def _read_part(request: Request, most_rows: int, part: Part) -> Iterator[Batch]:
-    return _shortened(part.batches(request), most_rows)
+def _read_part(request: Request, most_rows: int, part: Part | ParsedPart) -> Iterator[Batch]:
+    return _shortened(part if isinstance(part, ParsedPart) else part.batches(request), most_rows)
 
 
 def _shortened(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:

@@ -1,7 +1,6 @@
 """The public calls that fit: to a table by a formula, or to arrays."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,14 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import MOST_COLUMNS
-from riskfit.design.survey.learning import Learned
-from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError
-from riskfit.fitting.estimators import estimate, make_method
-from riskfit.fitting.method import Method, require_spare_rows
-from riskfit.fitting.notes import data_notes, fit_notes
-from riskfit.fitting.preparation import make_inputs, table_formula, wanted_columns, with_rows
+from riskfit.fitting.method import Method, make_method
+from riskfit.fitting.notes import aliasing_notes, data_notes, fit_notes
+from riskfit.fitting.pipeline import conclude, measure, solve
+from riskfit.fitting.preparation import make_inputs, prepare, wanted_columns
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
 from riskfit.model.model import Model
 from riskfit.model.record import Inputs
-from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY
 from riskfit.solvers.squares import solve_squares
 
@@ -103,35 +99,27 @@ def least_squares(
     """
     columns, formula, inputs = _array_table(X, y, intercept, weights, None, None)
     with open_job(columns, (), inputs.encoding, threads=threads) as job:
-        return with_rows(job, table_formula(job, formula, inputs), inputs, _coefficients)
-
-
-def _coefficients(design: Design, rows: Rows, _: Learned | None) -> Floats:
-    solution = solve_squares(rows)
-    require_spare_rows(solution.moments.count, solution.basis.rank)
-    coefficients = solution.basis.predictor().coefficients(design.layout)
-    return np.where(solution.basis.aliased(design.layout), np.nan, coefficients)
+        rows = prepare(job, formula, inputs).rows
+        basis = solve_squares(rows).basis
+    return np.where(basis.aliased(rows.layout), np.nan, basis.predictor().coefficients(rows.layout))
 
 
 def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
-    return with_rows(
-        job, table_formula(job, formula, inputs), inputs, partial(_model, inputs, method)
-    )
-
-
-def _model(
-    inputs: Inputs, method: Method, design: Design, rows: Rows, learned: Learned | None
-) -> Model:
-    fitted = estimate(rows, method)
-    notes = tuple(fit_notes(fitted, design, rows))
+    prepared = prepare(job, formula, inputs)
+    design, rows, learned = prepared.design, prepared.rows, prepared.learned
+    solution = solve(rows, method)
+    measured = measure(rows, solution, method)
+    estimate = conclude(rows, solution, method, measured)
+    notes = (*solution.notes, *fit_notes(estimate, measured.losses))
+    notes = (*aliasing_notes(estimate, design), *notes)
     if learned is None:
-        ends = zip(*fitted.ranges.tolist(), strict=True)
+        ends = zip(*solution.ranges.tolist(), strict=True)
         ranges = dict(zip((term.label for term in design.terms), ends, strict=False))
-        return Model(design, inputs, fitted.estimate, 0, ranges, notes)
+        return Model(design, inputs, estimate, 0, ranges, notes)
     survey, numbers = learned.survey, design.numeric_columns()
     ranges = {name: ends for name, ends in survey.ranges.items() if name in numbers}
     notes = (*data_notes(learned, design), *notes)
-    return Model(design, inputs, fitted.estimate, survey.rows - survey.used, ranges, notes)
+    return Model(design, inputs, estimate, survey.rows - survey.used, ranges, notes)
 
 
 def _array_table(

@@ -1,20 +1,18 @@
 """The risk of any model's held-out predictions."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from riskfit.arrays import Floats
 from riskfit.design.feed import open_job
 from riskfit.design.formula.expansion import read_formula
 from riskfit.design.survey.learning import learn_designs
 from riskfit.fitting.preparation import training_reading
-from riskfit.losses import as_loss
+from riskfit.losses import Predictions, as_loss
 from riskfit.model.matrices import named_columns, vector
 from riskfit.model.record import Inputs
 from riskfit.passes.block import Block
 from riskfit.risk.estimate import Risk
-from riskfit.risk.scoring import held_out_risk, residual_scores
+from riskfit.risk.scoring import new_rows_risk
 
 
 def assess(
@@ -32,11 +30,11 @@ def assess(
     formulas = [read_formula("y ~ 0 + I(predictions)")]
     with open_job(columns, (), inputs.encoding) as job:
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
-        scores = partial(residual_scores, scored, _residuals)
         rows = learned.rows(job, learned.designs[0])
-        risk, survey = held_out_risk(rows, scored, scores, cluster is not None), learned.survey
+        risk, survey = new_rows_risk(rows, scored, _predictions), learned.survey
     return replace(risk, dropped=survey.rows - survey.used, dropped_causes=survey.causes())
 
 
-def _residuals(block: Block) -> Floats:
-    return block.values(block.response) - block.values(block.dense[0])
+def _predictions(block: Block) -> Predictions:
+    response = block.values(block.response)
+    return Predictions(response, response - block.values(block.dense[0]))

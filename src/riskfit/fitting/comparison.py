@@ -13,12 +13,15 @@ from riskfit.design.response import Inverse, natural_response, outer_inverse
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
-from riskfit.fitting.estimators import estimate, make_method
-from riskfit.fitting.method import Fitted, Method
+from riskfit.fitting.method import Method, make_method
+from riskfit.fitting.pipeline import conclude, measure, solve
 from riskfit.fitting.preparation import make_inputs, table_formula, training_reading, wanted_columns
+from riskfit.holdout.base import HeldOut
+from riskfit.holdout.choice import hold_out
 from riskfit.losses import Huber, Loss, as_loss
 from riskfit.model.model import Model
 from riskfit.model.prediction import conversion
+from riskfit.model.record import Estimate
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY
@@ -84,16 +87,19 @@ def compare(
         ]
         inverses = _inverses(formulas)
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
+        together = _together(job, learned)
         fits = [
-            _named_fit(name, learned.rows(job, design), replace(method, for_comparison=True))
+            _named_fit(name, together.alike(design.layout, learned.prepare(design)), method)
             for name, design, method in zip(named, learned.designs, methods, strict=True)
         ]
-        scored = _settled(scored, fits, inverses)
-        entrants = [_entrant(*pair, scored) for pair in zip(fits, inverses, strict=True)]
-        clusters = fits[0].estimate.clusters
-        found = paired_differences(_together(job, learned), entrants, scored, clusters)
-    freedom = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
-    reach = critical(level, max(freedom, 1)) * found.errors
+        scored = _settled(scored, [estimate.loss for estimate, _ in fits], inverses)
+        entrants = [
+            _entrant(*fit, inverse, scored) for fit, inverse in zip(fits, inverses, strict=True)
+        ]
+        clusters = fits[0][0].clusters
+        found = paired_differences(together, entrants, scored, clusters)
+    degrees = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
+    reach = critical(level, max(degrees, 1)) * found.errors
     response = formulas[0].response
     units = natural_response(response) if any(inverses) else response
     dropped = learned.survey.rows - found.count
@@ -142,24 +148,33 @@ def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
     return list(map(outer_inverse, responses))
 
 
-def _named_fit(name: str, rows: Rows, method: Method) -> Fitted:
+def _named_fit(name: str, rows: Rows, method: Method) -> tuple[Estimate, HeldOut]:
     try:
-        return estimate(rows, method)
+        solution = solve(rows, method)
+        measured = measure(rows, solution, method)
+        estimate = conclude(rows, solution, method, measured)
     except RiskfitError as error:
         raise RiskfitError(f"Model {quoted(name)}: {error}") from None
+    if estimate.risk.unscored:
+        raise RiskfitError(
+            f"Model {quoted(name)} has no estimate of its risk: {estimate.risk.unscored:,} of its "
+            f"{rows.count:,} rows cannot be predicted from the others. Give it fewer terms, or a "
+            "penalty such as 'ridge'."
+        )
+    return estimate, measured.held_out or hold_out(rows, solution, method.key)
 
 
-def _settled(loss: Loss, fits: Sequence[Fitted], inverses: Sequence[Inverse | None]) -> Loss:
+def _settled(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
     """A delta that was left to the fits is the least that one has in the common units."""
-    chosen = (f.estimate.loss for f, inverse in zip(fits, inverses, strict=True) if not inverse)
+    chosen = (own for own, inverse in zip(fitted, inverses, strict=True) if not inverse)
     deltas = [own.delta for own in chosen if isinstance(own, Huber) and own.delta]
     return Huber(min(deltas)) if loss == Huber() and deltas else loss
 
 
-def _entrant(fitted: Fitted, inverse: Inverse | None, loss: Loss) -> Entrant:
-    found, covariance = fitted.estimate, None
+def _entrant(found: Estimate, held_out: HeldOut, inverse: Inverse | None, loss: Loss) -> Entrant:
+    covariance = None
     if found.covariance is not None and found.loss == loss:
-        if loss.name == "squared":
+        if loss.power == 2:
             covariance = found.covariance.whitened
         elif inverse is None and found.risk.regret > 0:
             # The half curvature is whatever makes tr M the expected regret.
@@ -168,7 +183,7 @@ def _entrant(fitted: Fitted, inverse: Inverse | None, loss: Loss) -> Entrant:
             covariance = covariance * (found.risk.regret * weight / covariance.trace())
     return Entrant(
         found.predictor,
-        fitted.held_out,
+        held_out,
         conversion(found, inverse).converted,
         inverse.slope if inverse else np.ones_like,
         found.risk.parameters,
@@ -180,10 +195,7 @@ def _entrant(fitted: Fitted, inverse: Inverse | None, loss: Loss) -> Entrant:
 def _together(job: Job, learned: Learned) -> Rows:
     narrowest = min((design.layout for design in learned.designs), key=lambda x: x.block_rows)
     prepare = partial(_all_blocks, [learned.prepare(design) for design in learned.designs])
-    rows = job.rows(narrowest, learned.reading.request, prepare)
-    # The first pass numbers the rows, and folds depend on those numbers.
-    rows.reduce(bool, max, "Comparing")
-    return rows
+    return job.rows(narrowest, learned.reading.request, prepare, learned.survey.used)
 
 
 def _all_blocks(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> Block:

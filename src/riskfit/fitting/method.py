@@ -1,70 +1,52 @@
-"""What an estimator is asked to do, and what it gives back."""
+"""The choices that make a fit, checked before any row is read."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from riskfit.arrays import Floats
-from riskfit.errors import RiskfitError, counted
-from riskfit.linalg.scaling import Scaling
-from riskfit.losses import Loss
-from riskfit.model.record import Estimate
-from riskfit.passes.block import Block
-from riskfit.penalties import Penalty
-from riskfit.risk.moments import LossMoments
+from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
+from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
+from riskfit.losses import Differentiable, Loss, PiecewiseLinear, as_loss
+from riskfit.passes.block import CLUSTER
+from riskfit.passes.folds import Folding
+from riskfit.penalties import ColumnPenalty, as_penalty
 
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """`vcov` is a known kind or None for the default.
-
-    A fit `for_comparison` must be able to give each row's held-out residual again.
-    """
+    """A loss, any penalties, what is held out (rows, or a key's clusters), and a covariance."""
 
     loss: Loss
-    penalty: Penalty | None
-    vcov: str | None
-    clustered: bool
-    seed: int
-    for_comparison: bool = False
+    penalties: tuple[ColumnPenalty, ...]
+    folding: Folding
+    vcov: str
+
+    @property
+    def key(self) -> str | None:
+        return self.folding.key
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Fitted:
-    """An estimate, and what is only needed on the way to a model.
-
-    `ranges` are the first pass's. `tally` has the held-out losses behind the risk, of rows or of
-    clusters. `held_out` gives a training block's held-out residuals, NaN where there are none; it
-    pickles. `notes` are the remarks that only this estimator can make.
-    """
-
-    estimate: Estimate
-    ranges: Floats
-    tally: LossMoments
-    held_out: Callable[[Block], Floats]
-    notes: tuple[str, ...] = ()
-
-
-def require_spare_rows(count: int, rank: int) -> None:
-    if not rank:
-        raise RiskfitError("Every column of the design is zero, so there is nothing to fit.")
-    if count <= rank:
+def make_method(loss: object, penalty: object, vcov: object, clustered: bool, seed: int) -> Method:
+    """Every combination that has no answer is refused here."""
+    scored, penalised = as_loss(loss), None if penalty is None else as_penalty(penalty)
+    kind = None if vcov is None else checked_choice("vcov", vcov, KINDS)
+    if kind in CLUSTER_KINDS and not clustered:
+        raise RiskfitError(f"vcov='{kind}' needs a cluster column.")
+    if penalised and scored.indicator:
         raise RiskfitError(
-            f"With {counted(count, 'usable row')} and at least as many coefficients, the fit would "
-            "be exact whatever the truth. Use fewer terms, more rows, or a penalty such as 'ridge'."
+            f"The penalty '{penalised.name}' is not supported with the loss {quoted(scored.text)}, "
+            "which is not convex. Use 'absolute' or 'huber', or leave the penalty out."
         )
-
-
-def require_clusters(count: int) -> None:
-    if count < 2:
+    if kind and penalised:
         raise RiskfitError(
-            "Every row is in a single cluster, so there is no other to test a fit on. "
-            "Give a cluster column with several values, or leave it out."
+            f"vcov='{kind}' is not supported with the penalty '{penalised.name}': penalised "
+            "coefficients have no standard errors. Leave vcov out."
         )
-
-
-def require_moderate(scaling: Scaling, power: int = 2, purpose: str = "for this loss") -> None:
-    """The response's spread must survive being raised to this power."""
-    limit = 10 ** (280 / power)
-    if not 1 / limit < scaling.response_unit < limit:
-        size = "large" if scaling.response_unit > 1 else "small"
-        raise RiskfitError(f"The response is too {size} {purpose} in float64. Change its units.")
+    if kind and not isinstance(scored, Differentiable | PiecewiseLinear):
+        raise RiskfitError(
+            f"vcov='{kind}' is not supported with the loss {quoted(scored.text)}, which has no "
+            "standard errors. Leave vcov out."
+        )
+    if isinstance(scored, Differentiable):
+        scored.check()
+    folding = Folding(CLUSTER if clustered else None, checked_count("The seed", seed, 0))
+    penalties = (ColumnPenalty(penalised),) if penalised else ()
+    return Method(scored, penalties, folding, kind or jackknife_kind(folding.key))

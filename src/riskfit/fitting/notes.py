@@ -1,15 +1,17 @@
 """Remarks that apply to a fit by any method, made only where there is something to act on."""
 
 from collections.abc import Iterator
-from functools import partial
-from math import log
+from math import isnan, log
 
+import numpy as np
+
+from riskfit.arrays import Mask
 from riskfit.design.survey.learning import Learned
 from riskfit.design.terms.design import Design
 from riskfit.errors import counted, listed, quoted
-from riskfit.fitting.method import Fitted
-from riskfit.passes.rows import Rows
-from riskfit.risk.serial import serial_correlation
+from riskfit.model.record import Estimate
+from riskfit.risk.moments import LossMoments
+from riskfit.risk.scoring import FitLosses
 
 FEW_CLUSTERS = 30
 
@@ -45,48 +47,95 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
             )
 
 
-def fit_notes(fitted: Fitted, design: Design, rows: Rows) -> Iterator[str]:
-    estimate = fitted.estimate
-    if estimate.aliased.any():
-        names = listed(design.names[i] for i in estimate.aliased.nonzero()[0])
-        yield f"Dropped as constant or as a combination of earlier columns (aliased): {names}."
-    yield from fitted.notes
+def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
+    if not estimate.aliased.any():
+        return
+    names = _named(design, estimate.aliased)
+    note = f"Dropped as constant or as a combination of other columns (aliased): {names}."
+    if (absorbing := _absorbing(estimate, design)).any():
+        note += (
+            " The data cannot tell such a column's effect from theirs, so it is part of the "
+            f"coefficients of {_named(design, absorbing)}."
+        )
+    yield note
+
+
+def _absorbing(estimate: Estimate, design: Design) -> Mask:
+    """The columns, other than the intercept, that some aliased column is a combination of."""
+    probe, layout = estimate.checksum.probe, design.layout
+    if probe is None:
+        return np.zeros(len(design.names), bool)
+    sizes = (np.abs(probe[0]) * np.sqrt(estimate.checksum.sums[0]))[layout.places]
+    involved: Mask = (sizes > 1e-7 * sizes.max()) & (layout.places != layout.coded)
+    return involved & ~estimate.aliased
+
+
+def _named(design: Design, columns: Mask) -> str:
+    """The columns by name or, where they are many of a term's, by the term."""
+    names = ["Intercept"] * bool(design.layout.intercept and columns[0])
+    for term in design.terms:
+        own = [design.names[i] for i in range(term.start, term.stop) if columns[i]]
+        names += [term.label] if len(own) > 8 and 2 * len(own) > term.stop - term.start else own
+    return listed(names)
+
+
+def fit_notes(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
+    yield from _unscored_note(estimate, losses)
     if estimate.clusters is not None and estimate.clusters < FEW_CLUSTERS:
         yield (
             f"There are only {estimate.clusters} clusters. With fewer than {FEW_CLUSTERS}, the "
             "intervals tend to be too narrow."
         )
-    tally = fitted.tally
-    effective = tally.weight**2 / tally.second[0] if tally.count and tally.second[0] else 1
-    if effective < min(tally.count / 4, 20):
+    moments = losses.held_out
+    effective = moments.weight**2 / moments.second[0] if moments.count and moments.second[0] else 1
+    if effective < min(moments.count / 4, 20):
         what = "weights" if estimate.clusters is None else "clusters' sizes or weights"
         yield (
             f"The {what} are so uneven that the risk rests on about {effective:.0f} of them. "
             "Do not rely on its interval."
         )
-    yield from _tail_note(fitted)
-    if estimate.clusters is None:
-        correlation = rows.first(partial(serial_correlation, estimate.predictor))
-        if correlation is not None:
-            yield (
-                f"Neighbouring rows' errors are correlated ({correlation:.2f}), as in a time "
-                "series, so the intervals are too narrow. Give a column of periods as the "
-                "cluster, or fit on earlier rows and evaluate on later ones."
-            )
+    if estimate.risk.n:
+        yield from _tail_note(estimate, moments)
+    if not isnan(correlation := estimate.risk.serial_correlation):
+        yield (
+            f"Neighbouring rows' errors are correlated ({correlation:.2f}), as in a time series. "
+            "Unless the rows are only sorted, the intervals are too narrow: give a column of "
+            "periods as the cluster, or fit on earlier rows and evaluate on later ones."
+        )
 
 
-def _tail_note(fitted: Fitted) -> Iterator[str]:
-    tally, count = fitted.tally, fitted.tally.count
-    loss = fitted.estimate.loss
-    # The exponential loss always rests on its largest errors, and has a note of its own.
-    if count < 30 or loss.indicator or loss.name == "exponential" or not tally.mean:
+def _unscored_note(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
+    left_out, covariance = estimate.checksum.count - losses.scored, estimate.covariance
+    unit = "row" if estimate.clusters is None else "cluster"
+    if estimate.clusters and not losses.scored and not estimate.risk.unscored:
+        yield (
+            "Every cluster has a coefficient of its own, so nothing can be predicted for a new "
+            "cluster and there is no risk to report. Drop that term for the risk on new clusters, "
+            "or drop the cluster option for the risk on new rows of these clusters."
+        )
+    elif left_out and not estimate.risk.unscored:
+        exact = estimate.is_least_squares and estimate.clusters is None
+        why = "of leverage 1" if exact else "that a fit without them cannot predict"
+        yield (
+            f"The risk leaves out {counted(left_out, 'row')} {why}, such as the only rows of a "
+            "level."
+        )
+    if covariance is not None and len(covariance.unidentified):
+        flat = "" if estimate.is_least_squares else ", or if the loss is flat along it"
+        yield f"A coefficient has no standard error if it rests on a single {unit}{flat}."
+
+
+def _tail_note(estimate: Estimate, moments: LossMoments) -> Iterator[str]:
+    loss, count = estimate.loss, moments.count
+    yield from loss.remarks(estimate.risk.log_estimate)
+    if count < 30 or loss.indicator or loss.logarithmic or not moments.mean:
         return
-    share = sum(tally.largest) * tally.unit / (tally.mean * tally.weight)
+    share = sum(moments.largest) * moments.unit / (moments.mean * moments.weight)
     # About what the five largest squares, or fourth powers, of that many normal errors carry.
     square, steep = 2 * log(count / 5), loss.power == 4
     usual = 5 * (square**2 / 3 if steep else square) / count
     if share > min(max(2 * usual, 0.2), 0.98 if steep else 0.8):
-        units = "rows" if fitted.estimate.clusters is None else "clusters"
+        units = "rows" if estimate.clusters is None else "clusters"
         yield (
             f"Five {units} carry {min(share, 1):.0%} of the held-out loss. Check them for "
             "mistakes. If they are real, rarer and larger errors may exist, which the interval "

@@ -1,22 +1,24 @@
-"""From a formula and an open table to rows that an estimator can pass over."""
+"""From a formula and an open table to rows that a solver can pass over."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.survey.learning import Learned, learn_designs
-from riskfit.design.terms.blocks import trusting_block
+from riskfit.design.terms.blocks import is_trusted, trusting_block
 from riskfit.design.terms.design import Design, make_design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, quoted
+from riskfit.linalg.cross_products import CrossProducts
+from riskfit.tables.values.spellings import MISSING_CODES
 from riskfit.model.record import Inputs
-from riskfit.passes.block import Unchecked
 from riskfit.passes.rows import Rows
+from riskfit.solvers.squares import first_pass
 
-Result = TypeVar("Result")
+# Past this many columns a survey costs little beside the cross-products, and counts the rows.
+MOST_UNSURVEYED = 256
 
 
 def make_inputs(weights: object, cluster: object, na: object, encoding: object) -> Inputs:
@@ -54,21 +56,37 @@ def training_reading(formulas: Iterable[Formula], inputs: Inputs) -> Reading:
     return replace(reading, booleans_are_numbers=inputs.from_arrays)
 
 
-def with_rows(
-    job: Job,
-    formula: Formula,
-    inputs: Inputs,
-    work: Callable[[Design, Rows, Learned | None], Result],
-) -> Result:
-    """Plain numeric columns skip the survey, unless the first pass finds that they needed it."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Prepared:
+    """A design and its rows, with what a survey `learned` if they needed one."""
+
+    design: Design
+    rows: Rows
+    learned: Learned | None
+
+
+def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
+    """Survey the table for gaps, types and levels, and freeze the formula into a design.
+
+    Plain numeric columns skip the survey, unless the solver's first pass finds a gap in them.
+    """
+    formula = table_formula(job, text, inputs)
     reading = training_reading([formula], inputs)
-    plain = all(node.kind == "name" for node in (formula.response, *formula.variables))
-    if plain and not formula.squared and all(len(term) == 1 for term in formula.terms):
+    if _is_plain(formula):
         design = make_design(formula, {}, {})
-        prepare = partial(trusting_block, design, reading)
-        try:
-            return work(design, job.rows(design.layout, reading.request, prepare), None)
-        except Unchecked:
-            pass
+        rows = job.rows(design.layout, reading.request, partial(trusting_block, design, reading))
+        if rows.first(is_trusted) and _is_clean(rows.once(first_pass)[1]):
+            return Prepared(design, rows, None)
     learned = learn_designs(job, [formula], reading)
-    return work(learned.designs[0], learned.rows(job, learned.designs[0]), learned)
+    return Prepared(learned.designs[0], learned.rows(job, learned.designs[0]), learned)
+
+
+def _is_clean(products: CrossProducts) -> bool:
+    """Whether the rows had no gap, and no column ends at a number that often stands for one."""
+    return products.finite() and MISSING_CODES.isdisjoint(products.ranges.flat)
+
+
+def _is_plain(formula: Formula) -> bool:
+    bare = all(node.kind == "name" for node in (formula.response, *formula.variables))
+    single = all(len(term) == 1 for term in formula.terms)
+    return bare and single and not formula.squared and len(formula.terms) <= MOST_UNSURVEYED

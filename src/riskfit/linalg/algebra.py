@@ -3,13 +3,15 @@
 BLAS would be as fast, but its last digits change with its thread count.
 """
 
+from typing import cast
+
 import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.threads import ordered_map
 
-PANEL = 96
+STRIP = 96
 # Multiplications that are worth a thread, and that one call may take without delaying Ctrl-C.
 THREAD_WORK = 1 << 23
 
@@ -20,10 +22,10 @@ def times(a: Floats, b: Floats, threads: int | None = None) -> Floats:
     if a.size * len(b) <= THREAD_WORK:
         _native.product(a, b, out)
         return out
-    if len(a) <= PANEL < len(b):
+    if len(a) <= STRIP < len(b):
         return times(b, a, threads).T
     b = np.ascontiguousarray(b)
-    step = PANEL * max(1, THREAD_WORK // (PANEL * b.size))
+    step = STRIP * max(1, THREAD_WORK // (STRIP * b.size))
 
     def fill(start: int) -> None:
         _native.product(a[start : start + step], b, out[start : start + step])
@@ -71,13 +73,46 @@ def blocked_inverse_factor(
     size = len(noise)
     inverse = np.zeros((2, size, size))
     factor = inverse[0]
-    for start in range(0, size, PANEL):
-        panel = slice(start, min(start + PANEL, size))
+    for start in range(0, size, STRIP):
+        strip = slice(start, min(start + STRIP, size))
         done = factor[:start, :start]
-        lower = times(gram[0, panel, :start], done, threads)
+        lower = times(gram[0, strip, :start], done, threads)
         rest = np.zeros((2, len(lower), len(lower)))
-        rest[0] = gram[0, panel, panel] - times(lower, lower, threads)
-        corner, pivots = inverse_factor(rest, noise[panel], int(panel.stop == size))
-        factor[panel, panel] = corner[0]
-        factor[panel, :start] = times(times(-corner[0], lower.T, threads), done.T, threads)
+        rest[0] = gram[0, strip, strip] - times(lower, lower, threads)
+        corner, pivots = inverse_factor(rest, noise[strip], int(strip.stop == size))
+        factor[strip, strip] = corner[0]
+        factor[strip, :start] = times(times(-corner[0], lower.T, threads), done.T, threads)
     return inverse, pivots
+
+
+def inverse_root(matrix: Floats, noise: Floats) -> Floats:
+    """A lower-triangular R with R'R the inverse, and a zero row for a column within its noise."""
+    size = len(matrix)
+    gram, noise = np.zeros((2, size + 1, size + 1)), np.append(noise, 0)
+    gram[0, :size, :size] = matrix
+    inverse = (
+        inverse_factor(gram, noise, 1) if size <= STRIP else blocked_inverse_factor(gram, noise, 1)
+    )
+    return inverse[0][0, :size, :size]
+
+
+def solved(root: Floats, vector: Floats) -> Floats:
+    """R'R times the vector."""
+    return cast(Floats, np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector)))
+
+
+def null_steps(matrix: Floats, root: Floats) -> Floats:
+    """A step that the matrix sends to zero, as a row for each column that its root dropped."""
+    dropped = root.diagonal() == 0
+    steps = -times(times(matrix[dropped], root, 1), root.T, 1)
+    steps[:, dropped] = np.eye(len(steps))
+    return steps
+
+
+def orthonormal(vectors: Floats) -> Floats:
+    """Orthonormal rows that span the same space as these rows."""
+    if not len(vectors):
+        return vectors
+    vectors = vectors / np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
+    root = inverse_root(times(vectors, vectors, 1), np.full(len(vectors), 1e-5))
+    return times(root[root.diagonal() != 0], vectors.T, 1)

@@ -1,4 +1,4 @@
-"""What a model remembers of its rows: enough to know them again, and to know a stranger."""
+"""Column sums that identify the training rows, and a test for rows that they do not determine."""
 
 from dataclasses import dataclass
 
@@ -25,12 +25,12 @@ class TrainingChecksum:
     sums: Floats
     probe: Floats | None
 
-    def matches(self, scaling: Scaling, moments: CrossProducts) -> bool:
-        """Whether these are the training rows' moments. Their order does not matter."""
+    def matches(self, scaling: Scaling, products: CrossProducts) -> bool:
+        """Whether these are the training rows' products. Their order does not matter."""
         norms = np.sqrt(np.abs(self.sums[0]))
         slack = 1e-10 * np.array([norms**2, norms * norms[scaling.coded], norms * norms[-1]])
-        return moments.count == self.count and bool(
-            (np.abs(_sums(scaling, moments) - self.sums) <= slack).all()
+        return products.count == self.count and bool(
+            (np.abs(_sums(scaling, products) - self.sums) <= slack).all()
         )
 
     def undetermined(self, scaling: Scaling, block: Block) -> Mask:
@@ -40,25 +40,25 @@ class TrainingChecksum:
         return np.abs(values) > 1e-5 * scaling.response_unit
 
 
-def _sums(scaling: Scaling, moments: CrossProducts) -> Floats:
-    gram, ones = moments.gram[0], scaling.coded
+def _sums(scaling: Scaling, products: CrossProducts) -> Floats:
+    gram, ones = products.gram[0], scaling.coded
     return np.array(
         [gram.diagonal(), np.concatenate([gram[ones, :ones], gram[ones:, ones]]), gram[-1]]
     )
 
 
 def make_checksum(
-    layout: Layout, scaling: Scaling, moments: CrossProducts, basis: Basis | None
+    layout: Layout, scaling: Scaling, products: CrossProducts, basis: Basis | None
 ) -> TrainingChecksum:
     probe = None
     if basis is not None and basis.rank < len(layout.places):
-        probe = _probe(layout, basis, moments)
-    return TrainingChecksum(moments.count, _sums(scaling, moments), probe)
+        probe = _probe(layout, basis, products)
+    return TrainingChecksum(products.count, _sums(scaling, products), probe)
 
 
-def _probe(layout: Layout, basis: Basis, moments: CrossProducts) -> Floats:
+def _probe(layout: Layout, basis: Basis, products: CrossProducts) -> Floats:
     """An arbitrary mix of the aliased columns, less what the other columns explain of it."""
-    gram, aliased = symmetric(moments.gram[0]), layout.places[basis.aliased(layout)]
+    gram, aliased = symmetric(products.gram[0]), layout.places[basis.aliased(layout)]
     sizes = np.sqrt(gram.diagonal()[aliased] / gram[layout.coded, layout.coded])
     mix = np.zeros((1, layout.width))
     mix[0, aliased] = (2 + np.sin(np.arange(len(aliased)))) / np.where(sizes > 0, sizes, 1)

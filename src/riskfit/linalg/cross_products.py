@@ -7,8 +7,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.linalg.scaling import Scaling
-from riskfit.passes.block import Block, Unchecked
-from riskfit.tables.values.spellings import MISSING_CODES
+from riskfit.passes.block import Block
 
 
 @dataclass(slots=True, eq=False)
@@ -35,11 +34,8 @@ class CrossProducts:
 
 def block_cross_products(scaling: Scaling, block: Block) -> CrossProducts:
     width = scaling.width
-    moments = CrossProducts(
+    products = CrossProducts(
         block.size, np.zeros((2, width, width)), np.empty((2, len(scaling.scale)))
     )
-    _native.moments(scaling.bind(block), scaling.exact, moments.gram, moments.ranges)
-    suspect = block.unchecked and not MISSING_CODES.isdisjoint(moments.ranges.flat)
-    if suspect or (block.unchecked and not moments.finite()):
-        raise Unchecked
-    return moments
+    _native.moments(scaling.bind(block), scaling.exact, products.gram, products.ranges)
+    return products

@@ -58,6 +58,17 @@ class Scaling:
             self.weight_scale,
         )
 
+    def written(self, block: Block) -> Floats:
+        """Every scaled column of the block in full, in the kernels' order."""
+        out = np.zeros((block.size, self.width))
+        for codes, values in block.terms:
+            present = (codes >= 0).nonzero()[0]
+            out[present, codes[present]] = 1 if values is None else values[present]
+        out[:, self.coded] = 1
+        dense = np.column_stack([*map(block.values, block.dense), block.values(block.response)])
+        out[:, self.coded + 1 :] = (dense - self.shift) * self.scale
+        return out
+
     def origin(self) -> Block:
         """One row of zeros, whose prediction is the intercept."""
         return Block(1, [np.zeros((1, len(self.scale) - 1))], np.zeros(1))

@@ -6,16 +6,20 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number
-from riskfit.losses.base import Loss, Smooth
+from riskfit.losses.base import Differentiable, Loss, PiecewiseLinear, Predictions
+
+# The median size of a standard normal.
+NORMAL_MEDIAN = 0.6744897501960817
 
 
 @dataclass(frozen=True)
-class Squared(Smooth):
+class Squared(Differentiable):
     """r². Its best predictor is the mean."""
 
     name = "squared"
     power = 2
     predicts_mean = True
+    one_step_reach = np.inf
     unitless = True
     measure = "root mean squared error"
 
@@ -30,10 +34,12 @@ class Squared(Smooth):
 
 
 @dataclass(frozen=True)
-class Absolute(Loss):
+class Absolute(PiecewiseLinear):
     """|r|. Its best predictor is the median."""
 
     name = "absolute"
+    level = 0.5
+    steepness = 2
     power = 1
     unitless = True
     measure = "mean absolute error"
@@ -43,7 +49,7 @@ class Absolute(Loss):
 
 
 @dataclass(frozen=True)
-class Quartic(Smooth):
+class Quartic(Differentiable):
     """r⁴."""
 
     name = "quartic"
@@ -62,7 +68,7 @@ class Quartic(Smooth):
 
 
 @dataclass(frozen=True)
-class Quantile(Loss):
+class Quantile(PiecewiseLinear):
     """The pinball loss: level·r above the prediction, and (level - 1)·r below it."""
 
     level: float = 0.5
@@ -85,7 +91,7 @@ class Quantile(Loss):
 
 
 @dataclass(frozen=True)
-class Huber(Smooth):
+class Huber(Differentiable):
     """r²/2 up to |r| = delta, and delta·(|r| - delta/2) beyond.
 
     Left out, delta is set at the fit to 1.345 robust standard deviations of the residuals.
@@ -117,6 +123,19 @@ class Huber(Smooth):
         return (np.abs(residuals) <= self._delta).astype(np.float64)
 
     @property
+    def one_step_reach(self) -> float:
+        # One step is exact until it takes rows across delta.
+        return self._delta / 2
+
+    @property
+    def needs_scale(self) -> bool:
+        return self.delta is None
+
+    def with_scale(self, typical_residual: float) -> "Huber":
+        chosen = float(f"{1.345 * (typical_residual / NORMAL_MEDIAN or 1):.3g}")
+        return Huber(self.delta or chosen)
+
+    @property
     def _delta(self) -> float:
         if self.delta is None:
             raise RiskfitError("Huber's loss needs its delta here, as in 'huber:1.5'.")
@@ -146,7 +165,17 @@ class Exponential(Loss):
         with np.errstate(over="ignore"):
             return np.exp(np.abs(residuals) / self.scale)
 
-    def scores(self, residuals: Floats, response: Floats) -> tuple[Floats, float]:
-        sizes = np.abs(residuals) / self.scale
+    def scaled_losses(self, predictions: Predictions) -> tuple[Floats, float]:
+        sizes = np.abs(predictions.residuals) / self.scale
         exponent = float(np.fmax.reduce(sizes, initial=0))
         return np.exp(sizes - exponent), exponent
+
+    def remarks(self, log_risk: float) -> list[str]:
+        if not log_risk > np.log(1e15):
+            return []
+        scale = float(f"{self.scale * log_risk / 3:.1g}")
+        return [
+            "The risk is shown on a log scale. The errors are many times the loss's scale, so the "
+            "few largest decide the fit and its risk, and the interval is far too narrow. Give a "
+            f"scale near their size, as in 'exponential:{scale:g}'."
+        ]

@@ -7,13 +7,13 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, listed, printable, quoted
-from riskfit.losses.base import Smooth
+from riskfit.losses.base import Differentiable, Predictions
 
 METHODS = ("value", "derivative", "curvature")
 
 
 @dataclass(frozen=True)
-class Custom(Smooth):
+class Custom(Differentiable):
     """Wraps an object whose `value`, `derivative` and `curvature` map residuals to arrays.
 
     Scoring needs only `value`. A model file holds no code, so a loaded model's has its label but
@@ -23,6 +23,7 @@ class Custom(Smooth):
     functions: Any
     label: str
     name = "custom"
+    bounded_curvature = False
 
     @property
     def measure(self) -> str:
@@ -44,12 +45,12 @@ class Custom(Smooth):
     def curvature(self, residuals: Floats) -> Floats:
         return self._call("curvature", residuals)
 
-    def scores(self, residuals: Floats, response: Floats) -> tuple[Floats, float]:
-        known = ~np.isnan(residuals)
-        values = self.value(np.where(known, residuals, 0))
+    def losses(self, predictions: Predictions) -> Floats:
+        known = ~np.isnan(predictions.residuals)
+        values = self.value(np.where(known, predictions.residuals, 0))
         if np.isnan(values).any():
             raise self._fault("is NaN for some residuals")
-        return np.where(known, values, np.nan), 0.0
+        return np.where(known, values, np.nan)
 
     def check(self) -> None:
         """Refuse what cannot be minimised, judged at residuals from 1e-8 to 1e8 on both sides.

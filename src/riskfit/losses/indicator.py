@@ -6,7 +6,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import checked_number
-from riskfit.losses.base import Loss
+from riskfit.losses.base import Loss, Predictions
 
 ROUNDING = 2.0**-42
 
@@ -20,8 +20,9 @@ class Indicator(Loss):
     def value(self, residuals: Floats) -> Floats:
         return np.heaviside(np.abs(residuals) - self.tolerance, 0.0)
 
-    def scores(self, residuals: Floats, response: Floats) -> tuple[Floats, float]:
-        return np.heaviside(np.abs(residuals) - self.tolerance - self.slack(response), 0.0), 0.0
+    def losses(self, predictions: Predictions) -> Floats:
+        excess = np.abs(predictions.residuals) - self.tolerance - self.slack(predictions.response)
+        return np.heaviside(excess, 0.0)
 
     def slack(self, response: Floats) -> Floats:
         """How much of each residual could be rounding. A response of zero inherits the others'."""

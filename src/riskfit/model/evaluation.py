@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
 from riskfit.design.terms.blocks import Unseen, design_reading, encode
@@ -15,16 +14,16 @@ from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
-from riskfit.losses import Loss
+from riskfit.losses import Loss, Predictions
 from riskfit.model.new_rows import add_unseen, require_seen
 from riskfit.model.prediction import Conversion
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
-from riskfit.passes.runner import anywhere, fold
+from riskfit.passes.runner import anywhere, merged
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import LossMoments
-from riskfit.risk.scoring import Scores, risk_from_moments, tally_block
+from riskfit.risk.scoring import Predict, block_losses, new_rows_risk
 from riskfit.tables.batch import Batch
 
 
@@ -37,7 +36,7 @@ class _Scored:
     unseen: Unseen
 
     def merge(self, other: "_Scored") -> "_Scored":
-        self.moments = fold(LossMoments.merge, [self.moments, other.moments])
+        self.moments = merged(LossMoments.merge, [self.moments, other.moments])
         self.survey.merge(other.survey)
         add_unseen(self.unseen, other.unseen)
         return self
@@ -63,8 +62,8 @@ def evaluate(
     cluster = inputs.cluster if inputs.cluster in names else None
     reading = design_reading(design, inputs.na, True, weights, cluster)
     rows = job.rows(design.layout, reading.request, partial(_block, design, reading))
-    scores = partial(_scores, loss, model.estimate.predictor, convert)
-    task = partial(_score_batch, design, reading, model.estimate.predictor.scaling, scores)
+    predict = partial(_predictions, model.estimate.predictor, convert)
+    task = partial(_score_batch, design, reading, loss, model.estimate.predictor.scaling, predict)
     total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
     if total is None or not total.survey.rows:
         raise RiskfitError(NO_ROWS)
@@ -73,7 +72,7 @@ def evaluate(
     dropped = total.survey.rows - total.survey.used
     if total.moments is None:
         raise RiskfitError(f"{NO_ROWS} Dropped {counted(dropped, 'row')}: {total.causes()}.")
-    risk = risk_from_moments(rows, loss, scores, total.moments, cluster is not None)
+    risk = new_rows_risk(rows, loss, predict, total.moments)
     return replace(risk, dropped=dropped, dropped_causes=total.causes())
 
 
@@ -82,22 +81,16 @@ def _block(design: Design, reading: Reading, batch: Batch) -> Block:
 
 
 def _score_batch(
-    design: Design, reading: Reading, scaling: Scaling, scores: Scores, batch: Batch
+    design: Design, reading: Reading, loss: Loss, scaling: Scaling, predict: Predict, batch: Batch
 ) -> _Scored:
     encoded = encode(design, reading, True, batch)
     block, missing = encoded.block, Counter[str]()
     if block.size < batch.size:
         unusable = reading.unusable(encoded.evaluator, reading.request.columns)
         missing.update({name: int(np.count_nonzero(rows)) for name, rows in unusable.items()})
-    moments = tally_block(scaling, scores, block) if block.size else None
+    moments = block_losses(loss, scaling, predict, block) if block.size else None
     return _Scored(moments, Survey(batch.size, block.size, +missing), encoded.unseen)
 
 
-def _scores(
-    loss: Loss, predictor: Predictor, convert: Conversion, block: Block
-) -> tuple[Floats, float]:
-    response, residuals = convert.converted(
-        block.values(block.response), predictor.residuals(block)
-    )
-    with np.errstate(over="ignore"):
-        return loss.scores(residuals, response)
+def _predictions(predictor: Predictor, convert: Conversion, block: Block) -> Predictions:
+    return Predictions(*convert.converted(block.values(block.response), predictor.residuals(block)))

@@ -17,7 +17,7 @@ from riskfit.model.new_rows import as_table, each_encoded
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
-from riskfit.passes.runner import fold
+from riskfit.passes.runner import merged
 
 
 def contributions(model: FitRecord, block: Block) -> Iterator[Floats]:
@@ -57,7 +57,9 @@ def importance(
     table, wanted = as_table(model, data), list(design.formula.uses.columns)
     with open_job(table, wanted, encoding or model.inputs.encoding) as job:
         work = partial(term_spreads, model)
-        total = fold(merge_spreads, each_encoded(job, design, reading, False, refuse_unseen, work))
+        total = merged(
+            merge_spreads, each_encoded(job, design, reading, False, refuse_unseen, work)
+        )
     if total is None:
         raise RiskfitError(f"{NO_ROWS} Give rows that have a value for every predictor.")
     spreads = np.array([spread.sd for spread in total], float)

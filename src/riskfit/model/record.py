@@ -13,6 +13,7 @@ from riskfit.linalg.basis import Basis
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
+from riskfit.penalties import PenaltyPath
 from riskfit.risk.bands import Bands
 from riskfit.risk.curves import Curves
 from riskfit.risk.estimate import Risk
@@ -31,16 +32,6 @@ class Inputs:
     na: tuple[str, ...] | None = None
     encoding: str = "utf-8"
     from_arrays: bool = False
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class PenaltyPath:
-    """For each strength, strongest first: held-out risk, degrees of freedom and coefficients."""
-
-    strengths: Floats
-    risks: Floats
-    degrees_of_freedom: Floats
-    coefficients: Floats
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -19,7 +19,7 @@ class Layout:
     The kernels' order is the coded columns, a column of ones (there even without an intercept),
     the dense columns and the response. `places` gives that position for each column in the
     formula's order. Coded columns come in `terms`, each with at most one non-zero in a row; that
-    is always 1 unless `valued`.
+    is always 1 unless `valued`. `indicators` are the places of the columns that only mark a level.
     """
 
     intercept: bool
@@ -28,6 +28,7 @@ class Layout:
     valued: bool
     dense: int
     places: Integers
+    indicators: tuple[int, ...] = ()
 
     @property
     def width(self) -> int:
@@ -49,7 +50,6 @@ class Block:
     Everything else has `size` entries. A term is the coded column of each row (-1 for none) and
     its value there (None for 1). `keys` name the groups that each row is in, such as its cluster,
     and `levels` has its level of each category. `first` counts the rows in earlier blocks.
-    An `unchecked` block has not been searched for gaps: the first pass finds them.
     """
 
     size: int
@@ -61,7 +61,6 @@ class Block:
     keys: Mapping[str, Keys] = field(default_factory=dict)
     levels: Sequence[Codes] = ()
     first: int = 0
-    unchecked: bool = False
 
     def values(self, column: Array) -> Floats:
         """This block's rows of the response or of a dense column."""
@@ -95,14 +94,10 @@ class Block:
         )
 
     def chunks(self, width: int) -> Iterator["Block"]:
-        """Pieces that are small enough to write out with that many columns."""
+        """Shorter blocks that are small enough to write out with that many columns."""
         step = chunk_rows(width)
         return (self.between(start, start + step) for start in range(0, self.size, step))
 
 
 def chunk_rows(width: int) -> int:
     return max((1 << 20) // width, width)
-
-
-class Unchecked(Exception):
-    """Rows that were taken on trust hold a gap or a fault, so the table needs a survey."""

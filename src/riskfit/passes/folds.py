@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from operator import add
 
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers, Keys
 from riskfit.hashing import mixed
-from riskfit.passes.block import CLUSTER, Block
-from riskfit.passes.partition import reduce_cluster_sums
+from riskfit.passes.block import Block
+from riskfit.passes.partition import reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import Rows
 
 FOLDS = 10
@@ -21,24 +22,28 @@ LISTED_CLUSTERS = 4096
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Folds:
-    """`labels` are for consecutive rows or, given sorted `keys`, for those clusters."""
+    """`labels` are the folds of consecutive rows or, given sorted `listed` keys, of those clusters.
+
+    With a `key`, there are that many `clusters`, and each lies whole in one fold.
+    """
 
     count: int
     labels: Array
+    key: str | None = None
     clusters: int | None = None
-    keys: Keys | None = None
+    listed: Keys | None = None
     salt: int = 0
 
     def of(self, block: Block) -> Array:
-        if self.clusters is None:
+        """Each row's fold."""
+        if self.key is None:
             start = block.first % len(self.labels)
             rounds = -(-(start + block.size) // len(self.labels))
             return np.tile(self.labels, rounds)[start : start + block.size]
-        if self.keys is not None:
-            return self.labels[self.keys.searchsorted(block.keys[CLUSTER])]
-        return (mixed(block.keys[CLUSTER] ^ np.uint64(self.salt)) % np.uint64(self.count)).astype(
-            np.uint8
-        )
+        keys = block.keys[self.key]
+        if self.listed is not None:
+            return self.labels[self.listed.searchsorted(keys)]
+        return (mixed(keys ^ np.uint64(self.salt)) % np.uint64(self.count)).astype(np.uint8)
 
     def split(self, labels: Array) -> Iterator[tuple[int, Integers]]:
         """Each fold that has rows, and which rows."""
@@ -47,22 +52,32 @@ class Folds:
                 yield fold, rows
 
 
-def make_folds(rows: Rows, clustered: bool, seed: int, count: int = FOLDS) -> Folds:
-    """Row or cluster i is in fold permutation[i] % count. The rows must have been counted."""
-    assert rows.count is not None
-    random = np.random.default_rng(seed)
-    keys = rows.reduce(_few_keys, _merge_keys, "Counting clusters") if clustered else None
-    if keys is not None and len(keys) > LISTED_CLUSTERS:
-        clusters = reduce_cluster_sums(rows, _ones, 1, np.size, add)
-        return Folds(count, np.zeros(0, np.uint8), clusters, None, int(random.integers(1 << 63)))
-    units = min(rows.count, PERIOD) if keys is None else len(keys)
-    count = min(count, units)
-    labels = (random.permutation(units) % count).astype(np.uint8)
-    return Folds(count, labels, None if keys is None else units, keys)
+@dataclass(frozen=True, slots=True)
+class Folding:
+    """How to deal rows into folds: singly, or by the clusters of a `key`."""
+
+    key: str | None
+    seed: int
+
+    def folds(self, rows: Rows, count: int = FOLDS) -> Folds:
+        """Row or cluster i is in fold permutation[i] % count. The rows must have been counted."""
+        random, key = np.random.default_rng(self.seed), self.key
+        if key is None:
+            units, listed = min(rows.count, PERIOD), None
+        else:
+            listed = rows.reduce(partial(_few_keys, key), _merge_keys, "Counting clusters")
+            require_clusters(units := len(listed))
+            if units > LISTED_CLUSTERS:
+                units = reduce_cluster_sums(rows, key, _ones, 1, np.size, add)
+                salt = int(random.integers(1 << 63))
+                return Folds(count, np.zeros(0, np.uint8), key, units, None, salt)
+        count = min(count, units)
+        labels = (random.permutation(units) % count).astype(np.uint8)
+        return Folds(count, labels, key, None if key is None else units, listed)
 
 
-def _few_keys(block: Block) -> Keys:
-    keys = np.sort(block.keys[CLUSTER])
+def _few_keys(key: str, block: Block) -> Keys:
+    keys = np.sort(block.keys[key])
     return keys.compress(np.append(True, keys[1:] != keys[:-1]))[: LISTED_CLUSTERS + 1]
 
 

@@ -9,56 +9,65 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers, Keys
-from riskfit.passes.block import CLUSTER, Block
+from riskfit.errors import RiskfitError
+from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import Merge, fold
+from riskfit.passes.runner import Merge, merged
 from riskfit.spill import Spill, Store
 from riskfit.threads import ordered_map
 
 Summary = TypeVar("Summary")
-# The keys, and then any arrays that have the rows on their last axis.
-Record: TypeAlias = tuple[Array, ...]
+# A block in a few arrays that have the rows on their last axis. The first holds the keys.
+Packed: TypeAlias = tuple[Array, ...]
 
 BUCKET_BYTES, WORKER_BYTES = 1 << 23, 1 << 26
 MOST_BITS, STAGE_BITS = 8, 4
 
 
 class Bucket(Protocol):
-    """Either one record of whole clusters, or several records of the same cluster."""
+    """Either one packed block of whole clusters, or several of the same cluster."""
 
     def __len__(self) -> int: ...
     def __iter__(self) -> Any: ...
 
 
+def require_clusters(count: int) -> None:
+    if count < 2:
+        raise RiskfitError(
+            "Every row is in a single cluster, so there is no other to test a fit on. "
+            "Give a cluster column with several values, or leave it out."
+        )
+
+
 def reduce_by_key(
     rows: Rows,
-    record: Callable[[Block], Record],
+    pack: Callable[[Block], Packed],
     row_bytes: int,
     summarise: Callable[[Bucket], Summary],
     merge: Merge[Summary],
 ) -> Summary:
     """Summarise buckets that no cluster straddles. The rows must have been counted by a pass."""
-    assert rows.count is not None
     runner, size = rows.runner, rows.count * row_bytes
     if runner.client is not None:
-        total = _shuffle(rows, record, _bits(size, WORKER_BYTES), summarise, merge)
+        total = _shuffle(rows, pack, _bits(size, WORKER_BYTES), summarise, merge)
     else:
         limit = min(BUCKET_BYTES, runner.memory // 8 + 1)
         bits = min(_bits(size, limit), MOST_BITS)
         with Spill(runner.memory) as spill:
-            splits = rows.each(lambda block: _split(record(block), 0, bits), "Gathering clusters")
+            splits = rows.each(lambda block: _split(pack(block), 0, bits), "Gathering clusters")
             settle = partial(_settle, spill, 2 * limit, summarise, merge, bits)
             total = None
             buckets = _fill(spill, splits, bits)
             for done, more in enumerate(ordered_map(settle, buckets, runner.threads)):
                 runner.progress.show("Leaving clusters out", done, len(buckets))
-                total = fold(merge, (total, more))
+                total = merged(merge, (total, more))
     assert total is not None
     return total
 
 
 def reduce_cluster_sums(
     rows: Rows,
+    key: str,
     values: Callable[[Block], Floats],
     count: int,
     summarise: Callable[[Floats], Summary],
@@ -66,7 +75,11 @@ def reduce_cluster_sums(
 ) -> Summary:
     """Sum `count` values of each row, shaped (count, rows), and summarise the (count, clusters)."""
     return reduce_by_key(
-        rows, partial(_block_sums, values), 8 * count + 8, partial(_bucket_sums, summarise), merge
+        rows,
+        partial(_block_sums, key, values),
+        8 * count + 8,
+        partial(_bucket_sums, summarise),
+        merge,
     )
 
 
@@ -78,13 +91,13 @@ def sort_keys(keys: Keys) -> tuple[Integers, Integers]:
     return order, changes.nonzero()[0]
 
 
-def _sums(keys: Keys, values: Floats) -> Record:
+def _sums(keys: Keys, values: Floats) -> Packed:
     order, bounds = sort_keys(keys)
     return keys[order[bounds[:-1]]], np.add.reduceat(values.take(order, -1), bounds[:-1], axis=-1)
 
 
-def _block_sums(values: Callable[[Block], Floats], block: Block) -> Record:
-    return _sums(block.keys[CLUSTER], values(block))
+def _block_sums(key: str, values: Callable[[Block], Floats], block: Block) -> Packed:
+    return _sums(block.keys[key], values(block))
 
 
 def _bucket_sums(summarise: Callable[[Floats], Summary], bucket: Bucket) -> Summary:
@@ -95,29 +108,29 @@ def _bits(size: int, limit: int) -> int:
     return max(ceil(log2(size / limit)), 0)
 
 
-def _join(records: Iterable[Record]) -> Record:
-    return tuple(np.concatenate(arrays, axis=-1) for arrays in zip(*records, strict=True))
+def _join(blocks: Iterable[Packed]) -> Packed:
+    return tuple(np.concatenate(arrays, axis=-1) for arrays in zip(*blocks, strict=True))
 
 
-def _split(record: Record, used: int, bits: int) -> list[Record]:
-    """A record for each value of the keys' next bits."""
+def _split(packed: Packed, used: int, bits: int) -> list[Packed]:
+    """The rows for each value of the keys' next bits."""
     if not bits:
-        return [record]
-    digits = (record[0] >> np.uint64(used)).astype(np.uint8) & np.uint8((1 << bits) - 1)
+        return [packed]
+    digits = (packed[0] >> np.uint64(used)).astype(np.uint8) & np.uint8((1 << bits) - 1)
     order = digits.argsort(kind="stable")
     ends = np.bincount(digits, minlength=1 << bits).cumsum().tolist()
-    return [tuple(a.take(order[i:j], -1) for a in record) for i, j in pairwise([0, *ends])]
+    return [tuple(a.take(order[i:j], -1) for a in packed) for i, j in pairwise([0, *ends])]
 
 
-def _fill(spill: Spill, splits: Iterable[list[Record]], bits: int) -> list[tuple[Any, int]]:
+def _fill(spill: Spill, splits: Iterable[list[Packed]], bits: int) -> list[tuple[Any, int]]:
     """Each bucket that has rows, with its size in bytes."""
-    stores = [Store[Record](spill) for _ in range(1 << bits)]
+    stores = [Store[Packed](spill) for _ in range(1 << bits)]
     sizes = [0] * len(stores)
-    for records in splits:
-        for i, record in enumerate(records):
-            if len(record[0]):
-                stores[i].append(record)
-                sizes[i] += sum(array.nbytes for array in record)
+    for blocks in splits:
+        for i, packed in enumerate(blocks):
+            if len(packed[0]):
+                stores[i].append(packed)
+                sizes[i] += sum(array.nbytes for array in packed)
     return [pair for pair in zip(stores, sizes, strict=True) if pair[1]]
 
 
@@ -127,22 +140,24 @@ def _settle(
     summarise: Callable[[Bucket], Summary],
     merge: Merge[Summary],
     used: int,
-    bucket: tuple[Store[Record], int],
+    bucket: tuple[Store[Packed], int],
 ) -> Summary | None:
     store, size = bucket
     if size <= limit:
         return summarise([_join(store)])
     key = store[0][0][0]
-    if all((record[0] == key).all() for record in store):
+    if all((packed[0] == key).all() for packed in store):
         return summarise(store)
     bits = min(_bits(2 * size, limit), MOST_BITS)
-    buckets = _fill(spill, (_split(record, used, bits) for record in store), bits)
-    return fold(merge, map(partial(_settle, spill, limit, summarise, merge, used + bits), buckets))
+    buckets = _fill(spill, (_split(packed, used, bits) for packed in store), bits)
+    return merged(
+        merge, map(partial(_settle, spill, limit, summarise, merge, used + bits), buckets)
+    )
 
 
 def _shuffle(
     rows: Rows,
-    record: Callable[[Block], Record],
+    pack: Callable[[Block], Packed],
     bits: int,
     summarise: Callable[[Bucket], Summary],
     merge: Merge[Summary],
@@ -150,31 +165,31 @@ def _shuffle(
     """Split a few bits at a time, so that the tasks do not number parts times buckets."""
     from dask import delayed
 
-    groups, fan = [rows.on_parts(record)], 1 << STAGE_BITS
+    groups, fan = [rows.on_parts(pack)], 1 << STAGE_BITS
     for used in range(0, bits, STAGE_BITS):
         step = min(STAGE_BITS, bits - used)
         split, gather = delayed(_split_all, nout=1 << step), delayed(_chain)
         groups = [
-            [gather(*pieces[i : i + fan]) for i in range(0, len(pieces), fan)]
+            [gather(*shares[i : i + fan]) for i in range(0, len(shares), fan)]
             for group in groups
-            for pieces in zip(*(split(task, used, step) for task in group), strict=True)
+            for shares in zip(*(split(task, used, step) for task in group), strict=True)
         ]
     finish = delayed(partial(_summarise_all, summarise), traverse=False)
     return rows.runner.gather([finish(*group) for group in groups], merge, "Leaving clusters out")
 
 
-def _split_all(records: Sequence[Record], used: int, bits: int) -> list[list[Record]]:
-    if not records:
+def _split_all(blocks: Sequence[Packed], used: int, bits: int) -> list[list[Packed]]:
+    if not blocks:
         return [[]] * (1 << bits)
-    return [[record] if len(record[0]) else [] for record in _split(_join(records), used, bits)]
+    return [[packed] if len(packed[0]) else [] for packed in _split(_join(blocks), used, bits)]
 
 
-def _chain(*pieces: Sequence[Record]) -> list[Record]:
-    return [record for records in pieces for record in records]
+def _chain(*shares: Sequence[Packed]) -> list[Packed]:
+    return [packed for blocks in shares for packed in blocks]
 
 
 def _summarise_all(
-    summarise: Callable[[Bucket], Summary], *pieces: Sequence[Record]
+    summarise: Callable[[Bucket], Summary], *shares: Sequence[Packed]
 ) -> Summary | None:
-    records = _chain(*pieces)
-    return summarise([_join(records)]) if records else None
+    blocks = _chain(*shares)
+    return summarise([_join(blocks)]) if blocks else None

@@ -1,7 +1,7 @@
 """The rows of a design, as something that can be passed over again and again."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from operator import iadd
@@ -20,39 +20,101 @@ NO_ROWS = "There are no rows to use."
 SLOW_WIDTH = 1000
 
 
+@dataclass(slots=True)
+class _Numbering:
+    """How many rows each block has and how many come before it, once a pass has counted them."""
+
+    count: int | None = None
+    sizes: dict[Place, int] = field(default_factory=dict)
+    starts: dict[Place, int] = field(default_factory=dict)
+
+    def record(self, sizes: dict[Place, int]) -> None:
+        if self.count is None:
+            self.sizes, self.count = sizes, sum(sizes.values())
+            self.starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        elif sizes != self.sizes:
+            raise RiskfitError(CHANGED)
+
+
 class Rows:
-    """Blocks on demand: `prepare` turns each of a feed's pieces into one.
+    """Blocks on demand: `prepare` turns each of a feed's batches into one.
 
     The first pass counts the rows, and later ones give each block its `first`. A function that
     is passed in may run on any thread or on a Dask worker, so it must be pure and must pickle.
+    `expected` is the number of rows, if a survey has found it already.
     """
 
     def __init__(
-        self, layout: Layout, feed: Feed, prepare: Callable[[Any], Block], runner: Runner
+        self,
+        layout: Layout,
+        feed: Feed,
+        prepare: Callable[[Any], Block],
+        runner: Runner,
+        expected: int | None = None,
     ) -> None:
         self.layout, self.feed, self.prepare, self.runner = layout, feed, prepare, runner
-        self.count: int | None = None
-        self._sizes: dict[Place, int] = {}
-        self._starts: dict[Place, int] = {}
+        self._expected, self._numbering = expected, _Numbering()
         self._head: Block | None = None
         self._whole = False
+        self._results: dict[Callable[[Rows], Any], Any] = {}
+
+    @property
+    def known_count(self) -> int | None:
+        """The number of rows, if it is known without another pass."""
+        if self._whole and self._head:
+            return self._head.size
+        return self._numbering.count or self._expected
+
+    @property
+    def count(self) -> int:
+        """The number of rows. A pass or a survey must have counted them."""
+        assert self.known_count is not None
+        return self.known_count
+
+    def alike(self, layout: Layout, prepare: Callable[[Any], Block]) -> "Rows":
+        """The same rows of the same feed, in another design. They share one numbering."""
+        other = Rows(layout, self.feed, prepare, self.runner, self.known_count)
+        other._numbering = self._numbering
+        return other
+
+    def mapped(self, layout: Layout, change: Callable[[Block], Block]) -> "Rows":
+        """The same rows, with each block changed."""
+        other = self.alike(layout, partial(_changed, self.prepare, change))
+        if self._whole and self._head:
+            other._head, other._whole = change(self._head), True
+        return other
+
+    def once(self, function: Callable[["Rows"], Summary]) -> Summary:
+        """The function's result on these rows, which is computed only the first time."""
+        if function not in self._results:
+            self._results[function] = function(self)
+        return cast(Summary, self._results[function])
 
     def reduce(
-        self, summarise: Callable[[Block], Summary], merge: Merge[Summary], doing: str = "Fitting"
+        self,
+        summarise: Callable[[Block], Summary],
+        merge: Merge[Summary],
+        doing: str = "Fitting",
+        stop: Callable[[Summary], bool] | None = None,
     ) -> Summary:
-        """One pass: summarise each block, and merge in order, perhaps into the first argument."""
+        """One pass: summarise each block, and merge in order, perhaps into the first argument.
+
+        The pass may end early, with any summary for which `stop` holds.
+        """
         if self.layout.width > SLOW_WIDTH:
             summarise = partial(interruptibly, summarise)
         if self._whole and self._head:
             return summarise(self._head)
-        task = partial(_summarise, self.prepare, summarise, self._starts)
-        total = self.runner.reduce(self.feed, task, partial(_merge, merge), doing)
-        sizes = total.sizes if total else {}
-        if self.count is None:
-            self._sizes, self.count = sizes, sum(sizes.values())
-            self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
-        elif sizes != self._sizes:
-            raise RiskfitError(CHANGED)
+        task, join = self._task(summarise), partial(_merge, merge)
+        if self.runner.client is not None:
+            total = self.runner.reduce(self.feed, task, join, doing)
+        else:
+            total = None
+            for more in filter(None, self.runner.each(self.feed, task, doing)):
+                if stop and stop(more.summary):
+                    return cast(Summary, more.summary)
+                total = join(total, more) if total else more
+        self._numbering.record(total.sizes if total else {})
         if total is None:
             raise RiskfitError(NO_ROWS)
         return cast(Summary, total.summary)
@@ -65,12 +127,12 @@ class Rows:
 
     def each(self, function: Callable[[Block], Summary], doing: str) -> Iterator[Summary]:
         """Each block's result as it is ready, in order, in this process."""
-        task = partial(_summarise, self.prepare, function, self._starts)
-        return (done.summary for done in self.runner.each(self.feed, task, doing) if done)
+        results = self.runner.each(self.feed, self._task(function), doing)
+        return (done.summary for done in results if done)
 
     def on_parts(self, function: Callable[[Block], Summary]) -> list[Any]:
         """A Dask task for each part, which lists its blocks' results."""
-        task = partial(_summarise, self.prepare, partial(_listed, function), self._starts)
+        task = self._task(partial(_listed, function))
         return self.runner.on_parts(self.feed, partial(_all_of_part, self.feed.read, task))
 
     def first(self, function: Callable[[Block], Summary]) -> Summary:
@@ -82,15 +144,16 @@ class Rows:
                     return cast(Summary, result)
             raise RiskfitError(NO_ROWS)
         if self._head is None:
-            pieces = self.feed.pieces()
-            self._head = next((b for b in map(self.prepare, pieces) if b.size), None)
+            batches = self.feed.batches()
+            self._head = next((b for b in map(self.prepare, batches) if b.size), None)
             if self._head is None:
                 raise RiskfitError(NO_ROWS)
             # A table of one block is prepared once.
-            self._whole = next(pieces, None) is None
-            if self._whole:
-                self.count = self._head.size
+            self._whole = next(batches, None) is None
         return function(self._head)
+
+    def _task(self, summarise: Callable[[Block], Summary]) -> Callable[[Any, Place], Any]:
+        return partial(_summarise, self.prepare, summarise, self._numbering.starts)
 
 
 @dataclass(slots=True)
@@ -99,14 +162,21 @@ class _Counted(Generic[Summary]):
     sizes: dict[Place, int]
 
 
+def _changed(
+    prepare: Callable[[Any], Block], change: Callable[[Block], Block], batch: Any
+) -> Block:
+    block = prepare(batch)
+    return change(block) if block.size else block
+
+
 def _summarise(
     prepare: Callable[[Any], Block],
     summarise: Callable[[Block], Summary],
     starts: Mapping[Place, int],
-    piece: Any,
+    batch: Any,
     place: Place,
 ) -> Any:
-    block = prepare(piece)
+    block = prepare(batch)
     if not block.size:
         return None
     if first := starts.get(place):

@@ -1,4 +1,4 @@
-"""Who maps over the pieces of a table: this process's threads, or a Dask cluster's workers."""
+"""Who maps over the batches of a table: this process's threads, or a Dask cluster's workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
@@ -12,6 +12,7 @@ from riskfit.threads import ordered_map
 
 Summary = TypeVar("Summary")
 Merge: TypeAlias = Callable[[Summary, Summary], Summary]
+# A batch's part of the table, and its position in that part.
 Place: TypeAlias = tuple[int, int]
 
 FAN_IN = 16
@@ -19,13 +20,13 @@ FAN_IN = 16
 
 @dataclass(frozen=True, slots=True)
 class Feed:
-    """A table as pieces, each with a `size` in rows.
+    """A table that can be read again and again, in batches that each have a `size` in rows.
 
-    `pieces` reads them here. For workers, `parts` lists what each is sent, and `read` turns one
-    part into pieces.
+    `batches` reads them here. For workers, `parts` lists what each is sent, and `read` turns one
+    part into batches.
     """
 
-    pieces: Callable[[], Iterator[Any]]
+    batches: Callable[[], Iterator[Any]]
     parts: Callable[[], Sequence[Any]]
     read: Callable[[Any], Iterator[Any]]
     rows_hint: int | None = None
@@ -47,23 +48,23 @@ class Runner:
         merge: Merge[Summary],
         doing: str,
     ) -> Summary | None:
-        """Summarise each piece, and merge the summaries in the pieces' order.
+        """Summarise each batch, and merge the summaries in the batches' order.
 
-        A piece's place is the same in every pass. `merge` may reuse its first argument.
+        A batch's place is the same in every pass. `merge` may reuse its first argument.
         """
         if self.client is None:
-            return fold(merge, self.each(feed, task, doing))
+            return merged(merge, self.each(feed, task, doing))
         work = partial(reduce_part, feed.read, task, merge)
         return self.gather(self.on_parts(feed, work), merge, doing)
 
     def each(
         self, feed: Feed, task: Callable[[Any, Place], Summary], doing: str
     ) -> Iterator[Summary]:
-        """The task's result for each piece, in order, in this process."""
+        """The task's result for each batch, in order, in this process."""
         done = 0
         for size, result in ordered_map(
             lambda item: (item[1].size, task(item[1], (0, item[0]))),
-            enumerate(feed.pieces()),
+            enumerate(feed.batches()),
             self.threads,
         ):
             done += size
@@ -72,20 +73,17 @@ class Runner:
 
     def on_parts(self, feed: Feed, work: Callable[[Any, int], Any]) -> list[Any]:
         """A Dask task for each part, given the part and its number."""
-        from dask import delayed, is_dask_collection
+        from dask import delayed
 
         task = delayed(work, traverse=False)
-        return [
-            task(part if is_dask_collection(part) else delayed(part, traverse=False), number)
-            for number, part in enumerate(feed.parts())
-        ]
+        return [task(as_task(part), number) for number, part in enumerate(feed.parts())]
 
     def gather(self, tasks: list[Any], merge: Merge[Summary], doing: str) -> Summary | None:
         """Run Dask tasks and merge their results in order, on the workers where there are many."""
         from dask import delayed
 
         while len(tasks) > 4 * FAN_IN:
-            join = delayed(partial(_fold_copy, merge), traverse=False)
+            join = delayed(partial(_merged_copies, merge), traverse=False)
             tasks = [join(tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
         futures = self.client.compute(tasks)
 
@@ -95,17 +93,24 @@ class Runner:
                 yield future.result()
 
         try:
-            return _fold_copy(merge, results())
+            return _merged_copies(merge, results())
         finally:
             self.client.cancel(futures)
 
 
-def anywhere(function: Callable[[Any], Summary], piece: Any, _place: Place) -> Summary:
-    """Bound to a function, a task that does not depend on its piece's place."""
-    return function(piece)
+def as_task(part: Any) -> Any:
+    """A table's part as something that Dask passes to a task whole."""
+    from dask import delayed, is_dask_collection
+
+    return part if is_dask_collection(part) else delayed(part, traverse=False)
 
 
-def fold(merge: Merge[Summary], summaries: Iterable[Summary | None]) -> Summary | None:
+def anywhere(function: Callable[[Any], Summary], batch: Any, _place: Place) -> Summary:
+    """Bound to a function, a task that does not depend on its batch's place."""
+    return function(batch)
+
+
+def merged(merge: Merge[Summary], summaries: Iterable[Summary | None]) -> Summary | None:
     """Merge in order. None stands for no rows."""
     total = None
     for summary in summaries:
@@ -114,9 +119,18 @@ def fold(merge: Merge[Summary], summaries: Iterable[Summary | None]) -> Summary 
     return total
 
 
-def _fold_copy(merge: Merge[Summary], summaries: Iterable[Summary | None]) -> Summary | None:
+def merge_each(*merges: Merge[Any]) -> Merge[Any]:
+    """The merge of summaries that are tuples, from the merges of their members."""
+    return partial(_merge_each, merges)
+
+
+def _merge_each(merges: Sequence[Merge[Any]], total: Any, more: Any) -> tuple[Any, ...]:
+    return tuple(merge(a, b) for merge, a, b in zip(merges, total, more, strict=True))
+
+
+def _merged_copies(merge: Merge[Summary], summaries: Iterable[Summary | None]) -> Summary | None:
     # Dask may hand a task's result out again, after a worker is lost, so it must stay as it is.
-    return fold(merge, map(deepcopy, summaries))
+    return merged(merge, map(deepcopy, summaries))
 
 
 def reduce_part(
@@ -127,4 +141,4 @@ def reduce_part(
     number: int,
 ) -> Summary | None:
     """What a worker does with one part."""
-    return fold(merge, (task(piece, (number, i)) for i, piece in enumerate(read(part))))
+    return merged(merge, (task(batch, (number, i)) for i, batch in enumerate(read(part))))

@@ -15,10 +15,11 @@ from riskfit.hashing import mixed
 from riskfit.linalg.algebra import times
 from riskfit.linalg.basis import Basis
 from riskfit.linalg.predictor import Predictor
-from riskfit.losses import Loss
-from riskfit.passes.block import Block, chunk_rows
+from riskfit.losses import Loss, Predictions
+from riskfit.passes.block import CLUSTER, Block, chunk_rows
 from riskfit.passes.partition import reduce_cluster_sums
 from riskfit.passes.rows import Rows
+from riskfit.risk.scoring import Predict
 
 # Multiplications that the overlap of two fits may take before it is estimated from a sample.
 OVERLAP_WORK = 1 << 33
@@ -44,7 +45,7 @@ class Entrant:
     """
 
     predictor: Predictor
-    held_out: Callable[[Block], Floats]
+    held_out: Predict
     convert: Callable[[Floats, Floats], tuple[Floats, Floats]]
     slope: Callable[[Floats], Floats]
     parameters: float
@@ -78,11 +79,11 @@ def paired_differences(
         )
     weight, (risks, training) = totals[0, 1], totals[1:, :].T / totals[0, 1]
     best, count = int(risks.argmin()), int(totals[0, 0])
-    gaps = partial(_centred_gaps, entrants, loss, best, risks - risks[best])
+    differences = partial(_centred_differences, entrants, loss, best, risks - risks[best])
     if clusters is None:
-        squares = rows.reduce(partial(_row_squares, gaps), add, "Comparing")
+        squares = rows.reduce(partial(_row_squares, differences), add, "Comparing")
     else:
-        squares = reduce_cluster_sums(rows, gaps, len(entrants), _squares, add)
+        squares = reduce_cluster_sums(rows, CLUSTER, differences, len(entrants), _squares, add)
     units = clusters or count
     variances = squares / weight**2 * units / (units - 1)
 
@@ -105,7 +106,7 @@ def paired_differences(
 def _losses(entrant: Entrant, loss: Loss, block: Block, residuals: Floats) -> Floats:
     with np.errstate(over="ignore"):
         response, residuals = entrant.convert(block.values(block.response), residuals)
-        losses, exponent = loss.scores(residuals, response)
+        losses, exponent = loss.scaled_losses(Predictions(response, residuals))
     if exponent > 300 or np.fmax.reduce(losses) > 1e140:
         raise RiskfitError("The losses are too large to compare. Use larger units or a scale.")
     return losses * exp(exponent)
@@ -114,7 +115,7 @@ def _losses(entrant: Entrant, loss: Loss, block: Block, residuals: Floats) -> Fl
 def _held_out(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> tuple[Floats, Floats]:
     """Every entrant's losses, and weights that are 0 on a row that some entrant cannot predict."""
     pairs = zip(entrants, rows.blocks(), strict=True)
-    losses = np.array([_losses(e, loss, block, e.held_out(block)) for e, block in pairs])
+    losses = np.array([_losses(e, loss, block, e.held_out(block).residuals) for e, block in pairs])
     weights = entrants[0].predictor.scaling.weights(rows)
     common = ~np.isnan(losses).any(axis=0)
     return np.nan_to_num(losses), common * (1.0 if weights is None else weights)
@@ -130,12 +131,12 @@ def _totals(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Floats:
     return np.array(totals)
 
 
-def _centred_gaps(
+def _centred_differences(
     entrants: Sequence[Entrant], loss: Loss, best: int, means: Floats, rows: Block
 ) -> Floats:
     losses, weights = _held_out(entrants, loss, rows)
-    gaps: Floats = (losses - losses[best] - means[:, None]) * weights
-    return gaps
+    differences: Floats = (losses - losses[best] - means[:, None]) * weights
+    return differences
 
 
 def _squares(values: Floats) -> Floats:

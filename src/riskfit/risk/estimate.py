@@ -14,12 +14,8 @@ from riskfit.risk.mean import Mean
 from riskfit.risk.moments import LossMoments
 
 
-def mean_of(tally: LossMoments) -> Mean:
-    return Mean(tally.mean, tally.exponent) if tally.count else Mean()
-
-
 class Regret(NamedTuple):
-    """ρ = tr M, and the two degrees of freedom of its bound, ρ²/tr M² and 2ρ²/Σa²."""
+    """ρ = tr M, and the two degrees of degrees of its bound, ρ²/tr M² and 2ρ²/Σa²."""
 
     expected: float = nan
     directions: float = nan
@@ -140,8 +136,8 @@ class Risk:
         """
         from scipy import special
 
-        expected, directions, freedom = self.excess
-        quantile = float(special.fdtri(directions, freedom, checked_level(level)))
+        expected, directions, degrees = self.excess
+        quantile = float(special.fdtri(directions, degrees, checked_level(level)))
         return expected and expected * quantile
 
     def at(self, rows: float) -> float:
@@ -222,7 +218,7 @@ def make_regret(expected: float, matrix_squares: float, row_squares: float, unit
 
 def make_risk(
     loss: Loss,
-    tally: LossMoments,
+    losses: LossMoments,
     *,
     parameters: float = 0,
     training: Mean = Mean(),
@@ -236,27 +232,27 @@ def make_risk(
     g = max(m₃, 0)/(m₂^1.5·√n). Held-out losses share training rows, for which k allows: it is
     (n + p)/(n - p) for rows, and 1 + 2ρ/max(R - ρ, R/10) for clusters.
     """
-    held_out, count = mean_of(tally), tally.count
+    held_out, count = losses.average, losses.count
     if clustered_rows is None:
-        freedom = count - parameters
-        inflation = (count + parameters) / freedom if freedom > 0 else nan
+        degrees = count - parameters
+        inflation = (count + parameters) / degrees if degrees > 0 else nan
     else:
-        freedom, share = count - 1, _regret_share(held_out, training, regret)
+        degrees, share = count - 1, _regret_share(held_out, training, regret)
         inflation = 1 + 2 * share / max(1 - share, 0.1)
     # Two rows that predict one another have the same loss, which says nothing of its spread.
     enough = count > (2 if parameters and clustered_rows is None else 1)
     spread, skew, trials = (0.0 if enough else nan), 0.0, nan
-    if enough and tally.mean:
-        centred = tally.centred()
+    if enough and losses.mean:
+        centred = losses.centred()
         squares = max(centred.second[2], 0.0)
-        spread = sqrt(squares * count / (count - 1) * inflation) / tally.weight
+        spread = sqrt(squares * count / (count - 1) * inflation) / losses.weight
         skew = max(centred.third[3], 0.0) / squares**1.5 if squares > 1e-200 else 0.0
     if loss.indicator and count:
-        trials = tally.weight**2 / tally.second[0]
+        trials = losses.weight**2 / losses.second[0]
         if clustered_rows is None:
-            freedom = inf
-        elif spread > 0 and tally.mean < 1:
-            trials = min((1 - tally.mean) / (tally.mean * spread**2), clustered_rows)
+            degrees = inf
+        elif spread > 0 and losses.mean < 1:
+            trials = min((1 - losses.mean) / (losses.mean * spread**2), clustered_rows)
     return Risk(
         loss.text,
         count if clustered_rows is None else clustered_rows,
@@ -267,7 +263,7 @@ def make_risk(
         regret,
         spread,
         min(skew, 1.0),
-        float(freedom),
+        float(degrees),
         trials,
     )
 

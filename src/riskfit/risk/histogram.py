@@ -7,6 +7,7 @@ import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Array, Codes, Floats
+from riskfit.linalg.scaling import Scaling
 
 
 def _sizes(bits: int, octaves: int, first: int) -> Floats:
@@ -36,6 +37,15 @@ class Grid(NamedTuple):
     centre: float
     spread: float
     residual: float
+
+    def unscaled(self, scaling: Scaling) -> "Grid":
+        """From the scaled response's units to the response's."""
+        unit, shift = scaling.response_unit, float(scaling.shift[-1])
+        return Grid(self.centre * unit + shift, self.spread * unit, self.residual * unit)
+
+    def scaled(self, scaling: Scaling) -> "Grid":
+        unit, shift = scaling.response_unit, float(scaling.shift[-1])
+        return Grid((self.centre - shift) / unit, self.spread / unit, self.residual / unit)
 
 
 def make_grid(mean: float, spread: float, residual: float) -> Grid:

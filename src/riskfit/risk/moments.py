@@ -9,6 +9,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
+from riskfit.risk.mean import Mean
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,11 @@ class LossMoments:
     def mean(self) -> float:
         """The weighted mean loss, divided by exp(exponent)."""
         return self.unit * max(1 + self.first / self.weight, 0.0) if self.count else 0.0
+
+    @property
+    def average(self) -> Mean:
+        """The weighted mean loss, or NaN if there are none."""
+        return Mean(self.mean, self.exponent) if self.count else Mean()
 
     def centred(self) -> "LossMoments":
         """The same losses with their mean as the unit."""
@@ -81,7 +87,7 @@ class LossMoments:
 def from_kernel(
     sums: Sequence[float], unit: float, scale: float, exponent: float = 0.0
 ) -> LossMoments:
-    """The tally of a kernel that was given `unit`, and whose losses were divided by `scale`."""
+    """The moments from a kernel that was given `unit`, and whose losses were divided by `scale`."""
     largest = tuple(share / unit for share in sums[10:15])
     second, third = tuple(sums[3:6]), tuple(sums[6:10])
     return LossMoments(
@@ -89,7 +95,9 @@ def from_kernel(
     )
 
 
-def tally(losses: Floats, weights: Floats | None = None, exponent: float = 0.0) -> LossMoments:
+def loss_moments(
+    losses: Floats, weights: Floats | None = None, exponent: float = 0.0
+) -> LossMoments:
     """Summarise the losses, each times exp(exponent). One that is NaN is left out."""
     with np.errstate(over="ignore"):
         total = float(np.nansum(losses if weights is None else losses * weights))
@@ -100,7 +108,7 @@ def tally(losses: Floats, weights: Floats | None = None, exponent: float = 0.0) 
     return from_kernel(_native.tally(losses, weights, unit), unit, 1.0, exponent)
 
 
-def tally_totals(totals: Floats, exponent: float = 0.0) -> LossMoments:
+def cluster_moments(totals: Floats, exponent: float = 0.0) -> LossMoments:
     """Summarise clusters from their total weights (the first row) and total losses (the second)."""
     weights, losses = totals[:, totals[0] > 0]
-    return tally(losses / weights, np.ascontiguousarray(weights), exponent)
+    return loss_moments(losses / weights, np.ascontiguousarray(weights), exponent)

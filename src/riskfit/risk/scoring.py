@@ -1,69 +1,154 @@
-"""The risk of predictions on rows that they were not fitted to."""
+"""Passes that score predictions under a loss."""
 
 from collections.abc import Callable
-from functools import partial
-from math import exp
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import exp, nan
+from operator import add
 from typing import TypeAlias
 
 import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
+from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, unscaled
-from riskfit.losses import Loss
-from riskfit.passes.block import Block
+from riskfit.losses import Loss, Predictions
+from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums
 from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each
+from riskfit.risk.bands import Bands, make_bands
 from riskfit.risk.estimate import Risk, make_risk
-from riskfit.risk.moments import LossMoments, tally, tally_totals
+from riskfit.risk.histogram import Grid, Histogram, histogram
+from riskfit.risk.mean import Mean
+from riskfit.risk.moments import LossMoments, cluster_moments, loss_moments
+from riskfit.risk.serial import NeighbourSums, neighbour_sums
 
-# A block's losses over exp(exponent), and that exponent. A loss that is NaN is left out.
-Scores: TypeAlias = Callable[[Block], tuple[Floats, float]]
-
-
-def residual_scores(
-    loss: Loss, residuals: Callable[[Block], Floats], block: Block
-) -> tuple[Floats, float]:
-    with np.errstate(over="ignore"):
-        return loss.scores(residuals(block), block.values(block.response))
+# Gives each of a block's rows a prediction. It must pickle.
+Predict: TypeAlias = Callable[[Block], Predictions]
 
 
-def tally_block(scaling: Scaling, scores: Scores, block: Block) -> LossMoments:
-    losses, exponent = scores(block)
-    return tally(losses, scaling.weights(block), exponent)
+@dataclass(frozen=True, slots=True, eq=False)
+class FitLosses:
+    """How well a fit predicts its training rows, and those rows when they are held out.
+
+    `held_out` has the losses of rows or, if there are that many `clusters`, of clusters. It covers
+    the `scored` rows that a held-out fit could predict. `baseline` is that of the best constant.
+    """
+
+    held_out: LossMoments
+    scored: int
+    training: Mean
+    baseline: Mean
+    bands: Bands
+    clusters: int | None = None
+    serial_correlation: float = nan
 
 
-def tally_clusters(rows: Rows, scaling: Scaling, scores: Scores, exponent: float) -> LossMoments:
-    """A tally with a cluster's mean loss for a row. `exponent` is that of the rows' own tally."""
-    values = partial(_weighted, scaling, scores, exponent)
-    return reduce_cluster_sums(
-        rows, values, 2, partial(tally_totals, exponent=exponent), LossMoments.merge
+def predictions_of(predictor: Predictor, block: Block) -> Predictions:
+    return Predictions(block.values(block.response), predictor.residuals(block))
+
+
+def block_losses(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> LossMoments:
+    return _moments(loss, predict(block), scaling.weights(block))
+
+
+def score_fit(
+    rows: Rows,
+    loss: Loss,
+    predictor: Predictor,
+    held_out: Predict,
+    baseline: Predict,
+    grid: Grid,
+    key: str | None,
+) -> FitLosses:
+    """One pass, and another to sum the losses of each cluster of a `key`."""
+    summarise = partial(_score_block, loss, predictor, held_out, baseline, grid)
+    merge = merge_each(_MERGE_LOSSES, Histogram.merge, NeighbourSums.merge)
+    (training, by_row, constant), counts, neighbours = rows.reduce(
+        summarise, merge, "Estimating the risk"
     )
+    bands, means = make_bands(grid, counts), (training.average, constant.average)
+    if key is None:
+        return FitLosses(by_row, by_row.count, *means, bands, None, neighbours.correlation())
+    by_cluster, clusters = _by_cluster(rows, key, loss, predictor.scaling, held_out, by_row)
+    return FitLosses(by_cluster, by_row.count, *means, bands, clusters)
 
 
-def _weighted(scaling: Scaling, scores: Scores, exponent: float, block: Block) -> Floats:
-    losses, own = scores(block)
-    weights = scaling.weights(block)
-    present = (losses == losses) * (1.0 if weights is None else weights)
-    return np.array([present, np.nan_to_num(losses) * present * exp(own - exponent)])
-
-
-def held_out_risk(rows: Rows, loss: Loss, scores: Scores, clustered: bool) -> Risk:
-    scaling = rows.first(partial(unscaled, rows.layout))
-    by_row = rows.reduce(partial(tally_block, scaling, scores), LossMoments.merge, "Scoring")
-    return risk_from_moments(rows, loss, scores, by_row, clustered)
-
-
-def risk_from_moments(
-    rows: Rows, loss: Loss, scores: Scores, by_row: LossMoments, clustered: bool
+def new_rows_risk(
+    rows: Rows, loss: Loss, predict: Predict, by_row: LossMoments | None = None
 ) -> Risk:
-    """Given the moments of the rows' losses. Clusters take another pass."""
+    """The risk of predictions for rows that played no part in them, by cluster if they have one.
+
+    `by_row` spares a pass, if the rows' losses have been summed already.
+    """
+    scaling, clustered = rows.first(partial(unscaled, rows.layout)), rows.first(_is_clustered)
+    if by_row is None or (clustered and rows.known_count is None):
+        by_row = rows.reduce(
+            partial(block_losses, loss, scaling, predict), LossMoments.merge, "Scoring"
+        )
     if not clustered:
         return make_risk(loss, by_row)
-    if rows.count is None:
-        rows.reduce(bool, max, "Scoring")
-    scaling = rows.first(partial(unscaled, rows.layout))
-    by_cluster = tally_clusters(rows, scaling, scores, by_row.exponent)
+    by_cluster, _ = _by_cluster(rows, CLUSTER, loss, scaling, predict, by_row)
     if by_cluster.count < 2:
         raise RiskfitError("These rows are a single cluster, and an interval needs at least two.")
     return make_risk(loss, by_cluster, clustered_rows=by_row.count)
+
+
+_MERGE_LOSSES = merge_each(*[LossMoments.merge] * 3)
+
+
+def _is_clustered(block: Block) -> bool:
+    return CLUSTER in block.keys
+
+
+def _moments(loss: Loss, predictions: Predictions, weights: Floats | None) -> LossMoments:
+    with np.errstate(over="ignore"):
+        losses, exponent = loss.scaled_losses(predictions)
+    return loss_moments(losses, weights, exponent)
+
+
+def _score_block(
+    loss: Loss, predictor: Predictor, held_out: Predict, baseline: Predict, grid: Grid, block: Block
+) -> tuple[tuple[LossMoments, ...], Histogram, NeighbourSums]:
+    # Short runs of rows stay in the cache, and reuse their memory.
+    scaling, step = predictor.scaling, max(1 << 15, 64 * predictor.scaling.width)
+    fitted, residuals = np.empty((2, block.size))
+    moments, neighbours = [], []
+    for start in range(0, block.size, step):
+        run = block.between(start, start + step)
+        own, others, weights = predictions_of(predictor, run), held_out(run), scaling.weights(run)
+        moments.append(
+            tuple(_moments(loss, kind, weights) for kind in (own, others, baseline(run)))
+        )
+        neighbours.append(neighbour_sums(own.residuals / scaling.response_unit, weights))
+        fitted[start : start + step], residuals[start : start + step] = own.values, others.residuals
+    counts = histogram(grid, fitted, residuals)
+    return reduce(_MERGE_LOSSES, moments), counts, reduce(NeighbourSums.merge, neighbours)
+
+
+def _by_cluster(
+    rows: Rows, key: str, loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments
+) -> tuple[LossMoments, int]:
+    """The moments of the clusters' mean losses, and the number of clusters, scored or not."""
+    values = partial(_weighted_losses, loss, scaling, predict, by_row.exponent)
+    summarise = partial(_cluster_summary, by_row.exponent)
+    moments, count = reduce_cluster_sums(
+        rows, key, values, 2, summarise, merge_each(LossMoments.merge, add)
+    )
+    return moments, count
+
+
+def _cluster_summary(exponent: float, totals: Floats) -> tuple[LossMoments, int]:
+    return cluster_moments(totals, exponent), totals.shape[1]
+
+
+def _weighted_losses(
+    loss: Loss, scaling: Scaling, predict: Predict, exponent: float, block: Block
+) -> Floats:
+    with np.errstate(over="ignore"):
+        losses, own = loss.scaled_losses(predict(block))
+    weights = scaling.weights(block)
+    present = (losses == losses) * (1.0 if weights is None else weights)
+    return np.array([present, np.nan_to_num(losses) * present * exp(own - exponent)])

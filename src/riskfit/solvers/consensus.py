@@ -13,19 +13,19 @@ import numpy as np
 
 from riskfit.arrays import Floats, Mask
 from riskfit.hashing import mixed
-from riskfit.linalg.algebra import times
+from riskfit.linalg.algebra import inverse_root, solved, times
 from riskfit.losses import Indicator, Squared
 from riskfit.passes.block import Block
 from riskfit.passes.budget import require_memory
 from riskfit.passes.folds import Folds
-from riskfit.solvers.coordinates import Axes, Panel, inverse_root, join, solved
+from riskfit.solvers.coordinates import Axes, WhitenedBlock, join
+from riskfit.solvers.exponential import Steep
 from riskfit.solvers.lines import PARALLEL, best_of_all, best_on_lines, enumerable
-from riskfit.solvers.newton import Course, follow
+from riskfit.solvers.newton import Course, Unpenalised, follow
 from riskfit.solvers.quantile import solve_quantile
-from riskfit.solvers.queries import run_on
-from riskfit.solvers.shapes import Steep
-from riskfit.solvers.smooth import descend_folds, solve_smooth
-from riskfit.solvers.sweep import NOISE, Sweep, find_gaps
+from riskfit.solvers.queries import block_sums, run
+from riskfit.solvers.smooth import descend, descend_folds, smooth_course
+from riskfit.solvers.whitened import NOISE, WhitenedRows, null_space
 
 SAMPLE, JUDGES = 20_000, 384
 # Fits through random rows are tried up to this rank, and the best few of them are refined.
@@ -47,13 +47,13 @@ class _Search:
     """One fit's rows. `votes` are their weights as whole numbers."""
 
     axes: Axes
-    panel: Panel
+    whitened: WhitenedBlock
     tolerance: float
     slack: Floats
     votes: Floats
 
     def left(self, step: Floats) -> Floats:
-        return self.axes.left(self.panel, step)
+        return self.axes.left(self.whitened, step)
 
     def hit(self, step: Floats) -> Mask:
         return np.abs(self.left(step)) <= self.tolerance + self.slack
@@ -63,10 +63,10 @@ class _Search:
 
     def refit(self, step: Floats, weights: Floats) -> Floats:
         """Weighted least squares, which leaves alone what these weights do not determine."""
-        weights = weights * self.panel.weights
-        gram = self.axes.completed(self.axes.gram(self.panel, weights))
+        weights = weights * self.whitened.weights
+        gram = self.axes.completed(self.axes.gram(self.whitened, weights))
         root = inverse_root(gram, np.full(len(gram), NOISE * gram.diagonal().max() ** 0.5))
-        return step + solved(root, self.axes.sums(self.panel, weights * self.left(step)))
+        return step + solved(root, self.axes.sums(self.whitened, weights * self.left(step)))
 
     def anneal(self, step: Floats, width: float) -> Iterator[Floats]:
         """Refit to the rows near the fit, with a narrowing idea of near."""
@@ -82,11 +82,11 @@ class _Search:
         """Move to the best point on random lines, until that has long stopped helping."""
         rank, reaches = self.axes.rank, self.tolerance + self.slack
         lines = min(max(4096 // len(reaches), 1), 16)
-        floors, most, idle = PARALLEL * np.sqrt(self.panel.distances), self.hits(step), 0
+        floors, most, idle = PARALLEL * np.sqrt(self.whitened.distances), self.hits(step), 0
         for _ in range(MOST_ROUNDS):
             directions = random.normal(size=(lines, rank))
             directions *= random.random((lines, rank)) < 8 / rank
-            moves = np.array([self.axes.fitted(self.panel, line) for line in directions])
+            moves = np.array([self.axes.fitted(self.whitened, line) for line in directions])
             hits, places = best_on_lines(self.left(step), moves, reaches, self.votes, floors)
             moved = step + places[hits.argmax()] * directions[hits.argmax()]
             found = self.hits(moved)
@@ -103,8 +103,8 @@ class _Search:
             return step
         if not self.tolerance:
             return max(self.refit(step, hit.astype(np.float64)), step, key=self.hits)
-        own, size = self.panel.select(hit.nonzero()[0]), self.tolerance
-        free = find_gaps(self.axes.completed(self.axes.gram(own, own.weights))).free
+        own, size = self.whitened.select(hit.nonzero()[0]), self.tolerance
+        free = null_space(self.axes.completed(self.axes.gram(own, own.weights))).free
         own = own._replace(weights=np.ones(hit.sum()), residuals=self.left(step)[hit])
         move = np.zeros(len(step))
         for first, least in (
@@ -112,14 +112,15 @@ class _Search:
             (size / 100, size / 1e4),
             (size / 1e5, size / 1e8),
         ):
-            fit = follow(self.axes, Course(partial(Steep, 0), least), None, free, first, move)
-            move = run_on(self.axes, own, fit)[-1].step
+            course = Course(partial(Steep, 0), first, least)
+            fit = follow(Unpenalised(self.axes, free), course, first, move)
+            move = run(partial(block_sums, self.axes, whitened=own), [fit])[0][-1].step
             if self.hits(step + move) >= self.hits(step):
                 return step + move
         return step
 
     def enumerate(self, start: Floats, free: Mask) -> tuple[float, Floats]:
-        rows, left = self.axes.written(self.panel)[:, free], self.left(start)
+        rows, left = self.axes.written(self.whitened)[:, free], self.left(start)
         found = []
         # A best set of rows with room to spare is preferred to one that only just fits.
         for tolerance in (self.tolerance, self.tolerance * (1 - 1e-7)):
@@ -135,38 +136,45 @@ class _Search:
         return found[0][0], max(reversed([step for _, step in found]), key=self.hits)
 
 
-def solve_consensus(sweep: Sweep, loss: Indicator, seed: int) -> Consensus:
-    folds = list(range(sweep.folds.count))
-    absolute = solve_quantile(sweep, 0.5, folds)
-    descent = solve_smooth(sweep, Squared(), np.zeros(sweep.axes.rank), sweep.outline.typical)
-    squared = [descent.step, *descend_folds(sweep, descent, folds)]
-    axes, panel, fits = sweep.axes, _sample(sweep), [None, *folds]
+def solve_consensus(training: WhitenedRows, loss: Indicator, seed: int) -> Consensus:
+    folds = list(range(training.folds.count))
+    absolute = solve_quantile(training, 0.5, folds)
+    descent = descend(training, smooth_course(Squared(), training.scales))
+    squared = [descent.step, *descend_folds(training, descent, folds)]
+    axes, whitened, fits = training.axes, _sample(training), [None, *folds]
     # Half the slack, so that a hit here survives the rounding of a prediction.
     slack, votes = (
-        loss.slack(panel.response) / 2,
-        np.ceil(panel.weights / panel.weights.max() * 2**36),
+        loss.slack(whitened.response) / 2,
+        np.ceil(whitened.weights / whitened.weights.max() * 2**36),
     )
-    whole, random = _Search(axes, panel, loss.tolerance, slack, votes), np.random.default_rng(seed)
+    whole, random = (
+        _Search(axes, whitened, loss.tolerance, slack, votes),
+        np.random.default_rng(seed),
+    )
     exact = enumerable(len(votes), axes.rank, loss.tolerance)
     elemental = [[]] * len(fits) if exact else _elemental(whole, fits, random)
     choices, proved = [], False
     for number, fold in enumerate(fits):
-        sweep.rows.runner.progress.show("Searching", number, len(fits))
-        rows = panel.training(fold).nonzero()[0]
-        search = replace(whole, panel=panel.select(rows), slack=slack[rows], votes=votes[rows])
+        training.runner.progress.show("Searching", number, len(fits))
+        rows = whitened.without(fold).nonzero()[0]
+        search = replace(
+            whole, whitened=whitened.select(rows), slack=slack[rows], votes=votes[rows]
+        )
         starts = [absolute[number], squared[number]]
-        if not len(rows) or not sweep.free(fold).any():
+        if not len(rows) or not training.free(fold).any():
             step = starts[0]
         elif exact:
-            most, step = search.enumerate(starts[0], sweep.free(fold))
-            proved |= fold is None and len(rows) == sweep.count and search.hits(step) >= most
+            most, step = search.enumerate(starts[0], training.free(fold))
+            proved |= fold is None and len(rows) == training.count and search.hits(step) >= most
         else:
             step = _improve(search, starts, elemental[number], random)
         choices.append((fold, [step, *starts]))
-    hits = sweep.reduce(partial(_count, axes, loss, choices), iadd)
+    hits = training.reduce(partial(_count, axes, loss, choices), iadd)
     best = (hits[..., 0] >= hits[..., 0].max(axis=1, keepdims=True) * (1 - 1e-13)).argmax(axis=1)
     steps = [steps[i] for (_, steps), i in zip(choices, best, strict=True)]
-    return Consensus(steps, proved or hits[0, best[0], 1] == sweep.count, int(hits[0, best[0], 1]))
+    return Consensus(
+        steps, proved or hits[0, best[0], 1] == training.count, int(hits[0, best[0], 1])
+    )
 
 
 def _improve(
@@ -187,17 +195,17 @@ def _elemental(
 
     There are enough to expect 40 within a line through 40% of the rows, up to a rank of 7.
     """
-    rank, panel, count = search.axes.rank, search.panel, len(search.votes)
+    rank, whitened, count = search.axes.rank, search.whitened, len(search.votes)
     if rank > ELEMENTAL_RANK:
         return [[] for _ in fits]
-    rows, judges = search.axes.written(panel), random.permutation(count)[:JUDGES]
-    votes = np.array([(panel.training(fold) > 0) * search.votes for fold in fits])
+    rows, judges = search.axes.written(whitened), random.permutation(count)[:JUDGES]
+    votes = np.array([(whitened.without(fold) > 0) * search.votes for fold in fits])
     found, tallies = [], []
     for _ in range(int(min(max(40 * 2.5**rank, 4000), 60_000)) // 1000):
         sets = random.integers(count, size=(1000, rank))
         sets = sets[np.linalg.slogdet(rows[sets]).sign != 0]
-        steps = np.linalg.solve(rows[sets], panel.residuals[sets][..., None])[..., 0]
-        left = np.abs(panel.residuals[judges] - times(steps, rows[judges], 1))
+        steps = np.linalg.solve(rows[sets], whitened.residuals[sets][..., None])[..., 0]
+        left = np.abs(whitened.residuals[judges] - times(steps, rows[judges], 1))
         hit = left <= search.tolerance + 100 * search.slack[judges]
         tallies.append(
             times(votes[:, judges], hit.astype(np.float64), 1) * votes[:, sets].all(axis=2)
@@ -210,28 +218,31 @@ def _elemental(
     ]
 
 
-def _sample(sweep: Sweep) -> Panel:
-    count, runner = min(sweep.count, SAMPLE), sweep.rows.runner
+def _sample(training: WhitenedRows) -> WhitenedBlock:
+    count, runner = min(training.count, SAMPLE), training.runner
     what = f"The search for the fewest misses must hold {count:,} rows"
-    require_memory(runner, count * sweep.row_bytes, what)
-    choose = partial(_chosen, sweep.axes, sweep.folds, count / sweep.count)
-    return join(sweep.rows.reduce(choose, iadd, "Sampling"))
+    require_memory(runner, count * training.row_bytes, what)
+    choose = partial(_chosen, training.axes, training.folds, count / training.count)
+    return join(training.rows.reduce(choose, iadd, "Sampling"))
 
 
-def _chosen(axes: Axes, folds: Folds, share: float, block: Block) -> list[Panel]:
+def _chosen(axes: Axes, folds: Folds, share: float, block: Block) -> list[WhitenedBlock]:
     draws = mixed(np.arange(block.first, block.first + block.size, dtype=np.uint64))
     rows = (draws <= share * 2.0**64).nonzero()[0]
-    return [axes.panel(block.select(rows), folds.of(block)[rows])] if len(rows) else []
+    return [axes.whiten(block.select(rows), folds.of(block)[rows])] if len(rows) else []
 
 
 def _count(
-    axes: Axes, loss: Indicator, choices: list[tuple[int | None, list[Floats]]], panel: Panel
+    axes: Axes,
+    loss: Indicator,
+    choices: list[tuple[int | None, list[Floats]]],
+    whitened: WhitenedBlock,
 ) -> Floats:
     """The training weight, and the number of rows, that each of each fit's steps hits."""
-    reaches, out = loss.tolerance + loss.slack(panel.response), np.zeros((len(choices), 3, 2))
+    reaches, out = loss.tolerance + loss.slack(whitened.response), np.zeros((len(choices), 3, 2))
     for totals, (fold, steps) in zip(out, choices, strict=True):
-        weights = panel.training(fold)
+        weights = whitened.without(fold)
         for total, step in zip(totals, steps, strict=True):
-            hit = np.abs(axes.left(panel, step)) <= reaches
+            hit = np.abs(axes.left(whitened, step)) <= reaches
             total[:] = (weights * hit).sum(), hit.sum()
     return out

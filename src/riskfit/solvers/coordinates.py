@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Array, Codes, Floats, Integers
-from riskfit.linalg.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric, times
-from riskfit.linalg.basis import Basis, make_basis
+from riskfit.linalg.algebra import symmetric, times
+from riskfit.linalg.basis import Basis
 from riskfit.linalg.by_fold import fold_grams
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.predictor import Predictor
@@ -18,8 +18,8 @@ from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 
 
-class Panel(NamedTuple):
-    """Every array has the rows on its last axis.
+class WhitenedBlock(NamedTuple):
+    """A block in the coordinates of some `Axes`. Every array has the rows on its last axis.
 
     `codes` has a row for each term, where -1 is none, and `values` has as many rows or, if every
     value is 1, none. `residuals` are from the centre of the axes, and `distances` are z'z.
@@ -34,10 +34,10 @@ class Panel(NamedTuple):
     weights: Floats
     folds: Array
 
-    def select(self, rows: Integers) -> "Panel":
-        return Panel._make(array.take(rows, -1) for array in self)
+    def select(self, rows: Integers) -> "WhitenedBlock":
+        return WhitenedBlock._make(array.take(rows, -1) for array in self)
 
-    def training(self, fold: int | None) -> Floats:
+    def without(self, fold: int | None) -> Floats:
         """The weights, with zeros for a fold that is held out."""
         return self.weights if fold is None else self.weights * (self.folds != fold)
 
@@ -46,8 +46,8 @@ class Panel(NamedTuple):
         return list(zip(self.codes, values, strict=True))
 
 
-def join(panels: Sequence[Panel]) -> Panel:
-    return Panel(*(np.concatenate(arrays, axis=-1) for arrays in zip(*panels, strict=True)))
+def join(blocks: Sequence[WhitenedBlock]) -> WhitenedBlock:
+    return WhitenedBlock(*(np.concatenate(arrays, axis=-1) for arrays in zip(*blocks, strict=True)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,15 +70,15 @@ class Axes:
     def coded(self) -> int:
         return len(self.scales)
 
-    def panels(self, folds: Folds, block: Block) -> Iterator[Panel]:
-        """In pieces that stay in the cache, unless a wide summary needs more rows to repay it."""
+    def blocks(self, folds: Folds, block: Block) -> Iterator[WhitenedBlock]:
+        """Short enough to stay in the cache, unless a wide summary needs more rows to repay it."""
         dense = self.rank - self.coded
         step = max(max(1 << 18, 8 * self.coded**2) // (dense + 4), 4 * dense)
         labels = folds.of(block)
         for start in range(0, block.size, step):
-            yield self.panel(block.between(start, start + step), labels[start : start + step])
+            yield self.whiten(block.between(start, start + step), labels[start : start + step])
 
-    def panel(self, block: Block, folds: Array) -> Panel:
+    def whiten(self, block: Block, folds: Array) -> WhitenedBlock:
         basis, scaling, scattered = self.basis, self.basis.scaling, len(self.lookup) - 1
         out = np.empty((scaling.width - scattered + 1, block.size))
         _native.whiten_columns(scaling.bind(block), basis.map, basis.coupling, scaling.exact, out)
@@ -89,7 +89,7 @@ class Axes:
         valued = terms if any(values is not None for _, values in terms) else ()
         values = [np.ones(block.size) if values is None else values for _, values in valued]
         weights = scaling.weights(block)
-        return Panel(
+        return WhitenedBlock(
             out[:-2] if len(kept) == len(out) - 2 else out[kept],
             np.array(codes, np.int32).reshape(-1, block.size),
             np.array(values).reshape(-1, block.size),
@@ -100,70 +100,65 @@ class Axes:
             folds,
         )
 
-    def fitted(self, panel: Panel, step: Floats) -> Floats:
+    def fitted(self, whitened: WhitenedBlock, step: Floats) -> Floats:
         """z's for each row."""
-        out: Floats = np.einsum("ji,j->i", panel.dense, step[self.coded :])
+        out: Floats = np.einsum("ji,j->i", whitened.dense, step[self.coded :])
         if self.coded:
             table = np.append(step[: self.coded] * self.scales, 0)
-            for codes, values in panel.terms():
+            for codes, values in whitened.terms():
                 out += table.take(codes) if values is None else table.take(codes) * values
         return out
 
-    def left(self, panel: Panel, step: Floats) -> Floats:
+    def left(self, whitened: WhitenedBlock, step: Floats) -> Floats:
         """The residuals after a step."""
-        fitted = self.fitted(panel, step)
-        return np.subtract(panel.residuals, fitted, out=fitted)
+        fitted = self.fitted(whitened, step)
+        return np.subtract(whitened.residuals, fitted, out=fitted)
 
-    def sums(self, panel: Panel, scores: Floats) -> Floats:
+    def sums(self, whitened: WhitenedBlock, scores: Floats) -> Floats:
         """Σ score·z."""
-        dense: Floats = np.einsum("ji,i->j", panel.dense, scores)
-        return np.append(self._coded_sums(panel, scores, 0, 1), dense) if self.coded else dense
+        dense: Floats = np.einsum("ji,i->j", whitened.dense, scores)
+        return np.append(self._coded_sums(whitened, scores, 0, 1), dense) if self.coded else dense
 
-    def grouped(self, panel: Panel, scores: Floats, groups: Integers, count: int) -> Floats:
+    def grouped(
+        self, whitened: WhitenedBlock, scores: Floats, groups: Integers, count: int
+    ) -> Floats:
         """Σ score·z within each group."""
-        dense = [np.bincount(groups, column * scores, count) for column in panel.dense]
-        return np.column_stack([self._coded_sums(panel, scores, groups, count), *dense])
+        dense = [np.bincount(groups, column * scores, count) for column in whitened.dense]
+        return np.column_stack([self._coded_sums(whitened, scores, groups, count), *dense])
 
-    def written(self, panel: Panel) -> Floats:
+    def written(self, whitened: WhitenedBlock) -> Floats:
         """z for each row, in full."""
-        out = np.zeros((len(panel.weights), self.rank))
-        for codes, values in panel.terms():
+        out = np.zeros((len(whitened.weights), self.rank))
+        for codes, values in whitened.terms():
             rows = (codes >= 0).nonzero()[0]
             out[rows, codes[rows]] = 1 if values is None else values[rows]
         out[:, : self.coded] *= self.scales
-        out[:, self.coded :] = panel.dense.T
+        out[:, self.coded :] = whitened.dense.T
         return out
 
-    def gram(self, panel: Panel, weights: Floats, response: Floats | None = None) -> Floats:
+    def gram(
+        self, whitened: WhitenedBlock, weights: Floats, response: Floats | None = None
+    ) -> Floats:
         """Σ weight·z·z' as the kernel leaves it: add these up, and give the sum to `completed`."""
-        block = self._block(panel, weights, response)
-        gram: Floats = block_cross_products(self._scaling(), block).gram[0]
+        block = self.as_block(whitened, weights, response)
+        gram: Floats = block_cross_products(self.scaling(), block).gram[0]
         return gram
 
-    def fold_grams(self, count: int, panel: Panel) -> Floats:
-        return fold_grams(self._scaling(), count, self._block(panel, panel.weights), panel.folds)
+    def fold_grams(self, count: int, whitened: WhitenedBlock) -> Floats:
+        return fold_grams(
+            self.scaling(), count, self.as_block(whitened, whitened.weights), whitened.folds
+        )
 
     def with_response(self, gram: Floats) -> Floats:
         """Σ weight·response·z."""
-        places, scales = self._places()
+        places, scales = self.places()
         return gram[-1:].take(places) * scales
 
     def completed(self, gram: Floats) -> Floats:
-        places, scales = self._places()
+        places, scales = self.places()
         return symmetric(gram[places][:, places]) * scales * scales[:, None]
 
-    def metric(self, root: Floats) -> Basis:
-        """What `lengths` needs of a lower-triangular matrix R."""
-        (places, scales), scaling = self._places(), self._scaling()
-        map = np.zeros((2, scaling.width, scaling.width))
-        map[0][np.ix_(places, places)] = root * scales
-        return make_basis(scaling, map, 1)
-
-    def lengths(self, panel: Panel, metric: Basis) -> Floats:
-        """‖Rz‖² for each row."""
-        return metric.diagnose(self._block(panel, None))[1]
-
-    def whitened(self, vectors: Floats) -> Floats:
+    def in_basis(self, vectors: Floats) -> Floats:
         """Sums of z, each a row, in the coordinates of the basis."""
         kept, out = self.basis.kept[: self.coded], vectors.copy()
         corner = self.basis.map[0][np.ix_(kept, kept)] / self.scales
@@ -190,58 +185,37 @@ class Axes:
         return replace(self, basis=replace(self.basis, map=map))
 
     def _coded_sums(
-        self, panel: Panel, scores: Floats, groups: Integers | int, count: int
+        self, whitened: WhitenedBlock, scores: Floats, groups: Integers | int, count: int
     ) -> Floats:
         size = self.coded + 1
         out = np.zeros(count * size)
-        for codes, values in panel.terms():
+        for codes, values in whitened.terms():
             weights = scores if values is None else scores * values
             out += np.bincount(codes + (groups * size + 1), weights, len(out))
         return out.reshape(count, size)[:, 1:] * self.scales
 
-    def _scaling(self) -> Scaling:
+    def scaling(self) -> Scaling:
+        """Under which the kernels read the result of `as_block`."""
         count = self.rank - self.coded + 1
         return Scaling(self.coded, np.zeros(count), np.ones(count), 1.0, False, not self.coded)
 
-    def _block(self, panel: Panel, weights: Floats | None, response: Floats | None = None) -> Block:
-        # The kernels want a response, and any finite column serves.
-        response = panel.distances if response is None else response
-        return Block(len(response), [panel.dense.T], response, None, panel.terms(), weights)
+    def as_block(
+        self, whitened: WhitenedBlock, weights: Floats | None, response: Floats | None = None
+    ) -> Block:
+        """The coordinates as a design's columns. The kernels want a response, and any serves."""
+        response = whitened.distances if response is None else response
+        return Block(len(response), [whitened.dense.T], response, None, whitened.terms(), weights)
 
-    def _places(self) -> tuple[Integers, Floats]:
+    def places(self) -> tuple[Integers, Floats]:
         """The kernels add a column of ones after the coded ones."""
         places = np.arange(self.rank)
         places[self.coded :] += 1
         return places, np.append(self.scales, np.ones(self.rank - self.coded))
 
 
-def make_axes(basis: Basis, moments: CrossProducts) -> Axes:
+def make_axes(basis: Basis, products: CrossProducts) -> Axes:
     scattered = 0 if basis.scaling.expand else basis.scaling.coded
     kept = basis.kept[basis.kept < scattered]
     lookup = np.full(scattered + 1, -1, np.int32)
     lookup[kept] = np.arange(len(kept))
-    return Axes(basis, lookup, moments.gram[0].diagonal()[kept] ** -0.5)
-
-
-def inverse_root(matrix: Floats, noise: Floats) -> Floats:
-    """A lower-triangular R with R'R the inverse, and a zero row for a column within its noise."""
-    size = len(matrix)
-    gram, noise = np.zeros((2, size + 1, size + 1)), np.append(noise, 0)
-    gram[0, :size, :size] = matrix
-    inverse = (
-        inverse_factor(gram, noise, 1) if size <= PANEL else blocked_inverse_factor(gram, noise, 1)
-    )
-    return inverse[0][0, :size, :size]
-
-
-def solved(root: Floats, vector: Floats) -> Floats:
-    """R'R times the vector."""
-    return cast(Floats, np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector)))
-
-
-def null_steps(matrix: Floats, root: Floats) -> Floats:
-    """A step that the matrix sends to zero, as a row for each column that its root dropped."""
-    dropped = root.diagonal() == 0
-    steps = -times(times(matrix[dropped], root, 1), root.T, 1)
-    steps[:, dropped] = np.eye(len(steps))
-    return steps
+    return Axes(basis, lookup, products.gram[0].diagonal()[kept] ** -0.5)

@@ -1,5 +1,6 @@
 """Damped Newton's method, on a shape that is sharpened in stages."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, isfinite, sqrt
@@ -9,9 +10,10 @@ import numpy as np
 
 from riskfit.arrays import Floats, Mask
 from riskfit.errors import RiskfitError
-from riskfit.solvers.coordinates import Axes, inverse_root, solved
-from riskfit.solvers.queries import Asking, Query, Sums
-from riskfit.solvers.shapes import Shape
+from riskfit.linalg.algebra import inverse_root, solved
+from riskfit.solvers.coordinates import Axes
+from riskfit.solvers.queries import Asking, Query
+from riskfit.solvers.shapes import Shape, Sums
 
 MOST_STEPS, MOST_TRIALS = 300, 60
 # A stage has converged when a step moves the rows that matter by this share of the width.
@@ -20,7 +22,52 @@ ROUGH, FINE = 0.03, 1e-6
 ROUNDING = 1e-15
 
 
+class Objective(ABC):
+    """The total loss of the rows outside the `excluded` folds, plus any penalty on the step."""
+
+    excluded: tuple[int, ...]
+
+    @property
+    def column_norm(self) -> float:
+        """About sqrt(Σwz²), for each coordinate z of a step."""
+        return 1.0
+
+    @abstractmethod
+    def negative_gradient(self, sums: Sums) -> Floats:
+        """Of the loss alone."""
+
+    @abstractmethod
+    def newton_step(self, step: Floats, sums: Sums) -> Floats:
+        """From this step to the minimum of the loss's quadratic approximation plus the penalty."""
+
+    def penalty(self, step: Floats, direction: Floats) -> tuple[float, float, float]:
+        """The penalty, and its slopes along the direction just before and just after this step."""
+        return 0.0, 0.0, 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Unpenalised(Objective):
+    """Steps are in the coordinates of `axes`, of which only the `free` ones move."""
+
+    axes: Axes
+    free: Mask
+    excluded: tuple[int, ...] = ()
+
+    def negative_gradient(self, sums: Sums) -> Floats:
+        return self.axes.with_response(sums.products)
+
+    def newton_step(self, step: Floats, sums: Sums) -> Floats:
+        hessian = self.axes.completed(sums.products) * (self.free * self.free[:, None])
+        # Curvature that rounding has swamped is replaced, so that no direction is given up.
+        diagonal = np.einsum("ii->i", hessian)
+        diagonal += 2e-14 * diagonal.max()
+        root = inverse_root(hessian, np.zeros(len(step)))
+        return solved(root, self.negative_gradient(sums) * self.free)
+
+
 class Stage(NamedTuple):
+    """The minimum at one width, and the `support` of its curvature."""
+
     width: float
     step: Floats
     support: float
@@ -28,30 +75,29 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Course:
-    """Shapes by their width, which falls to `least`, or until the shape is close `enough`.
+    """Shapes by their width, which falls from `first` to `least` or until it is small `enough`.
 
     The last stage has this `precision`, in which no more than `curvature` counts: a few rows at a
     sharp corner must not hide what the others have yet to gain.
     """
 
     shape: Callable[[float], Shape]
+    first: float
     least: float
     enough: Callable[[float, Sums], bool] = lambda *_: False
     precision: float = ROUGH
     curvature: float = inf
 
 
-def follow(
-    axes: Axes, course: Course, fold: int | None, free: Mask, width: float, step: Floats
-) -> Asking[list[Stage]]:
+def follow(objective: Objective, course: Course, width: float, step: Floats) -> Asking[list[Stage]]:
     """The minimum at each width. Near a kink it is linear in the width, which predicts the next."""
     stages: list[Stage] = []
     factor = 4.0
     while True:
         last = width <= course.least
-        query = Query(fold, course.shape(width), step, 1e-4)
+        query = Query(objective.excluded, course.shape(width), step, 1e-4)
         precision, curvature = (course.precision, course.curvature) if last else (ROUGH, inf)
-        step, sums, count = yield from _minimise(axes, query, free, precision, curvature)
+        step, sums, count = yield from _minimise(objective, query, precision, curvature)
         stages.append(Stage(width, step, sums.support))
         if last or course.enough(width, sums):
             return stages
@@ -65,24 +111,22 @@ def follow(
 
 
 def _minimise(
-    axes: Axes, query: Query, free: Mask, precision: float, curvature: float
+    objective: Objective, query: Query, precision: float, curvature: float
 ) -> Asking[tuple[Floats, Sums, int]]:
     sums = yield query
     for count in range(1, MOST_STEPS):
-        if not np.isfinite(sums.totals[[0, 1, 4]]).all():
+        if not isfinite(sums.loss + sums.curvature + sums.slope_squares):
             break
-        direction = _direction(axes.completed(sums.gram), sums.pull, free)
-        decrement = _along(sums, direction)
+        direction = objective.newton_step(query.step, sums)
+        decrement = -_slopes(objective, query.step, sums, direction)[2]
         allowed = (precision * query.shape.width) ** 2 * min(sums.curvature, curvature)
         # Rounding in the residuals, and in the sum of their slopes, is a gain that is not there.
-        allowed += np.square(ROUNDING * query.step).sum() * sums.totals[3]
-        allowed += ROUNDING * sqrt(np.square(direction).sum()) * sqrt(sums.totals[4])
-        if decrement <= allowed:
+        allowed += np.square(ROUNDING * query.step).sum() * sums.curvature_reach
+        length = objective.column_norm * float(np.hypot.reduce(direction))
+        if decrement <= allowed + ROUNDING * length * sqrt(sums.slope_squares):
             return query.step + direction, sums, count
-        if sums.exponent is not None:
-            # The logarithm's Hessian is less by the gradient's square.
-            direction /= max(1 - decrement, 1 / 8)
-        query, sums = yield from _search(query, sums, direction)
+        direction *= sums.first_length(decrement)
+        query, sums = yield from _search(objective, query, sums, direction)
     raise not_converged()
 
 
@@ -93,35 +137,37 @@ def not_converged() -> RiskfitError:
     )
 
 
-def _direction(hessian: Floats, pull: Floats, free: Mask) -> Floats:
-    hessian *= free * free[:, None]
-    # Curvature that rounding has swamped is replaced, so that no direction is given up.
-    diagonal = np.einsum("ii->i", hessian)
-    diagonal += 2e-14 * diagonal.max()
-    return solved(inverse_root(hessian, np.zeros(len(pull))), pull * free)
+def _slopes(
+    objective: Objective, step: Floats, sums: Sums, direction: Floats
+) -> tuple[float, float, float]:
+    """The penalty, and the slopes of loss plus penalty just before and just after this step."""
+    own = -float(np.einsum("i,i->", objective.negative_gradient(sums), direction))
+    penalty, before, after = (x * sums.penalty_factor for x in objective.penalty(step, direction))
+    return penalty, own + before, own + after
 
 
-def _along(sums: Sums, direction: Floats) -> float:
-    return float(np.einsum("i,i->", sums.pull, direction))
-
-
-def _search(query: Query, start: Sums, direction: Floats) -> Asking[tuple[Query, Sums]]:
+def _search(
+    objective: Objective, query: Query, start: Sums, direction: Floats
+) -> Asking[tuple[Query, Sums]]:
     """A step along the direction at which the slope has eased.
 
     Slopes decide, since one gross outlier can leave the other rows no digit of the value.
     """
-    descent, slack = _along(start, direction), 1e-13 * abs(start.value)
-    low, high = (0.0, start.value, -descent), None
+    penalty, _, slope = _slopes(objective, query.step, start, direction)
+    first, slope = start.height(penalty, slope)
+    descent, low, high = -slope, (0.0, first, slope), None
     length, damping, best = 1.0, max(query.damping / 10, 1e-12), None
     for trial in range(MOST_TRIALS):
         asked = query._replace(step=query.step + length * direction, damping=damping)
         sums = yield asked
-        value, slope = sums.value, -_along(sums, direction)
+        penalty, before, after = _slopes(objective, asked.step, sums, direction)
+        # At a penalty's kink, the slope is the one nearest to zero.
+        value, slope = sums.height(penalty, max(before, min(after, 0.0)))
         if slope <= 0 and isfinite(value):
             low, best = (length, value, slope), (asked, sums)
             if slope >= -0.8 * descent:
                 break
-        elif slope <= 0.8 * descent and value <= start.value + slack:
+        elif slope <= 0.8 * descent and value <= first + 1e-13 * abs(first):
             return asked, sums
         else:
             high = (length, value, slope)

@@ -8,9 +8,9 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.risk.histogram import Grid, make_grid
-from riskfit.solvers.coordinates import Axes, Panel
-from riskfit.solvers.sketch import QuantileSketch, sizes
-from riskfit.solvers.sweep import Sweep
+from riskfit.solvers.coordinates import Axes, WhitenedBlock
+from riskfit.solvers.sketch import QuantileSketch, sketch
+from riskfit.solvers.whitened import WhitenedRows
 
 # A residual this far below the response's spread is a solver's rounding.
 ZERO = 1e-10
@@ -34,25 +34,30 @@ class Profile:
             self.exact + other.exact,
         )
 
-
-def make_profile(sweep: Sweep, step: Floats) -> Profile:
-    return sweep.reduce(partial(_profile, sweep.axes, step, sweep.outline.spread), Profile.merge)
-
-
-def histogram_grid(sweep: Sweep, profile: Profile) -> Grid:
-    """Residuals from 2^-16 to 2^16 of the typical one are told apart."""
-    _, mean, square = profile.moments / max(profile.moments[0], 1)
-    typical = profile.residuals.typical() or ZERO * sweep.outline.spread
-    shift = float(sweep.axes.basis.scaling.shift[-1])
-    return make_grid(shift + float(mean), sqrt(max(square - mean**2, 0)), 16 * typical)
+    def grid(self, shift: float, spread: float) -> Grid:
+        """A histogram's grid that tells residuals apart from 2^-16 to 2^16 of the typical one."""
+        _, mean, square = self.moments / max(self.moments[0], 1)
+        typical = self.residuals.typical() or ZERO * spread
+        return make_grid(shift + float(mean), sqrt(max(square - mean**2, 0)), 16 * typical)
 
 
-def _profile(axes: Axes, step: Floats, spread: float, panel: Panel) -> Profile:
-    residuals = axes.left(panel, step)
-    magnitudes, noise = np.abs(residuals), ZERO * spread + 2.0**-51 * np.abs(panel.response)
+def profile_of(
+    shift: float, spread: float, response: Floats, residuals: Floats, weights: Floats
+) -> Profile:
+    magnitudes, noise = np.abs(residuals), ZERO * spread + 2.0**-51 * np.abs(response)
     # A gross outlier's response and residual keep no digit of its prediction.
     usual = magnitudes <= 1e6 * spread
-    fitted = (panel.response - axes.basis.scaling.shift[-1] - residuals) * usual
+    fitted = (response - shift - residuals) * usual
     moments = np.array([usual.sum(), fitted.sum(), np.einsum("i,i->", fitted, fitted)])
     exact = np.count_nonzero(magnitudes <= noise)
-    return Profile(sizes(residuals, panel.weights, noise), moments, int(exact))
+    return Profile(sketch(residuals, weights, noise), moments, int(exact))
+
+
+def make_profile(training: WhitenedRows, step: Floats) -> Profile:
+    summarise = partial(_profile, training.axes, step, training.scales.spread)
+    return training.reduce(summarise, Profile.merge)
+
+
+def _profile(axes: Axes, step: Floats, spread: float, whitened: WhitenedBlock) -> Profile:
+    shift, residuals = float(axes.basis.scaling.shift[-1]), axes.left(whitened, step)
+    return profile_of(shift, spread, whitened.response, residuals, whitened.weights)

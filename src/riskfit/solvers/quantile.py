@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf, sqrt
-from operator import ior
+from operator import add, ior
 
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
 from riskfit.passes.budget import affordable
-from riskfit.solvers.coordinates import Axes, Panel, join
-from riskfit.solvers.newton import Course, follow, not_converged
-from riskfit.solvers.queries import run
+from riskfit.passes.runner import merge_each
+from riskfit.solvers.coordinates import Axes, WhitenedBlock, join
+from riskfit.solvers.newton import Course, not_converged
 from riskfit.solvers.shapes import Pinball
 from riskfit.solvers.simplex import JITTER, Simplex
-from riskfit.solvers.sketch import QuantileSketch, sizes
+from riskfit.solvers.sketch import QuantileSketch, sketch
 from riskfit.solvers.smooth import Descent, descend, descend_folds
-from riskfit.solvers.sweep import Sweep
+from riskfit.solvers.whitened import WhitenedRows
 
 # Up to this many rows are quicker to hold than to narrow down.
 FEW_ROWS = 4096
@@ -37,130 +37,135 @@ class _Band:
     centre: Floats
     radius: float = inf
 
-    def measure(self, panel: Panel) -> tuple[Floats, Floats]:
-        residuals = self.axes.left(panel, self.centre)
-        return residuals, np.abs(residuals) / np.sqrt(np.maximum(panel.distances, 1e-100))
+    def measure(self, whitened: WhitenedBlock) -> tuple[Floats, Floats]:
+        residuals = self.axes.left(whitened, self.centre)
+        return residuals, np.abs(residuals) / np.sqrt(np.maximum(whitened.distances, 1e-100))
 
-    def scores(self, panel: Panel) -> QuantileSketch:
-        return sizes(self.measure(panel)[1], np.ones(len(panel.weights)))
+    def scores(self, whitened: WhitenedBlock) -> QuantileSketch:
+        return sketch(self.measure(whitened)[1], np.ones(len(whitened.weights)))
 
-    def split(self, count: int, panel: Panel) -> tuple[list[Panel], Floats]:
-        """The rows inside; and the pull of each fold's other rows, and last Σwz of all rows."""
-        residuals, scores = self.measure(panel)
+    def split(self, count: int, whitened: WhitenedBlock) -> tuple[list[WhitenedBlock], Floats]:
+        """The rows inside; and each fold's negative gradient outside, and last Σwz of all rows."""
+        residuals, scores = self.measure(whitened)
         outside = scores > self.radius
-        slopes = panel.weights * outside * (self.level - (residuals < 0))
-        pulls = self.axes.grouped(panel, slopes, panel.folds.astype(np.int64), count)
-        pulls = np.vstack([pulls, self.axes.sums(panel, panel.weights)])
-        return [panel.select((~outside).nonzero()[0])], pulls
+        slopes = whitened.weights * outside * (self.level - (residuals < 0))
+        descents = self.axes.grouped(whitened, slopes, whitened.folds.astype(np.int64), count)
+        descents = np.vstack([descents, self.axes.sums(whitened, whitened.weights)])
+        return [whitened.select((~outside).nonzero()[0])], descents
 
     def crossed(
-        self, steps: Sequence[tuple[int | None, Floats]], slack: float, panel: Panel
+        self, steps: Sequence[tuple[int | None, Floats]], slack: float, whitened: WhitenedBlock
     ) -> Mask:
         """Which fits have moved a training row outside the band to the other side."""
-        residuals, scores = self.measure(panel)
+        residuals, scores = self.measure(whitened)
         sides = np.sign(residuals) * (scores > self.radius)
         wrong = np.zeros(len(steps), bool)
         for i, (fold, step) in enumerate(steps):
-            rows = (self.axes.left(panel, step)) * sides < -slack
-            wrong[i] = rows.any() and (panel.folds[rows] != (-1 if fold is None else fold)).any()
+            rows = (self.axes.left(whitened, step)) * sides < -slack
+            wrong[i] = rows.any() and (whitened.folds[rows] != (-1 if fold is None else fold)).any()
         return wrong
 
 
 def solve_quantile(
-    sweep: Sweep, level: float, folds: Sequence[int] = (), rough: bool = False
+    training: WhitenedRows, level: float, folds: Sequence[int] = (), rough: bool = False
 ) -> list[Floats]:
-    """The step for all rows, and then one without each of the folds. The sweep may be recentred.
+    """The step for all rows, and then one without each of the folds. The rows may be recentred.
 
     A `rough` fit to many rows may stay a little smoothed.
     """
-    rough = rough and sweep.count > MANY_ROWS
-    support = max(2 * _band_rows(sweep, level), rough * sweep.count / 12)
+    rough = rough and training.count > MANY_ROWS
+    support = max(2 * _band_rows(training, level), rough * training.count / 12)
     before = inf
     while True:
-        outline = sweep.outline
-        if not (outline.typical and outline.spread):
-            return [np.zeros(sweep.axes.rank)] * (1 + len(folds))
+        scales = training.scales
+        if not (scales.typical and scales.spread):
+            return [np.zeros(training.axes.rank)] * (1 + len(folds))
         # Gross outliers drag least squares so far that its residuals keep few of the data's digits.
-        far = 100 * outline.spread * sqrt(outline.weight) if outline.typical < before / 10 else inf
-        descent = _approach(sweep, level, support)
+        far = 100 * scales.spread * sqrt(scales.weight) if scales.typical < before / 10 else inf
+        descent = _approach(training, level, support)
         if descent and (
             np.abs(descent.step).max() > far or (rough and descent.stages[-1].support <= support)
         ):
             steps = [descent.step]
         else:
-            steps = _solve(sweep, level, [None, *folds], descent)
+            steps = _solve(training, level, [None, *folds], descent)
         if np.abs(steps[0]).max() <= far:
             return steps
-        before = outline.typical
-        sweep.recentre(steps[0])
+        before = scales.typical
+        training.recentre(steps[0])
 
 
-def _band_rows(sweep: Sweep, level: float) -> float:
+def _band_rows(training: WhitenedRows, level: float) -> float:
     """About how many rows lie within seven standard errors of a fold's distance from the fit."""
-    rank = sweep.axes.rank
-    return 5 * sqrt(max(level * (1 - level), 0.05) * sweep.count * rank) + 10 * rank
+    rank = training.axes.rank
+    return 5 * sqrt(max(level * (1 - level), 0.05) * training.count * rank) + 10 * rank
 
 
-def _course(sweep: Sweep, level: float) -> Course:
-    return Course(partial(Pinball, level), JITTER * sweep.outline.typical)
+def _course(training: WhitenedRows, level: float) -> Course:
+    typical = training.scales.typical
+    return Course(partial(Pinball, level, 1), typical / 4, JITTER * typical)
 
 
-def _approach(sweep: Sweep, level: float, support: float) -> Descent | None:
-    """Smooth less and less, until only this many rows feel it."""
-    rows, count = _band_rows(sweep, level), sweep.count
-    if count <= max(FEW_ROWS, 2 * rows) and affordable(sweep.rows.runner, count * sweep.row_bytes):
+def _approach(training: WhitenedRows, level: float, support: float) -> Descent | None:
+    """Differentiable less and less, until only this many rows feel it."""
+    rows, count = _band_rows(training, level), training.count
+    if count <= max(FEW_ROWS, 2 * rows) and affordable(training.runner, count * training.row_bytes):
         return None
-    course = replace(_course(sweep, level), enough=lambda _, sums: sums.support <= support)
-    return descend(sweep, course, sweep.outline.typical / 4, np.zeros(sweep.axes.rank))
+    course = replace(_course(training, level), enough=lambda _, sums: sums.support <= support)
+    return descend(training, course)
 
 
 def _solve(
-    sweep: Sweep, level: float, fits: list[int | None], descent: Descent | None
+    training: WhitenedRows, level: float, fits: list[int | None], descent: Descent | None
 ) -> list[Floats]:
-    band = _Band(sweep.axes, level, np.zeros(sweep.axes.rank) if descent is None else descent.step)
+    band = _Band(
+        training.axes, level, np.zeros(training.axes.rank) if descent is None else descent.step
+    )
     found: dict[int | None, Floats] = {}
     if descent is None:
-        found = _within(sweep, band, fits)
+        found = _within(training, band, fits)
     else:
-        scores = sweep.reduce(band.scores, QuantileSketch.merge)
-        wanted = max(_band_rows(sweep, level), descent.stages[-1].support)
+        scores = training.reduce(band.scores, QuantileSketch.merge)
+        wanted = max(_band_rows(training, level), descent.stages[-1].support)
         # Rows that are tied on the fit must all be held, and then some more.
         wanted += descent.stages[-1].support * (descent.stages[-1].width <= descent.course.least)
         while len(found) < len(fits) and wanted:
             radius, held = scores.covering(wanted)
-            if not affordable(sweep.rows.runner, 2 * held * sweep.row_bytes):
+            if not affordable(training.runner, 2 * held * training.row_bytes):
                 break
-            band = replace(band, radius=radius if held < sweep.count else inf)
-            found |= _within(sweep, band, [fit for fit in fits if fit not in found])
-            wanted = 3 * held if held < sweep.count else 0
+            band = replace(band, radius=radius if held < training.count else inf)
+            found |= _within(training, band, [fit for fit in fits if fit not in found])
+            wanted = 3 * held if held < training.count else 0
         if len(found) < len(fits):
-            found |= _by_passes(sweep, level, descent, [fit for fit in fits if fit not in found])
+            found |= _by_passes(training, level, descent, [fit for fit in fits if fit not in found])
     if len(found) < len(fits):
         raise not_converged()
     return [found[fit] for fit in fits]
 
 
-def _within(sweep: Sweep, band: _Band, fits: list[int | None]) -> dict[int | None, Floats]:
+def _within(
+    training: WhitenedRows, band: _Band, fits: list[int | None]
+) -> dict[int | None, Floats]:
     """Those of the fits that the band is wide enough for."""
-    axes, outline = sweep.axes, sweep.outline
-    pieces, sums = sweep.reduce(partial(band.split, sweep.folds.count), _merge_splits)
-    pulls, lean = sums[:-1], _lean(axes, sums[-1] / sqrt(outline.weight))
+    axes, scales = training.axes, training.scales
+    inside, sums = training.reduce(partial(band.split, training.folds.count), merge_each(add, add))
+    descents, lean = sums[:-1], _lean(axes, sums[-1] / sqrt(scales.weight))
     simplex, total = (
-        Simplex(axes, join(pieces), band.level, band.centre, outline.typical),
+        Simplex(axes, join(inside), band.level, band.centre, scales.typical),
         sums[:-1].sum(axis=0),
     )
-    del pieces
-    step = simplex.solve(None, total, outline.weight, lean)
+    del inside
+    step = simplex.solve(None, total, scales.weight, lean)
     steps: list[tuple[int | None, Floats]] = []
     for fold in fits if step is not None else ():
         own = step
         if fold is not None:
-            own = simplex.branch().solve(fold, total - pulls[fold], outline.weight, lean)
+            own = simplex.branch().solve(fold, total - descents[fold], scales.weight, lean)
         steps += [] if own is None else [(fold, own)]
-        sweep.rows.runner.progress.show("Fitting the folds", len(steps), len(fits))
+        training.runner.progress.show("Fitting the folds", len(steps), len(fits))
     if band.radius == inf or not steps:
         return dict(steps)
-    wrong = sweep.reduce(partial(band.crossed, steps, JITTER * outline.typical), ior)
+    wrong = training.reduce(partial(band.crossed, steps, JITTER * scales.typical), ior)
     return dict(pair for pair, crossed in zip(steps, wrong, strict=True) if not crossed)
 
 
@@ -169,21 +174,14 @@ def _lean(axes: Axes, mean: Floats) -> Floats:
     return mean + 1e-4 * np.sin(np.arange(1, axes.rank + 1))
 
 
-def _merge_splits(
-    total: tuple[list[Panel], Floats], more: tuple[list[Panel], Floats]
-) -> tuple[list[Panel], Floats]:
-    return total[0] + more[0], total[1] + more[1]
-
-
 def _by_passes(
-    sweep: Sweep, level: float, descent: Descent, fits: list[int | None]
+    training: WhitenedRows, level: float, descent: Descent, fits: list[int | None]
 ) -> dict[int | None, Floats]:
     """With no room for a band, smoothing goes on down to rounding. It takes many more passes."""
-    course, folds = _course(sweep, level), [fit for fit in fits if fit is not None]
-    steps = descend_folds(sweep, Descent(course, descent.stages[:3]), folds)
+    course, folds = _course(training, level), [fit for fit in fits if fit is not None]
+    steps = descend_folds(training, Descent(course, descent.stages[:3]), folds)
     found: dict[int | None, Floats] = dict(zip(folds, steps, strict=True))
     if None in fits:
         width, step, _ = descent.stages[-1]
-        (stages,) = run(sweep, [follow(sweep.axes, course, None, sweep.free(None), width, step)])
-        found[None] = stages[-1].step
+        found[None] = descend(training, replace(course, first=width), step).step
     return found

@@ -1,16 +1,18 @@
 """Smooth stand-ins for a loss, which become the loss as their `width` falls."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.losses import Smooth
+from riskfit.losses import Differentiable
 
 
-class Terms(NamedTuple):
-    """Each residual's loss and its derivatives, over exp(exponent) if there is one.
+class Derivatives(NamedTuple):
+    """Each residual's loss and its derivatives.
 
     Curvatures are positive. A parabola with the curvature `secants` lies above a loss that flattens
     out, and so is a safe guide where the true curvature is not.
@@ -20,27 +22,88 @@ class Terms(NamedTuple):
     slopes: Floats
     curvatures: Floats
     secants: Floats
-    exponent: float | None = None
 
 
-class Shape(Protocol):
-    """It is about quadratic over a move of `width`."""
+@dataclass(slots=True, eq=False)
+class Sums:
+    """Weighted sums over rows at one point: of the loss, its curvature c, c², c·z'z and the slope².
+
+    `products` holds the Hessian and the gradient, as the kernels leave them.
+    """
+
+    loss: float
+    curvature: float
+    curvature_squares: float
+    curvature_reach: float
+    slope_squares: float
+    products: Floats = field(init=False)
+
+    def merge(self, other: "Sums") -> "Sums":
+        self.loss += other.loss
+        self.curvature += other.curvature
+        self.curvature_squares += other.curvature_squares
+        self.curvature_reach += other.curvature_reach
+        self.slope_squares += other.slope_squares
+        with np.errstate(all="ignore"):
+            self.products += other.products
+        return self
 
     @property
-    def width(self) -> float: ...
-    def terms(self, residuals: Floats) -> Terms: ...
+    def support(self) -> float:
+        """How many rows carry the curvature, in effect."""
+        return self.curvature * (self.curvature / (self.curvature_squares or inf))
+
+    @property
+    def penalty_factor(self) -> float:
+        """What a penalty is multiplied by, to be in the units of these sums."""
+        return 1.0
+
+    def height(self, penalty: float, slope: float) -> tuple[float, float]:
+        """The value and slope that a line search follows, given those of loss plus penalty."""
+        return self.loss + penalty, slope
+
+    def first_length(self, decrement: float) -> float:
+        """How many Newton steps to try first."""
+        return 1.0
 
 
-@dataclass(frozen=True, slots=True)
-class Stretched:
-    """loss(r·own/width), where `own` is the loss's width and `usual` its curvature over that."""
+class Shape(ABC):
+    """A function of the residual that is about quadratic over a move of `width`."""
 
-    loss: Smooth
+    width: float
+
+    @abstractmethod
+    def derivatives(self, residuals: Floats) -> Derivatives: ...
+
+    def working(
+        self, residuals: Floats, weights: Floats, distances: Floats, damping: float
+    ) -> tuple[Sums, Floats, Floats]:
+        """The sums, and the weights and response whose least-squares fit is Newton's step."""
+        values, slopes, curvatures, secants = self.derivatives(residuals)
+        weighted, damped = weights * curvatures, curvatures + damping * secants
+        sums = Sums(
+            float(np.einsum("i,i->", weights, values)),
+            float(weighted.sum()),
+            float(np.einsum("i,i->", weighted, weighted)),
+            float(np.einsum("i,i->", weighted, distances)),
+            float(np.einsum("i,i->", weights * slopes, slopes)),
+        )
+        return sums, weights * damped, slopes / damped
+
+
+@dataclass(frozen=True)
+class Stretched(Shape):
+    """(width/own)·loss(r·own/width), where `own` is the loss's width and `usual` its curvature.
+
+    The stretch leaves the slopes as large as they were, so a penalty keeps its force.
+    """
+
+    loss: Differentiable
     own: float
     usual: float
     width: float
 
-    def terms(self, residuals: Floats) -> Terms:
+    def derivatives(self, residuals: Floats) -> Derivatives:
         rate, loss = self.own / self.width, self.loss
         r = residuals * rate
         slopes = loss.derivative(r)
@@ -49,41 +112,28 @@ class Stretched:
         curvatures = np.maximum(loss.curvature(r), 1e-9 * self.usual)
         if curvatures.max() > 1e10 * self.usual:
             curvatures = np.minimum(curvatures, 1e10 * (self.usual + secants))
-        return Terms(loss.value(r), slopes * rate, curvatures * rate**2, secants * rate**2)
+        if rate == 1:
+            return Derivatives(loss.value(r), slopes, curvatures, secants)
+        return Derivatives(loss.value(r) / rate, slopes, curvatures * rate, secants * rate)
 
 
-@dataclass(frozen=True, slots=True)
-class Pinball:
-    """s/2 + (level - 1/2)·r, with s = sqrt(r² + width²) for |r|."""
+@dataclass(frozen=True)
+class Pinball(Shape):
+    """steepness·(s/2 + (level - 1/2)·r), with s = sqrt(r² + width²) for |r|."""
 
     level: float
+    steepness: float
     width: float
 
-    def terms(self, residuals: Floats) -> Terms:
-        sizes, signs, bends, inverse = _rounded(residuals, self.width)
-        tilt = self.level - 0.5
-        return Terms(sizes / 2 + tilt * residuals, signs / 2 + tilt, bends / 2, inverse / 2)
+    def derivatives(self, residuals: Floats) -> Derivatives:
+        sizes, signs, bends, inverse = rounded_size(residuals, self.width)
+        half, tilt = self.steepness / 2, self.steepness * (self.level - 0.5)
+        values = sizes * half + tilt * residuals
+        return Derivatives(values, signs * half + tilt, bends * half, inverse * half)
 
 
-@dataclass(frozen=True, slots=True)
-class Steep:
-    """exp(s/T), with s as above and T the larger of `scale` and the width."""
-
-    scale: float
-    width: float
-
-    def terms(self, residuals: Floats) -> Terms:
-        sizes, signs, bends, inverse = _rounded(residuals, self.width)
-        rate, largest = 1 / max(self.scale, self.width), float(sizes.max())
-        # Less would count for nothing, and a curvature must not underflow.
-        values = np.exp(np.maximum((sizes - largest) * rate, -60))
-        slopes = values * rate
-        curvatures = slopes * (signs * signs * rate + bends)
-        return Terms(values, slopes * signs, curvatures, slopes * inverse, largest * rate)
-
-
-def _rounded(residuals: Floats, width: float) -> tuple[Floats, Floats, Floats, Floats]:
-    """s, its two derivatives, and 1/s."""
+def rounded_size(residuals: Floats, width: float) -> tuple[Floats, Floats, Floats, Floats]:
+    """s = sqrt(r² + width²), its two derivatives, and 1/s."""
     sizes = np.sqrt(residuals * residuals + width * width)
     inverse = 1 / sizes
     return sizes, residuals * inverse, np.square(width * inverse) * inverse, inverse

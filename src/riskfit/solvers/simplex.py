@@ -10,7 +10,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Integers
 from riskfit.linalg.algebra import times
-from riskfit.solvers.coordinates import Axes, Panel
+from riskfit.solvers.coordinates import Axes, WhitenedBlock
 from riskfit.solvers.newton import not_converged
 
 # Residuals are shaken by this share of their size, so that ties cannot make the steps cycle.
@@ -25,9 +25,11 @@ class Simplex:
     At first the members are the coordinates themselves, marked -1, which cost nothing to leave.
     """
 
-    def __init__(self, axes: Axes, panel: Panel, level: float, start: Floats, size: float) -> None:
-        self.axes, self.panel, self.level, self.start = axes, panel, level, start
-        self.exact = axes.left(panel, start)
+    def __init__(
+        self, axes: Axes, whitened: WhitenedBlock, level: float, start: Floats, size: float
+    ) -> None:
+        self.axes, self.whitened, self.level, self.start = axes, whitened, level, start
+        self.exact = axes.left(whitened, start)
         shake = np.random.default_rng(0).uniform(-1, 1, len(self.exact))
         self.residuals = self.exact + JITTER * size * shake
         self.sides = np.where(self.residuals > 0, 1.0, -1.0)
@@ -46,15 +48,17 @@ class Simplex:
 
         Of several minima it is the one with the least lean's. `total` is the weight of all rows.
         """
-        weights, rank = self.panel.training(fold), self.axes.rank
-        floors = np.where(weights > 0, PARALLEL * np.sqrt(self.panel.distances), np.inf)
+        weights, rank = self.whitened.without(fold), self.axes.rank
+        floors = np.where(weights > 0, PARALLEL * np.sqrt(self.whitened.distances), np.inf)
         stuck, refreshed, ties = np.zeros(rank, bool), False, 10 * rank + 50
         for count in range(1, 2000 + 500 * rank):
             scores = weights * np.abs(self.sides) * (self.sides / 2 + (self.level - 0.5))
-            pulls = np.einsum("jk,k->j", self.edges, outside + self.axes.sums(self.panel, scores))
+            descents = np.einsum(
+                "jk,k->j", self.edges, outside + self.axes.sums(self.whitened, scores)
+            )
             lengths = np.sqrt(np.einsum("jk,jk->j", self.edges, self.edges))
             own = np.where(self.members >= 0, weights[self.members], 0)
-            slopes = np.array([own * (1 - self.level) - pulls, own * self.level + pulls])
+            slopes = np.array([own * (1 - self.level) - descents, own * self.level + descents])
             # In these units a slope of 1 is the most that rounding could make.
             noise = 1e-13 * np.sqrt(total) * lengths
             merits = np.where(stuck, np.inf, slopes / noise)
@@ -81,7 +85,7 @@ class Simplex:
 
     def _pivot(self, edge: int, sign: int, need: float, weights: Floats, limits: Floats) -> bool:
         """Move until the rows that were crossed have added `need` to the slope."""
-        moves = self.axes.fitted(self.panel, sign * self.edges[edge])
+        moves = self.axes.fitted(self.whitened, sign * self.edges[edge])
         ahead = (moves * self.sides > limits).nonzero()[0]
         distances = self.residuals[ahead] / moves[ahead]
         for order in (_smallest(distances, 128), None):
@@ -97,7 +101,7 @@ class Simplex:
         if self.members[edge] >= 0:
             self.sides[self.members[edge]] = -sign
         self.members[edge], self.sides[row], self.residuals[row] = row, 0, 0
-        self.matrix[edge] = self.axes.written(self.panel.select(crossed[last : last + 1]))[0]
+        self.matrix[edge] = self.axes.written(self.whitened.select(crossed[last : last + 1]))[0]
         products = np.einsum("jk,k->j", self.edges, self.matrix[edge])
         entering = self.edges[edge] / products[edge]
         self.edges -= products[:, None] * entering

@@ -67,7 +67,7 @@ class QuantileSketch:
         return bits.view(np.float64) / STRETCH
 
 
-def sizes(values: Floats, weights: Floats, noise: Floats | float = 0.0) -> QuantileSketch:
+def sketch(values: Floats, weights: Floats, noise: Floats | float = 0.0) -> QuantileSketch:
     """A value no larger than its noise is zero."""
     magnitudes, zeros = np.abs(values), 0.0
     if (nothing := magnitudes <= noise).any():

@@ -8,14 +8,16 @@ from typing import cast
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Integers
 from riskfit.errors import RiskfitError
-from riskfit.linalg.algebra import PANEL, blocked_inverse_factor, inverse_factor, symmetric, times
+from riskfit.linalg.algebra import STRIP, blocked_inverse_factor, inverse_factor, symmetric, times
 from riskfit.linalg.basis import Basis, make_basis
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
-from riskfit.linalg.scaling import Scaling, exact_scaling, sampled_scaling, unscaled
+from riskfit.linalg.scaling import Scaling, exact_scaling, sampled_scaling
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
+from riskfit.risk.histogram import Grid, make_grid
+from riskfit.solvers.limits import refuse_exact_fit, require_spare_rows
 
 EPSILON = 2.0**-53
 # Rows times width squared below which double-double costs nothing that anyone would notice.
@@ -33,37 +35,71 @@ class LeastSquares:
     """
 
     basis: Basis
-    moments: CrossProducts
+    products: CrossProducts
     squares: float
     tolerance: float
+
+    @property
+    def weight(self) -> float:
+        """The rows' total scaled weight."""
+        ones = self.basis.scaling.coded
+        return float(self.products.gram[0, ones, ones])
+
+    @property
+    def mean(self) -> float:
+        """The scaled response's weighted mean."""
+        return float(self.products.gram[0, -1, self.basis.scaling.coded]) / self.weight
+
+    @property
+    def total_squares(self) -> float:
+        """The scaled response's uncentred sum of squares."""
+        return float(self.products.gram[0, -1, -1])
+
+    @property
+    def mean_square(self) -> float:
+        """About the mean squared scaled residual, and never zero."""
+        return max(self.squares, 1e-32 * self.total_squares, 1e-100) / self.weight
+
+    def grid(self, intercept: bool) -> Grid:
+        """Where the predictions and residuals lie, in the response's units."""
+        explained = (self.total_squares - self.squares * intercept) / self.weight - self.mean**2
+        scaled = make_grid(self.mean, sqrt(max(explained, 0)), sqrt(self.mean_square))
+        return scaled.unscaled(self.basis.scaling)
 
 
 def solve_squares(rows: Rows) -> LeastSquares:
     """One pass; two where float64 is not enough; and more past a condition number of 1e8."""
+    refuse_exact_fit(rows)
+    solution = _solve(rows)
+    require_spare_rows(rows.count, solution.basis.rank)
+    return solution
+
+
+def _solve(rows: Rows) -> LeastSquares:
     layout, threads = rows.layout, rows.runner.threads
-    scaling, moments = first_pass(rows)
+    scaling, products = scaled_products(rows)
     if not scaling.exact:
-        map, squares = _factor(layout, scaling, moments, threads)
-        inflation = _inflation(moments, map)
-        if _accurate(layout, scaling, moments, map, squares, inflation):
+        map, squares = _factor(layout, scaling, products, threads)
+        inflation = _inflation(products, map)
+        if _accurate(layout, scaling, products, map, squares, inflation):
             tolerance = max(1e-10, 100 * EPSILON * float(inflation.max()))
-            return LeastSquares(make_basis(scaling, map, threads), moments, squares, tolerance)
-        scaling, moments = _exact_pass(rows, scaling, moments)
-    map, squares = _factor(layout, scaling, moments, threads)
+            return LeastSquares(make_basis(scaling, map, threads), products, squares, tolerance)
+        scaling, products = _exact_pass(rows, scaling, products)
+    map, squares = _factor(layout, scaling, products, threads)
     tolerance = 1e-13
     if not scaling.expand:
         # Scattered columns get their leverage from a float64 quadratic form.
-        inflation = _inflation(moments, map[:, : layout.coded]).max()
+        inflation = _inflation(products, map[:, : layout.coded]).max()
         if inflation > (1e7 if layout.width > WIDE else 1e5):
             scaling = replace(scaling, expand=True)
         else:
             tolerance = max(tolerance, 100 * EPSILON * float(inflation))
     basis = make_basis(scaling, map, threads)
     # Even double-double cross-products lose the square of the condition number.
-    error = min(float(_inflation(moments, map).max()) * 2.0**-99, 1e-2)
+    error = min(float(_inflation(products, map).max()) * 2.0**-99, 1e-2)
     for _ in range(int(log(1e-14) / log(error)) if error else 0):
         map[:, -1] = basis.predictor(rows.reduce(partial(_gradient, basis), add)).combination
-    return LeastSquares(basis, moments, squares, max(tolerance, 10 * error))
+    return LeastSquares(basis, products, squares, max(tolerance, 10 * error))
 
 
 def _gradient(basis: Basis, block: Block) -> Floats:
@@ -76,20 +112,24 @@ def _gradient(basis: Basis, block: Block) -> Floats:
 
 
 def first_pass(rows: Rows) -> tuple[Scaling, CrossProducts]:
+    """Cross-products in float64. In rows that no survey has counted, a gap ends the pass."""
+    scaling = rows.first(partial(sampled_scaling, rows.layout))
+    summarise = partial(block_cross_products, scaling)
+    stop = None if rows.known_count else lambda products: not products.finite()
+    return scaling, rows.reduce(summarise, CrossProducts.merge, stop=stop)
+
+
+def scaled_products(rows: Rows) -> tuple[Scaling, CrossProducts]:
     """Cross-products under a scaling that neither overflows nor underflows."""
     layout = rows.layout
     if layout.valued and 0 < rows.first(_least_interaction) < 1e-120:
         raise RiskfitError(
             "A number in an interaction with a category is too small to square. Use smaller units."
         )
-    scaling = rows.first(partial(unscaled, layout))
-    small = rows.count is not None and rows.count * layout.width**2 <= SMALL
-    if not small:
-        scaling = rows.first(partial(sampled_scaling, layout))
-    moments = rows.reduce(partial(block_cross_products, scaling), CrossProducts.merge)
-    if small or not _well_scaled(scaling, moments):
-        scaling, moments = _exact_pass(rows, scaling, moments)
-    return scaling, moments
+    scaling, products = rows.once(first_pass)
+    if rows.count * layout.width**2 <= SMALL or not _well_scaled(scaling, products):
+        scaling, products = _exact_pass(rows, scaling, products)
+    return scaling, products
 
 
 def _least_interaction(block: Block) -> float:
@@ -98,35 +138,35 @@ def _least_interaction(block: Block) -> float:
     return float(min(filter(None, sizes), default=0))
 
 
-def _well_scaled(scaling: Scaling, moments: CrossProducts) -> bool:
+def _well_scaled(scaling: Scaling, products: CrossProducts) -> bool:
     with np.errstate(over="ignore"):
-        sizes = np.abs(moments.ranges - scaling.shift).max(axis=0) * scaling.scale
-    return moments.finite() and bool(((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all())
+        sizes = np.abs(products.ranges - scaling.shift).max(axis=0) * scaling.scale
+    return products.finite() and bool(((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all())
 
 
 def _exact_pass(
-    rows: Rows, scaling: Scaling, moments: CrossProducts
+    rows: Rows, scaling: Scaling, products: CrossProducts
 ) -> tuple[Scaling, CrossProducts]:
-    scaling = exact_scaling(rows.layout, moments.ranges, scaling.weight_scale)
-    moments = rows.reduce(
+    scaling = exact_scaling(rows.layout, products.ranges, scaling.weight_scale)
+    products = rows.reduce(
         partial(block_cross_products, scaling), CrossProducts.merge, "Fitting exactly"
     )
-    if not moments.finite():
+    if not products.finite():
         raise RiskfitError(
             "The weights, or a number in an interaction with a category, are too large to square. "
             "Use larger units."
         )
-    return scaling, moments
+    return scaling, products
 
 
 def _factor(
-    layout: Layout, scaling: Scaling, moments: CrossProducts, threads: int | None
+    layout: Layout, scaling: Scaling, products: CrossProducts, threads: int | None
 ) -> tuple[Floats, float]:
     """The inverse factor in the kernels' order, without the columns that the formula's aliases."""
-    gram, noise = moments.gram, _noise(layout, scaling, moments)
+    gram, noise = products.gram, _noise(layout, scaling, products)
 
     def factor(gram: Floats, noise: Floats) -> tuple[Floats, float]:
-        if scaling.exact or len(noise) <= PANEL + 32:
+        if scaling.exact or len(noise) <= STRIP + 32:
             map, pivots = inverse_factor(gram, noise, 1)
         else:
             map, pivots = blocked_inverse_factor(gram, noise, threads)
@@ -140,19 +180,35 @@ def _factor(
     places = layout.places
     lost = (map[0].diagonal() == 0) & (gram[0].diagonal() > 0)
     if lost[places].any() and (np.diff(places) < 0).any():
-        order = np.append(places, layout.width - 1)
-        in_order, _ = factor(
-            np.ascontiguousarray(symmetric(gram)[:, order][..., order]), noise[order]
-        )
+        full, order = symmetric(gram), np.append(places, layout.width - 1)
+        if layout.valued or lost[layout.coded + 1 : -1].any():
+            noise[_determined_by_levels(layout, full, noise)] = drop
+        in_order, _ = factor(np.ascontiguousarray(full[:, order][..., order]), noise[order])
         aliased = np.ones(layout.width, bool)
         aliased[order] = in_order[0].diagonal() == 0
         map, squares = factor(gram, np.where(aliased, drop, 0.0))
     return map, squares
 
 
-def _noise(layout: Layout, scaling: Scaling, moments: CrossProducts) -> Floats:
+def _determined_by_levels(layout: Layout, gram: Floats, noise: Floats) -> Integers:
+    """The numbers that the categories' levels determine.
+
+    Kept in place of a level, such a number would seem to have an effect, and even a small p-value.
+    """
+    levels = [layout.coded] * layout.intercept + list(layout.indicators)
+    numbers = np.setdiff1d(layout.places, levels)
+    if not (layout.indicators and len(numbers)):
+        return numbers[:0]
+    order = np.append(levels, numbers)
+    gram, noise = np.ascontiguousarray(gram[:, order][..., order]), noise[order]
+    inverse, remainders = inverse_factor(gram, noise, len(numbers))
+    rounding = np.einsum("ij,j->i", np.abs(inverse[0, len(levels) :]), noise)
+    return cast(Integers, numbers[remainders <= rounding**2])
+
+
+def _noise(layout: Layout, scaling: Scaling, products: CrossProducts) -> Floats:
     """How much of each column could be rounding: in the data, or in the sums."""
-    norms = np.sqrt(moments.gram[0].diagonal())
+    norms = np.sqrt(products.gram[0].diagonal())
     if not scaling.exact:
         return cast(Floats, 1e-6 * norms)
     noise = 1.4e-14 * norms
@@ -162,17 +218,17 @@ def _noise(layout: Layout, scaling: Scaling, moments: CrossProducts) -> Floats:
     return cast(Floats, noise)
 
 
-def _inflation(moments: CrossProducts, map: Floats) -> Floats:
+def _inflation(products: CrossProducts, map: Floats) -> Floats:
     """Each column's variance inflation, among as many columns as `map` has rows."""
-    factor = map[0, : moments.gram.shape[1] - 1]
-    inflation: Floats = np.einsum("ij,ij->j", factor, factor) * moments.gram[0].diagonal()
+    factor = map[0, : products.gram.shape[1] - 1]
+    inflation: Floats = np.einsum("ij,ij->j", factor, factor) * products.gram[0].diagonal()
     return inflation
 
 
 def _accurate(
     layout: Layout,
     scaling: Scaling,
-    moments: CrossProducts,
+    products: CrossProducts,
     map: Floats,
     squares: float,
     inflation: Floats,
@@ -183,7 +239,7 @@ def _accurate(
     size is that of the terms which add up to the residual.
     """
     wide = layout.width > WIDE
-    diagonal = moments.gram[0].diagonal()
+    diagonal = products.gram[0].diagonal()
     lost = ((map[0].diagonal() == 0) & (diagonal > 0))[layout.places]
     # Counts are exact, so an indicator that seems aliased is.
     if lost.any() and not (wide and not layout.valued and layout.places[lost].max() < layout.coded):

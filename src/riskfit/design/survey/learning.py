@@ -46,7 +46,7 @@ class Learned:
         return partial(surveyed_block, design, self.reading, gappy)
 
     def rows(self, job: Job, design: Design) -> Rows:
-        return job.rows(design.layout, self.reading.request, self.prepare(design))
+        return job.rows(design.layout, self.reading.request, self.prepare(design), self.survey.used)
 
 
 def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Learned:

@@ -14,7 +14,7 @@ from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import UNSEEN, match
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, printable
-from riskfit.passes.block import Block, Unchecked
+from riskfit.passes.block import Block
 from riskfit.passes.rows import CHANGED
 from riskfit.tables.batch import Batch, Numbers
 
@@ -54,7 +54,10 @@ def design_reading(
 
 
 def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
-    """A block of views of bare numeric columns. Raises `Unchecked` if the rows need a survey."""
+    """A block of views of bare numeric columns, in the hope that nothing is missing.
+
+    A batch that plainly needs a survey becomes one row of gaps, which any sum over it will show.
+    """
     arrays = {
         name: column.values
         for name, column in batch.columns.items()
@@ -67,22 +70,32 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
         or len(arrays) < len(batch.columns)
         or not all(keys.all() for keys in batch.keys.values())
     ):
-        raise Unchecked
+        return _untrusted(design)
     # Without an intercept, a true/false column makes two columns of the design.
     if not (design.formula.intercept or reading.booleans_are_numbers) and any(
         isinstance(column, Numbers) and column.kind == "boolean"
         for column in batch.columns.values()
     ):
-        raise Unchecked
+        return _untrusted(design)
     weights = None
     if reading.weights is not None and batch.size:
         weights = np.ascontiguousarray(arrays[reading.weights], dtype=np.float64)
         if not 0 < weights.min() <= weights.max() < np.inf:
-            raise Unchecked
+            return _untrusted(design)
     dense = [arrays[term.label] for term in design.terms]
     response = arrays[design.formula.response.value]
     keys = {role: batch.keys[name] for role, name in reading.keys.items()}
-    return Block(batch.size, dense, response, None, (), weights, keys, unchecked=True)
+    return Block(batch.size, dense, response, None, (), weights, keys)
+
+
+def is_trusted(block: Block) -> bool:
+    """Whether `trusting_block` could read this block's batch in place."""
+    return not np.isnan(block.response[0])
+
+
+def _untrusted(design: Design) -> Block:
+    gap = np.full(1, np.nan)
+    return Block(1, [gap] * design.layout.dense, gap)
 
 
 def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], batch: Batch) -> Block:

@@ -142,7 +142,12 @@ def make_design(
     if not names:
         raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
     valued = any(term.numbers and term.categories for term in terms)
-    layout = Layout(formula.intercept, coded, code_terms, valued, dense, np.array(places))
+    indicators = tuple(
+        place for term in terms if not term.numbers for place in places[term.start : term.stop]
+    )
+    layout = Layout(
+        formula.intercept, coded, code_terms, valued, dense, np.array(places), indicators
+    )
     levels = {v.node.key: v.levels for v in variables.values() if v.levels}
     dated = frozenset(dates).intersection(formula.named)
     return Design(formula, levels, learned, dated, variables, tuple(terms), tuple(names), layout)

@@ -10,8 +10,9 @@ from matplotlib.ticker import EngFormatter
 
 from riskfit.arrays import Floats, Integers
 from riskfit.design.terms.statistics import Spread
-from riskfit.model.record import FitRecord, PenaltyPath
+from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
+from riskfit.penalties import PenaltyPath
 from riskfit.risk.mean import Mean
 from riskfit.rounding import digits_apart, significant
 from riskfit.show.figures.chart import (

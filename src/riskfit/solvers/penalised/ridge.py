@@ -4,7 +4,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.linalg.algebra import times
-from riskfit.solvers.fold_products import Standardised
+from riskfit.solvers.penalised.products import Standardised
 
 # LAPACK keeps to one thread on a matrix this small, and so to the same digits.
 SMALL = 40
@@ -28,31 +28,22 @@ def _lanczos(problem: Standardised, strengths: Floats) -> Floats:
     basis = np.empty((most, size))
     solution, ratios = np.empty((2, most, len(strengths)))
     vector, link, used = problem.target, length, 0
-    pull, removed = np.full(len(strengths), length), np.zeros(len(strengths))
-    while used < most and np.abs(pull).max() > 1e-15 * length:
+    remainder, removed = np.full(len(strengths), length), np.zeros(len(strengths))
+    while used < most and np.abs(remainder).max() > 1e-15 * length:
         basis[used] = vector / link
-        vector = _product(problem, basis[used])
+        vector = problem.times(basis[used])
         pivots = np.einsum("i,i->", vector, basis[used]) + strengths - removed
         pivots = np.maximum(pivots, strengths)
         known = basis[: used + 1]
         for _ in range(2):
             vector -= np.einsum("k,kj->j", np.einsum("kj,j->k", known, vector), known)
         link = _norm(vector)
-        solution[used], ratios[used] = pull / pivots, link / pivots
-        pull, removed = -link * solution[used], link * ratios[used]
+        solution[used], ratios[used] = remainder / pivots, link / pivots
+        remainder, removed = -link * solution[used], link * ratios[used]
         used += 1
     for k in reversed(range(used - 1)):
         solution[k] -= ratios[k] * solution[k + 1]
     return times(solution[:used].T, basis[:used].T, 1)
-
-
-def _product(problem: Standardised, vector: Floats) -> Floats:
-    matrix = problem.gram
-    if matrix is None:
-        assert problem.columns is not None
-        matrix, vector = problem.columns, np.einsum("ji,j->i", problem.columns, vector)
-    product: Floats = np.einsum("ji,i->j", matrix, vector)
-    return product
 
 
 def _norm(vector: Floats) -> float:

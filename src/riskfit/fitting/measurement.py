@@ -1,0 +1,23 @@
+"""What the passes after the solver find."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from riskfit.covariance.meats import Meat
+from riskfit.holdout.base import HeldOut
+from riskfit.risk.scoring import FitLosses
+from riskfit.risk.statistics import FitStatistics
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Measurement:
+    """A fit's losses, its meats by the covariance's kind, and the largest z'z of a training row.
+
+    Least squares has R's `statistics` too. `held_out` is the hold-out, if one had to be made.
+    """
+
+    losses: FitLosses
+    meats: Mapping[str, Meat]
+    reach: float
+    statistics: FitStatistics = field(default_factory=FitStatistics)
+    held_out: HeldOut | None = None

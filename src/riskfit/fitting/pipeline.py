@@ -1,0 +1,113 @@
+"""The steps of every fit: solve, hold out, find the covariance, and estimate the risk."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from riskfit.covariance.meats import expected_regret, find_meats, jackknife_kind, make_covariance
+from riskfit.fitting.measurement import Measurement
+from riskfit.fitting.method import Method
+from riskfit.fitting.shortcut import measure_least_squares
+from riskfit.holdout.base import HeldOut
+from riskfit.holdout.choice import hold_out
+from riskfit.holdout.folds import ByFolds
+from riskfit.holdout.unscored import too_many_unscored
+from riskfit.losses import Predictions
+from riskfit.model.record import Estimate
+from riskfit.passes.block import Block, Layout
+from riskfit.passes.rows import Rows
+from riskfit.risk.estimate import Regret, make_risk
+from riskfit.risk.moments import loss_moments
+from riskfit.risk.scoring import Predict, score_fit
+from riskfit.solvers.penalised.solve import solve_penalised
+from riskfit.solvers.solution import Solution
+from riskfit.solvers.unpenalised import solve_unpenalised
+
+CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
+
+
+def solve(rows: Rows, method: Method) -> Solution:
+    """The coefficients that minimise the mean loss plus the penalties."""
+    if method.penalties:
+        return solve_penalised(rows, method.loss, method.penalties, method.folding)
+    return solve_unpenalised(rows, method.loss, method.folding)
+
+
+def measure(rows: Rows, solution: Solution, method: Method) -> Measurement:
+    """Score every row by a fit that was made without it, and find the covariance's meat."""
+    if solution.refit is None:
+        return measure_least_squares(rows, solution, method)
+    return measure_any(rows, solution, method)
+
+
+def measure_any(rows: Rows, solution: Solution, method: Method) -> Measurement:
+    held_out, key = hold_out(rows, solution, method.key), method.key
+    baseline = _best_constant(rows, solution, method)
+    losses = score_fit(
+        rows, solution.loss, solution.predictor, held_out, baseline, solution.grid, key
+    )
+    kinds = {method.vcov, jackknife_kind(key)}
+    meats = find_meats(solution.curvature, kinds, key) if solution.curvature else {}
+    return Measurement(losses, meats, solution.reach, held_out=held_out)
+
+
+def conclude(rows: Rows, solution: Solution, method: Method, measured: Measurement) -> Estimate:
+    """The risk with its interval, and the covariance."""
+    losses, curvature, squares = measured.losses, solution.curvature, solution.least_squares
+    covariance, regret, parameters = None, Regret(), solution.parameters
+    if curvature:
+        jackknife = measured.meats[jackknife_kind(method.key)]
+        covariance = make_covariance(curvature, method.vcov, measured.meats[method.vcov])
+        regret = expected_regret(curvature, jackknife)
+        parameters -= len(jackknife.unidentified)
+
+    unscored, bands, moments = rows.count - losses.scored, losses.bands, losses.held_out
+    if unscored:
+        held_out = measured.held_out or hold_out(rows, solution, method.key)
+        unscored = too_many_unscored(rows, held_out, unscored)
+    if unscored:
+        moments = loss_moments(np.full(1, np.nan))
+        bands = replace(bands, cuts=bands.cuts[:0], cells=bands.cells[:0], counts=bands.counts[:0])
+    risk = make_risk(
+        solution.loss,
+        moments,
+        parameters=parameters,
+        training=losses.training,
+        baseline=losses.baseline,
+        regret=regret if moments.count else Regret(),
+        clustered_rows=None if method.key is None else losses.scored * (not unscored),
+    )
+    return Estimate(
+        loss=solution.loss,
+        predictor=solution.predictor,
+        aliased=solution.aliased,
+        risk=replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation),
+        bands=bands,
+        checksum=solution.checksum,
+        basis=squares.basis if squares else None,
+        reach=measured.reach,
+        tolerance=squares.tolerance if squares else 0.0,
+        covariance=covariance,
+        statistics=measured.statistics,
+        clusters=losses.clusters,
+        penalty=solution.penalty,
+        path=solution.path,
+    )
+
+
+def _best_constant(rows: Rows, solution: Solution, method: Method) -> Predict:
+    """Its held-out predictions, by the same steps on a design of no columns."""
+    if solution.constant:
+        return ByFolds(solution.constant)
+    bare = rows.mapped(CONSTANT, _without_columns)
+    constant = solve_unpenalised(bare, solution.loss, method.folding)
+    return partial(_predict_constant, hold_out(bare, constant, method.key))
+
+
+def _without_columns(block: Block) -> Block:
+    return replace(block, dense=(), terms=(), levels=())
+
+
+def _predict_constant(held_out: HeldOut, block: Block) -> Predictions:
+    return held_out(_without_columns(block))

@@ -1,0 +1,165 @@
+"""A loss about its minimum, written as the weighted least-squares problem that it resembles there.
+
+With ψ the loss's slope, that problem has the weights wψ' and the residuals ψ/ψ'. Its cross-products
+are the Hessian, which is a sandwich's bread, and weight times residual is a row's score. So every
+formula for least squares, from leverage to leaving clusters out, serves any loss that has a slope.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import exp, inf, pi, sqrt
+from operator import iadd
+from typing import TypeAlias
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.distributions import critical
+from riskfit.linalg.algebra import inverse_root, null_steps, times
+from riskfit.linalg.basis import Basis, make_basis
+from riskfit.losses import Differentiable, PiecewiseLinear
+from riskfit.passes.block import Block, Layout
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each
+from riskfit.solvers.coordinates import Axes, WhitenedBlock
+from riskfit.solvers.sketch import QuantileSketch
+from riskfit.solvers.squares import LeastSquares
+from riskfit.solvers.whitened import NOISE, WhitenedRows
+
+# ψ and ψ' of each row, from its residual and its least-squares leverage.
+Slopes: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
+# A row with no curvature still has a score, so it is given this share of the mean curvature.
+NEGLIGIBLE = 1e-30
+
+
+def _unchanged(block: Block) -> Block:
+    return block
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Curvature:
+    """The least-squares problem. For squared loss it is the fit's own, and the defaults hold.
+
+    Attributes:
+        rows: Its rows, which `working` makes from the design's.
+        basis: Coordinates in which its Hessian is the identity, and its residuals.
+        tolerance: A leverage this near 1 cannot be told from 1.
+        regret_unit: The rise in the mean loss after a step of length 1 in those coordinates.
+        dispersion: Each coordinate's scaled variance under constant noise. None is Σwe²/(n - p).
+        loadings: Takes a step in those coordinates to the design's least-squares basis.
+        flat: Steps in the design's basis along which the loss has no curvature.
+    """
+
+    rows: Rows
+    basis: Basis
+    tolerance: float
+    regret_unit: float
+    working: Callable[[Block], Block] = _unchanged
+    dispersion: float | None = None
+    loadings: Floats | None = None
+    flat: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+
+
+def squared_curvature(rows: Rows, squares: LeastSquares) -> Curvature:
+    return Curvature(rows, squares.basis, squares.tolerance, 1 / squares.weight)
+
+
+def make_curvature(training: WhitenedRows, step: Floats, slopes: Slopes) -> Curvature | None:
+    """About the minimum at this step, or None if the loss is flat there. It takes one pass."""
+    axes, rank, threads = training.axes, training.axes.rank, training.runner.threads
+    products, (curvature, slope_squares) = training.reduce(
+        partial(_hessian, axes, step, slopes), merge_each(iadd, iadd)
+    )
+    mean = float(curvature) / training.scales.weight
+    if not (0 < mean < inf and slope_squares < inf):
+        return None
+    hessian = axes.completed(products) / mean
+    root = inverse_root(hessian, np.full(rank, NOISE * sqrt(hessian.diagonal().max())))
+    # Coded columns are not whitened, so a step goes to the basis through their cross-products.
+    gram = (
+        axes.completed(training.reduce(partial(_gram, axes), iadd)) if axes.coded else np.eye(rank)
+    )
+    loadings = axes.in_basis(times(root[root.diagonal() != 0], gram, threads)).T
+    flat = axes.in_basis(times(null_steps(hessian, root), gram, threads))
+
+    scaling, (places, scales) = axes.scaling(), axes.places()
+    scaling.scale[-1] = axes.basis.scaling.scale[-1]
+    factor = np.zeros((2, scaling.width, scaling.width))
+    factor[0][np.ix_(places, places)], factor[0, -1, -1] = root * scales, 1
+    own = training.rows.layout
+    terms = own.terms if axes.coded else 0
+    layout = Layout(False, axes.coded, terms, own.valued, rank - axes.coded, places)
+    working = partial(_working, axes, step, slopes, mean)
+    return Curvature(
+        training.rows.mapped(layout, working),
+        make_basis(scaling, factor, threads),
+        1e-10,
+        mean / (2 * training.scales.weight),
+        working,
+        (sqrt(slope_squares) / mean / scaling.response_unit) ** 2 / (training.count - rank),
+        loadings,
+        flat,
+    )
+
+
+def smooth_slopes(
+    loss: Differentiable, residuals: Floats, leverage: Floats
+) -> tuple[Floats, Floats]:
+    with np.errstate(all="ignore"):
+        return loss.derivative(residuals), np.nan_to_num(loss.curvature(residuals), posinf=0)
+
+
+def quantile_slopes(
+    loss: PiecewiseLinear,
+    bandwidth: float,
+    share: float,
+    noise: float,
+    residuals: Floats,
+    leverage: Floats,
+) -> tuple[Floats, Floats]:
+    """Powell's estimate: the kink's curvature is spread over a normal density.
+
+    The rows that the fit was drawn through would inflate that density, so they count for little.
+    A row of high leverage has too few others like it for a density of their own, so it leans on
+    that of all rows, share/bandwidth.
+    """
+    sizes, level = np.abs(residuals), float(loss.level)
+    slopes, exact = np.where(residuals < 0, level - 1, level), sizes <= noise
+    densities = np.exp(-0.5 * np.square(np.minimum(sizes, 20 * bandwidth) / bandwidth))
+    slopes[exact], densities[exact] = sqrt(level * (1 - level)), 0.1
+    densities /= sqrt(2 * pi)
+    densities += np.minimum(leverage, 1) * (share - densities)
+    return slopes * loss.steepness, densities * (loss.steepness / bandwidth)
+
+
+def density_bandwidth(residuals: QuantileSketch, count: int) -> tuple[float, float]:
+    """Half the span of the residuals within Hall and Sheather's share of 0, and that share."""
+    level = min(max(residuals.share_negative(), 1e-9), 1 - 1e-9)
+    z = critical(abs(2 * level - 1), inf)
+    share = (1.96**2 * 1.5 * exp(-z * z) / (2 * pi) / (2 * z * z + 1) / count) ** (1 / 3)
+    share = min(share, 0.12, 0.9 * level, 0.9 * (1 - level))
+    low, high = residuals.quantiles(np.array([level - share, level + share]))
+    return float(high - low) / 2, share
+
+
+def _hessian(
+    axes: Axes, step: Floats, slopes: Slopes, whitened: WhitenedBlock
+) -> tuple[Floats, Floats]:
+    """Σwψ'zz', and the pair Σwψ' and Σwψ²."""
+    first, second = slopes(axes.left(whitened, step), whitened.weights * whitened.distances)
+    weights = whitened.weights * second
+    squares = np.einsum("i,i,i->", whitened.weights, first, first)
+    return axes.gram(whitened, weights), np.array([weights.sum(), squares])
+
+
+def _gram(axes: Axes, whitened: WhitenedBlock) -> Floats:
+    return axes.gram(whitened, whitened.weights)
+
+
+def _working(axes: Axes, step: Floats, slopes: Slopes, mean: float, block: Block) -> Block:
+    whitened = axes.whiten(block, np.zeros(block.size, np.uint8))
+    first, second = slopes(axes.left(whitened, step), whitened.weights * whitened.distances)
+    second = np.maximum(second, NEGLIGIBLE * mean)
+    own = axes.as_block(whitened, whitened.weights * (second / mean), first / second)
+    return replace(own, dense=list(whitened.dense), keys=block.keys, first=block.first)

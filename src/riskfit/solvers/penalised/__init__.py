@@ -1,0 +1,1 @@
+"""Minimise a convex loss plus ridge, lasso or elastic-net penalties on standardised columns."""

@@ -1,0 +1,63 @@
+"""What every solver gives: the fit, and what hold-outs and covariances need to know about it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from riskfit.arrays import Floats, Mask
+from riskfit.linalg.checksum import TrainingChecksum
+from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Loss
+from riskfit.passes.folds import Folds
+from riskfit.penalties import PenaltyPath
+from riskfit.risk.histogram import Grid
+from riskfit.solvers.curvature import Curvature
+from riskfit.solvers.squares import LeastSquares
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Refits:
+    """A predictor that was fitted without each fold.
+
+    A fold's probe, if it has one, is far from zero on the rows that the other folds cannot predict.
+    """
+
+    folds: Folds
+    predictors: Sequence[Predictor]
+    probes: Sequence[Predictor | None] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Solution:
+    """The predictor that minimises the mean loss plus any penalty.
+
+    Attributes:
+        loss: With any parameter that the fit chose, as `penalty` has.
+        aliased: Which columns were dropped, in the formula's order.
+        ranges: The least and the greatest value of each dense column and of the response.
+        parameters: The fit's degrees of freedom.
+        grid: Where its predictions and residuals lie, for their histogram.
+        refit: Fits again without each fold. Least squares has no need to.
+        least_squares: The least-squares fit to the same design, unless there is a penalty.
+        curvature: The loss about its minimum, where that gives standard errors.
+        reach: The largest z'z of a row in the least-squares basis, if the solver met it.
+        clusters: How many there are, if the solver dealt them into folds.
+        constant: The best constant without each fold, if the solver found that on its way.
+        notes: Remarks that only this solver can make.
+    """
+
+    loss: Loss
+    predictor: Predictor
+    aliased: Mask
+    checksum: TrainingChecksum
+    ranges: Floats
+    parameters: float
+    grid: Grid
+    refit: Callable[[], Refits] | None = None
+    least_squares: LeastSquares | None = None
+    curvature: Curvature | None = None
+    reach: float = 0.0
+    clusters: int | None = None
+    constant: Refits | None = None
+    penalty: str | None = None
+    path: PenaltyPath | None = None
+    notes: tuple[str, ...] = ()
