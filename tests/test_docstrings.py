@@ -14,6 +14,7 @@ import riskfit
 
 SOURCE = ROOT / "src"
 OWNERS = [riskfit.Model, riskfit.Risk, riskfit.load, riskfit.source]
+OWNERS += [riskfit.fit, riskfit.fit_arrays, riskfit.least_squares, riskfit.assess, riskfit.compare]
 for module in (riskfit.plots, riskfit.sklearn, riskfit.lab):
     OWNERS += [getattr(module, name) for name in module.__all__]
 

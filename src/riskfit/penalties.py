@@ -34,7 +34,15 @@ class Penalty:
 
 @dataclass(frozen=True)
 class Ridge(Penalty):
-    """strength·Σb², which shrinks every coefficient."""
+    """strength·Σb², which shrinks every coefficient.
+
+    Args:
+        strength: Left out, it is chosen by cross-validation.
+
+    Example:
+        >>> riskfit.penalties.Ridge(0.1).text
+        'ridge:0.1'
+    """
 
     name = "ridge"
     share = 0.0
@@ -42,7 +50,15 @@ class Ridge(Penalty):
 
 @dataclass(frozen=True)
 class Lasso(Penalty):
-    """strength·Σ|b|, which sets some coefficients to zero."""
+    """strength·Σ|b|, which sets some coefficients to zero.
+
+    Args:
+        strength: Left out, it is chosen by cross-validation.
+
+    Example:
+        >>> riskfit.penalties.Lasso(0.1).text
+        'lasso:0.1'
+    """
 
     name = "lasso"
     share = 1.0
@@ -50,7 +66,16 @@ class Lasso(Penalty):
 
 @dataclass(frozen=True)
 class ElasticNet(Penalty):
-    """strength·(l1_ratio·Σ|b| + (1 - l1_ratio)·Σb²)."""
+    """strength·(l1_ratio·Σ|b| + (1 - l1_ratio)·Σb²).
+
+    Args:
+        strength: Left out, it is chosen by cross-validation.
+        l1_ratio: The share of it that is on Σ|b|.
+
+    Example:
+        >>> riskfit.penalties.ElasticNet(0.1, 0.9).text
+        'elastic_net:0.1:0.9'
+    """
 
     l1_ratio: float = 0.5
     name = "elastic_net"

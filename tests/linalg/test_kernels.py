@@ -8,9 +8,9 @@ from support import close
 
 from riskfit.covariance import rows as residuals
 from riskfit.linalg import algebra
-from riskfit.linalg.basis import make_basis
 from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.scaling import Scaling
+from riskfit.linalg.whitening import make_whitening
 from riskfit.passes.block import Block
 from riskfit.risk import histogram
 from riskfit.risk.moments import tally
@@ -79,16 +79,18 @@ def test_second_pass(build, storage, coded, expand, exact):
         block, scaling, full, w = problem(rows, dense, storage, coded, expand, exact, rows % 5 > 0)
         X, y = full[:, :-1], full[:, -1]
         gram = block_cross_products(scaling, block).gram
-        basis = make_basis(scaling, algebra.inverse_factor(gram, np.zeros(scaling.width), 1)[0])
+        whitening = make_whitening(
+            scaling, algebra.inverse_factor(gram, np.zeros(scaling.width), 1)[0]
+        )
         z = X @ np.linalg.inv(np.linalg.cholesky(X.T * w @ X)).T
         e, distances, unit = y - z @ (z.T @ (w * y)), (z**2).sum(axis=1), scaling.response_unit
-        close(basis.whiten(block), np.column_stack([z, e * unit]), 1e-9, 1e-11)
-        close(basis.diagnose(block), [e * unit, distances], 1e-9, 1e-11)
-        close(basis.predictor().residuals(block), e * unit, 1e-9, 1e-11)
+        close(whitening.whiten(block), np.column_stack([z, e * unit]), 1e-9, 1e-11)
+        close(whitening.diagnose(block), [e * unit, distances], 1e-9, 1e-11)
+        close(whitening.predictor().residuals(block), e * unit, 1e-9, 1e-11)
 
         grid, held_out = histogram.Grid(0.1, 1.3, 0.7), e / (1 - w * distances)
         scales = residuals.ResponseScales(0.2, w.sum(), 1.5, grid)
-        sums = residuals.row_sums(basis, 1e-10, 1, scales, block)
+        sums = residuals.row_sums(whitening, 1e-10, 1, scales, block)
         u, found = e * np.sqrt(w), sums.neighbours
         close(
             [found.total, found.products, found.product_squares],
@@ -101,7 +103,7 @@ def test_second_pass(build, storage, coded, expand, exact):
         close(sums.regret_squares, np.square(w**2 * distances * held_out**2).sum())
         close(sums.reach, distances.max())
         for meat, squares in zip(sums.meats, [held_out**2, held_out * e], strict=True):
-            close(residuals.whitened_meat(basis, meat), z.T * (w**2 * squares) @ z, 1e-8, 1e-10)
+            close(residuals.whitened_meat(whitening, meat), z.T * (w**2 * squares) @ z, 1e-8, 1e-10)
         edges = [histogram.FITTED_EDGES * 1.3 + 0.1, histogram.RESIDUAL_EDGES * 0.7]
         assert (sums.histogram.table() == np.histogram2d(y - e, held_out, edges)[0]).all()
 

@@ -5,9 +5,9 @@ import pytest
 from support import close
 
 from riskfit import _native
-from riskfit.linalg.basis import make_basis
 from riskfit.linalg.by_fold import fold_combine, fold_grams
 from riskfit.linalg.scaling import Scaling
+from riskfit.linalg.whitening import make_whitening
 from riskfit.passes.block import Block
 from riskfit.solvers.sketch import sketch
 
@@ -51,7 +51,9 @@ def test_folds_and_panels(build, rows, dense, expand, picked):
     map = np.array([np.tril(random.normal(size=(width, width))), np.zeros((width, width))])
     whitened, first = written @ map[0].T, 0 if expand else 6
     out = np.empty((width - first + 1, rows))
-    _native.whiten_columns(scaling.bind(block), map, make_basis(scaling, map).coupling, False, out)
+    _native.whiten_columns(
+        scaling.bind(block), map, make_whitening(scaling, map).coupling, False, out
+    )
     close(out, [*whitened.T[first:], (whitened[:, :-1] ** 2).sum(axis=1)], 1e-10, 1e-11)
 
 

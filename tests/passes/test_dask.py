@@ -59,16 +59,58 @@ def test_every_source_gives_the_same_model(client, data, options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"loss": "huber"}, {"loss": "quantile:0.8"}, {"penalty": "lasso"}]
+    ("loss", "penalty", "cluster"),
+    [
+        ("squared", "lasso", None),
+        ("squared", "ridge", "c"),
+        ("huber", None, "c"),
+        ("huber:1", "elastic_net:0.05", "c"),
+        ("quantile:0.8", None, None),
+        ("quantile:0.8", "lasso:0.02", "c"),
+        ("quartic", "ridge:0.1", None),
+    ],
 )
-def test_other_methods_run_on_workers(client, data, options):
-    expected = riskfit.fit("y ~ x + g", data[0], **options)
-    model = riskfit.fit("y ~ x + g", data[1] / "*.parquet", client=client, **options)
-    close(
-        [model.risk.training, model.risk.estimate],
-        [expected.risk.training, expected.risk.estimate],
-        1e-7,
+def test_losses_penalties_and_clusters_combine_on_workers(client, data, loss, penalty, cluster):
+    options = {"loss": loss, "penalty": penalty, "cluster": cluster}
+    expected = riskfit.fit("y ~ x + g", data[0][:2200], **options)
+    paths = [data[1] / "part0.csv", data[1] / "part1.csv"]
+    model = riskfit.fit("y ~ x + g", paths, client=client, **options)
+    close(figures(model), figures(expected), 1e-6, 1e-9)
+
+
+def test_workers_parse_each_part_once(client, data, tmp_path):
+    def count(partition):
+        with Path(tmp_path, "calls").open("a") as calls:
+            calls.write("." * (len(partition) == 1000))
+        return partition
+
+    frame = dd.from_pandas(data[0]["y", "x"].to_pandas(), npartitions=6)
+    frame = frame.map_partitions(count, meta=frame._meta)
+    riskfit.fit("y ~ scale(x)", frame, loss="huber", client=client)
+    # One more reading may find the columns, and Dask may move a part or two.
+    assert 6 <= Path(tmp_path, "calls").stat().st_size <= 8
+
+
+def test_a_gap_is_no_failure_on_a_worker(client, data):
+    def failures(dask_worker):
+        return sum("error" in event[1:4] for event in dask_worker.state.log)
+
+    before = client.run(failures)
+    assert riskfit.fit("y ~ x + z", data[1] / "*.parquet", client=client).dropped
+    assert client.run(failures) == before
+
+
+def test_a_local_cluster_leaves_later_fits_their_threads():
+    code = (
+        "import distributed, riskfit.threads as t\n"
+        "before = t.allowed_threads()\n"
+        "if __name__ == '__main__':\n"
+        "    distributed.LocalCluster(n_workers=1, host='127.0.0.1', dashboard_address=None).close()\n"
+        "    print(before, t.allowed_threads())"
     )
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    before, after = python("-c", code, env=environment).stdout.split()
+    assert before == after
 
 
 def test_clusters_are_shuffled_in_stages(client, data, monkeypatch):
@@ -95,7 +137,7 @@ def test_the_command_line_takes_a_scheduler(client, data):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
-@pytest.mark.parametrize("call", [3, 9])
+@pytest.mark.parametrize("call", [3, 5])
 def test_a_worker_killed_during_a_pass(client, data, tmp_path, call):
     home = os.getpid()
 

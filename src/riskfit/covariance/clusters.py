@@ -11,7 +11,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats, Integers, Keys
 from riskfit.linalg.algebra import inverse_factor, times
-from riskfit.linalg.basis import Basis, relies_on
+from riskfit.linalg.whitening import Whitening, relies_on
 from riskfit.passes.block import Block, Layout, chunk_rows
 from riskfit.passes.partition import Bucket, Packed, reduce_by_key, sort_keys
 from riskfit.passes.runner import Merge
@@ -83,7 +83,7 @@ def leave_clusters_out(
     """Partition the rows by a key, and summarise their clusters, some at a time."""
     layout, tolerance = curvature.rows.layout, max(curvature.tolerance, 1e-10)
     row_bytes = 8 * (layout.dense + 3) + layout.terms * (12 if layout.valued else 4)
-    work = partial(_summarise, layout, key, curvature.basis, tolerance, summarise, merge)
+    work = partial(_summarise, layout, key, curvature.whitening, tolerance, summarise, merge)
     return reduce_by_key(curvature.rows, partial(_pack, layout, key), row_bytes, work, merge)
 
 
@@ -109,7 +109,7 @@ def _unpack(layout: Layout, key: str, packed: Packed) -> Block:
 def _summarise(
     layout: Layout,
     key: str,
-    basis: Basis,
+    whitening: Whitening,
     tolerance: float,
     summarise: Callable[[LeftOut], Summary],
     merge: Merge[Summary],
@@ -117,26 +117,30 @@ def _summarise(
 ) -> Summary:
     blocks = partial(map, partial(_unpack, layout, key), bucket)
     if len(bucket) > 1:
-        return summarise(_one_large(key, basis, tolerance, blocks))
-    return reduce(merge, map(summarise, _in_chunks(key, basis, tolerance, *blocks())))
+        return summarise(_one_large(key, whitening, tolerance, blocks))
+    return reduce(merge, map(summarise, _in_chunks(key, whitening, tolerance, *blocks())))
 
 
-def _in_chunks(key: str, basis: Basis, tolerance: float, block: Block) -> Iterator[LeftOut]:
+def _in_chunks(key: str, whitening: Whitening, tolerance: float, block: Block) -> Iterator[LeftOut]:
     order, bounds = sort_keys(block.keys[key])
-    block, step, start = block.select(order), chunk_rows(basis.scaling.width), 0
+    block, step, start = block.select(order), chunk_rows(whitening.scaling.width), 0
     while start < len(bounds) - 1:
         stop = max(int(bounds.searchsorted(bounds[start] + step, "right")) - 1, start + 1)
         chunk = block.between(int(bounds[start]), int(bounds[stop]))
         if chunk.size > 4 * step:
-            yield _one_large(key, basis, tolerance, partial(list, [chunk]))
+            yield _one_large(key, whitening, tolerance, partial(list, [chunk]))
         else:
-            yield _several(key, basis, tolerance, chunk, bounds[start : stop + 1] - bounds[start])
+            yield _several(
+                key, whitening, tolerance, chunk, bounds[start : stop + 1] - bounds[start]
+            )
         start = stop
 
 
-def _several(key: str, basis: Basis, tolerance: float, block: Block, bounds: Integers) -> LeftOut:
-    rank, weights = basis.rank, basis.scaling.weights(block)
-    whitened, held_out = basis.whiten(block), np.empty(block.size)
+def _several(
+    key: str, whitening: Whitening, tolerance: float, block: Block, bounds: Integers
+) -> LeftOut:
+    rank, weights = whitening.rank, whitening.scaling.weights(block)
+    whitened, held_out = whitening.whiten(block), np.empty(block.size)
     (moves, scores), directions = np.zeros((2, len(bounds) - 1, rank)), np.zeros((rank, rank))
     found = _native.leave_clusters_out(
         whitened, weights, bounds, tolerance, moves, scores, held_out, directions
@@ -146,13 +150,13 @@ def _several(key: str, basis: Basis, tolerance: float, block: Block, bounds: Int
 
 
 def _one_large(
-    key: str, basis: Basis, tolerance: float, blocks: Callable[[], Iterable[Block]]
+    key: str, whitening: Whitening, tolerance: float, blocks: Callable[[], Iterable[Block]]
 ) -> LeftOut:
     """One pass over a cluster for its cross-products, and another if its rows are wanted."""
 
     def chunks() -> Iterator[tuple[Block, Floats]]:
-        short = (chunk for block in blocks() for chunk in block.chunks(basis.scaling.width))
-        return ((chunk, basis.whiten(chunk)) for chunk in short)
+        short = (chunk for block in blocks() for chunk in block.chunks(whitening.scaling.width))
+        return ((chunk, whitening.whiten(chunk)) for chunk in short)
 
     def rows() -> Iterator[HeldOutRows]:
         for block, whitened in chunks():
@@ -160,13 +164,13 @@ def _one_large(
             held_out[relies_on(whitened[:, :-1], unidentified)] = np.nan
             yield HeldOutRows(block, np.zeros(1, np.int64), whitened[:, -1], held_out)
 
-    gram = np.zeros((basis.rank + 1, basis.rank + 1))
+    gram = np.zeros((whitening.rank + 1, whitening.rank + 1))
     for block, whitened in chunks():
-        weights = basis.scaling.weights(block)
+        weights = whitening.scaling.weights(block)
         columns = whitened.T if weights is None else whitened.T * np.sqrt(weights)
         gram += times(columns, columns, 1)
     score = gram[-1:, :-1]
-    move, unidentified = _solve(np.eye(basis.rank) - gram[:-1, :-1], score, tolerance)
+    move, unidentified = _solve(np.eye(whitening.rank) - gram[:-1, :-1], score, tolerance)
     return LeftOut(block.keys[key][:1].copy(), score, move, unidentified, rows())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
 from riskfit.errors import RiskfitError, printable, quoted, suggestion
-from riskfit.linalg.basis import relies_on
+from riskfit.linalg.whitening import relies_on
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"(?P<number>{_NUMBER})|(?P<symbol>==|[-+*/=,;])")
@@ -35,7 +35,7 @@ class WaldTest:
 
 
 def wald_test(hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covariance) -> WaldTest:
-    """Each restriction is missed by its gap, and moves with the basis by its row of `loadings`."""
+    """Each restriction is missed by its gap, and moves with z by its row of `loadings`."""
     from scipy import special
 
     sizes = np.abs(loadings).max(axis=1)

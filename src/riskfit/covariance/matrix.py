@@ -1,4 +1,4 @@
-"""The coefficients' covariance, kept in the basis where it is well-conditioned."""
+"""The coefficients' covariance, kept in whitened coordinates, where it is well-conditioned."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.linalg.algebra import sandwich, times
-from riskfit.linalg.basis import Basis, relies_on
+from riskfit.linalg.whitening import Whitening, relies_on
 from riskfit.passes.block import Block, Layout
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Covariance:
-    """`whitened` is the covariance of the fit's coordinates in the basis, in the response's units.
+    """`whitened` is the covariance of the fit's whitened coordinates, in the response's units.
 
     Its t statistics have `degrees_of_freedom`. It says nothing along the orthonormal `unidentified`
     directions, which a single row or cluster determines.
@@ -24,12 +24,12 @@ class Covariance:
     unidentified: Floats
 
     def of_coefficients(
-        self, basis: Basis, layout: Layout, threads: int | None = None
+        self, whitening: Whitening, layout: Layout, threads: int | None = None
     ) -> tuple[Floats, Floats]:
         """Standard errors and their matrix, with NaN for what is aliased or undetermined."""
-        loadings, scales = basis.loadings(layout)
+        loadings, scales = whitening.loadings(layout)
         matrix = sandwich(loadings, self.whitened, threads)
-        scales[basis.aliased(layout) | relies_on(loadings, self.unidentified)] = np.nan
+        scales[whitening.aliased(layout) | relies_on(loadings, self.unidentified)] = np.nan
         # A variance can leave the range of float64 where its root does not.
         with np.errstate(over="ignore"):
             errors = np.sqrt(np.maximum(matrix.diagonal(), 0)) * scales
@@ -37,11 +37,11 @@ class Covariance:
             matrix *= scales[:, None]
         return errors, matrix
 
-    def of_predictions(self, basis: Basis, block: Block) -> Floats:
+    def of_predictions(self, whitening: Whitening, block: Block) -> Floats:
         """sqrt(x'Vx) for each row."""
         errors = [np.zeros(0)]
-        for chunk in block.chunks(basis.scaling.width):
-            z = basis.whiten(chunk)[:, :-1]
+        for chunk in block.chunks(whitening.scaling.width):
+            z = whitening.whiten(chunk)[:, :-1]
             variances = np.einsum("ij,ij->i", times(z, self.whitened, 1), z).clip(0)
             errors.append(np.where(relies_on(z, self.unidentified), np.nan, np.sqrt(variances)))
         return np.concatenate(errors)

@@ -53,7 +53,7 @@ def find_meats(curvature: Curvature, kinds: Collection[str], key: str | None) ->
         sums = leave_rows_out(curvature, second_power(kinds), ResponseScales())
         meats |= row_meats(curvature, kinds, sums)
     if key is not None:
-        summarise = partial(cluster_sums, curvature.basis.scaling.response_unit)
+        summarise = partial(cluster_sums, curvature.whitening.scaling.response_unit)
         meats |= cluster_meats(
             curvature, leave_clusters_out(curvature, key, summarise, ClusterSums.merge)
         )
@@ -67,15 +67,19 @@ def second_power(kinds: Collection[str]) -> int | None:
 
 def row_meats(curvature: Curvature, kinds: Collection[str], sums: RowSums) -> dict[str, Meat]:
     """HC0 is Σ(we)²zz', and HC1 is n/(n - p) times it. HC2 divides by 1 - h, HC3 by its square."""
-    basis, count, threads = curvature.basis, curvature.rows.count, curvature.rows.runner.threads
-    spare, unidentified = count - basis.rank, _unit_rows(sums.unidentified, basis.rank)
+    whitening, count, threads = (
+        curvature.whitening,
+        curvature.rows.count,
+        curvature.rows.runner.threads,
+    )
+    spare, unidentified = count - whitening.rank, _unit_rows(sums.unidentified, whitening.rank)
     meats = {}
     for kind in set(kinds).intersection(ROW_KINDS):
         if kind == "classical":
             dispersion = curvature.dispersion or sums.squares / spare
-            meats[kind] = Meat(np.eye(basis.rank) * dispersion, spare, unidentified[:0])
+            meats[kind] = Meat(np.eye(whitening.rank) * dispersion, spare, unidentified[:0])
         else:
-            matrix = whitened_meat(basis, sums.meats[int(kind != "HC3")], threads)
+            matrix = whitened_meat(whitening, sums.meats[int(kind != "HC3")], threads)
             factor = count / spare if kind == "HC1" else 1
             meats[kind] = Meat(matrix * factor, spare, unidentified, sums.regret_squares)
     return meats
@@ -84,7 +88,7 @@ def row_meats(curvature: Curvature, kinds: Collection[str], sums: RowSums) -> di
 def cluster_meats(curvature: Curvature, sums: ClusterSums) -> dict[str, Meat]:
     """CR3 is (G - 1)/G·Σdd', and CR1 is G/(G - 1)·(n - 1)/(n - p)·Σss', on G - 1 degrees."""
     require_clusters(sums.count)
-    count, rank, shrink = curvature.rows.count, curvature.basis.rank, 1 - 1 / sums.count
+    count, rank, shrink = curvature.rows.count, curvature.whitening.rank, 1 - 1 / sums.count
     unidentified, factor = (
         _unit_rows(sums.unidentified, rank),
         (count - 1) / (count - rank) / shrink,
@@ -98,7 +102,7 @@ def cluster_meats(curvature: Curvature, sums: ClusterSums) -> dict[str, Meat]:
 
 
 def make_covariance(curvature: Curvature, kind: str, meat: Meat) -> Covariance:
-    """Bread, meat and bread, in the design's least-squares basis and the response's units."""
+    """Bread, meat and bread, in the design's least-squares whitening and the response's units."""
     matrix, unidentified, bread = meat.matrix, meat.unidentified, curvature.loadings
     if bread is not None:
         threads = curvature.rows.runner.threads
@@ -106,13 +110,13 @@ def make_covariance(curvature: Curvature, kind: str, meat: Meat) -> Covariance:
         unidentified = orthonormal(
             np.concatenate([times(unidentified, bread, threads), curvature.flat])
         )
-    matrix = matrix * curvature.basis.scaling.response_unit**2
+    matrix = matrix * curvature.whitening.scaling.response_unit**2
     return Covariance(kind, matrix, meat.degrees_of_freedom, unidentified)
 
 
 def expected_regret(curvature: Curvature, jackknife: Meat) -> Regret:
     """tr(HV)/(2Σw), with H the Hessian of the total loss and V the jackknife's covariance."""
-    unit = curvature.regret_unit * curvature.basis.scaling.response_unit**2
+    unit = curvature.regret_unit * curvature.whitening.scaling.response_unit**2
     matrix = jackknife.matrix
     return make_regret(
         float(matrix.trace()), float(np.square(matrix).sum()), jackknife.fourth_powers, unit

@@ -8,7 +8,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.linalg.algebra import sandwich, symmetric, times
-from riskfit.linalg.basis import Basis
+from riskfit.linalg.whitening import Whitening
 from riskfit.passes.block import Block
 from riskfit.risk.histogram import Grid, Histogram, blank_histogram
 from riskfit.risk.moments import LossMoments, from_kernel
@@ -76,20 +76,20 @@ class RowSums:
 
 def leave_rows_out(curvature: Curvature, power: int | None, scales: ResponseScales) -> RowSums:
     """With a `power`, a second meat has each squared score divided by (1 - h) to that power."""
-    summarise = partial(row_sums, curvature.basis, curvature.tolerance, power, scales)
+    summarise = partial(row_sums, curvature.whitening, curvature.tolerance, power, scales)
     return curvature.rows.reduce(summarise, RowSums.merge, "Leaving rows out")
 
 
 def row_sums(
-    basis: Basis, tolerance: float, power: int | None, scales: ResponseScales, block: Block
+    whitening: Whitening, tolerance: float, power: int | None, scales: ResponseScales, block: Block
 ) -> RowSums:
-    scaling = basis.scaling
+    scaling = whitening.scaling
     meats = np.zeros((1 if power is None else 2, scaling.width, scaling.width))
     histogram, positions = blank_histogram(block.size), np.empty(scaling.width, np.int64)
     numbers = _native.residual_sums(
         scaling.bind(block),
-        basis.map,
-        basis.coupling,
+        whitening.map,
+        whitening.coupling,
         scaling.exact,
         (scales.mean, scales.weight, scales.mean_square, tolerance),
         power or 0,
@@ -112,16 +112,16 @@ def row_sums(
         0.0 if block.weights is None else float(np.log(block.weights).sum()),
         reach,
         meats,
-        [basis.whiten(block.select(positions[: int(found)]))[:, :-1]] if found else [],
+        [whitening.whiten(block.select(positions[: int(found)]))[:, :-1]] if found else [],
     )
 
 
-def whitened_meat(basis: Basis, lower: Floats, threads: int | None = None) -> Floats:
+def whitened_meat(whitening: Whitening, lower: Floats, threads: int | None = None) -> Floats:
     """One of the pass's meats as Σ s² z z': the kernel leaves scattered columns unwhitened."""
-    meat, coded = symmetric(lower), basis.scaling.coded
-    if coded and not basis.scaling.expand:
-        corner = basis.map[0, :coded, :coded]
+    meat, coded = symmetric(lower), whitening.scaling.coded
+    if coded and not whitening.scaling.expand:
+        corner = whitening.map[0, :coded, :coded]
         meat[:coded, :coded] = sandwich(corner, meat[:coded, :coded], threads)
         meat[coded:, :coded] = times(meat[coded:, :coded], corner, threads)
         meat[:coded, coded:] = meat[coded:, :coded].T
-    return meat.take(basis.kept, axis=0).take(basis.kept, axis=1)
+    return meat.take(whitening.kept, axis=0).take(whitening.kept, axis=1)

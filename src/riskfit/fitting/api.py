@@ -54,6 +54,16 @@ def fit(
         seed: Fixes the folds, for the losses and penalties that use them.
         memory: The bytes of rows that may be held. More are spilled to a temporary file.
         threads: Left out, as many as the machine and the usual thread limits allow.
+
+    Returns:
+        A `Model`. Print it for the risk on new data, the coefficients and any remarks.
+
+    Example:
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + sex", "examples/penguins.csv")
+        >>> model.terms
+        ('Intercept', 'flipper_length_mm', 'sex[male]')
+        >>> round(model.risk.estimate**0.5)
+        357
     """
     inputs = make_inputs(weights, cluster, na, encoding)
     method = make_method(loss, penalty, vcov, cluster is not None, seed)
@@ -81,8 +91,28 @@ def fit_arrays(
 ) -> Model:
     """`fit` for a matrix and a vector, which are read in place. `predict` then takes a matrix.
 
-    `weights` and `cluster` are vectors. The columns are called `x1`, `x2`, ... unless X is a data
-    frame or `names` are given.
+    Args:
+        X: A matrix or data frame, with a column for each predictor.
+        y: The response. Rows pair with those of X by position.
+        intercept: Whether to add one.
+        loss: As for `fit`.
+        penalty: As for `fit`.
+        weights: A weight for each row.
+        cluster: A label for each row's group. The risk is then for new groups.
+        vcov: As for `fit`.
+        names: The columns' names. Left out: a frame's own, or else `x1`, `x2`, ...
+        client: As for `fit`.
+        seed: As for `fit`.
+        memory: As for `fit`.
+        threads: As for `fit`.
+
+    Returns:
+        A `Model`, whose methods take `X`, `(X, y)` or `(X, y, weights)` as their data.
+
+    Example:
+        >>> model = riskfit.fit_arrays([[0], [1], [2], [3]], [1, 2, 5, 8])
+        >>> model.predict([[10]]).round(1)
+        array([24.4])
     """
     method = make_method(loss, penalty, vcov, cluster is not None, seed)
     columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
@@ -93,15 +123,29 @@ def fit_arrays(
 def least_squares(
     X: Any, y: Any, *, weights: Any = None, intercept: bool = True, threads: int | None = None
 ) -> Floats:
-    """The coefficients alone, intercept first, with NaN for an aliased column.
+    """The least-squares coefficients of `fit_arrays` alone, with no risk or standard errors.
 
-    They are those of `fit_arrays`, so rows that hold NaN are left out.
+    Args:
+        X: A matrix or data frame, with a column for each predictor.
+        y: The response. A row with NaN in X or y is left out.
+        weights: A weight for each row.
+        intercept: Whether to add one.
+        threads: As for `fit`.
+
+    Returns:
+        The coefficients, intercept first, with NaN for an aliased column.
+
+    Example:
+        >>> riskfit.least_squares([[0], [1], [2], [3]], [1, 2, 5, 8]).round(1)
+        array([0.4, 2.4])
     """
     columns, formula, inputs = _array_table(X, y, intercept, weights, None, None)
     with open_job(columns, (), inputs.encoding, threads=threads) as job:
         rows = prepare(job, formula, inputs).rows
-        basis = solve_squares(rows).basis
-    return np.where(basis.aliased(rows.layout), np.nan, basis.predictor().coefficients(rows.layout))
+        whitening = solve_squares(rows).whitening
+    return np.where(
+        whitening.aliased(rows.layout), np.nan, whitening.predictor().coefficients(rows.layout)
+    )
 
 
 def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:

@@ -20,7 +20,19 @@ def assess(
 ) -> Risk:
     """The mean loss of predictions for rows that they were not fitted to, with its interval.
 
-    A row with a missing value is left out. `weights` and `cluster` are vectors.
+    Args:
+        y: The responses. A row with a missing value is left out, and counted.
+        predictions: Any model's prediction for each.
+        loss: As for `fit`.
+        weights: A weight for each row.
+        cluster: A label for each row's group, if the rows of a group are not independent.
+
+    Returns:
+        A `Risk`, with an `estimate` and its `interval()`.
+
+    Example:
+        >>> riskfit.assess([1, 2, 5, 8], [2, 2, 4, 6], loss="absolute").estimate
+        1.0
     """
     scored = as_loss(loss)
     extra = {"weights": weights, "cluster": cluster}

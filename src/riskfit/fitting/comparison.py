@@ -51,12 +51,33 @@ def compare(
 ) -> "Ranking":
     """Rank models or formulas by held-out risk, with an interval for each gap to the best.
 
-    The columns are `model, n, risk, difference, difference_low, difference_high`. Where an interval
-    holds 0 the data cannot tell the two apart, and the printed table says so. Models of `y` and of
-    its log or square root are scored in the units of `y`.
+    A model is refitted with its own loss and penalty, and a formula with those given here. An
+    option that is left out is the one that the models share. Models of `y` and of its log or
+    square root are scored in the units of `y`.
 
-    A model is refitted with its own loss and penalty, and a formula with those given here. `loss`
-    also scores them all. Left out, it and the other options are the ones that the models share.
+    Args:
+        models: Two or more formulas or fitted models, in a list or in a dict by name.
+        data: As for `fit`. Only rows that every model can use are compared.
+        loss: Scores them all, and fits the formulas.
+        penalty: For the formulas.
+        weights: As for `fit`.
+        cluster: As for `fit`.
+        level: That of each interval.
+        na: As for `fit`.
+        encoding: As for `fit`.
+        client: As for `fit`.
+        seed: As for `fit`.
+        memory: As for `fit`.
+        threads: As for `fit`.
+
+    Returns:
+        A table of `model, n, risk, difference, difference_low, difference_high`, best first. Where
+        an interval holds 0 the data cannot tell the two apart, and the printed table says so.
+
+    Example:
+        >>> formulas = ["body_mass_g ~ sex", "body_mass_g ~ sex + species"]
+        >>> riskfit.compare(formulas, "examples/penguins.csv")["model"][0]
+        'body_mass_g ~ sex + species'
     """
     from riskfit.show.ranking import ranking
 
@@ -187,7 +208,7 @@ def _entrant(found: Estimate, held_out: HeldOut, inverse: Inverse | None, loss: 
         conversion(found, inverse).converted,
         inverse.slope if inverse else np.ones_like,
         found.risk.parameters,
-        found.basis,
+        found.whitening,
         covariance,
     )
 

@@ -85,7 +85,7 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
         risk=replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation),
         bands=bands,
         checksum=solution.checksum,
-        basis=squares.basis if squares else None,
+        whitening=squares.whitening if squares else None,
         reach=measured.reach,
         tolerance=squares.tolerance if squares else 0.0,
         covariance=covariance,

@@ -12,10 +12,10 @@ from riskfit.design.terms.design import Design, make_design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, quoted
 from riskfit.linalg.cross_products import CrossProducts
-from riskfit.tables.values.spellings import MISSING_CODES
 from riskfit.model.record import Inputs
 from riskfit.passes.rows import Rows
 from riskfit.solvers.squares import first_pass
+from riskfit.tables.values.spellings import MISSING_CODES
 
 # Past this many columns a survey costs little beside the cross-products, and counts the rows.
 MOST_UNSURVEYED = 256

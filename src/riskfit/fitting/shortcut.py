@@ -32,7 +32,7 @@ from riskfit.solvers.solution import Solution
 def measure_least_squares(rows: Rows, solution: Solution, method: Method) -> Measurement:
     squares, curvature, grid = solution.least_squares, solution.curvature, solution.grid
     assert squares is not None and curvature is not None
-    scaling, kinds = squares.basis.scaling, {method.vcov, jackknife_kind(method.key)}
+    scaling, kinds = squares.whitening.scaling, {method.vcov, jackknife_kind(method.key)}
     scales = ResponseScales(squares.mean, squares.weight, squares.mean_square, grid.scaled(scaling))
     sums = leave_rows_out(curvature, second_power(kinds), scales)
     correlation = sums.neighbours.correlation()
@@ -60,7 +60,7 @@ def measure_least_squares(rows: Rows, solution: Solution, method: Method) -> Mea
     intercept = rows.layout.intercept
     statistics = fit_statistics(
         rows.count,
-        squares.basis.rank,
+        squares.whitening.rank,
         intercept,
         sums.squares,
         sums.deviations if intercept else squares.total_squares,

@@ -32,7 +32,7 @@ def _accurate_step(rows: Rows, solution: Solution, key: str | None) -> OneStep |
     # Folds leave out a few clusters one at a time, and exactly.
     if solution.clusters is not None and solution.clusters <= FOLDS:
         return None
-    if not affordable(rows.runner, 8 * (solution.clusters or 0) * curvature.basis.rank):
+    if not affordable(rows.runner, 8 * (solution.clusters or 0) * curvature.whitening.rank):
         return None
     held_out = one_step(solution.predictor, curvature, key)
     largest, unpredicted = _survey_shifts(rows, held_out)

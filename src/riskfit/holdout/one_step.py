@@ -10,8 +10,8 @@ import numpy as np
 from riskfit.arrays import Array, Floats, Keys
 from riskfit.covariance.clusters import LeftOut, leave_clusters_out
 from riskfit.holdout.base import HeldOut
-from riskfit.linalg.basis import Basis, relies_on
 from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.whitening import Whitening, relies_on
 from riskfit.losses import Predictions
 from riskfit.passes.block import Block
 from riskfit.solvers.curvature import Curvature
@@ -19,11 +19,11 @@ from riskfit.solvers.curvature import Curvature
 
 @dataclass(frozen=True, eq=False)
 class OneStep(HeldOut):
-    """`working` and `basis` are those of the loss's `Curvature` at the `predictor`."""
+    """`working` and `whitening` are those of the loss's `Curvature` at the `predictor`."""
 
     predictor: Predictor
     working: Callable[[Block], Block]
-    basis: Basis
+    whitening: Whitening
 
     def __call__(self, block: Block) -> Predictions:
         residuals = self.predictor.residuals(block) + self.shifts(block)
@@ -42,8 +42,8 @@ class ByRows(OneStep):
 
     def shifts(self, block: Block) -> Floats:
         working = self.working(block)
-        residuals, distances = self.basis.diagnose(working)
-        weights = self.basis.scaling.weights(working)
+        residuals, distances = self.whitening.diagnose(working)
+        weights = self.whitening.scaling.weights(working)
         leverage = distances if weights is None else distances * weights
         return residuals * leverage / np.where(1 - leverage > self.tolerance, 1 - leverage, np.nan)
 
@@ -62,8 +62,8 @@ class ByClusters(OneStep):
 
     def shifts(self, block: Block) -> Floats:
         shifts = []
-        for chunk in block.chunks(self.basis.scaling.width):
-            z = self.basis.whiten(self.working(chunk))[:, :-1]
+        for chunk in block.chunks(self.whitening.scaling.width):
+            z = self.whitening.whiten(self.working(chunk))[:, :-1]
             own = np.einsum("ij,ij->i", z, self.moves[self.keys.searchsorted(self.groups(chunk))])
             shifts.append(np.where(relies_on(z, self.unidentified), np.nan, own))
         return np.concatenate(shifts)
@@ -75,12 +75,18 @@ class ByClusters(OneStep):
 def one_step(predictor: Predictor, curvature: Curvature, key: str | None) -> OneStep:
     """For rows, or for the clusters of a key. That takes a pass, and holds each cluster's move."""
     if key is None:
-        return ByRows(predictor, curvature.working, curvature.basis, curvature.tolerance)
+        return ByRows(predictor, curvature.working, curvature.whitening, curvature.tolerance)
     found = leave_clusters_out(curvature, key, _moves, iadd)
     keys, moves, unidentified = map(np.concatenate, zip(*found, strict=True))
     order = keys.argsort()
     return ByClusters(
-        predictor, curvature.working, curvature.basis, key, keys[order], moves[order], unidentified
+        predictor,
+        curvature.working,
+        curvature.whitening,
+        key,
+        keys[order],
+        moves[order],
+        unidentified,
     )
 
 

@@ -14,7 +14,12 @@ NORMAL_MEDIAN = 0.6744897501960817
 
 @dataclass(frozen=True)
 class Squared(Differentiable):
-    """r². Its best predictor is the mean."""
+    """r². Its best predictor is the mean.
+
+    Example:
+        >>> riskfit.losses.Squared().value(np.array([-2.0, 1.0]))
+        array([4., 1.])
+    """
 
     name = "squared"
     power = 2
@@ -35,7 +40,12 @@ class Squared(Differentiable):
 
 @dataclass(frozen=True)
 class Absolute(PiecewiseLinear):
-    """|r|. Its best predictor is the median."""
+    """|r|. Its best predictor is the median.
+
+    Example:
+        >>> riskfit.losses.Absolute().value(np.array([-2.0, 1.0]))
+        array([2., 1.])
+    """
 
     name = "absolute"
     level = 0.5
@@ -50,7 +60,12 @@ class Absolute(PiecewiseLinear):
 
 @dataclass(frozen=True)
 class Quartic(Differentiable):
-    """r⁴."""
+    """r⁴.
+
+    Example:
+        >>> riskfit.losses.Quartic().value(np.array([-2.0, 1.0]))
+        array([16.,  1.])
+    """
 
     name = "quartic"
     power = 4
@@ -69,7 +84,15 @@ class Quartic(Differentiable):
 
 @dataclass(frozen=True)
 class Quantile(PiecewiseLinear):
-    """The pinball loss: level·r above the prediction, and (level - 1)·r below it."""
+    """The pinball loss: level·r above the prediction, and (level - 1)·r below it.
+
+    Args:
+        level: The quantile that its best predictor is, between 0 and 1.
+
+    Example:
+        >>> riskfit.losses.Quantile(0.9).value(np.array([-2.0, 1.0]))
+        array([0.2, 0.9])
+    """
 
     level: float = 0.5
     name = "quantile"
@@ -94,7 +117,12 @@ class Quantile(PiecewiseLinear):
 class Huber(Differentiable):
     """r²/2 up to |r| = delta, and delta·(|r| - delta/2) beyond.
 
-    Left out, delta is set at the fit to 1.345 robust standard deviations of the residuals.
+    Args:
+        delta: Left out, it is set at the fit to 1.345 robust standard deviations of the residuals.
+
+    Example:
+        >>> riskfit.losses.Huber(1).value(np.array([-2.0, 1.0]))
+        array([1.5, 0.5])
     """
 
     delta: float | None = None
@@ -144,7 +172,15 @@ class Huber(Differentiable):
 
 @dataclass(frozen=True)
 class Exponential(Loss):
-    """exp(|r| / scale)."""
+    """exp(|r| / scale).
+
+    Args:
+        scale: The size of error that multiplies the loss by e.
+
+    Example:
+        >>> riskfit.losses.Exponential(2).value(np.array([-2.0, 1.0])).round(2)
+        array([2.72, 1.65])
+    """
 
     scale: float = 1.0
     name = "exponential"

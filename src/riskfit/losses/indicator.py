@@ -34,7 +34,15 @@ class Indicator(Loss):
 
 @dataclass(frozen=True)
 class Threshold(Indicator):
-    """I(|r| > tolerance)."""
+    """I(|r| > tolerance).
+
+    Args:
+        tolerance: The largest error that is not a miss.
+
+    Example:
+        >>> riskfit.losses.Threshold(1.5).value(np.array([-2.0, 1.0]))
+        array([1., 0.])
+    """
 
     tolerance: float
     name = "threshold"
@@ -53,7 +61,12 @@ class Threshold(Indicator):
 
 @dataclass(frozen=True)
 class Mismatch(Indicator):
-    """I(r ≠ 0), up to rounding."""
+    """I(r ≠ 0), up to rounding.
+
+    Example:
+        >>> riskfit.losses.Mismatch().value(np.array([0.0, 1.0]))
+        array([0., 1.])
+    """
 
     name = "mismatch"
     unitless = True

@@ -92,13 +92,13 @@ def _diagnose(model: FitRecord, encoded: Encoded) -> Diagnosed:
     estimate, block = model.estimate, encoded.block
     rows = encoded.evaluator.kept(np.arange(encoded.evaluator.batch.size))
     fitted = estimate.predictor.predict(block)
-    if not estimate.is_least_squares or estimate.basis is None:
+    if not estimate.is_least_squares or estimate.whitening is None:
         absent = np.full(block.size, np.nan)
         residual = estimate.predictor.residuals(block)
         return Diagnosed(encoded, rows, fitted, residual, absent, absent, absent)
-    residual, leverage = estimate.basis.diagnose(block)
+    residual, leverage = estimate.whitening.diagnose(block)
     weights = 1.0 if block.weights is None else block.weights
-    leverage *= weights * estimate.basis.scaling.weight_scale
+    leverage *= weights * estimate.whitening.scaling.weight_scale
     unidentified = leverage >= 1 - estimate.tolerance
     leverage[unidentified] = 1
     held_out = np.where(unidentified, np.nan, residual / (1 - leverage))

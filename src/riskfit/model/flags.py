@@ -47,6 +47,6 @@ def _doubts(model: FitRecord, encoded: Encoded, bounds: Floats) -> Iterator[tupl
         "a combination that the training rows lack",
         estimate.checksum.undetermined(scaling, block),
     )
-    if estimate.basis is not None and estimate.reach:
-        far = estimate.basis.diagnose(block)[1] > estimate.reach * (1 + 1e-6)
+    if estimate.whitening is not None and estimate.reach:
+        far = estimate.whitening.diagnose(block)[1] > estimate.reach * (1 + 1e-6)
         yield "further from the centre than any training row", far

@@ -166,22 +166,24 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
     if kind == "empirical":
         offsets = estimate.interval_offsets(level)
         return lambda _, fitted: offsets.at(fitted)
-    basis, covariance = estimate.basis, estimate.covariance
-    if not estimate.is_least_squares or basis is None or covariance is None:
+    whitening, covariance = estimate.whitening, estimate.covariance
+    if not estimate.is_least_squares or whitening is None or covariance is None:
         raise RiskfitError(
             f"The '{kind}' interval is for squared loss with no penalty. Use kind='empirical'."
         )
     degrees_of_freedom = (
-        covariance.degrees_of_freedom if kind == "mean" else estimate.checksum.count - basis.rank
+        covariance.degrees_of_freedom
+        if kind == "mean"
+        else estimate.checksum.count - whitening.rank
     )
     signs = np.array([[-1.0], [1.0]]) * critical(level, degrees_of_freedom)
     if kind == "mean":
-        return lambda block, _: signs * covariance.of_predictions(basis, block)
+        return lambda block, _: signs * covariance.of_predictions(whitening, block)
 
     def gaussian(block: Block, _: Floats) -> Floats:
         """t·σ·sqrt(1/w + x'(X'WX)⁻¹x)."""
         noise = 1.0 if block.weights is None else 1 / block.weights
-        distances = basis.diagnose(block)[1] * basis.scaling.weight_scale
+        distances = whitening.diagnose(block)[1] * whitening.scaling.weight_scale
         return cast(Floats, signs * estimate.statistics.sigma * np.sqrt(noise + distances))
 
     return gaussian

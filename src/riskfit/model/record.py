@@ -9,9 +9,9 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.design.terms.design import Design
-from riskfit.linalg.basis import Basis
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
 from riskfit.penalties import PenaltyPath
 from riskfit.risk.bands import Bands
@@ -39,8 +39,8 @@ class Estimate:
     """An estimator's result. The loss and the penalty have the parameters that the fit chose.
 
     `aliased` is in the formula's order, and `reach` is the largest z'z of a training row in the
-    basis, or 0 if unknown. A leverage within `tolerance` of 1 is 1. The predictor, basis and
-    checksum share one scaling, and a covariance needs a basis.
+    whitening, or 0 if unknown. A leverage within `tolerance` of 1 is 1. The predictor, whitening and
+    checksum share one scaling, and a covariance needs a whitening.
     """
 
     loss: Loss
@@ -49,7 +49,7 @@ class Estimate:
     risk: Risk
     bands: Bands
     checksum: TrainingChecksum
-    basis: Basis | None = None
+    whitening: Whitening | None = None
     reach: float = 0.0
     tolerance: float = 0.0
     covariance: Covariance | None = None
@@ -86,10 +86,10 @@ class FitRecord:
     def __post_init__(self) -> None:
         estimate, layout, size = self.estimate, self.design.layout, len(self.terms)
         coef = np.where(estimate.aliased, np.nan, estimate.predictor.coefficients(layout))
-        if estimate.covariance is None or estimate.basis is None:
+        if estimate.covariance is None or estimate.whitening is None:
             se, vcov = np.full(size, np.nan), np.broadcast_to(np.nan, (size, size))
         else:
-            se, vcov = estimate.covariance.of_coefficients(estimate.basis, layout)
+            se, vcov = estimate.covariance.of_coefficients(estimate.whitening, layout)
         for name, array in (("coef", coef), ("se", se), ("vcov", vcov)):
             array.flags.writeable = False
             object.__setattr__(self, name, array)

@@ -13,8 +13,8 @@ from riskfit.model.record import FitRecord
 
 
 def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str]) -> WaldTest:
-    basis, covariance = model.estimate.basis, model.estimate.covariance
-    if basis is None or covariance is None:
+    whitening, covariance = model.estimate.whitening, model.estimate.covariance
+    if whitening is None or covariance is None:
         what = "a penalty" if model.penalty else f"the {model.loss.name} loss"
         raise RiskfitError(f"This fit, with {what}, has no standard errors, and so no tests.")
     parts = list(hypothesis) if isinstance(hypothesis, list | tuple) else [hypothesis]
@@ -26,7 +26,7 @@ def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str]) -> WaldTe
     if (lost := aliased & restrictions[:, :-1].any(axis=0)).any():
         names = listed(model.terms[i] for i in lost.nonzero()[0])
         raise RiskfitError(f"There is no coefficient to test for the aliased {names}.")
-    loadings, scales = basis.loadings(model.design.layout)
+    loadings, scales = whitening.loadings(model.design.layout)
     with np.errstate(all="ignore"):
         differences = restrictions @ np.append(np.nan_to_num(model.coef), 1)
         loadings = (restrictions[:, :-1] * scales) @ loadings

@@ -13,8 +13,8 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.hashing import mixed
 from riskfit.linalg.algebra import times
-from riskfit.linalg.basis import Basis
 from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss, Predictions
 from riskfit.passes.block import CLUSTER, Block, chunk_rows
 from riskfit.passes.partition import reduce_cluster_sums
@@ -40,7 +40,7 @@ class Entrant:
     """One of the fits that are compared.
 
     `convert` takes a response and its residuals to the common scale, and `slope` is that change's
-    derivative. `covariance` is the fit's in the `basis`, times half the loss's curvature, so that
+    derivative. `covariance` is the fit's in the `whitening`, times half the loss's curvature, so that
     times the mean of zz' it is the regret matrix M.
     """
 
@@ -49,7 +49,7 @@ class Entrant:
     convert: Callable[[Floats, Floats], tuple[Floats, Floats]]
     slope: Callable[[Floats], Floats]
     parameters: float
-    basis: Basis | None
+    whitening: Whitening | None
     covariance: Floats | None
 
 
@@ -87,7 +87,7 @@ def paired_differences(
     units = clusters or count
     variances = squares / weight**2 * units / (units - 1)
 
-    widest = max(entrant.basis.rank if entrant.basis else 1 for entrant in entrants)
+    widest = max(entrant.whitening.rank if entrant.whitening else 1 for entrant in entrants)
     stride = ceil(count * widest**2 / OVERLAP_WORK)
     sums = rows.reduce(partial(_overlaps, entrants, best, stride), _add_each, "Comparing")
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(entrants))
@@ -164,9 +164,9 @@ def _overlaps(entrants: Sequence[Entrant], best: int, stride: int, rows: Any) ->
 
 
 def _sensitivity(roots: Floats, entrant: Entrant, block: Block) -> Floats:
-    if entrant.basis is None or entrant.covariance is None:
+    if entrant.whitening is None or entrant.covariance is None:
         return np.zeros((0, block.size))
-    return entrant.basis.whiten(block)[:, :-1].T * (
+    return entrant.whitening.whiten(block)[:, :-1].T * (
         roots * entrant.slope(entrant.predictor.predict(block))
     )
 

@@ -9,11 +9,11 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Array, Codes, Floats, Integers
 from riskfit.linalg.algebra import symmetric, times
-from riskfit.linalg.basis import Basis
 from riskfit.linalg.by_fold import fold_grams
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
+from riskfit.linalg.whitening import Whitening
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 
@@ -52,19 +52,19 @@ def join(blocks: Sequence[WhitenedBlock]) -> WhitenedBlock:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Axes:
-    """A row's coordinates z: the scattered columns times `scales`, then the basis's other ones.
+    """A row's coordinates z: the scattered columns times `scales`, then the whitening's other ones.
 
-    Each has Σwz² = 1. A step s in them has the residuals r - z's, where r is the basis's own.
+    Each has Σwz² = 1. A step s in them has the residuals r - z's, where r is the whitening's own.
     `lookup` gives each scattered column's coordinate, or -1 if it is aliased.
     """
 
-    basis: Basis
+    whitening: Whitening
     lookup: Codes
     scales: Floats
 
     @property
     def rank(self) -> int:
-        return self.basis.rank
+        return self.whitening.rank
 
     @property
     def coded(self) -> int:
@@ -79,11 +79,13 @@ class Axes:
             yield self.whiten(block.between(start, start + step), labels[start : start + step])
 
     def whiten(self, block: Block, folds: Array) -> WhitenedBlock:
-        basis, scaling, scattered = self.basis, self.basis.scaling, len(self.lookup) - 1
+        whitening, scaling, scattered = self.whitening, self.whitening.scaling, len(self.lookup) - 1
         out = np.empty((scaling.width - scattered + 1, block.size))
-        _native.whiten_columns(scaling.bind(block), basis.map, basis.coupling, scaling.exact, out)
+        _native.whiten_columns(
+            scaling.bind(block), whitening.map, whitening.coupling, scaling.exact, out
+        )
         out[-2] *= scaling.response_unit
-        kept = basis.kept[self.coded :] - scattered
+        kept = whitening.kept[self.coded :] - scattered
         terms = block.terms if self.coded else ()
         codes = [self.lookup.take(np.maximum(column, -1)) for column, _ in terms]
         valued = terms if any(values is not None for _, values in terms) else ()
@@ -158,31 +160,31 @@ class Axes:
         places, scales = self.places()
         return symmetric(gram[places][:, places]) * scales * scales[:, None]
 
-    def in_basis(self, vectors: Floats) -> Floats:
-        """Sums of z, each a row, in the coordinates of the basis."""
-        kept, out = self.basis.kept[: self.coded], vectors.copy()
-        corner = self.basis.map[0][np.ix_(kept, kept)] / self.scales
+    def fully_whitened(self, vectors: Floats) -> Floats:
+        """Sums of z, each a row, in fully whitened coordinates."""
+        kept, out = self.whitening.kept[: self.coded], vectors.copy()
+        corner = self.whitening.map[0][np.ix_(kept, kept)] / self.scales
         out[:, : self.coded] = times(vectors[:, : self.coded], corner, 1)
         return out
 
     def movement(self, step: Floats) -> Floats:
         """What a step adds to a predictor's combination."""
-        basis, step = self.basis, step / -self.basis.scaling.response_unit
-        coded = np.zeros((2, basis.scaling.width))
-        coded[0, basis.kept[: self.coded]] = step[: self.coded] * self.scales
-        total = replace(basis, kept=basis.kept[self.coded :]).combine(step[self.coded :])
+        whitening, step = self.whitening, step / -self.whitening.scaling.response_unit
+        coded = np.zeros((2, whitening.scaling.width))
+        coded[0, whitening.kept[: self.coded]] = step[: self.coded] * self.scales
+        total = replace(whitening, kept=whitening.kept[self.coded :]).combine(step[self.coded :])
         _native.accumulate(total, coded)
         return total
 
     def predictor(self, step: Floats) -> Predictor:
-        combination = self.basis.map[:, -1].copy()
+        combination = self.whitening.map[:, -1].copy()
         _native.accumulate(combination, self.movement(step))
-        return Predictor(self.basis.scaling, combination)
+        return Predictor(self.whitening.scaling, combination)
 
     def centred(self, step: Floats) -> "Axes":
-        map = self.basis.map.copy()
+        map = self.whitening.map.copy()
         map[:, -1] = self.predictor(step).combination
-        return replace(self, basis=replace(self.basis, map=map))
+        return replace(self, whitening=replace(self.whitening, map=map))
 
     def _coded_sums(
         self, whitened: WhitenedBlock, scores: Floats, groups: Integers | int, count: int
@@ -213,9 +215,9 @@ class Axes:
         return places, np.append(self.scales, np.ones(self.rank - self.coded))
 
 
-def make_axes(basis: Basis, products: CrossProducts) -> Axes:
-    scattered = 0 if basis.scaling.expand else basis.scaling.coded
-    kept = basis.kept[basis.kept < scattered]
+def make_axes(whitening: Whitening, products: CrossProducts) -> Axes:
+    scattered = 0 if whitening.scaling.expand else whitening.scaling.coded
+    kept = whitening.kept[whitening.kept < scattered]
     lookup = np.full(scattered + 1, -1, np.int32)
     lookup[kept] = np.arange(len(kept))
-    return Axes(basis, lookup, products.gram[0].diagonal()[kept] ** -0.5)
+    return Axes(whitening, lookup, products.gram[0].diagonal()[kept] ** -0.5)

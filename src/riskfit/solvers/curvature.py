@@ -17,7 +17,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.distributions import critical
 from riskfit.linalg.algebra import inverse_root, null_steps, times
-from riskfit.linalg.basis import Basis, make_basis
+from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import Differentiable, PiecewiseLinear
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
@@ -43,16 +43,16 @@ class Curvature:
 
     Attributes:
         rows: Its rows, which `working` makes from the design's.
-        basis: Coordinates in which its Hessian is the identity, and its residuals.
+        whitening: Coordinates in which its Hessian is the identity, and its residuals.
         tolerance: A leverage this near 1 cannot be told from 1.
         regret_unit: The rise in the mean loss after a step of length 1 in those coordinates.
         dispersion: Each coordinate's scaled variance under constant noise. None is Σwe²/(n - p).
-        loadings: Takes a step in those coordinates to the design's least-squares basis.
-        flat: Steps in the design's basis along which the loss has no curvature.
+        loadings: Takes a step in those coordinates to the design's least-squares whitening.
+        flat: Steps in the design's whitening along which the loss has no curvature.
     """
 
     rows: Rows
-    basis: Basis
+    whitening: Whitening
     tolerance: float
     regret_unit: float
     working: Callable[[Block], Block] = _unchanged
@@ -62,7 +62,7 @@ class Curvature:
 
 
 def squared_curvature(rows: Rows, squares: LeastSquares) -> Curvature:
-    return Curvature(rows, squares.basis, squares.tolerance, 1 / squares.weight)
+    return Curvature(rows, squares.whitening, squares.tolerance, 1 / squares.weight)
 
 
 def make_curvature(training: WhitenedRows, step: Floats, slopes: Slopes) -> Curvature | None:
@@ -76,15 +76,15 @@ def make_curvature(training: WhitenedRows, step: Floats, slopes: Slopes) -> Curv
         return None
     hessian = axes.completed(products) / mean
     root = inverse_root(hessian, np.full(rank, NOISE * sqrt(hessian.diagonal().max())))
-    # Coded columns are not whitened, so a step goes to the basis through their cross-products.
+    # Coded columns are not whitened, so a step is whitened through their cross-products.
     gram = (
         axes.completed(training.reduce(partial(_gram, axes), iadd)) if axes.coded else np.eye(rank)
     )
-    loadings = axes.in_basis(times(root[root.diagonal() != 0], gram, threads)).T
-    flat = axes.in_basis(times(null_steps(hessian, root), gram, threads))
+    loadings = axes.fully_whitened(times(root[root.diagonal() != 0], gram, threads)).T
+    flat = axes.fully_whitened(times(null_steps(hessian, root), gram, threads))
 
     scaling, (places, scales) = axes.scaling(), axes.places()
-    scaling.scale[-1] = axes.basis.scaling.scale[-1]
+    scaling.scale[-1] = axes.whitening.scaling.scale[-1]
     factor = np.zeros((2, scaling.width, scaling.width))
     factor[0][np.ix_(places, places)], factor[0, -1, -1] = root * scales, 1
     own = training.rows.layout
@@ -93,7 +93,7 @@ def make_curvature(training: WhitenedRows, step: Floats, slopes: Slopes) -> Curv
     working = partial(_working, axes, step, slopes, mean)
     return Curvature(
         training.rows.mapped(layout, working),
-        make_basis(scaling, factor, threads),
+        make_whitening(scaling, factor, threads),
         1e-10,
         mean / (2 * training.scales.weight),
         working,

@@ -59,5 +59,5 @@ def make_profile(training: WhitenedRows, step: Floats) -> Profile:
 
 
 def _profile(axes: Axes, step: Floats, spread: float, whitened: WhitenedBlock) -> Profile:
-    shift, residuals = float(axes.basis.scaling.shift[-1]), axes.left(whitened, step)
+    shift, residuals = float(axes.whitening.scaling.shift[-1]), axes.left(whitened, step)
     return profile_of(shift, spread, whitened.response, residuals, whitened.weights)

@@ -39,7 +39,7 @@ class Solution:
         refit: Fits again without each fold. Least squares has no need to.
         least_squares: The least-squares fit to the same design, unless there is a penalty.
         curvature: The loss about its minimum, where that gives standard errors.
-        reach: The largest z'z of a row in the least-squares basis, if the solver met it.
+        reach: The largest z'z of a row in the least-squares whitening, if the solver met it.
         clusters: How many there are, if the solver dealt them into folds.
         constant: The best constant without each fold, if the solver found that on its way.
         notes: Remarks that only this solver can make.

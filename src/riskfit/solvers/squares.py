@@ -11,9 +11,9 @@ import numpy as np
 from riskfit.arrays import Floats, Integers
 from riskfit.errors import RiskfitError
 from riskfit.linalg.algebra import STRIP, blocked_inverse_factor, inverse_factor, symmetric, times
-from riskfit.linalg.basis import Basis, make_basis
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.scaling import Scaling, exact_scaling, sampled_scaling
+from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.risk.histogram import Grid, make_grid
@@ -28,13 +28,13 @@ WIDE = 600
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LeastSquares:
-    """The solution, as the centre of a basis.
+    """The solution, as the centre of a whitening.
 
     `squares` is the residual sum of squares in scaled units, found by subtraction and so good
     only as a guide. A leverage within `tolerance` of 1 cannot be told from 1.
     """
 
-    basis: Basis
+    whitening: Whitening
     products: CrossProducts
     squares: float
     tolerance: float
@@ -42,13 +42,13 @@ class LeastSquares:
     @property
     def weight(self) -> float:
         """The rows' total scaled weight."""
-        ones = self.basis.scaling.coded
+        ones = self.whitening.scaling.coded
         return float(self.products.gram[0, ones, ones])
 
     @property
     def mean(self) -> float:
         """The scaled response's weighted mean."""
-        return float(self.products.gram[0, -1, self.basis.scaling.coded]) / self.weight
+        return float(self.products.gram[0, -1, self.whitening.scaling.coded]) / self.weight
 
     @property
     def total_squares(self) -> float:
@@ -64,14 +64,14 @@ class LeastSquares:
         """Where the predictions and residuals lie, in the response's units."""
         explained = (self.total_squares - self.squares * intercept) / self.weight - self.mean**2
         scaled = make_grid(self.mean, sqrt(max(explained, 0)), sqrt(self.mean_square))
-        return scaled.unscaled(self.basis.scaling)
+        return scaled.unscaled(self.whitening.scaling)
 
 
 def solve_squares(rows: Rows) -> LeastSquares:
     """One pass; two where float64 is not enough; and more past a condition number of 1e8."""
     refuse_exact_fit(rows)
     solution = _solve(rows)
-    require_spare_rows(rows.count, solution.basis.rank)
+    require_spare_rows(rows.count, solution.whitening.rank)
     return solution
 
 
@@ -83,7 +83,7 @@ def _solve(rows: Rows) -> LeastSquares:
         inflation = _inflation(products, map)
         if _accurate(layout, scaling, products, map, squares, inflation):
             tolerance = max(1e-10, 100 * EPSILON * float(inflation.max()))
-            return LeastSquares(make_basis(scaling, map, threads), products, squares, tolerance)
+            return LeastSquares(make_whitening(scaling, map, threads), products, squares, tolerance)
         scaling, products = _exact_pass(rows, scaling, products)
     map, squares = _factor(layout, scaling, products, threads)
     tolerance = 1e-13
@@ -94,19 +94,21 @@ def _solve(rows: Rows) -> LeastSquares:
             scaling = replace(scaling, expand=True)
         else:
             tolerance = max(tolerance, 100 * EPSILON * float(inflation))
-    basis = make_basis(scaling, map, threads)
+    whitening = make_whitening(scaling, map, threads)
     # Even double-double cross-products lose the square of the condition number.
     error = min(float(_inflation(products, map).max()) * 2.0**-99, 1e-2)
     for _ in range(int(log(1e-14) / log(error)) if error else 0):
-        map[:, -1] = basis.predictor(rows.reduce(partial(_gradient, basis), add)).combination
-    return LeastSquares(basis, products, squares, max(tolerance, 10 * error))
+        map[:, -1] = whitening.predictor(
+            rows.reduce(partial(_gradient, whitening), add)
+        ).combination
+    return LeastSquares(whitening, products, squares, max(tolerance, 10 * error))
 
 
-def _gradient(basis: Basis, block: Block) -> Floats:
+def _gradient(whitening: Whitening, block: Block) -> Floats:
     """Σw·e·z, which is the step from an inexact solution to the exact one."""
-    total = np.zeros(basis.rank)
-    for chunk in block.chunks(basis.scaling.width):
-        whitened, weights = basis.whiten(chunk).T, basis.scaling.weights(chunk)
+    total = np.zeros(whitening.rank)
+    for chunk in block.chunks(whitening.scaling.width):
+        whitened, weights = whitening.whiten(chunk).T, whitening.scaling.weights(chunk)
         total += times(whitened[:-1], whitened[-1:] * (1 if weights is None else weights), 1)[:, 0]
     return total
 

@@ -1,4 +1,4 @@
-"""Minimise any loss with no penalty. Every solver starts from least squares, in its basis."""
+"""Minimise any loss with no penalty. Every solver starts from least squares, on whitened rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -56,15 +56,15 @@ class _Minimum:
 
 def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
     squares = solve_squares(rows)
-    basis, scaling = squares.basis, squares.basis.scaling
+    whitening, scaling = squares.whitening, squares.whitening.scaling
     require_moderate(scaling, loss)
     solution = Solution(
         loss,
-        basis.predictor(),
-        basis.aliased(rows.layout),
-        make_checksum(rows.layout, scaling, squares.products, basis),
+        whitening.predictor(),
+        whitening.aliased(rows.layout),
+        make_checksum(rows.layout, scaling, squares.products, whitening),
         squares.products.ranges,
-        basis.rank,
+        whitening.rank,
         squares.grid(rows.layout.intercept),
         least_squares=squares,
         curvature=squared_curvature(rows, squares),
@@ -72,8 +72,10 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
     if loss.power == 2:
         return solution
     # With few rows to spare, smaller folds leave enough of them to determine a fit.
-    folds = min(max(ceil(rows.count / (rows.count - basis.rank)), FOLDS), MOST_FOLDS)
-    training = WhitenedRows(rows, make_axes(basis, squares.products), folding.folds(rows, folds))
+    folds = min(max(ceil(rows.count / (rows.count - whitening.rank)), FOLDS), MOST_FOLDS)
+    training = WhitenedRows(
+        rows, make_axes(whitening, squares.products), folding.folds(rows, folds)
+    )
     found = _minimise(loss, training, folding.seed)
     profile, curvature = found.profile or make_profile(training, found.step), None
     if not isinstance(found.slopes, str):
@@ -95,7 +97,7 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
 def median_residual(rows: Rows, folding: Folding) -> float:
     """The median size of the median regression's non-zero residuals."""
     squares = solve_squares(rows)
-    axes = make_axes(squares.basis, squares.products)
+    axes = make_axes(squares.whitening, squares.products)
     return _median_fit(WhitenedRows(rows, axes, folding.folds(rows)))[1]
 
 
@@ -110,7 +112,7 @@ def _refits(training: WhitenedRows, fold_steps: Callable[[], Sequence[Floats]]) 
         # Any mix of the open steps finds the rows that they move. Those move by far more than 1.
         mix = (2 + np.sin(np.arange(len(steps)))) * 1e4 * sqrt(training.scales.weight)
         probe = np.einsum("i,ij->j", mix / np.abs(steps).max(axis=1), steps)
-        probes.append(Predictor(axes.basis.scaling, axes.movement(probe)) if len(mix) else None)
+        probes.append(Predictor(axes.whitening.scaling, axes.movement(probe)) if len(mix) else None)
     return Refits(training.folds, list(map(axes.predictor, fold_steps())), probes)
 
 

@@ -63,7 +63,7 @@ class WhitenedRows:
         self._held: list[list[WhitenedBlock]] | None = None
         if runner.client is None and self.count * self.row_bytes <= runner.memory // 2:
             self._held = self.rows.collect(lambda block: list(axes.blocks(self.folds, block)))
-        summarise = partial(_sketches, float(axes.basis.scaling.shift[-1]))
+        summarise = partial(_sketches, float(axes.whitening.scaling.shift[-1]))
         merge = merge_each(QuantileSketch.merge, QuantileSketch.merge, max)
         response, residuals, self.reach = self.reduce(summarise, merge)
         self.scales = Scales(

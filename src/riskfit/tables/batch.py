@@ -120,6 +120,11 @@ class Request:
 class Part(Protocol):
     """Some rows of a table that a worker can read by itself. A part pickles."""
 
+    @property
+    def quick(self) -> bool:
+        """Whether it should be read again in each pass, rather than parsed once and kept."""
+        ...
+
     def batches(self, request: Request) -> Iterator[Batch]:
         """Read the part from its source. The cuts depend on the data and the request alone."""
         ...

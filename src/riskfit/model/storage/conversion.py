@@ -15,10 +15,10 @@ from riskfit.design.formula.expansion import read_formula
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.design.terms.levels import Levels
 from riskfit.linalg.algebra import symmetric
-from riskfit.linalg.basis import Basis, make_basis
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
+from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import as_loss
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.storage import schema, validation
@@ -29,7 +29,11 @@ Loaded = TypeVar("Loaded", bound=FitRecord)
 
 def to_file(record: FitRecord) -> schema.ModelFile:
     design, estimate, formula = record.design, record.estimate, record.design.formula
-    basis, covariance, scaling = estimate.basis, estimate.covariance, estimate.predictor.scaling
+    whitening, covariance, scaling = (
+        estimate.whitening,
+        estimate.covariance,
+        estimate.predictor.scaling,
+    )
     return _copy(
         schema.ModelFile,
         *(record, estimate, estimate.predictor, design, formula),
@@ -46,7 +50,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         largest_distance=estimate.reach,
         leverage_tolerance=estimate.tolerance,
         training_checksum=_copy(schema.TrainingChecksum, estimate.checksum),
-        basis=None if basis is None else _lower(basis.map[: 1 + scaling.exact]),
+        whitening=None if whitening is None else _lower(whitening.map[: 1 + scaling.exact]),
         covariance=covariance
         and _copy(schema.Covariance, covariance, whitened=_lower(covariance.whitened)),
         path=estimate.path and _copy(schema.PenaltyPath, estimate.path),
@@ -58,7 +62,7 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
     design = _design(file)
     validation.check_fit(file, design)
     scaling = _copy(Scaling, file.scaling)
-    basis = _basis(file, design, scaling)
+    whitening = _whitening(file, design, scaling)
     estimate = _copy(
         Estimate,
         file,
@@ -66,10 +70,10 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
         predictor=Predictor(scaling, file.combination),
         aliased=np.array([value is None for value in file.coefficients]),
         checksum=_copy(TrainingChecksum, file.training_checksum),
-        basis=basis,
+        whitening=whitening,
         reach=file.largest_distance,
         tolerance=file.leverage_tolerance,
-        covariance=file.covariance and _covariance(file.covariance, basis),
+        covariance=file.covariance and _covariance(file.covariance, whitening),
     )
     record = _copy(kind, file, design=design, estimate=estimate)
     # The list is there for people and other programs; an edit to it must not pass unnoticed.
@@ -90,20 +94,20 @@ def _design(file: schema.ModelFile) -> Design:
     return replace(make_design(formula, levels, learned, file.dates, logical), units=file.units)
 
 
-def _basis(file: schema.ModelFile, design: Design, scaling: Scaling) -> Basis | None:
-    if file.basis is None:
+def _whitening(file: schema.ModelFile, design: Design, scaling: Scaling) -> Whitening | None:
+    if file.whitening is None:
         return None
     width = design.layout.width
     map = np.zeros((2, width, width))
-    map[: len(file.basis)] = [_square(part, width) for part in file.basis]
-    basis = make_basis(scaling, map)
-    kept = len(file.terms) - basis.aliased(design.layout).sum()
-    validation.require(0 < basis.rank == kept, "basis")
-    return basis
+    map[: len(file.whitening)] = [_square(part, width) for part in file.whitening]
+    whitening = make_whitening(scaling, map)
+    kept = len(file.terms) - whitening.aliased(design.layout).sum()
+    validation.require(0 < whitening.rank == kept, "whitening")
+    return whitening
 
 
-def _covariance(saved: schema.Covariance, basis: Basis | None) -> Covariance:
-    rank = basis.rank if basis else -1
+def _covariance(saved: schema.Covariance, whitening: Whitening | None) -> Covariance:
+    rank = whitening.rank if whitening else -1
     validation.check_covariance(saved, rank)
     return _copy(Covariance, saved, whitened=symmetric(_square(saved.whitened, rank)))
 

@@ -9,6 +9,7 @@ from riskfit.tables.values.spellings import number_gaps
 # The section, or None for the top level; the field's name in version 1; its name in version 2.
 _RENAMED = (
     (None, "footprint", "training_checksum"),
+    (None, "basis", "whitening"),
     (None, "reach", "largest_distance"),
     (None, "tolerance", "leverage_tolerance"),
     ("risk", "freedom", "degrees_of_freedom"),

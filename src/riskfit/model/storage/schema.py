@@ -110,7 +110,7 @@ class PenaltyPath(Section, frozen=True):
 class ModelFile(Section, frozen=True):
     """Everything in the file but its `format`, `version` and `checksum`.
 
-    `levels` and `learned` follow the formula's variables and transforms in order. `basis` holds
+    `levels` and `learned` follow the formula's variables and transforms in order. `whitening` holds
     only a lower triangle, with the low-order parts as a second row if the scaling is exact.
     """
 
@@ -139,6 +139,6 @@ class ModelFile(Section, frozen=True):
     combination: Floats
     bands: Bands
     training_checksum: TrainingChecksum
-    basis: Floats | None
+    whitening: Floats | None
     covariance: Covariance | None
     path: PenaltyPath | None

@@ -71,7 +71,9 @@ def check_fit(file: ModelFile, design: Design) -> None:
     require(_finite(checksum.sums, 3, width), "training_checksum")
     require(checksum.probe is None or _finite(checksum.probe, 2, width), "training_checksum")
     triangle = width * (width + 1) // 2
-    require(file.basis is None or _finite(file.basis, 1 + scaling.exact, triangle), "basis")
+    require(
+        file.whitening is None or _finite(file.whitening, 1 + scaling.exact, triangle), "whitening"
+    )
     if path is not None:
         count = path.strengths.size
         shapes = [

@@ -52,8 +52,8 @@ class Scenario:
             return out
         fitted, reach = estimate.predictor.predict(block), np.full(block.size, np.nan)
         fitted[estimate.checksum.undetermined(estimate.predictor.scaling, block)] = np.nan
-        if estimate.covariance and estimate.basis:
-            reach = estimate.covariance.of_predictions(estimate.basis, block)
+        if estimate.covariance and estimate.whitening:
+            reach = estimate.covariance.of_predictions(estimate.whitening, block)
             reach *= special.stdtrit(estimate.covariance.degrees_of_freedom, 0.975)
         out[:, encoded.evaluator.kept(np.arange(size))] = fitted, fitted - reach, fitted + reach
         return out

@@ -118,6 +118,10 @@ class FilePart:
     file: File
     span: Span | None
 
+    @property
+    def quick(self) -> bool:
+        return self.file.format() not in ("text", "a workbook")
+
     def batches(self, request: Request) -> Iterator[Batch]:
         scan = partial(self.schema.scan, [*self.leading, self.file])
         conventions = replace(self.conventions, scan=scan)

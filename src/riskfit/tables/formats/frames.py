@@ -119,6 +119,7 @@ class FramePart:
 
     frame: Frame
     head: Frame
+    quick = False
 
     def batches(self, request: Request) -> Iterator[Batch]:
         require(request.needed, self.frame.columns)

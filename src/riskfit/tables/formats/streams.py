@@ -33,6 +33,7 @@ class Stream:
     """`frames` starts again from the first row at each call."""
 
     frames: Callable[[Request], Iterator[Frame]]
+    quick = True
 
     def batches(self, request: Request) -> Iterator[Batch]:
         rules = conventions_of(self.frames)

@@ -14,7 +14,7 @@ from riskfit.passes.block import Block, Layout
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Basis:
+class Whitening:
     """A row x maps to z = W x, where Σ w z z' is the identity for the scaled weights w.
 
     However ill-conditioned the columns, every later step is well-conditioned in z. `map` is W in
@@ -73,10 +73,10 @@ class Basis:
         return loadings[layout.places], self.scaling.column_scales()[layout.places]
 
 
-def make_basis(scaling: Scaling, map: Floats, threads: int | None = None) -> Basis:
+def make_whitening(scaling: Scaling, map: Floats, threads: int | None = None) -> Whitening:
     coded = map[0, : 0 if scaling.expand else scaling.coded, : scaling.coded].T
     coupling = np.zeros(0) if scaling.expand else times(coded, coded, threads)
-    return Basis(scaling, map, map[0].diagonal()[:-1].nonzero()[0], coupling)
+    return Whitening(scaling, map, map[0].diagonal()[:-1].nonzero()[0], coupling)
 
 
 def relies_on(vectors: Floats, directions: Floats) -> Mask:
