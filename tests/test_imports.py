@@ -69,7 +69,7 @@ def test_no_imports_form_a_circle():
     TopologicalSorter({m: imported(m) for m in MODULES}).prepare()
 
 
-@pytest.mark.parametrize("layer", BELOW)
+@pytest.mark.parametrize("layer", sorted(BELOW))
 def test_a_layer_imports_only_those_below_it(layer):
     modules = [module for module in MODULES if layer_of(module) == layer]
     assert modules

@@ -29,7 +29,11 @@ def test_over_two_percent_of_answered_rows_withhold_the_estimate(options, count,
 @pytest.mark.parametrize("options", METHODS, ids=str)
 def test_the_only_rows_of_levels_may_stay_out(options, block_rows):
     block_rows(64)
-    rare = pl.when(pl.int_range(200) % 10 == 0).then("rare" + pl.int_range(200).cast(str)).otherwise("g")
+    rare = (
+        pl.when(pl.int_range(200) % 10 == 0)
+        .then("rare" + pl.int_range(200).cast(str))
+        .otherwise("g")
+    )
     model = riskfit.fit("y ~ x + g", sample().with_columns(g=rare), **options)
     assert (model.risk.n, model.risk.unscored) == (180, 0)
 

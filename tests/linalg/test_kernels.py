@@ -13,7 +13,7 @@ from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import make_whitening
 from riskfit.passes.block import Block
 from riskfit.risk import histogram
-from riskfit.risk.moments import tally
+from riskfit.risk.moments import loss_moments
 
 SHAPES = [(1, 0), (2, 1), (7, 2), (23, 5), (96, 11), (97, 12), (191, 3), (193, 36), (1001, 47)]
 STORAGE = {
@@ -113,7 +113,9 @@ def test_tallies_merge_to_the_moments_of_the_whole(build, rows):
     rng = np.random.default_rng(rows)
     losses, w = rng.exponential(size=rows + 9) ** 3, rng.uniform(0.5, 2, rows + 9)
     losses[:rows] *= 1e6
-    merged = tally(losses[:rows], w[:rows]).merge(tally(losses[rows:], w[rows:])).centred()
+    merged = (
+        loss_moments(losses[:rows], w[:rows]).merge(loss_moments(losses[rows:], w[rows:])).centred()
+    )
     mean = np.average(losses, weights=w)
     close(merged.mean, mean)
     close(

@@ -105,7 +105,8 @@ def test_a_local_cluster_leaves_later_fits_their_threads():
         "import distributed, riskfit.threads as t\n"
         "before = t.allowed_threads()\n"
         "if __name__ == '__main__':\n"
-        "    distributed.LocalCluster(n_workers=1, host='127.0.0.1', dashboard_address=None).close()\n"
+        "    options = dict(host='127.0.0.1', dashboard_address=None)\n"
+        "    distributed.LocalCluster(n_workers=1, **options).close()\n"
         "    print(before, t.allowed_threads())"
     )
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}

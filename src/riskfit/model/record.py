@@ -38,9 +38,9 @@ class Inputs:
 class Estimate:
     """An estimator's result. The loss and the penalty have the parameters that the fit chose.
 
-    `aliased` is in the formula's order, and `reach` is the largest z'z of a training row in the
-    whitening, or 0 if unknown. A leverage within `tolerance` of 1 is 1. The predictor, whitening and
-    checksum share one scaling, and a covariance needs a whitening.
+    `aliased` is in the formula's order, and `reach` is the largest z'z of a training row, or 0
+    if unknown. A leverage within `tolerance` of 1 is 1. The predictor, whitening and checksum
+    share one scaling, and a covariance needs a whitening.
     """
 
     loss: Loss

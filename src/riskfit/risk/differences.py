@@ -40,8 +40,8 @@ class Entrant:
     """One of the fits that are compared.
 
     `convert` takes a response and its residuals to the common scale, and `slope` is that change's
-    derivative. `covariance` is the fit's in the `whitening`, times half the loss's curvature, so that
-    times the mean of zz' it is the regret matrix M.
+    derivative. `covariance` is the fit's under the `whitening`, times half the loss's curvature, so
+    that times the mean of zz' it is the regret matrix M.
     """
 
     predictor: Predictor
