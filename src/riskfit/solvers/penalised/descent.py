@@ -25,7 +25,7 @@ from riskfit.passes.folds import Folds
 from riskfit.risk.histogram import Grid
 from riskfit.solvers.exponential import exponential_course
 from riskfit.solvers.newton import Course, Objective, Stage, follow
-from riskfit.solvers.penalised.elastic_net import ElasticNetSolver
+from riskfit.solvers.penalised.elastic_net import elastic_net_path
 from riskfit.solvers.penalised.paths import Path, Paths, Split, Start
 from riskfit.solvers.penalised.products import FoldProducts, Form, WrittenBlock
 from riskfit.solvers.penalised.strengths import Strengths
@@ -73,7 +73,7 @@ class _Penalised(Objective):
         with np.errstate(over="ignore"):
             absolute = np.minimum(self.absolute * scales * factor, 1e300)
         square = np.where(kept, self.square * scales**2 * factor, 1.0)
-        found = ElasticNetSolver(problem, centre).solve(absolute, square)
+        (found,) = elastic_net_path(problem, absolute[None], square[None], centre)
         # A coefficient that reaches zero must land on it exactly.
         direction: Floats = np.where(found == 0, -step, (found - centre) * scales)
         direction[ones] = 0

@@ -12,7 +12,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.linalg.predictor import Predictor
 from riskfit.risk.histogram import Grid, make_grid
-from riskfit.solvers.penalised.elastic_net import ElasticNetSolver
+from riskfit.solvers.penalised.elastic_net import elastic_net_path
 from riskfit.solvers.penalised.products import FoldProducts, Standardised
 from riskfit.solvers.penalised.ridge import ridge_path
 from riskfit.solvers.penalised.strengths import Strengths
@@ -131,8 +131,5 @@ class SquaredPaths(Paths):
         squares = strengths.square
         if not strengths.absolute.any() and (squares == squares[:, :1]).all():
             return ridge_path(problem, squares[:, 0])
-        solver, unit = ElasticNetSolver(problem), self.products.scaling.response_unit
-        pairs = zip(strengths.absolute, squares, strict=True)
-        return np.array(
-            [solver.solve(absolute / unit, square).copy() for absolute, square in pairs]
-        )
+        absolutes = strengths.absolute / self.products.scaling.response_unit
+        return elastic_net_path(problem, absolutes, squares)
