@@ -96,5 +96,6 @@ def _shortened(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
 
 def _cut(column: Column, cut: slice) -> Column:
     if isinstance(column, Numbers):
-        return replace(column, values=column.values[cut])
+        zone = column.zone if isinstance(column.zone, str) else column.zone[cut]
+        return replace(column, values=column.values[cut], zone=zone)
     return replace(column, codes=column.codes[cut])

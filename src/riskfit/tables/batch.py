@@ -21,12 +21,14 @@ class Numbers:
     value at all in this batch has the kind `empty`, whatever its type in other batches.
     `numerals` were stored as text by a source that has types, with no gap's spelling to explain it.
     Among `padded` numbers, one was written with a leading zero, as codes are. `unit` is the mark
-    that amounts were written with, such as `$` or `mm`, or `ZONED`.
+    that amounts were written with, such as `$` or `mm`, or `ZONED`. Such times are in UTC, and
+    `zone` is their zone's name, or else how far each row's own clock was ahead.
     """
 
     values: Array
     kind: Kind = "number"
     unit: str = ""
+    zone: str | Array = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.design.formula.calendar import CALENDAR
 
 
 class Function(NamedTuple):
@@ -108,7 +109,7 @@ _UNARY = {
     **dict.fromkeys(("as.numeric", "as.character", "as.Date"), np.asarray),
 }
 FUNCTIONS: dict[str, Function] = {
-    **{name: Function(compute) for name, compute in _UNARY.items()},
+    **{name: Function(compute) for name, compute in (_UNARY | CALENDAR).items()},
     "I": Function(np.asarray, logical=True, typed_by=("x",)),
     "is.na": Function(lambda x: np.isnan(x).astype(np.float64), logical=True),
     "as.logical": Function(lambda x: _not(_not(x)), logical=True),

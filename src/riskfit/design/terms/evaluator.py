@@ -8,6 +8,7 @@ import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers, Mask
 from riskfit.design.formula.arguments import arguments, named_constant
+from riskfit.design.formula.calendar import CALENDAR
 from riskfit.design.formula.categories import (
     FACTORS,
     category_source,
@@ -26,6 +27,7 @@ from riskfit.design.terms.levels import as_label, crossed, match, number_labels,
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
+from riskfit.tables.values.clocks import local_days
 
 
 class Evaluator:
@@ -228,7 +230,23 @@ class Evaluator:
         if node.value in LEARNED:
             values = np.broadcast_to(self._evaluate(given["x"]), self.size)
             return transforms.apply(node, self.learned[node.key], values)
-        return np.asarray(FUNCTIONS[node.value].compute(*map(self._evaluate, given.values())))
+        own = self._on_own_clock(node) if node.value in CALENDAR else self
+        return np.asarray(FUNCTIONS[node.value].compute(*map(own._evaluate, given.values())))
+
+    def _on_own_clock(self, call: Node) -> "Evaluator":
+        """For a calendar function's argument: the same rows, with zoned times in local time."""
+        local, names = copy(self), [part.value for part in call.walk() if part.kind == "name"]
+        read = {x: c for x in names if isinstance(c := self.batch.columns.get(x), Numbers)}
+        local.columns = self.columns | {x: Numbers(local_days(c)) for x, c in read.items()}
+        for name, column in read.items() if call.parts[0].kind == "name" else ():
+            # A time of day is read as a fraction of a day.
+            clock = call.value == "hour" and not (np.abs(column.values - 0.5) > 0.5).any()
+            if column.kind not in ("date", "empty") and not clock:
+                raise call.error(
+                    f"Column {quoted(name)} holds numbers, not dates. If they count days since "
+                    f"1970, write {call.value}(as.Date(...))."
+                )
+        return local
 
     def _positions(self, category: Node) -> Floats:
         """Each row's level as a number from 1, in the order listed if there is one, or NaN."""

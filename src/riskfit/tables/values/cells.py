@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -65,18 +66,21 @@ def read_cells(column: Any, exact: bool) -> Values | Text:
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "cV":
             raise RiskfitError(f"its type is {column.dtype}")
-        return _from_list(column.tolist())
-    return _from_list(column) if isinstance(column, list) else _from_arrow(column, exact)
+        return _from_list(column.tolist(), exact)
+    return (_from_list if isinstance(column, list) else _from_arrow)(column, exact)
 
 
-def _from_list(cells: list[Any]) -> Values | Text:
-    types, floats = set(map(type, cells)), {float, np.float64, type(None)}
+def _from_list(column: list[Any], exact: bool) -> Values | Text:
+    types, floats = set(map(type, column)), {float, np.float64, type(None)}
     # Longer integers would lose digits, which matters if they are IDs.
     if types <= floats or (
-        types <= floats | {int, np.int64} and not any(x and abs(x) >= 2**53 for x in cells)
+        types <= floats | {int, np.int64} and not any(x and abs(x) >= 2**53 for x in column)
     ):
-        return Values(np.array(cells, np.float64))
-    return encode_cells(cells)
+        return Values(np.array(column, np.float64))
+    if not exact and any(issubclass(kind, datetime) for kind in types):
+        # As a label, a time would be put in UTC and lose its own clock.
+        column = [str(x) if getattr(x, "tzinfo", None) else x for x in column]
+    return encode_cells(column)
 
 
 def _from_arrow(column: Any, exact: bool) -> Values | Text:
@@ -100,7 +104,7 @@ def _from_arrow(column: Any, exact: bool) -> Values | Text:
         unit = getattr(kind, "unit", "D" if types.is_date32(kind) else "ms")
         dated = types.is_date(kind) or types.is_timestamp(kind)
         values = values.astype(np.int64, copy=False).view(f"{'M' if dated else 'm'}8[{unit}]")
-    return Values(values, missing, getattr(kind, "tz", None) is not None)
+    return Values(values, missing, getattr(kind, "tz", None) or "")
 
 
 def decode_dictionary(column: Any) -> Text:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskfit.arrays import Array, Integers, Mask
+from riskfit.arrays import Array, Integers
 from riskfit.tables.values.arrow import (
     Strings,
     cut,
@@ -44,13 +44,13 @@ _CLOCK = (
 TIME_OF_DAY = r"^(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?$"
 
 
-def read_dates(texts: Strings) -> tuple[Array, Mask]:
-    """Each text's moment under each of the `ORDERS`, or NaT; and which texts give a zone.
+def read_dates(texts: Strings) -> tuple[Array, Array]:
+    """Each text's moment under each of the `ORDERS`, or NaT; and its offset from UTC, or NaT.
 
-    Those are in UTC. Each distinct day and each distinct time of day is read once.
+    A moment with an offset is in UTC. Each distinct day and time of day is read once.
     """
     moments = np.full((len(ORDERS), len(texts)), "NaT", "M8[us]")
-    zoned = np.zeros(len(texts), bool)
+    ahead = np.full(len(texts), "NaT", "m8[m]")
     if (likely := matches(texts, _DATE)).any():
         texts = pc.ascii_lower(take(texts, likely))
         sizes, split = lengths(texts), to_numpy(pc.find_substring_regex(texts, _CLOCK_START))
@@ -63,21 +63,21 @@ def read_dates(texts: Strings) -> tuple[Array, Mask]:
         rows, clock = likely.nonzero()[0], to_numpy(clocks.indices)
         times, zones = read_clocks(clocks.dictionary)
         moments[:, rows] = _read_days(days.dictionary)[:, to_numpy(days.indices)] + times[clock]
-        zoned[rows] = zones[clock]
-    return moments, zoned
+        ahead[rows] = zones[clock]
+    return moments, ahead
 
 
-def read_clocks(texts: Strings) -> tuple[Array, Mask]:
-    """The time since midnight in UTC, or NaT; and which texts give a zone."""
+def read_clocks(texts: Strings) -> tuple[Array, Array]:
+    """The time since midnight in UTC, or NaT; and each text's offset from UTC, or NaT."""
     found, (hour, minute, second, part, half, zone, east, more) = extract(texts, _CLOCK)
     hours = _whole(hour)
     hours = np.where(lengths(half), hours % 12 + 12 * to_numpy(pc.starts_with(half, "p")), hours)
     ahead = (60 * _whole(east) + _whole(more)) * (1 - 2 * to_numpy(pc.starts_with(zone, "-")))
     seconds = 60 * (60 * hours + _whole(minute) - ahead) + _whole(second)
-    times, zoned = np.full(len(texts), "NaT", "m8[us]"), np.zeros(len(texts), bool)
+    times, zones = (np.full(len(texts), "NaT", f"m8[{unit}]") for unit in ("us", "m"))
     times[found] = 10**6 * seconds + _whole(pc.ascii_rpad(part, 6, "0"))
-    zoned[found] = lengths(zone) > 0
-    return times, zoned
+    zones[found] = np.where(lengths(zone), ahead.astype("m8[m]"), np.timedelta64("NaT", "m"))
+    return times, zones
 
 
 def _read_days(texts: Strings) -> Array:

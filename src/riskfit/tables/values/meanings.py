@@ -24,12 +24,13 @@ class Meanings:
     """Each label's kind, and its value under each convention, or NaN if that cannot read it.
 
     `values` has a row for each of the `ORDERS`; for numbers, its first rows follow the `MARKS`.
-    `unit_codes` are positions in `units`, or -1 for a label that is no amount.
+    `unit_codes` are positions in `units`, or -1 for a label that is no amount. `ahead` is a
+    time's offset from UTC, or NaT if it gives no zone.
     """
 
     kinds: Array
     values: Floats
-    zoned: Mask
+    ahead: Array
     unit_codes: Codes
     units: Sequence[str]
 
@@ -42,7 +43,7 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
     """No decimal mark applies to the `typed` labels."""
     size, texts = len(labels), pc.utf8_trim_whitespace(labels)
     kinds, values = np.full(size, WORD, np.uint8), np.full((len(ORDERS), size), np.nan)
-    zoned, unit_codes, units = np.zeros(size, bool), np.full(size, -1, np.int32), []
+    ahead, unit_codes, units = np.full(size, "NaT", "m8[m]"), np.full(size, -1, np.int32), []
     kinds[among(texts, {gap.strip() for gap in number_gaps(na)})] = GAP
     unread = (kinds == WORD) & (lengths(texts) <= _LONGEST)
     texts = to_ascii(texts)
@@ -56,7 +57,7 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
     numerals = unread & ~to_numpy(pc.match_substring(texts, ":"))
     settle(numerals.nonzero()[0], NUMBER, read_numerals(take(texts, numerals)))
     if (digits := unread & matches(texts, r"^\D{0,11}\d")).any():
-        moments, zoned[digits] = read_dates(take(texts, digits))
+        moments, ahead[digits] = read_dates(take(texts, digits))
         settle(digits.nonzero()[0], DATE, in_days(moments))
     if unread.any():
         for word, value in (("false", 0.0), ("true", 1.0)):
@@ -76,7 +77,7 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
         unit_codes[rows[read]], units = encoded.codes, encoded.labels.to_pylist()
     if typed is not None:
         values[1] = np.where(typed & (kinds == NUMBER), values[0], values[1])
-    return Meanings(kinds, values, zoned, unit_codes, units)
+    return Meanings(kinds, values, ahead, unit_codes, units)
 
 
 def read_labels(labels: Sequence[str], na: Sequence[str] | None) -> tuple[Floats, Mask, list[str]]:

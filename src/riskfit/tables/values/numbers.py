@@ -13,11 +13,11 @@ _AS_THEY_ARE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int
 
 @dataclass(frozen=True, slots=True)
 class Values:
-    """Numbers, truth values, dates or durations. `zoned` dates had a zone, and are in UTC."""
+    """Numbers, truth values, dates or durations. Dates that had a `zone` are in UTC."""
 
     values: Array
     missing: Mask | None = None
-    zoned: bool = False
+    zone: str = ""
 
     def numbers(self, na: tuple[str, ...] | None) -> Numbers:
         values, code = self.values, self.values.dtype.kind
@@ -34,7 +34,7 @@ class Values:
                 values = np.where(found, np.nan, values)
         if values[0] != values[0] and np.isnan(values).all():
             return Numbers(values, "empty")
-        return Numbers(values, kind, ZONED if self.zoned else "")
+        return Numbers(values, kind, ZONED if self.zone else "", self.zone)
 
 
 def in_days(values: Array) -> Floats:

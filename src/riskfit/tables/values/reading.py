@@ -56,14 +56,17 @@ class TextColumn:
         if meanings.units and (len(meanings.units) > 1 or bare.any()):
             return None
         self._refuse_mixture(kinds == DATE, kinds != GAP, "dates and numbers")
-        self._refuse_mixture(meanings.zoned, kinds == DATE, "times with and without a zone")
+        zoned = ~np.isnat(meanings.ahead)
+        self._refuse_mixture(zoned, kinds == DATE, "times with and without a zone")
         for kind in present & _RULES.keys():
             values = np.where(kinds == kind, self._settled(meanings, kind), values)
         values[np.isin(values, sentinels(na)) & (kinds == NUMBER)] = np.nan
         cells = np.append(values, np.nan)[self.text.codes]
         if np.isnan(values).all():
             return Numbers(cells, "empty")
-        unit = ZONED if meanings.zoned.any() else "".join(meanings.units)
+        if zoned.any():
+            return Numbers(cells, "date", ZONED, meanings.ahead[self.text.codes])
+        unit = "".join(meanings.units)
         return Numbers(cells, self._kind(present, values, unit), unit)
 
     def _kind(self, present: set[int], values: Floats, unit: str) -> Kind:
@@ -114,13 +117,13 @@ class TextColumn:
             labels = put(labels, chosen, numerals)
         # Among words, 12dec34 is more likely an ID than a date.
         if matches(labels, _MAY_BE_DATE).any() and not conventions.holds_text(self.name):
-            moments, zoned = read_dates(labels)
+            moments, ahead = read_dates(labels)
             same = (moments.view(np.int64) == moments[0].view(np.int64)).all(axis=0)
             order = None if same.all() else conventions.order(self.name)
             moments = moments[ORDERS.index(order or ORDERS[0])]
             chosen = ~np.isnat(moments) & (same | bool(order))
             if exact:
-                chosen &= ~zoned & ~matches(labels, r"\d{7}")
+                chosen &= np.isnat(ahead) & ~matches(labels, r"\d{7}")
             labels = put(labels, chosen, spell_values(moments[chosen]))
         return self.text if labels is self.text.labels else self.text.relabelled(labels)
 
