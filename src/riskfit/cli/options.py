@@ -34,7 +34,11 @@ Penalty = Annotated[
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="Weigh the rows by this column.")]
 Cluster = Annotated[
-    str | None, Option(metavar="COLUMN", help="Rows come in these groups: leave out whole groups.")
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="Rows come in these groups: leave out whole groups. Give it twice for two-way errors.",
+    ),
 ]
 Na = Annotated[
     list[str] | None,

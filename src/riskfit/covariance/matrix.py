@@ -32,7 +32,7 @@ class Covariance:
         scales[whitening.aliased(layout) | relies_on(loadings, self.unidentified)] = np.nan
         # A variance can leave the range of float64 where its root does not.
         with np.errstate(over="ignore"):
-            errors = np.sqrt(np.maximum(matrix.diagonal(), 0)) * scales
+            errors = self.standard_errors(matrix.diagonal(), loadings) * scales
             matrix *= scales
             matrix *= scales[:, None]
         return errors, matrix
@@ -42,6 +42,16 @@ class Covariance:
         errors = [np.zeros(0)]
         for chunk in block.chunks(whitening.scaling.width):
             z = whitening.whiten(chunk)[:, :-1]
-            variances = np.einsum("ij,ij->i", times(z, self.whitened, 1), z).clip(0)
-            errors.append(np.where(relies_on(z, self.unidentified), np.nan, np.sqrt(variances)))
+            variances = np.einsum("ij,ij->i", times(z, self.whitened, 1), z)
+            errors.append(self.standard_errors(variances, z))
         return np.concatenate(errors)
+
+    def standard_errors(self, variances: Floats, loadings: Floats) -> Floats:
+        """The roots of the variances of these rows' combinations of the whitened coordinates.
+
+        One is NaN if it is undetermined, or negative by more than rounding, as two-way ones can be.
+        """
+        lengths = np.einsum("ij,ij->i", loadings, loadings)
+        rounding = 1e-12 * np.abs(self.whitened.diagonal()).max(initial=0) * lengths
+        unknown = (variances < -rounding) | relies_on(loadings, self.unidentified)
+        return np.where(unknown, np.nan, np.sqrt(variances.clip(0)))

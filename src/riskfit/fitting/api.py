@@ -13,7 +13,14 @@ from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.notes import aliasing_notes, data_notes, fit_notes
 from riskfit.fitting.pipeline import conclude, measure, solve
 from riskfit.fitting.preparation import make_inputs, prepare, wanted_columns
-from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
+from riskfit.model.matrices import (
+    cluster_vectors,
+    default_names,
+    frame_names,
+    matrix_columns,
+    named_columns,
+    vector,
+)
 from riskfit.model.model import Model
 from riskfit.model.record import Inputs
 from riskfit.passes.runner import MEMORY
@@ -27,7 +34,7 @@ def fit(
     loss: object = "squared",
     penalty: object = None,
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     vcov: str | None = None,
     na: Sequence[str] | None = None,
     encoding: str = "utf-8",
@@ -46,8 +53,10 @@ def fit(
             `huber`, `quantile:0.9`, or a loss object.
         penalty: `ridge`, `lasso` or `elastic_net`, tuned unless given a strength: `ridge:0.1`.
         weights: A column of weights. A row of weight zero is not counted.
-        cluster: A column that names each row's group. The risk is then for new groups.
-        vcov: `classical`, `HC0` to `HC3`, `CR1` or `CR3`. Left out: HC3, or CR3 with clusters.
+        cluster: A column that names each row's group. The risk is then for new groups. A list of
+            two gives two-way errors, and the risk is for new groups of the first.
+        vcov: `classical`, `HC0` to `HC3`, `CR1` or `CR3`. Left out: HC3, or CR3 with one cluster
+            column, or CR1 with two.
         na: The spellings of a missing value, in place of the usual ones.
         encoding: A text file's encoding.
         client: A Dask client, whose workers then read and summarise the rows.
@@ -66,7 +75,7 @@ def fit(
         357
     """
     inputs = make_inputs(weights, cluster, na, encoding)
-    method = make_method(loss, penalty, vcov, cluster is not None, seed)
+    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed)
     with open_job(
         data, wanted_columns([formula], inputs), inputs.encoding, memory, threads, client
     ) as job:
@@ -98,7 +107,8 @@ def fit_arrays(
         loss: As for `fit`.
         penalty: As for `fit`.
         weights: A weight for each row.
-        cluster: A label for each row's group. The risk is then for new groups.
+        cluster: A label for each row's group. The risk is then for new groups. For two-way
+            errors, a list of two such vectors or a matrix of two columns.
         vcov: As for `fit`.
         names: The columns' names. Left out: a frame's own, or else `x1`, `x2`, ...
         client: As for `fit`.
@@ -114,8 +124,8 @@ def fit_arrays(
         >>> model.predict([[10]]).round(1)
         array([24.4])
     """
-    method = make_method(loss, penalty, vcov, cluster is not None, seed)
     columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
+    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed)
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
         return _fit(job, formula, inputs, method)
 
@@ -179,12 +189,13 @@ def _array_table(
     if len(set(taken)) != len(taken) or len(taken) != len(columns):
         raise RiskfitError(f"X needs a different name for each of its {len(columns):,} columns.")
     roles = {}
-    for role, values in (("y", y), ("weights", weights), ("cluster", cluster)):
+    for role, values in ({"y": y, "weights": weights} | cluster_vectors(cluster)).items():
         if values is not None or role == "y":
             roles[role] = role
             while roles[role] in taken:
                 roles[role] += "_"
             columns.append(vector(role, values))
-    inputs = Inputs(roles.get("weights"), roles.get("cluster"), from_arrays=True)
+    first, second = roles.get("cluster"), roles.get("second_cluster")
+    inputs = Inputs(roles.get("weights"), first, from_arrays=True, second_cluster=second)
     formula = f"{roles['y']} ~ " + ("." if intercept else "0 + .")
     return named_columns([*taken, *roles.values()], columns), formula, inputs

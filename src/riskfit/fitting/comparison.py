@@ -40,7 +40,7 @@ def compare(
     loss: object = None,
     penalty: object = None,
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     level: float = 0.95,
     na: Sequence[str] | None = None,
     encoding: str | None = None,
@@ -85,7 +85,7 @@ def compare(
     known = [model for model in named.values() if isinstance(model, Model)]
     inputs = make_inputs(
         _shared("weights", weights, [model.inputs.weights for model in known]),
-        _shared("cluster", cluster, [model.inputs.cluster for model in known]),
+        _shared_clusters(cluster, [model.inputs.clusters for model in known]),
         _shared("na", na, [model.inputs.na for model in known]),
         _shared("encoding", encoding, [model.inputs.encoding for model in known]),
     )
@@ -146,6 +146,11 @@ def _shared(option: str, given: Any, own: list[Any]) -> Any:
     if any(value != own[0] for value in own):
         raise RiskfitError(f"The models differ in their {option}. Give {option}= for all of them.")
     return own[0]
+
+
+def _shared_clusters(given: Any, own: list[tuple[str, ...]]) -> Any:
+    """Only the first cluster column bears on the risk, so models may differ in the second."""
+    return _shared("cluster", given, own if len(set(own)) == 1 else [names[:1] for names in own])
 
 
 def _own_method(model: Model) -> tuple[object, object]:

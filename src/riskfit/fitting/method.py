@@ -18,17 +18,18 @@ class Method:
     penalties: tuple[ColumnPenalty, ...]
     folding: Folding
     vcov: str
+    two_way: bool = False
 
     @property
     def key(self) -> str | None:
         return self.folding.key
 
 
-def make_method(loss: object, penalty: object, vcov: object, clustered: bool, seed: int) -> Method:
-    """Every combination that has no answer is refused here."""
+def make_method(loss: object, penalty: object, vcov: object, clusters: int, seed: int) -> Method:
+    """Every combination that has no answer is refused here. `clusters` counts their columns."""
     scored, penalised = as_loss(loss), None if penalty is None else as_penalty(penalty)
     kind = None if vcov is None else checked_choice("vcov", vcov, KINDS)
-    if kind in CLUSTER_KINDS and not clustered:
+    if kind in CLUSTER_KINDS and not clusters:
         raise RiskfitError(f"vcov='{kind}' needs a cluster column.")
     if penalised and scored.indicator:
         raise RiskfitError(
@@ -47,6 +48,7 @@ def make_method(loss: object, penalty: object, vcov: object, clustered: bool, se
         )
     if isinstance(scored, Differentiable):
         scored.check()
-    folding = Folding(CLUSTER if clustered else None, checked_count("The seed", seed, 0))
+    folding = Folding(CLUSTER if clusters else None, checked_count("The seed", seed, 0))
     penalties = (ColumnPenalty(penalised),) if penalised else ()
-    return Method(scored, penalties, folding, kind or jackknife_kind(folding.key))
+    kind = kind or ("CR1" if clusters == 2 else jackknife_kind(folding.key))
+    return Method(scored, penalties, folding, kind, clusters == 2 and kind in CLUSTER_KINDS)

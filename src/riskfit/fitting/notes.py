@@ -6,6 +6,8 @@ from math import isnan, log
 import numpy as np
 
 from riskfit.arrays import Mask
+from riskfit.covariance.matrix import Covariance
+from riskfit.covariance.meats import CLUSTER_KINDS
 from riskfit.design.survey.learning import Learned
 from riskfit.design.terms.design import Design
 from riskfit.errors import counted, listed, quoted
@@ -86,6 +88,9 @@ def fit_notes(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
             f"There are only {estimate.clusters} clusters. With fewer than {FEW_CLUSTERS}, the "
             "intervals tend to be too narrow."
         )
+    covariance = estimate.covariance
+    if covariance and covariance.degrees_of_freedom + 1 < min(FEW_CLUSTERS, estimate.clusters or 0):
+        yield from _second_cluster_note(covariance)
     moments = losses.held_out
     effective = moments.weight**2 / moments.second[0] if moments.count and moments.second[0] else 1
     if effective < min(moments.count / 4, 20):
@@ -101,6 +106,15 @@ def fit_notes(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
             f"Neighbouring rows' errors are correlated ({correlation:.2f}), as in a time series. "
             "Unless the rows are only sorted, the intervals are too narrow: give a column of "
             "periods as the cluster, or fit on earlier rows and evaluate on later ones."
+        )
+
+
+def _second_cluster_note(covariance: Covariance) -> Iterator[str]:
+    if covariance.kind in CLUSTER_KINDS:
+        yield (
+            f"The second cluster column has only {covariance.degrees_of_freedom + 1:.0f} clusters. "
+            f"With fewer than {FEW_CLUSTERS}, two-way errors are unreliable, and one is left blank "
+            "if its variance comes out negative."
         )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from riskfit.covariance.meats import expected_regret, find_meats, jackknife_kind, make_covariance
+from riskfit.covariance.two_way import two_way_meat
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method
 from riskfit.fitting.shortcut import measure_least_squares
@@ -58,7 +59,10 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
     covariance, regret, parameters = None, Regret(), solution.parameters
     if curvature:
         jackknife = measured.meats[jackknife_kind(method.key)]
-        covariance = make_covariance(curvature, method.vcov, measured.meats[method.vcov])
+        meat = measured.meats[method.vcov]
+        if method.two_way:
+            meat = two_way_meat(curvature, method.vcov, meat)
+        covariance = make_covariance(curvature, method.vcov, meat)
         regret = expected_regret(curvature, jackknife)
         parameters -= len(jackknife.unidentified)
 

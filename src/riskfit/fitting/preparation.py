@@ -23,17 +23,30 @@ MOST_UNSURVEYED = 256
 
 def make_inputs(weights: object, cluster: object, na: object, encoding: object) -> Inputs:
     encoding = str(encoding or "utf-8")
-    if not isinstance(weights, str | None) or not isinstance(cluster, str | None):
-        raise RiskfitError("weights and cluster each name one column of the data.")
-    if na is None:
-        return Inputs(weights, cluster, None, encoding)
+    if not isinstance(weights, str | None):
+        raise RiskfitError("weights names one column of the data.")
+    first, second = _cluster_columns(cluster)
     spellings = na if isinstance(na, Iterable) and not isinstance(na, str) else [na]
-    return Inputs(weights, cluster, tuple(map(str, spellings)), encoding)
+    missing = None if na is None else tuple(map(str, spellings))
+    return Inputs(weights, first, missing, encoding, second_cluster=second)
+
+
+def _cluster_columns(cluster: object) -> tuple[str | None, str | None]:
+    match cluster:
+        case None | []:
+            return None, None
+        case str(name) | [str(name)]:
+            return name, None
+        case [str(first), str(second)] if first != second:
+            return first, second
+    raise RiskfitError(
+        "cluster names one column of the data, or two different ones for two-way errors."
+    )
 
 
 def wanted_columns(texts: Iterable[str], inputs: Inputs) -> list[str]:
     named = [name for text in texts for name in read_formula(text).named]
-    return [*named, *(name for name in (inputs.weights, inputs.cluster) if name is not None)]
+    return [*named, *(name for name in (inputs.weights, *inputs.clusters) if name is not None)]
 
 
 def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
@@ -47,12 +60,12 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
             )
     if not formula.dotted:
         return formula
-    return read_formula(text, [n for n in names if n not in (inputs.weights, inputs.cluster)])
+    return read_formula(text, [n for n in names if n not in (inputs.weights, *inputs.clusters)])
 
 
 def training_reading(formulas: Iterable[Formula], inputs: Inputs) -> Reading:
     uses = [use for formula in formulas for use in (formula.response_uses, formula.uses)]
-    reading = make_reading(uses, (), (), inputs.na, inputs.weights, inputs.cluster)
+    reading = make_reading(uses, (), (), inputs.na, inputs.weights, inputs.clusters)
     return replace(reading, booleans_are_numbers=inputs.from_arrays)
 
 

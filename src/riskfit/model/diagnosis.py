@@ -48,8 +48,8 @@ def each_diagnosed(
     """Each batch's first row and the function's result. Other data is refused, at the end."""
     design, inputs, estimate = model.design, model.inputs, model.estimate
     scaling = estimate.predictor.scaling
-    cluster = inputs.cluster if inputs.cluster in job.table.names else None
-    reading = design_reading(design, inputs.na, True, inputs.weights, cluster)
+    clusters = [name for name in inputs.clusters if name in job.table.names]
+    reading = design_reading(design, inputs.na, True, inputs.weights, clusters)
 
     def work(encoded: Encoded) -> tuple[int, Any]:
         if not encoded.block.size:

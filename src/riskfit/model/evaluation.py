@@ -59,8 +59,8 @@ def evaluate(
             f"The model was fitted with the weights {quoted(weights)}, which these rows lack. "
             "Add them, or pass weighted=False to count every row once."
         )
-    cluster = inputs.cluster if inputs.cluster in names else None
-    reading = design_reading(design, inputs.na, True, weights, cluster)
+    clusters = inputs.clusters[:1] if inputs.cluster in names else ()
+    reading = design_reading(design, inputs.na, True, weights, clusters)
     rows = job.rows(design.layout, reading.request, partial(_block, design, reading))
     predict = partial(_predictions, model.estimate.predictor, convert)
     task = partial(_score_batch, design, reading, loss, model.estimate.predictor.scaling, predict)

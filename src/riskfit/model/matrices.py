@@ -61,6 +61,18 @@ def vector(name: str, values: Any) -> Any:
     return array.reshape(-1)
 
 
+def cluster_vectors(cluster: Any) -> dict[str, Any]:
+    """Labels by their role: from one vector, a list of two, or a matrix or frame of two columns."""
+    if isinstance(cluster, list | tuple) and len(cluster) == 2 and np.ndim(cluster[0]):
+        vectors = list(cluster)
+    elif getattr(cluster, "shape", ())[1:] == (2,):
+        names = frame_names(cluster)
+        vectors = [cluster[name] for name in names] if names else list(np.asarray(cluster).T)
+    else:
+        vectors = [cluster]
+    return dict(zip(("cluster", "second_cluster"), vectors, strict=False))
+
+
 def named_columns(names: Sequence[str], columns: Sequence[Any]) -> dict[str, Any]:
     for name, column in zip(names, columns, strict=True):
         if len(column) != len(columns[0]):
@@ -81,8 +93,8 @@ def _array(name: str, values: Any) -> Any:
             if isinstance(values, np.ndarray) and hasattr(values, "mask")
             else np.asarray(values)
         )
-        text = array.dtype.kind in "OSU" and name != "cluster"
+        text = array.dtype.kind in "OSU" and not name.endswith("cluster")
         return array.astype(np.float64) if text else array
     except (TypeError, ValueError, OverflowError) as error:
-        kind = "labels" if name == "cluster" else "numbers"
+        kind = "labels" if name.endswith("cluster") else "numbers"
         raise RiskfitError(f"{name} must be an array of {kind}: {error}") from None

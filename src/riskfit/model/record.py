@@ -32,6 +32,12 @@ class Inputs:
     na: tuple[str, ...] | None = None
     encoding: str = "utf-8"
     from_arrays: bool = False
+    second_cluster: str | None = None
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """The cluster columns: none, one, or two for two-way errors."""
+        return tuple(name for name in (self.cluster, self.second_cluster) if name is not None)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

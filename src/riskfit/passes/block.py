@@ -8,8 +8,8 @@ import numpy as np
 from riskfit.arrays import Array, Codes, Floats, Integers, Keys
 
 LONGEST_BLOCK = 1 << 18
-# The name of the key that tells clusters apart.
-CLUSTER = "cluster"
+# The names of the keys that tell clusters apart. The second is only for two-way errors.
+CLUSTER, SECOND_CLUSTER = "cluster", "second_cluster"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -26,7 +26,7 @@ def title(model: FitRecord) -> str:
         "loss": None if model.loss.power == 2 else _short(model.loss.text),
         "penalty": model.penalty and _short(model.penalty),
         "weights": inputs.weights,
-        "cluster": inputs.cluster,
+        "cluster": " and ".join(inputs.clusters),
     }
     how = ", ".join(f"{name} {value}" for name, value in settings.items() if value)
     return printable(formula + (f"   ({how})" if how else ""))
@@ -56,6 +56,10 @@ def errors_line(model: FitRecord) -> str:
     if covariance is None:
         return ""
     kind = covariance.kind
+    if kind.startswith("CR") and len(clusters := model.inputs.clusters) == 2:
+        return printable(
+            f"Standard errors are two-way clustered ({kind}), by {' and '.join(clusters)}."
+        )
     return _ERRORS.get(kind, _ERRORS["CR" if kind.startswith("CR") else "HC"]).format(kind)
 
 

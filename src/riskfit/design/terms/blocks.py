@@ -1,7 +1,7 @@
 """Turn a batch into a block of a design, without writing out the columns of any category."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -39,7 +39,7 @@ def design_reading(
     na: tuple[str, ...] | None,
     response: bool,
     weights: str | None = None,
-    cluster: str | None = None,
+    clusters: Sequence[str] = (),
 ) -> Reading:
     formula = design.formula
     bare = [variable for variable in design.variables.values() if variable.node.kind == "name"]
@@ -49,7 +49,7 @@ def design_reading(
         [variable.node.value for variable in bare if not variable.levels],
         na,
         weights,
-        cluster,
+        clusters,
     )
 
 

@@ -1,6 +1,6 @@
 """Which columns a job reads and how, and which of their rows it can use."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from riskfit.arrays import Mask
@@ -8,7 +8,7 @@ from riskfit.design.formula.expressions import Uses
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.errors import RiskfitError, quoted
-from riskfit.passes.block import CLUSTER
+from riskfit.passes.block import CLUSTER, SECOND_CLUSTER
 from riskfit.tables.batch import Request
 
 
@@ -57,7 +57,7 @@ def make_reading(
     numbers: Collection[str],
     na: tuple[str, ...] | None,
     weights: str | None = None,
-    cluster: str | None = None,
+    clusters: Sequence[str] = (),
 ) -> Reading:
     """`categories` and `numbers` name the bare columns that are known to be one or the other.
 
@@ -70,7 +70,7 @@ def make_reading(
     labels = ({name for use in uses for name in use.labels} - bare).union(categories) - numeric
     optional = frozenset(columns).difference(extra, *(use.required for use in uses))
     conditional = {key: node for use in uses for key, node in use.conditional.items()}
-    keys = {} if cluster is None else {CLUSTER: cluster}
+    keys = dict(zip((CLUSTER, SECOND_CLUSTER), clusters, strict=False))
     request = Request(columns, frozenset(labels.intersection(columns)), tuple(keys.values()), na)
     return Reading(
         request,

@@ -61,6 +61,7 @@ class Inputs(Section, frozen=True):
     na: tuple[str, ...] | None
     encoding: str
     from_arrays: bool
+    second_cluster: str | None = None
 
 
 class Levels(Section, frozen=True):
