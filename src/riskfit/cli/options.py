@@ -48,7 +48,15 @@ Na = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="Fixes the folds of other losses and penalties.")]
 Unseen = Annotated[
-    str, Option(metavar="error|missing", help="Refuse a level that the fit never saw, or skip it.")
+    str,
+    Option(
+        metavar="error|missing|average",
+        help="Refuse a level that the fit never saw, skip its row, or give it the mean effect.",
+    ),
+]
+Missing = Annotated[
+    str | None,
+    Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill the gap."),
 ]
 Scale = Annotated[
     str, Option(metavar="fitted|response", help="response undoes a log or sqrt of the response.")

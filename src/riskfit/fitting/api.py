@@ -1,6 +1,7 @@
 """The public calls that fit: to a table by a formula, or to arrays."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.notes import aliasing_notes, data_notes, fit_notes
 from riskfit.fitting.pipeline import conclude, measure, solve
-from riskfit.fitting.preparation import make_inputs, prepare, wanted_columns
+from riskfit.fitting.preparation import checked_missing, make_inputs, prepare, wanted_columns
 from riskfit.model.matrices import (
     cluster_vectors,
     default_names,
@@ -36,6 +37,7 @@ def fit(
     weights: str | None = None,
     cluster: str | Sequence[str] | None = None,
     vcov: str | None = None,
+    missing: str = "drop",
     na: Sequence[str] | None = None,
     encoding: str = "utf-8",
     client: Any = None,
@@ -57,6 +59,8 @@ def fit(
             two gives two-way errors, and the risk is for new groups of the first.
         vcov: `classical`, `HC0` to `HC3`, `CR1` or `CR3`. Left out: HC3, or CR3 with one cluster
             column, or CR1 with two.
+        missing: `drop` leaves out a row with a gap. `fill` keeps it if the gap is in a predictor:
+            a number gets its mean and an indicator, and a category a level of its own.
         na: The spellings of a missing value, in place of the usual ones.
         encoding: A text file's encoding.
         client: A Dask client, whose workers then read and summarise the rows.
@@ -74,7 +78,7 @@ def fit(
         >>> round(model.risk.estimate**0.5)
         357
     """
-    inputs = make_inputs(weights, cluster, na, encoding)
+    inputs = make_inputs(weights, cluster, na, encoding, missing)
     method = make_method(loss, penalty, vcov, len(inputs.clusters), seed)
     with open_job(
         data, wanted_columns([formula], inputs), inputs.encoding, memory, threads, client
@@ -92,6 +96,7 @@ def fit_arrays(
     weights: Any = None,
     cluster: Any = None,
     vcov: str | None = None,
+    missing: str = "drop",
     names: Sequence[str] | None = None,
     client: Any = None,
     seed: int = 0,
@@ -110,6 +115,7 @@ def fit_arrays(
         cluster: A label for each row's group. The risk is then for new groups. For two-way
             errors, a list of two such vectors or a matrix of two columns.
         vcov: As for `fit`.
+        missing: As for `fit`.
         names: The columns' names. Left out: a frame's own, or else `x1`, `x2`, ...
         client: As for `fit`.
         seed: As for `fit`.
@@ -125,6 +131,7 @@ def fit_arrays(
         array([24.4])
     """
     columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
+    inputs = replace(inputs, missing=checked_missing(missing))
     method = make_method(loss, penalty, vcov, len(inputs.clusters), seed)
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
         return _fit(job, formula, inputs, method)

@@ -9,6 +9,7 @@ import numpy as np
 
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import Formula
+from riskfit.design.formula.indicators import without_indicators
 from riskfit.design.response import Inverse, natural_response, outer_inverse
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.distributions import critical
@@ -42,6 +43,7 @@ def compare(
     weights: str | None = None,
     cluster: str | Sequence[str] | None = None,
     level: float = 0.95,
+    missing: str | None = None,
     na: Sequence[str] | None = None,
     encoding: str | None = None,
     client: Any = None,
@@ -63,6 +65,7 @@ def compare(
         weights: As for `fit`.
         cluster: As for `fit`.
         level: That of each interval.
+        missing: As for `fit`.
         na: As for `fit`.
         encoding: As for `fit`.
         client: As for `fit`.
@@ -88,6 +91,7 @@ def compare(
         _shared_clusters(cluster, [model.inputs.clusters for model in known]),
         _shared("na", na, [model.inputs.na for model in known]),
         _shared("encoding", encoding, [model.inputs.encoding for model in known]),
+        _shared("missing", missing, [model.inputs.missing for model in known]) or "drop",
     )
     # Huber's delta is chosen by each fit, so two choices are still one loss.
     losses = [Huber() if isinstance(model.loss, Huber) else model.loss for model in known]
@@ -103,7 +107,9 @@ def compare(
     wanted += [name for model in known for name in model.design.formula.named]
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
         formulas = [
-            model.design.formula if isinstance(model, Model) else table_formula(job, model, inputs)
+            without_indicators(model.design.formula)
+            if isinstance(model, Model)
+            else table_formula(job, model, inputs)
             for model in named.values()
         ]
         inverses = _inverses(formulas)

@@ -8,8 +8,9 @@ import numpy as np
 from riskfit.arrays import Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.covariance.meats import CLUSTER_KINDS
-from riskfit.design.survey.learning import Learned
+from riskfit.design.survey.learning import Learned, fill_advice
 from riskfit.design.terms.design import Design
+from riskfit.design.terms.levels import GAP
 from riskfit.errors import counted, listed, quoted
 from riskfit.model.record import Estimate
 from riskfit.risk.moments import LossMoments
@@ -26,7 +27,14 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
         advice = (
             " If such a spelling is a real level, replace the spellings with na." if spelt else ""
         )
+        if 10 * survey.used < 9 * survey.rows:
+            advice += fill_advice([design.formula], survey)
         yield f"Dropped {counted(survey.rows - survey.used, 'row')}: {survey.causes()}.{advice}"
+    if survey.filled:
+        yield (
+            f"Filled the gaps in rows that are used: {survey.causes(survey.filled)}. A number gets "
+            f"its mean and an is.na term, and a category the level {GAP}."
+        )
     for name in learned.codes:
         labels = design.levels[repr(name)].labels
         yield f"{quoted(name)} is treated as a category, with the levels {listed(labels)}."

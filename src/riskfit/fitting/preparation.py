@@ -1,16 +1,17 @@
 """From a formula and an open table to rows that a solver can pass over."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
+from riskfit.design.formula.indicators import fillable_columns
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.blocks import is_trusted, trusting_block
 from riskfit.design.terms.design import Design, make_design
 from riskfit.design.terms.reading import Reading, make_reading
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, checked_choice, quoted
 from riskfit.linalg.cross_products import CrossProducts
 from riskfit.model.record import Inputs
 from riskfit.passes.rows import Rows
@@ -21,14 +22,22 @@ from riskfit.tables.values.spellings import MISSING_CODES
 MOST_UNSURVEYED = 256
 
 
-def make_inputs(weights: object, cluster: object, na: object, encoding: object) -> Inputs:
+def make_inputs(
+    weights: object, cluster: object, na: object, encoding: object, missing: object = "drop"
+) -> Inputs:
     encoding = str(encoding or "utf-8")
     if not isinstance(weights, str | None):
         raise RiskfitError("weights names one column of the data.")
     first, second = _cluster_columns(cluster)
     spellings = na if isinstance(na, Iterable) and not isinstance(na, str) else [na]
-    missing = None if na is None else tuple(map(str, spellings))
-    return Inputs(weights, first, missing, encoding, second_cluster=second)
+    listed = None if na is None else tuple(map(str, spellings))
+    return Inputs(
+        weights, first, listed, encoding, second_cluster=second, missing=checked_missing(missing)
+    )
+
+
+def checked_missing(missing: object) -> str:
+    return checked_choice("missing", missing, ("drop", "fill"))
 
 
 def _cluster_columns(cluster: object) -> tuple[str | None, str | None]:
@@ -63,9 +72,13 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
     return read_formula(text, [n for n in names if n not in (inputs.weights, *inputs.clusters)])
 
 
-def training_reading(formulas: Iterable[Formula], inputs: Inputs) -> Reading:
+def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
     uses = [use for formula in formulas for use in (formula.response_uses, formula.uses)]
     reading = make_reading(uses, (), (), inputs.na, inputs.weights, inputs.clusters)
+    if inputs.missing == "fill":
+        fills = {name: 0.0 for formula in formulas for name in fillable_columns(formula)}
+        responses = [name for formula in formulas for name in formula.response_uses.columns]
+        reading = reading.filling(fills, responses)
     return replace(reading, booleans_are_numbers=inputs.from_arrays)
 
 
@@ -85,7 +98,7 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     """
     formula = table_formula(job, text, inputs)
     reading = training_reading([formula], inputs)
-    if _is_plain(formula):
+    if _is_plain(formula) and not reading.fills:
         design = make_design(formula, {}, {})
         rows = job.rows(design.layout, reading.request, partial(trusting_block, design, reading))
         if rows.first(is_trusted) and _is_clean(rows.once(first_pass)[1]):

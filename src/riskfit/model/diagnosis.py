@@ -61,7 +61,12 @@ def each_diagnosed(
     first, strangers = 0, False
     total: CrossProducts | None = None
     for unseen, (size, done) in each_encoded(
-        job, design, reading, True, False, lambda encoded: (encoded.unseen, work(encoded))
+        job,
+        design,
+        reading,
+        True,
+        "missing",
+        lambda encoded: (encoded.unseen or encoded.averaged, work(encoded)),
     ):
         strangers |= bool(unseen)
         if done:

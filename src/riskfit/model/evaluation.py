@@ -1,20 +1,22 @@
 """A fitted model's risk on rows that it has not seen."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
 
+from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
-from riskfit.design.terms.blocks import Unseen, design_reading, encode
-from riskfit.design.terms.design import Design
+from riskfit.design.terms.blocks import Encoded, Unseen, design_reading, encode
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions
+from riskfit.model.averaging import average_shift
 from riskfit.model.new_rows import add_unseen, require_seen
 from riskfit.model.prediction import Conversion
 from riskfit.model.record import FitRecord
@@ -50,7 +52,7 @@ class _Scored:
 
 
 def evaluate(
-    model: FitRecord, job: Job, loss: Loss, convert: Conversion, refuse_unseen: bool, weighted: bool
+    model: FitRecord, job: Job, loss: Loss, convert: Conversion, unseen: str, weighted: bool
 ) -> Risk:
     design, inputs, names = model.design, model.inputs, job.table.names
     weights = inputs.weights if weighted else None
@@ -61,13 +63,14 @@ def evaluate(
         )
     clusters = inputs.clusters[:1] if inputs.cluster in names else ()
     reading = design_reading(design, inputs.na, True, weights, clusters)
-    rows = job.rows(design.layout, reading.request, partial(_block, design, reading))
+    prepare = partial(_encode, model, reading, unseen == "average")
+    rows = job.rows(design.layout, reading.request, partial(_block, prepare))
     predict = partial(_predictions, model.estimate.predictor, convert)
-    task = partial(_score_batch, design, reading, loss, model.estimate.predictor.scaling, predict)
+    task = partial(_score_batch, prepare, reading, loss, model.estimate.predictor.scaling, predict)
     total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
     if total is None or not total.survey.rows:
         raise RiskfitError(NO_ROWS)
-    if refuse_unseen:
+    if unseen == "error":
         require_seen(total.unseen)
     dropped = total.survey.rows - total.survey.used
     if total.moments is None:
@@ -76,14 +79,30 @@ def evaluate(
     return replace(risk, dropped=dropped, dropped_causes=total.causes())
 
 
-def _block(design: Design, reading: Reading, batch: Batch) -> Block:
-    return encode(design, reading, True, batch).block
+@dataclass(frozen=True, slots=True, eq=False)
+class _Shifted(Block):
+    shift: Floats | float = 0.0
+
+
+def _encode(model: FitRecord, reading: Reading, average: bool, batch: Batch) -> Encoded:
+    encoded = encode(model.design, reading, True, batch, average)
+    own = {field.name: getattr(encoded.block, field.name) for field in fields(Block)}
+    return replace(encoded, block=_Shifted(**own, shift=average_shift(model, encoded)))
+
+
+def _block(prepare: Callable[[Batch], Encoded], batch: Batch) -> Block:
+    return prepare(batch).block
 
 
 def _score_batch(
-    design: Design, reading: Reading, loss: Loss, scaling: Scaling, predict: Predict, batch: Batch
+    prepare: Callable[[Batch], Encoded],
+    reading: Reading,
+    loss: Loss,
+    scaling: Scaling,
+    predict: Predict,
+    batch: Batch,
 ) -> _Scored:
-    encoded = encode(design, reading, True, batch)
+    encoded = prepare(batch)
     block, missing = encoded.block, Counter[str]()
     if block.size < batch.size:
         unusable = reading.unusable(encoded.evaluator, reading.request.columns)
@@ -93,4 +112,5 @@ def _score_batch(
 
 
 def _predictions(predictor: Predictor, convert: Conversion, block: Block) -> Predictions:
-    return Predictions(*convert.converted(block.values(block.response), predictor.residuals(block)))
+    residuals = predictor.residuals(block) - getattr(block, "shift", 0.0)
+    return Predictions(*convert.converted(block.values(block.response), residuals))

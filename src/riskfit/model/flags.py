@@ -31,6 +31,9 @@ def flag_rows(
 def _doubts(model: FitRecord, encoded: Encoded, bounds: Floats) -> Iterator[tuple[str, Mask]]:
     """Each reason to doubt a prediction, most specific first, with the rows that it applies to."""
     estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
+    for position, rows in encoded.averaged.items():
+        name = model.design.variables[position].source.label
+        yield f"an unseen level of {name}, given the mean effect", rows
     yield (
         "too few training rows for this interval",
         ~(np.isfinite(bounds[0]) & np.isfinite(bounds[1])),
@@ -38,6 +41,9 @@ def _doubts(model: FitRecord, encoded: Encoded, bounds: Floats) -> Iterator[tupl
     for name, (low, high) in model.ranges.items():
         values = encoded.evaluator.numbers(name)
         yield f"outside the training range of {name}", (values < low) | (values > high)
+        unmarked = name in model.design.fills and name not in model.design.formula.indicated
+        if unmarked and (gaps := encoded.evaluator.gaps(name)) is not None:
+            yield f"no {name}, so its training mean was used", encoded.evaluator.kept(gaps)
     for position, codes in encoded.levels.items():
         variable = model.design.variables[position]
         assert variable.levels

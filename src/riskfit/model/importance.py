@@ -13,6 +13,7 @@ from riskfit.design.feed import open_job
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.design.terms.statistics import Spread, spread_of
 from riskfit.errors import RiskfitError
+from riskfit.model.averaging import term_shifts
 from riskfit.model.new_rows import as_table, each_encoded
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
@@ -41,25 +42,24 @@ def contributions(model: FitRecord, block: Block) -> Iterator[Floats]:
 
 def term_spreads(model: FitRecord, encoded: Encoded) -> list[Spread] | None:
     """A mergeable summary of each term's contribution, or None for no rows."""
-    return list(map(spread_of, contributions(model, encoded.block))) if encoded.block.size else None
+    if not encoded.block.size:
+        return None
+    parts = zip(contributions(model, encoded.block), term_shifts(model, encoded), strict=True)
+    return [spread_of(part + shift) for part, shift in parts]
 
 
 def merge_spreads(first: Sequence[Spread], second: Sequence[Spread]) -> list[Spread]:
     return list(map(Spread.merge, first, second))
 
 
-def importance(
-    model: FitRecord, data: Any, refuse_unseen: bool, encoding: str | None
-) -> dict[str, Any]:
+def importance(model: FitRecord, data: Any, unseen: str, encoding: str | None) -> dict[str, Any]:
     """The columns `term` and `spread`, largest first, over the rows that have a prediction."""
     design = model.design
     reading = design_reading(design, model.inputs.na, response=False)
     table, wanted = as_table(model, data), list(design.formula.uses.columns)
     with open_job(table, wanted, encoding or model.inputs.encoding) as job:
         work = partial(term_spreads, model)
-        total = merged(
-            merge_spreads, each_encoded(job, design, reading, False, refuse_unseen, work)
-        )
+        total = merged(merge_spreads, each_encoded(job, design, reading, False, unseen, work))
     if total is None:
         raise RiskfitError(f"{NO_ROWS} Give rows that have a value for every predictor.")
     spreads = np.array([spread.sd for spread in total], float)

@@ -14,7 +14,7 @@ from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, tables
 from riskfit.model.importance import importance
-from riskfit.model.new_rows import as_table
+from riskfit.model.new_rows import as_table, unseen_rule
 from riskfit.model.record import FitRecord
 from riskfit.model.storage import file
 from riskfit.model.testing import test_hypothesis
@@ -117,8 +117,8 @@ class Model(FitRecord):
 
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
-            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
-                missing value.
+            unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
+                and `average` gives it the mean effect over the training rows.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             encoding: A text file's encoding. Left out, that of the fit.
 
@@ -153,8 +153,8 @@ class Model(FitRecord):
             kind: `empirical` comes from the held-out errors of similar predictions. For least
                 squares, `gaussian` assumes constant normal noise, and `mean` is for the line
                 itself.
-            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
-                missing value.
+            unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
+                and `average` gives it the mean effect over the training rows.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             encoding: A text file's encoding. Left out, that of the fit.
 
@@ -193,8 +193,8 @@ class Model(FitRecord):
             data: Any table that `fit` takes, with the response and the predictors.
             y: For a model from `fit_arrays`, the response that goes with X.
             loss: The loss to score by. Left out, that of the fit.
-            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
-                missing value.
+            unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
+                and `average` gives it the mean effect over the training rows.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             weighted: False counts every row once, though the fit had weights.
             encoding: A text file's encoding. Left out, that of the fit.
@@ -214,10 +214,7 @@ class Model(FitRecord):
             (203, 2, 1)
         """
         scored = self.loss if loss is None else as_loss(loss)
-        convert, refuse = (
-            prediction.scale_conversion(self, scale),
-            prediction.refuses_unseen(unseen),
-        )
+        convert, unseen = prediction.scale_conversion(self, scale), unseen_rule(unseen)
         if convert.inverse and loss is None and not scored.unitless:
             raise RiskfitError(
                 f"The loss {quoted(scored.text)} is in the fitted scale's units. "
@@ -226,7 +223,7 @@ class Model(FitRecord):
         wanted = [*self.design.formula.response_uses.columns, *self.design.formula.uses.columns]
         table, encoding = as_table(self, data, y), encoding or self.inputs.encoding
         with open_job(table, wanted, encoding, client=client) as job:
-            return evaluation.evaluate(self, job, scored, convert, refuse, weighted)
+            return evaluation.evaluate(self, job, scored, convert, unseen, weighted)
 
     def importance(
         self, data: Any, unseen: str = "error", *, encoding: str | None = None
@@ -238,8 +235,8 @@ class Model(FitRecord):
 
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
-            unseen: `error` refuses a level that the fit never saw, and `missing` treats it as a
-                missing value.
+            unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
+                and `average` gives it the mean effect over the training rows.
             encoding: A text file's encoding. Left out, that of the fit.
 
         Returns:
@@ -253,7 +250,7 @@ class Model(FitRecord):
             >>> [(term, round(spread)) for term, spread in model.importance(data).rows()]
             [('flipper_length_mm', 572), ('species', 177)]
         """
-        return tables.frame(importance(self, data, prediction.refuses_unseen(unseen), encoding))
+        return tables.frame(importance(self, data, unseen_rule(unseen), encoding))
 
     def test(self, term_or_hypothesis: str | Sequence[str]) -> WaldTest:
         """Test linear restrictions on the coefficients, by Wald's F test with the model's `vcov`.

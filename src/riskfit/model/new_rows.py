@@ -12,7 +12,7 @@ from riskfit.design.feed import Job
 from riskfit.design.terms.blocks import Encoded, Unseen, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
-from riskfit.errors import RiskfitError, counted, listed, quoted
+from riskfit.errors import RiskfitError, checked_choice, counted, listed, quoted
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
 from riskfit.model.record import FitRecord
 from riskfit.passes.runner import anywhere
@@ -22,6 +22,10 @@ Result = TypeVar("Result")
 
 # Past this many distinct labels, unseen ones are counted as rows only.
 MOST_UNSEEN = 1000
+
+
+def unseen_rule(unseen: str) -> str:
+    return checked_choice("unseen", unseen, ("error", "missing", "average"))
 
 
 def as_table(model: FitRecord, data: Any, y: Any = None) -> Any:
@@ -59,19 +63,22 @@ def each_encoded(
     design: Design,
     reading: Reading,
     response: bool,
-    refuse_unseen: bool,
+    rule: str,
     function: Callable[[Encoded], Result],
 ) -> Iterator[Result]:
-    """The function's result for each batch. Unseen levels are refused once all are counted."""
+    """The function's result for each batch. `rule` is the value of `unseen`.
+
+    Unseen levels are refused once all are counted.
+    """
     unseen: Unseen = {}
     feed = job.feed(reading.request, design.layout.block_rows)
 
     def task(batch: Batch) -> tuple[Unseen, Result]:
-        encoded = encode(design, reading, response, batch)
+        encoded = encode(design, reading, response, batch, rule == "average")
         return encoded.unseen, function(encoded)
 
     for found, result in job.runner.each(feed, partial(anywhere, task), "Predicting"):
-        if refuse_unseen:
+        if rule == "error":
             add_unseen(unseen, found)
         if not unseen:
             yield result
@@ -86,7 +93,8 @@ def require_seen(unseen: Unseen) -> None:
                 f"the fit never saw: {listed(label for label in counts if label)}."
                 for name, counts in unseen.items()
             )
-            + " With unseen='missing' such rows get no prediction."
+            + " With unseen='average' such a level gets the mean effect, and with "
+            "unseen='missing' its row gets no prediction."
         )
 
 

@@ -13,8 +13,9 @@ from riskfit.design.response import Inverse, response_inverse
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
+from riskfit.model.averaging import average_shift
 from riskfit.model.flags import flag_rows
-from riskfit.model.new_rows import as_table, each_encoded
+from riskfit.model.new_rows import as_table, each_encoded, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.smearing import smearing
 from riskfit.passes.block import Block
@@ -69,10 +70,6 @@ def scale_conversion(model: FitRecord, scale: str) -> Conversion:
     # Categories alone predict a few values, which guessed centres would miss.
     continuous = model.estimate.bands.centres is not None or bool(model.design.numeric_columns())
     return conversion(model.estimate, response_inverse(model.design.formula.response), continuous)
-
-
-def refuses_unseen(unseen: str) -> bool:
-    return checked_choice("unseen", unseen, ("error", "missing")) == "error"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -135,7 +132,7 @@ def predictions(
     reading = design_reading(design, model.inputs.na, response=False, weights=weights)
 
     def predict(encoded: Encoded) -> Predicted:
-        fitted = model.estimate.predictor.predict(encoded.block)
+        fitted = model.estimate.predictor.predict(encoded.block) + average_shift(model, encoded)
         values, flags = convert.centres(fitted, fitted)[None], None
         if ends:
             bounds = fitted + ends(encoded.block, fitted)
@@ -158,7 +155,7 @@ def predictions(
                 f"A weighted fit's 'gaussian' interval needs the weights {quoted(weights)} of the "
                 "new rows too, since a row's noise variance is sigma squared over its weight."
             )
-        yield from each_encoded(job, design, reading, False, refuses_unseen(unseen), predict)
+        yield from each_encoded(job, design, reading, False, unseen_rule(unseen), predict)
 
 
 def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Floats], Floats]:

@@ -33,6 +33,7 @@ class Inputs:
     encoding: str = "utf-8"
     from_arrays: bool = False
     second_cluster: str | None = None
+    missing: str = "drop"
 
     @property
     def clusters(self) -> tuple[str, ...]:

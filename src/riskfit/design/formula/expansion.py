@@ -41,6 +41,8 @@ class Formula:
     response_uses: Uses
     named: tuple[str, ...]
     dotted: bool
+    # The columns whose `is.na` terms the text lacks, and which were added to mark filled gaps.
+    indicated: tuple[str, ...] = ()
 
     @property
     def learned(self) -> dict[str, Node]:

@@ -11,8 +11,10 @@ from riskfit.design.formula.arguments import arguments
 from riskfit.design.formula.categories import crossed_factors, is_category
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import Uses, is_logical, note_variable
+from riskfit.design.formula.indicators import columns_to_indicate, fillable_columns, with_indicators
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.ambiguities import refuse_ambiguous_syntax, refuse_ambiguous_types
+from riskfit.design.survey.filling import learn_fills
 from riskfit.design.survey.kinds import one_unit, refuse_slips, stray_words
 from riskfit.design.survey.missing_codes import refuse_missing_codes
 from riskfit.design.survey.ordering import ordered_levels
@@ -56,6 +58,8 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
         for key, call in formula.learned.items():
             if key not in states:
                 states[key] = transforms.learn(call, partial(_values, job, reading, call, states))
+    if reading.fills:
+        reading = replace(reading, fills=learn_fills(job, reading))
     nodes = {node.key: node for formula in formulas for node in used_variables(formula).values()}
     crosses = (
         part for node in nodes.values() for part in node.walk() if part.is_call("interaction")
@@ -77,7 +81,7 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     twins = {c.node.value: refuse_slips(c.node.value, c.every) for c in survey.labels.values()}
     if not survey.used:
         causes = f" Dropped: {survey.causes()}." if survey.rows else ""
-        raise RiskfitError(NO_ROWS + causes)
+        raise RiskfitError(NO_ROWS + causes + fill_advice(formulas, survey))
     for formula in formulas:
         refuse_ambiguous_types(formula, survey)
     refuse_missing_codes(job, formulas, reading, survey)
@@ -87,13 +91,31 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     booleans = set() if reading.booleans_are_numbers else survey.columns_of_type("boolean")
     logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
     numeric = [node.value for node in doubtful if node.key not in levels]
-    designs = (make_design(formula, levels, states, survey.dates, logical) for formula in formulas)
+    designs = []
+    for formula in formulas:
+        marked = with_indicators(formula, columns_to_indicate(formula, survey.filled, levels))
+        design = make_design(marked, levels, states, survey.dates, logical)
+        fills = {name: mean for name, mean in reading.fills.items() if name in formula.uses.columns}
+        designs.append(replace(design, units=units, fills=fills))
     return Learned(
-        tuple(replace(design, units=units) for design in designs),
+        tuple(designs),
         replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric]))),
         survey,
         codes,
         {name: labels for name, labels in twins.items() if labels},
+    )
+
+
+def fill_advice(formulas: Sequence[Formula], survey: Survey) -> str:
+    """The remedy, if predictors' gaps dropped rows and the other columns' would leave some."""
+    responses = {name for formula in formulas for name in formula.response_uses.columns}
+    predictors = {name for formula in formulas for name in fillable_columns(formula)} - responses
+    others = [count for name, count in survey.gaps.items() if name not in predictors]
+    if predictors.isdisjoint(survey.gaps) or survey.rows in others:
+        return ""
+    return (
+        ' To keep rows with gaps in the predictors, give missing="fill" (--missing fill), or leave '
+        "out the gappy columns."
     )
 
 

@@ -6,14 +6,15 @@ from riskfit.design.formula.arguments import constant, literals, whole_number
 from riskfit.design.formula.categories import FACTORS, Factor, crossed_factors, read_factor
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.survey import LabelCounts
-from riskfit.design.terms.levels import CROSS, Levels, as_label, match, sorted_labels
+from riskfit.design.terms.levels import CROSS, GAP, Levels, as_label, match, sorted_labels
 from riskfit.errors import quoted, suggestion
 
 
 def ordered_levels(node: Node, surveyed: Mapping[str, LabelCounts]) -> Levels:
     """The levels on the rows used. `surveyed` has every category's counts, by its key."""
     counts = surveyed[node.key]
-    labels = tuple(label for label in _order(node, counts, surveyed) if label in counts.used)
+    order = [label for label in _order(node, counts, surveyed) if label != GAP]
+    labels = tuple(label for label in (*order, GAP) if label in counts.used)
     return Levels(labels, tuple(counts.used[label] for label in labels))
 
 
@@ -29,7 +30,7 @@ def _order(node: Node, counts: LabelCounts, surveyed: Mapping[str, LabelCounts])
 
         return sorted(sorted_labels(counts.used), key=rank)
     if not node.is_call(*FACTORS):
-        return counts.order or sorted_labels(counts.used.keys() | counts.unused)
+        return counts.order or sorted_labels((counts.used.keys() | counts.unused) - {GAP})
     factor = read_factor(node)
     labels = _order(factor.inner, counts, surveyed)
     if factor.levels is not None:

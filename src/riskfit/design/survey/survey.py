@@ -11,7 +11,7 @@ from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.kinds import HANDFUL, stray_error, stray_words
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.terms.levels import canonical
+from riskfit.design.terms.levels import GAP, canonical
 from riskfit.design.terms.reading import Reading
 from riskfit.design.terms.transforms import State
 from riskfit.errors import RiskfitError, counted, listed, quoted
@@ -77,11 +77,14 @@ class Survey:
     notes: list[str] = field(default_factory=list)
     # Columns with a fraction or a negative number, which codes do not have.
     measures: set[str] = field(default_factory=set)
+    # The gaps on the rows used, by column, where they are filled.
+    filled: Counter[str] = field(default_factory=Counter)
 
     def merge(self, other: "Survey") -> "Survey":
         self.rows += other.rows
         self.used += other.used
         self.gaps.update(other.gaps)
+        self.filled.update(other.filled)
         self.dates |= other.dates
         self.notes += other.notes
         self.measures |= other.measures
@@ -113,7 +116,9 @@ class Survey:
         codes = {name for name, values in self.numerals.items() if values and len(values) <= most}
         codes |= {name for name in self.numerals if "padded" in self.types[name]} - self.measures
         codes |= {x for x in self.numerals.keys() - self.dates if len(self.units.get(x, ())) > 1}
-        return {node.value for node in bare} & self.numerals.keys() | codes
+        # A batch with no values comes as numbers, and its gaps must count as a level too.
+        blank = {name for name in self.filled if "empty" in self.types[name]}
+        return {node.value for node in bare} & (self.numerals.keys() | blank) | codes
 
     def reading_notes(self) -> list[str]:
         """What the readers skipped, and which columns were written as amounts."""
@@ -129,16 +134,16 @@ class Survey:
             ),
         ]
 
-    def causes(self) -> str:
-        """Why rows were dropped, column by column."""
-        parts = []
-        for name, count in self.gaps.most_common(12):
+    def causes(self, gaps: Counter[str] | None = None) -> str:
+        """Why rows were dropped, or where other `gaps` are, column by column."""
+        parts, gaps = [], gaps or self.gaps
+        for name, count in gaps.most_common(6):
             spelt = sorted(filter(None, self.spellings.get(name, ())))
             how = f" (counting {listed(spelt)} as missing)" if spelt else ""
             parts.append(
                 f"{count:,} " + (f"with no {quoted(name)}{how}" if name else "of weight 0")
             )
-        rest = len(self.gaps) - len(parts)
+        rest = len(gaps) - len(parts)
         return ", ".join(parts) + (f", and gaps in {counted(rest, 'more column')}" if rest else "")
 
 
@@ -146,11 +151,14 @@ def survey_batch(
     reading: Reading, variables: tuple[Node, ...], learned: Mapping[str, State], batch: Batch
 ) -> Survey:
     """`variables` are those that are, or may be, categories."""
-    evaluator = Evaluator(batch, reading.request.na, reading.numeric, learned)
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, learned, reading.fills)
     unusable = reading.unusable(evaluator, reading.request.columns)
     evaluator.keep(unusable.values())
     gaps = Counter({name: int(np.count_nonzero(mask)) for name, mask in unusable.items()})
     survey = Survey(batch.size, evaluator.size, gaps, notes=list(batch.notes))
+    for name in reading.fills:
+        if (rows := evaluator.gaps(name)) is not None and evaluator.kept(rows).any():
+            survey.filled[name] = int(np.count_nonzero(evaluator.kept(rows)))
     for name, column in evaluator.columns.items():
         if isinstance(column, Numbers) and column.kind != "empty":
             values = evaluator.kept(column.values)
@@ -166,7 +174,7 @@ def survey_batch(
                 survey.dates.add(name)
             if low == -np.inf or high == np.inf:
                 evaluator.refuse_infinity(name)
-        elif isinstance(column, Labels) and name in unusable:
+        elif isinstance(column, Labels) and (name in unusable or name in survey.filled):
             survey.spellings[name] = _counts(column).keys() & missing_labels(evaluator.na)
     for name, column in batch.columns.items():
         text = "category" if isinstance(column, Labels) and column.declared else "text"
@@ -203,7 +211,7 @@ def _label_counts(evaluator: Evaluator, node: Node) -> LabelCounts:
         whole = evaluator.batch.columns[node.value]
         assert isinstance(whole, Labels)
         every = used.copy() if evaluator.index is None else _counts(whole)
-        for label in missing_labels(evaluator.na) & every.keys():
+        for label in (missing_labels(evaluator.na) | {GAP}) & every.keys():
             del every[label]
         if len(every) > MOST_COLUMNS and (words := stray_words(every, evaluator.na)):
             count = sum(every[word] for word in words)

@@ -11,7 +11,7 @@ import numpy as np
 from riskfit.arrays import Array, Codes, Floats, Mask
 from riskfit.design.terms.design import Design, Term, Variable
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.terms.levels import UNSEEN, match
+from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, match
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, printable
 from riskfit.passes.block import Block
@@ -26,12 +26,15 @@ class Encoded:
     """A block, the evaluator of its rows, and the level of each category on those rows.
 
     `unseen` counts the rows left out for a level that the design lacks, by variable and label.
+    `averaged` marks, by variable, the rows that were kept with such a level. The block has the
+    commonest level in its place.
     """
 
     block: Block
     evaluator: Evaluator
     levels: Mapping[int, Codes]
     unseen: Unseen
+    averaged: Mapping[int, Mask]
 
 
 def design_reading(
@@ -43,7 +46,7 @@ def design_reading(
 ) -> Reading:
     formula = design.formula
     bare = [variable for variable in design.variables.values() if variable.node.kind == "name"]
-    return make_reading(
+    reading = make_reading(
         [formula.response_uses, formula.uses] if response else [formula.uses],
         [variable.node.value for variable in bare if variable.levels],
         [variable.node.value for variable in bare if not variable.levels],
@@ -51,6 +54,7 @@ def design_reading(
         weights,
         clusters,
     )
+    return reading.filling(design.fills, formula.response_uses.columns if response else ())
 
 
 def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
@@ -100,7 +104,7 @@ def _untrusted(design: Design) -> Block:
 
 def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], batch: Batch) -> Block:
     """A block of training rows, in which the survey found gaps only in the `gappy` columns."""
-    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned)
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
     evaluator.keep(reading.unusable(evaluator, gappy).values())
     levels = _levels(design, evaluator)
     if any(codes.min(initial=0) < 0 for codes in levels.values()):
@@ -108,9 +112,14 @@ def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], bat
     return _block(design, reading, evaluator, levels, response=True)
 
 
-def encode(design: Design, reading: Reading, response: bool, batch: Batch) -> Encoded:
-    """Check new rows, leave out those with a gap or an unseen level, and make their block."""
-    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned)
+def encode(
+    design: Design, reading: Reading, response: bool, batch: Batch, average: bool = False
+) -> Encoded:
+    """Check new rows, leave out those with a gap or an unseen level, and make their block.
+
+    An unseen level keeps its row if it is a filled gap, or if all are to be `average`d.
+    """
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
     dropped = list(reading.unusable(evaluator, reading.request.columns).values())
     evaluator.keep(dropped)
     for name in reading.numeric:
@@ -119,15 +128,24 @@ def encode(design: Design, reading: Reading, response: bool, batch: Batch) -> En
     levels = _levels(design, evaluator)
     unseen: Unseen = {}
     for position, codes in levels.items():
-        if (strange := codes == UNSEEN).any():
-            variable = design.variables[position]
+        strange, variable = codes == UNSEEN, design.variables[position]
+        if design.fills and strange.any():
+            column = evaluator.labels(variable.node)
+            strange &= np.array([GAP not in x.split(CROSS) for x in column.labels])[column.codes]
+        if strange.any() and not average:
             unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
     if unseen:
         evaluator.keep(dropped)
         levels = _levels(design, evaluator)
-    return Encoded(_block(design, reading, evaluator, levels, response), evaluator, levels, unseen)
+    averaged = {i: rows for i, codes in levels.items() if (rows := codes == UNSEEN).any()}
+    for position, rows in averaged.items():
+        known = design.variables[position].levels
+        assert known
+        levels[position][rows] = np.argmax(known.counts)
+    block = _block(design, reading, evaluator, levels, response)
+    return Encoded(block, evaluator, levels, unseen, averaged)
 
 
 def _count_labels(evaluator: Evaluator, variable: Variable, rows: Mask) -> Counter[str]:

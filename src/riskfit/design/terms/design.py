@@ -76,6 +76,8 @@ class Design:
     layout: Layout
     # The unit at the fit, as in `Numbers`, of each column of amounts or dates, where it is known.
     units: Mapping[str, str] = field(default_factory=dict)
+    # The columns whose gaps are filled, each with its training mean, or 0 if it has no numbers.
+    fills: Mapping[str, float] = field(default_factory=dict)
 
     def numeric_columns(self) -> set[str]:
         """The table's columns that the terms use as numbers."""

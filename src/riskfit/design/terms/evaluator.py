@@ -23,7 +23,16 @@ from riskfit.design.formula.functions import FUNCTIONS, LEARNED, OPERATORS, PREF
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
 from riskfit.design.terms.intervals import intervals
-from riskfit.design.terms.levels import as_label, crossed, match, number_labels, spelled_date
+from riskfit.design.terms.levels import (
+    GAP,
+    UNSEEN,
+    as_label,
+    crossed,
+    match,
+    number_labels,
+    spelled_date,
+    with_gap_label,
+)
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
@@ -34,6 +43,7 @@ class Evaluator:
     """The values of columns and expressions on a batch's rows, less those that `keep` leaves out.
 
     Columns in `numeric` must hold numbers. `learned` has each transform's state, by its key.
+    A gap in a column of `fills` reads as that number or, as a label, as `GAP`.
     """
 
     def __init__(
@@ -42,9 +52,10 @@ class Evaluator:
         na: tuple[str, ...] | None,
         numeric: Iterable[str] = (),
         learned: Mapping[str, transforms.State] | None = None,
+        fills: Mapping[str, float] | None = None,
     ) -> None:
         self.batch, self.na, self.learned = batch, na, learned or {}
-        self.columns = dict(batch.columns)
+        self.columns, self.fills = dict(batch.columns), fills or {}
         self.index: Integers | None = None
         self.size = batch.size
         for name in numeric:
@@ -78,8 +89,10 @@ class Evaluator:
         """The rows on which a variable is missing, by the column or call that is the cause.
 
         As in R, a gap in a column counts only if it reaches the result. A value that is undefined
-        for any other reason is left to be refused. Call this before `keep`.
+        for any other reason is left to be refused.
         """
+        if self.index is not None:
+            return self._whole().lacking(node)
         with np.errstate(all="ignore"):
             values = self._evaluate(node)
             lost = np.isnan(values).any(axis=0) if values.ndim > 1 else np.isnan(values)
@@ -107,7 +120,13 @@ class Evaluator:
         return self.batch.origin.locate(row if self.index is None else int(self.index[row]))
 
     def raw(self, name: str) -> Array:
-        """A numeric column for every row of the batch, in place."""
+        """A numeric column for every row of the batch, in place unless it has gaps to fill."""
+        values = self.unfilled(name)
+        if name in self.fills and (gaps := self.gaps(name)) is not None:
+            return np.where(gaps, np.float64(self.fills[name]), values)
+        return values
+
+    def unfilled(self, name: str) -> Array:
         column = self.columns[name]
         assert isinstance(column, Numbers)
         return column.values
@@ -152,28 +171,25 @@ class Evaluator:
 
     def all_labels(self, node: Node) -> Labels:
         """Like `labels`, on every row of the batch, and with the code -1 where there is none."""
+        with np.errstate(all="ignore"):
+            return self._whole()._labels(node)
+
+    def _whole(self) -> "Evaluator":
         whole = copy(self)
         whole.index, whole.size = None, self.batch.size
-        with np.errstate(all="ignore"):
-            return whole._labels(node)
+        return whole
 
     def _labels(self, node: Node) -> Labels:
         if node.kind == "name":
-            column = self.batch.columns[node.value]
-            if isinstance(column, Numbers):
-                return number_labels(self.numbers(node.value), column.kind)
-            column = replace(column, codes=self.kept(column.codes))
-            if (missing := missing_labels(self.na)).isdisjoint(column.labels):
-                return column
-            return _restricted(column, np.array([label not in missing for label in column.labels]))
+            column = self._column_labels(node.value)
+            return with_gap_label(column) if node.value in self.fills else column
         if node.is_call(*FACTORS):
             factor = read_factor(node)
             inner = self._labels(factor.inner)
             if factor.levels is None:
                 return inner
-            return _restricted(
-                inner, match(inner.labels, [*map(as_label, factor.levels)])[:-1] >= 0
-            )
+            allowed = [*map(as_label, factor.levels), *[GAP] * bool(self.fills)]
+            return _restricted(inner, match(inner.labels, allowed)[:-1] >= 0)
         if node.is_call("interaction"):
             return crossed([self._labels(factor) for factor in crossed_factors(node)])
         if node.is_call("cut"):
@@ -181,6 +197,15 @@ class Evaluator:
             values = np.broadcast_to(self._evaluate(cut.inner), self.size)
             return intervals(cut, cut.breaks or self.learned[node.key], values)
         return number_labels(np.broadcast_to(self._evaluate(node), self.size), "number")
+
+    def _column_labels(self, name: str) -> Labels:
+        column = self.batch.columns[name]
+        if isinstance(column, Numbers):
+            return number_labels(self.kept(column.values).astype(np.float64), column.kind)
+        column = replace(column, codes=self.kept(column.codes))
+        if (missing := missing_labels(self.na)).isdisjoint(column.labels):
+            return column
+        return _restricted(column, np.array([label not in missing for label in column.labels]))
 
     def variable(self, node: Node, inner: bool = False) -> Floats:
         """The expression's finite values, with the rows on the last axis."""
@@ -254,6 +279,8 @@ class Evaluator:
         positions = labels.codes
         if category.is_call(*FACTORS) and (listed := read_factor(category).levels):
             positions = match(labels.labels, [*map(as_label, listed)])[positions]
+            # Only a filled gap has a label that is not listed. It goes in the middle.
+            positions = np.where(positions == UNSEEN, (len(listed) - 1) / 2, positions)
         return np.where(positions < 0, np.nan, positions + 1.0)
 
     def _test_labels(self, subject: Node, values: list[str | float], operator: str) -> Floats:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from math import isfinite
 
@@ -13,6 +13,8 @@ from riskfit.tables import date_days
 from riskfit.tables.batch import Kind, Labels
 
 MISSING, UNSEEN = -1, -2
+# The label of a missing value, on a row that is kept.
+GAP = "(missing)"
 # Joins the labels in a level of `interaction`. It is shown as R's ".", which would make the pairs
 # (1, 1) and (1, 10) the same number.
 CROSS = "\x1f"
@@ -66,6 +68,14 @@ def number_labels(values: Floats, kind: Kind) -> Labels:
         spell = spelled_date if kind == "date" else spelled
         labels = [spell(value) if isfinite(value) else "" for value in distinct.tolist()]
     return Labels(np.where(np.isfinite(values), codes, MISSING).astype(np.int32), labels)
+
+
+def with_gap_label(column: Labels) -> Labels:
+    """The column, with the label `GAP` on the rows that have none."""
+    if column.codes.min(initial=0) >= 0:
+        return column
+    codes = np.where(column.codes < 0, np.int32(len(column.labels)), column.codes)
+    return replace(column, codes=codes, labels=[*column.labels, GAP])
 
 
 def crossed(columns: Sequence[Labels]) -> Labels:

@@ -1,7 +1,7 @@
 """Which columns a job reads and how, and which of their rows it can use."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from riskfit.arrays import Mask
 from riskfit.design.formula.expressions import Uses
@@ -20,6 +20,7 @@ class Reading:
     A gap in an `optional` column drops its row only if it leaves one of the `conditional`
     variables without a value.
     `booleans_are_numbers` is for a matrix, each column of which must get one coefficient.
+    `fills` has the columns whose gaps are filled, each with the number that fills them.
     """
 
     request: Request
@@ -29,6 +30,12 @@ class Reading:
     optional: frozenset[str] = frozenset()
     conditional: tuple[Node, ...] = ()
     booleans_are_numbers: bool = False
+    fills: Mapping[str, float] = field(default_factory=dict)
+
+    def filling(self, fills: Mapping[str, float], required: Collection[str]) -> "Reading":
+        """The same reading, in which gaps are filled. Those in `required` still drop their rows."""
+        optional = self.optional | fills.keys() - {*required, self.weights}
+        return replace(self, optional=optional, fills=fills)
 
     def unusable(self, evaluator: Evaluator, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column or call at fault; zero weights are under ""."""

@@ -12,6 +12,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
 from riskfit.design.formula.expansion import read_formula
+from riskfit.design.formula.indicators import with_indicators
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.design.terms.levels import Levels
 from riskfit.linalg.algebra import symmetric
@@ -46,6 +47,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         learned=tuple(design.learned[key] for key in formula.learned),
         dates=tuple(sorted(design.dates)),
         units=dict(design.units),
+        fills=dict(design.fills),
         ranges=dict(record.ranges),
         largest_distance=estimate.reach,
         leverage_tolerance=estimate.tolerance,
@@ -85,13 +87,16 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
 
 def _design(file: schema.ModelFile) -> Design:
     formula = read_formula(file.formula, file.others, file.aliases)
+    validation.check_fills(file, formula)
+    formula = with_indicators(formula, file.indicated)
     nodes = list(used_variables(formula).values())
     validation.check_learned(file, nodes, list(formula.learned.values()))
     pairs = zip(nodes, file.levels, strict=True)
     levels = {node.key: _copy(Levels, found) for node, found in pairs if found}
     learned = dict(zip(formula.learned, file.learned, strict=True))
     logical = {nodes[i].key for i in file.logical}
-    return replace(make_design(formula, levels, learned, file.dates, logical), units=file.units)
+    design = make_design(formula, levels, learned, file.dates, logical)
+    return replace(design, units=file.units, fills=file.fills)
 
 
 def _whitening(file: schema.ModelFile, design: Design, scaling: Scaling) -> Whitening | None:

@@ -62,6 +62,7 @@ class Inputs(Section, frozen=True):
     encoding: str
     from_arrays: bool
     second_cluster: str | None = None
+    missing: str = "drop"
 
 
 class Levels(Section, frozen=True):
@@ -143,3 +144,5 @@ class ModelFile(Section, frozen=True):
     whitening: Floats | None
     covariance: Covariance | None
     path: PenaltyPath | None
+    fills: dict[str, float] = {}
+    indicated: tuple[str, ...] = ()

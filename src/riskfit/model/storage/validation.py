@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 
 from riskfit.arrays import Array
 from riskfit.design.formula.categories import is_category
+from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import is_logical
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
@@ -34,6 +35,12 @@ def _finite(array: Array, *shape: int) -> bool:
 
 def _counts(*values: int) -> bool:
     return all(0 <= value < MOST_ROWS for value in values)
+
+
+def check_fills(file: ModelFile, formula: Formula) -> None:
+    require(file.inputs.missing in ("drop", "fill"), "inputs")
+    require(set(file.indicated) <= file.fills.keys() <= formula.uses.columns.keys(), "fills")
+    require(np.isfinite(list(file.fills.values())).all(), "fills")
 
 
 def check_learned(file: ModelFile, variables: Sequence[Node], calls: Sequence[Node]) -> None:

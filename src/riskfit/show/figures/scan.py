@@ -11,6 +11,7 @@ from riskfit.arrays import Array, Floats
 from riskfit.design.feed import open_job
 from riskfit.design.formula.syntax import column_node
 from riskfit.design.terms.design import Design
+from riskfit.design.terms.levels import GAP
 from riskfit.design.terms.statistics import Spread
 from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
 from riskfit.model.importance import merge_spreads, term_spreads
@@ -28,8 +29,6 @@ from riskfit.show.figures.summaries import (
 MOST_POINTS = 2000
 NOTABLE = 10
 
-# The label of a missing value, on a row that the formula keeps.
-GAP = "(missing)"
 _ROW = np.dtype(
     [("row", np.int64)]
     + [(name, np.float64) for name in ("fitted", "residual", "standardised", "leverage", "cooks")]
@@ -144,7 +143,7 @@ def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Dia
             texts = ["(present)"] * len(column.labels) if alike else column.labels
             columns[name] = np.array([*texts, GAP], object)[column.codes[picks]]
         else:
-            columns[name] = evaluator.raw(name)[batch.rows[picks]].astype(np.float64)
+            columns[name] = evaluator.unfilled(name)[batch.rows[picks]].astype(np.float64)
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
     groups, nothing = cuts.searchsorted(fitted, "right"), np.zeros(0)
     parts = (np.ones(block.size), fitted, residual)

@@ -10,9 +10,10 @@ from riskfit.arrays import Array, Floats
 from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
+from riskfit.design.terms.levels import GAP
 from riskfit.errors import RiskfitError
 from riskfit.model.record import FitRecord
-from riskfit.show.figures.scan import GAP, Scan
+from riskfit.show.figures.scan import Scan
 from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin
 
 

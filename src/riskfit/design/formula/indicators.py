@@ -1,0 +1,69 @@
+"""Which of a formula's columns have their gaps filled, and the `is.na` terms that mark them."""
+
+from collections.abc import Collection
+from copy import deepcopy
+from dataclasses import replace
+
+from riskfit.design.formula.categories import category_source
+from riskfit.design.formula.expansion import Formula, read_formula
+from riskfit.design.formula.expressions import note_variable
+from riskfit.design.formula.syntax import Node, column_node
+
+
+def fillable_columns(formula: Formula) -> list[str]:
+    """The predictors, less those whose gaps the formula itself deals with through `is.na`."""
+    uses = formula.uses
+    calls = (part for node in uses.conditional.values() for part in node.walk())
+    tested = {part.value for call in calls if call.is_call("is.na") for part in call.walk()}
+    return [name for name in uses.columns if name in uses.required or name not in tested]
+
+
+def columns_to_indicate(
+    formula: Formula, gappy: Collection[str], categories: Collection[str]
+) -> list[str]:
+    """The gappy columns that have neither an `is.na` term nor a category's level for their gaps.
+
+    `categories` has the keys of the variables that have levels.
+    """
+    used = {i for term in formula.terms for i in term}
+    nodes = [formula.variables[i] for i in used]
+    sources = {category_source(node).key for node in nodes if node.key in categories}
+    alone = {formula.variables[term[0]].key for term in formula.terms if len(term) == 1}
+    return [
+        name
+        for name in formula.uses.columns
+        if name in gappy and repr(name) not in sources and _indicator(name).key not in alone
+    ]
+
+
+def with_indicators(formula: Formula, names: Collection[str]) -> Formula:
+    """The formula, with the term `is.na(x)` after its own for each of these columns."""
+    if not names:
+        return formula
+    nodes, uses, first = [*map(_indicator, names)], deepcopy(formula.uses), len(formula.variables)
+    for node in nodes:
+        note_variable(node, uses)
+    return replace(
+        formula,
+        variables=(*formula.variables, *nodes),
+        terms=(*formula.terms, *((first + i,) for i in range(len(nodes)))),
+        uses=uses,
+        indicated=tuple(names),
+    )
+
+
+def without_indicators(formula: Formula) -> Formula:
+    return read_formula(formula.text, formula.others, formula.aliases)
+
+
+def _indicator(name: str) -> Node:
+    column, text = column_node(name), f"is.na({spelled_column(name)})"
+    return Node("call", "is.na", f"is.na(;{column.key})", text, 0, len(text), (column,), ("",))
+
+
+def spelled_column(name: str) -> str:
+    """A column's name as a formula spells it: in backticks, unless it is a plain word."""
+    plain = name.replace(".", "_").isidentifier() and name[0] != "." and name.isascii()
+    if plain and name not in ("pi", "TRUE", "True", "FALSE", "False"):
+        return name
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
