@@ -135,7 +135,7 @@ def test_a_wide_model_gives_a_small_page_that_says_what_it_leaves_out(tmp_path):
     model = riskfit.fit("y ~ x + g", table)
     page = report(model, table, tmp_path)
     assert len(page.html.encode()) < 1e6
-    assert "and 201 more terms" in page.words and "and 641 more terms" in model._repr_html_()
+    assert "699 coefficients, from" in page.words and "tidy() or --json" in page.words
 
 
 @pytest.mark.parametrize(

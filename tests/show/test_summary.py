@@ -75,8 +75,37 @@ def test_unscored_rows_leave_no_estimate_and_a_remedy(tmp_path):
     assert model.predict_interval(TABLE)["upper"].is_infinite().all()
 
 
-def test_a_long_table_of_terms_is_cut():
-    assert "and 40 more terms" in str(riskfit.fit("y ~ g", sample(1000, levels=100)))
+def test_a_large_log_error_is_a_factor():
+    model = riskfit.fit("log(y) ~ x", sample().with_columns(y=(2 * pl.col("y")).exp()))
+    assert "Typical error on new data   a factor of " in str(model)
+    expected = np.exp(np.sqrt([model.risk.estimate, *model.risk.interval()]))
+    close(numbers(model, "Typical error on new data"), expected, 0.03)
+
+
+def test_long_categories_fold_so_that_every_term_appears():
+    table = sample(1000, levels=100).with_columns(k=pl.int_range(1000) % 4)
+    model = riskfit.fit("y ~ g + C(k) + x", table)
+    levels = model.coef[1:100]
+    close(numbers(model, "g "), [99, abs(levels.min()), abs(levels.max())], 0.005)
+    for text in (str(model), model._repr_html_()):
+        assert "99 coefficients" in text and "C(k)[3]" in text and "g[" not in text
+    close(numbers(model, "x ")[0], abs(model.coef[-1]), 1e-3)
+
+
+def test_a_lassos_zeros_are_counted():
+    X = np.random.default_rng(0).normal(size=(200, 90))
+    model = riskfit.fit_arrays(X, X[:, 88] + X[:, 70], penalty="lasso:0.5")
+    listed = re.findall(r"^x\d+", str(model), re.M)
+    assert listed == ["x71", "x89"] and "set 88 of the 91 coefficients to zero" in str(model)
+
+
+def test_long_and_wide_names_keep_the_columns_straight():
+    names = ["a", "b" * 200, "日本語", "c" * 50 + "1" + "c" * 50, "c" * 50 + "2" + "c" * 50]
+    text = str(riskfit.fit("y ~ g", TABLE.with_columns(g=pl.Series(names * 40))))
+    lines = text[text.index("Term") : text.index("Standard errors")].splitlines()
+    figured = [line.replace("日本語", "......") for line in lines if not line.endswith("]")]
+    assert len(figured) == 6 and len({len(line) for line in figured}) == 1
+    assert names[3] in text and names[4] in text
 
 
 @pytest.mark.parametrize(

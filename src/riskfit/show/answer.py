@@ -1,7 +1,7 @@
 """The answer to "how good is it?", in words that the terminal and the page share."""
 
 from dataclasses import dataclass, replace
-from math import expm1, inf, isnan, log
+from math import exp, expm1, inf, isnan, log
 from textwrap import fill
 
 from riskfit.design.response import outer_inverse
@@ -11,7 +11,7 @@ from riskfit.model.record import FitRecord
 from riskfit.risk.estimate import Risk
 from riskfit.risk.mean import Mean
 from riskfit.risk.wording import DEPENDENT, Line, figure, headline, interval_digits, no_estimate
-from riskfit.rounding import percentage
+from riskfit.rounding import percentage, significant
 
 WIDTH = 88
 
@@ -49,18 +49,19 @@ def model_answer(model: FitRecord) -> Answer:
         first = replace(first, remark="see the notes")
     lines, inverse = [first], outer_inverse(response)
     if inverse and inverse.rate and loss.power and not isnan(risk.interval()[1]):
-        low, middle, high = (
-            _growth(float(mean.root(loss.power)) * inverse.rate, digits)
-            for mean in (ends[0], risk.held_out, ends[1])
-        )
+        logs = [float(x.root(loss.power)) * inverse.rate for x in (ends[0], risk.held_out, ends[1])]
+        # An error of 600% would suggest that a prediction can be 600% too low, too.
+        factor = logs[1] >= log(2)
+        low, middle, high = (_growth(x, digits, factor) for x in logs)
         whole = printable(inverse.inner.label) + (
             f" + {inverse.offset:g}" if inverse.offset else ""
         )
         lines = [
             Line(
                 first.label,
-                middle,
-                f"of {whole}; 95% interval {low} to {high}" + DEPENDENT * dependent,
+                "a factor of " * factor + middle,
+                f"{'in' if factor else 'of'} {whole}; 95% interval {low} to {high}"
+                + DEPENDENT * dependent,
             ),
             Line("The same, on the log scale", first.value, first.remark.removesuffix(DEPENDENT)),
         ]
@@ -83,8 +84,12 @@ def model_answer(model: FitRecord) -> Answer:
     return Answer(tuple(lines), f"Figures are the {weighted}{measure}.", warning)
 
 
-def _growth(log_ratio: float, digits: int) -> str:
-    return percentage(expm1(log_ratio), digits) if log_ratio < log(1e9) else "vast"
+def _growth(log_ratio: float, digits: int, factor: bool) -> str:
+    if not log_ratio < log(1e9):
+        return "billions" if factor else "vast"
+    return (
+        significant(exp(log_ratio), digits - 1) if factor else percentage(expm1(log_ratio), digits)
+    )
 
 
 def _gain(loss: Loss, risk: Risk) -> str:

@@ -6,11 +6,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from riskfit.errors import counted, printable
+from riskfit.errors import printable
 from riskfit.model.record import FitRecord
 from riskfit.show.answer import model_answer
 from riskfit.show.names import shortened
-from riskfit.show.summary import MOST_TERMS, errors_line, term_rows, title
+from riskfit.show.summary import errors_line, title
+from riskfit.show.terms import USUAL_ROWS, coefficient_table
 
 
 def _as_text(value: object) -> object:
@@ -32,16 +33,14 @@ def _templates() -> Environment:
     return templates
 
 
-def render(template: str, model: FitRecord, most_terms: int, **more: Any) -> str:
-    rest = len(model.terms) - most_terms
+def render(template: str, model: FitRecord, room: int, **more: Any) -> str:
     return (
         _templates()
         .get_template(template)
         .render(
             title=title(model),
             answer=model_answer(model),
-            terms=term_rows(model, most_terms),
-            unlisted=counted(rest, "more term") if rest > 0 else "",
+            terms=coefficient_table(model, room),
             errors=errors_line(model),
             notes=model.notes,
             **more,
@@ -50,4 +49,4 @@ def render(template: str, model: FitRecord, most_terms: int, **more: Any) -> str
 
 
 def notebook_view(model: FitRecord) -> str:
-    return render("notebook.html", model, MOST_TERMS)
+    return render("notebook.html", model, USUAL_ROWS)

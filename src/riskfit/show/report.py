@@ -25,9 +25,10 @@ from riskfit.show.figures.gallery import sections
 from riskfit.show.figures.scan import Scan, scan_rows
 from riskfit.show.page import render
 from riskfit.show.style import new_figure
+from riskfit.show.terms import MOST_ROWS
 from riskfit.tables import atomic_path
 
-MOST_EFFECTS, MOST_TERMS = 11, 500
+MOST_EFFECTS = 11
 # Narrow enough that the lettering can be read on a phone.
 INCHES = 4.4
 
@@ -77,7 +78,7 @@ def _page(model: FitRecord, scan: Scan) -> str:
     return render(
         "report.html",
         model,
-        MOST_TERMS,
+        MOST_ROWS,
         says=pictures[0],
         trust=pictures[1],
         response=response.label,

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from textwrap import fill
 
-from riskfit.errors import counted, printable
+from riskfit.errors import printable
 from riskfit.model.record import FitRecord
-from riskfit.model.tables import term_columns
-from riskfit.rounding import p_value, significant
 from riskfit.show.answer import WIDTH, model_answer
+from riskfit.show.names import display_width
+from riskfit.show.terms import Remark, coefficient_table
 
-MOST_TERMS = 60
+FIRST_COLUMN = 60
 
 _ERRORS = {
     "classical": "Standard errors assume a straight line and constant noise.",
@@ -37,20 +37,6 @@ def _short(text: str) -> str:
     return re.sub(r"(?<=:)\d[\d.]*(e[-+]?\d+)?(?=:|$)", lambda m: f"{float(m[0]):.4g}", text)
 
 
-def term_rows(model: FitRecord, most: int) -> list[list[str]]:
-    """A header, and a row for each of the first terms."""
-    columns = {name: values[:most].tolist() for name, values in term_columns(model, 0.95).items()}
-    rows = [["Term", "Estimate", "Std. error", "95% low", "95% high", "p"]]
-    for i, name in enumerate(model.terms[:most]):
-        figures = [
-            significant(columns[c][i], 4)
-            for c in ("estimate", "std_error", "conf_low", "conf_high")
-        ]
-        figures[0] = figures[0] or "aliased"
-        rows.append([printable(name), *figures, p_value(columns["p_value"][i])])
-    return rows if model.estimate.covariance else [row[:2] for row in rows]
-
-
 def errors_line(model: FitRecord) -> str:
     covariance = model.estimate.covariance
     if covariance is None:
@@ -64,12 +50,20 @@ def errors_line(model: FitRecord) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Rows as a text table, with the first column flush left and the others flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(min(widths[0], 48)), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    )
+    """Rows as a text table, with the first column flush left and the others flush right.
+
+    A first cell that is too long for its column has a line to itself.
+    """
+    figures = [row[1:] for row in rows if not isinstance(row[-1], Remark)]
+    widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
+    sizes = [display_width(row[0]) for row in rows]
+    first = max((size for size in sizes if size <= FIRST_COLUMN), default=0)
+    lines = []
+    for (name, *cells), size in zip(rows, sizes, strict=True):
+        start = name + (" " * (first - size) if size <= first else "\n" + " " * first)
+        rest = cells if cells and isinstance(cells[0], Remark) else map(str.rjust, cells, widths)
+        lines.append("  ".join([start, *rest]).rstrip())
+    return "\n".join(lines)
 
 
 def bullets(notes: Sequence[str]) -> str:
@@ -87,10 +81,10 @@ def bullets(notes: Sequence[str]) -> str:
 
 
 def summary(model: FitRecord) -> str:
-    table = [aligned(term_rows(model, MOST_TERMS))]
-    if (rest := len(model.terms) - MOST_TERMS) > 0:
-        table.append(f"... and {counted(rest, 'more term')}: tidy() or --json gives them all.")
-    table += filter(None, [errors_line(model)])
+    terms = coefficient_table(model)
+    table = filter(
+        None, [aligned(terms.rows), fill(" ".join(terms.remarks), WIDTH), errors_line(model)]
+    )
     parts = [title(model), model_answer(model).text(), "\n".join(table)]
     if model.notes:
         parts.append("Notes\n" + bullets(model.notes))

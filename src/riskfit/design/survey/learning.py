@@ -72,6 +72,7 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     if text := survey.to_reread() - (set(reading.numeric) - equated):
         request = replace(reading.request, labels=reading.request.labels | text)
         reading = replace(reading, request=request)
+        text &= survey.numerals.keys()
         survey = _survey(job, reading, doubtful, states)
     codes = tuple(
         counts.node.value

@@ -1,0 +1,104 @@
+"""The table of a model's terms, which the terminal, the notebook and the report share."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.errors import counted, printable
+from riskfit.model.record import FitRecord
+from riskfit.model.tables import term_columns
+from riskfit.rounding import p_value, significant
+from riskfit.show.names import shortened
+
+# Past this many rows, the terms with the most coefficients are folded to one row each.
+USUAL_ROWS = 40
+MOST_ROWS = 500
+LONGEST_NAME = 40
+
+_HEADER = ["Term", "Estimate", "Std. error", "95% low", "95% high", "p"]
+
+
+class Remark(str):
+    """Words that take the place of all of a row's figures."""
+
+    __slots__ = ()
+    spans = True
+
+
+@dataclass(frozen=True, slots=True)
+class TermTable:
+    """A header and rows, and sentences on what the rows leave out."""
+
+    rows: list[list[str]]
+    remarks: list[str]
+
+
+def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
+    """A row for each coefficient or, where they need more than `room`, for each of the long terms.
+
+    The coefficients that a penalty set to zero are only counted.
+    """
+    design = model.design
+    zero = (model.coef == 0) & bool(model.penalty)
+    zero[: design.layout.intercept] = False
+    spans = [("Intercept", 0, 1)] * design.layout.intercept
+    spans += [(term.label, term.start, term.stop) for term in design.terms]
+    groups = [(label, start + (~zero[start:stop]).nonzero()[0]) for label, start, stop in spans]
+    longest = _longest_unfolded([len(own) for _, own in groups], room)
+    columns, rows = term_columns(model, 0.95), []
+    for (label, own), (_, start, stop) in zip(groups, spans, strict=True):
+        if start == stop:
+            rows.append([label, Remark("no coefficient")])
+        elif len(own) > longest:
+            rows.append([label, _folded(model.coef[own])])
+        else:
+            rows += [[model.terms[i], *_figures(columns, i)] for i in own[: MOST_ROWS - len(rows)]]
+    remarks = []
+    if zero.any():
+        remarks.append(
+            f"The penalty set {zero.sum():,} of the {len(zero):,} coefficients to zero, and they "
+            "are not listed."
+        )
+    rest = sum(1 if len(own) > longest else len(own) for _, own in groups) - MOST_ROWS
+    if rest > 0:
+        remarks.append(f"There is no room for {counted(rest, 'more row')}.")
+    if remarks or any(len(own) > longest for _, own in groups):
+        remarks.append("tidy() or --json gives every coefficient.")
+    width = len(_HEADER) if model.estimate.covariance else 2
+    return TermTable([row[:width] for row in (_HEADER, *_fitted_names(rows[:MOST_ROWS]))], remarks)
+
+
+def _longest_unfolded(lengths: list[int], room: int) -> int:
+    """The most coefficients that a term may list, if the table is to fit. Two always may."""
+    for limit in sorted(set(lengths), reverse=True):
+        if limit <= 2 or sum(1 if length > limit else length for length in lengths) <= room:
+            return max(limit, 2)
+    return 2
+
+
+def _figures(columns: dict[str, Floats], i: int) -> list[str]:
+    names = ("estimate", "std_error", "conf_low", "conf_high")
+    estimate, *rest = (significant(float(columns[name][i]), 4) for name in names)
+    return [estimate or "aliased", *rest, p_value(columns["p_value"][i])]
+
+
+def _folded(values: Floats) -> Remark:
+    known = values[~np.isnan(values)]
+    text = counted(len(values), "coefficient")
+    if len(known):
+        text += f", from {significant(known.min())} to {significant(known.max())}"
+    aliased = len(values) - len(known)
+    return Remark(text + f"; {aliased:,} aliased" * bool(aliased))
+
+
+def _fitted_names(rows: list[list[str]]) -> list[list[str]]:
+    """Cut long names of levels, unless two would then look alike."""
+    names = [printable(row[0]) for row in rows]
+    cut = [shortened(name, LONGEST_NAME) if "[" in name else name for name in names]
+    counts = Counter(cut)
+    return [
+        [short if counts[short] == 1 else name, *row[1:]]
+        for short, name, row in zip(cut, names, rows, strict=True)
+    ]
