@@ -1,6 +1,6 @@
 import pytest
 
-from riskfit.tables.formats import access, delimited
+from riskfit.tables.formats import access, records
 
 
 @pytest.fixture
@@ -21,9 +21,8 @@ def save(tmp_path, monkeypatch):
 def tiny_blocks(monkeypatch):
     """Make a few hundred bytes take the route of a huge file."""
     monkeypatch.setattr(access, "BLOCK", 97)
-    monkeypatch.setattr(delimited, "_TAIL", 24)
-    for module in (access, delimited):
-        monkeypatch.setattr(module, "FIRST_BLOCK", 64)
+    monkeypatch.setattr(records, "_TAIL", 24)
+    monkeypatch.setattr(access, "FIRST_BLOCK", 64)
 
 
 @pytest.fixture(params=["small", "large"])

@@ -9,7 +9,7 @@ from tables.helpers import batches_of, places, read, refusal
 
 from riskfit.errors import RiskfitError
 from riskfit.tables import open_table, source
-from riskfit.tables.formats.delimited import Delimited
+from riskfit.tables.formats import access, records
 
 pytestmark = pytest.mark.usefixtures("either_size")
 
@@ -161,7 +161,7 @@ def test_random_files_read_as_they_were_written(save):
         assert found == {"y": [row[0] for row in rows], "g": [row[1] for row in rows]}
 
 
-def test_damaged_files_fare_the_same_with_and_without_the_shortcut(save, monkeypatch):
+def test_damaged_files_fare_the_same_wherever_they_are_cut(save, monkeypatch):
     def outcome(path):
         try:
             batches = batches_of(path, "y", "g", labels=["y", "g"])
@@ -176,7 +176,9 @@ def test_damaged_files_fare_the_same_with_and_without_the_shortcut(save, monkeyp
             text.insert(generator.randrange(6, len(text)), generator.choice(b'",\n \0\xe9x'))
         path = save(bytes(text))
         with monkeypatch.context() as patch:
-            patch.setattr(Delimited, "_regular", lambda *_: None)
+            patch.setattr(access, "FIRST_BLOCK", generator.randrange(30, 90))
+            patch.setattr(access, "BLOCK", generator.randrange(30, 90))
+            patch.setattr(records, "_TAIL", 8)
             careful = outcome(path)
         assert outcome(path) == careful
 

@@ -17,7 +17,7 @@ from tables.helpers import batches_of, gather, places, read, refusal
 from riskfit.errors import RiskfitError
 from riskfit.tables import input_files, open_table, source
 from riskfit.tables.batch import Request
-from riskfit.tables.formats import columnar, files
+from riskfit.tables.formats import columnar
 from riskfit.tables.formats.access import File
 
 FRAME = pl.DataFrame({"y": [1.5, None, 3.0], "g": ["a", "b", None]})
@@ -147,7 +147,6 @@ def test_a_file_that_changes_between_passes(save, method):
 
 
 def test_row_groups_are_shared_among_parts(save, monkeypatch):
-    monkeypatch.setattr(files, "_SPLIT_BYTES", 0)
     monkeypatch.setattr(columnar, "PART_BYTES", 2000)
     pq.write_table(pa.table({"y": np.arange(1000.0)}), "y.parquet", row_group_size=100)
     table = open_table("y.parquet", ["y"])

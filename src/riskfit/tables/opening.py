@@ -7,7 +7,7 @@ from riskfit.errors import RiskfitError, checked_count
 from riskfit.spill import MEMORY
 from riskfit.tables.batch import Table
 from riskfit.tables.formats import streams
-from riskfit.tables.formats.frames import MemoryTable, as_frame, require
+from riskfit.tables.formats.frames import as_frame, memory_table, require
 from riskfit.tables.formats.sources import as_source
 from riskfit.tables.values.frame import library
 
@@ -30,12 +30,14 @@ def open_table(
     if threads is not None:
         checked_count("The number of threads", threads, 1)
     if (frame := as_frame(data)) is not None:
-        table = MemoryTable(frame, memory)
+        table = memory_table(frame, memory)
     elif source := as_source(data):
-        from riskfit.tables.formats.files import FileTable
+        from riskfit.tables.formats.files import file_table
 
-        return FileTable(source, wanted, encoding, memory, threads)
-    elif all(hasattr(type(data), method) for method in ("batches", "parts", "close")):
+        return file_table(source, wanted, encoding, memory, threads)
+    elif all(
+        library(data) == "" and hasattr(data, method) for method in ("batches", "parts", "close")
+    ):
         return cast(Table, data)
     else:
         table = _open_stream(data, memory)

@@ -1,15 +1,14 @@
 """A file's bytes: what format they are in, and whether they are still those that were opened."""
 
 import codecs
-import io
 import os
 import re
 import stat
 import sys
 import tempfile
-import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import IO, Any, Literal, TypeAlias
@@ -51,56 +50,21 @@ _FOREIGN = {
 }
 
 
-class _Copy:
-    """What a pipe gave, in a file without a name, since a pipe can be read only once."""
-
-    def __init__(self, pipe: IO[bytes]) -> None:
-        self.lock = threading.Lock()
-        try:
-            self.file = tempfile.TemporaryFile()  # noqa: SIM115
-            self.file.writelines(iter(lambda: pipe.read(1 << 20), b""))
-            self.file.flush()
-        except OSError as error:
-            raise temporary_folder_error(error) from None
-        self.size = self.file.tell()
-
-    def __del__(self) -> None:
-        if hasattr(self, "file"):
-            self.file.raw.close()
-
-
-class _CopyReader(io.RawIOBase):
-    """One of several positions in a copy."""
-
-    def __init__(self, copy: _Copy) -> None:
-        self._copy, self._position = copy, 0
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = (0, self._position, self._copy.size)[whence] + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        with self._copy.lock:
-            self._copy.file.seek(self._position)
-            count = self._copy.file.readinto(buffer)
-        self._position += count
-        return count
-
-
 @dataclass(frozen=True, slots=True)
 class File:
-    """`name` is for messages. `stamp` is the size and the time of the last change."""
+    """`name` is for messages, and `changed` is the time of the last change.
+
+    `partitions` are the columns that its folders give. A pipe, which can be read only once, has a
+    `copy`. A worker's part of a Parquet file has only some row `groups`.
+    """
 
     name: str
     path: str
-    stamp: tuple[int, int]
+    size: int
+    changed: int
     partitions: tuple[tuple[str, str], ...]
-    copy: _Copy | None = None
+    copy: Any = None
+    groups: range | None = None
 
     def check(self) -> None:
         """Refuse a file that is no longer what it was."""
@@ -109,15 +73,18 @@ class File:
                 status = os.stat(self.path)
             except OSError as error:
                 raise RiskfitError(f"Cannot read {self.name} again: {error.strerror}.") from None
-            if (status.st_size, status.st_mtime_ns) != self.stamp:
+            if (status.st_size, status.st_mtime_ns) != (self.size, self.changed):
                 raise RiskfitError(f"The file {self.name} changed while it was being read.")
 
-    def open(self) -> IO[bytes]:
-        return io.BufferedReader(_CopyReader(self.copy)) if self.copy else open(self.path, "rb")
+    def open(self, seekable: bool = False) -> Any:
+        """An Arrow stream, for use in a `with` statement."""
+        if self.copy is None:
+            return pa.OSFile(os.fsencode(self.path))
+        return nullcontext(self.copy) if seekable else self.copy.get_stream(0, self.size)
 
     def start(self) -> bytes:
         with self.reading("a file"), self.open() as stream:
-            return stream.read(16)
+            return bytes(stream.read(16))
 
     def format(self) -> Format:
         if not (start := self.start()):
@@ -139,17 +106,28 @@ class File:
         return next((kind for key, kind in _COMPRESSIONS.items() if start.startswith(key)), None)
 
     def blocks(self, encoding: str) -> Iterator[bytes]:
-        """The text in UTF-8, cut anywhere. The first block is short, to see the header by."""
+        """The text in UTF-8 with line feeds, cut anywhere. The first block is short."""
         packing, sizes = self.compression(), chain([FIRST_BLOCK], repeat(BLOCK))
         with self.open() as raw, pa.CompressedInputStream(raw, packing) if packing else raw as text:
             blocks = iter(lambda: text.read(next(sizes)), b"")
             if encoding != "utf-8":
                 blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
             try:
-                yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
-                yield from blocks
+                # A block may begin with the second half of a Windows line end.
+                skipped = codecs.BOM_UTF8
+                for block in filter(None, blocks):
+                    block, skipped = block.removeprefix(skipped), b"\n" * block.endswith(b"\r")
+                    if b"\r" in block:
+                        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                    yield block
             except UnicodeError:
                 raise self.not_text(encoding) from None
+
+    def require_utf8(self, data: bytes, line: int) -> None:
+        try:
+            _ = data.isascii() or data.decode()
+        except UnicodeDecodeError as error:
+            raise self.not_text("utf-8", line + data.count(b"\n", 0, error.start)) from None
 
     def not_text(self, encoding: str, line: int | None = None) -> RiskfitError:
         return RiskfitError(
@@ -187,15 +165,27 @@ def open_file(found: Found) -> File:
         if piped:
             if sys.stdin is None or sys.stdin.isatty():
                 raise RiskfitError("'-' means standard input, but nothing is piped in.")
-            copy = _Copy(sys.stdin.buffer)
+            copy = _copied(sys.stdin.buffer)
         elif stat.S_ISREG((status := os.stat(found.path)).st_mode):
-            stamp = status.st_size, status.st_mtime_ns
-            return File(name, str(os.path.join(os.getcwd(), found.path)), stamp, found.partitions)
+            path = os.path.join(os.getcwd(), found.path)
+            return File(name, path, status.st_size, status.st_mtime_ns, found.partitions)
         elif stat.S_ISFIFO(status.st_mode):
             with open(found.path, "rb") as pipe:
-                copy = _Copy(pipe)
+                copy = _copied(pipe)
         else:
             raise RiskfitError(f"Cannot read {name}: it is neither a file nor a pipe.")
     except OSError as error:
         raise RiskfitError(f"Cannot read {name}: {error.strerror}.") from None
-    return File(name, found.path, (copy.size, 0), found.partitions, copy)
+    return File(name, found.path, copy.size(), 0, found.partitions, copy)
+
+
+def _copied(pipe: IO[bytes]) -> Any:
+    """What a pipe gives, in a file without a name."""
+    try:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(copy := pa.PythonFile(file, "r"), file.raw.close)
+        file.writelines(iter(lambda: pipe.read(1 << 20), b""))
+        file.flush()
+    except OSError as error:
+        raise temporary_folder_error(error) from None
+    return copy

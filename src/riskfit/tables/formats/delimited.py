@@ -1,11 +1,11 @@
 """CSV and its relatives: the separator, the header, and every row checked against it."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,216 +13,122 @@ import pyarrow as pa
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats import layout
-from riskfit.tables.formats.access import FIRST_BLOCK, File
-from riskfit.tables.formats.layout import Grid, Header
-from riskfit.tables.formats.parsing import (
-    count_lines,
-    holds,
-    parse,
-    parse_records,
-    record_starts,
-    without_padding,
-)
-from riskfit.tables.values.arrow import among, matches, to_numpy
+from riskfit.tables.formats.access import File
+from riskfit.tables.formats.layout import TITLE_ROWS, Header, Rows, filled
+from riskfit.tables.formats.records import Records, read_records, split, stretches
+from riskfit.tables.values.arrow import lengths, matches, octets, take
 from riskfit.tables.values.cells import read_cells
-from riskfit.tables.values.conventions import Head
+from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import Frame
 from riskfit.tables.values.spellings import number_gaps
 from riskfit.tables.values.text import Text, tidied
 from riskfit.threads import ordered_map
 
-LONGEST_RECORD = 1 << 26
-# So much is held back for the last stretch, in which totals and notes are sought.
-_TAIL = 1 << 15
+_HEAD_LINES = TITLE_ROWS + 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Delimited:
-    """The rows start on line `line`. Each has the header's width, or the `usual` one."""
+    """The header starts on line `line`, and `rows` are the first few below it.
+
+    Each row has the header's width, or the `usual` one.
+    """
 
     file: File
     encoding: str
     separator: str
     header: Header
-    usual: int
     line: int
-    first_rows: Grid
+    usual: int
+    rows: Rows
     rows_hint: int | None
-    notes: tuple[str, ...]
 
-    @cached_property
-    def head(self) -> Head:
-        return layout.head_of(self.first_rows, self.header)
+    def frames(self, request: Request, conventions: Conventions, threads: int) -> Iterator[Frame]:
+        def read(stretch: tuple[Records, bool]) -> Frame:
+            records, notes = self._data(*stretch)
+            return replace(self._frame(records, request, conventions), notes=notes)
 
-    @property
-    def names(self) -> list[str]:
-        return [name for name in self.header.names if name]
-
-    def frames(
-        self, request: Request, mark: Callable[[str], str | None], threads: int
-    ) -> Iterator[Frame]:
-        """`mark` tells a column's decimal mark, if that is known yet."""
-
-        def attempt(stretch: tuple[bytes, bool]) -> tuple[bytes, bool, Frame | None]:
-            data, last = stretch
-            regular = not last and _first_invalid(data) is None
-            return data, last, self._regular(data, request, mark) if regular else None
-
+        note = f"Skipped the first column of {self.file.name}: it has no header, as R's row names."
+        notes = (note,) * self.header.row_names
         with self.file.reading("text", pa.ArrowInvalid):
-            line, rest, tried, notes = self.line, bytearray(), 0, self.notes
-            # Stretches are parsed side by side, in the hope that each starts with a record.
-            for data, last, frame in ordered_map(attempt, self._stretches(), threads):
-                if frame and not rest:
-                    starts = frame.origin.numbers
-                    numbers = None if starts is None else line + starts[:-1]
-                    frame = replace(frame, origin=Origin(self.file.name, "line", line, numbers))
-                    line += frame.size if starts is None else int(starts[-1])
-                elif (
-                    tried
-                    and (last or len(rest) >= LONGEST_RECORD)
-                    and b'"' not in rest[tried:] + data
-                ):
-                    raise self._open_quote(line)
-                else:
-                    rest += data
-                    # An open quote is tried again once another has come and its text has doubled.
-                    waiting = (
-                        len(rest) < min(2 * tried, LONGEST_RECORD) or rest.find(b'"', tried) < 0
-                    )
-                    if tried and waiting and not last:
-                        continue
-                    frame, open_text, line = self._checked(bytes(rest), line, request, last)
-                    rest, tried = bytearray(open_text), len(open_text)
+            source = read_records(self.file, self.encoding, self.separator)
+            for frame in ordered_map(read, source, threads):
                 yield from replace(frame, notes=notes + frame.notes).cut(request)
                 notes = () if frame.size else notes
 
-    def _stretches(self) -> Iterator[tuple[bytes, bool]]:
-        """The text below the header in whole lines, and whether each stretch is the last."""
-        skip = self.line - 1
-        for data, last in _whole_lines(self.file, self.encoding):
-            if skip:
-                lines = data.splitlines(keepends=True)
-                data, skip = b"".join(lines[skip:]), max(0, skip - len(lines))
-            if data or last:
-                yield without_padding(data, self.separator), last
+    def _origin(self, records: Records) -> Origin:
+        """Consecutive lines need no list."""
+        lines = records.lines
+        if len(lines) and lines[-1] - lines[0] == len(lines) - 1:
+            return Origin(self.file.name, "line", int(lines[0]))
+        return Origin(self.file.name, "line", numbers=lines)
 
-    def _regular(
-        self, data: bytes, request: Request, mark: Callable[[str], str | None]
-    ) -> Frame | None:
-        """Only the columns needed, if every record is a row of data; otherwise None.
-
-        Arrow converts the columns that began as plain numbers, unless that could hide a doubt.
-        """
-        named, names = self.header.named, request.needed or self.names[:1]
-        plain = self.head.plain - {*request.labels, *request.keys, *request.kept}
-        marks = {name: mark(name) for name in plain.intersection(names)}
-        if self.head.whole & marks.keys() and _has_padded_number(data, self.separator):
-            marks = {name: own for name, own in marks.items() if name not in self.head.whole}
-        # While no mark is known, none is accepted.
-        point = next((x for x in ",." if x in marks.values()), "\1")
-        numeric = {name for name, own in marks.items() if (own or "\1") == point}
-        quotes, gaps, table = b'"' in data, number_gaps(request.na), None
-        for numbers in [numeric, set()] if numeric else [numeric]:
-            types = {named[x]: pa.float64() if x in numbers else pa.string() for x in names}
-            # Fields beyond the header must be empty, which their type checks.
-            types |= dict.fromkeys(range(len(self.header.names), self.usual), pa.null())
-            with suppress(pa.ArrowInvalid):
-                text = data + b"\r\n" if quotes else data
-                table = parse(text, self.separator, self.usual, types, gaps, point)
-                break
-        # The line that was added is a row of its own, unless an open quote swallowed it.
-        spanning = table is not None and quotes and len(table) != count_lines(data) + 1
-        starts = record_starts(data, self.separator) if spanning else None
-        if table is None or (spanning and starts is None):
-            return None
-        columns, size = {}, len(table) - quotes
-        empty = np.ones(size, bool)
-        for name, column in zip(names, table[:size].columns, strict=False):
-            if isinstance(cells := read_cells(column, exact=False), Text):
-                cells = tidied(cells)
-                empty &= cells.codes < 0
-            else:
-                empty &= False if cells.missing is None else cells.missing
-            columns[name] = cells
-        if all(isinstance(c, Text) and among(c.labels, [x]).any() for x, c in columns.items()):
-            return None
-        blank = rf'[ \t"\x{ord(self.separator):02x}]*'
-        if empty.any() and holds(data, rf"(?:^|\n){blank}[\r\n]|\r{blank}\r"):
-            return None
-        return Frame(columns, size, Origin(numbers=starts))
-
-    def _checked(
-        self, data: bytes, line: int, request: Request, last: bool
-    ) -> tuple[Frame, bytes, int]:
-        """The whole records, the text of one whose quote is open, and the line where that is."""
-        _require_utf8(data, self.file, line)
-        records = parse_records(data, self.separator, self.usual, self.file.name, line)
-        if records.stray or (records.rest and (last or len(records.rest) >= LONGEST_RECORD)):
-            raise self._open_quote(records.stray or records.next_line)
-        grid, notes = layout.data_rows(records.grid, self.header, last)
-        width = len(self.header.names)
-        ragged = ~np.isin(grid.widths, [width, self.usual]) | (grid.filled(width) > 0)
-        for row in ragged.nonzero()[0][:1].tolist():
-            cause = f"A value that holds {quoted(self.separator)} must be in double quotes."
-            if (count := int(grid.widths[row])) < width:
-                cause = "It may be cut off, or not belong to the table."
-            raise RiskfitError(
-                f"The row at {grid.origin.locate(row)} has {counted(count, 'field')}, "
-                f"but the header has {width:,}. {cause}"
-            )
+    def _data(self, records: Records, last: bool) -> tuple[Records, tuple[str, ...]]:
+        """The records that are rows of data, and a remark on any notes that were below them."""
+        skipped, notes = int(np.searchsorted(records.lines, self.line, "right")), tuple[str, ...]()
+        records = records[skipped:]
         if last:
-            layout.refuse_totals(grid, complete=line == self.line)
-        frame = layout.to_frame(grid, self.header, request.needed, notes)
-        return frame, records.rest, records.next_line
+            tail = records[-TITLE_ROWS:]
+            count, notes = layout.end_of_data(rows := tail.rows(), self.header, self._origin(tail))
+            records = records[: len(records) - len(tail) + count]
+            if count and layout.says_total(rows[count - 1]):
+                layout.refuse_totals(records.rows(), self._origin(records), complete=skipped > 0)
+        # An empty row is how a table of one column writes a gap.
+        if len(self.header.names) == 1:
+            return records, notes
+        # The first byte rules out most records as empty or as a second header.
+        sizes, name = lengths(records.texts), next(iter(self.header.named))
+        firsts = octets(records.texts)[sizes.cumsum() - sizes]
+        letters = list((self.separator + name[0].lower() + name[0].upper()).encode())
+        odd = (firsts <= ord('"')) | (firsts > 127) | np.isin(firsts, letters, kind="table")
+        blank = rf"[\s\x{{a0}}\x{{feff}}\x{ord(self.separator):02x}]"
+        named = rf'(?i)^(?:{blank}|")*(?:$|{re.escape(name)}(?:{blank}|"))'
+        odd[odd.copy()] = matches(take(records.texts, odd), named)
+        empty = odd.copy()
+        empty[odd] = matches(take(records.texts, odd), rf'^(?:{blank}|"\s*")*$')
+        alike = records[odd & ~empty][:100]
+        layout.refuse_second_header(alike.rows(), self.header, self._origin(alike))
+        return records[~empty], notes
 
-    def _open_quote(self, line: int) -> RiskfitError:
-        return RiskfitError(
-            f"The row at line {line} of {self.file.name} has a quote that is not closed, "
-            "or has no end. The file may be cut off."
-        )
+    def _frame(self, records: Records, request: Request, conventions: Conventions) -> Frame:
+        """Arrow converts the columns that began as plain numbers, unless that hides a doubt."""
+        named, names = self.header.named, request.needed or tuple(self.header.named)[:1]
+        head, origin = conventions.head, self._origin(records)
+        plain = head.plain.intersection(names) - {*request.labels, *request.keys, *request.kept}
+        if head.whole & plain and _has_padded_number(records):
+            plain -= head.whole
+        # While no decimal mark is known, none is accepted.
+        marks = {name: conventions.known_mark(name) or "\1" for name in plain}
+        point = max(marks.values(), default=".")
+        numeric = {name for name in plain if marks[name] == point}
+        # Fields beyond the header must be empty, which their type checks.
+        beyond = dict.fromkeys(range(len(self.header.names), self.usual), pa.null())
+        for numbers in (numeric, set()) if len(records) else ():
+            types = {named[x]: pa.float64() if x in numbers else pa.string() for x in names}
+            with suppress(pa.ArrowInvalid):
+                table = records.parse(self.usual, types | beyond, number_gaps(request.na), point)
+                cells = [read_cells(column, exact=False) for column in table.columns[: len(names)]]
+                cells = [tidied(own) if isinstance(own, Text) else own for own in cells]
+                return Frame(dict(zip(names, cells, strict=True)), len(table), origin)
+        width, rows = len(self.header.names), records.rows()
+        for number, row in enumerate(rows):
+            if len(row) not in (width, self.usual) or filled(row[width:]):
+                cause = f"A value that holds {quoted(self.separator)} must be in double quotes."
+                if len(row) < width:
+                    cause = "It may be cut off, or not belong to the table."
+                raise RiskfitError(
+                    f"The row at {origin.locate(number)} has {counted(len(row), 'field')}, "
+                    f"but the header has {width:,}. {cause}"
+                )
+        return Frame({x: layout.columns(rows, [named[x]]) for x in names}, len(rows), origin)
 
 
-def _has_padded_number(data: bytes, separator: str) -> bool:
+def _has_padded_number(records: Records) -> bool:
     """Whether a field may start with a zero and another digit."""
-    octets = np.frombuffer(data, np.uint8)
-    edges = (octets[:-2] <= ord('"')) | (octets[:-2] == ord(separator))
-    zeros = np.append(-1 if data[:1] == b"0" else [], (edges & (octets[1:-1] == 48)).nonzero()[0])
-    return bool((octets[zeros.astype(np.intp) + 2] - np.uint8(48) < 10).any())
-
-
-def _first_invalid(data: bytes) -> int | None:
-    """The position of the first byte that is not UTF-8."""
-    try:
-        _ = data.isascii() or data.decode()
-    except UnicodeDecodeError as error:
-        return error.start
-    return None
-
-
-def _require_utf8(data: bytes, file: File, line: int) -> None:
-    if (position := _first_invalid(data)) is not None:
-        raise file.not_text("utf-8", line + count_lines(data[:position]))
-
-
-def _whole_lines(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
-    """The text in stretches that end with a line, and whether each is the last."""
-    rest = b""
-    for block, following in pairwise(chain(file.blocks(encoding), [None])):
-        assert block is not None
-        limit = len(block) - _TAIL
-        # A last return may be half a line end.
-        end = limit > 0 and (
-            block.rfind(b"\n", 0, limit) + 1 or block.rfind(b"\r", 0, limit - 1) + 1
-        )
-        if end and len(rest) + len(block) + len(following or b"") > FIRST_BLOCK:
-            # A cut inside quotes is mended later, but slowly.
-            if b'"' in block and (rest.count(b'"') + block.count(b'"', 0, end)) % 2:
-                end = block.rfind(b"\n", 0, max(0, block.rfind(b'"', 0, end))) + 1 or end
-            yield rest + memoryview(block)[:end], False
-            rest = block[end:]
-        elif len(rest := rest + block) > LONGEST_RECORD:
-            raise RiskfitError(f"A line of {file.name} has no end within 64 MB.")
-    yield rest.rstrip(b"\r\n") + b"\n" * bool(rest.strip(b"\r\n")), True
+    text = octets(records.texts)
+    before = np.roll(text, 1)
+    zeros = np.flatnonzero(((before <= 34) | (before == ord(records.separator))) & (text == 48))
+    return bool((text[zeros + 1] - np.uint8(48) < 10).any())
 
 
 def open_delimited(
@@ -230,81 +136,52 @@ def open_delimited(
 ) -> Delimited:
     lines: list[bytes] = []
     with file.reading("text"):
-        for data, whole in _whole_lines(file, encoding):  # noqa: B007
+        for data, whole in stretches(file, encoding):  # noqa: B007
             lines += data.splitlines(keepends=True)
             if len(lines) > 10:
                 break
-    whole, lines = whole and len(lines) <= layout.HEAD_ROWS, lines[: layout.HEAD_ROWS]
-    if b"\0" in (data := b"".join(lines))[:4]:
+    whole, data = whole and len(lines) <= _HEAD_LINES, b"".join(lines[:_HEAD_LINES])
+    if b"\0" in data[:4]:
         raise file.not_text(encoding, 1)
-    _require_utf8(data, file, 1)
-    lines = lines or [b"\n"]
-
-    @cache
-    def grid_of(count: int, separator: str) -> Grid:
-        usual = lines[count // 2].count(separator.encode()) + 1
-        text = without_padding(b"".join(lines[:count]), separator)
-        return parse_records(text, separator, usual, file.name, 1).grid
-
+    file.require_utf8(data, 1)
     # R's write.table puts spaces between quoted names.
-    usable = [x for x in ",;\t|" if x.encode() in data] + [" "] * bool(
-        re.match(rb'"[^"]*" "', data)
-    )
-    options, given = [], separator is not None
-    for candidate in separator or [
-        *usable,
-        *(x for x in ",;" if x not in usable and len(usable) < 2),
-    ]:
-        grid = grid_of(len(lines) if given else min(len(lines), layout.TITLE_ROWS + 50), candidate)
-        if header := layout.find_header(grid, wanted):
+    usable = [x for x in ",;\t|" if x.encode() in data] + [" "] * bool(re.match(b'".*?" "', data))
+    # A file of one column needs a separator that it does not hold.
+    absent = [x for x in ",;" if x not in usable and len(usable) < 2]
+    options = []
+    for candidate in separator or usable + absent:
+        records = split(data, candidate, 1)[0]
+        if header := layout.find_header(rows := records.rows(), wanted):
             # The right separator shows the wanted names, and gives the rows the header's width.
-            width, below = len(header.names), grid.rows(slice(header.position, None))
-            share = (below.widths[below.filled() > 0] == width).mean()
-            options.append(
-                ((header.matches, width > 1, share, candidate == ","), candidate, header)
-            )
+            width, rows = len(header.names), rows[header.position :]
+            share = np.mean([len(row) == width for row in rows if "".join(row).strip()])
+            merit = header.matches, width > 1, share, candidate == ","
+            options.append((merit, header, records[header.position :], rows[1:]))
     if not options:
         raise RiskfitError(f"The file {file.name} has no header: it is empty, or a quote is open.")
-    _, separator, header = max(options, key=lambda option: option[0])
-    grid = grid_of(len(lines), separator)
-    assert grid.origin.numbers is not None
-    line = (
-        int(grid.origin.numbers[header.position])
-        + "".join(grid.row(header.position)).count("\n")
-        + 1
-    )
-    body = layout.data_rows(grid.rows(slice(header.position + 1, None)), header, whole)[0]
+    _, header, records, rows = max(options, key=lambda option: option[0])
+    rows = rows[: layout.end_of_data(rows, header, Origin())[0]] if whole else rows
+    rows = [row for row in rows if "".join(row).strip()]
     # Some programs end every row with a separator, or the header alone.
-    usual = int(np.bincount(body.widths).argmax()) if len(body) else 0
+    usual = max(Counter(map(len, rows)).most_common(1), default=[0])[0]
     usual = usual if usual > max(header.named.values()) else len(header.names)
-    notes = []
-    if _has_row_names(body, header, separator, lines[min(line, len(lines)) - 1]):
-        header = replace(header, names=("", *header.names))
-        notes.append(
-            f"Skipped the first column of {file.name}: it has no header, as R's row names."
-        )
-    hint = (
-        len(body)
-        if whole
-        else None
-        if file.compression()
-        else len(body) * file.stamp[0] // len(data)
-    )
-    return Delimited(file, encoding, separator, header, usual, line, body, hint, tuple(notes))
+    if _has_row_names(rows, len(header.names), records):
+        header = replace(header, names=("", *header.names), row_names=True)
+    hint = None if file.compression() else len(rows) * file.size // len(data)
+    line = int(records.lines[0])
+    return Delimited(file, encoding, records.separator, header, line, usual, rows, hint)
 
 
-def _has_row_names(body: Grid, header: Header, separator: str, first_line: bytes) -> bool:
+def _has_row_names(rows: Rows, width: int, records: Records) -> bool:
     """Whether each row starts with a name of its own, which the header has no field for."""
-    width = len(header.names)
-    if 2 * (body.widths == width + 1).sum() <= len(body):
-        return False
-    names = body.columns([0])
+    names = [row[0].strip() for row in rows]
     # With a separator at the end of every row, one stray value must not shift the columns.
-    if len(names.labels) < len(body) or 2 * body.filled(width).sum() <= len(body):
+    longer = sum(len(row) == width + 1 and bool(row[-1].strip()) for row in rows)
+    if 2 * longer <= len(rows) or len(set(names) - {""}) < len(rows):
         return False
-    if separator != "," or first_line.startswith(b'"'):
+    if records.separator != "," or str(records.texts[1]).startswith('"'):
         return True
     # Decimal commas without quotes also add a field, but their whole parts do not count up.
-    if not matches(names.labels, r"^-?\d{1,18}$").all():
-        return len(body) > 1
-    return len(body) > 2 and bool((np.diff(to_numpy(names.labels.cast(pa.int64()))) > 0).all())
+    if not all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
+        return len(rows) > 1
+    return len(rows) > 2 and all(a < b for a, b in pairwise(map(int, names)))

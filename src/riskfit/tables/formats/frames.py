@@ -2,32 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from riskfit.errors import RiskfitError, counted, quoted, suggestion
-from riskfit.spill import Spill
-from riskfit.tables.batch import Batch, Labels, Part, Request
-from riskfit.tables.values.frame import MOST_ROWS, Frame, is_index, library, of_one_type, scan_text
-
-if TYPE_CHECKING:
-    from riskfit.tables.values.conventions import Conventions
+from riskfit.tables.batch import Request
+from riskfit.tables.table import Cache, OpenTable, Reader
+from riskfit.tables.values.conventions import Conventions
+from riskfit.tables.values.frame import MOST_ROWS, Frame, is_index, library
 
 _PART_ROWS = 4 * MOST_ROWS
 
 
-def require(wanted: Iterable[str], names: Collection[str], where: str = "the data") -> None:
+def require(
+    wanted: Iterable[str], names: Collection[str], where: str = "the data", more: str = ""
+) -> None:
     """Refuse the first wanted column that is absent."""
     for name in wanted:
         if name not in names:
             advice = suggestion(name, names)
             if re.fullmatch(r"Did you mean '.*[^\w.].*'\?", advice):
                 advice += " In a formula, put such a name in `backticks`."
-            raise RiskfitError(f"There is no column {quoted(name)} in {where}. {advice}")
+            raise RiskfitError(f"There is no column {quoted(name)} in {where}. {advice}{more}")
 
 
 def refuse_duplicates(names: Sequence[str], where: str = "the data") -> None:
@@ -37,18 +36,6 @@ def refuse_duplicates(names: Sequence[str], where: str = "the data") -> None:
             f"The column name {quoted(name)} is duplicated: it heads {count} columns of {where}. "
             "Rename all but one."
         )
-
-
-def conventions_of(frames: Callable[[Request], Iterable[Frame]]) -> "Callable[[], Conventions]":
-    """The conventions of a table's text, which are made when some text first asks for them."""
-
-    @cache
-    def conventions() -> "Conventions":
-        from riskfit.tables.values.conventions import Conventions
-
-        return Conventions(partial(scan_text, frames))
-
-    return conventions
 
 
 def as_frame(data: Any) -> Frame | None:
@@ -72,13 +59,11 @@ def as_frame(data: Any) -> Frame | None:
     names = list(map(str, names))
     refuse_duplicates(names)
     size = len(columns[0]) if columns else 0 if isinstance(data, Mapping) else len(data)
-    if isinstance(data, Mapping):
-        for name, column in zip(names, columns, strict=True):
-            if len(column) != size:
-                raise RiskfitError(
-                    f"Column {quoted(name)} has {counted(len(column), 'value')}, "
-                    f"but {quoted(names[0])} has {size:,}."
-                )
+    if odd := [i for i, column in enumerate(columns) if len(column) != size]:
+        raise RiskfitError(
+            f"Column {quoted(names[odd[0]])} has {counted(len(columns[odd[0]]), 'value')}, "
+            f"but {quoted(names[0])} has {size:,}."
+        )
     return Frame({x: own for x, own in zip(names, columns, strict=True) if not is_index(x)}, size)
 
 
@@ -113,75 +98,30 @@ def _as_column(name: object, column: Any) -> Any:
     raise RiskfitError(f"Column {quoted(str(name))} must be a list or a one-dimensional array.")
 
 
-@dataclass(frozen=True, slots=True)
-class FramePart:
-    """Some rows for a worker. `head`, the table's first rows, has the first say on conventions."""
-
-    frame: Frame
-    head: Frame
-    quick = False
-
-    def batches(self, request: Request) -> Iterator[Batch]:
-        require(request.needed, self.frame.columns)
-        rules = conventions_of(lambda scan: [*self.head.cut(scan), *self.frame.cut(scan)])
-        return of_one_type(frame.batch(request, rules) for frame in self.frame.cut(request))
+def _cut(frames: Sequence[Frame], request: Request) -> Iterator[Frame]:
+    for frame in frames:
+        require(request.needed, frame.columns)
+        yield from frame.cut(request)
 
 
 def first_rows(frame: Frame) -> Frame:
     return frame.slice(frame.columns, 0, min(frame.size, 4096))
 
 
-class MemoryTable:
+def frame_reader(*frames: Frame) -> Reader:
+    """Reads the last frame. Any before it is the table's `first_rows`, to settle conventions."""
+    return Reader(partial(_cut, frames[-1:]), Conventions(partial(_cut, frames)))
+
+
+def memory_table(frame: Frame, memory: int) -> OpenTable:
     """Numbers are views, made afresh in each pass. What is made from text is kept."""
+    names, size, cache = tuple(frame.columns), frame.size, Cache(memory)
 
-    def __init__(self, frame: Frame, memory: int) -> None:
-        self._frame, self._memory, self._rules = frame, memory, conventions_of(frame.cut)
-        self.names, self.rows_hint = tuple(frame.columns), frame.size
-        self.close()
-
-    def close(self) -> None:
-        self._spill = Spill(self._memory)
-        self._made: dict[object, Any] = {}
-
-    def batches(self, request: Request) -> Iterator[Batch]:
-        require(request.needed, self._frame.columns)
-        return of_one_type(self._batch(frame, request) for frame in self._frame.cut(request))
-
-    def _batch(self, frame: Frame, request: Request) -> Batch:
-        def once(name: str, role: str) -> Any:
-            place = name, frame.origin.first, frame.size, request.na
-            if (place, role) in self._made:
-                return self._spill.fetch(self._made[place, role])
-            made = (
-                frame.keys(name, request)
-                if role == "key"
-                else frame.column(name, request, self._rules)
-            )
-            if role == "labels" or not _is_quick(frame.columns[name], role):
-                kept = made if self._frame.size <= MOST_ROWS else self._spill.keep(made)
-                self._made[place, role] = kept
-                if isinstance(made, Labels):
-                    self._made[place, "labels"] = kept
-            return made
-
-        columns = {x: once(x, "labels" if x in request.labels else "any") for x in request.columns}
-        kept = {name: frame.kept(name, columns.get(name), self._rules) for name in request.kept}
-        return Batch(
-            frame.size, columns, frame.origin, {x: once(x, "key") for x in request.keys}, kept
-        )
-
-    def parts(self) -> Sequence[Part]:
-        frame, head = self._frame, first_rows(self._frame)
+    def parts() -> list[Reader]:
+        head, starts = first_rows(frame), range(0, size, _PART_ROWS)
         return [
-            FramePart(frame.slice(self.names, start, min(start + _PART_ROWS, frame.size)), head)
-            for start in range(0, frame.size, _PART_ROWS)
+            frame_reader(head, frame.slice(names, i, min(i + _PART_ROWS, size))) for i in starts
         ]
 
-
-def _is_quick(column: Any, role: str) -> bool:
-    """Whether a column is read, or its keys are hashed, faster than they could be read back."""
-    if isinstance(column, np.ndarray):
-        return column.dtype.kind in ("iu" if role == "key" else "iufbMm")
-    kind = str(column.dtype if hasattr(column, "dtype") else getattr(column, "type", ""))
-    others = () if role == "key" else ("float", "double", "bool", "date", "time", "duration")
-    return kind.lower().startswith(("int", "uint", *others))
+    batches = partial(frame_reader(frame).batches, cache=cache)
+    return OpenTable(names, batches, parts, cache.clear, size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from io import BytesIO
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from riskfit.errors import RiskfitError, listed, quoted, suggestion
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats import layout
 from riskfit.tables.formats.access import File
-from riskfit.tables.formats.layout import Grid, Header
-from riskfit.tables.values.conventions import Head
+from riskfit.tables.formats.layout import TITLE_ROWS, Header, Rows
 from riskfit.tables.values.frame import Frame
-from riskfit.tables.values.text import spell_cells, tidy
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,25 +20,17 @@ class Sheet:
 
     file: File
     header: Header
-    body: Grid
-    head: Head
-    rows_hint: int
+    rows: Rows
+    origin: Origin
     notes: tuple[str, ...]
 
-    @property
-    def names(self) -> list[str]:
-        return [name for name in self.header.names if name]
-
-    def frames(self, request: Request) -> Iterator[Frame]:
-        layout.refuse_totals(self.body, complete=True)
-        return layout.to_frame(self.body, self.header, request.needed, self.notes).cut(request)
-
-
-def _grid(rows: list[list[Any]], name: str = "", first: int = 0) -> Grid:
-    cells, typed = spell_cells([cell for row in rows for cell in row])
-    widths = np.array(list(map(len, rows)), np.int64)
-    origin = Origin(name, numbers=first + np.arange(len(rows)))
-    return Grid(tidy(cells), typed, widths.cumsum() - widths, widths, origin)
+    def frames(self, request: Request, *_: object) -> Iterator[Frame]:
+        rows, named = self.rows, self.header.named
+        layout.refuse_second_header(rows, self.header, self.origin)
+        if rows and layout.says_total(rows[-1]):
+            layout.refuse_totals(rows, self.origin, complete=True)
+        columns = {name: layout.columns(rows, [named[name]]) for name in request.needed}
+        return Frame(columns, len(rows), self.origin, self.notes).cut(request)
 
 
 def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Sheet:
@@ -50,7 +40,7 @@ def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> 
     if file.start().startswith(b"\xd0\xcf"):
         kind = "an old Excel (.xls) workbook (save it as .xlsx, or load it with pandas.read_excel)"
     with file.reading(kind, CalamineError), file.open() as stream:
-        book = CalamineWorkbook.from_filelike(stream)
+        book = CalamineWorkbook.from_filelike(BytesIO(stream.read()))
         titles = [
             about.name
             for about in book.sheets_metadata
@@ -60,9 +50,7 @@ def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> 
         best = None
         for title in titles if sheet is None else [_title(sheet, book.sheet_names, file)]:
             cells = book.get_sheet_by_name(title)
-            if header := layout.find_header(
-                _grid(cells.to_python(nrows=layout.TITLE_ROWS)), wanted
-            ):
+            if header := layout.find_header(cells.to_python(nrows=TITLE_ROWS), wanted):
                 if all(header.matches > other.matches for other in headers.values()):
                     best = cells
                 headers[title] = header
@@ -84,9 +72,11 @@ def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> 
             for row in rows[first - top + 1 : last - top + 1]:
                 if any(cell != "" for cell in row):
                     row[column - left] = rows[first - top][column - left]
-    grid = _grid(rows, f"sheet {quoted(best.name)} in {file.name}", top + 1)
-    body, notes = layout.data_rows(grid, header, last=True)
-    return Sheet(file, header, body, layout.head_of(body, header), len(body), notes)
+    name, lone = f"sheet {quoted(best.name)} in {file.name}", len(header.names) == 1
+    count, notes = layout.end_of_data(rows, header, Origin(name, first=top + 1))
+    kept = [i for i in range(count) if lone or any(str(cell).strip() for cell in rows[i])]
+    origin = Origin(name, numbers=top + 1 + np.array(kept, np.int64))
+    return Sheet(file, header, [rows[i] for i in kept], origin, notes)
 
 
 def _title(sheet: str | int, titles: list[str], file: File) -> str:

@@ -1,21 +1,19 @@
-"""Rows as their source holds them, and the one way from those to a batch."""
+"""Rows as their source holds them, and the one way from those to a batch.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+Whatever needs Arrow is imported on first use, so that arrays of numbers never wait for it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Keys
 from riskfit.errors import RiskfitError, quoted
-from riskfit.tables.batch import ZONED, Batch, Column, Numbers, Origin, Request
+from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin, Request
+from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.numbers import Values
-
-# Whatever needs Arrow is imported on first use, so that arrays of numbers never wait for it.
-if TYPE_CHECKING:
-    from riskfit.tables.values.conventions import Conventions
-    from riskfit.tables.values.text import Text
 
 MOST_ROWS = 262_144
 _MOST_CELLS = 4_194_304
@@ -90,7 +88,8 @@ class Frame:
             for start in range(low, high, step):
                 yield self.slice(names, start, min(start + step, high))
 
-    def cells(self, name: str, exact: bool) -> "Values | Text":
+    def cells(self, name: str, exact: bool) -> Any:
+        """A column as `Values` or as `Text`."""
         column = unwrapped(self.columns[name])
         if isinstance(column, np.ndarray) and column.dtype.kind in "fiubMm":
             missing = np.ma.getmaskarray(column) if hasattr(column, "mask") else None
@@ -106,43 +105,52 @@ class Frame:
                 f"Column {quoted(name)}{where} holds neither numbers nor text: {error}."
             ) from None
 
-    def column(self, name: str, request: Request, rules: "Callable[[], Conventions]") -> Column:
-        cells = self.cells(name, exact := name in request.labels)
-        if isinstance(cells, Values) and not exact:
-            return cells.numbers(request.na)
-        from riskfit.tables.values.reading import TextColumn
-        from riskfit.tables.values.text import encode_values
+    def batch(self, request: Request, conventions: Conventions, cache: Any = None) -> Batch:
+        """What is slow to make from these rows is kept in the table's `cache`, if there is one."""
 
+        def read(name: str, role: str) -> Any:
+            place = name, self.origin.first, self.size, request.na
+            if cache and (made := cache.get((place, role))) is not None:
+                return made
+            cells = self.cells(name, exact=role != "any")
+            made = self._read(name, role, cells, request.na, conventions)
+            typed = isinstance(cells, Values) and not isinstance(self.columns[name], list)
+            if cache and (role == "labels" or not typed):
+                roles = {role, "labels"} if isinstance(made, Labels) else {role}
+                cache.put([(place, own) for own in roles], made)
+            return made
+
+        columns = {x: read(x, "labels" if x in request.labels else "any") for x in request.columns}
+        keys = {name: read(name, "key") for name in request.keys}
+        kept = {name: self._kept(name, columns.get(name), conventions) for name in request.kept}
+        return Batch(self.size, columns, self.origin, keys, kept, self.notes)
+
+    def _read(
+        self, name: str, role: str, cells: Any, na: tuple[str, ...] | None, conventions: Conventions
+    ) -> Any:
+        if isinstance(cells, Values) and role == "any":
+            return cells.numbers(na)
+        from riskfit.tables.values import keys, reading, text
+
+        if role == "key":
+            return keys.read_keys(cells, na)
         if isinstance(cells, Values):
-            return encode_values(cells).finished()
-        text = TextColumn(name, cells, self.origin, rules())
-        return text.as_labels().finished() if exact or cells.declared else text.typed(request.na)
+            return text.encode_values(cells).finished()
+        own = reading.TextColumn(name, cells, self.origin, conventions)
+        return own.as_labels().finished() if role == "labels" or cells.declared else own.typed(na)
 
-    def keys(self, name: str, request: Request) -> Keys:
-        from riskfit.tables.values.keys import read_keys
-
-        return read_keys(self.cells(name, exact=True), request.na)
-
-    def kept(self, name: str, read: Column | None, rules: "Callable[[], Conventions]") -> Any:
+    def _kept(self, name: str, read: Column | None, conventions: Conventions) -> Any:
         """An Arrow array of the source's type. Text that was `read` as numbers gives those."""
-        from riskfit.tables.values.arrow import from_numpy, take
-        from riskfit.tables.values.reading import TextColumn
+        from riskfit.tables.values import arrow, reading
 
         if library(column := unwrapped(self.columns[name])) == "pyarrow":
             return _compact(column)
         if isinstance(cells := self.cells(name, exact=True), Values):
-            return from_numpy(cells.values, cells.missing)
+            return arrow.from_numpy(cells.values, cells.missing)
         if isinstance(read, Numbers) and read.kind != "date":
-            return from_numpy(read.values, np.isnan(read.values))
-        text = TextColumn(name, cells, self.origin, rules()).as_labels(exact=True)
-        return take(text.labels, text.codes)
-
-    def batch(self, request: Request, rules: "Callable[[], Conventions]") -> Batch:
-        """`rules` gives the table's conventions, which only text needs."""
-        columns = {name: self.column(name, request, rules) for name in request.columns}
-        keys = {name: self.keys(name, request) for name in request.keys}
-        kept = {name: self.kept(name, columns.get(name), rules) for name in request.kept}
-        return Batch(self.size, columns, self.origin, keys, kept, self.notes)
+            return arrow.from_numpy(read.values, np.isnan(read.values))
+        text = reading.TextColumn(name, cells, self.origin, conventions).as_labels(exact=True)
+        return arrow.take(text.labels, text.codes)
 
 
 def _cut(column: Any, start: int, stop: int) -> Any:
@@ -167,25 +175,3 @@ def _chunk_ends(column: Any) -> Iterable[int]:
     if hasattr(column, "chunk_lengths"):
         return accumulate(column.chunk_lengths())
     return accumulate(map(len, getattr(column, "chunks", ())))
-
-
-def scan_text(read: Callable[[Request], Iterable[Frame]], name: str) -> Iterator["Text | None"]:
-    """A column's text, frame by frame; None for a frame in which it is not text."""
-    for frame in read(Request((name,), frozenset([name]))):
-        yield None if isinstance(cells := frame.cells(name, exact=False), Values) else cells
-
-
-def of_one_type(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """The batches, unless a column has dates in one and numbers in another, or loses its zone."""
-    first: dict[str, str] = {}
-    for batch in batches:
-        for name, column in batch.columns.items():
-            if isinstance(column, Numbers) and column.kind != "empty":
-                dates = "times with a zone" if column.unit == ZONED else "dates"
-                now = dates if column.kind == "date" else "numbers"
-                if first.setdefault(name, now) != now:
-                    raise RiskfitError(
-                        f"Column {quoted(name)} holds {now} from {batch.origin.locate(0)} on, "
-                        f"but {first[name]} before that."
-                    )
-        yield batch

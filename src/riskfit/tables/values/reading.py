@@ -1,17 +1,19 @@
 """Plain text to a typed column, under the table's conventions."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from riskfit.arrays import Floats, Mask
+from riskfit.arrays import Array, Floats, Mask
 from riskfit.errors import RiskfitError, quoted
 from riskfit.tables.batch import ZONED, Column, Kind, Numbers, Origin
 from riskfit.tables.values.arrow import among, matches, octets, put, take
-from riskfit.tables.values.conventions import Conventions
+from riskfit.tables.values.conventions import Conventions, Head, agreed
 from riskfit.tables.values.dates import read_dates
 from riskfit.tables.values.meanings import BOOLEAN, DATE, GAP, NUMBER, WORD, Meanings, interpret
+from riskfit.tables.values.numbers import Values
 from riskfit.tables.values.numerals import plain_numerals, to_ascii
 from riskfit.tables.values.spellings import MARKS, ORDERS, missing_labels, number_gaps, sentinels
 from riskfit.tables.values.text import Text, spell_values
@@ -25,6 +27,48 @@ _RULES = {
 }
 
 
+def _winner(kinds: Array, values: Floats, kind: int) -> str | None:
+    """The one mark, or order, that reads the most cells, unless the column is mostly words."""
+    options = _RULES[kind][2]
+    counts: list[int] = (~np.isnan(values[: len(options), kinds == kind])).sum(axis=1).tolist()
+    if counts.count(max(counts)) > 1 or 2 * (kinds == WORD).sum() > len(kinds):
+        return None
+    return options[counts.index(max(counts))]
+
+
+def read_head(cells: Text, names: Sequence[str]) -> Head:
+    """`cells` has the first rows of each column, one column after another."""
+    meanings = interpret(cells.labels, None, cells.typed)
+    simple = matches(cells.labels, r"^[-+]?\d*[.,]?\d*(?:[eE][-+]?\d+)?$") | (meanings.kinds == GAP)
+    marks, orders, plain, whole = {}, {}, set(), set()
+    for name, codes in zip(names, np.split(cells.codes, len(names)), strict=True):
+        codes = np.unique(codes[codes >= 0])
+        kinds, values = meanings.kinds[codes], meanings.values[:, codes]
+        if mark := _winner(kinds, values, NUMBER):
+            marks[name] = mark
+        if order := _winner(kinds, values, DATE):
+            orders[name] = order
+        if simple[codes].all() and NUMBER in kinds:
+            plain.add(name)
+        if not (values > np.floor(values)).any():
+            whole.add(name)
+    return Head(marks, orders, frozenset(plain), frozenset(whole))
+
+
+def _verdict(kind: int, cells: Values | Text) -> str | None:
+    if isinstance(cells, Values):
+        return None
+    meanings = interpret(cells.labels, None, cells.typed)
+    return _winner(meanings.kinds, meanings.values, kind)
+
+
+def _first_kind(cells: Values | Text) -> str | None:
+    if isinstance(cells, Values):
+        return "values"
+    kinds = interpret(cells.labels[:100], None).kinds
+    return "words" if WORD in kinds else "values" if (kinds != GAP).any() else None
+
+
 @dataclass(frozen=True, slots=True)
 class TextColumn:
     """One batch's cells of a column of plain text."""
@@ -33,6 +77,32 @@ class TextColumn:
     text: Text
     origin: Origin
     conventions: Conventions
+
+    def _mark(self) -> str | None:
+        conventions = self.conventions
+        if conventions.decimal or agreed(conventions.head.marks, self.name):
+            return conventions.first_mark(self.name)
+        usual = conventions.separator != ";"
+
+        def answer(cells: Values | Text) -> str | None:
+            # 1.250 has a decimal point, unless semicolons or commas raise a doubt.
+            nonlocal usual
+            if (mark := _verdict(NUMBER, cells)) or isinstance(cells, Values):
+                return mark
+            usual = usual and not matches(cells.labels, ",").any()
+            return "." if usual and (matches(cells.labels, r"\.\d") & ~cells.typed).any() else None
+
+        return conventions.ask("mark", self.name, answer)
+
+    def _order(self) -> str | None:
+        conventions, orders = self.conventions, self.conventions.head.orders
+        own = conventions.date_order or orders.get(self.name)
+        own = own or conventions.ask("order", self.name, lambda cells: _verdict(DATE, cells))
+        return own or agreed(orders, self.name)
+
+    def _holds_text(self) -> bool:
+        """Whether the column's first values are words, which would make `None` a level."""
+        return self.conventions.ask("kind", self.name, _first_kind) == "words"
 
     def typed(self, na: tuple[str, ...] | None) -> Column:
         """Numbers, unless some cell is a word however it is read, or the units differ."""
@@ -50,7 +120,7 @@ class TextColumn:
         kinds, values = meanings.kinds, meanings.first_values()
         present = set(np.bincount(kinds).nonzero()[0].tolist()) - {GAP}
         may_be_levels = not present and not among(labels, missing_labels(na)).all()
-        if WORD in present or (may_be_levels and self.conventions.holds_text(self.name)):
+        if WORD in present or (may_be_levels and self._holds_text()):
             return None
         bare = (kinds != GAP) & (meanings.unit_codes < 0) & ~np.isin(values, [0, *sentinels(na)])
         if meanings.units and (len(meanings.units) > 1 or bare.any()):
@@ -83,7 +153,7 @@ class TextColumn:
         own, values = meanings.kinds == kind, meanings.values[: len(choices)]
         if not (own & (values != values[0]).any(axis=0)).any():
             return np.asarray(values[0])
-        choice = (self.conventions.mark if kind == NUMBER else self.conventions.order)(self.name)
+        choice = self._mark() if kind == NUMBER else self._order()
         rows = [choices.index(choice)] if choice else list(range(len(choices)))
         if not choice and kind == DATE:
             counts = (~np.isnan(values[:, own])).sum(axis=1)
@@ -111,15 +181,15 @@ class TextColumn:
         data = octets(labels)
         if self.text.declared or not (data - np.uint8(ord("0")) < 10).any():
             return self.text
-        if (data == ord(",")).any() and conventions.known_mark(self.name) == ",":
+        if (data == ord(",")).any() and conventions.first_mark(self.name) == ",":
             chosen = matches(labels, ",").copy()
             chosen[chosen.copy()], numerals = plain_numerals(to_ascii(take(labels, chosen)), ",")
             labels = put(labels, chosen, numerals)
         # Among words, 12dec34 is more likely an ID than a date.
-        if matches(labels, _MAY_BE_DATE).any() and not conventions.holds_text(self.name):
+        if matches(labels, _MAY_BE_DATE).any() and not self._holds_text():
             moments, ahead = read_dates(labels)
             same = (moments.view(np.int64) == moments[0].view(np.int64)).all(axis=0)
-            order = None if same.all() else conventions.order(self.name)
+            order = None if same.all() else self._order()
             moments = moments[ORDERS.index(order or ORDERS[0])]
             chosen = ~np.isnat(moments) & (same | bool(order))
             if exact:

@@ -1,0 +1,150 @@
+"""Delimited text cut into numbered records, and those through Arrow's parser."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from riskfit.arrays import Integers, Mask
+from riskfit.errors import RiskfitError
+from riskfit.tables.formats.access import File
+from riskfit.tables.values.arrow import Strings, cut, lengths, octets, take
+
+LONGEST_RECORD = 1 << 26
+# So much is held back for the last stretch, in which totals and notes are sought.
+_TAIL = 1 << 15
+_QUOTED = rb'"(?:[^"]++|"")*+'
+
+
+@dataclass(frozen=True, slots=True)
+class Records:
+    """Each text ends with a line feed, and starts on the line of the file that `lines` gives."""
+
+    texts: Strings
+    lines: Integers
+    separator: str
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, chosen: slice | Mask | Integers) -> "Records":
+        texts = self.texts[chosen] if isinstance(chosen, slice) else take(self.texts, chosen)
+        return Records(texts, self.lines[chosen], self.separator)
+
+    def parse(
+        self,
+        width: int,
+        types: Mapping[int, Any],
+        gaps: Collection[str] = (),
+        point: str = ".",
+        ragged: Any = None,
+    ) -> Any:
+        """An Arrow table of the columns at the positions in `types`.
+
+        A cell that is not of its type raises `ArrowInvalid`. So does a row of another width, unless
+        there is a function to give such `ragged` rows to.
+        """
+        return csv.read_csv(
+            pa.py_buffer(octets(self.texts)),
+            csv.ReadOptions(
+                column_names=list(map(str, range(width))),
+                block_size=max(1 << 18, 2 * int(lengths(self.texts).max())),
+                use_threads=False,
+            ),
+            csv.ParseOptions(
+                delimiter=self.separator,
+                quote_char=(quotes := bool((octets(self.texts) == ord('"')).any())) and '"',
+                newlines_in_values=quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=ragged and (lambda row: ragged(row) or "skip"),
+            ),
+            csv.ConvertOptions(
+                column_types={str(position): kind for position, kind in types.items()},
+                include_columns=list(map(str, types)),
+                null_values=[*gaps, *(" " + gap for gap in gaps)],
+                decimal_point=point,
+                check_utf8=False,
+            ),
+        )
+
+    def rows(self) -> list[list[str]]:
+        """Every cell as text, however wide each row is. Arrow parses one width at a time."""
+        if not len(self):
+            return []
+        ragged: list[Any] = []
+        usual = str(self.texts[len(self) // 2]).count(self.separator) + 1
+        self.parse(usual, {0: pa.string()}, ragged=ragged.append)
+        widths, rows = np.full(len(self), usual), {}
+        widths[[row.number - 1 for row in ragged]] = [row.actual_columns for row in ragged]
+        for width in set(widths.tolist()):
+            table = self[widths == width].parse(width, dict.fromkeys(range(width), pa.string()))
+            rows[width] = map(list, zip(*table.to_pydict().values(), strict=True))
+        return [next(rows[width]) for width in widths.tolist()]
+
+
+def split(data: bytes, separator: str, line: int) -> tuple[Records, bytes, int]:
+    """The records of some whole lines; the rest, whose quote is open; and the line where that is.
+
+    A quote counts only at the start of a field, so an inch mark is text.
+    """
+    start = rb"(?<![^\n%b])" % (mark := re.escape(separator.encode()))
+    # Arrow would read the spaces before an opening quote as part of a bare field.
+    if separator == " ":
+        data = re.sub(rb'%b(%b"?)|%b +| +(?=\n)' % (start, _QUOTED, start), rb"\1", data)
+    elif b'"' in data and b' "' in data:
+        data = re.sub(rb'%b *(%b"?)' % (start, _QUOTED), rb"\1", data)
+    text = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(text == ord("\n")) + 1
+    last_lines = np.arange(len(ends))
+    if b'"' in data:
+        quotes, edges = np.flatnonzero(text == ord('"')), list(f'\n"{separator}'.encode())
+        if np.isin(text[np.append(quotes[::2] - 1, quotes[1::2] + 1)], edges, kind="table").all():
+            # Every quote is at the edge of a field, so a record ends where they pair up.
+            last_lines = np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0)
+        else:
+            # Over several lines, a quote must close its field: otherwise two stray ones have met.
+            field = rb'%b(?:"(?:[^"\n]++|"")*+"|%b"(?= *[\n%b]))' % (start, _QUOTED, mark)
+            found = re.findall(
+                rb'((?:[^"\n]++|%b|(?<=[^\n%b])")*+\n)|(?s:.+)' % (field, mark), data
+            )
+            last_lines = np.searchsorted(ends, np.cumsum([len(x) for x in found if x]))
+        ends = ends[last_lines]
+    offsets, lines = np.append(0, ends), np.append(line, last_lines + (line + 1))
+    return Records(cut(data, offsets), lines[:-1], separator), data[offsets[-1] :], int(lines[-1])
+
+
+def stretches(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
+    """The text in stretches of whole lines that end in line feeds, and whether each is the last."""
+    rest = b""
+    for block in file.blocks(encoding):
+        if end := block.rfind(b"\n", 0, max(0, len(block) - _TAIL)) + 1:
+            yield rest + memoryview(block)[:end], False
+            rest = block[end:]
+        elif len(rest := rest + block) > LONGEST_RECORD:
+            raise RiskfitError(f"A line of {file.name} has no end within 64 MB.")
+    yield rest.rstrip(b"\n") + b"\n" * bool(rest.strip(b"\n")), True
+
+
+def read_records(file: File, encoding: str, separator: str) -> Iterator[tuple[Records, bool]]:
+    """All of a file's records, a stretch at a time, and whether each stretch is the last."""
+    line, rest = 1, bytearray()
+    for data, last in stretches(file, encoding):
+        stray = False
+        if rest and b'"' not in data.replace(b'""', b""):
+            rest += data
+        else:
+            file.require_utf8(data := bytes(rest) + data, line)
+            records, unclosed, line = split(data, separator, line)
+            rest = bytearray(unclosed)
+            yield records, last and not rest
+            # More text can mend the record only if a closing quote would.
+            stray = bool(rest) and not len(split(unclosed + b'"\n', separator, line)[0])
+        if rest and (last or stray or len(rest) > LONGEST_RECORD):
+            raise RiskfitError(
+                f"The row at line {line} of {file.name} has a quote that is not closed, "
+                "or has no end. The file may be cut off."
+            )
