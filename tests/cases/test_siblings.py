@@ -66,6 +66,18 @@ def test_codes_that_look_like_amounts_stay_levels(levels):
     assert riskfit.fit("y ~ x", {"y": Y, "x": levels * 20}).terms[1] == f"x[{levels[1]}]"
 
 
+@pytest.mark.parametrize("form", ["{}h", "{}mg", "{}GB"])
+def test_a_handful_of_numbers_that_run_into_letters_are_levels(form):
+    x = [24, 48, 72, 96] * 10
+    data = pl.DataFrame({"y": Y, "x": [form.format(one) for one in x]})
+    for table in (data, saved(data.write_csv())):
+        model = riskfit.fit("y ~ 0 + x", table)
+        close(model.coef, Y.reshape(10, 4).mean(axis=0))
+        close(model.predict(table)[:4], model.coef)
+        assert "'x' is treated as a category" in model.notes[0]
+        close(riskfit.fit("y ~ I(x)", table).coef[1], np.polyfit(x, Y, 1)[0])
+
+
 def test_another_unit_or_clock_is_refused_by_a_saved_model():
     times = pd.date_range("2024-01-01", periods=40, freq="h")
     for old, new, word in [

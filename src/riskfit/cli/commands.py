@@ -13,7 +13,7 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.preparation import make_inputs, wanted_columns
 from riskfit.model import prediction, tables
 from riskfit.model.storage import file
-from riskfit.tables import input_files, open_table, write_table
+from riskfit.tables import input_files, open_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -148,6 +148,8 @@ def predict(
     if as_json:
         _print_records(frames)
     else:
+        from riskfit.tables.output.writing import write_table
+
         write_table(frames, output, inputs=[*input_files(files), Path(model)])
 
 

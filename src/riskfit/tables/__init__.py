@@ -1,25 +1,52 @@
-"""Frames and files to typed batches, and results back to files."""
+"""Frames and files to typed batches, and results back to files.
 
-from collections.abc import Sequence
+Whatever needs Arrow is imported on first use, so that arrays of numbers never wait for it.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, cast
 
 from riskfit.arrays import Floats, Mask
-from riskfit.tables.formats.sources import Source, input_files, source
-from riskfit.tables.opening import open_table
+from riskfit.errors import checked_count
+from riskfit.spill import MEMORY
+from riskfit.tables.batch import Table
+from riskfit.tables.formats.frames import as_frame, memory_table, require
+from riskfit.tables.formats.sources import Source, as_source, input_files, source
+from riskfit.tables.formats.streams import stream_table
 from riskfit.tables.output.atomic import atomic_path
-from riskfit.tables.output.writing import write_table
 from riskfit.tables.values.spellings import missing_labels
 
-__all__ = [
-    "Source",
-    "atomic_path",
-    "date_days",
-    "input_files",
-    "missing_labels",
-    "open_table",
-    "read_numbers",
-    "source",
-    "write_table",
-]
+__all__ = ["Source", "atomic_path", "input_files", "missing_labels", "open_table", "source"]
+
+
+def open_table(
+    data: Any,
+    wanted: Collection[str],
+    *,
+    encoding: str = "utf-8",
+    memory: int = MEMORY,
+    threads: int | None = None,
+) -> Table:
+    """Open files, a frame, a query or a stream of frames.
+
+    `wanted` are the columns that the job names: they locate a file's header, and must all exist.
+    What is kept between passes takes at most `memory` bytes, and beyond that a temporary file.
+    Files are parsed on at most `threads` threads.
+    """
+    if threads is not None:
+        checked_count("The number of threads", threads, 1)
+    if (frame := as_frame(data)) is not None:
+        table = memory_table(frame, memory)
+    elif named := as_source(data):
+        from riskfit.tables.formats.files import file_table
+
+        return file_table(named, wanted, encoding, memory, threads)
+    elif all(callable(getattr(data, method, None)) for method in ("batches", "parts", "close")):
+        return cast(Table, data)
+    else:
+        table = stream_table(data, memory)
+    require(wanted, dict.fromkeys(table.names))
+    return table
 
 
 def read_numbers(labels: Sequence[str], na: Sequence[str] | None) -> tuple[Floats, Mask]:
@@ -29,15 +56,13 @@ def read_numbers(labels: Sequence[str], na: Sequence[str] | None) -> tuple[Float
     """
     from riskfit.tables.values.meanings import read_labels
 
-    values, is_word, _ = read_labels(labels, na)
-    return values, is_word
+    return read_labels(labels, na)[:2]
 
 
 def date_days(text: str) -> float | None:
     """Days since 1970, if the text is a date that can be read in one way only."""
-    from riskfit.tables.values.arrow import strings
-    from riskfit.tables.values.meanings import DATE, interpret
+    from riskfit.tables.values import arrow, meanings
 
-    meanings = interpret(strings([text]), None)
-    days = {day for day in meanings.values[:, 0].tolist() if day == day}
-    return days.pop() if meanings.kinds[0] == DATE and len(days) == 1 else None
+    found = meanings.interpret(arrow.strings([text]), None)
+    days = {day for day in found.values[:, 0].tolist() if day == day}
+    return days.pop() if found.kinds[0] == meanings.DATE and len(days) == 1 else None

@@ -11,33 +11,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import IO, Any, Literal, TypeAlias
+from typing import IO, Any
 
 import pyarrow as pa
 
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.spill import temporary_folder_error
-from riskfit.tables.formats.sources import STANDARD_INPUT, Found
-
-Format: TypeAlias = Literal["text", "Parquet", "Arrow", "a workbook"]
+from riskfit.tables.formats.sources import STANDARD_INPUT
 
 FIRST_BLOCK = 1 << 18
 BLOCK = 1 << 22
 
-_SIGNATURES: dict[bytes, Format] = {
-    b"PAR1\x15": "Parquet",
-    b"ARROW1\0": "Arrow",
-    b"\xff\xff\xff\xff": "Arrow",
-    b"PK\x03\x04": "a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-}
-_EXTENSIONS: dict[str, Format] = {
-    ".parquet": "Parquet",
-    ".pq": "Parquet",
-    ".arrow": "Arrow",
-    ".ipc": "Arrow",
-    ".feather": "Arrow",
-    ".xlsx": "a workbook",
+# How the files of each format start, and their extensions. Anything else is text.
+_FORMATS = {
+    "Parquet": (rb"PAR1\x15", ".parquet .pq"),
+    "Arrow": (rb"ARROW1\0|\xff{4}", ".arrow .ipc .feather"),
+    "a workbook": (rb"PK\x03\x04|\xd0\xcf\x11\xe0", ".xlsx"),
 }
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 # Formats that are not read: how each starts, its extensions, and what loads it.
@@ -52,7 +41,7 @@ _FOREIGN = {
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """`name` is for messages, and `changed` is the time of the last change.
+    """`name` is for messages, `changed` is the time of the last change, and `start` some bytes.
 
     `partitions` are the columns that its folders give. A pipe, which can be read only once, has a
     `copy`. A worker's part of a Parquet file has only some row `groups`.
@@ -62,19 +51,20 @@ class File:
     path: str
     size: int
     changed: int
-    partitions: tuple[tuple[str, str], ...]
+    start: bytes
+    format: str
+    partitions: dict[str, str]
     copy: Any = None
     groups: range | None = None
 
     def check(self) -> None:
         """Refuse a file that is no longer what it was."""
-        if self.copy is None:
-            try:
-                status = os.stat(self.path)
-            except OSError as error:
-                raise RiskfitError(f"Cannot read {self.name} again: {error.strerror}.") from None
-            if (status.st_size, status.st_mtime_ns) != (self.size, self.changed):
-                raise RiskfitError(f"The file {self.name} changed while it was being read.")
+        try:
+            status = os.stat(self.path) if self.copy is None else None
+        except OSError as error:
+            raise RiskfitError(f"Cannot read {self.name} again: {error.strerror}.") from None
+        if status and (status.st_size, status.st_mtime_ns) != (self.size, self.changed):
+            raise RiskfitError(f"The file {self.name} changed while it was being read.")
 
     def open(self, seekable: bool = False) -> Any:
         """An Arrow stream, for use in a `with` statement."""
@@ -82,32 +72,13 @@ class File:
             return pa.OSFile(os.fsencode(self.path))
         return nullcontext(self.copy) if seekable else self.copy.get_stream(0, self.size)
 
-    def start(self) -> bytes:
-        with self.reading("a file"), self.open() as stream:
-            return bytes(stream.read(16))
-
-    def format(self) -> Format:
-        if not (start := self.start()):
-            raise RiskfitError(f"The file {self.name} is empty.")
-        if found := [kind for key, kind in _SIGNATURES.items() if start.startswith(key)]:
-            return found[0]
-        extension = os.path.splitext(self.path)[1].lower()
-        binary = not start.isascii() or b"\0" in start
-        for kind, (signature, extensions, loader) in _FOREIGN.items():
-            if re.match(signature, start) or (binary and extension in extensions.split()):
-                raise RiskfitError(
-                    f"{self.name} is {kind} file, which riskfit does not read. Load it with "
-                    f"{loader} and pass the frame, or save it as CSV or .xlsx."
-                )
-        return _EXTENSIONS.get(extension, "text")
-
+    @property
     def compression(self) -> str | None:
-        start = self.start()
-        return next((kind for key, kind in _COMPRESSIONS.items() if start.startswith(key)), None)
+        return next((x for key, x in _COMPRESSIONS.items() if self.start.startswith(key)), None)
 
     def blocks(self, encoding: str) -> Iterator[bytes]:
         """The text in UTF-8 with line feeds, cut anywhere. The first block is short."""
-        packing, sizes = self.compression(), chain([FIRST_BLOCK], repeat(BLOCK))
+        packing, sizes = self.compression, chain([FIRST_BLOCK], repeat(BLOCK))
         with self.open() as raw, pa.CompressedInputStream(raw, packing) if packing else raw as text:
             blocks = iter(lambda: text.read(next(sizes)), b"")
             if encoding != "utf-8":
@@ -147,36 +118,47 @@ class File:
             self.check()
             if isinstance(error, RiskfitError):
                 raise
+            said = printable(str(error).strip().partition("\n")[0][:200]).rstrip(".")
+            cause = f" as {kind}; it may be corrupt or cut off ({said})"
             if isinstance(error, OSError) and error.errno:
-                raise RiskfitError(
-                    f"Cannot read {self.name}: {os.strerror(error.errno)}."
-                ) from None
-            cause = printable(str(error).strip().partition("\n")[0][:200]).rstrip(".")
-            raise RiskfitError(
-                f"Cannot read {self.name} as {kind}; it may be corrupt or cut off ({cause})."
-            ) from None
+                cause = f": {os.strerror(error.errno)}"
+            raise RiskfitError(f"Cannot read {self.name}{cause}.") from None
         self.check()
 
 
-def open_file(found: Found) -> File:
-    piped = found.path == STANDARD_INPUT
-    name = "standard input" if piped else printable(found.path)
+def open_file(path: str, partitions: dict[str, str]) -> File:
+    name = "standard input" if (piped := path == STANDARD_INPUT) else printable(path)
+    if piped and (sys.stdin is None or sys.stdin.isatty()):
+        raise RiskfitError("'-' means standard input, but nothing is piped in.")
     try:
-        if piped:
-            if sys.stdin is None or sys.stdin.isatty():
-                raise RiskfitError("'-' means standard input, but nothing is piped in.")
-            copy = _copied(sys.stdin.buffer)
-        elif stat.S_ISREG((status := os.stat(found.path)).st_mode):
-            path = os.path.join(os.getcwd(), found.path)
-            return File(name, path, status.st_size, status.st_mtime_ns, found.partitions)
-        elif stat.S_ISFIFO(status.st_mode):
-            with open(found.path, "rb") as pipe:
-                copy = _copied(pipe)
-        else:
+        status = None if piped else os.stat(path)
+        if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
             raise RiskfitError(f"Cannot read {name}: it is neither a file nor a pipe.")
+        with nullcontext(sys.stdin.buffer) if piped else open(path, "rb") as stream:
+            if status and stat.S_ISREG(status.st_mode):
+                copy, start, stamp = None, stream.read(16), (status.st_size, status.st_mtime_ns)
+            else:
+                copy = _copied(stream)
+                start, stamp = copy.read_at(16, 0), (copy.size(), 0)
     except OSError as error:
         raise RiskfitError(f"Cannot read {name}: {error.strerror}.") from None
-    return File(name, found.path, copy.size(), 0, found.partitions, copy)
+    path = os.path.join(os.getcwd(), path)
+    return File(name, path, *stamp, start, _format(name, start), partitions, copy)
+
+
+def _format(name: str, start: bytes) -> str:
+    if not start:
+        raise RiskfitError(f"The file {name} is empty.")
+    if found := [kind for kind, (signature, _) in _FORMATS.items() if re.match(signature, start)]:
+        return found[0]
+    extension, binary = os.path.splitext(name)[1].lower(), not start.isascii() or b"\0" in start
+    for kind, (signature, extensions, loader) in _FOREIGN.items():
+        if re.match(signature, start) or (binary and extension in extensions.split()):
+            raise RiskfitError(
+                f"{name} is {kind} file, which riskfit does not read. Load it with "
+                f"{loader} and pass the frame, or save it as CSV or .xlsx."
+            )
+    return next((kind for kind, (_, own) in _FORMATS.items() if extension in own.split()), "text")
 
 
 def _copied(pipe: IO[bytes]) -> Any:

@@ -19,7 +19,7 @@ PART_BYTES = 1 << 26
 @contextmanager
 def _opened(file: File, **options: Any) -> Iterator[Any]:
     """A reader, with the options of its format."""
-    kind, whole = file.format(), file.start().startswith(b"ARROW1")
+    kind, whole = file.format, file.start.startswith(b"ARROW1")
     with (
         file.reading(kind, pa.ArrowException, UnicodeError),
         file.open(seekable=whole or kind == "Parquet") as stream,
@@ -59,7 +59,7 @@ class Columnar:
         names = {self.stored[i]: self.header.names[i] for i in fields}
         coded = [x for x in self.coded.intersection(names) if names[x] not in request.kept]
         options: dict[str, Any] = {"included_fields": fields or [0], "use_threads": threads > 1}
-        parquet, groups, first = self.file.format() == "Parquet", self.file.groups, 0
+        parquet, groups, first = self.file.format == "Parquet", self.file.groups, 0
         with _opened(self.file, **({"read_dictionary": coded} if parquet else options)) as reader:
             batches = reader
             if parquet:
@@ -80,7 +80,7 @@ class Columnar:
 
 def open_columnar(file: File, wanted: Collection[str]) -> Columnar:
     with _opened(file) as reader:
-        if file.format() == "Arrow":
+        if file.format == "Arrow":
             names, rows, coded = reader.schema.names, None, set()
         else:
             names, rows, coded = reader.schema_arrow.names, reader.metadata.num_rows, _coded(reader)
@@ -100,7 +100,7 @@ def _coded(reader: Any) -> set[str]:
 
 def pieces(file: File) -> list[File]:
     """A file in pieces of a worker's size, if it is Parquet."""
-    if file.size <= PART_BYTES or file.format() != "Parquet":
+    if file.size <= PART_BYTES or file.format != "Parquet":
         return [file]
     with _opened(file) as reader:
         groups = range(reader.num_row_groups)

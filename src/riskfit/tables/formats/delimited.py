@@ -93,12 +93,16 @@ class Delimited:
     def _frame(self, records: Records, request: Request, conventions: Conventions) -> Frame:
         """Arrow converts the columns that began as plain numbers, unless that hides a doubt."""
         named, names = self.header.named, request.needed or tuple(self.header.named)[:1]
-        head, origin = conventions.head, self._origin(records)
-        plain = head.plain.intersection(names) - {*request.labels, *request.keys, *request.kept}
-        if head.whole & plain and _has_padded_number(records):
-            plain -= head.whole
+        origin, found = self._origin(records), conventions.answers
+        plain = conventions.plain.intersection(names) - {
+            *request.labels,
+            *request.keys,
+            *request.kept,
+        }
+        if conventions.whole & plain and _has_padded_number(records):
+            plain -= conventions.whole
         # While no decimal mark is known, none is accepted.
-        marks = {name: conventions.known_mark(name) or "\1" for name in plain}
+        marks = {x: conventions.first_mark(x) or found.get(("mark", x)) or "\1" for x in plain}
         point = max(marks.values(), default=".")
         numeric = {name for name in plain if marks[name] == point}
         # Fields beyond the header must be empty, which their type checks.
@@ -167,7 +171,7 @@ def open_delimited(
     usual = usual if usual > max(header.named.values()) else len(header.names)
     if _has_row_names(rows, len(header.names), records):
         header = replace(header, names=("", *header.names), row_names=True)
-    hint = None if file.compression() else len(rows) * file.size // len(data)
+    hint = None if file.compression else len(rows) * file.size // len(data)
     line = int(records.lines[0])
     return Delimited(file, encoding, records.separator, header, line, usual, rows, hint)
 

@@ -46,16 +46,16 @@ class Schema:
     first: str = ""
 
     def open(self, file: File) -> Opened:
-        if (kind := file.format()) == "text":
+        if file.format == "text":
             return open_delimited(file, self.wanted, self.encoding, self.separator)
-        if kind == "a workbook":
+        if file.format == "a workbook":
             return open_sheet(file, self.wanted, self.sheet)
         return open_columnar(file, self.wanted)
 
     def columns(self, opened: Opened) -> tuple[tuple[str, ...], dict[str, str]]:
         """Every column's name, and the values of those that only the file's folders give."""
         refuse_duplicates(own := list(filter(None, opened.header.names)), opened.file.name)
-        given = dict(opened.file.partitions)
+        given = opened.file.partitions
         pairs = zip(layout.respell(list(given), self.wanted), given.values(), strict=True)
         given = {name: value for name, value in pairs if name not in own}
         return (*own, *given), given
@@ -89,7 +89,7 @@ class Schema:
         """What the `conventions` leave open is sought in the `leading` files, and then in these."""
         own = replace(conventions, frames=partial(self.frames, [*leading, *files], conventions))
         first = files[0] if isinstance(files[0], File) else files[0].file
-        quick = first.format() in ("Parquet", "Arrow")
+        quick = first.format in ("Parquet", "Arrow")
         return Reader(partial(self.frames, files, own), own, quick)
 
 
@@ -98,7 +98,7 @@ def file_table(
 ) -> OpenTable:
     """Text and workbooks are parsed once and kept; Parquet and Arrow are read in every pass."""
     schema = Schema(frozenset(wanted), _codec(encoding), source.sheet, source.separator, threads)
-    files = [open_file(found) for found in find_files(source)]
+    files = [open_file(*found) for found in find_files(source)]
     names = schema.columns(first := schema.open(files[0]))[0]
     separator = first.separator if isinstance(first, Delimited) else source.separator
     advice = ""
@@ -115,8 +115,8 @@ def file_table(
     conventions = Conventions(None, True, separator, source.decimal, source.date_order)
     if not isinstance(first, Columnar):
         named = first.header.named
-        head = read_head(layout.columns(first.rows[:1000], list(named.values())), list(named))
-        conventions = replace(conventions, all_text=True, head=head)
+        cells, conventions.all_text = layout.columns(first.rows[:1000], list(named.values())), True
+        read_head(cells, list(named), conventions)
     reader, cache = schema.reader([first, *files[1:]], conventions), Cache(memory)
 
     def batches(request: Request) -> Iterator[Batch]:

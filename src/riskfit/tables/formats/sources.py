@@ -14,6 +14,8 @@ from riskfit.errors import RiskfitError, printable, quoted, suggestion
 from riskfit.tables.values.spellings import MARKS, ORDERS
 
 PathLike: TypeAlias = str | os.PathLike[str]
+# A file, and the columns that its folders' names give it, as in `year=2024/`.
+Found: TypeAlias = tuple[str, dict[str, str]]
 
 STANDARD_INPUT = "-"
 
@@ -71,25 +73,19 @@ def source(
         >>> riskfit.fit("body_mass_g ~ sex", data).n
         333
     """
-    paths = path if isinstance(path, list | tuple) else [path]
-    if not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
+    if (named := as_source(path)) is None:
         raise RiskfitError("A source is a path, a glob or a folder, or a list of them.")
     if separator is not None:
         separator = _SEPARATORS.get(str(separator).lower(), str(separator))
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-            raise RiskfitError(
-                f"The separator must be one character or 'tab', not {quoted(separator)}."
-            )
+            raise RiskfitError(f"A separator is one character or 'tab', not {quoted(separator)}.")
     if decimal is not None and decimal not in MARKS:
         raise RiskfitError(f"The decimal mark must be '.' or ',', not {quoted(str(decimal))}.")
     if date_order is not None:
         date_order = _ORDERS.get(str(date_order).lower(), str(date_order).lower())
         if date_order not in ORDERS:
-            raise RiskfitError(
-                f"The date order must be 'dmy', 'mdy' or 'ymd', not {quoted(date_order)}."
-            )
-    names = tuple(os.fsdecode(one) for one in paths if isinstance(one, str | os.PathLike))
-    return Source(names, sheet, separator, decimal, date_order)
+            raise RiskfitError(f"A date order is 'dmy', 'mdy' or 'ymd', not {quoted(date_order)}.")
+    return Source(named.paths, sheet, separator, decimal, date_order)
 
 
 def as_source(data: Any) -> Source | None:
@@ -97,15 +93,8 @@ def as_source(data: Any) -> Source | None:
     if isinstance(data, Source):
         return data
     paths = data if isinstance(data, list | tuple) and data else [data]
-    return source(paths) if all(isinstance(one, str | os.PathLike) for one in paths) else None
-
-
-@dataclass(frozen=True, slots=True)
-class Found:
-    """A file, and the columns that its folders' names give it, as in `year=2024/`."""
-
-    path: str
-    partitions: tuple[tuple[str, str], ...] = ()
+    named = all(isinstance(one, str | os.PathLike) for one in paths)
+    return Source(tuple(map(os.fsdecode, paths))) if named else None
 
 
 def find_files(source: Source) -> list[Found]:
@@ -116,32 +105,29 @@ def find_files(source: Source) -> list[Found]:
 def input_files(data: Any) -> list[Path]:
     """The files that `data` stands for; none if it is in memory."""
     files = find_files(named) if (named := as_source(data)) else []
-    return [Path("/dev/stdin" if found.path == STANDARD_INPUT else found.path) for found in files]
+    return [Path("/dev/stdin" if path == STANDARD_INPUT else path) for path, _ in files]
 
 
 def _expand(path: str) -> list[Found]:
-    if path == STANDARD_INPUT:
-        return [Found(path)]
     if _URL.match(path):
-        raise RiskfitError(
-            f"{quoted(path)} is a URL. Download it first: only local files are read."
-        )
-    if not os.path.exists(path):
-        path = os.path.expanduser(path)
+        raise RiskfitError(f"{quoted(path)} is a URL. Only local files are read: download it.")
+    path = path if os.path.exists(path) else os.path.expanduser(path)
+    if path == STANDARD_INPUT or (os.path.exists(path) and not os.path.isdir(path)):
+        return [(path, {})]
     if os.path.isdir(path):
         root, files = path, list(_walk(path))
-        if not files:
-            raise RiskfitError(
-                f"The folder {quoted(path, 300)} has no CSV, TSV, Parquet, Arrow or .xlsx files."
-            )
-    elif os.path.exists(path):
-        return [Found(path)]
+        fault = f"The folder {quoted(path, 300)} has no CSV, TSV, Parquet, Arrow or .xlsx files."
     elif _PATTERN.search(path) and "\0" not in path:
-        root, files = _match(path)
+        (root, files), fault = _match(path), f"No file matches {quoted(path, 300)}."
     else:
-        raise _absent(path)
+        folder, name = os.path.dirname(path) or ".", os.path.basename(path)
+        advice = suggestion(name, glob.glob("*", root_dir=folder) if os.path.isdir(folder) else ())
+        advice = f" {advice}" if advice.startswith("Did") else ""
+        files, fault = [], f"There is no file or folder {quoted(path, 300)}.{advice}"
+    if not files:
+        raise RiskfitError(fault)
     _refuse_logged(files)
-    return [Found(file, _partitions(file, root)) for file in sorted(set(files), key=_natural)]
+    return [(file, _partitions(file, root)) for file in sorted(set(files), key=_natural)]
 
 
 def _match(pattern: str) -> tuple[str, list[str]]:
@@ -155,8 +141,6 @@ def _match(pattern: str) -> tuple[str, list[str]]:
         hidden = filter(_is_hidden, Path(name).parts)
         if all(any(fnmatch(part, own) for own in asked) for part in hidden):
             files += _walk(str(root / name)) if os.path.isdir(root / name) else [str(root / name)]
-    if not files:
-        raise RiskfitError(f"No file matches {quoted(pattern, 300)}.")
     return str(root), files
 
 
@@ -182,9 +166,7 @@ def _walk(folder: str) -> Iterator[str]:
 
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [x for x in folders if not _is_hidden(x)]
-        for name in names:
-            if _DATA.search(name) and not _is_hidden(name):
-                yield os.path.join(parent, name)
+        yield from (os.path.join(parent, x) for x in names if _DATA.search(x) and not _is_hidden(x))
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:
@@ -192,20 +174,7 @@ def _natural(path: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
 
 
-def _partitions(file: str, root: str) -> tuple[tuple[str, str], ...]:
-    pairs = (folder.partition("=") for folder in Path(os.path.relpath(file, root)).parts[:-1])
-    return tuple(
-        (unquote(name), "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value))
-        for name, sign, value in pairs
-        if name and sign
-    )
-
-
-def _absent(path: str) -> RiskfitError:
-    folder, name = os.path.split(path)
-    try:
-        advice = suggestion(name, os.listdir(folder or "."))
-    except (OSError, ValueError):
-        advice = ""
-    advice = f" {advice}" if advice.startswith("Did") else ""
-    return RiskfitError(f"There is no file or folder {quoted(path, 300)}.{advice}")
+def _partitions(file: str, root: str) -> dict[str, str]:
+    folders = Path(os.path.relpath(file, root)).parts[:-1]
+    pairs = (x.removesuffix("__HIVE_DEFAULT_PARTITION__").partition("=") for x in folders)
+    return {unquote(name): unquote(value) for name, sign, value in pairs if name and sign}

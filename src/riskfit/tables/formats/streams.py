@@ -12,7 +12,25 @@ from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats.frames import as_frame, first_rows, frame_reader, require
 from riskfit.tables.table import Cache, OpenTable, Reader
 from riskfit.tables.values.conventions import Conventions
-from riskfit.tables.values.frame import Frame, batch_rows, is_index, unwrapped
+from riskfit.tables.values.frame import Frame, batch_rows, is_index, library, unwrapped
+
+
+def stream_table(data: Any, memory: int) -> OpenTable:
+    if library(data) == "polars" and hasattr(data, "collect_batches"):
+        return query_table(data, memory)
+    if library(data) == "dask" and hasattr(data, "to_delayed") and hasattr(data, "columns"):
+        return dask_table(data, memory)
+    if callable(data):
+        return generated_table(data)
+    if isinstance(data, Iterator) and not hasattr(data, "read"):
+        raise RiskfitError(
+            "An iterator can be read only once, and a fit makes several passes. "
+            "Give the function that makes it instead."
+        )
+    raise RiskfitError(
+        "The data must be a path, a glob or a folder, a Polars, pandas, Dask or Arrow table, "
+        f"or a dict of columns, not {type(data).__name__}."
+    )
 
 
 def _frame(data: Any) -> Frame:
@@ -21,9 +39,9 @@ def _frame(data: Any) -> Frame:
     return frame
 
 
-def _frames(run: Callable[[Request], Iterable[Any]], request: Request) -> Iterator[Frame]:
+def _frames(run: Callable[[], Iterable[Any]], request: Request) -> Iterator[Frame]:
     first = 0
-    for frame in map(_frame, run(request)):
+    for frame in map(_frame, run()):
         require(request.needed, frame.columns, f"the frame that starts at row {first}")
         columns = {name: unwrapped(frame.columns[name]) for name in request.needed}
         yield from Frame(columns, frame.size, Origin(first=first)).cut(request)
@@ -38,8 +56,9 @@ def _run_once(
 
     def frames(request: Request) -> Iterator[Frame]:
         # Any run that has the columns will do, however they are now to be read.
-        runs = [x for x in cache.kept if set(request.needed) <= set(x.columns)]
-        return cache.replay(partial(_frames, run), runs[0] if runs else Request(request.needed))
+        runs = [*cache.kept, Request(request.needed)]
+        own = next(x for x in runs if set(request.needed) <= set(x.columns))
+        return cache.replay(lambda own: _frames(partial(run, own), own), own)
 
     reader = Reader(frames, Conventions(frames))
     return OpenTable(names, reader.batches, lambda: [reader], cache.clear, local=True)
@@ -55,13 +74,9 @@ def generated_table(start: Callable[[], Any]) -> OpenTable:
         raise RiskfitError("The stream gave no frames.")
     if isinstance(probe, Iterator) and start() is probe:
         raise RiskfitError("A function given as data must return a new iterator at each call.")
-    frames = partial(_frames, partial(_generate, start))
+    frames = partial(_frames, start)
     reader = Reader(frames, Conventions(frames), quick=True)
     return OpenTable(tuple(first[0].columns), reader.batches, lambda: [reader])
-
-
-def _generate(start: Callable[[], Any], _request: Request) -> Iterator[Any]:
-    yield from start()
 
 
 def query_table(query: Any, memory: int) -> OpenTable:

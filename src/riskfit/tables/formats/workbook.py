@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from io import BytesIO
 
 import numpy as np
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from riskfit.errors import RiskfitError, listed, quoted, suggestion
 from riskfit.tables.batch import Origin, Request
@@ -34,18 +35,13 @@ class Sheet:
 
 
 def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Sheet:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
     kind = "a workbook"
-    if file.start().startswith(b"\xd0\xcf"):
+    if file.start.startswith(b"\xd0\xcf"):
         kind = "an old Excel (.xls) workbook (save it as .xlsx, or load it with pandas.read_excel)"
     with file.reading(kind, CalamineError), file.open() as stream:
         book = CalamineWorkbook.from_filelike(BytesIO(stream.read()))
-        titles = [
-            about.name
-            for about in book.sheets_metadata
-            if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
-        ]
+        shown = SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible
+        titles = [x.name for x in book.sheets_metadata if (x.typ, x.visible) == shown]
         headers: dict[str, Header] = {}
         best = None
         for title in titles if sheet is None else [_title(sheet, book.sheet_names, file)]:
@@ -80,10 +76,8 @@ def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> 
 
 
 def _title(sheet: str | int, titles: list[str], file: File) -> str:
-    if isinstance(sheet, str):
-        alike = [title for title in titles if title.strip().casefold() == sheet.strip().casefold()]
-        if alike:
-            return sheet if sheet in alike else alike[0]
+    if isinstance(sheet, str) and sheet in (spelled := layout.respell(titles, [sheet])):
+        return titles[spelled.index(sheet)]
     if str(sheet).isdecimal() and 1 <= int(sheet) <= len(titles):
         return titles[int(sheet) - 1]
     advice = suggestion(str(sheet), titles)

@@ -7,19 +7,6 @@ from typing import Any
 from riskfit.tables.batch import Request
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
-    """What the first rows of a text file or a sheet show about its columns.
-
-    `plain` columns start as numbers with no unit; `whole` ones have no fractions so far.
-    """
-
-    marks: Mapping[str, str] = field(default_factory=dict)
-    orders: Mapping[str, str] = field(default_factory=dict)
-    plain: frozenset[str] = frozenset()
-    whole: frozenset[str] = frozenset()
-
-
 def agreed(found: Mapping[str, str], name: str) -> str | None:
     """The column's own verdict, or else the one that all the others share."""
     shared = {found[name]} if name in found else set(found.values())
@@ -28,10 +15,12 @@ def agreed(found: Mapping[str, str], name: str) -> str | None:
 
 @dataclass(slots=True)
 class Conventions:
-    """What the options and the `head` leave open is sought in `frames`, from the first row on.
+    """What the options and the first rows leave open is sought in `frames`, from the start.
 
     So an answer never depends on which batch or worker asks. `in_file` says that the user has
     options with which to settle a doubt, and `all_text` that the source gives its columns no types.
+    The first rows of such a source show its `marks` and `orders`, which columns are `plain` numbers
+    with no unit, and which are `whole` so far.
     """
 
     frames: Callable[[Request], Iterable[Any]] | None
@@ -40,18 +29,18 @@ class Conventions:
     decimal: str | None = None
     date_order: str | None = None
     all_text: bool = False
-    head: Head = field(default_factory=Head)
+    marks: dict[str, str] = field(default_factory=dict)
+    orders: dict[str, str] = field(default_factory=dict)
+    plain: set[str] = field(default_factory=set)
+    whole: set[str] = field(default_factory=set)
     answers: dict[tuple[str, str], str | None] = field(default_factory=dict, init=False)
 
     def first_mark(self, name: str) -> str | None:
-        """The decimal mark, if it was given or the head shows it."""
-        mark = agreed(self.head.marks, name)
+        """The decimal mark, if it was given or the first rows show it."""
+        mark = agreed(self.marks, name)
         # Beside decimal points and separating commas, "1,2" is as likely to be a list.
-        doubtful = mark == "," == self.separator and "." in self.head.marks.values()
+        doubtful = mark == "," == self.separator and "." in self.marks.values()
         return self.decimal or (None if doubtful else mark)
-
-    def known_mark(self, name: str) -> str | None:
-        return self.first_mark(name) or self.answers.get(("mark", name))
 
     def ask(self, question: str, name: str, answer: Callable[[Any], str | None]) -> str | None:
         """The first answer that the cells of a column give, frame by frame; sought only once."""

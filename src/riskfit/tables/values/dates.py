@@ -1,5 +1,9 @@
 """Text to dates and times, in their ordinary spellings."""
 
+import re
+from datetime import date
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,17 +16,13 @@ from riskfit.tables.values.arrow import (
     lengths,
     matches,
     octets,
-    strings,
     take,
     to_numpy,
 )
 from riskfit.tables.values.spellings import ORDERS
 
-_MONTHS = (
-    "january", "february", "march", "april", "may", "june",
-    "july", "august", "september", "october", "november", "december",
-)  # fmt: skip
-_MONTH_NUMBERS = {name[:end]: i + 1 for i, name in enumerate(_MONTHS) for end in range(3, 10)}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {x[:end]: i for i, x in enumerate(_MONTHS.split(), 1) for end in range(3, 10)}
 _YEAR, _DAY, _MONTH = r"(?:\d{4}|\d\d)", r"\d\d?(?:st|nd|rd|th)?", r"[a-z]{3,9}\.?"
 _FORMS = (
     *(rf"\d{{4}}{mark}\d\d?{mark}\d\d?" for mark in "-/"),
@@ -33,8 +33,6 @@ _FORMS = (
 )
 _CLOCK_START = r"(?:t|,? +)\d\d?:"
 _DATE = rf"(?i)^(?:{'|'.join(_FORMS)})(?:$|{_CLOCK_START})"
-_PART = r"(?:(?P<{}>\d+)(?:st|nd|rd|th)?|(?P<{}>[a-z]+))[-/., ]*"
-_PARTS = "^" + _PART.format("first", "name") + _PART.format("second", "later") + r"(?P<third>\d+)$"
 _CLOCK = (
     r"^(?:t|,? *)(?:(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<part>\d{1,6})\d*)?)? ?(?P<half>[ap]m)? ?"
@@ -60,9 +58,10 @@ def read_dates(texts: Strings) -> tuple[Array, Array]:
         days, clocks = (
             take(halves, np.arange(i, len(halves), 2)).dictionary_encode() for i in (0, 1)
         )
+        dates = np.array(list(map(_read_day, days.dictionary.to_pylist())), "M8[D]")
         rows, clock = likely.nonzero()[0], to_numpy(clocks.indices)
         times, zones = read_clocks(clocks.dictionary)
-        moments[:, rows] = _read_days(days.dictionary)[:, to_numpy(days.indices)] + times[clock]
+        moments[:, rows] = dates.T[:, to_numpy(days.indices)] + times[clock]
         ahead[rows] = zones[clock]
     return moments, ahead
 
@@ -80,37 +79,25 @@ def read_clocks(texts: Strings) -> tuple[Array, Array]:
     return times, zones
 
 
-def _read_days(texts: Strings) -> Array:
-    found, (first, name, second, later, third) = extract(texts, _PARTS)
-    # Each part is its value and its number of digits. A month's name is put in the middle.
-    a, b, c = (np.stack([_whole(part), lengths(part)]) for part in (first, second, third))
-    named, year_first = lengths(name) + lengths(later) > 0, a[1] == 4
-    a = np.where(lengths(name), b, a)
-    b[0] = np.where(named, _month(name) + _month(later), b[0])
-    days = np.full((len(ORDERS), len(texts)), "NaT", "M8[D]")
-    days[:, found] = _day(c, b[0], a[0]), _day(c, a[0], b[0]), _day(a, b[0], c[0])
-    for fixed, row in ((named, 0), (year_first, 2)):
-        rows = found.nonzero()[0][fixed]
-        days[:, rows] = days[row, rows]
-    return days
+@lru_cache(maxsize=1 << 16)
+def _read_day(text: str) -> tuple[np.datetime64, ...]:
+    """The day under each of the `ORDERS`. A month's name, or a long year first, settles it."""
+    a, b, c = re.findall(r"\d+|[a-z]+", re.sub(r"(?<=\d)(?:st|nd|rd|th)", "", text))
+    if a.isalpha() or b.isalpha():
+        day, name = (b, a) if a.isalpha() else (a, b)
+        return (_day(c, str(_MONTH_NUMBERS.get(name, 0)), day),) * len(ORDERS)
+    readings = _day(c, b, a), _day(c, a, b), _day(a, b, c)
+    return readings[2:] * len(ORDERS) if len(a) == 4 else readings
 
 
-def _day(years: Integers, month: Integers, day: Integers) -> Array:
-    year, digits = years
-    year = year + np.where(digits == 4, 0, np.where(year >= 69, 1900, 2000))
-    months = (12 * (year - 1970) + month - 1).astype("M8[M]")
-    days = months.astype("M8[D]") + (day - 1).astype("m8[D]")
-    valid = (digits > 1) & (year > 0) & (month >= 1) & (month <= 12)
-    return np.where(valid & (days.astype("M8[M]") == months), days, np.datetime64("NaT", "D"))
+def _day(year: str, month: str, day: str) -> np.datetime64:
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+    try:
+        return np.datetime64(date(century + int(year) if year[1:] else 0, int(month), int(day)))
+    except ValueError:
+        return np.datetime64("NaT", "D")
 
 
 def _whole(digits: Strings) -> Integers:
     """An empty string is 0."""
     return to_numpy(pc.ascii_lpad(digits, 1, "0").cast(pa.int64()))
-
-
-def _month(names: Strings) -> Integers:
-    """0 for what is no month's name."""
-    found = pc.index_in(names, strings(_MONTH_NUMBERS))
-    positions = np.where(to_numpy(found.is_valid()), to_numpy(found), -1)
-    return np.array([*_MONTH_NUMBERS.values(), 0])[positions]

@@ -1,10 +1,7 @@
-"""Rows as their source holds them, and the one way from those to a batch.
-
-Whatever needs Arrow is imported on first use, so that arrays of numbers never wait for it.
-"""
+"""Rows as their source holds them, and the one way from those to a batch."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -33,22 +30,17 @@ def is_index(name: str) -> bool:
 
 def library(thing: object) -> str:
     """The package that a value's type comes from, found without importing any."""
-    for kind in type(thing).__mro__:
-        if (name := kind.__module__.partition(".")[0]) in ("polars", "pandas", "pyarrow", "dask"):
-            return name
-    return ""
+    packages = (kind.__module__.partition(".")[0] for kind in type(thing).__mro__)
+    return next((name for name in packages if name in ("polars", "pandas", "pyarrow", "dask")), "")
 
 
 def unwrapped(column: Any) -> Any:
     """A Polars or pandas column as a NumPy or Arrow array, in place if possible."""
-    if isinstance(column, np.ndarray) or (source := library(column)) not in ("polars", "pandas"):
+    if (source := library(column)) not in ("polars", "pandas"):
         return column
-    if source == "polars":
-        kind = type(column.dtype).__name__
-        if kind in ("Float64", "Float32") or (
-            kind in ("Int64", "Int32") and not column.has_nulls()
-        ):
-            return column.to_numpy()
+    kind = type(column.dtype).__name__ if source == "polars" else ""
+    if kind in ("Float64", "Float32") or (kind in ("Int64", "Int32") and not column.has_nulls()):
+        return column.to_numpy()
     from riskfit.tables.values.cells import to_arrow
 
     return to_arrow(column)
@@ -71,19 +63,16 @@ class Frame:
         return Frame, (columns, self.size, self.origin, self.notes)
 
     def slice(self, names: Iterable[str], start: int, stop: int) -> "Frame":
-        whole, origin = stop - start == self.size, self.origin.between(start, stop)
-        columns = {
-            x: self.columns[x] if whole else _cut(self.columns[x], start, stop) for x in names
-        }
+        columns = {name: self.columns[name][start:stop] for name in names}
+        origin = self.origin.between(start, stop)
         return Frame(columns, stop - start, origin, () if start else self.notes)
 
     def cut(self, request: Request) -> Iterator["Frame"]:
         """Into batches, where the columns' own chunks end, so that none spans two and is copied."""
         names, step, cuts = request.needed, batch_rows(request), [0]
-        if self.size > _LONG_CHUNK:
-            for end in sorted({end for x in names for end in _chunk_ends(self.columns[x])}):
-                if end - cuts[-1] >= _LONG_CHUNK:
-                    cuts.append(end)
+        for end in sorted({end for name in names for end in _chunk_ends(self.columns[name])}):
+            if end - cuts[-1] >= _LONG_CHUNK:
+                cuts.append(end)
         for low, high in pairwise([*cuts, self.size]):
             for start in range(low, high, step):
                 yield self.slice(names, start, min(start + step, high))
@@ -151,15 +140,6 @@ class Frame:
             return arrow.from_numpy(read.values, np.isnan(read.values))
         text = reading.TextColumn(name, cells, self.origin, conventions).as_labels(exact=True)
         return arrow.take(text.labels, text.codes)
-
-
-def _cut(column: Any, start: int, stop: int) -> Any:
-    if isinstance(column, Values):
-        missing = None if column.missing is None else column.missing[start:stop]
-        return replace(column, values=column.values[start:stop], missing=missing)
-    if hasattr(column, "occurring"):
-        return replace(column, codes=column.codes[start:stop]).occurring()
-    return column[start:stop]
 
 
 def _compact(column: Any) -> Any:

@@ -1,18 +1,18 @@
 """What labels may mean: a gap, a number, an amount, true or false, a date, or just a word."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
 
-from riskfit.arrays import Array, Codes, Floats, Mask
+from riskfit.arrays import Array, Floats, Mask
 from riskfit.tables.values.arrow import Strings, among, lengths, matches, strings, take, to_numpy
 from riskfit.tables.values.dates import TIME_OF_DAY, read_clocks, read_dates
 from riskfit.tables.values.numbers import in_days
 from riskfit.tables.values.numerals import read_numerals, split_amounts, to_ascii
 from riskfit.tables.values.spellings import ORDERS, number_gaps, sentinels
-from riskfit.tables.values.text import encode
 
 GAP, NUMBER, BOOLEAN, DATE, WORD = range(5)
 
@@ -24,15 +24,13 @@ class Meanings:
     """Each label's kind, and its value under each convention, or NaN if that cannot read it.
 
     `values` has a row for each of the `ORDERS`; for numbers, its first rows follow the `MARKS`.
-    `unit_codes` are positions in `units`, or -1 for a label that is no amount. `ahead` is a
-    time's offset from UTC, or NaT if it gives no zone.
+    `units` is empty for a label that is no amount. `ahead` is a time's offset from UTC, or NaT.
     """
 
     kinds: Array
     values: Floats
     ahead: Array
-    unit_codes: Codes
-    units: Sequence[str]
+    units: Array
 
     def first_values(self) -> Floats:
         """The values under the first convention that reads each."""
@@ -43,7 +41,7 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
     """No decimal mark applies to the `typed` labels."""
     size, texts = len(labels), pc.utf8_trim_whitespace(labels)
     kinds, values = np.full(size, WORD, np.uint8), np.full((len(ORDERS), size), np.nan)
-    ahead, unit_codes, units = np.full(size, "NaT", "m8[m]"), np.full(size, -1, np.int32), []
+    ahead, units = np.full(size, "NaT", "m8[m]"), np.full(size, "", object)
     kinds[among(texts, {gap.strip() for gap in number_gaps(na)})] = GAP
     unread = (kinds == WORD) & (lengths(texts) <= _LONGEST)
     texts = to_ascii(texts)
@@ -73,11 +71,10 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
         found, amounts, marks = split_amounts(take(texts, unread))
         rows = unread.nonzero()[0][found]
         read = settle(rows, NUMBER, read_numerals(amounts))
-        encoded = encode(take(marks, read))
-        unit_codes[rows[read]], units = encoded.codes, encoded.labels.to_pylist()
+        units[rows[read]] = take(marks, read).to_pylist()
     if typed is not None:
         values[1] = np.where(typed & (kinds == NUMBER), values[0], values[1])
-    return Meanings(kinds, values, ahead, unit_codes, units)
+    return Meanings(kinds, values, ahead, units)
 
 
 def read_labels(labels: Sequence[str], na: Sequence[str] | None) -> tuple[Floats, Mask, list[str]]:
@@ -86,10 +83,8 @@ def read_labels(labels: Sequence[str], na: Sequence[str] | None) -> tuple[Floats
     meanings = interpret(strings(labels), na)
     values = meanings.first_values()
     values[np.isin(values, sentinels(na)) & (meanings.kinds == NUMBER)] = np.nan
-    units = np.array([*meanings.units, ""], object)[meanings.unit_codes]
-    is_word = meanings.kinds == WORD
-    if meanings.units:
-        counted = ~np.isnan(values) & ((values != 0) | (meanings.unit_codes >= 0))
-        usual = np.bincount(meanings.unit_codes[counted] + 1, minlength=1).argmax() - 1
-        is_word |= counted & (meanings.unit_codes != usual)
+    is_word, units = meanings.kinds == WORD, meanings.units
+    counted = ~np.isnan(values) & ((values != 0) | (units != ""))
+    for usual, _ in Counter(sorted(units[counted])).most_common(1):
+        is_word |= counted & (units != usual)
     return np.where(is_word, np.nan, values), is_word, units.tolist()

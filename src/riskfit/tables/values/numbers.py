@@ -19,6 +19,10 @@ class Values:
     missing: Mask | None = None
     zone: str = ""
 
+    def __getitem__(self, rows: slice) -> "Values":
+        missing = None if self.missing is None else self.missing[rows]
+        return Values(self.values[rows], missing, self.zone)
+
     def numbers(self, na: tuple[str, ...] | None) -> Numbers:
         values, code = self.values, self.values.dtype.kind
         kind: Kind = "date" if code == "M" else "boolean" if code == "b" else "number"

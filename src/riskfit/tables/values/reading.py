@@ -1,25 +1,23 @@
 """Plain text to a typed column, under the table's conventions."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Mask
 from riskfit.errors import RiskfitError, quoted
 from riskfit.tables.batch import ZONED, Column, Kind, Numbers, Origin
-from riskfit.tables.values.arrow import among, matches, octets, put, take
-from riskfit.tables.values.conventions import Conventions, Head, agreed
+from riskfit.tables.values.arrow import among, matches, octets, put, strings, take
+from riskfit.tables.values.conventions import Conventions, agreed
 from riskfit.tables.values.dates import read_dates
 from riskfit.tables.values.meanings import BOOLEAN, DATE, GAP, NUMBER, WORD, Meanings, interpret
 from riskfit.tables.values.numbers import Values
 from riskfit.tables.values.numerals import plain_numerals, to_ascii
-from riskfit.tables.values.spellings import MARKS, ORDERS, missing_labels, number_gaps, sentinels
+from riskfit.tables.values.spellings import MARKS, ORDERS, missing_labels, sentinels
 from riskfit.tables.values.text import Text, spell_values
 
-# One such label shows a column to be text, without the cost of reading the others.
-_SURE_WORD = re.compile(r"(?!(?i:true|false|inf|nan|[kfr][rsp]\d))[A-Za-z][a-z_]*\d*|[A-Za-z ]{9,}")
 _MAY_BE_DATE = r"^\S{1,9}[-/. ]\S.*\d\d|^\d\d?[A-Za-z]{3,9}\d\d"
 _RULES = {
     NUMBER: ("decimal mark", "decimal", MARKS),
@@ -36,23 +34,27 @@ def _winner(kinds: Array, values: Floats, kind: int) -> str | None:
     return options[counts.index(max(counts))]
 
 
-def read_head(cells: Text, names: Sequence[str]) -> Head:
-    """`cells` has the first rows of each column, one column after another."""
+def read_head(cells: Text, names: Sequence[str], known: Conventions) -> None:
+    """Add to what is `known`. `cells` has the first rows of each column, one after another."""
     meanings = interpret(cells.labels, None, cells.typed)
     simple = matches(cells.labels, r"^[-+]?\d*[.,]?\d*(?:[eE][-+]?\d+)?$") | (meanings.kinds == GAP)
-    marks, orders, plain, whole = {}, {}, set(), set()
     for name, codes in zip(names, np.split(cells.codes, len(names)), strict=True):
         codes = np.unique(codes[codes >= 0])
         kinds, values = meanings.kinds[codes], meanings.values[:, codes]
         if mark := _winner(kinds, values, NUMBER):
-            marks[name] = mark
+            known.marks[name] = mark
         if order := _winner(kinds, values, DATE):
-            orders[name] = order
+            known.orders[name] = order
         if simple[codes].all() and NUMBER in kinds:
-            plain.add(name)
+            known.plain.add(name)
         if not (values > np.floor(values)).any():
-            whole.add(name)
-    return Head(marks, orders, frozenset(plain), frozenset(whole))
+            known.whole.add(name)
+
+
+@lru_cache(maxsize=1024)
+def _has_word(labels: tuple[str, ...], na: tuple[str, ...] | None) -> bool:
+    """One word shows a column to be text, and its first labels recur in batch after batch."""
+    return WORD in interpret(strings(labels), na).kinds
 
 
 def _verdict(kind: int, cells: Values | Text) -> str | None:
@@ -80,7 +82,7 @@ class TextColumn:
 
     def _mark(self) -> str | None:
         conventions = self.conventions
-        if conventions.decimal or agreed(conventions.head.marks, self.name):
+        if conventions.decimal or agreed(conventions.marks, self.name):
             return conventions.first_mark(self.name)
         usual = conventions.separator != ";"
 
@@ -95,7 +97,7 @@ class TextColumn:
         return conventions.ask("mark", self.name, answer)
 
     def _order(self) -> str | None:
-        conventions, orders = self.conventions, self.conventions.head.orders
+        conventions, orders = self.conventions, self.conventions.orders
         own = conventions.date_order or orders.get(self.name)
         own = own or conventions.ask("order", self.name, lambda cells: _verdict(DATE, cells))
         return own or agreed(orders, self.name)
@@ -106,24 +108,23 @@ class TextColumn:
 
     def typed(self, na: tuple[str, ...] | None) -> Column:
         """Numbers, unless some cell is a word however it is read, or the units differ."""
-        first = set(self.text.labels[:8].to_pylist()) - number_gaps(na)
-        if any(map(_SURE_WORD.fullmatch, first)):
+        first = tuple(self.text.labels[:8].to_pylist())
+        if _has_word(first, na):
             return self.as_labels().finished()
         whole = replace(self, text=self.text.occurring())
         return whole._numbers(na) or self.as_labels().finished()
 
     def _numbers(self, na: tuple[str, ...] | None) -> Numbers | None:
         labels = self.text.labels
-        if len(labels) > 1000 and WORD in interpret(labels[:8], na).kinds:
-            return None
         meanings = interpret(labels, na, self.text.typed)
         kinds, values = meanings.kinds, meanings.first_values()
         present = set(np.bincount(kinds).nonzero()[0].tolist()) - {GAP}
         may_be_levels = not present and not among(labels, missing_labels(na)).all()
         if WORD in present or (may_be_levels and self._holds_text()):
             return None
-        bare = (kinds != GAP) & (meanings.unit_codes < 0) & ~np.isin(values, [0, *sentinels(na)])
-        if meanings.units and (len(meanings.units) > 1 or bare.any()):
+        # Only a zero, or a code for a gap, may lack the unit that the other amounts have.
+        marked = (meanings.units != "") | (kinds != GAP) & ~np.isin(values, [0, *sentinels(na)])
+        if len(units := set(meanings.units[marked])) > 1:
             return None
         self._refuse_mixture(kinds == DATE, kinds != GAP, "dates and numbers")
         zoned = ~np.isnat(meanings.ahead)
@@ -136,11 +137,14 @@ class TextColumn:
             return Numbers(cells, "empty")
         if zoned.any():
             return Numbers(cells, "date", ZONED, meanings.ahead[self.text.codes])
-        unit = "".join(meanings.units)
+        unit = "".join(units)
         return Numbers(cells, self._kind(present, values, unit), unit)
 
     def _kind(self, present: set[int], values: Floats, unit: str) -> Kind:
         if present != {NUMBER} or unit:
+            # With letters straight after the digits, 24h and 48h may be levels.
+            if present == {NUMBER} and matches(self.text.labels, r"\d\pL").any():
+                return "numerals"
             return "date" if DATE in present else "boolean" if present == {BOOLEAN} else "number"
         if (matches(self.text.labels, r"^\s*0\d+\s*$") & ~np.isnan(values)).any():
             return "padded"

@@ -38,6 +38,10 @@ class Text:
     declared: bool = False
     ordered: bool = False
 
+    def __getitem__(self, rows: slice) -> "Text":
+        codes = self.codes[rows]
+        return self if len(codes) == len(self.codes) else replace(self, codes=codes).occurring()
+
     def finished(self) -> Labels:
         return Labels(self.codes, self.labels.to_pylist(), self.declared, self.ordered)
 
@@ -102,13 +106,8 @@ def encode_cells(cells: Sequence[Any]) -> Text:
         cells = [spell(cell) if isinstance(cell, bool | np.bool_) else cell for cell in cells]
     positions = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
     codes = np.fromiter(map(positions.__getitem__, cells), np.int32, len(cells))
-    return encode(*spell_cells(list(positions))).at(codes)
-
-
-def spell_cells(cells: Sequence[Any]) -> tuple[Strings, Mask]:
-    """Python objects as strings, and which of them were not text."""
-    typed = np.array([not isinstance(cell, str | bytes) for cell in cells], bool)
-    return strings(map(spell, cells)), typed
+    typed = np.array([not isinstance(cell, str | bytes) for cell in positions], bool)
+    return encode(strings(map(spell, positions)), typed).at(codes)
 
 
 def spell(cell: Any) -> str:
@@ -152,17 +151,11 @@ def spell_values(values: Array) -> Strings:
     return strings(map(spell, values.astype(np.float64).tolist()))
 
 
-def tidy(texts: Strings) -> Strings:
-    """Text without the differences that nobody can see, and that saving a file introduces."""
-    data = octets(texts)
-    if data.max(initial=0) > 127:
-        texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\u00a0", " ")
-        texts = pc.utf8_trim(texts, "\ufeff")
-    if (data == ord("\r")).any():
-        texts = pc.replace_substring_regex(texts, "\r\n?", "\n")
-    return pc.utf8_trim_whitespace(texts)
-
-
 def tidied(text: Text) -> Text:
-    labels = tidy(text.labels)
+    """Text without the differences that nobody can see, and that saving a file introduces."""
+    labels = pc.replace_substring(text.labels, "\r\n", "\n")
+    if octets(labels).max(initial=0) > 127:
+        labels = pc.replace_substring(pc.utf8_normalize(labels, "NFC"), "\u00a0", " ")
+        labels = pc.utf8_trim(labels, "\ufeff")
+    labels = pc.utf8_trim_whitespace(labels)
     return text if labels.equals(text.labels) else text.relabelled(labels)
