@@ -54,3 +54,12 @@ def test_a_real_table_with_more_columns_than_rows():
     model = riskfit.fit("permeability ~ .", table)
     assert np.isnan(model.risk.estimate)
     assert model.risk.unscored > 55
+
+
+def test_a_row_that_has_nearly_all_the_weight_may_not_stay_out():
+    table = sample().with_columns(w=pl.Series([1e16] + [1.0] * 199))
+    model = riskfit.fit("y ~ x", table, weights="w")
+    assert (model.risk.unscored, np.isnan(model.risk.estimate)) == (1, True)
+    assert "Cap the largest weights" in " ".join(str(model).split())
+    with pytest.raises(riskfit.RiskfitError, match="weights are too uneven"):
+        riskfit.fit("y ~ x", table.with_columns(pl.col("w") ** 3), weights="w")

@@ -58,3 +58,17 @@ def test_it_finds_the_texas_cities_whose_sales_are_a_time_series():
             found.append(fires(model))
     assert len(found) > 30
     assert np.mean(found) >= 0.95
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber:1e6"])
+def test_batches_do_not_hide_a_shift_in_level(loss):
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    y = noise + np.repeat([0, 3], 100)
+    batches = [{"x": x[i : i + 5], "y": y[i : i + 5]} for i in range(0, 200, 5)]
+    model = riskfit.fit("y ~ x", lambda: iter(batches), loss=loss)
+    residuals = y - model.predict({"x": x})
+    close(
+        model.risk.serial_correlation,
+        residuals[1:] @ residuals[:-1] / (residuals @ residuals),
+        1e-3,
+    )

@@ -166,3 +166,13 @@ def test_a_wide_table_never_needs_the_square_of_its_columns(penalty):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 5000**2 / 4
+
+
+@pytest.mark.parametrize("rows", range(60, 64))
+@pytest.mark.parametrize("loss", ["squared", "huber", "quantile:0.8", "quartic"])
+def test_a_lasso_takes_twin_columns(loss, rows):
+    X, y, w = data(rows, 3)
+    twins, options = np.column_stack([X, 2 * X[:, 0], X[:, 1]]), {"loss": loss, "weights": w}
+    model = riskfit.fit_arrays(twins, y, penalty="lasso:0.01", **options)
+    single = riskfit.fit_arrays(X, y, penalty="lasso:0.01", **options)
+    close(model.predict(twins), single.predict(X), 1e-7)

@@ -100,11 +100,16 @@ def row_sums(
         None if power is None else meats[1],
         positions,
     )
-    squares, deviations, baseline, _, regret_squares, reach, found, *neighbours = numbers[15:]
+    squares, deviations, baseline, _, regret_squares, reach, found = numbers[15:22]
+    total, products, product_squares = numbers[22:]
+    outer = block.select(np.array([0, block.size - 1]))
+    weights = scaling.weights(outer)
+    ends = whitening.diagnose(outer)[0] / scaling.response_unit
+    first, last = (ends if weights is None else ends * np.sqrt(weights)).tolist()
     return RowSums(
         from_kernel(numbers, scales.mean_square, scaling.response_unit**2),
         histogram,
-        NeighbourSums(block.size, neighbours[0], squares, *neighbours[1:]),
+        NeighbourSums(block.size, total, squares, products, product_squares, (first, last)),
         squares,
         deviations,
         baseline,

@@ -5,13 +5,13 @@ from operator import add
 
 import numpy as np
 
-from riskfit.arrays import Integers, Mask
+from riskfit.arrays import Floats, Integers, Mask
 from riskfit.holdout.base import HeldOut
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
 
-# One row may be left out, or this share of them.
-ALLOWED_SHARE = 0.02
+# One row may be left out, or this share of them, unless they have over this share of the weight.
+ALLOWED_SHARE, ALLOWED_WEIGHT = 0.02, 0.2
 _NONE = np.iinfo(np.int64).max
 
 
@@ -22,11 +22,16 @@ def too_many_unscored(rows: Rows, held_out: HeldOut, unscored: int) -> int:
     is left out with it does not count, since `predict` refuses a level that the fit never saw.
     """
     allowed = max(1, ALLOWED_SHARE * rows.count)
-    if unscored > allowed:
-        ends = rows.reduce(partial(_group_ranges, held_out), _merge_ranges, "Counting levels")
-        confined = [least == -greatest for least, greatest in ends]
-        unscored = rows.reduce(partial(_answered, held_out, confined), add, "Counting levels")
-    return unscored if unscored > allowed else 0
+    if unscored <= allowed and not rows.weighted:
+        return 0
+    ends = rows.reduce(partial(_group_ranges, held_out), _merge_ranges, "Counting levels")
+    confined = [least == -greatest for least, greatest in ends]
+    count, weight, total = rows.reduce(
+        partial(_answered, held_out, confined), add, "Counting levels"
+    )
+    return (
+        int(count) if count > allowed or (rows.weighted and weight > ALLOWED_WEIGHT * total) else 0
+    )
 
 
 def _group_ranges(held_out: HeldOut, block: Block) -> list[Integers]:
@@ -48,8 +53,10 @@ def _merge_ranges(total: list[Integers], more: list[Integers]) -> list[Integers]
     return merged
 
 
-def _answered(held_out: HeldOut, confined: list[Mask], block: Block) -> int:
+def _answered(held_out: HeldOut, confined: list[Mask], block: Block) -> Floats:
+    """The count and weight of the unscored rows that `predict` answers, and the total weight."""
     unscored = np.isnan(held_out(block).residuals)
     for own, codes in zip(confined, block.levels, strict=True):
         unscored &= ~own[codes]
-    return int(unscored.sum())
+    weights = np.ones(block.size) if block.weights is None else block.weights
+    return np.array([unscored.sum(), weights[unscored].sum(), weights.sum()])

@@ -84,6 +84,13 @@ class Rows:
             other._head, other._whole = change(self._head), True
         return other
 
+    @property
+    def weighted(self) -> bool:
+        return self.first(_has_weights)
+
+    def unweighted(self) -> "Rows":
+        return self.mapped(self.layout, partial(replace, weights=None))
+
     def once(self, function: Callable[["Rows"], Summary]) -> Summary:
         """The function's result on these rows, which is computed only the first time."""
         if function not in self._results:
@@ -160,6 +167,10 @@ class Rows:
 class _Counted(Generic[Summary]):
     summary: Summary
     sizes: dict[Place, int]
+
+
+def _has_weights(block: Block) -> bool:
+    return block.weights is not None
 
 
 def _changed(

@@ -64,7 +64,8 @@ def score_fit(
     key: str | None,
 ) -> FitLosses:
     """One pass, and another to sum the losses of each cluster of a `key`."""
-    summarise = partial(_score_block, loss, predictor, held_out, baseline, grid)
+    centre = rows.first(partial(_usual_residual, predictor))
+    summarise = partial(_score_block, loss, predictor, held_out, baseline, grid, centre)
     merge = merge_each(_MERGE_LOSSES, Histogram.merge, NeighbourSums.merge)
     (training, by_row, constant), counts, neighbours = rows.reduce(
         summarise, merge, "Estimating the risk"
@@ -109,8 +110,19 @@ def _moments(loss: Loss, predictions: Predictions, weights: Floats | None) -> Lo
     return loss_moments(losses, weights, exponent)
 
 
+def _usual_residual(predictor: Predictor, block: Block) -> float:
+    """Under most losses it is not zero."""
+    return float(np.median(predictor.residuals(block.between(0, 4096))))
+
+
 def _score_block(
-    loss: Loss, predictor: Predictor, held_out: Predict, baseline: Predict, grid: Grid, block: Block
+    loss: Loss,
+    predictor: Predictor,
+    held_out: Predict,
+    baseline: Predict,
+    grid: Grid,
+    centre: float,
+    block: Block,
 ) -> tuple[tuple[LossMoments, ...], Histogram, NeighbourSums]:
     # Short runs of rows stay in the cache, and reuse their memory.
     scaling, step = predictor.scaling, max(1 << 15, 64 * predictor.scaling.width)
@@ -122,7 +134,7 @@ def _score_block(
         moments.append(
             tuple(_moments(loss, kind, weights) for kind in (own, others, baseline(run)))
         )
-        neighbours.append(neighbour_sums(own.residuals / scaling.response_unit, weights))
+        neighbours.append(neighbour_sums((own.residuals - centre) / scaling.response_unit, weights))
         fitted[start : start + step], residuals[start : start + step] = own.values, others.residuals
     counts = histogram(grid, fitted, residuals)
     return reduce(_MERGE_LOSSES, moments), counts, reduce(NeighbourSums.merge, neighbours)

@@ -15,7 +15,8 @@ LEAST_CORRELATION, STANDARD_ERRORS = 0.1, 2.4
 class NeighbourSums:
     """Sums of residuals u times their root weights, in the table's order.
 
-    They are Σu, Σu², and the sum and sum of squares of the products of neighbours within a block.
+    They are Σu, Σu², and the sum and sum of squares of the products of neighbours. `ends` are
+    the first u and the last.
     """
 
     count: int
@@ -23,14 +24,17 @@ class NeighbourSums:
     squares: float
     products: float
     product_squares: float
+    ends: tuple[float, float]
 
     def merge(self, other: "NeighbourSums") -> "NeighbourSums":
+        across = self.ends[1] * other.ends[0]
         return NeighbourSums(
             self.count + other.count,
             self.total + other.total,
             self.squares + other.squares,
-            self.products + other.products,
-            self.product_squares + other.product_squares,
+            self.products + other.products + across,
+            self.product_squares + other.product_squares + across * across,
+            (self.ends[0], other.ends[1]),
         )
 
     def correlation(self) -> float:
@@ -39,17 +43,18 @@ class NeighbourSums:
         Its standard error is from the products' own spread, so noise that grows along the rows does
         not pass for correlation. The residuals must be scaled, so that 1e-12 of a unit is rounding.
         """
-        centring = self.total**2 / self.count
-        products, squares = self.products - centring, self.squares - centring
+        mean = self.total / self.count
+        products = self.products - mean * (self.total + mean - sum(self.ends))
+        squares = self.squares - mean * self.total
         spread = sqrt(max(self.product_squares - self.products**2 / self.count, 0))
         least = max(LEAST_CORRELATION * squares, STANDARD_ERRORS * spread, 1e-24 * self.count)
         return products / squares if products > least and self.count >= 20 else nan
 
 
 def neighbour_sums(residuals: Floats, weights: Floats | None) -> NeighbourSums:
-    """The residuals are centred first, since under most losses their mean is not zero."""
-    own = residuals - np.average(residuals, weights=weights)
-    own = (own if weights is None else own * np.sqrt(weights)).clip(-1e60, 1e60)
+    """The test is the keener for residuals that are roughly centred."""
+    own = (residuals if weights is None else residuals * np.sqrt(weights)).clip(-1e60, 1e60)
     products = own[1:] * own[:-1]
-    sums = own.sum(), np.square(own).sum(), products.sum(), np.square(products).sum()
-    return NeighbourSums(len(own), *map(float, sums))
+    total, squares = float(own.sum()), float(np.einsum("i,i->", own, own))
+    sums = float(products.sum()), float(np.einsum("i,i->", products, products))
+    return NeighbourSums(len(own), total, squares, *sums, (float(own[0]), float(own[-1])))

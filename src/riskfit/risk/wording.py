@@ -62,6 +62,11 @@ def basis_of_estimate(loss: Loss, mean: Mean, ends: tuple[Mean, Mean], rows: int
 def no_estimate(unscored: int, rows: int | None = None, others: str = "rows") -> str:
     """Why a fit with that many unscored rows has no risk, and the remedy."""
     count = counted(unscored, "row") if rows is None else f"{unscored:,} of the {rows:,} rows"
+    if rows and unscored <= max(1, 0.02 * rows):
+        return (
+            f"There is no estimate of the error on new data: {count} cannot be predicted from the "
+            f"other {others}, and much of the weight is there. Cap the largest weights."
+        )
     return (
         f"There is no estimate of the error on new data: {count} cannot be predicted from the "
         f"other {others}, since the model has nearly as many coefficients as the data can "

@@ -71,7 +71,14 @@ def solve_squares(rows: Rows) -> LeastSquares:
     """One pass; two where float64 is not enough; and more past a condition number of 1e8."""
     refuse_exact_fit(rows)
     solution = _solve(rows)
-    require_spare_rows(rows.count, solution.whitening.rank)
+    rank = solution.whitening.rank
+    require_spare_rows(rows.count, rank)
+    aliased = rank < len(rows.layout.places)
+    if aliased and rows.weighted and rank < _solve(rows.unweighted()).whitening.rank:
+        raise RiskfitError(
+            "The weights are too uneven: a few rows outweigh the others so far that some columns "
+            "cannot be told apart. Cap the largest weights."
+        )
     return solution
 
 

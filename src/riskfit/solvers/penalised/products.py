@@ -108,7 +108,7 @@ class Form:
             variances = np.einsum("ij,ij->j", matrix, matrix)
         else:
             matrix = matrix / weight - means * means[:, None]
-            variances = variances if kept is None else variances.clip(0) + CONSTANT * squares / 10
+            variances = variances if kept is None else variances.clip(0) + 10 * CONSTANT * squares
         kept = moments.varies() if kept is None else np.append(kept, True) & (variances > 0)
         scales = kept / np.sqrt(np.where(kept, variances, 1))
         # A constant response is left with nothing to explain, rather than with rounding.

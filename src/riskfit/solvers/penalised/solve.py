@@ -63,7 +63,9 @@ def solve_penalised(
 
     text = replace(penalty, strength=float(grid[chosen])).text
     nonzero, squares = (path[:, :-1] != 0) & (problem.scales > 0), strengths.square / stiffness
-    require_determined(problem, nonzero[chosen], squares[chosen], penalty.text)
+    # A lasso of any real strength settles the predictions, though twin columns may share them out.
+    unsettled = nonzero[chosen] & (strengths.absolute[chosen] <= 1e-9 * np.abs(slopes))
+    require_determined(problem, unsettled, squares[chosen], penalty.text)
     parameters = degrees_of_freedom(problem, nonzero, squares) + layout.intercept
     aliased = (problem.scales == 0)[layout.places] & (layout.places != layout.coded)
     moments, table = products.form.moments(total), None
@@ -134,26 +136,18 @@ def _require_folds(folds: Folds, tuned: bool) -> None:
 def _require_even_weights(products: FoldProducts) -> None:
     """A few very heavy rows leave the others no digit of a variance, which then passes for zero."""
     rows, form = products.rows, products.form
-    if not rows.first(_is_weighted):
+    if not rows.weighted:
         return
     sets = [(), *((fold,) for fold in range(products.folds.count))]
     lost = np.array([~form.moments(products.without(s)).varies(LEAST_VARIANCE) for s in sets])
     if not np.delete(lost, form.ones, axis=1).any():
         return
-    even = fold_products(rows.mapped(rows.layout, _unweighted), products.scaling, products.folds)
+    even = fold_products(rows.unweighted(), products.scaling, products.folds)
     if (lost & [form.moments(even.without(s)).varies(LEAST_VARIANCE) for s in sets]).any():
         raise RiskfitError(
             "The weights are too uneven for a penalty: a few rows outweigh the others so far that "
             "the columns cannot be standardised. Cap the largest weights, or leave the penalty out."
         )
-
-
-def _is_weighted(block: Block) -> bool:
-    return block.weights is not None
-
-
-def _unweighted(block: Block) -> Block:
-    return replace(block, weights=None)
 
 
 def _notes(chosen: int, count: int, varies: bool) -> Iterator[str]:
