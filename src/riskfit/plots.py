@@ -12,6 +12,7 @@ from riskfit.model.model import Model
 from riskfit.show.figures.gallery import single
 
 __all__ = [
+    "calibration",
     "coefficients",
     "effect",
     "fit",
@@ -22,6 +23,24 @@ __all__ = [
     "risk",
     "tuning",
 ]
+
+
+def calibration(model: Model, ax: Axes | None = None) -> Axes:
+    """For a loss with a link: what happened, against held-out predictions in groups.
+
+    Args:
+        model: A fit by `logistic`, `poisson`, `gamma` or `tweedie`.
+        ax: The axes to draw on. Left out, a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> model = riskfit.fit("sex ~ body_mass_g", "examples/penguins.csv", loss="logistic")
+        >>> riskfit.plots.calibration(model).get_ylabel()
+        'Share of yes'
+    """
+    return single(model, None, "calibration", ax)
 
 
 def coefficients(model: Model, ax: Axes | None = None) -> Axes:

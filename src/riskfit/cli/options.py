@@ -24,8 +24,8 @@ Loss = Annotated[
     str | None,
     Option(
         metavar="LOSS",
-        help="squared, absolute, quartic, exponential, threshold:1.0, mismatch, huber or "
-        "quantile:0.9.",
+        help="squared, absolute, quartic, exponential, threshold:1.0, mismatch, huber, "
+        "quantile:0.9, logistic, poisson, gamma or tweedie:1.5.",
     ),
 ]
 Penalty = Annotated[
@@ -59,7 +59,11 @@ Missing = Annotated[
     Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill the gap."),
 ]
 Scale = Annotated[
-    str, Option(metavar="fitted|response", help="response undoes a log or sqrt of the response.")
+    str,
+    Option(
+        metavar="fitted|response|link",
+        help="response undoes a log or sqrt of the response, and link gives the linear predictor.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON instead.")]
 Encoding = Annotated[

@@ -12,8 +12,15 @@ from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.errors import RiskfitError
 from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.notes import aliasing_notes, data_notes, fit_notes
-from riskfit.fitting.pipeline import conclude, measure, solve
-from riskfit.fitting.preparation import checked_missing, make_inputs, prepare, wanted_columns
+from riskfit.fitting.pipeline import conclude, measure, solve_design
+from riskfit.fitting.preparation import (
+    checked_missing,
+    make_inputs,
+    prepare,
+    read_for,
+    wanted_columns,
+)
+from riskfit.fitting.response import response_kind, response_notes
 from riskfit.model.matrices import (
     cluster_vectors,
     default_names,
@@ -52,7 +59,7 @@ def fit(
         data: A path, glob, folder or `source(...)`; a Polars, pandas, Arrow or Dask table; a dict
             of columns; or a function that yields such tables afresh each time it is called.
         loss: `squared`, `absolute`, `quartic`, `exponential`, `threshold:1.0`, `mismatch`,
-            `huber`, `quantile:0.9`, or a loss object.
+            `huber`, `quantile:0.9`, `logistic`, `poisson`, `gamma`, `tweedie:1.5`, or an object.
         penalty: `ridge`, `lasso` or `elastic_net`, tuned unless given a strength: `ridge:0.1`.
         weights: A column of weights. A row of weight zero is not counted.
         cluster: A column that names each row's group. The risk is then for new groups. A list of
@@ -166,12 +173,20 @@ def least_squares(
 
 
 def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
+    inputs = read_for(inputs, method.loss)
     prepared = prepare(job, formula, inputs)
     design, rows, learned = prepared.design, prepared.rows, prepared.learned
-    solution = solve(rows, method)
+    solution = solve_design(rows, design, method)
     measured = measure(rows, solution, method)
     estimate = conclude(rows, solution, method, measured)
-    notes = (*solution.notes, *fit_notes(estimate, measured.losses))
+    estimate = replace(
+        estimate, response_kind=response_kind(rows, design, estimate, solution.ranges)
+    )
+    notes = (
+        *response_notes(design, estimate),
+        *solution.notes,
+        *fit_notes(estimate, measured.losses),
+    )
     notes = (*aliasing_notes(estimate, design), *notes)
     if learned is None:
         ends = zip(*solution.ranges.tolist(), strict=True)

@@ -1,13 +1,14 @@
 """The risk of any model's held-out predictions."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from riskfit.design.feed import open_job
 from riskfit.design.formula.expansion import read_formula
 from riskfit.design.survey.learning import learn_designs
 from riskfit.fitting.preparation import training_reading
-from riskfit.losses import Predictions, as_loss
+from riskfit.losses import Loss, Predictions, as_loss
 from riskfit.model.matrices import named_columns, vector
 from riskfit.model.record import Inputs
 from riskfit.passes.block import Block
@@ -43,10 +44,10 @@ def assess(
     with open_job(columns, (), inputs.encoding) as job:
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
         rows = learned.rows(job, learned.designs[0])
-        risk, survey = new_rows_risk(rows, scored, _predictions), learned.survey
+        risk, survey = new_rows_risk(rows, scored, partial(_predictions, scored)), learned.survey
     return replace(risk, dropped=survey.rows - survey.used, dropped_causes=survey.causes())
 
 
-def _predictions(block: Block) -> Predictions:
+def _predictions(loss: Loss, block: Block) -> Predictions:
     response = block.values(block.response)
-    return Predictions(response, response - block.values(block.dense[0]))
+    return loss.predictions(response, response - block.values(block.dense[0]))

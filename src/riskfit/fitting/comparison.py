@@ -12,11 +12,18 @@ from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.indicators import without_indicators
 from riskfit.design.response import Inverse, natural_response, outer_inverse
 from riskfit.design.survey.learning import Learned, learn_designs
+from riskfit.design.terms.design import Design
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
 from riskfit.fitting.method import Method, make_method
-from riskfit.fitting.pipeline import conclude, measure, solve
-from riskfit.fitting.preparation import make_inputs, table_formula, training_reading, wanted_columns
+from riskfit.fitting.pipeline import conclude, measure, solve_design
+from riskfit.fitting.preparation import (
+    make_inputs,
+    read_for,
+    table_formula,
+    training_reading,
+    wanted_columns,
+)
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
 from riskfit.losses import Huber, Loss, as_loss
@@ -109,14 +116,14 @@ def compare(
         formulas = [
             without_indicators(model.design.formula)
             if isinstance(model, Model)
-            else table_formula(job, model, inputs)
+            else table_formula(job, model, read_for(inputs, scored))
             for model in named.values()
         ]
         inverses = _inverses(formulas)
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
         together = _together(job, learned)
         fits = [
-            _named_fit(name, together.alike(design.layout, learned.prepare(design)), method)
+            _named_fit(name, design, together.alike(design.layout, learned.prepare(design)), method)
             for name, design, method in zip(named, learned.designs, methods, strict=True)
         ]
         scored = _settled(scored, [estimate.loss for estimate, _ in fits], inverses)
@@ -180,9 +187,9 @@ def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
     return list(map(outer_inverse, responses))
 
 
-def _named_fit(name: str, rows: Rows, method: Method) -> tuple[Estimate, HeldOut]:
+def _named_fit(name: str, design: Design, rows: Rows, method: Method) -> tuple[Estimate, HeldOut]:
     try:
-        solution = solve(rows, method)
+        solution = solve_design(rows, design, method)
         measured = measure(rows, solution, method)
         estimate = conclude(rows, solution, method, measured)
     except RiskfitError as error:
@@ -216,7 +223,7 @@ def _entrant(found: Estimate, held_out: HeldOut, inverse: Inverse | None, loss: 
     return Entrant(
         found.predictor,
         held_out,
-        conversion(found, inverse).converted,
+        partial(conversion(found, inverse).scored, loss),
         inverse.slope if inverse else np.ones_like,
         found.risk.parameters,
         found.whitening,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
-from riskfit.losses import Differentiable, Loss, PiecewiseLinear, as_loss
+from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, as_loss
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.folds import Folding
 from riskfit.penalties import ColumnPenalty, as_penalty
@@ -41,7 +41,7 @@ def make_method(loss: object, penalty: object, vcov: object, clusters: int, seed
             f"vcov='{kind}' is not supported with the penalty '{penalised.name}': penalised "
             "coefficients have no standard errors. Leave vcov out."
         )
-    if kind and not isinstance(scored, Differentiable | PiecewiseLinear):
+    if kind and not isinstance(scored, Differentiable | PiecewiseLinear | Family):
         raise RiskfitError(
             f"vcov='{kind}' is not supported with the loss {quoted(scored.text)}, which has no "
             "standard errors. Leave vcov out."

@@ -7,8 +7,10 @@ import numpy as np
 
 from riskfit.covariance.meats import expected_regret, find_meats, jackknife_kind, make_covariance
 from riskfit.covariance.two_way import two_way_meat
+from riskfit.design.terms.design import Design
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method
+from riskfit.fitting.response import require_varied_response, separation_error
 from riskfit.fitting.shortcut import measure_least_squares
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
@@ -22,6 +24,7 @@ from riskfit.risk.estimate import Regret, make_risk
 from riskfit.risk.moments import loss_moments
 from riskfit.risk.scoring import Predict, score_fit
 from riskfit.solvers.penalised.solve import solve_penalised
+from riskfit.solvers.separation import Separation
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.unpenalised import solve_unpenalised
 
@@ -33,6 +36,15 @@ def solve(rows: Rows, method: Method) -> Solution:
     if method.penalties:
         return solve_penalised(rows, method.loss, method.penalties, method.folding)
     return solve_unpenalised(rows, method.loss, method.folding)
+
+
+def solve_design(rows: Rows, design: Design, method: Method) -> Solution:
+    """`solve`, with the design's names in the refusal if the loss has no minimum."""
+    require_varied_response(rows, design)
+    try:
+        return solve(rows, method)
+    except Separation as error:
+        raise separation_error(rows, design, error.direction) from None
 
 
 def measure(rows: Rows, solution: Solution, method: Method) -> Measurement:
@@ -97,6 +109,7 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
         clusters=losses.clusters,
         penalty=solution.penalty,
         path=solution.path,
+        calibration=None if unscored else losses.calibration,
     )
 
 

@@ -13,6 +13,7 @@ from riskfit.design.terms.design import Design, make_design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, checked_choice, quoted
 from riskfit.linalg.cross_products import CrossProducts
+from riskfit.losses import Family, Loss, as_loss
 from riskfit.model.record import Inputs
 from riskfit.passes.rows import Rows
 from riskfit.solvers.squares import first_pass
@@ -53,6 +54,11 @@ def _cluster_columns(cluster: object) -> tuple[str | None, str | None]:
     )
 
 
+def read_for(inputs: Inputs, loss: Loss) -> Inputs:
+    """How to read the data for a fit by this loss."""
+    return replace(inputs, family=loss.text if isinstance(loss, Family) else None)
+
+
 def wanted_columns(texts: Iterable[str], inputs: Inputs) -> list[str]:
     named = [name for text in texts for name in read_formula(text).named]
     return [*named, *(name for name in (inputs.weights, *inputs.clusters) if name is not None)]
@@ -67,9 +73,10 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
                 f"The table has a column {quoted(name)}. Put it in `backticks` to use it, "
                 "or write the number out."
             )
-    if not formula.dotted:
-        return formula
-    return read_formula(text, [n for n in names if n not in (inputs.weights, *inputs.clusters)])
+    if formula.dotted:
+        others = [n for n in names if n not in (inputs.weights, *inputs.clusters)]
+        formula = read_formula(text, others)
+    return formula.under(as_loss(inputs.family) if inputs.family else None)
 
 
 def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
@@ -113,6 +120,8 @@ def _is_clean(products: CrossProducts) -> bool:
 
 
 def _is_plain(formula: Formula) -> bool:
-    bare = all(node.kind == "name" for node in (formula.response, *formula.variables))
+    bare = not formula.family and all(
+        node.kind == "name" for node in (formula.response, *formula.variables)
+    )
     single = all(len(term) == 1 for term in formula.terms)
     return bare and single and not formula.squared and len(formula.terms) <= MOST_UNSURVEYED

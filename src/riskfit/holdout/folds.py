@@ -19,7 +19,7 @@ class ByFolds(HeldOut):
     refits: Refits
 
     def __call__(self, block: Block) -> Predictions:
-        return Predictions(block.values(block.response), self._residuals(block))
+        return block.predictions(self._residuals(block))
 
     def groups(self, block: Block) -> Array:
         return self.refits.folds.of(block)
@@ -35,6 +35,6 @@ class ByFolds(HeldOut):
             own = block.select(picks)
             residuals = predictors[fold].residuals(own)
             if probes and (probe := probes[fold]):
-                residuals[np.abs(probe.predict(own)) > 1] = np.nan
+                residuals[np.abs(probe.combined(own)) > 1] = np.nan
             out[picks] = residuals
         return out

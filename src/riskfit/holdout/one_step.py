@@ -27,7 +27,7 @@ class OneStep(HeldOut):
 
     def __call__(self, block: Block) -> Predictions:
         residuals = self.predictor.residuals(block) + self.shifts(block)
-        return Predictions(block.values(block.response), residuals)
+        return block.predictions(residuals)
 
     @abstractmethod
     def shifts(self, block: Block) -> Floats:

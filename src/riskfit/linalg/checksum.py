@@ -36,7 +36,7 @@ class TrainingChecksum:
     def undetermined(self, scaling: Scaling, block: Block) -> Mask:
         if self.probe is None:
             return np.zeros(block.size, bool)
-        values = Predictor(scaling, self.probe).predict(block, exact=True)
+        values = Predictor(scaling, self.probe).combined(block, exact=True)
         return np.abs(values) > 1e-5 * scaling.response_unit
 
 

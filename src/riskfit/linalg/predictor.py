@@ -25,7 +25,12 @@ class Predictor:
     def residuals(self, block: Block) -> Floats:
         return self._combine(self.scaling.bind(block), block.size, 1, self.scaling.exact)
 
-    def predict(self, block: Block, exact: bool = False) -> Floats:
+    def predict(self, block: Block) -> Floats:
+        """The linear predictor, with the block's offset."""
+        return self.combined(block) if block.offset is None else self.combined(block) + block.offset
+
+    def combined(self, block: Block, exact: bool = False) -> Floats:
+        """The columns times their coefficients."""
         zeros = np.broadcast_to(0.0, len(block.response))
         bound = self.scaling.bind(block, zeros)
         return self._combine(bound, block.size, -1, exact or self.scaling.exact)
@@ -35,7 +40,7 @@ class Predictor:
         with np.errstate(over="ignore"):
             values = 0 - self.combination[0, :-1] * self.scaling.response_unit
             values *= self.scaling.column_scales()
-        values[layout.coded] = self.predict(self.scaling.origin(), exact=True)[0]
+        values[layout.coded] = self.combined(self.scaling.origin(), exact=True)[0]
         if not np.isfinite(values[layout.places]).all():
             raise RiskfitError("A coefficient is too large for float64. Change the columns' units.")
         return values[layout.places]

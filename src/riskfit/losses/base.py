@@ -11,16 +11,20 @@ from riskfit.arrays import Floats
 class Predictions:
     """Some rows' responses, and a prediction for each. NaN is a row that has none.
 
-    The predictions are held as `residuals`, response - prediction, which the kernels compute to
-    more digits than a subtraction here would keep.
+    The predictions are held as `residuals` from the `targets`, which the kernels compute to more
+    digits than a subtraction here would keep. The targets are the responses themselves, except
+    under a loss with a link, where they are on the link's scale. Both include any `offset`.
     """
 
     response: Floats
     residuals: Floats
+    targets: Floats | None = None
+    offset: Floats | None = None
 
     @property
     def values(self) -> Floats:
-        return self.response - self.residuals
+        """The linear predictor, with any offset."""
+        return (self.response if self.targets is None else self.targets) - self.residuals
 
 
 class Loss(ABC):
@@ -39,10 +43,6 @@ class Loss(ABC):
     unitless: ClassVar[bool] = False
     logarithmic: ClassVar[bool] = False
 
-    @abstractmethod
-    def value(self, residuals: Floats) -> Floats:
-        """The loss of each residual."""
-
     @property
     @abstractmethod
     def measure(self) -> str:
@@ -53,9 +53,17 @@ class Loss(ABC):
         """The short text that `as_loss` turns back into this loss."""
         return self.name
 
+    @abstractmethod
     def losses(self, predictions: Predictions) -> Floats:
         """The loss of each prediction, or NaN where there is none."""
-        return self.value(predictions.residuals)
+
+    def predictions(self, response: Floats, residuals: Floats) -> Predictions:
+        """What this loss scores, given response - prediction in the response's own units."""
+        return Predictions(response, residuals)
+
+    def errors(self, predictions: Predictions) -> Floats:
+        """The misses on a scale where they are about alike, for prediction intervals."""
+        return predictions.residuals
 
     def scaled_losses(self, predictions: Predictions) -> tuple[Floats, float]:
         """The losses divided by exp(exponent), so that they fit in float64, and that exponent."""
@@ -80,7 +88,18 @@ class Loss(ABC):
         return self
 
 
-class Differentiable(Loss):
+class ResidualLoss(Loss):
+    """A loss that depends on the residual alone."""
+
+    @abstractmethod
+    def value(self, residuals: Floats) -> Floats:
+        """The loss of each residual."""
+
+    def losses(self, predictions: Predictions) -> Floats:
+        return self.value(predictions.residuals)
+
+
+class Differentiable(ResidualLoss):
     """A convex loss with a continuous slope, which Newton's method can minimise."""
 
     bounded_curvature: ClassVar[bool] = True
@@ -97,7 +116,7 @@ class Differentiable(Loss):
         """Refuse a loss that cannot be minimised."""
 
 
-class PiecewiseLinear(Loss):
+class PiecewiseLinear(ResidualLoss):
     """`steepness` times the pinball loss, whose best predictor is the quantile at `level`."""
 
     level: float

@@ -6,7 +6,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number
-from riskfit.losses.base import Differentiable, Loss, PiecewiseLinear, Predictions
+from riskfit.losses.base import Differentiable, PiecewiseLinear, Predictions, ResidualLoss
 
 # The median size of a standard normal.
 NORMAL_MEDIAN = 0.6744897501960817
@@ -171,7 +171,7 @@ class Huber(Differentiable):
 
 
 @dataclass(frozen=True)
-class Exponential(Loss):
+class Exponential(ResidualLoss):
     """exp(|r| / scale).
 
     Args:

@@ -6,12 +6,12 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import checked_number
-from riskfit.losses.base import Loss, Predictions
+from riskfit.losses.base import Predictions, ResidualLoss
 
 ROUNDING = 2.0**-42
 
 
-class Indicator(Loss):
+class Indicator(ResidualLoss):
     """1 where |r| is more than the tolerance, and otherwise 0."""
 
     indicator = True

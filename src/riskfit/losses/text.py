@@ -6,13 +6,16 @@ from riskfit.errors import RiskfitError, quoted, suggestion
 from riskfit.losses.base import Loss
 from riskfit.losses.convex import Absolute, Exponential, Huber, Quantile, Quartic, Squared
 from riskfit.losses.custom import Custom
+from riskfit.losses.deviance import Gamma, Poisson, Tweedie
 from riskfit.losses.indicator import Mismatch, Threshold
+from riskfit.losses.logistic import Logistic
 
 _PLAIN: dict[str, Loss] = {
-    loss.name: loss for loss in (Squared(), Absolute(), Quartic(), Mismatch())
+    loss.name: loss
+    for loss in (Squared(), Absolute(), Quartic(), Mismatch(), Logistic(), Poisson(), Gamma())
 }
 _WITH_NUMBER: dict[str, Callable[..., Loss]] = {
-    kind.name: kind for kind in (Exponential, Huber, Quantile, Threshold)
+    kind.name: kind for kind in (Exponential, Huber, Quantile, Threshold, Tweedie)
 }
 
 

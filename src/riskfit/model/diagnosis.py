@@ -100,6 +100,9 @@ def _diagnose(model: FitRecord, encoded: Encoded) -> Diagnosed:
     if not estimate.is_least_squares or estimate.whitening is None:
         absent = np.full(block.size, np.nan)
         residual = estimate.predictor.residuals(block)
+        if (family := model.design.formula.family) and block.observed is not None:
+            fitted = family.mean(fitted)
+            residual = block.observed - fitted
         return Diagnosed(encoded, rows, fitted, residual, absent, absent, absent)
     residual, leverage = estimate.whitening.diagnose(block)
     weights = 1.0 if block.weights is None else block.weights

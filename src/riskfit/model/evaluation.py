@@ -65,7 +65,7 @@ def evaluate(
     reading = design_reading(design, inputs.na, True, weights, clusters)
     prepare = partial(_encode, model, reading, unseen == "average")
     rows = job.rows(design.layout, reading.request, partial(_block, prepare))
-    predict = partial(_predictions, model.estimate.predictor, convert)
+    predict = partial(_predictions, loss, model.estimate.predictor, convert)
     task = partial(_score_batch, prepare, reading, loss, model.estimate.predictor.scaling, predict)
     total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
     if total is None or not total.survey.rows:
@@ -111,6 +111,8 @@ def _score_batch(
     return _Scored(moments, Survey(batch.size, block.size, +missing), encoded.unseen)
 
 
-def _predictions(predictor: Predictor, convert: Conversion, block: Block) -> Predictions:
+def _predictions(
+    loss: Loss, predictor: Predictor, convert: Conversion, block: Block
+) -> Predictions:
     residuals = predictor.residuals(block) - getattr(block, "shift", 0.0)
-    return Predictions(*convert.converted(block.values(block.response), residuals))
+    return convert.scored(loss, block.predictions(residuals))

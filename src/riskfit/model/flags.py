@@ -13,13 +13,13 @@ THIN_LEVEL = 5
 
 
 def flag_rows(
-    model: FitRecord, encoded: Encoded, bounds: Floats
+    model: FitRecord, encoded: Encoded, fitted: Floats, bounds: Floats
 ) -> tuple[Integers, list[str | None]]:
     """For every row of the batch, a position in a list of reasons, of which the first is None."""
     evaluator = encoded.evaluator
     reasons: list[str | None] = [None, "a missing value or an unseen level"]
     own = np.zeros(evaluator.size, np.int64)
-    for reason, rows in _doubts(model, encoded, bounds):
+    for reason, rows in _doubts(model, encoded, fitted, bounds):
         if rows.any():
             own[rows & (own == 0)] = len(reasons)
             reasons.append(reason)
@@ -28,7 +28,9 @@ def flag_rows(
     return positions, reasons
 
 
-def _doubts(model: FitRecord, encoded: Encoded, bounds: Floats) -> Iterator[tuple[str, Mask]]:
+def _doubts(
+    model: FitRecord, encoded: Encoded, fitted: Floats, bounds: Floats
+) -> Iterator[tuple[str, Mask]]:
     """Each reason to doubt a prediction, most specific first, with the rows that it applies to."""
     estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
     for position, rows in encoded.averaged.items():
@@ -38,6 +40,12 @@ def _doubts(model: FitRecord, encoded: Encoded, bounds: Floats) -> Iterator[tupl
         "too few training rows for this interval",
         ~(np.isfinite(bounds[0]) & np.isfinite(bounds[1])),
     )
+    if estimate.response_kind and not model.design.formula.family:
+        binary = estimate.response_kind == "binary"
+        yield (
+            "outside 0 to 1" if binary else "a negative count",
+            (fitted < 0) | binary & (fitted > 1),
+        )
     for name, (low, high) in model.ranges.items():
         values = encoded.evaluator.numbers(name)
         yield f"outside the training range of {name}", (values < low) | (values > high)

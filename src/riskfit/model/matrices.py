@@ -94,7 +94,13 @@ def _array(name: str, values: Any) -> Any:
             else np.asarray(values)
         )
         text = array.dtype.kind in "OSU" and not name.endswith("cluster")
-        return array.astype(np.float64) if text else array
+        # A yes-or-no response may be two words.
+        words = text and name == "y" and all(isinstance(x, str | None) for x in array.flat)
+        return (
+            array.astype(np.float64)
+            if text and not (words and len(set(array.flat)) <= 3)
+            else array
+        )
     except (TypeError, ValueError, OverflowError) as error:
         kind = "labels" if name.endswith("cluster") else "numbers"
         raise RiskfitError(f"{name} must be an array of {kind}: {error}") from None

@@ -47,11 +47,13 @@ class Model(FitRecord):
             }
         )
 
-    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """The table of coefficients.
 
         Args:
             level: The interval's level, between 0 and 1.
+            exponentiate: Give the estimate and its interval as odds ratios or rate ratios, under a
+                loss with a link or for a log response. The standard error stays on the log scale.
 
         Returns:
             A row for each coefficient: `term, estimate, std_error, statistic, p_value, conf_low,
@@ -64,7 +66,9 @@ class Model(FitRecord):
             >>> round(model.tidy()["conf_low"][1], 1)
             46.8
         """
-        return tables.frame({"term": self.terms, **tables.term_columns(self, level)})
+        columns = tables.term_columns(self, level)
+        columns |= tables.ratio_columns(self, columns) if exponentiate else {}
+        return tables.frame({"term": self.terms, **columns})
 
     def glance(self) -> "pl.DataFrame":
         """The whole model in one row.
@@ -119,7 +123,8 @@ class Model(FitRecord):
             data: Any table that `fit` takes. It needs only the predictors.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
                 and `average` gives it the mean effect over the training rows.
-            scale: `fitted`, or `response` to undo a log or square root of the response.
+            scale: `fitted`, or `response` to undo a log or square root of the response. Under a
+                loss with a link both give the probability or mean, and `link` the linear predictor.
             encoding: A text file's encoding. Left out, that of the fit.
 
         Returns:
@@ -215,6 +220,10 @@ class Model(FitRecord):
         """
         scored = self.loss if loss is None else as_loss(loss)
         convert, unseen = prediction.scale_conversion(self, scale), unseen_rule(unseen)
+        if self.design.formula.family and not convert.family:
+            raise RiskfitError(
+                "A risk is on the response's scale, not the link's. Leave scale out."
+            )
         if convert.inverse and loss is None and not scored.unitless:
             raise RiskfitError(
                 f"The loss {quoted(scored.text)} is in the fitted scale's units. "

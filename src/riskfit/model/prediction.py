@@ -13,6 +13,7 @@ from riskfit.design.response import Inverse, response_inverse
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
+from riskfit.losses import Family, Loss, Predictions
 from riskfit.model.averaging import average_shift
 from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded, unseen_rule
@@ -30,28 +31,46 @@ KINDS = ("empirical", "gaussian", "mean")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Conversion:
-    """Converts from the fitted scale to the response's. A mean needs `smearing`, too."""
+    """Converts from the fitted scale to the response's. A mean needs `smearing`, too.
+
+    Under a `family`, it converts from the linear predictor to the mean.
+    """
 
     inverse: Inverse | None = None
     smearing: Curves | None = None
+    family: Family | None = None
 
     def quantiles(self, values: Floats) -> Floats:
         return values if self.inverse is None else self.inverse.undo(values)
 
     def centres(self, values: Floats, fitted: Floats) -> Floats:
+        """`fitted` is without any offset, as the predictions were when the smearing was found."""
+        if self.family:
+            return self.family.mean(values)
         if self.inverse is None or self.smearing is None:
             return self.quantiles(values)
         return self.inverse.mean(values, *self.smearing.at(fitted))
 
-    def converted(self, response: Floats, residuals: Floats) -> tuple[Floats, Floats]:
-        """The response and its residuals on the new scale."""
-        if self.inverse is None:
-            return response, residuals
-        fitted, response = response - residuals, self.quantiles(response)
-        return response, response - self.centres(fitted, fitted)
+    def scored(self, loss: Loss, predictions: Predictions) -> Predictions:
+        """The predictions on the new scale, as this loss scores them."""
+        response = predictions.response
+        if self.family == loss:
+            return predictions
+        if not (self.family or self.inverse):
+            return loss.predictions(response, predictions.residuals)
+        fitted, response = predictions.values, self.quantiles(response)
+        grouped = fitted if predictions.offset is None else fitted - predictions.offset
+        return loss.predictions(response, response - self.centres(fitted, grouped))
 
 
 def conversion(estimate: Estimate, inverse: Inverse | None, continuous: bool = True) -> Conversion:
+    if isinstance(family := estimate.loss, Family):
+        if inverse:
+            raise RiskfitError(
+                f"The {family.name} loss has its own link, so a log or square root of the response "
+                "cannot be undone. Fit the response itself."
+            )
+        return Conversion(family=family)
     if inverse is None or not estimate.loss.predicts_mean:
         return Conversion(inverse)
     if not len(estimate.bands.counts):
@@ -65,8 +84,9 @@ def conversion(estimate: Estimate, inverse: Inverse | None, continuous: bool = T
 
 
 def scale_conversion(model: FitRecord, scale: str) -> Conversion:
-    if checked_choice("scale", scale, ("fitted", "response")) == "fitted":
-        return Conversion()
+    scale = checked_choice("scale", scale, ("fitted", "response", "link"))
+    if scale != "response":
+        return Conversion(family=None if scale == "link" else model.design.formula.family)
     # Categories alone predict a few values, which guessed centres would miss.
     continuous = model.estimate.bands.centres is not None or bool(model.design.numeric_columns())
     return conversion(model.estimate, response_inverse(model.design.formula.response), continuous)
@@ -128,18 +148,26 @@ def predictions(
     design, convert = model.design, scale_conversion(model, scale)
     kind = interval and checked_choice("kind", interval[1], KINDS)
     ends = interval and _ends(model.estimate, checked_level(interval[0]), kind or "")
+    if design.formula.family and not convert.family and kind not in (None, "mean"):
+        raise RiskfitError("On the link's scale there is an interval only for kind='mean'.")
     weights = model.inputs.weights if kind == "gaussian" else None
     reading = design_reading(design, model.inputs.na, response=False, weights=weights)
 
     def predict(encoded: Encoded) -> Predicted:
-        fitted = model.estimate.predictor.predict(encoded.block) + average_shift(model, encoded)
-        values, flags = convert.centres(fitted, fitted)[None], None
+        block, flags = encoded.block, None
+        grouped = model.estimate.predictor.combined(block) + average_shift(model, encoded)
+        fitted = grouped if block.offset is None else grouped + block.offset
+        values = convert.centres(fitted, grouped)[None]
         if ends:
-            bounds = fitted + ends(encoded.block, fitted)
-            flags = flag_rows(model, encoded, bounds)
-            bounds = (
-                convert.centres(bounds, fitted) if kind == "mean" else convert.quantiles(bounds)
-            )
+            reach = ends(block, grouped)
+            flags = flag_rows(model, encoded, fitted, reach)
+            if kind == "mean":
+                bounds = convert.centres(fitted + reach, grouped)
+            elif convert.family:
+                bounds = convert.family.bounds(fitted, reach)
+                bounds = bounds.round() if model.estimate.response_kind else bounds
+            else:
+                bounds = convert.quantiles(fitted + reach)
             values = np.concatenate([values, bounds])
         evaluator = encoded.evaluator
         if evaluator.index is not None:
@@ -159,14 +187,16 @@ def predictions(
 
 
 def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
-    """What to add to a block's predictions for their lower and upper bounds."""
+    """What to add to predictions for their bounds, or under a link the Pearson residuals."""
     if kind == "empirical":
         offsets = estimate.interval_offsets(level)
         return lambda _, fitted: offsets.at(fitted)
     whitening, covariance = estimate.whitening, estimate.covariance
-    if not estimate.is_least_squares or whitening is None or covariance is None:
+    suits = estimate.is_least_squares if kind == "gaussian" else estimate.loss.predicts_mean
+    if not suits or whitening is None or covariance is None:
+        losses = "squared loss" if kind == "gaussian" else "squared loss, or one with a link,"
         raise RiskfitError(
-            f"The '{kind}' interval is for squared loss with no penalty. Use kind='empirical'."
+            f"The '{kind}' interval is for {losses} with no penalty. Use kind='empirical'."
         )
     degrees_of_freedom = (
         covariance.degrees_of_freedom

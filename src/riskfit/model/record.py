@@ -15,6 +15,7 @@ from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
 from riskfit.penalties import PenaltyPath
 from riskfit.risk.bands import Bands
+from riskfit.risk.calibration import Calibration
 from riskfit.risk.curves import Curves
 from riskfit.risk.estimate import Risk
 from riskfit.risk.statistics import FitStatistics
@@ -25,6 +26,7 @@ class Inputs:
     """How the training data was read, and so how later data is.
 
     A model `from_arrays` also takes a matrix with the columns in the formula's `others`.
+    `family` is the text of a loss that has a link, through which the response is read.
     """
 
     weights: str | None = None
@@ -32,6 +34,7 @@ class Inputs:
     na: tuple[str, ...] | None = None
     encoding: str = "utf-8"
     from_arrays: bool = False
+    family: str | None = None
     second_cluster: str | None = None
     missing: str = "drop"
 
@@ -47,7 +50,8 @@ class Estimate:
 
     `aliased` is in the formula's order, and `reach` is the largest z'z of a training row, or 0
     if unknown. A leverage within `tolerance` of 1 is 1. The predictor, whitening and checksum
-    share one scaling, and a covariance needs a whitening.
+    share one scaling, and a covariance needs a whitening. `response_kind` is `binary` or `count`
+    if the training responses were all 0 or 1, or all whole, and that matters under this loss.
     """
 
     loss: Loss
@@ -64,6 +68,8 @@ class Estimate:
     clusters: int | None = None
     penalty: str | None = None
     path: PenaltyPath | None = None
+    calibration: Calibration | None = None
+    response_kind: str | None = None
 
     def interval_offsets(self, level: float) -> Curves:
         """What to add to a prediction for its interval's ends. Unscored rows leave it unbounded."""

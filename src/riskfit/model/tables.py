@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.design.response import outer_inverse
 from riskfit.distributions import critical, two_sided_p
-from riskfit.errors import checked_level
+from riskfit.errors import RiskfitError, checked_level
 from riskfit.model.record import FitRecord
 from riskfit.risk.estimate import Risk
 
@@ -30,6 +31,19 @@ def term_columns(model: FitRecord, level: float) -> dict[str, Floats]:
             "conf_low": model.coef - reach,
             "conf_high": model.coef + reach,
         }
+
+
+def ratio_columns(model: FitRecord, columns: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The estimates and their intervals, as the factors by which they multiply the odds or mean."""
+    inverse = outer_inverse(model.design.formula.response)
+    rate = 1.0 if model.design.formula.family else inverse and inverse.rate
+    if not rate:
+        raise RiskfitError(
+            "exponentiate is for a loss with a link, such as 'logistic' or 'poisson', or for a log "
+            "response. These coefficients add to the response, and are not ratios."
+        )
+    with np.errstate(over="ignore"):
+        return {x: np.exp(rate * columns[x]) for x in ("estimate", "conf_low", "conf_high")}
 
 
 def model_row(model: FitRecord) -> dict[str, float]:

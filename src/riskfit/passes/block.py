@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from riskfit.arrays import Array, Codes, Floats, Integers, Keys
+from riskfit.losses import Predictions
 
 LONGEST_BLOCK = 1 << 18
 # The names of the keys that tell clusters apart. The second is only for two-way errors.
@@ -50,6 +51,9 @@ class Block:
     Everything else has `size` entries. A term is the coded column of each row (-1 for none) and
     its value there (None for 1). `keys` name the groups that each row is in, such as its cluster,
     and `levels` has its level of each category. `first` counts the rows in earlier blocks.
+
+    The kernels fit `response`. Where that has had a link applied or an `offset` taken away,
+    `observed` has the responses themselves.
     """
 
     size: int
@@ -61,10 +65,20 @@ class Block:
     keys: Mapping[str, Keys] = field(default_factory=dict)
     levels: Sequence[Codes] = ()
     first: int = 0
+    observed: Floats | None = None
+    offset: Floats | None = None
 
     def values(self, column: Array) -> Floats:
         """This block's rows of the response or of a dense column."""
         return np.asarray(column if self.index is None else column[self.index], dtype=np.float64)
+
+    def predictions(self, residuals: Floats) -> Predictions:
+        """The predictions that leave these residuals from `response`."""
+        targets = self.values(self.response)
+        if self.observed is None:
+            return Predictions(targets, residuals)
+        targets = targets if self.offset is None else targets + self.offset
+        return Predictions(self.observed, residuals, targets, self.offset)
 
     def select(self, rows: Integers) -> "Block":
         """The given rows, without copying the dense columns."""
@@ -76,6 +90,8 @@ class Block:
             weights=None if self.weights is None else self.weights[rows],
             keys={name: keys[rows] for name, keys in self.keys.items()},
             levels=[codes[rows] for codes in self.levels],
+            observed=None if self.observed is None else self.observed[rows],
+            offset=None if self.offset is None else self.offset[rows],
         )
 
     def between(self, start: int, stop: int) -> "Block":
@@ -91,6 +107,8 @@ class Block:
             {name: keys[cut] for name, keys in self.keys.items()},
             [codes[cut] for codes in self.levels],
             self.first + start,
+            None if self.observed is None else self.observed[cut],
+            None if self.offset is None else self.offset[cut],
         )
 
     def chunks(self, width: int) -> Iterator["Block"]:

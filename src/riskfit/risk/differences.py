@@ -19,7 +19,7 @@ from riskfit.losses import Loss, Predictions
 from riskfit.passes.block import CLUSTER, Block, chunk_rows
 from riskfit.passes.partition import reduce_cluster_sums
 from riskfit.passes.rows import Rows
-from riskfit.risk.scoring import Predict
+from riskfit.risk.scoring import Predict, predictions_of
 
 # Multiplications that the overlap of two fits may take before it is estimated from a sample.
 OVERLAP_WORK = 1 << 33
@@ -39,14 +39,14 @@ class Together(Block):
 class Entrant:
     """One of the fits that are compared.
 
-    `convert` takes a response and its residuals to the common scale, and `slope` is that change's
+    `convert` takes its predictions to the common scale, and `slope` is that change's
     derivative. `covariance` is the fit's under the `whitening`, times half the loss's curvature, so
     that times the mean of zz' it is the regret matrix M.
     """
 
     predictor: Predictor
     held_out: Predict
-    convert: Callable[[Floats, Floats], tuple[Floats, Floats]]
+    convert: Callable[[Predictions], Predictions]
     slope: Callable[[Floats], Floats]
     parameters: float
     whitening: Whitening | None
@@ -103,10 +103,9 @@ def paired_differences(
     return Differences(count, risks, errors)
 
 
-def _losses(entrant: Entrant, loss: Loss, block: Block, residuals: Floats) -> Floats:
+def _losses(entrant: Entrant, loss: Loss, predictions: Predictions) -> Floats:
     with np.errstate(over="ignore"):
-        response, residuals = entrant.convert(block.values(block.response), residuals)
-        losses, exponent = loss.scaled_losses(Predictions(response, residuals))
+        losses, exponent = loss.scaled_losses(entrant.convert(predictions))
     if exponent > 300 or np.fmax.reduce(losses) > 1e140:
         raise RiskfitError("The losses are too large to compare. Use larger units or a scale.")
     return losses * exp(exponent)
@@ -115,7 +114,7 @@ def _losses(entrant: Entrant, loss: Loss, block: Block, residuals: Floats) -> Fl
 def _held_out(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> tuple[Floats, Floats]:
     """Every entrant's losses, and weights that are 0 on a row that some entrant cannot predict."""
     pairs = zip(entrants, rows.blocks(), strict=True)
-    losses = np.array([_losses(e, loss, block, e.held_out(block).residuals) for e, block in pairs])
+    losses = np.array([_losses(e, loss, e.held_out(block)) for e, block in pairs])
     weights = entrants[0].predictor.scaling.weights(rows)
     common = ~np.isnan(losses).any(axis=0)
     return np.nan_to_num(losses), common * (1.0 if weights is None else weights)
@@ -126,7 +125,7 @@ def _totals(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Floats:
     losses, weights = _held_out(entrants, loss, rows)
     totals = [[np.count_nonzero(weights), weights.sum()]]
     for entrant, block, held_out in zip(entrants, rows.blocks(), losses, strict=True):
-        training = _losses(entrant, loss, block, entrant.predictor.residuals(block))
+        training = _losses(entrant, loss, predictions_of(entrant.predictor, block))
         totals.append([(held_out * weights).sum(), (training * weights).sum()])
     return np.array(totals)
 

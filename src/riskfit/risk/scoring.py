@@ -13,12 +13,13 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, unscaled
-from riskfit.losses import Loss, Predictions
+from riskfit.losses import Family, Loss, Predictions
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
 from riskfit.risk.bands import Bands, make_bands
+from riskfit.risk.calibration import Calibration, calibration_sums, make_calibration
 from riskfit.risk.estimate import Risk, make_risk
 from riskfit.risk.histogram import Grid, Histogram, histogram
 from riskfit.risk.mean import Mean
@@ -44,10 +45,11 @@ class FitLosses:
     bands: Bands
     clusters: int | None = None
     serial_correlation: float = nan
+    calibration: Calibration | None = None
 
 
 def predictions_of(predictor: Predictor, block: Block) -> Predictions:
-    return Predictions(block.values(block.response), predictor.residuals(block))
+    return block.predictions(predictor.residuals(block))
 
 
 def block_losses(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> LossMoments:
@@ -64,17 +66,20 @@ def score_fit(
     key: str | None,
 ) -> FitLosses:
     """One pass, and another to sum the losses of each cluster of a `key`."""
-    centre = rows.first(partial(_usual_residual, predictor))
+    centre = rows.first(partial(_usual_error, loss, predictor))
     summarise = partial(_score_block, loss, predictor, held_out, baseline, grid, centre)
-    merge = merge_each(_MERGE_LOSSES, Histogram.merge, NeighbourSums.merge)
-    (training, by_row, constant), counts, neighbours = rows.reduce(
+    merge = merge_each(_MERGE_LOSSES, Histogram.merge, NeighbourSums.merge, add)
+    (training, by_row, constant), counts, neighbours, sums = rows.reduce(
         summarise, merge, "Estimating the risk"
     )
     bands, means = make_bands(grid, counts), (training.average, constant.average)
+    calibration = make_calibration(sums) if len(sums) else None
     if key is None:
-        return FitLosses(by_row, by_row.count, *means, bands, None, neighbours.correlation())
+        return FitLosses(
+            by_row, by_row.count, *means, bands, None, neighbours.correlation(), calibration
+        )
     by_cluster, clusters = _by_cluster(rows, key, loss, predictor.scaling, held_out, by_row)
-    return FitLosses(by_cluster, by_row.count, *means, bands, clusters)
+    return FitLosses(by_cluster, by_row.count, *means, bands, clusters, nan, calibration)
 
 
 def new_rows_risk(
@@ -110,9 +115,9 @@ def _moments(loss: Loss, predictions: Predictions, weights: Floats | None) -> Lo
     return loss_moments(losses, weights, exponent)
 
 
-def _usual_residual(predictor: Predictor, block: Block) -> float:
+def _usual_error(loss: Loss, predictor: Predictor, block: Block) -> float:
     """Under most losses it is not zero."""
-    return float(np.median(predictor.residuals(block.between(0, 4096))))
+    return float(np.median(loss.errors(predictions_of(predictor, block.between(0, 4096)))))
 
 
 def _score_block(
@@ -123,21 +128,31 @@ def _score_block(
     grid: Grid,
     centre: float,
     block: Block,
-) -> tuple[tuple[LossMoments, ...], Histogram, NeighbourSums]:
+) -> tuple[tuple[LossMoments, ...], Histogram, NeighbourSums, Floats]:
     # Short runs of rows stay in the cache, and reuse their memory.
     scaling, step = predictor.scaling, max(1 << 15, 64 * predictor.scaling.width)
     fitted, residuals = np.empty((2, block.size))
-    moments, neighbours = [], []
+    moments, neighbours, calibration = [], [], []
     for start in range(0, block.size, step):
         run = block.between(start, start + step)
         own, others, weights = predictions_of(predictor, run), held_out(run), scaling.weights(run)
-        moments.append(
-            tuple(_moments(loss, kind, weights) for kind in (own, others, baseline(run)))
+        constant = baseline(run)
+        moments.append(tuple(_moments(loss, kind, weights) for kind in (own, others, constant)))
+        neighbours.append(
+            neighbour_sums((loss.errors(own) - centre) / scaling.response_unit, weights)
         )
-        neighbours.append(neighbour_sums((own.residuals - centre) / scaling.response_unit, weights))
-        fitted[start : start + step], residuals[start : start + step] = own.values, others.residuals
+        if isinstance(loss, Family):
+            calibration.append(calibration_sums(loss, others, constant, weights))
+        # The histogram's predictions are without any offset.
+        fitted[start : start + step] = run.values(run.response) - own.residuals
+        residuals[start : start + step] = loss.errors(others)
     counts = histogram(grid, fitted, residuals)
-    return reduce(_MERGE_LOSSES, moments), counts, reduce(NeighbourSums.merge, neighbours)
+    return (
+        reduce(_MERGE_LOSSES, moments),
+        counts,
+        reduce(NeighbourSums.merge, neighbours),
+        reduce(add, calibration) if calibration else np.zeros(0),
+    )
 
 
 def _by_cluster(

@@ -1,13 +1,14 @@
 """The answer to "how good is it?", in words that the terminal and the page share."""
 
 from dataclasses import dataclass, replace
-from math import exp, expm1, inf, isnan, log
+from math import exp, expm1, inf, isnan, log, sqrt
 from textwrap import fill
 
 from riskfit.design.response import outer_inverse
 from riskfit.errors import printable
 from riskfit.losses import Loss
 from riskfit.model.record import FitRecord
+from riskfit.risk.calibration import Calibration
 from riskfit.risk.estimate import Risk
 from riskfit.risk.mean import Mean
 from riskfit.risk.wording import DEPENDENT, Line, figure, headline, interval_digits, no_estimate
@@ -74,6 +75,8 @@ def model_answer(model: FitRecord) -> Answer:
         remark = f"more rows could remove about {percentage(share)} of the {noun}"
         remark = remark if share >= 0.001 else "more rows could remove under 0.1% of it"
         lines.append(Line("With unlimited rows", figure(loss, Mean(risk.best), digits), remark))
+    if estimate.calibration is not None and not isnan(estimate.calibration.familiar):
+        lines.append(_familiar(model, estimate.calibration))
     clusters = f"in {estimate.clusters:,} clusters, " if estimate.clusters else ""
     dropped = f"{model.dropped:,}" if model.dropped else "none"
     lines.append(Line("Rows used", f"{model.n:,}", f"{clusters}{dropped} dropped"))
@@ -81,7 +84,20 @@ def model_answer(model: FitRecord) -> Answer:
     units = f", in units of {printable(response.label)}" if loss.power else ""
     measure = "share of rows that are missed" if loss.indicator else loss.measure + units
     warning = no_estimate(risk.unscored, model.n, others) if risk.unscored else ""
-    return Answer(tuple(lines), f"Figures are the {weighted}{measure}.", warning)
+    figures = "Losses are" if estimate.calibration else "Figures are"
+    return Answer(tuple(lines), f"{figures} the {weighted}{measure}.", warning)
+
+
+def _familiar(model: FitRecord, calibration: Calibration) -> Line:
+    """The same held-out predictions, by a measure that needs no statistics."""
+    own, baseline = calibration.familiar, calibration.familiar_baseline
+    family = model.design.formula.family
+    if family and family.takes_words:
+        remark = f"calling yes above even odds; {percentage(baseline)} with no predictors"
+        return Line("Wrong calls", percentage(own), remark)
+    units = printable(model.design.formula.response.label)
+    remark = f"in units of {units}; {significant(sqrt(baseline), 3)} with no predictors"
+    return Line("Typical error", significant(sqrt(own), 3), remark)
 
 
 def _growth(log_ratio: float, digits: int, factor: bool) -> str:

@@ -86,6 +86,7 @@ def _page(model: FitRecord, scan: Scan) -> str:
         predictors=len(scan.columns),
         most_effects=MOST_EFFECTS,
         quantile=f"{100 * level:g}%" if level else "",
+        family=model.design.formula.family,
         known=not isnan(model.risk.estimate),
         baselines=_baselines(model.design),
         worst=_worst_rows(scan, inverse),

@@ -14,6 +14,7 @@ from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening
+from riskfit.losses import Predictions
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 
@@ -23,6 +24,7 @@ class WhitenedBlock(NamedTuple):
 
     `codes` has a row for each term, where -1 is none, and `values` has as many rows or, if every
     value is 1, none. `residuals` are from the centre of the axes, and `distances` are z'z.
+    `observed` and `targets` are those of `Predictions`.
     """
 
     dense: Floats
@@ -33,6 +35,8 @@ class WhitenedBlock(NamedTuple):
     response: Floats
     weights: Floats
     folds: Array
+    observed: Floats
+    targets: Floats
 
     def select(self, rows: Integers) -> "WhitenedBlock":
         return WhitenedBlock._make(array.take(rows, -1) for array in self)
@@ -90,16 +94,18 @@ class Axes:
         codes = [self.lookup.take(np.maximum(column, -1)) for column, _ in terms]
         valued = terms if any(values is not None for _, values in terms) else ()
         values = [np.ones(block.size) if values is None else values for _, values in valued]
-        weights = scaling.weights(block)
+        weights, response = scaling.weights(block), block.values(block.response)
         return WhitenedBlock(
             out[:-2] if len(kept) == len(out) - 2 else out[kept],
             np.array(codes, np.int32).reshape(-1, block.size),
             np.array(values).reshape(-1, block.size),
             out[-2],
             out[-1],
-            block.values(block.response),
+            response,
             np.ones(block.size) if weights is None else weights,
             folds,
+            response if block.observed is None else block.observed,
+            response if block.offset is None else response + block.offset,
         )
 
     def fitted(self, whitened: WhitenedBlock, step: Floats) -> Floats:
@@ -115,6 +121,9 @@ class Axes:
         """The residuals after a step."""
         fitted = self.fitted(whitened, step)
         return np.subtract(whitened.residuals, fitted, out=fitted)
+
+    def predictions(self, whitened: WhitenedBlock, step: Floats) -> Predictions:
+        return Predictions(whitened.observed, self.left(whitened, step), whitened.targets)
 
     def sums(self, whitened: WhitenedBlock, scores: Floats) -> Floats:
         """Σ score·z."""

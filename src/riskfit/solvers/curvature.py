@@ -18,7 +18,7 @@ from riskfit.arrays import Floats
 from riskfit.distributions import critical
 from riskfit.linalg.algebra import inverse_root, null_steps, times
 from riskfit.linalg.whitening import Whitening, make_whitening
-from riskfit.losses import Differentiable, PiecewiseLinear
+from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, Predictions
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
@@ -27,8 +27,8 @@ from riskfit.solvers.sketch import QuantileSketch
 from riskfit.solvers.squares import LeastSquares
 from riskfit.solvers.whitened import NOISE, WhitenedRows
 
-# ψ and ψ' of each row, from its residual and its least-squares leverage.
-Slopes: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
+# ψ and ψ' of each row, from its prediction and its least-squares leverage.
+Slopes: TypeAlias = Callable[[Predictions, Floats], tuple[Floats, Floats]]
 # A row with no curvature still has a score, so it is given this share of the mean curvature.
 NEGLIGIBLE = 1e-30
 
@@ -65,7 +65,9 @@ def squared_curvature(rows: Rows, squares: LeastSquares) -> Curvature:
     return Curvature(rows, squares.whitening, squares.tolerance, 1 / squares.weight)
 
 
-def make_curvature(training: WhitenedRows, step: Floats, slopes: Slopes) -> Curvature | None:
+def make_curvature(
+    training: WhitenedRows, loss: Loss, step: Floats, slopes: Slopes
+) -> Curvature | None:
     """About the minimum at this step, or None if the loss is flat there. It takes one pass."""
     axes, rank, threads = training.axes, training.axes.rank, training.runner.threads
     products, (curvature, slope_squares) = training.reduce(
@@ -90,6 +92,11 @@ def make_curvature(training: WhitenedRows, step: Floats, slopes: Slopes) -> Curv
     own = training.rows.layout
     terms = own.terms if axes.coded else 0
     layout = Layout(False, axes.coded, terms, own.valued, rank - axes.coded, places)
+    dispersion = (sqrt(slope_squares) / mean / scaling.response_unit) ** 2 / (training.count - rank)
+    if isinstance(loss, Family) and loss.dispersion:
+        # The likelihood takes the weights as they were given, as R's `glm` does.
+        weight_scale = axes.whitening.scaling.weight_scale
+        dispersion = loss.dispersion * weight_scale / mean / scaling.response_unit**2
     working = partial(_working, axes, step, slopes, mean)
     return Curvature(
         training.rows.mapped(layout, working),
@@ -97,17 +104,24 @@ def make_curvature(training: WhitenedRows, step: Floats, slopes: Slopes) -> Curv
         1e-10,
         mean / (2 * training.scales.weight),
         working,
-        (sqrt(slope_squares) / mean / scaling.response_unit) ** 2 / (training.count - rank),
+        dispersion,
         loadings,
         flat,
     )
 
 
 def smooth_slopes(
-    loss: Differentiable, residuals: Floats, leverage: Floats
+    loss: Differentiable, predictions: Predictions, leverage: Floats
 ) -> tuple[Floats, Floats]:
+    residuals = predictions.residuals
     with np.errstate(all="ignore"):
         return loss.derivative(residuals), np.nan_to_num(loss.curvature(residuals), posinf=0)
+
+
+def family_slopes(
+    loss: Family, predictions: Predictions, leverage: Floats
+) -> tuple[Floats, Floats]:
+    return loss.derivatives(predictions)[1:]
 
 
 def quantile_slopes(
@@ -115,7 +129,7 @@ def quantile_slopes(
     bandwidth: float,
     share: float,
     noise: float,
-    residuals: Floats,
+    predictions: Predictions,
     leverage: Floats,
 ) -> tuple[Floats, Floats]:
     """Powell's estimate: the kink's curvature is spread over a normal density.
@@ -124,6 +138,7 @@ def quantile_slopes(
     A row of high leverage has too few others like it for a density of their own, so it leans on
     that of all rows, share/bandwidth.
     """
+    residuals = predictions.residuals
     sizes, level = np.abs(residuals), float(loss.level)
     slopes, exact = np.where(residuals < 0, level - 1, level), sizes <= noise
     densities = np.exp(-0.5 * np.square(np.minimum(sizes, 20 * bandwidth) / bandwidth))
@@ -147,7 +162,7 @@ def _hessian(
     axes: Axes, step: Floats, slopes: Slopes, whitened: WhitenedBlock
 ) -> tuple[Floats, Floats]:
     """Σwψ'zz', and the pair Σwψ' and Σwψ²."""
-    first, second = slopes(axes.left(whitened, step), whitened.weights * whitened.distances)
+    first, second = slopes(axes.predictions(whitened, step), whitened.weights * whitened.distances)
     weights = whitened.weights * second
     squares = np.einsum("i,i,i->", whitened.weights, first, first)
     return axes.gram(whitened, weights), np.array([weights.sum(), squares])
@@ -159,7 +174,7 @@ def _gram(axes: Axes, whitened: WhitenedBlock) -> Floats:
 
 def _working(axes: Axes, step: Floats, slopes: Slopes, mean: float, block: Block) -> Block:
     whitened = axes.whiten(block, np.zeros(block.size, np.uint8))
-    first, second = slopes(axes.left(whitened, step), whitened.weights * whitened.distances)
+    first, second = slopes(axes.predictions(whitened, step), whitened.weights * whitened.distances)
     second = np.maximum(second, NEGLIGIBLE * mean)
     own = axes.as_block(whitened, whitened.weights * (second / mean), first / second)
     return replace(own, dense=list(whitened.dense), keys=block.keys, first=block.first)

@@ -7,7 +7,7 @@ from math import exp, log
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.losses import Exponential
+from riskfit.losses import Exponential, Predictions
 from riskfit.solvers.newton import Course
 from riskfit.solvers.shapes import Derivatives, Shape, Sums, rounded_size
 from riskfit.solvers.whitened import Scales
@@ -54,9 +54,9 @@ class Steep(Shape):
     scale: float
     width: float
 
-    def derivatives(self, residuals: Floats) -> Derivatives:
+    def derivatives(self, predictions: Predictions) -> Derivatives:
         """Divided by the largest value."""
-        sizes, signs, bends, inverse = rounded_size(residuals, self.width)
+        sizes, signs, bends, inverse = rounded_size(predictions.residuals, self.width)
         rate = 1 / max(self.scale, self.width)
         # Less would count for nothing, and a curvature must not underflow.
         values = np.exp(np.maximum((sizes - sizes.max()) * rate, -60))
@@ -65,10 +65,10 @@ class Steep(Shape):
         return Derivatives(values, slopes * signs, curvatures, slopes * inverse)
 
     def working(
-        self, residuals: Floats, weights: Floats, distances: Floats, damping: float
+        self, predictions: Predictions, weights: Floats, distances: Floats, damping: float
     ) -> tuple[Sums, Floats, Floats]:
-        sums, weights, response = super().working(residuals, weights, distances, damping)
-        largest = rounded_size(np.abs(residuals).max(keepdims=True), self.width)[0]
+        sums, weights, response = super().working(predictions, weights, distances, damping)
+        largest = rounded_size(np.abs(predictions.residuals).max(keepdims=True), self.width)[0]
         exponent = float(largest[0]) / max(self.scale, self.width)
         scaled = LogSums(
             sums.loss, sums.curvature, sums.curvature_squares, sums.curvature_reach, 0.0, exponent

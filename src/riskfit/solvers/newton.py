@@ -66,11 +66,12 @@ class Unpenalised(Objective):
 
 
 class Stage(NamedTuple):
-    """The minimum at one width, and the `support` of its curvature."""
+    """The minimum at one width, the `support` of its curvature, and the last `move` towards it."""
 
     width: float
     step: Floats
     support: float
+    move: Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +79,8 @@ class Course:
     """Shapes by their width, which falls from `first` to `least` or until it is small `enough`.
 
     The last stage has this `precision`, in which no more than `curvature` counts: a few rows at a
-    sharp corner must not hide what the others have yet to gain.
+    sharp corner must not hide what the others have yet to gain. A loss that `flattens` may have no
+    minimum, and is followed only until it has all but gone.
     """
 
     shape: Callable[[float], Shape]
@@ -87,6 +89,7 @@ class Course:
     enough: Callable[[float, Sums], bool] = lambda *_: False
     precision: float = ROUGH
     curvature: float = inf
+    flattens: bool = False
 
 
 def follow(objective: Objective, course: Course, width: float, step: Floats) -> Asking[list[Stage]]:
@@ -97,8 +100,10 @@ def follow(objective: Objective, course: Course, width: float, step: Floats) -> 
         last = width <= course.least
         query = Query(objective.excluded, course.shape(width), step, 1e-4)
         precision, curvature = (course.precision, course.curvature) if last else (ROUGH, inf)
-        step, sums, count = yield from _minimise(objective, query, precision, curvature)
-        stages.append(Stage(width, step, sums.support))
+        step, move, sums, count = yield from _minimise(
+            objective, query, precision, curvature, course.flattens
+        )
+        stages.append(Stage(width, step, sums.support, move))
         if last or course.enough(width, sums):
             return stages
         factor = min(factor * 3, 100) if count <= 2 else max(factor / 2, 4) if count > 4 else factor
@@ -111,9 +116,10 @@ def follow(objective: Objective, course: Course, width: float, step: Floats) -> 
 
 
 def _minimise(
-    objective: Objective, query: Query, precision: float, curvature: float
-) -> Asking[tuple[Floats, Sums, int]]:
+    objective: Objective, query: Query, precision: float, curvature: float, flattens: bool
+) -> Asking[tuple[Floats, Floats, Sums, int]]:
     sums = yield query
+    first = sums.loss
     for count in range(1, MOST_STEPS):
         if not isfinite(sums.loss + sums.curvature + sums.slope_squares):
             break
@@ -123,8 +129,9 @@ def _minimise(
         # Rounding in the residuals, and in the sum of their slopes, is a gain that is not there.
         allowed += np.square(ROUNDING * query.step).sum() * sums.curvature_reach
         length = objective.column_norm * float(np.hypot.reduce(direction))
-        if decrement <= allowed + ROUNDING * length * sqrt(sums.slope_squares):
-            return query.step + direction, sums, count
+        allowed += ROUNDING * length * sqrt(sums.slope_squares)
+        if decrement <= allowed or (flattens and sums.loss <= 1e-12 * first):
+            return query.step + direction, direction, sums, count
         direction *= sums.first_length(decrement)
         query, sums = yield from _search(objective, query, sums, direction)
     raise not_converged()

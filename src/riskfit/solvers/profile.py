@@ -7,6 +7,7 @@ from math import sqrt
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.losses import Loss
 from riskfit.risk.histogram import Grid, make_grid
 from riskfit.solvers.coordinates import Axes, WhitenedBlock
 from riskfit.solvers.sketch import QuantileSketch, sketch
@@ -42,22 +43,32 @@ class Profile:
 
 
 def profile_of(
-    shift: float, spread: float, response: Floats, residuals: Floats, weights: Floats
+    shift: float,
+    spread: float,
+    response: Floats,
+    residuals: Floats,
+    errors: Floats,
+    weights: Floats,
 ) -> Profile:
+    """`errors` are the residuals as the loss measures them."""
     magnitudes, noise = np.abs(residuals), ZERO * spread + 2.0**-51 * np.abs(response)
     # A gross outlier's response and residual keep no digit of its prediction.
     usual = magnitudes <= 1e6 * spread
     fitted = (response - shift - residuals) * usual
     moments = np.array([usual.sum(), fitted.sum(), np.einsum("i,i->", fitted, fitted)])
     exact = np.count_nonzero(magnitudes <= noise)
-    return Profile(sketch(residuals, weights, noise), moments, int(exact))
+    return Profile(sketch(errors, weights, noise), moments, int(exact))
 
 
-def make_profile(training: WhitenedRows, step: Floats) -> Profile:
-    summarise = partial(_profile, training.axes, step, training.scales.spread)
+def make_profile(training: WhitenedRows, loss: Loss, step: Floats) -> Profile:
+    summarise = partial(_profile, loss, training.axes, step, training.scales.spread)
     return training.reduce(summarise, Profile.merge)
 
 
-def _profile(axes: Axes, step: Floats, spread: float, whitened: WhitenedBlock) -> Profile:
-    shift, residuals = float(axes.whitening.scaling.shift[-1]), axes.left(whitened, step)
-    return profile_of(shift, spread, whitened.response, residuals, whitened.weights)
+def _profile(
+    loss: Loss, axes: Axes, step: Floats, spread: float, whitened: WhitenedBlock
+) -> Profile:
+    shift, own = float(axes.whitening.scaling.shift[-1]), axes.predictions(whitened, step)
+    return profile_of(
+        shift, spread, whitened.response, own.residuals, loss.errors(own), whitened.weights
+    )

@@ -182,6 +182,6 @@ def _by_passes(
     steps = descend_folds(training, Descent(course, descent.stages[:3]), folds)
     found: dict[int | None, Floats] = dict(zip(folds, steps, strict=True))
     if None in fits:
-        width, step, _ = descent.stages[-1]
+        width, step, *_ = descent.stages[-1]
         found[None] = descend(training, replace(course, first=width), step).step
     return found

@@ -4,6 +4,7 @@ A fit is a generator that yields its next question, so that one pass serves many
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -11,6 +12,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from riskfit.arrays import Array, Floats
+from riskfit.losses import Predictions
 from riskfit.solvers.coordinates import Axes, WhitenedBlock
 from riskfit.solvers.shapes import Shape, Sums
 from riskfit.solvers.whitened import WhitenedRows
@@ -30,15 +32,16 @@ class Query(NamedTuple):
     damping: float
 
     def working(
-        self, residuals: Floats, weights: Floats, folds: Array, distances: Floats
+        self, predictions: Predictions, weights: Floats, folds: Array, distances: Floats
     ) -> tuple[Sums, Floats, Floats]:
         """`Shape.working` on the rows that count."""
         for fold in self.excluded:
             # A row that is held out must not overflow either.
-            weights, residuals = weights * (folds != fold), residuals * (folds != fold)
+            weights, residuals = weights * (folds != fold), predictions.residuals * (folds != fold)
+            predictions = replace(predictions, residuals=residuals)
         # A trial step may go far enough to overflow, and is then shortened.
         with np.errstate(all="ignore"):
-            return self.shape.working(residuals, weights, distances, self.damping)
+            return self.shape.working(predictions, weights, distances, self.damping)
 
 
 Asking: TypeAlias = Generator[Query, Sums, Result]
@@ -72,9 +75,11 @@ def run_on(training: WhitenedRows, fits: Iterable[Asking[Result]]) -> list[Resul
 def block_sums(axes: Axes, queries: list[Query], whitened: WhitenedBlock) -> list[Sums]:
     answers = []
     for query in queries:
-        residuals = axes.left(whitened, query.step)
         sums, weights, response = query.working(
-            residuals, whitened.weights, whitened.folds, whitened.distances
+            axes.predictions(whitened, query.step),
+            whitened.weights,
+            whitened.folds,
+            whitened.distances,
         )
         sums.products = axes.gram(whitened, weights, response)
         answers.append(sums)

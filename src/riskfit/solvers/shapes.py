@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.losses import Differentiable
+from riskfit.losses import Differentiable, Family, Predictions
 
 
 class Derivatives(NamedTuple):
-    """Each residual's loss and its derivatives.
+    """Each row's loss, and its derivatives in the residual.
 
     Curvatures are positive. A parabola with the curvature `secants` lies above a loss that flattens
     out, and so is a safe guide where the true curvature is not.
@@ -68,18 +68,18 @@ class Sums:
 
 
 class Shape(ABC):
-    """A function of the residual that is about quadratic over a move of `width`."""
+    """A function of the prediction that is about quadratic over a move of `width`."""
 
     width: float
 
     @abstractmethod
-    def derivatives(self, residuals: Floats) -> Derivatives: ...
+    def derivatives(self, predictions: Predictions) -> Derivatives: ...
 
     def working(
-        self, residuals: Floats, weights: Floats, distances: Floats, damping: float
+        self, predictions: Predictions, weights: Floats, distances: Floats, damping: float
     ) -> tuple[Sums, Floats, Floats]:
         """The sums, and the weights and response whose least-squares fit is Newton's step."""
-        values, slopes, curvatures, secants = self.derivatives(residuals)
+        values, slopes, curvatures, secants = self.derivatives(predictions)
         weighted, damped = weights * curvatures, curvatures + damping * secants
         sums = Sums(
             float(np.einsum("i,i->", weights, values)),
@@ -103,9 +103,9 @@ class Stretched(Shape):
     usual: float
     width: float
 
-    def derivatives(self, residuals: Floats) -> Derivatives:
+    def derivatives(self, predictions: Predictions) -> Derivatives:
         rate, loss = self.own / self.width, self.loss
-        r = residuals * rate
+        r = predictions.residuals if rate == 1 else predictions.residuals * rate
         slopes = loss.derivative(r)
         secants = np.abs(slopes) / np.maximum(np.abs(r), self.own)
         # Rows with no curvature, or with no bound on it, would leave Newton's step undefined.
@@ -125,11 +125,26 @@ class Pinball(Shape):
     steepness: float
     width: float
 
-    def derivatives(self, residuals: Floats) -> Derivatives:
-        sizes, signs, bends, inverse = rounded_size(residuals, self.width)
+    def derivatives(self, predictions: Predictions) -> Derivatives:
+        sizes, signs, bends, inverse = rounded_size(predictions.residuals, self.width)
         half, tilt = self.steepness / 2, self.steepness * (self.level - 0.5)
-        values = sizes * half + tilt * residuals
+        values = sizes * half + tilt * predictions.residuals
         return Derivatives(values, signs * half + tilt, bends * half, inverse * half)
+
+
+@dataclass(frozen=True)
+class Linked(Shape):
+    """A loss with a link, which is smooth as it is."""
+
+    loss: Family
+    width: float
+
+    def derivatives(self, predictions: Predictions) -> Derivatives:
+        assert predictions.targets is not None
+        values, slopes, curvatures = self.loss.derivatives(predictions)
+        # A row that is far on the wrong side has a slope, and next to no curvature.
+        curvatures = np.maximum(curvatures, 1e-100)
+        return Derivatives(values, slopes, curvatures, np.abs(slopes))
 
 
 def rounded_size(residuals: Floats, width: float) -> tuple[Floats, Floats, Floats, Floats]:

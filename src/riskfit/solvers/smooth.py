@@ -8,10 +8,10 @@ from math import sqrt
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.losses import Differentiable
+from riskfit.losses import Differentiable, Family
 from riskfit.solvers.newton import FINE, Course, Stage, Unpenalised, follow
 from riskfit.solvers.queries import run_on
-from riskfit.solvers.shapes import Stretched
+from riskfit.solvers.shapes import Linked, Stretched
 from riskfit.solvers.whitened import Scales, WhitenedRows
 
 
@@ -42,7 +42,7 @@ def descend_folds(
     They start from the last stage that rested on enough rows to lose a fold and hardly move.
     """
     ample = sqrt(training.count * training.axes.rank)
-    width, step, _ = next(
+    width, step, *_ = next(
         (stage for stage in reversed(descent.stages) if stage.support >= ample), descent.stages[0]
     )
     fits = [
@@ -62,6 +62,11 @@ def smooth_course(loss: Differentiable, scales: Scales, precision: float = FINE)
     usual = _usual_curvature(loss, own)
     shape = partial(Stretched, loss, own, usual)
     return Course(shape, typical, own, precision=precision, curvature=usual * scales.weight)
+
+
+def family_course(loss: Family, precision: float = FINE) -> Course:
+    """A move of 1 on a link's scale is a large one, whatever the response."""
+    return Course(partial(Linked, loss), 1.0, 1.0, precision=precision, flattens=True)
 
 
 def _usual_curvature(loss: Differentiable, size: float) -> float:

@@ -11,7 +11,15 @@ from riskfit.arrays import Floats
 from riskfit.errors import counted
 from riskfit.linalg.checksum import make_checksum
 from riskfit.linalg.predictor import Predictor
-from riskfit.losses import Differentiable, Exponential, Indicator, Loss, PiecewiseLinear
+from riskfit.losses import (
+    Absolute,
+    Differentiable,
+    Exponential,
+    Family,
+    Indicator,
+    Loss,
+    PiecewiseLinear,
+)
 from riskfit.passes.folds import FOLDS, Folding
 from riskfit.passes.rows import Rows
 from riskfit.solvers.consensus import solve_consensus
@@ -19,6 +27,7 @@ from riskfit.solvers.coordinates import make_axes
 from riskfit.solvers.curvature import (
     Slopes,
     density_bandwidth,
+    family_slopes,
     make_curvature,
     quantile_slopes,
     smooth_slopes,
@@ -28,7 +37,8 @@ from riskfit.solvers.exponential import exponential_course
 from riskfit.solvers.limits import require_moderate
 from riskfit.solvers.profile import ZERO, Profile, make_profile
 from riskfit.solvers.quantile import solve_quantile
-from riskfit.solvers.smooth import descend, descend_folds, smooth_course
+from riskfit.solvers.separation import require_minimum
+from riskfit.solvers.smooth import descend, descend_folds, family_course, smooth_course
 from riskfit.solvers.solution import Refits, Solution
 from riskfit.solvers.squares import solve_squares
 from riskfit.solvers.whitened import WhitenedRows
@@ -77,9 +87,9 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
         rows, make_axes(whitening, squares.products), folding.folds(rows, folds)
     )
     found = _minimise(loss, training, folding.seed)
-    profile, curvature = found.profile or make_profile(training, found.step), None
+    profile, curvature = found.profile or make_profile(training, found.loss, found.step), None
     if not isinstance(found.slopes, str):
-        curvature = make_curvature(training, found.step, found.slopes)
+        curvature = make_curvature(training, found.loss, found.step, found.slopes)
     why = found.slopes if isinstance(found.slopes, str) else "the loss is flat at this fit"
     return replace(
         solution,
@@ -103,7 +113,7 @@ def median_residual(rows: Rows, folding: Folding) -> float:
 
 def _median_fit(training: WhitenedRows) -> tuple[Floats, float]:
     (step,) = solve_quantile(training, 0.5, rough=True)
-    return step, make_profile(training, step).residuals.typical()
+    return step, make_profile(training, Absolute(), step).residuals.typical()
 
 
 def _refits(training: WhitenedRows, fold_steps: Callable[[], Sequence[Floats]]) -> Refits:
@@ -140,10 +150,18 @@ def _smooth(loss: Differentiable, training: WhitenedRows, seed: int) -> _Minimum
 
 
 @_minimise.register
+def _family(loss: Family, training: WhitenedRows, seed: int) -> _Minimum:
+    descent = descend(training, family_course(loss))
+    require_minimum(training, descent.stages[-1])
+    fold_steps = partial(descend_folds, training, descent)
+    return _Minimum(loss, descent.step, fold_steps, partial(family_slopes, loss))
+
+
+@_minimise.register
 def _quantile(loss: PiecewiseLinear, training: WhitenedRows, seed: int) -> _Minimum:
     level, count, rank = float(loss.level), training.count, training.axes.rank
     step, *steps = solve_quantile(training, level, range(training.folds.count))
-    profile = make_profile(training, step)
+    profile = make_profile(training, loss, step)
     bandwidth, share = density_bandwidth(profile.residuals, count)
     noise = ZERO * training.scales.spread
     slopes: Slopes | str = partial(quantile_slopes, loss, bandwidth, share, noise)

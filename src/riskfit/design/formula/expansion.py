@@ -1,7 +1,7 @@
 """Expand a formula into its response and its terms, by R's rules."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from riskfit.design.formula.arguments import whole_number
@@ -10,6 +10,7 @@ from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.formula.functions import BASES
 from riskfit.design.formula.syntax import Node, column_node, parse
 from riskfit.errors import RiskfitError
+from riskfit.losses import Family, Loss
 
 MOST_COLUMNS = 10_000
 _MOST_WORK = 1_000_000
@@ -27,6 +28,7 @@ class Formula:
     `terms` list positions in `variables`, and `others` are the columns that '.' stood for.
     `squared` are variables written as x^2 or x:x, which R reads as x. `uses` covers the terms,
     and `response_uses` the response; `named` is every column that the text names.
+    `offsets` enter the prediction with a coefficient of 1. `family` is the loss, if it has a link.
     """
 
     text: str
@@ -41,6 +43,8 @@ class Formula:
     response_uses: Uses
     named: tuple[str, ...]
     dotted: bool
+    offsets: tuple[Node, ...] = ()
+    family: Family | None = None
     # The columns whose `is.na` terms the text lacks, and which were added to mark filled gaps.
     indicated: tuple[str, ...] = ()
 
@@ -48,6 +52,15 @@ class Formula:
     def learned(self) -> dict[str, Node]:
         """The calls that learn from a whole column, innermost first."""
         return self.response_uses.learned | self.uses.learned
+
+    def under(self, loss: Loss | None) -> "Formula":
+        """This formula, for a fit by that loss. A yes-or-no response may then be text."""
+        if not isinstance(loss, Family):
+            return self
+        uses = self.response_uses
+        if loss.takes_words and self.response.kind == "name":
+            uses = replace(uses, numbers=set())
+        return replace(self, family=loss, response_uses=uses)
 
 
 class _Expansion:
@@ -150,9 +163,16 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
     expansion = _Expansion([name for name in others if name not in response_uses.columns])
     terms = sorted(expansion.terms(right), key=len)
     variables = tuple(node for _, node in expansion.variables.values())
+    shifts = {i: node for i, node in enumerate(variables) if node.is_call("offset")}
+    offsets = tuple(_offset(shifts[i], len(term)) for term in terms for i in term & shifts.keys())
+    terms = [term for term in terms if term.isdisjoint(shifts)]
     used = frozenset().union(*terms)
     uses, unused = Uses(), Uses()
+    for node in offsets:
+        note_variable(node, uses)
     for position, node in enumerate(variables):
+        if position in shifts:
+            continue
         note_variable(node, uses if position in used else unused)
         if position in used and node.key == response.key:
             raise node.error("The response cannot also be a predictor.")
@@ -169,7 +189,15 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
         response_uses,
         tuple(response_uses.columns | uses.columns | unused.columns),
         expansion.dotted,
+        offsets,
     )
+
+
+def _offset(call: Node, variables: int) -> Node:
+    """The offset's value, as a call of `I`."""
+    if variables > 1:
+        raise call.error("An offset cannot be part of an interaction. Multiply inside it.")
+    return replace(call, value="I")
 
 
 def term_keys(text: str) -> frozenset[str]:

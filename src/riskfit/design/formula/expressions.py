@@ -180,7 +180,7 @@ def _equated_column(node: Node) -> Node | None:
 def _note_call(node: Node, uses: Uses, whole: bool) -> None:
     name = node.value
     if name == "offset":
-        raise node.error("Subtract an offset from the response instead, as in I(y - z) ~ x.")
+        raise node.error("An offset is a term of its own, as in y ~ x + offset(log(z)).")
     if name == "as.character":
         raise node.error("For a category write C(x), and for numbers as.numeric(as.character(x)).")
     if name not in _KNOWN:

@@ -53,7 +53,7 @@ def with_indicators(formula: Formula, names: Collection[str]) -> Formula:
 
 
 def without_indicators(formula: Formula) -> Formula:
-    return read_formula(formula.text, formula.others, formula.aliases)
+    return read_formula(formula.text, formula.others, formula.aliases).under(formula.family)
 
 
 def _indicator(name: str) -> Node:

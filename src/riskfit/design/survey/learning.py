@@ -65,6 +65,11 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
         part for node in nodes.values() for part in node.walk() if part.is_call("interaction")
     )
     surveyed = {factor.key: factor for call in crosses for factor in crossed_factors(call)} | nodes
+    surveyed |= {
+        f.response.key: f.response
+        for f in formulas
+        if f.response_uses.bare - f.response_uses.numbers
+    }
     doubtful = tuple(node for node in surveyed.values() if node.kind == "name" or is_category(node))
     survey = _survey(job, reading, doubtful, states)
     # Arithmetic on numerals that are stored as text shows that they are not codes.

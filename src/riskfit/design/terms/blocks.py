@@ -13,6 +13,7 @@ from riskfit.design.terms.design import Design, Term, Variable
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, match
 from riskfit.design.terms.reading import Reading, make_reading
+from riskfit.design.terms.target import outcomes_as_numbers, with_target
 from riskfit.errors import RiskfitError, printable
 from riskfit.passes.block import Block
 from riskfit.passes.rows import CHANGED
@@ -46,10 +47,12 @@ def design_reading(
 ) -> Reading:
     formula = design.formula
     bare = [variable for variable in design.variables.values() if variable.node.kind == "name"]
+    worded = [formula.response.value] if response and design.outcomes else []
+    numeric = formula.response_uses.bare if response and not worded else ()
     reading = make_reading(
         [formula.response_uses, formula.uses] if response else [formula.uses],
-        [variable.node.value for variable in bare if variable.levels],
-        [variable.node.value for variable in bare if not variable.levels],
+        [*worded, *(variable.node.value for variable in bare if variable.levels)],
+        [*numeric, *(variable.node.value for variable in bare if not variable.levels)],
         na,
         weights,
         clusters,
@@ -178,7 +181,7 @@ def _block(
     node = design.formula.response
     # Bare columns are read in place, through the index; computed ones are already gathered.
     in_place = evaluator.index is None or (
-        (node.kind == "name" or not response)
+        ((node.kind == "name" and not design.outcomes) or not response)
         and all(term.categories or _bare(design, term) for term in design.terms)
     )
     values: dict[int, Floats] = {}
@@ -195,12 +198,14 @@ def _block(
             coded += _coded(design, term, levels, columns)
     if not response:
         target = np.broadcast_to(0.0, evaluator.batch.size)
+    elif design.outcomes:
+        target = outcomes_as_numbers(design, evaluator)
     elif in_place and node.kind == "name":
         target = evaluator.raw(node.value)
     else:
         target = evaluator.variable(node)
     weights = None if reading.weights is None else evaluator.numbers(reading.weights)
-    return Block(
+    block = Block(
         evaluator.size,
         dense,
         target if in_place else target[: evaluator.size],
@@ -210,6 +215,7 @@ def _block(
         {role: evaluator.kept(evaluator.batch.keys[name]) for role, name in reading.keys.items()},
         list(levels.values()),
     )
+    return with_target(design, evaluator, block, response)
 
 
 def _bare(design: Design, term: Term) -> bool:

@@ -12,7 +12,7 @@ from riskfit.design.formula.expansion import MOST_COLUMNS, Formula
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
 from riskfit.design.terms.levels import CROSS, Levels
-from riskfit.errors import RiskfitError, printable
+from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.passes.block import Layout
 
 
@@ -78,6 +78,12 @@ class Design:
     units: Mapping[str, str] = field(default_factory=dict)
     # The columns whose gaps are filled, each with its training mean, or 0 if it has no numbers.
     fills: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        """For a response of two words, the one that counts as no and the one that counts as yes."""
+        found = self.levels.get(self.formula.response.key)
+        return found.labels if found else ()
 
     def numeric_columns(self) -> set[str]:
         """The table's columns that the terms use as numbers."""
@@ -150,9 +156,25 @@ def make_design(
     layout = Layout(
         formula.intercept, coded, code_terms, valued, dense, np.array(places), indicators
     )
-    levels = {v.node.key: v.levels for v in variables.values() if v.levels}
+    levels = _outcomes(formula, levels) | {
+        v.node.key: v.levels for v in variables.values() if v.levels
+    }
     dated = frozenset(dates).intersection(formula.named)
     return Design(formula, levels, learned, dated, variables, tuple(terms), tuple(names), layout)
+
+
+def _outcomes(formula: Formula, levels: Mapping[str, Levels]) -> dict[str, Levels]:
+    """The response's levels by its key, if it is text."""
+    found, label = levels.get(formula.response.key), formula.response.label
+    if not (found and formula.family and formula.family.takes_words):
+        return {}
+    if len(found.labels) != 2:
+        raise RiskfitError(
+            f"The {formula.family.name} loss needs a response with two values, but {quoted(label)} "
+            f"has {listed(found.labels)}. To say which counts as yes, write "
+            f"I({printable(label)} == {quoted(found.labels[-1])})."
+        )
+    return {formula.response.key: found}
 
 
 def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list[dict[int, int]]:

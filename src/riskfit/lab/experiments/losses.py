@@ -13,7 +13,15 @@ from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.repeats import one_sample, tracked
 from riskfit.lab.result import Result
-from riskfit.losses import Absolute, Exponential, Loss, Mismatch, Quartic, Squared, Threshold
+from riskfit.losses import (
+    Absolute,
+    Exponential,
+    Mismatch,
+    Quartic,
+    ResidualLoss,
+    Squared,
+    Threshold,
+)
 from riskfit.rounding import significant
 
 
@@ -76,7 +84,7 @@ def _draw(
     source: Population,
     x: Floats,
     y: Floats,
-    six: dict[str, Loss],
+    six: dict[str, ResidualLoss],
     unit: float,
     table: pl.DataFrame,
     axes: Any,

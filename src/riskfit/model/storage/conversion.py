@@ -47,6 +47,9 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         learned=tuple(design.learned[key] for key in formula.learned),
         dates=tuple(sorted(design.dates)),
         units=dict(design.units),
+        outcomes=_copy(schema.Levels, design.levels[formula.response.key])
+        if design.outcomes
+        else None,
         fills=dict(design.fills),
         ranges=dict(record.ranges),
         largest_distance=estimate.reach,
@@ -86,13 +89,14 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
 
 
 def _design(file: schema.ModelFile) -> Design:
-    formula = read_formula(file.formula, file.others, file.aliases)
+    formula = read_formula(file.formula, file.others, file.aliases).under(as_loss(file.loss))
     validation.check_fills(file, formula)
     formula = with_indicators(formula, file.indicated)
     nodes = list(used_variables(formula).values())
     validation.check_learned(file, nodes, list(formula.learned.values()))
     pairs = zip(nodes, file.levels, strict=True)
     levels = {node.key: _copy(Levels, found) for node, found in pairs if found}
+    levels |= {formula.response.key: _copy(Levels, file.outcomes)} if file.outcomes else {}
     learned = dict(zip(formula.learned, file.learned, strict=True))
     logical = {nodes[i].key for i in file.logical}
     design = make_design(formula, levels, learned, file.dates, logical)

@@ -5,6 +5,7 @@ files then load with that default; if version 1 needs another value, set it in `
 """
 
 from math import nan
+from typing import Literal
 
 import msgspec
 
@@ -61,6 +62,7 @@ class Inputs(Section, frozen=True):
     na: tuple[str, ...] | None
     encoding: str
     from_arrays: bool
+    family: str | None = None
     second_cluster: str | None = None
     missing: str = "drop"
 
@@ -109,6 +111,12 @@ class PenaltyPath(Section, frozen=True):
     coefficients: Floats
 
 
+class Calibration(Section, frozen=True):
+    groups: Floats
+    familiar: float
+    familiar_baseline: float
+
+
 class ModelFile(Section, frozen=True):
     """Everything in the file but its `format`, `version` and `checksum`.
 
@@ -144,5 +152,8 @@ class ModelFile(Section, frozen=True):
     whitening: Floats | None
     covariance: Covariance | None
     path: PenaltyPath | None
+    outcomes: Levels | None = None
+    calibration: Calibration | None = None
+    response_kind: Literal["binary", "count"] | None = None
     fills: dict[str, float] = {}
     indicated: tuple[str, ...] = ()

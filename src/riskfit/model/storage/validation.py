@@ -88,6 +88,10 @@ def check_fit(file: ModelFile, design: Design) -> None:
             for a in (path.strengths, path.risks, path.degrees_of_freedom, path.coefficients)
         ]
         require(count and shapes == [(count,)] * 3 + [(count, size)], "path")
+    require(file.inputs.family == (design.formula.family and file.loss), "inputs")
+    if file.calibration is not None:
+        groups = file.calibration.groups
+        require(design.formula.family and _finite(groups, 4, groups.size // 4), "calibration")
     _check_risk(file.risk)
     _check_bands(file.bands)
 

@@ -29,6 +29,8 @@ _STANDARDISED = "Error, in standard deviations"
 def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
     cloud, band = scan.residuals, model.estimate.interval_offsets(0.95)
     banded, weights = bool(np.isfinite(band.values).all()) and not scan.exact, scan.trend[0]
+    # Under a link or an offset, the band is not a function of the prediction shown.
+    banded &= not (model.design.formula.family or model.design.formula.offsets)
     # Other losses do not aim at a mean error of zero.
     trended = model.loss.predicts_mean and np.count_nonzero(weights) > 2 and not scan.exact
     response = model.design.formula.response.label
@@ -90,6 +92,10 @@ def _require_errors(scan: Scan, what: str) -> None:
 
 
 def quantiles_chart(model: FitRecord, scan: Scan) -> Chart:
+    if model.design.formula.family:
+        raise Inapplicable(
+            "There is no normal quantile plot: these errors are not meant to be normal."
+        )
     _require_errors(scan, "normal quantile plot")
     normal, errors = normal_pairs(scan.errors)
     low, high = np.interp(special.ndtri([0.25, 0.75]), normal, errors)

@@ -144,7 +144,8 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
         draw = partial(_draw_levels, effect)
     else:
         dots = np.zeros((2, 0))
-        if not partner:
+        # Under a link, the other predictors cannot be taken out of a row by subtraction.
+        if not partner and not model.design.formula.family:
             some = slice(None, None, -(-len(scan.sample) // MOST_DOTS))
             x = scan.columns[name][some]
             y = scenario.predict({name: x})[0] + scan.sample["residual"][some]

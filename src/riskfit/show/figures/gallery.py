@@ -13,6 +13,7 @@ from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, checked_choice
 from riskfit.model.record import FitRecord
 from riskfit.show.figures import diagnostics, effects, estimates
+from riskfit.show.figures.calibration import calibration_chart
 from riskfit.show.figures.chart import Chart, Inapplicable
 from riskfit.show.figures.fit import fit_chart
 from riskfit.show.figures.scan import Scan, only_number, scan_rows
@@ -23,6 +24,7 @@ OVERVIEW_EFFECTS = 6
 
 _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
     "coefficients": estimates.coefficients_chart,
+    "calibration": calibration_chart,
     "risk": estimates.risk_chart,
     "path": estimates.path_chart,
     "tuning": estimates.tuning_chart,
@@ -52,7 +54,9 @@ def sections(model: FitRecord, scan: Scan, most_effects: int) -> tuple[list[Char
     if not only_number(model.design) or outer_inverse(model.design.formula.response):
         says += effects.effect_charts(model, scan, most_effects)
     says.append(estimates.coefficients_chart(model, scan.contributions))
-    return says, applicable("residuals", "quantiles", "influence", "risk", "path", "tuning")
+    return says, applicable(
+        "calibration", "residuals", "quantiles", "influence", "risk", "path", "tuning"
+    )
 
 
 def plot(

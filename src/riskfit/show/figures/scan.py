@@ -145,9 +145,16 @@ def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Dia
         else:
             columns[name] = evaluator.unfilled(name)[batch.rows[picks]].astype(np.float64)
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
-    groups, nothing = cuts.searchsorted(fitted, "right"), np.zeros(0)
+    groups, nothing = (
+        cuts.searchsorted(model.estimate.predictor.combined(block), "right"),
+        np.zeros(0),
+    )
     parts = (np.ones(block.size), fitted, residual)
-    pairs = (evaluator.numbers(only), block.values(block.response)) if only else (nothing, nothing)
+    pairs = (
+        (evaluator.numbers(only), block.predictions(residual).response)
+        if only
+        else (nothing, nothing)
+    )
     return Scan(
         make_cloud(fitted, residual, many),
         make_cloud(batch.leverage, standardised, many),

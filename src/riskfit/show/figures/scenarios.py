@@ -57,7 +57,7 @@ class Scenario:
             reach = estimate.covariance.of_predictions(estimate.whitening, block)
             reach *= special.stdtrit(estimate.covariance.degrees_of_freedom, 0.975)
         out[:, encoded.evaluator.kept(np.arange(size))] = fitted, fitted - reach, fitted + reach
-        return out
+        return design.formula.family.mean(out) if design.formula.family else out
 
 
 def _column(values: Array, size: int, dated: bool) -> Column:

@@ -19,7 +19,7 @@ from riskfit.linalg.algebra import symmetric, times
 from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
-from riskfit.losses import Differentiable, Exponential, Loss, PiecewiseLinear, Predictions
+from riskfit.losses import Differentiable, Exponential, Family, Loss, PiecewiseLinear, Predictions
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 from riskfit.risk.histogram import Grid
@@ -32,7 +32,7 @@ from riskfit.solvers.penalised.strengths import Strengths
 from riskfit.solvers.profile import Profile, profile_of
 from riskfit.solvers.queries import PASS_BYTES, Asking, Query, merge_sums, run
 from riskfit.solvers.shapes import Pinball, Sums
-from riskfit.solvers.smooth import smooth_course
+from riskfit.solvers.smooth import family_course, smooth_course
 from riskfit.solvers.whitened import Scales
 
 Result = TypeVar("Result")
@@ -136,7 +136,7 @@ class NewtonPaths(Paths):
 
     def grid(self, combination: Floats) -> Grid:
         scaling, spread = self.products.scaling, self.scales.spread
-        profile = response_profile(self.products, combination, spread)
+        profile = response_profile(self.products, self.loss, combination, spread)
         grid = profile.grid(float(scaling.shift[-1]), spread)
         return grid._replace(residual=max(grid.residual, self.products.form.wide * spread))
 
@@ -156,9 +156,10 @@ class NewtonPaths(Paths):
 
     def _path(self, objective: _Penalised, strengths: Strengths) -> Asking[list[Stage]]:
         course = self._course(rough=True)
-        stages = [Stage(course.first, np.zeros(len(objective.deviations)), 0.0)]
+        origin = np.zeros(len(objective.deviations))
+        stages = [Stage(course.first, origin, 0.0, origin)]
         for position in range(len(strengths)):
-            width, step, _ = stages[-1]
+            width, step, *_ = stages[-1]
             stages.append(
                 (yield from follow(objective.at(strengths, position), course, width, step))[-1]
             )
@@ -184,9 +185,11 @@ class NewtonPaths(Paths):
         return answers
 
 
-def response_profile(products: FoldProducts, combination: Floats, spread: float) -> Profile:
+def response_profile(
+    products: FoldProducts, loss: Loss, combination: Floats, spread: float
+) -> Profile:
     """The profile of one combination's residuals."""
-    summarise = partial(_profile, products.scaling, combination, spread)
+    summarise = partial(_profile, loss, products.scaling, combination, spread)
     return products.reduce(summarise, Profile.merge)
 
 
@@ -201,6 +204,11 @@ def _course(loss: Loss, scales: Scales, count: int, rough: bool) -> Course:
 @_course.register
 def _exponential_course(loss: Exponential, scales: Scales, count: int, rough: bool) -> Course:
     return exponential_course(loss, scales, rough)
+
+
+@_course.register
+def _family_course(loss: Family, scales: Scales, count: int, rough: bool) -> Course:
+    return family_course(loss, 1e-2 if rough else 1e-7)
 
 
 @_course.register
@@ -223,7 +231,7 @@ def _block_sums(scaling: Scaling, folds: Folds, queries: list[Query], block: Blo
     for query in queries:
         combination = np.append(query.step / -scaling.response_unit, 1)
         residuals = Predictor(scaling, np.array([combination, 0 * combination])).residuals(block)
-        sums, own, working = query.working(residuals, weights, labels, distances)
+        sums, own, working = query.working(block.predictions(residuals), weights, labels, distances)
         response[slice(None) if block.index is None else block.index] = working
         changed = replace(block, response=response, weights=own)
         sums.products = block_cross_products(working_scaling, changed).gram[0]
@@ -235,7 +243,9 @@ def _held_sums(scaling: Scaling, held: WrittenBlock, query: Query) -> Sums:
     combination = np.append(-query.step, scaling.response_unit)
     residuals = np.einsum("ij,j->i", held.matrix, combination)
     distances = np.broadcast_to(float(scaling.width), len(residuals))
-    sums, weights, working = query.working(residuals, held.weights, held.folds, distances)
+    sums, weights, working = query.working(
+        Predictions(held.observed, residuals, held.targets), held.weights, held.folds, distances
+    )
     used = weights != 0
     with np.errstate(all="ignore"):
         sums.products = held.matrix[used]
@@ -252,14 +262,20 @@ def _fold_losses(
     totals = np.zeros((len(splits), folds, len(paths[0])))
     for own, split, path in zip(totals, splits, paths, strict=True):
         for fold in split.tested:
-            matrix, response, weights, _ = (array[block.folds == fold] for array in block)
+            matrix, _, weights, _, *columns = (array[block.folds == fold] for array in block)
+            observed, targets = (np.tile(column, len(path)) for column in columns)
             residuals = times(path, matrix, 1) * scaling.response_unit
             with np.errstate(over="ignore"):
-                losses = loss.losses(Predictions(np.tile(response, len(path)), residuals.ravel()))
+                losses = loss.losses(Predictions(observed, residuals.ravel(), targets))
                 own[fold] = np.einsum("ki,i->k", losses.reshape(residuals.shape), weights)
     return totals
 
 
-def _profile(scaling: Scaling, combination: Floats, spread: float, block: WrittenBlock) -> Profile:
+def _profile(
+    loss: Loss, scaling: Scaling, combination: Floats, spread: float, block: WrittenBlock
+) -> Profile:
     residuals = np.einsum("ij,j->i", block.matrix, combination) * scaling.response_unit
-    return profile_of(float(scaling.shift[-1]), spread, block.response, residuals, block.weights)
+    errors = loss.errors(Predictions(block.observed, residuals, block.targets))
+    return profile_of(
+        float(scaling.shift[-1]), spread, block.response, residuals, errors, block.weights
+    )

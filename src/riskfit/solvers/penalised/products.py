@@ -125,19 +125,26 @@ class Form:
 
 
 class WrittenBlock(NamedTuple):
-    """Rows with every scaled column written out, the response in its own units, and their folds."""
+    """Rows with every scaled column written out, the response in its own units, and their folds.
+
+    `observed` and `targets` are those of `Predictions`.
+    """
 
     matrix: Floats
     response: Floats
     weights: Floats
     folds: Array
+    observed: Floats
+    targets: Floats
 
 
 def written(scaling: Scaling, folds: Folds, block: Block) -> WrittenBlock:
     weights = scaling.weights(block)
     weights = np.ones(block.size) if weights is None else weights
+    response = block.values(block.response)
+    own = block.predictions(np.zeros(block.size))
     return WrittenBlock(
-        scaling.written(block), block.values(block.response), weights, folds.of(block)
+        scaling.written(block), response, weights, folds.of(block), own.response, own.values
     )
 
 

@@ -10,7 +10,7 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, counted
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.scaling import Scaling, exact_scaling, sampled_scaling
-from riskfit.losses import Loss
+from riskfit.losses import Loss, Squared
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folding, Folds
 from riskfit.passes.rows import Rows
@@ -116,7 +116,7 @@ def _paths(products: FoldProducts, loss: Loss, folding: Folding) -> tuple[Paths,
         return SquaredPaths(products), loss
     rows, response = products.rows, np.zeros(products.scaling.width)
     response[-1] = 1
-    sizes = response_profile(products, response, 0.0).residuals
+    sizes = response_profile(products, Squared(), response, 0.0).residuals
     spread = sizes.typical()
     if loss.needs_scale:
         ample = rows.count > 2 * rows.layout.width

@@ -1,0 +1,118 @@
+"""What kind of response a fit has: which loss suits it, and whether that loss has a minimum."""
+
+from collections.abc import Iterator
+from functools import partial
+from operator import not_
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design.terms.design import Design
+from riskfit.errors import RiskfitError, listed, printable, quoted
+from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Family
+from riskfit.model.record import Estimate
+from riskfit.passes.block import Block
+from riskfit.passes.rows import Rows
+
+REMEDY = "Use a penalty such as penalty='ridge'"
+
+
+def response_kind(rows: Rows, design: Design, estimate: Estimate, ranges: Floats) -> str | None:
+    """`binary` or `count`, under a link, or under squared loss if the responses start from 0."""
+    formula, (least, greatest) = design.formula, ranges[:, -1]
+    suspect = estimate.loss.power == 2 and least == 0 < greatest and not formula.offsets
+    if not (formula.family or suspect) or not rows.reduce(_is_whole, min, "Reading", stop=not_):
+        return None
+    binary = formula.family.takes_words if formula.family else greatest == 1
+    return "binary" if binary else "count"
+
+
+def response_notes(design: Design, estimate: Estimate) -> Iterator[str]:
+    name = quoted(design.formula.response.label)
+    if design.outcomes:
+        no, yes = map(quoted, design.outcomes)
+        yield f"The probabilities are that {name} is {yes}, and not {no}."
+    elif estimate.response_kind == "binary" and not design.formula.family:
+        yield (
+            f"{name} is always 0 or 1, and squared loss can predict beyond those. For "
+            "probabilities, use loss='logistic'."
+        )
+    elif estimate.response_kind and not design.formula.family:
+        yield (
+            f"{name} looks like a count, and squared loss can predict a negative one. For counts, "
+            "use loss='poisson'."
+        )
+
+
+def require_varied_response(rows: Rows, design: Design) -> None:
+    """No penalty covers the intercept, which a response at the end of its range sends away."""
+    family = design.formula.family
+    if family is None or not rows.layout.intercept or not _at_one_end(family, rows.first(_ends)):
+        return
+    if _at_one_end(family, ends := rows.reduce(_ends, _least)):
+        raise RiskfitError(
+            f"{quoted(design.formula.response.label)} is {ends[0]:g} on every row used, so the "
+            f"{family.name} loss has no finite fit."
+        )
+
+
+def separation_error(rows: Rows, design: Design, direction: Predictor) -> RiskfitError:
+    """Name the levels whose responses are all at one end of the range, or else the columns."""
+    family, response = design.formula.family, quoted(design.formula.response.label)
+    assert family is not None
+    categories = [variable for variable in design.variables.values() if variable.levels]
+    sizes = [len(variable.levels.labels) for variable in categories if variable.levels]
+    ends = np.split(rows.reduce(partial(_level_ends, sizes), _least), np.cumsum(sizes), axis=1)
+    start = f"The {family.name} loss has no finite fit (separation): "
+    for variable, own in zip(categories, ends, strict=False):
+        assert variable.levels
+        pairs = zip(variable.levels.labels, own.T, strict=True)
+        if levels := [variable.shown(label) for label, end in pairs if _at_one_end(family, end)]:
+            same = "never varies" if family.takes_words else "is always 0"
+            return RiskfitError(
+                f"{start}{response} {same} where {quoted(variable.source.label)} is "
+                f"{listed(levels)}. {REMEDY}, write pool({printable(variable.source.label)}), "
+                "or merge levels."
+            )
+    # Columns are scaled to about the same spread, so the direction's entries can be compared.
+    moves = np.abs(direction.combination[0])[design.layout.places] * (
+        design.layout.places != design.layout.coded
+    )
+    names = listed(
+        name for name, move in zip(design.names, moves, strict=True) if move > 0.02 * moves.max()
+    )
+    return RiskfitError(
+        f"{start}{names} can predict {response} perfectly on some rows, so the coefficients would "
+        f"grow without end. {REMEDY}, or leave those terms out."
+    )
+
+
+def _observed(block: Block) -> Floats:
+    return block.values(block.response) if block.observed is None else block.observed
+
+
+def _is_whole(block: Block) -> bool:
+    return bool((np.floor(values := _observed(block)) == values).all())
+
+
+def _ends(block: Block) -> Floats:
+    """The least response, and minus the greatest."""
+    return np.array([_observed(block).min(), -_observed(block).max()])
+
+
+def _level_ends(sizes: list[int], block: Block) -> Floats:
+    """The same for each level of each category, side by side."""
+    ends = np.full((2, sum(sizes)), np.inf)
+    for start, codes in zip(np.cumsum([0, *sizes]), block.levels, strict=False):
+        np.minimum.at(ends[0], start + codes, _observed(block))
+        np.minimum.at(ends[1], start + codes, -_observed(block))
+    return ends
+
+
+def _least(total: Floats, more: Floats) -> Floats:
+    return np.minimum(total, more)
+
+
+def _at_one_end(family: Family, ends: Floats) -> bool:
+    return bool(ends[0] == -ends[1] and ends[0] in family.ends)

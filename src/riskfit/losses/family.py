@@ -1,0 +1,97 @@
+"""What the losses of generalised linear models share: a link, a domain and a variance."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from riskfit.arrays import Floats, Mask
+from riskfit.errors import RiskfitError
+from riskfit.losses.base import Loss, Predictions
+
+
+class Family(Loss):
+    """A convex loss of the linear predictor η, whose best predictor gives the mean through a link.
+
+    Attributes:
+        link: The link's name.
+        domain: What the response must be, in words.
+        ends: The least and the greatest response.
+        ratio: What the exponential of a coefficient is.
+        dispersion: The loss's Hessian times the covariance, if the likelihood fixes that.
+        takes_words: Whether the response may be text with two values.
+    """
+
+    link: ClassVar[str]
+    domain: ClassVar[str]
+    ends: ClassVar[tuple[float, float]]
+    ratio: ClassVar[str]
+    dispersion: ClassVar[float | None] = None
+    takes_words: ClassVar[bool] = False
+    predicts_mean = True
+
+    @abstractmethod
+    def mean(self, linear: Floats) -> Floats:
+        """The inverse of the link."""
+
+    @abstractmethod
+    def linear(self, means: Floats) -> Floats:
+        """The link."""
+
+    @abstractmethod
+    def variance(self, linear: Floats) -> Floats:
+        """How the response's variance goes with its mean, up to a factor."""
+
+    @abstractmethod
+    def targets(self, response: Floats) -> Floats:
+        """Finite stand-ins for the response's link, whose least-squares fit starts the solver."""
+
+    @abstractmethod
+    def derivatives(self, predictions: Predictions) -> tuple[Floats, Floats, Floats]:
+        """Each row's loss, minus its slope in η, and its curvature."""
+
+    def familiar(self, predictions: Predictions) -> Floats:
+        """Each row's part of a figure that anyone can read: here, its squared error."""
+        return np.square(predictions.response - self.mean(predictions.values.clip(-200, 200)))
+
+    def outside(self, response: Floats) -> Mask:
+        """Which responses are not in the domain."""
+        return (response < self.ends[0]) | (response > self.ends[1])
+
+    def losses(self, predictions: Predictions) -> Floats:
+        return self.derivatives(predictions)[0]
+
+    def predictions(self, response: Floats, residuals: Floats) -> Predictions:
+        means = response - residuals
+        if (outside := self.outside(response)).any():
+            raise self.refusal(f"one is {response[outside][0]:g}")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            linear = self.linear(means)
+        # A prediction may be certain, but only if it is right.
+        if (wrong := ~np.isfinite(linear) & (np.abs(residuals) > 0)).any():
+            raise RiskfitError(
+                f"The {self.name} loss has no finite value for the prediction {means[wrong][0]:g} "
+                f"of the response {response[wrong][0]:g}. Score such predictions by another loss."
+            )
+        targets = self.targets(response)
+        return Predictions(response, targets - linear.clip(-700, 700), targets)
+
+    def errors(self, predictions: Predictions) -> Floats:
+        """Pearson's residuals."""
+        linear = predictions.values.clip(-200, 200)
+        return (predictions.response - self.mean(linear)) / np.sqrt(self.variance(linear))
+
+    def bounds(self, linear: Floats, errors: Floats) -> Floats:
+        """The responses that have these Pearson residuals, kept within the domain."""
+        linear = linear.clip(-200, 200)
+        return (self.mean(linear) + errors * np.sqrt(self.variance(linear))).clip(*self.ends)
+
+    def refusal(self, fault: str) -> RiskfitError:
+        return RiskfitError(
+            f"The {self.name} loss needs responses that are {self.domain}, but {fault}."
+        )
+
+    @property
+    def one_step_reach(self) -> float:
+        # A row that moves further is nearly alone in some direction, and its step is unreliable.
+        return 5.0

@@ -1,0 +1,57 @@
+"""Whether held-out predictions of a mean come true, and how they fare by a familiar measure."""
+
+from dataclasses import dataclass
+from math import nan
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.losses import Family, Predictions
+
+# Predictions are binned on the link's scale, this many bins to a unit, up to this far from 0.
+PER_UNIT, FURTHEST = 64, 48
+BINS = 2 * PER_UNIT * FURTHEST
+MOST_GROUPS, LEAST_ROWS = 20, 40
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Calibration:
+    """`groups` has a column for each group of similar held-out predictions.
+
+    Its rows are the count, the mean prediction, the mean response, and the standard error of their
+    difference. `familiar` is the held-out mean of `Family.familiar`, beside the best constant's.
+    """
+
+    groups: Floats
+    familiar: float
+    familiar_baseline: float
+
+
+def calibration_sums(
+    family: Family, held_out: Predictions, baseline: Predictions, weights: Floats | None
+) -> Floats:
+    """Each bin's count, Σw, Σwμ, Σwy and Σw²(y - μ)². One more column has the familiar sums."""
+    linear = held_out.values
+    scored = linear == linear
+    weights = scored * (1.0 if weights is None else weights)
+    linear = np.where(scored, linear, 0).clip(-200, 200)
+    bins = ((linear + FURTHEST) * PER_UNIT).clip(0, BINS - 1).astype(np.int64)
+    means, responses = weights * family.mean(linear), weights * held_out.response
+    parts = scored, weights, means, responses, np.square(responses - means)
+    sums = np.array([np.bincount(bins, part, BINS + 1) for part in parts], np.float64)
+    sums[:2, -1] = [np.nansum(weights * family.familiar(own)) for own in (held_out, baseline)]
+    return sums
+
+
+def make_calibration(sums: Floats) -> Calibration:
+    """Join the bins into groups of about equal size."""
+    bins, weight = sums[:, :-1], sums[1, :-1].sum()
+    if not weight:
+        return Calibration(np.zeros((4, 0)), nan, nan)
+    bins = bins[:, bins[0] > 0]
+    rows = bins[0].sum()
+    wanted = min(max(rows // LEAST_ROWS, 1), MOST_GROUPS)
+    labels = (bins[0].cumsum() - bins[0] / 2) * wanted // rows
+    counts, weights, *totals, squares = np.add.reduceat(bins, np.unique(labels, True)[1], axis=1)
+    groups = np.array([counts, *np.divide([*totals, np.sqrt(squares)], weights)])
+    return Calibration(groups, *(sums[:2, -1] / weight).tolist())
