@@ -44,6 +44,7 @@ struct FoldSums {
     bool advance(Index ahead) {
         if (tile.start + tile.count >= rows.block.rows || !tile.advance()) return false;
         const Block& block = rows.block;
+        tile.ahead.reset();
         for (Index c = 0, size = sizeof(double); ahead >= 0 && c <= block.dense; ++c) {
             const Column &first = block.columns[0], &column = block.columns[c];
             const bool row_major = c < block.dense && column.stride > size;

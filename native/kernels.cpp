@@ -1,5 +1,6 @@
 // One build of the kernels. The compiler is given BUILD, its name, and LANES, its vector width.
 #include "clusters.hpp"
+#include "columns.hpp"
 #include "dual.hpp"
 #include "folds.hpp"
 #include "lasso.hpp"
@@ -10,6 +11,6 @@ namespace riskfit {
 
 const Kernels BUILD = {moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
                        accumulate, leave_clusters_out, whiten_columns, lasso, dual_elastic_net,
-                       fold_moments, fold_combine};
+                       fold_moments, fold_combine, extremes, splines, polynomials};
 
 }  // namespace riskfit

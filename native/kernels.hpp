@@ -133,6 +133,29 @@ struct DualJob {
     double* coefficients;  // where to start, and the result
 };
 
+// The least and the greatest of the values that are not NaN, and whether any is NaN.
+struct Extremes {
+    double low, high;
+    bool gaps;
+};
+
+constexpr int most_degrees = 20;
+
+// B-splines or a derivative of theirs. Beyond the ends, the outermost polynomial pieces go on.
+struct SplineJob {
+    const double* x;
+    Index rows, splines;
+    const double* knots;  // splines + degree + 1 of them, with each end degree + 1 times
+    int degree, derivative;
+    std::int32_t* first;  // receives each row's first spline that may not be zero; or null
+    double* out;          // splines x rows or, with `first`, the degree + 1 splines from there on
+};
+
+// Sums of p^2 and p^2 t, for the polynomial p of the highest degree.
+struct PolynomialSums {
+    double norm, moment;
+};
+
 struct Kernels {
     void (*moments)(const Block&, bool exact, Pair gram, double* low, double* high);
     ResidualSums (*residual_sums)(const Block&, const Whitener&, const ResidualJob&);
@@ -151,6 +174,10 @@ struct Kernels {
     bool (*dual_elastic_net)(const DualJob&);
     void (*fold_moments)(const Block&, const std::uint8_t* labels, Index folds, double* grams);
     void (*fold_combine)(const Block&, const std::uint8_t* labels, const double* coefficients, double* out);
+    Extremes (*extremes)(const double* values, const Index* index, Index rows);
+    void (*splines)(const SplineJob&);
+    // Writes degree x rows values or, where `out` is null, gives the sums.
+    PolynomialSums (*polynomials)(const double* x, Index rows, const double* state, Index degree, double* out);
 };
 
 extern const Kernels portable, avx2, avx512;

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -71,6 +72,13 @@ Type type_of(const Strided& array) {
     return Type::int32;
 }
 
+// Rows picked from a column of `length`. No comparison is made, so that the loop is vectorised.
+void require_within(const Index* picks, Index count, Index length) {
+    std::uint64_t signs = 0;
+    for (Index i = 0; i < count; ++i) signs |= picks[i] | (std::uint64_t(length) - 1 - picks[i]);
+    require(!(signs >> 63), "a row index is outside its column");
+}
+
 // A Block, and the arrays that it points into.
 struct HeldBlock {
     using TermArrays = std::pair<In<std::int32_t>, std::optional<In<double>>>;
@@ -80,22 +88,18 @@ struct HeldBlock {
               std::optional<In<double>> weights, In<double> shift, In<double> scale, double weight_scale)
         : arrays(std::move(dense)), term_arrays(std::move(terms)), index(index), weights(weights),
           shift(shift), scale(scale) {
-        Index needed = rows;
         const Index* picks = sized(index, rows);
-        if (picks && rows) {
-            const auto [least, most] = std::minmax_element(picks, picks + rows);
-            require(*least >= 0, "a row index is negative");
-            needed = *most + 1;
-        }
+        Index shortest = INT64_MAX;
         arrays.push_back(response);
         for (const Strided& array : arrays) {
             require(array.ndim() == 1 || array.ndim() == 2, "columns are vectors or matrices");
-            require(Index(array.shape(0)) >= needed, "a column is too short");
+            shortest = std::min<Index>(shortest, array.shape(0));
             const Index size = array.itemsize(), count = array.ndim() == 2 ? array.shape(1) : 1;
             for (Index c = 0; c < count; ++c)
                 columns.push_back({static_cast<const char*>(array.data()) + (c ? c * array.stride(1) * size : 0),
                                    array.stride(0) * size, type_of(array)});
         }
+        picks ? require_within(picks, rows, shortest) : require(shortest >= rows, "a column is too short");
         for (const auto& [codes, values] : term_arrays) {
             const std::int32_t* data = sized(codes, rows);
             std::int32_t most = -1;
@@ -291,6 +295,32 @@ NB_MODULE(_native, m) {
         Unlocked unlocked;
         active->fold_combine(b.block, own, factors, values);
     }, "block"_a, "labels"_a, "coefficients"_a, "out"_a.noconvert());
+
+    m.def("extremes", [](In<double> values, std::optional<In<Index>> index) {
+        Unlocked unlocked;
+        const Index rows = index ? index->size() : values.size();
+        if (index) require_within(index->data(), rows, values.size());
+        const Extremes found = active->extremes(values.data(), sized(index, rows), rows);
+        return std::tuple(found.low, found.high, found.gaps);
+    }, "values"_a, "index"_a.none());
+
+    m.def("splines", [](In<double> x, In<double> knots, int degree, int derivative,
+                        std::optional<Out<std::int32_t>> first, Out<double> out) {
+        const Index rows = x.size(), count = Index(knots.size()) - degree - 1;
+        require(0 <= degree && degree <= most_degrees && degree < count, "the knots do not fit the degree");
+        const SplineJob job{x.data(), rows, count, knots.data(), degree, derivative, sized(first, rows),
+                            sized(out, (first ? degree + 1 : count) * rows)};
+        Unlocked unlocked;
+        active->splines(job);
+    }, "x"_a, "knots"_a, "degree"_a, "derivative"_a, "first"_a.noconvert().none(), "out"_a.noconvert());
+
+    m.def("polynomials", [](In<double> x, std::vector<double> state, std::optional<Out<double>> out) {
+        require(state.size() >= 3, "the state is too short");
+        const Index rows = x.size(), degree = (state.size() - 3) / 2;
+        double* values = sized(out, degree * rows);
+        Unlocked unlocked;
+        return numbers(active->polynomials(x.data(), rows, state.data(), degree, values));
+    }, "x"_a, "state"_a, "out"_a.noconvert().none());
 
     m.def("dual_elastic_net", [](In<double> columns, In<double> response, In<double> absolute, In<double> square,
                                  Out<double> coefficients) {

@@ -47,6 +47,11 @@ INLINE Vec load_some(const double* from, Index count, double rest) {
     return v;
 }
 
+INLINE void store_some(double* to, Index count, Vec value) {
+    if (count >= lanes) return store(to, value);
+    for (Index l = 0; l < count; ++l) to[l] = value[l];
+}
+
 // a * b + c, rounded once.
 INLINE double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
 INLINE Vec fused(Vec a, Vec b, Vec c) {

@@ -147,8 +147,10 @@ class Tile {
 
     void plan_lookahead() {
         ahead.reset();
-        const Index next = start + count;
-        if (block.index || next + capacity > block.rows) return;
+        const Index following = start + count;
+        if (following + capacity > block.rows) return;
+        // An index mostly leaves out a few rows, so those that follow its next are wanted too.
+        const Index next = block.index ? block.index[following] : following;
         constexpr Index size = sizeof(double);
         const Column& first = block.columns[0];
         const bool row_major = first.stride > size && first.stride <= (block.dense + 1) * size;
@@ -159,7 +161,7 @@ class Tile {
             else if (column.stride > 0 && column.stride <= size)
                 ahead.add(column.data + next * column.stride);
         }
-        if (block.weights) ahead.add(reinterpret_cast<const char*>(block.weights + next));
+        if (block.weights) ahead.add(reinterpret_cast<const char*>(block.weights + following));
     }
 };
 

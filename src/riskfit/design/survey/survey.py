@@ -161,14 +161,12 @@ def survey_batch(
             survey.filled[name] = int(np.count_nonzero(evaluator.kept(rows)))
     for name, column in evaluator.columns.items():
         if isinstance(column, Numbers) and column.kind != "empty":
-            values = evaluator.kept(column.values)
-            values = values[values == values] if name in reading.optional else values
-            low, high = (values.min(), values.max()) if len(values) else (np.inf, -np.inf)
-            if len(values):
-                survey.ranges[name] = float(low), float(high)
-            if len(values) and (low or high or column.unit or column.kind == "date"):
+            low, high = evaluator.range(name)
+            if low <= high:
+                survey.ranges[name] = low, high
+            if low <= high and (low or high or column.unit or column.kind == "date"):
                 survey.units[name] = {column.unit}
-            if low < 0 or any((x != x.round()).any() for x in (values[:64], values)):
+            if low < 0 or _has_fraction(evaluator, column):
                 survey.measures.add(name)
             if column.kind == "date":
                 survey.dates.add(name)
@@ -185,6 +183,14 @@ def survey_batch(
         elif isinstance(own := batch.columns[node.value], Numbers) and own.kind != "empty":
             survey.numerals[node.value] = _numerals(own)
     return survey
+
+
+def _has_fraction(evaluator: Evaluator, column: Numbers) -> bool:
+    """Whether a row that is kept has one. The first few rows mostly settle it."""
+    values, index = column.values, evaluator.index
+    cuts = (slice(64), slice(None)) if values.dtype.kind == "f" else ()
+    parts = (values[cut if index is None else index[cut]] for cut in cuts)
+    return any((np.floor(part) < part).any() for part in parts)
 
 
 def _numerals(column: Numbers) -> set[float] | None:

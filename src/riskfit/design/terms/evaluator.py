@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
+from functools import reduce
+from math import inf
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Array, Floats, Integers, Mask
 from riskfit.design.formula.arguments import arguments, named_constant
 from riskfit.design.formula.calendar import CALENDAR
@@ -58,6 +61,7 @@ class Evaluator:
         self.columns, self.fills = dict(batch.columns), fills or {}
         self.index: Integers | None = None
         self.size = batch.size
+        self._extremes: dict[str, tuple[float, float, bool]] = {}
         for name in numeric:
             if isinstance(column := self.columns[name], Labels):
                 self.columns[name] = self._as_numbers(name, column)
@@ -78,12 +82,25 @@ class Evaluator:
         """Which of the batch's rows lack a value, or None if none do."""
         column = self.columns[name]
         if isinstance(column, Numbers):
-            gaps = np.isnan(column.values) if column.values.dtype.kind == "f" else None
+            gappy = column.values.dtype.kind == "f" and self._scanned(name)[2]
+            gaps = np.isnan(column.values) if gappy else None
         elif (missing := missing_labels(self.na)).isdisjoint(column.labels):
             gaps = column.codes < 0
         else:
             gaps = np.array([label in missing for label in column.labels] + [True])[column.codes]
         return gaps if gaps is not None and gaps.any() else None
+
+    def _scanned(self, name: str) -> tuple[float, float, bool]:
+        """A numeric column's least and greatest value in the batch, and whether it has a gap."""
+        if name not in self._extremes:
+            self._extremes[name] = _native.extremes(_floats(self.unfilled(name)), None)
+        return self._extremes[name]
+
+    def range(self, name: str) -> tuple[float, float]:
+        """The least and the greatest value on the rows kept; inf and -inf if there is none."""
+        if self.index is None:
+            return self._scanned(name)[:2]
+        return _native.extremes(_floats(self.unfilled(name)), self.index)[:2]
 
     def lacking(self, node: Node) -> dict[str, Mask]:
         """The rows on which a variable is missing, by the column or call that is the cause.
@@ -110,7 +127,7 @@ class Evaluator:
         """Leave out the batch's rows that any of the masks marks."""
         masks = [mask for mask in dropped if mask is not None]
         if masks:
-            self.index = (~np.logical_or.reduce(masks)).nonzero()[0]
+            self.index = (~reduce(np.logical_or, masks)).nonzero()[0]
             self.size = len(self.index)
 
     def kept(self, values: Array) -> Array:
@@ -135,6 +152,8 @@ class Evaluator:
         return np.asarray(self.kept(self.raw(name)), dtype=np.float64)
 
     def refuse_infinity(self, name: str) -> None:
+        if inf not in map(abs, self._scanned(name)[:2]):
+            return
         infinite = np.isinf(self.kept(self.raw(name)))
         if infinite.any():
             where = self.locate(int(infinite.argmax()))
@@ -292,6 +311,10 @@ class Evaluator:
         # The last entry is for rows with no label. In R a missing value is in no list.
         results[-1] = 0.0 if operator == "%in%" else np.nan
         return np.asarray(results[labels.codes])
+
+
+def _floats(values: Array) -> Floats:
+    return np.ascontiguousarray(values, dtype=np.float64)
 
 
 def _restricted(column: Labels, allowed: Mask) -> Labels:

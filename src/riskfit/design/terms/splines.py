@@ -4,16 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit import _native
+from riskfit.arrays import Codes, Floats
+
+
+def _padded(knots: Sequence[float], degree: int) -> Floats:
+    return np.array([knots[0]] * degree + list(knots) + [knots[-1]] * degree, np.float64)
 
 
 def _basis(x: Floats, knots: Sequence[float], degree: int, derivative: int = 0) -> Floats:
     """A row for each B-spline. `knots` run from one boundary to the other."""
-    from scipy.interpolate import BSpline
+    basis = np.empty((len(knots) + degree - 1, len(x)))
+    _native.splines(x, _padded(knots, degree), degree, derivative, None, basis)
+    return basis
 
-    padded = np.array([knots[0]] * degree + list(knots) + [knots[-1]] * degree)
-    splines = BSpline(padded, np.eye(len(padded) - degree - 1), degree)
-    return np.asarray(splines(x, nu=derivative)).T
+
+def nonzero_splines(x: Floats, knots: Sequence[float], degree: int) -> tuple[Codes, Floats]:
+    """Each value's first B-spline that is not zero, and a row for it and for the next `degree`."""
+    first, values = np.empty(len(x), np.int32), np.empty((degree + 1, len(x)))
+    _native.splines(x, _padded(knots, degree), degree, 0, first, values)
+    return first, values
 
 
 def b_spline(x: Floats, knots: Sequence[float], degree: int, intercept: bool) -> Floats:
@@ -34,11 +44,19 @@ def natural_spline(x: Floats, knots: Sequence[float], intercept: bool) -> Floats
         mirror = curvature[:, 0] / np.abs(curvature[:, 0]).max()
         mirror[0] += np.sqrt((mirror**2).sum()) * (1 if mirror[0] >= 0 else -1)
         mirror *= np.sqrt(2 / (mirror**2).sum())
-        basis, curvature = (
-            (rows - mirror[:, None] * np.einsum("i,ij->j", mirror, rows))[1:]
-            for rows in (basis, curvature[:, 1:])
-        )
+        basis, curvature = _reflected(basis, mirror), _reflected(curvature[:, 1:], mirror)
     return basis
+
+
+def _reflected(rows: Floats, mirror: Floats) -> Floats:
+    """All but the first row, reflected in place. Only a few of the mirror's entries are not 0."""
+    others = mirror[1:].nonzero()[0] + 1
+    along, step = mirror[0] * rows[0], rows[0]
+    for i in others:
+        along += np.multiply(mirror[i], rows[i], out=step)
+    for i in others:
+        rows[i] -= np.multiply(mirror[i], along, out=step)
+    return rows[1:]
 
 
 def interior_knots(quantiles: Sequence[float], low: float, high: float) -> list[float]:

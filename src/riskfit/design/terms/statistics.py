@@ -4,16 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import floor, hypot, sqrt
+from operator import add
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats, Integers, Keys
 
 Summary = TypeVar("Summary")
 
 _HELD = 1 << 20
 _SIGN = np.uint64(1 << 63)
+# The first 16 bits of floats, in the order of the floats: negative ones count down.
+_LEADS = np.concatenate([np.arange(65535, 32767, -1), np.arange(32768)])
 
 
 class Values(Protocol):
@@ -54,11 +58,13 @@ class Spread:
 
 
 def spread_of(x: Floats) -> Spread:
-    low, high = float(x.min()), float(x.max())
+    low, high, _ = _native.extremes(x, None)
     middle, unit = low / 2 + high / 2, (high / 2 - low / 2) or 1.0
-    scaled = (x - middle) / unit
+    scaled = x - middle
+    scaled /= unit
     mean = float(scaled.mean())
-    norm = unit * sqrt(np.square(scaled - mean).sum())
+    scaled -= mean
+    norm = unit * sqrt(np.square(scaled, out=scaled).sum())
     return Spread(len(x), middle + unit * mean, norm, low, high)
 
 
@@ -72,40 +78,66 @@ def quantiles(
     """R's default quantiles (type 7) of the values from `low` to `high`; [] if there are none.
 
     Floats are ordered as their bits are, so each pass counts the next few bits of those values
-    that share a prefix with a wanted order statistic. A short column takes one pass.
+    that share a prefix with a wanted order statistic, until few enough are left to sort.
     """
-    count = values(partial(_count_within, low, high), int.__add__) if probabilities else 0
-    if not count:
+    if not probabilities:
+        return []
+    found, counts = values(partial(_count_leads, low, high), _merge_counts)
+    if not (count := int(counts.sum())):
         return []
     places = [(count - 1) * probability for probability in probabilities]
     ranks = np.array([min(floor(place) + step, count - 1) for place in places for step in (0, 1)])
-    prefixes, known = np.zeros(len(ranks), np.uint64), 0
-    while known < 64:
-        bits = 64 if count <= _HELD else min(known + (12 if known else 20), 64)
-        tally = partial(_count_prefixes, low, high, np.unique(prefixes), known, bits)
-        found, counts = values(tally, _merge_counts)
-        before = np.concatenate([[0], counts.cumsum()])
-        ranks += before[np.searchsorted(found, prefixes << np.uint64(bits - known))]
-        position = np.searchsorted(before, ranks, side="right") - 1
-        ranks -= before[position]
-        prefixes, known, count = found[position], bits, int(counts[np.unique(position)].sum())
-    ordered = np.where(prefixes & _SIGN, prefixes ^ _SIGN, ~prefixes).view(np.float64).tolist()
+    for known in range(16, 65, 12):
+        # From here on, ranks count only the values that have a wanted prefix.
+        position = np.searchsorted(counts.cumsum(), ranks, side="right")
+        wanted = np.isin(np.arange(len(found)), position)
+        ranks -= np.where(wanted, 0, counts).cumsum()[position]
+        matching = partial(_matching_keys, low, high, found[wanted], known)
+        if known == 64:
+            keys = found[position]
+        elif counts[wanted].sum() <= _HELD:
+            keys = np.sort(np.concatenate(values(partial(_listed, matching), add)))[ranks]
+            break
+        else:
+            found, counts = values(partial(_count_prefixes, matching, known + 12), _merge_counts)
+    ordered = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64).tolist()
     pairs = zip(places, ordered[::2], ordered[1::2], strict=True)
     return [below + (place % 1) * (above - below) for place, below, above in pairs]
 
 
-def _count_within(low: float, high: float, x: Floats) -> int:
-    return int(((x >= low) & (x <= high)).sum())
+def _bits_within(low: float, high: float, x: Floats) -> Keys:
+    least, most, _ = _native.extremes(x, None)
+    return (x if low <= least and most <= high else x[(x >= low) & (x <= high)]).view(np.uint64)
+
+
+def _leads(bits: Keys) -> Integers:
+    return (bits >> np.uint64(48)).view(np.int64)
+
+
+def _count_leads(low: float, high: float, x: Floats) -> tuple[Keys, Integers]:
+    """The keys' first 16 bits, and how often each occurs."""
+    counts = np.bincount(_leads(_bits_within(low, high, x)), minlength=len(_LEADS))[_LEADS]
+    found = (counts > 0).nonzero()[0]
+    return found.astype(np.uint64), counts[found]
+
+
+def _matching_keys(low: float, high: float, prefixes: Keys, known: int, x: Floats) -> Keys:
+    """Integers in the order of the values, for those whose first `known` bits are a prefix."""
+    bits, wanted = _bits_within(low, high, x), np.zeros(len(_LEADS), bool)
+    wanted[_LEADS[prefixes >> np.uint64(known - 16)]] = True
+    bits = bits.compress(wanted.take(_leads(bits), mode="wrap"))
+    keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)
+    return keys if known == 16 else keys[np.isin(keys >> np.uint64(64 - known), prefixes)]
+
+
+def _listed(matching: Callable[[Floats], Keys], x: Floats) -> list[Keys]:
+    return [matching(x)]
 
 
 def _count_prefixes(
-    low: float, high: float, prefixes: Keys, known: int, bits: int, x: Floats
+    matching: Callable[[Floats], Keys], bits: int, x: Floats
 ) -> tuple[Keys, Integers]:
-    raw = x[(x >= low) & (x <= high)].view(np.uint64)
-    keys = np.where(raw & _SIGN, ~raw, raw | _SIGN)
-    if known:
-        keys = keys[np.isin(keys >> np.uint64(64 - known), prefixes)]
-    return np.unique(keys >> np.uint64(64 - bits), return_counts=True)
+    return np.unique(matching(x) >> np.uint64(64 - bits), return_counts=True)
 
 
 def _merge_counts(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Keys, Integers]:

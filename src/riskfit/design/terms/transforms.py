@@ -8,6 +8,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.design.formula.arguments import (
     arguments,
@@ -128,13 +129,15 @@ def apply(call: Node, state: State, x: Floats) -> Floats:
     if name == "poly":
         if not state:
             return cast(Floats, np.float_power(x, np.arange(1.0, (width(call) or 0) + 1)[:, None]))
-        return np.array(_polynomials(state, x)[1:])
+        return _polynomials(state, x)
     if name == "bs":
         spline = _spline(call)
         return splines.b_spline(x, state, spline.degree, spline.intercept)
     if name == "ns":
         return splines.natural_spline(x, state, _spline(call).intercept)
-    return (x - state[0]) / state[1]
+    centred = x - state[0]
+    centred /= state[1]
+    return centred
 
 
 def _learn_knots(call: Node, values: Values, whole: Spread) -> State:
@@ -152,22 +155,19 @@ def _learn_knots(call: Node, values: Values, whole: Spread) -> State:
     return state
 
 
-def _polynomials(state: State, x: Floats) -> list[Floats]:
+def _polynomials(state: State, x: Floats) -> Floats:
     """Orthonormal polynomials of t = (x - centre) / unit: b·p' = (t - a)·p - b_before·p_before.
 
     The state is the centre, the unit, the constant polynomial, and then a and b for each degree.
     """
-    t = (x - state[0]) / state[1]
-    found, before = [np.zeros(1), np.full(len(x), state[2])], 0.0
-    for a, b in zip(state[3::2], state[4::2], strict=True):
-        found.append(((t - a) * found[-1] - before * found[-2]) / b)
-        before = b
-    return found[1:]
+    values = np.empty(((len(state) - 3) // 2, len(x)))
+    _native.polynomials(x, state, values)
+    return values
 
 
 def _next_sums(state: State, x: Floats) -> Floats:
-    squares = _polynomials(state, x)[-1] ** 2
-    return np.array([squares.sum(), (squares * ((x - state[0]) / state[1])).sum()])
+    """Σp² and Σp²t, for the state's last polynomial."""
+    return np.array(_native.polynomials(x, state, None))
 
 
 def _learn_polynomials(call: Node, values: Values, whole: Spread) -> State:
