@@ -1,24 +1,24 @@
 """Wald tests of linear restrictions on the coefficients."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import isnan, nan
 
 import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
-from riskfit.errors import RiskfitError, printable, quoted, suggestion
+from riskfit.distributions import critical
+from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.linalg.whitening import relies_on
-
-_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_TOKEN = re.compile(rf"(?P<number>{_NUMBER})|(?P<symbol>==|[-+*/=,;])")
-LONGEST = 100_000
 
 
 @dataclass(frozen=True, slots=True)
 class WaldTest:
-    """F = (Rβ - r)'(RVR')⁻¹(Rβ - r)/df, on `df` and `df_residual` degrees of freedom."""
+    """F = (Rβ - r)'(RVR')⁻¹(Rβ - r)/df, on `df` and `df_residual` degrees of freedom.
+
+    A single restriction also has the `estimate` of its left side less its right side, with a
+    standard error and an interval at `level`. For several restrictions these are NaN.
+    """
 
     hypothesis: str
     statistic: float
@@ -26,15 +26,28 @@ class WaldTest:
     df_residual: float
     p_value: float
     vcov: str
+    estimate: float = nan
+    std_error: float = nan
+    conf_low: float = nan
+    conf_high: float = nan
+    level: float = nan
 
     def __str__(self) -> str:
-        return (
+        test = (
             f"{printable(self.hypothesis)}: F({self.df}, {self.df_residual:.0f}) = "
             f"{self.statistic:.4g}, p = {self.p_value:.3g}, with {self.vcov} errors"
         )
+        if isnan(self.estimate):
+            return test
+        return (
+            f"{test}\nEstimate {self.estimate:.4g}, standard error {self.std_error:.4g}, "
+            f"{100 * self.level:g}% interval {self.conf_low:.4g} to {self.conf_high:.4g}"
+        )
 
 
-def wald_test(hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covariance) -> WaldTest:
+def wald_test(
+    hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covariance, level: float
+) -> WaldTest:
     """Each restriction is missed by its gap, and moves with z by its row of `loadings`."""
     from scipy import special
 
@@ -52,6 +65,11 @@ def wald_test(hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covar
     if len(gaps) > len(frame) or np.abs(triangle.diagonal()).min() < 1e-13:
         raise RiskfitError("The restrictions repeat or contradict one another.")
     variances, axes = np.linalg.eigh(frame.T @ covariance.whitened @ frame)
+    if variances[0] < -1e-12 * np.abs(covariance.whitened).max():
+        raise RiskfitError(
+            f"The two-way variance is negative for {quoted(hypothesis)}, as it can be with few "
+            "clusters. Cluster on one column."
+        )
     if not variances[0] > 1e-13 * variances[-1]:
         raise RiskfitError(
             f"The {covariance.kind} covariance is singular for {quoted(hypothesis)}: the fit is "
@@ -61,65 +79,21 @@ def wald_test(hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covar
     with np.errstate(over="ignore"):
         statistic = float(np.square(along / np.sqrt(variances)).mean())
     p_value = float(special.fdtrc(len(gaps), covariance.degrees_of_freedom, statistic))
-    return WaldTest(
+    test = WaldTest(
         hypothesis, statistic, len(gaps), covariance.degrees_of_freedom, p_value, covariance.kind
     )
-
-
-def read_restrictions(text: str, names: Sequence[str], terms: Sequence[str]) -> Floats:
-    """Rows [R, -r] for text such as `x = 0, 2*a - b = 1`. `terms` only serve to correct a typo."""
-    if len(text) > LONGEST:
-        raise RiskfitError(f"A hypothesis can have at most {LONGEST:,} characters.")
-    rows, sides = [], [np.zeros(len(names) + 1)]
-    factor, column, operator = 1.0, -1, "*"
-    tokens = [*_tokens(text, names, terms), ","]
-    for position, token in enumerate(tokens):
-        if isinstance(token, float) and operator and (token or operator == "*"):
-            factor, operator = factor * token if operator == "*" else factor / token, ""
-        elif isinstance(token, int) and column < 0 and operator != "/":
-            if not operator and not isinstance(tokens[position - 1], float):
-                break
-            column, operator = token, ""
-        elif token in ("+", "-") and operator:
-            factor *= -1 if token == "-" else 1
-        elif not isinstance(token, str) or operator:
-            break
-        elif token in "*/":
-            operator = token
-        else:
-            sides[-1][column] += factor
-            factor, column, operator = -1.0 if token == "-" else 1.0, -1, "*"
-            if token in ",;":
-                right = sides[1:] or [0 * sides[0]]
-                rows += [left - other for left, other in zip(sides, right, strict=False)]
-                sides = []
-            if token not in "+-":
-                sides.append(np.zeros(len(names) + 1))
-            if len(rows) + len(sides) > len(names) + 2:
-                raise RiskfitError("There are more restrictions than coefficients.")
-    else:
-        return np.array(rows)
-    raise RiskfitError(
-        f"{quoted(text)} is neither a term nor linear restrictions such as 'a = 0, 2*b - c = 1'."
+    if len(gaps) > 1:
+        return test
+    estimate, error = (
+        float(gaps[0] * sizes[0]),
+        float(covariance.of_combinations(loadings)[0] * sizes[0]),
     )
-
-
-def _tokens(text: str, names: Sequence[str], terms: Sequence[str]) -> list[str | int | float]:
-    """Symbols, positions of coefficients and numbers. The longest name that fits is taken."""
-    positions = {spelt: i for i, name in enumerate(names) for spelt in (name, f"`{name}`")}
-    lengths = sorted({len(name) for name in positions if name}, reverse=True)
-    tokens: list[str | int | float] = []
-    while text := text.lstrip():
-        name = next((text[:n] for n in lengths if text[:n] in positions), "")
-        token = _TOKEN.match(text)
-        if name and not re.match(r"[\w.\[]", text[len(name) :]):
-            tokens.append(positions[name])
-            text = text[len(name) :]
-        elif token:
-            tokens.append(float(token[0]) if token["number"] else token[0][0])
-            text = text[token.end() :]
-        else:
-            word = re.split(r"\s*[-+*/=,;]", text)[0]
-            advice = suggestion(word, dict.fromkeys([*terms, *names]))
-            raise RiskfitError(f"The model has no term or coefficient {quoted(word)}. {advice}")
-    return tokens
+    reach = error * critical(level, covariance.degrees_of_freedom)
+    return replace(
+        test,
+        estimate=estimate,
+        std_error=error,
+        conf_low=estimate - reach,
+        conf_high=estimate + reach,
+        level=level,
+    )

@@ -32,7 +32,7 @@ class Covariance:
         scales[whitening.aliased(layout) | relies_on(loadings, self.unidentified)] = np.nan
         # A variance can leave the range of float64 where its root does not.
         with np.errstate(over="ignore"):
-            errors = self.standard_errors(matrix.diagonal(), loadings) * scales
+            errors = self._roots(matrix.diagonal(), loadings) * scales
             matrix *= scales
             matrix *= scales[:, None]
         return errors, matrix
@@ -41,16 +41,16 @@ class Covariance:
         """sqrt(x'Vx) for each row."""
         errors = [np.zeros(0)]
         for chunk in block.chunks(whitening.scaling.width):
-            z = whitening.whiten(chunk)[:, :-1]
-            variances = np.einsum("ij,ij->i", times(z, self.whitened, 1), z)
-            errors.append(self.standard_errors(variances, z))
+            errors.append(self.of_combinations(whitening.whiten(chunk)[:, :-1]))
         return np.concatenate(errors)
 
-    def standard_errors(self, variances: Floats, loadings: Floats) -> Floats:
-        """The roots of the variances of these rows' combinations of the whitened coordinates.
+    def of_combinations(self, loadings: Floats) -> Floats:
+        """The standard error of each row's combination of the whitened coordinates."""
+        variances = np.einsum("ij,ij->i", times(loadings, self.whitened, 1), loadings)
+        return self._roots(variances, loadings)
 
-        One is NaN if it is undetermined, or negative by more than rounding, as two-way ones can be.
-        """
+    def _roots(self, variances: Floats, loadings: Floats) -> Floats:
+        """NaN if undetermined, or negative by more than rounding, as two-way variances can be."""
         lengths = np.einsum("ij,ij->i", loadings, loadings)
         rounding = 1e-12 * np.abs(self.whitened.diagonal()).max(initial=0) * lengths
         unknown = (variances < -rounding) | relies_on(loadings, self.unidentified)

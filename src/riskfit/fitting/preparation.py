@@ -28,7 +28,7 @@ def make_inputs(
 ) -> Inputs:
     encoding = str(encoding or "utf-8")
     if not isinstance(weights, str | None):
-        raise RiskfitError("weights names one column of the data.")
+        raise RiskfitError("weights must name one column of the data.")
     first, second = _cluster_columns(cluster)
     spellings = na if isinstance(na, Iterable) and not isinstance(na, str) else [na]
     listed = None if na is None else tuple(map(str, spellings))
@@ -50,7 +50,7 @@ def _cluster_columns(cluster: object) -> tuple[str | None, str | None]:
         case [str(first), str(second)] if first != second:
             return first, second
     raise RiskfitError(
-        "cluster names one column of the data, or two different ones for two-way errors."
+        "cluster must name one column of the data, or two different ones for two-way errors."
     )
 
 

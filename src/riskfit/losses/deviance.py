@@ -26,6 +26,9 @@ class LogLink(Family):
         with np.errstate(over="ignore"):
             return np.exp(linear)
 
+    def mean_slope(self, linear: Floats) -> Floats:
+        return self.mean(linear)
+
     def linear(self, means: Floats) -> Floats:
         return np.log(means)
 

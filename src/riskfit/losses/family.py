@@ -35,6 +35,10 @@ class Family(Loss):
         """The inverse of the link."""
 
     @abstractmethod
+    def mean_slope(self, linear: Floats) -> Floats:
+        """The derivative of `mean`."""
+
+    @abstractmethod
     def linear(self, means: Floats) -> Floats:
         """The link."""
 

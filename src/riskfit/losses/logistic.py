@@ -32,6 +32,9 @@ class Logistic(Family):
             odds: Floats = np.exp(-linear)
         return 1 / (1 + odds)
 
+    def mean_slope(self, linear: Floats) -> Floats:
+        return self.mean(linear) * self.mean(-linear)
+
     def linear(self, means: Floats) -> Floats:
         logits: Floats = np.log(means) - np.log1p(-means)
         return logits

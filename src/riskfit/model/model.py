@@ -16,6 +16,7 @@ from riskfit.model import diagnosis, evaluation, prediction, tables
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, unseen_rule
 from riskfit.model.record import FitRecord
+from riskfit.model.slopes import slopes
 from riskfit.model.storage import file
 from riskfit.model.testing import test_hypothesis
 from riskfit.risk.estimate import Risk
@@ -261,15 +262,17 @@ class Model(FitRecord):
         """
         return tables.frame(importance(self, data, unseen_rule(unseen), encoding))
 
-    def test(self, term_or_hypothesis: str | Sequence[str]) -> WaldTest:
+    def test(self, term_or_hypothesis: str | Sequence[str], level: float = 0.95) -> WaldTest:
         """Test linear restrictions on the coefficients, by Wald's F test with the model's `vcov`.
 
         Args:
             term_or_hypothesis: A term, whose coefficients are then all zero; restrictions such as
-                `a = 2*b, c = 1`; or a list of these.
+                `(a + b)/2 = 0, c = 1`; or a list of these.
+            level: That of a single restriction's interval.
 
         Returns:
-            A result with `statistic, df, df_residual, p_value`.
+            A result with `statistic, df, df_residual, p_value`. For a single restriction it also
+            has `estimate, std_error, conf_low, conf_high`, of the left side less the right side.
 
         Example:
             >>> import riskfit
@@ -278,8 +281,50 @@ class Model(FitRecord):
             >>> result = model.test("species")
             >>> result.df, result.p_value < 0.001
             (2, True)
+            >>> round(model.test("species[Gentoo] = species[Chinstrap]").estimate)
+            473
         """
-        return test_hypothesis(self, term_or_hypothesis)
+        return test_hypothesis(self, term_or_hypothesis, level)
+
+    def slopes(
+        self,
+        data: Any,
+        column: str,
+        by: str | None = None,
+        scale: str = "fitted",
+        *,
+        level: float = 0.95,
+        unseen: str = "error",
+        encoding: str | None = None,
+    ) -> "pl.DataFrame":
+        """A column's average marginal effect, through every term that uses it.
+
+        For a number that is the mean derivative of the prediction. For a category, or a true/false
+        column, it is the mean change from the baseline to each other level. The means have the
+        fit's weights if the rows have that column. Standard errors are by the delta method.
+
+        Args:
+            data: The rows to average over: any table that `fit` takes, with the predictors.
+            column: A column that the formula uses.
+            by: A column of `data`. Each of its values gets a mean of its own.
+            scale: As for `predict`.
+            level: The interval's level, between 0 and 1.
+            unseen: `error` refuses a level that the fit never saw, and `missing` drops its rows.
+            encoding: A text file's encoding. Left out, that of the fit.
+
+        Returns:
+            `estimate, std_error, conf_low, conf_high`, after the `by` column and a category's
+            `level`. An effect that the training rows do not determine is null.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm * species", data)
+            >>> found = model.slopes(data, "flipper_length_mm", by="species")
+            >>> found["estimate"].round(1).to_list()
+            [32.8, 34.6, 54.6]
+        """
+        return tables.frame(slopes(self, data, column, by, scale, level, unseen, encoding))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a JSON file that `riskfit.load` reads. It holds no training rows and no code.

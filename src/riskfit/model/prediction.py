@@ -51,6 +51,14 @@ class Conversion:
             return self.quantiles(values)
         return self.inverse.mean(values, *self.smearing.at(fitted))
 
+    def derivatives(self, values: Floats, fitted: Floats) -> Floats:
+        """How fast `centres` rise with the values, with the smearing held fixed."""
+        if self.family:
+            return self.family.mean_slope(values)
+        if self.inverse is None:
+            return np.ones_like(values)
+        return self.inverse.slope(values + (self.smearing.at(fitted)[0] if self.smearing else 0))
+
     def scored(self, loss: Loss, predictions: Predictions) -> Predictions:
         """The predictions on the new scale, as this loss scores them."""
         response = predictions.response

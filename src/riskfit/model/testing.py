@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.covariance.hypotheses import WaldTest, read_restrictions, wald_test
+from riskfit.covariance.hypotheses import WaldTest, wald_test
+from riskfit.covariance.restrictions import read_restrictions
 from riskfit.design.formula.expansion import term_keys
 from riskfit.design.terms.design import Term
-from riskfit.errors import RiskfitError, listed, quoted
+from riskfit.errors import RiskfitError, checked_level, listed, quoted
 from riskfit.model.record import FitRecord
 
 
-def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str]) -> WaldTest:
+def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str], level: float) -> WaldTest:
     whitening, covariance = model.estimate.whitening, model.estimate.covariance
     if whitening is None or covariance is None:
         what = "a penalty" if model.penalty else f"the {model.loss.name} loss"
@@ -30,7 +31,7 @@ def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str]) -> WaldTe
     with np.errstate(all="ignore"):
         differences = restrictions @ np.append(np.nan_to_num(model.coef), 1)
         loadings = (restrictions[:, :-1] * scales) @ loadings
-    return wald_test(", ".join(texts), loadings, differences, covariance)
+    return wald_test(", ".join(texts), loadings, differences, covariance, checked_level(level))
 
 
 def _restrictions(model: FitRecord, text: str) -> Floats:

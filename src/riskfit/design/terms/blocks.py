@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
@@ -149,6 +149,14 @@ def encode(
         levels[position][rows] = np.argmax(known.counts)
     block = _block(design, reading, evaluator, levels, response)
     return Encoded(block, evaluator, levels, unseen, averaged)
+
+
+def reevaluated(
+    design: Design, reading: Reading, encoded: Encoded, evaluator: Evaluator
+) -> Encoded:
+    """The same rows and levels, with their numbers from another evaluator and no response."""
+    block = _block(design, reading, evaluator, encoded.levels, response=False)
+    return replace(encoded, block=block, evaluator=evaluator)
 
 
 def _count_labels(evaluator: Evaluator, variable: Variable, rows: Mask) -> Counter[str]:

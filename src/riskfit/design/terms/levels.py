@@ -114,6 +114,16 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=rank)
 
 
+def typed_labels(labels: Sequence[str]) -> Sequence[str | float]:
+    """The labels as true and false, whole numbers or numbers, if that loses nothing."""
+    if {"true", "false"}.issuperset(labels):
+        return [label == "true" for label in labels]
+    if not all(numeral(label) is not None and spelled(float(label)) == label for label in labels):
+        return labels
+    whole = all(label.lstrip("-").isdigit() for label in labels)
+    return [int(label) if whole else float(label) for label in labels]
+
+
 def match(labels: Iterable[str], levels: Sequence[str]) -> Codes:
     """Each label's position among the levels: by spelling, or else by an unambiguous value.
 

@@ -1,0 +1,275 @@
+"""Average marginal effects and contrasts, with standard errors by the delta method.
+
+Each is a weighted mean over rows of c·(f(x₁'β) - f(x₀'β)), where f gives the prediction on the
+scale that was asked for. For a number, x₁ and x₀ have the column a small step up and down, and c
+is one over their distance. For a category they have a level and the baseline, and c is 1.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from riskfit.arrays import Floats, Integers
+from riskfit.design.feed import Job, open_job
+from riskfit.design.formula.expansion import MOST_COLUMNS
+from riskfit.design.formula.syntax import column_node
+from riskfit.design.terms.blocks import Encoded, design_reading, encode, reevaluated
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.levels import canonical, sorted_labels, typed_labels
+from riskfit.design.terms.nudging import Nudged, moves_with
+from riskfit.design.terms.reading import Reading
+from riskfit.distributions import critical
+from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted, suggestion
+from riskfit.linalg.algebra import times
+from riskfit.linalg.predictor import Predictor
+from riskfit.model.averaging import average_shift
+from riskfit.model.new_rows import as_table, each_encoded
+from riskfit.model.prediction import Conversion, scale_conversion
+from riskfit.model.record import FitRecord
+from riskfit.passes.block import Block, Layout
+from riskfit.passes.rows import NO_ROWS
+from riskfit.tables.batch import Labels
+
+# About the cube root of float64's precision, which balances a central difference's two errors.
+STEP = 1e-5
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Question:
+    """`levels` are the column's, baseline first, or empty if it is a number."""
+
+    model: FitRecord
+    reading: Reading
+    convert: Conversion
+    column: str
+    levels: Sequence[str]
+    by: str | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Side:
+    """A block with the column changed, its predictions, and their derivatives in x'β."""
+
+    block: Block
+    values: Floats
+    derivatives: Floats
+
+
+def slopes(
+    model: FitRecord,
+    data: Any,
+    column: str,
+    by: str | None,
+    scale: str,
+    level: float,
+    unseen: str,
+    encoding: str | None,
+) -> dict[str, Any]:
+    """The columns of `Model.slopes`."""
+    design, convert, level = model.design, scale_conversion(model, scale), checked_level(level)
+    unseen = checked_choice("unseen", unseen, ("error", "missing"))
+    predictors = list(design.formula.uses.columns)
+    if not isinstance(column, str) or not isinstance(by, str | None):
+        raise RiskfitError("column and by each name one column of the data.")
+    if column not in predictors:
+        advice = suggestion(column, predictors)
+        raise RiskfitError(f"No term of the model uses a column {quoted(column)}. {advice}")
+    wanted = predictors if by is None else [*predictors, by]
+    with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
+        weights = model.inputs.weights if model.inputs.weights in job.table.names else None
+        reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
+        levels = _levels(job, design, reading, column, unseen)
+        work = partial(_group_sums, _Question(model, reading, convert, column, levels, by))
+        totals: dict[str, Floats] = {}
+        for found in each_encoded(job, design, reading, False, unseen, work):
+            for label, sums in found:
+                totals[label] = totals.get(label, 0) + sums
+            _check_size(len(totals), levels)
+    if not totals:
+        raise RiskfitError(f"{NO_ROWS} Give rows that have a value for every predictor.")
+
+    order = {label: i for i, label in enumerate(_own_levels(design, by))}
+    groups = sorted(sorted_labels(totals), key=lambda label: order.get(label, len(order)))
+    sums = np.concatenate([totals[label] for label in groups])
+    columns = _inference(model, sums[:, :-1] / sums[:, -1:], level)
+    if levels:
+        columns = {"level": list(levels[1:]) * len(groups)} | columns
+    if by is not None:
+        values = [value for value in typed_labels(groups) for _ in levels[1:] or [""]]
+        columns = {by + "_" * (by in columns): values} | columns
+    return columns
+
+
+def _also_reading(reading: Reading, name: str | None) -> Reading:
+    request = reading.request
+    if name is None or name in request.columns:
+        return reading
+    request = replace(request, columns=(*request.columns, name), labels=request.labels | {name})
+    return replace(reading, request=request)
+
+
+def _own_levels(design: Design, name: str | None) -> Sequence[str]:
+    """The levels of a column that the model has as a category, or as true and false."""
+    for variable in design.variables.values():
+        own = variable.source.kind == "name" and variable.source.value == name
+        if own and (variable.levels or variable.logical):
+            return variable.levels.labels if variable.levels else ("false", "true")
+    return ()
+
+
+def _levels(job: Job, design: Design, reading: Reading, column: str, unseen: str) -> Sequence[str]:
+    levels = _own_levels(design, column)
+    if not levels and any(moves_with(v.node, column) for v in design.variables.values()):
+        return ()
+    if not levels and column not in design.formula.uses.labels:
+        raise RiskfitError(
+            f"The predictions change with {quoted(column)} only in steps, so they have no slope. "
+            "Compare predictions at two of its values instead."
+        )
+    if not levels:
+        # The model has no list of the levels of a column that is only tested or crossed.
+        found = each_encoded(job, design, reading, False, unseen, partial(_groups, column))
+        levels = sorted_labels({label for labels, _ in found for label in labels})
+    if len(levels) < 2:
+        raise RiskfitError(f"{quoted(column)} needs two levels for a contrast.")
+    return levels
+
+
+def _check_size(groups: int, levels: Sequence[str]) -> None:
+    if groups * max(len(levels) - 1, 1) > MOST_COLUMNS:
+        raise RiskfitError(
+            f"There would be over {MOST_COLUMNS:,} slopes, which is the limit. "
+            "Give by= a column with fewer values."
+        )
+
+
+def _groups(name: str | None, encoded: Encoded) -> tuple[list[str], Integers]:
+    """The labels that a column has on the block's rows, and each row's position among them."""
+    if name is None:
+        return [""], np.zeros(encoded.block.size, np.int64)
+    column = encoded.evaluator.labels(column_node(name))
+    codes, groups = np.unique(column.codes, return_inverse=True)
+    return [canonical(column.labels[code]) for code in codes], groups
+
+
+def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats]]:
+    """For each group, a row for each effect: its gradient, its value and the weight, as totals."""
+    block, layout = encoded.block, question.model.design.layout
+    if not block.size:
+        return []
+    labels, groups = _groups(question.by, encoded)
+    _check_size(len(labels), question.levels)
+    weights = np.ones(block.size) if block.weights is None else block.weights
+    sums = np.zeros((len(labels), max(len(question.levels) - 1, 1), len(layout.places) + 2))
+    sums[..., -1] = np.bincount(groups, weights)[:, None]
+    pairs: Iterator[tuple[_Side | None, _Side | None, Floats | float]]
+    pairs = _contrasts(question, encoded) if question.levels else _steps(question, encoded)
+    for i, (high, low, distance) in enumerate(pairs):
+        if high is None or low is None:
+            sums[:, i, :-1] = np.nan
+            continue
+        shares = weights / distance
+        sums[:, i, :-2] = _gradients(layout, groups, len(labels), shares, high, low)
+        sums[:, i, -2] = np.bincount(groups, shares * (high.values - low.values))
+    return list(zip(labels, sums, strict=True))
+
+
+def _side(question: _Question, encoded: Encoded) -> _Side:
+    fitted, convert = question.model.estimate.predictor.predict(encoded.block), question.convert
+    fitted += average_shift(question.model, encoded)
+    return _Side(encoded.block, convert.centres(fitted, fitted), convert.derivatives(fitted))
+
+
+def _steps(question: _Question, encoded: Encoded) -> Iterator[tuple[_Side, _Side, Floats]]:
+    """A step is in proportion to the value, as a log needs, but within the column's own scale."""
+    model, column, base = question.model, question.column, encoded.evaluator
+    values = base.raw(column).astype(np.float64)
+    sizes = np.abs(base.kept(values))
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+    sizes = np.where(values == 0, typical, np.maximum(np.abs(values), 1e-4 * typical))
+    span = np.ptp(model.ranges.get(column, 0)) or np.inf
+    steps = np.maximum(STEP * np.minimum(sizes, span), np.spacing(np.abs(values)))
+    ends = values + steps, values - steps
+    try:
+        moved = [
+            reevaluated(model.design, question.reading, encoded, Nudged(base, column, end))
+            for end in ends
+        ]
+    except RiskfitError as error:
+        raise RiskfitError(
+            f"There is no slope in {quoted(column)} at the edge of a function's domain: {error} "
+            "Leave out the rows at that edge."
+        ) from None
+    yield _side(question, moved[0]), _side(question, moved[1]), base.kept(ends[0] - ends[1])
+
+
+def _contrasts(
+    question: _Question, encoded: Encoded
+) -> Iterator[tuple[_Side | None, _Side | None, float]]:
+    """A side is None if some row would then have a combination that the fit never saw."""
+    batch, design, column = encoded.evaluator.batch, question.model.design, question.column
+    codes = np.full(batch.size, -1, np.int32)
+    codes[encoded.evaluator.kept(np.arange(batch.size))] = 0
+
+    def at(label: str) -> _Side | None:
+        columns = {**batch.columns, column: Labels(codes, [label])}
+        changed = encode(design, question.reading, False, replace(batch, columns=columns))
+        return _side(question, changed) if changed.block.size == encoded.block.size else None
+
+    baseline = at(question.levels[0])
+    return ((at(label), baseline, 1.0) for label in question.levels[1:])
+
+
+def _gradients(
+    layout: Layout, groups: Integers, count: int, shares: Floats, high: _Side, low: _Side
+) -> Floats:
+    """Each of `count` groups' Σ share·(f'x₁ - f'x₀), in the order of the coefficients."""
+    up, down = shares * high.derivatives, shares * low.derivatives
+    totals = np.zeros((count, layout.width))
+    totals[:, layout.coded] = np.bincount(groups, up - down)
+    for i, (one, other) in enumerate(zip(high.block.dense, low.block.dense, strict=True)):
+        changes = up * high.block.values(one) - down * low.block.values(other)
+        totals[:, layout.coded + 1 + i] = np.bincount(groups, changes)
+
+    def coded(factors: Floats, codes: Any, values: Floats | None) -> Floats:
+        # The response's place, which is last, takes the rows at a baseline level.
+        cells = groups * layout.width + codes.clip(-1) % layout.width
+        factors = factors if values is None else factors * values
+        return np.asarray(np.bincount(cells, factors, totals.size), float).reshape(totals.shape)
+
+    for term, twin in zip(high.block.terms, low.block.terms, strict=True):
+        totals += coded(up, *term) - coded(down, *twin)
+    return totals[:, layout.places]
+
+
+def _inference(model: FitRecord, means: Floats, level: float) -> dict[str, Any]:
+    """From rows of a gradient and then an estimate."""
+    gradients, covariance = np.nan_to_num(means[:, :-1]), model.estimate.covariance
+    estimates = np.where(_undetermined(model, gradients), np.nan, means[:, -1])
+    errors, reach = np.full((2, len(means)), np.nan)
+    if covariance and model.estimate.whitening:
+        loadings, scales = model.estimate.whitening.loadings(model.design.layout)
+        loadings = times(gradients * scales, loadings.T)
+        errors = np.where(np.isnan(estimates), np.nan, covariance.of_combinations(loadings))
+        reach = errors * critical(level, covariance.degrees_of_freedom)
+    return {
+        "estimate": estimates,
+        "std_error": errors,
+        "conf_low": estimates - reach,
+        "conf_high": estimates + reach,
+    }
+
+
+def _undetermined(model: FitRecord, gradients: Floats) -> Any:
+    """Which effects depend on how aliased columns share a coefficient."""
+    checksum, scaling = model.estimate.checksum, model.estimate.predictor.scaling
+    if checksum.probe is None:
+        return False
+    layout = model.design.layout
+    probe = Predictor(scaling, checksum.probe).coefficients(layout) / scaling.response_unit
+    sizes = np.sqrt(checksum.sums[0, :-1] / checksum.sums[0, layout.coded])
+    sizes = (np.where(sizes > 0, sizes, 1) / scaling.column_scales())[layout.places]
+    return np.abs(gradients @ probe) > 1e-6 * np.abs(gradients / sizes).max(axis=1)

@@ -1,0 +1,146 @@
+"""Average marginal effects, against calculus, statsmodels, and differences of predictions."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+from support import close, sample
+
+import riskfit
+
+TABLE = sample(400, levels=3).with_columns(
+    k=pl.col("c") % 4, on=pl.col("z") > 0.3, size=(2.5 * pl.col("z").shuffle(1)).exp()
+)
+X, Z, W, SIZE = (TABLE[name].to_numpy() for name in ("x", "z", "w", "size"))
+
+
+def check(found, model, gradients):
+    """The rows are those of linear combinations of the coefficients."""
+    gradients = np.atleast_2d(gradients)
+    estimates, errors = (
+        gradients @ model.coef,
+        np.sqrt(np.diag(gradients @ model.vcov @ gradients.T)),
+    )
+    reach = errors * stats.t.ppf(0.975, model.estimate.covariance.degrees_of_freedom)
+    expected = np.column_stack([estimates, errors, estimates - reach, estimates + reach])
+    close(found["estimate", "std_error", "conf_low", "conf_high"].to_numpy(), expected, 1e-7)
+
+
+def difference(model, column, table=TABLE, **options):
+    up, down = (table.with_columns(pl.col(column) + step) for step in (1e-6, -1e-6))
+    return (model.predict(up, **options) - model.predict(down, **options)) / 2e-6
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}, {"cluster": "c"}])
+def test_a_slope_goes_through_every_term_and_has_the_fits_weights(options, block_rows):
+    block_rows(150)
+    model = riskfit.fit("y ~ x * z + I(x^3) + log(size)", TABLE, weights="w", **options)
+    rows = np.column_stack([0 * X, 1 + 0 * X, 0 * X, 3 * X**2, 0 * X, Z])
+    check(model.slopes(TABLE, "x"), model, np.average(rows, 0, W))
+    check(model.slopes(TABLE.drop("w", "y"), "x"), model, rows.mean(0))
+    check(model.slopes(TABLE, "size"), model, np.eye(6)[4] * np.average(1 / SIZE, 0, W))
+    found, k = model.slopes(TABLE, "x", by="k"), TABLE["k"].to_numpy()
+    assert found["k"].to_list() == [0, 1, 2, 3]
+    check(found, model, [np.average(rows[k == i], 0, W[k == i]) for i in range(4)])
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=6)", "poly(x, 3):g", "scale(x) + exp(x):on"])
+@pytest.mark.parametrize("penalty", [None, "ridge:0.1"])
+def test_slopes_are_those_of_the_predictions(term, penalty):
+    table = TABLE.with_columns(pl.when(pl.col("c") != 3).then("x"))
+    model = riskfit.fit(f"y ~ {term} + z", table, penalty=penalty)
+    found = model.slopes(table, "x")
+    close(found["estimate"], [np.nanmean(difference(model, "x", table))], 1e-6)
+    assert (found["std_error"][0] is None) == bool(penalty)
+
+
+def test_a_category_is_contrasted_with_its_baseline():
+    model = riskfit.fit("y ~ C(g, 'g001') * x", TABLE)
+    found, on = model.slopes(TABLE, "g", by="on"), TABLE["on"].to_numpy()
+    assert found["on", "level"].rows() == [(b, g) for b in (False, True) for g in ("g000", "g002")]
+    unit, means = np.eye(6), (X[~on].mean(), X[on].mean())
+    check(found, model, [unit[i] + mean * unit[i + 3] for mean in means for i in (1, 2)])
+
+
+@pytest.mark.parametrize(
+    ("formula", "column", "values"),
+    [
+        ("y ~ x * on + I(on * z)", "on", [False, True]),
+        ("y ~ C(k) + x:k", "k", [0, 1, 2, 3]),
+        ("y ~ x:I(g == 'g001')", "g", ["g000", "g001", "g002"]),
+        ("y ~ interaction(g, k)", "k", [0, 1, 2, 3]),
+    ],
+)
+def test_contrasts_are_those_of_the_predictions(formula, column, values):
+    model = riskfit.fit(formula, TABLE)
+    means = [model.predict(TABLE.with_columns(pl.lit(v).alias(column))).mean() for v in values]
+    close(model.slopes(TABLE, column)["estimate"], np.subtract(means[1:], means[0]), atol=1e-12)
+
+
+def test_rows_that_lie_on_a_jump_add_nothing_for_it():
+    table = TABLE.with_columns(pl.col("c") * 1.0)
+    formula = "y ~ c * I(c >= 5) + floor(c / 3) + I(c %% 4) + cut(c, c(-1, 8, 99))"
+    model = riskfit.fit(formula, table)
+    inside = table.with_columns(pl.col("c") + 0.5)
+    close(model.slopes(table, "c")["estimate"], [difference(model, "c", inside).mean()], 1e-6)
+
+
+def test_filled_gaps_keep_their_rows_and_add_no_jump():
+    table = TABLE.with_columns(
+        pl.when(pl.col("c") > 3).then("x"), pl.when(pl.col("c") % 7 > 0).then("g")
+    )
+    model = riskfit.fit("y ~ x + g", table, missing="fill")
+    rows = dict(zip(model.terms, np.eye(len(model.terms)), strict=True))
+    check(model.slopes(table, "x"), model, rows["x"])
+    found = model.slopes(table, "g")
+    assert len(found) == 3
+    check(found, model, [rows[f"g[{level}]"] for level in found["level"]])
+
+
+def test_the_response_scale_undoes_a_log():
+    model = riskfit.fit("log(size) ~ x + y", TABLE, loss="absolute")
+    medians, rows = model.predict(TABLE, scale="response"), np.c_[1 + 0 * X, X, TABLE["y"]]
+    gradient = model.coef[1] * (medians @ rows) / 400 + np.eye(3)[1] * medians.mean()
+    found = model.slopes(TABLE, "x", scale="response")
+    close(
+        found.row(0)[:2],
+        [model.coef[1] * medians.mean(), (gradient @ model.vcov @ gradient) ** 0.5],
+        1e-7,
+    )
+    model = riskfit.fit("log(size) ~ x + y", TABLE)
+    found = model.slopes(TABLE, "x", scale="response")
+    close(found["estimate"], [difference(model, "x", scale="response").mean()], 1e-5)
+
+
+@pytest.mark.parametrize(("unit", "shift"), [(1e-30, 0), (1e30, 0), (1, 1e9)])
+def test_units_do_not_matter(unit, shift):
+    table = TABLE.with_columns(pl.col("x") * unit + shift)
+    ours, plain = (
+        riskfit.fit("y ~ poly(x, 3)", t).slopes(t, "x").to_numpy() for t in (table, TABLE)
+    )
+    close(ours * unit, plain, 1e-5)
+
+
+def test_an_effect_that_the_rows_do_not_determine_is_null():
+    table = TABLE.filter((pl.col("g") != "g002") | (pl.col("k") != 1)).with_columns(
+        u=2 * pl.col("x")
+    )
+    model = riskfit.fit("y ~ x + u + z + g * C(k)", table)
+    assert model.slopes(table, "x").row(0) == model.slopes(table, "u").row(0) == (None,) * 4
+    assert model.slopes(table, "g")["estimate"].is_null().to_list() == [False, True]
+    close(model.slopes(table, "z").row(0)[:2], [model.coef[3], model.se[3]])
+
+
+@pytest.mark.parametrize(
+    ("formula", "column", "by", "message"),
+    [
+        ("y ~ size", "sise", None, "Did you mean 'size'"),
+        ("y ~ x", "x", "nothing", "nothing"),
+        ("y ~ x", ["x"], None, "name one column"),
+        ("y ~ I(x > 0)", "x", None, "only in steps"),
+        ("y ~ sqrt(k)", "k", None, "edge of a function's domain"),
+    ],
+)
+def test_refusals(formula, column, by, message):
+    with pytest.raises(riskfit.RiskfitError, match=message):
+        riskfit.fit(formula, TABLE).slopes(TABLE, column, by)
