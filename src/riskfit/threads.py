@@ -5,8 +5,11 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
+from math import ceil
+from pathlib import Path
 from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
@@ -35,10 +38,33 @@ def _environment_limits() -> list[int]:
 _FIRST_LIMITS = [] if _set_for_dask_workers() else _environment_limits()
 
 
+@cache
+def _quota_limits(root: Path = Path("/")) -> list[int]:
+    """The CPU quotas, in whole cores, of this process's Linux control groups and their parents.
+
+    A container sees all of its host's cores, and is throttled if it uses more than its quota.
+    """
+    limits = []
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            # Version 1 names its controllers, and keeps the quota and its period in two files.
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            group, mount = Path(path.lstrip("/")), root / "sys/fs/cgroup" / controllers
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):
+                    text = " ".join((mount / folder / name).read_text() for name in files)
+                    quota, period = map(int, text.split())
+                    limits += [ceil(quota / period)] * (quota > 0)
+    return limits
+
+
 def allowed_threads() -> int:
-    """The usable cores, or fewer where the environment, joblib or threadpoolctl says so."""
+    """The usable cores, or fewer where a quota, the environment, joblib or threadpoolctl says."""
     affinity = getattr(os, "sched_getaffinity", None)
-    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1, *_quota_limits()]
     overwritten = _set_for_dask_workers()
     limits += _FIRST_LIMITS if overwritten else _environment_limits()
     if "threadpoolctl" in sys.modules:

@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from datetime import date
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -130,3 +131,11 @@ def test_help_has_examples(run, command):
 
 def test_version(run):
     assert run("--version") == f"riskfit {riskfit.__version__}\n"
+
+
+def test_windows_expands_no_argument(run, monkeypatch):
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(name="nt", environ={}))
+    for name in ("a.csv", "b.csv"):
+        pl.DataFrame({"y": [1, 2, 4, 3], "x": [1, 2, 3, 4]}).write_csv(name)
+    printed = json.loads(run("fit", "*.csv", "y ~ I(x %% 2)", "--json"))
+    assert printed["n"] == 8

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import joblib
 import pytest
@@ -13,6 +14,7 @@ import threadpoolctl
 from support import figures, python, sample
 
 import riskfit
+from riskfit import threads
 from riskfit.threads import allowed_threads, ordered_map
 
 
@@ -92,3 +94,28 @@ except KeyboardInterrupt:
             assert child.communicate(timeout=60)[0] == "stopped\n"
         finally:
             child.kill()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "allowed"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "5000 100000"}, 1),
+        ("2:cpuset:/\n1:cpu,cpuacct:/docker/1f", {"cpu,cpuacct/cpu.cfs_quota_us": "400000"}, 4),
+        ("1:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, 64),
+        (None, {}, 64),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, groups, files, allowed):
+    files = files | {"cpu,cpuacct/cpu.cfs_period_us": "100000"}
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups} if groups else {}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(threads, "_quota_limits", partial(threads._quota_limits, tmp_path))
+    monkeypatch.setattr(threads, "_environment_limits", list)
+    monkeypatch.setattr(threads, "_FIRST_LIMITS", [])
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delitem(sys.modules, "threadpoolctl")
+    assert allowed_threads() == allowed

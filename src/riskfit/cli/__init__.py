@@ -58,7 +58,8 @@ def main() -> None:
     # A name that the terminal's encoding lacks is spelt out rather than fatal.
     getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
     try:
-        app(prog_name="riskfit")
+        # On Windows, Typer would expand a quoted glob, and the %% and * of a formula.
+        app(prog_name="riskfit", windows_expand_args=False)
     except SystemExit as stop:
         if stop.code in (INTERRUPTED, 128 + signal.SIGTERM):
             # Python would wait for the blocks that other threads have in hand.
