@@ -4,12 +4,14 @@ Each draws on `ax`, or on a new figure, and returns the axes. `data` must be the
 plot that does not apply to the model is a `RiskfitError` that says why.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 
 from riskfit.model.model import Model
-from riskfit.show.figures.gallery import single
+from riskfit.show.figures.coefficients import coefficients_chart
+from riskfit.show.figures.gallery import drawn, single
 
 __all__ = [
     "calibration",
@@ -43,12 +45,19 @@ def calibration(model: Model, ax: Axes | None = None) -> Axes:
     return single(model, None, "calibration", ax)
 
 
-def coefficients(model: Model, ax: Axes | None = None) -> Axes:
+def coefficients(
+    model: Model, ax: Axes | None = None, *, keep: str | Sequence[str] | None = None
+) -> Axes:
     """The coefficients with 95% intervals: of many, those that move the predictions most.
+
+    A number's effect is drawn for a rise of about one standard deviation, which its label states.
+    Numeric levels are in numeric order, and levels that have no order go by their effect.
 
     Args:
         model: A fitted model.
         ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+        keep: Draw only these, unscaled: a term, a column, a coefficient, or a list of them. Other
+            text is looked for in the coefficients' names, and may be a regular expression.
 
     Returns:
         The axes.
@@ -60,7 +69,7 @@ def coefficients(model: Model, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.coefficients(model).get_title("left")
         'Coefficients'
     """
-    return single(model, None, "coefficients", ax)
+    return drawn(coefficients_chart(model, keep=keep), ax)
 
 
 def effect(model: Model, data: Any, predictor: str | None = None, ax: Axes | None = None) -> Axes:

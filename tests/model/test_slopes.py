@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 from support import close, sample
 
@@ -110,6 +111,26 @@ def test_the_response_scale_undoes_a_log():
     model = riskfit.fit("log(size) ~ x + y", TABLE)
     found = model.slopes(TABLE, "x", scale="response")
     close(found["estimate"], [difference(model, "x", scale="response").mean()], 1e-5)
+
+
+@pytest.mark.parametrize(("loss", "peer"), [("logistic", sm.Logit), ("poisson", sm.Poisson)])
+def test_effects_on_a_probability_or_a_mean_are_statsmodels(loss, peer):
+    table = TABLE.with_columns(y=(pl.col("y") > pl.col("y").median()).cast(int))
+    model = riskfit.fit("y ~ x + on", table, loss=loss, vcov="HC0")
+    peer = peer(table["y"].to_numpy(), np.c_[1 + 0 * X, X, table["on"]]).fit(cov_type="HC0", disp=0)
+    wanted = peer.get_margeff(dummy=True)
+    found = [
+        model.slopes(table, name).select("estimate", "std_error").row(0) for name in ("x", "on")
+    ]
+    close(found, np.c_[wanted.margeff, wanted.margeff_se], 1e-6)
+    check(model.slopes(table, "x", scale="link"), model, [0, 1, 0])
+
+
+@pytest.mark.parametrize("loss", ["squared", "gamma", "tweedie:1.5"])
+@pytest.mark.parametrize("column", ["x", "w"])
+def test_slopes_go_through_an_offset(loss, column):
+    model = riskfit.fit("size ~ x + offset(log(w))", TABLE, loss=loss)
+    close(model.slopes(TABLE, column)["estimate"], [difference(model, column).mean()], 1e-6)
 
 
 @pytest.mark.parametrize(("unit", "shift"), [(1e-30, 0), (1e30, 0), (1, 1e9)])

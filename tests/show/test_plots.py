@@ -67,16 +67,21 @@ def weighted():
 def test_coefficients_have_their_intervals(weighted):
     model, peer = weighted
     peer, ax = peer.fit(cov_type="HC3", use_t=True), plots.coefficients(model)
-    assert labels(ax) == ["x", "g[g001]", "g[g002]", "g[g003]"]
-    close(dots(ax, 1)[0], peer.params[1:])
-    close(np.array(ax.collections[0].get_segments())[:, :, 0], peer.conf_int()[1:])
+    unit = float(f"{np.cov(TABLE['x'], aweights=TABLE['w'], ddof=0) ** 0.5:.2g}")
+    order, units = [1, *(2 + np.argsort(-peer.params[2:]))], np.array([unit, 1, 1, 1])
+    assert labels(ax) == [f"x, per {unit:#.2g}", *(model.terms[i] for i in order[1:])]
+    close(dots(ax, 1)[0], peer.params[order] * units)
+    ends = np.array(ax.collections[0].get_segments())[:, :, 0]
+    close(ends, peer.conf_int()[order] * units[:, None])
 
 
 def test_a_dot_shows_whether_its_interval_includes_zero_or_is_unknown():
     model = riskfit.fit(
         "y ~ x + solo", TABLE.with_columns(solo=pl.col("solo").replace("alone", "z"))
     )
-    sure, unsure, unknown = map(to_hex, plots.coefficients(model).collections[1].get_facecolors())
+    ax = plots.coefficients(model)
+    sure, unsure, unknown = (to_hex(c) for d in ax.collections[1:] for c in d.get_facecolors())
+    assert [text.get_text().endswith("no interval") for text in ax.texts].count(True) == 1
     assert model.tidy()["p_value"][2] > 0.05
     assert (sure.upper(), unsure, unknown.upper()) == (BLUE, "#ffffff", GREY)
 
@@ -87,7 +92,7 @@ def test_of_many_coefficients_the_strongest_are_shown_whatever_their_units():
     X[:, 77] *= 1e9
     model = riskfit.fit_arrays(X, y)
     ax = plots.coefficients(model)
-    assert model.terms[78] in labels(ax)
+    assert any(label.startswith("x78, per") for label in labels(ax))
     assert ax.get_ylabel() == "The 30 strongest of 100"
 
 

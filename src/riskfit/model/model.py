@@ -12,7 +12,7 @@ from riskfit.covariance.hypotheses import WaldTest
 from riskfit.design.feed import open_job
 from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import as_loss
-from riskfit.model import diagnosis, evaluation, prediction, tables
+from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, unseen_rule
 from riskfit.model.record import FitRecord
@@ -389,6 +389,31 @@ class Model(FitRecord):
         from riskfit.tables import input_files
 
         write_report(self, data, path, input_files(data))
+
+    # maketables reads a model through these attributes.
+
+    @property
+    def __maketables_coef_table__(self) -> Any:
+        return regression_table.coefficient_table(self)
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self.design.formula.response.label
+
+    @property
+    def __maketables_var_labels__(self) -> dict[str, str]:
+        return regression_table.labels(self)
+
+    @property
+    def __maketables_default_stat_keys__(self) -> list[str]:
+        return regression_table.default_statistics(self)
+
+    @property
+    def __maketables_stat_labels__(self) -> dict[str, str]:
+        return regression_table.STATISTIC_LABELS
+
+    def __maketables_stat__(self, key: str) -> Any:
+        return regression_table.statistic(self, key)
 
     def _repr_html_(self) -> str:
         from riskfit.show.page import notebook_view

@@ -8,7 +8,7 @@ is one over their distance. For a category they have a level and the baseline, a
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -56,6 +56,10 @@ class _Side:
     block: Block
     values: Floats
     derivatives: Floats
+
+
+# Two sides, and the distance between them.
+_Pair: TypeAlias = tuple[_Side | None, _Side | None, Floats | float]
 
 
 def slopes(
@@ -122,7 +126,8 @@ def _own_levels(design: Design, name: str | None) -> Sequence[str]:
 
 def _levels(job: Job, design: Design, reading: Reading, column: str, unseen: str) -> Sequence[str]:
     levels = _own_levels(design, column)
-    if not levels and any(moves_with(v.node, column) for v in design.variables.values()):
+    nodes = [*(variable.node for variable in design.variables.values()), *design.formula.offsets]
+    if not levels and any(moves_with(node, column) for node in nodes):
         return ()
     if not levels and column not in design.formula.uses.labels:
         raise RiskfitError(
@@ -165,7 +170,6 @@ def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats
     weights = np.ones(block.size) if block.weights is None else block.weights
     sums = np.zeros((len(labels), max(len(question.levels) - 1, 1), len(layout.places) + 2))
     sums[..., -1] = np.bincount(groups, weights)[:, None]
-    pairs: Iterator[tuple[_Side | None, _Side | None, Floats | float]]
     pairs = _contrasts(question, encoded) if question.levels else _steps(question, encoded)
     for i, (high, low, distance) in enumerate(pairs):
         if high is None or low is None:
@@ -178,12 +182,13 @@ def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats
 
 
 def _side(question: _Question, encoded: Encoded) -> _Side:
-    fitted, convert = question.model.estimate.predictor.predict(encoded.block), question.convert
-    fitted += average_shift(question.model, encoded)
-    return _Side(encoded.block, convert.centres(fitted, fitted), convert.derivatives(fitted))
+    model, convert, block = question.model, question.convert, encoded.block
+    fitted = model.estimate.predictor.combined(block) + average_shift(model, encoded)
+    linear = fitted if block.offset is None else fitted + block.offset
+    return _Side(block, convert.centres(linear, fitted), convert.derivatives(linear, fitted))
 
 
-def _steps(question: _Question, encoded: Encoded) -> Iterator[tuple[_Side, _Side, Floats]]:
+def _steps(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
     """A step is in proportion to the value, as a log needs, but within the column's own scale."""
     model, column, base = question.model, question.column, encoded.evaluator
     values = base.raw(column).astype(np.float64)
@@ -206,9 +211,7 @@ def _steps(question: _Question, encoded: Encoded) -> Iterator[tuple[_Side, _Side
     yield _side(question, moved[0]), _side(question, moved[1]), base.kept(ends[0] - ends[1])
 
 
-def _contrasts(
-    question: _Question, encoded: Encoded
-) -> Iterator[tuple[_Side | None, _Side | None, float]]:
+def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
     """A side is None if some row would then have a combination that the fit never saw."""
     batch, design, column = encoded.evaluator.batch, question.model.design, question.column
     codes = np.full(batch.size, -1, np.int32)

@@ -1,6 +1,5 @@
-"""Charts that need no data: the coefficients, what more rows would buy, and the penalty's path."""
+"""Charts that need no data: what more rows would buy, and the penalty's path."""
 
-from collections.abc import Sequence
 from math import isfinite
 from typing import cast
 
@@ -9,9 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from riskfit.arrays import Floats, Integers
-from riskfit.design.terms.statistics import Spread
 from riskfit.model.record import FitRecord
-from riskfit.model.tables import term_columns
 from riskfit.penalties import PenaltyPath
 from riskfit.risk.mean import Mean
 from riskfit.rounding import digits_apart, significant
@@ -19,16 +16,13 @@ from riskfit.show.figures.chart import (
     Chart,
     Inapplicable,
     legend_above,
-    list_down,
     logarithmic_x,
-    room,
     zero_line,
 )
 from riskfit.show.figures.summaries import largest
-from riskfit.show.names import shortened
 from riskfit.show.style import BLUE, COLOURS, GREY, VERMILION, add_legend, literal, set_labels
 
-MOST_LINES, MOST_PATHS = 30, 60
+MOST_PATHS = 60
 
 
 def deviations(model: FitRecord) -> Floats:
@@ -43,65 +37,6 @@ def deviations(model: FitRecord) -> Floats:
 def column_spreads(model: FitRecord) -> Floats:
     """|coefficient|·sd(column): how far each column moves the predictions. NaN if aliased."""
     return np.abs(model.coef) * deviations(model)
-
-
-def _term_label(name: str, tall: bool) -> str:
-    """A long interaction takes two lines, where there is room."""
-    first, colon, rest = name.partition(":")
-    if tall and colon and len(name) > 22:
-        return f"{literal(first, 22)}:\n{literal(rest, 22)}"
-    return literal(name, 26)
-
-
-def coefficients_chart(model: FitRecord, contributions: Sequence[Spread] = ()) -> Chart:
-    """The strongest coefficients. Columns may cancel, so none counts for more than its term."""
-    sizes, columns = column_spreads(model), term_columns(model, 0.95)
-    for term, spread in zip(model.design.terms, contributions, strict=False):
-        own = sizes[term.start : term.stop]
-        if (most := np.nanmax(own, initial=0)) > spread.sd:
-            own *= spread.sd / most
-    if model.design.layout.intercept and model.rank > 1:
-        sizes[0] = np.nan
-    count, bars = int(np.count_nonzero(~np.isnan(sizes))), bool(np.isfinite(model.se).any())
-
-    def draw(ax: Axes) -> None:
-        shown = np.sort(largest(sizes, min(room(ax), MOST_LINES)))
-        places, low, high = range(len(shown)), columns["conf_low"], columns["conf_high"]
-        ax.axvline(0, color=GREY, linewidth=0.9)
-        ax.hlines(places, low[shown], high[shown], color=BLUE, linewidth=1.6)
-        edges = np.where(np.isnan(low) & bars, GREY, BLUE)
-        fills = np.where((low <= 0) & (high >= 0), "white", edges)
-        ax.scatter(
-            model.coef[shown], places, 28, fills[shown], edgecolors=list(edges[shown]), zorder=3
-        )
-        tall = 1.6 * len(shown) <= room(ax)
-        list_down(ax, [_term_label(model.terms[i], tall) for i in shown])
-        # Terms have different units, so a small estimate may be lost beside a large one.
-        for place, value in enumerate(model.coef[shown]):
-            spot = ax.get_yaxis_transform()
-            ax.text(1.02, place, significant(value), transform=spot, va="center", size=8, c=GREY)
-        some = f"The {len(shown)} strongest of {count:,}" * (len(shown) < count)
-        set_labels(ax, "Coefficients", "Estimate" + ", with 95% interval" * bars, some)
-
-    doubt = (
-        "A bar is a 95% interval. A dot is hollow if that includes zero: the data does not settle "
-        "its direction."
-        if bars
-        else "This kind of fit gives no intervals for them."
-    )
-    if bars and np.isnan(model.se[~np.isnan(sizes)]).any():
-        doubt += " A grey dot has no interval."
-    choice = " The terms that move the predictions most are shown." * (count > MOST_LINES)
-    strongest = int(np.nanargmax(sizes))
-    return Chart(
-        "The coefficients",
-        "A dot is the change in the prediction for one more unit of the term, or for a level in "
-        f"place of the baseline level, with the other terms fixed. {doubt}{choice}",
-        "A dot for each coefficient. The one that matters most is "
-        f"{shortened(model.terms[strongest])}, at {significant(model.coef[strongest])}.",
-        draw,
-        min(count, MOST_LINES),
-    )
 
 
 def _shown(model: FitRecord, risks: Floats) -> Floats:

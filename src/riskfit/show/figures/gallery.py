@@ -15,6 +15,7 @@ from riskfit.model.record import FitRecord
 from riskfit.show.figures import diagnostics, effects, estimates
 from riskfit.show.figures.calibration import calibration_chart
 from riskfit.show.figures.chart import Chart, Inapplicable
+from riskfit.show.figures.coefficients import coefficients_chart
 from riskfit.show.figures.fit import fit_chart
 from riskfit.show.figures.scan import Scan, only_number, scan_rows
 from riskfit.show.style import CHART_INCHES, INK, literal, new_figure
@@ -23,7 +24,7 @@ from riskfit.show.summary import title
 OVERVIEW_EFFECTS = 6
 
 _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
-    "coefficients": estimates.coefficients_chart,
+    "coefficients": coefficients_chart,
     "calibration": calibration_chart,
     "risk": estimates.risk_chart,
     "path": estimates.path_chart,
@@ -53,7 +54,7 @@ def sections(model: FitRecord, scan: Scan, most_effects: int) -> tuple[list[Char
     # With one number, the effect would only repeat the fit, unless it is in other units.
     if not only_number(model.design) or outer_inverse(model.design.formula.response):
         says += effects.effect_charts(model, scan, most_effects)
-    says.append(estimates.coefficients_chart(model, scan.contributions))
+    says.append(coefficients_chart(model, scan.contributions))
     return says, applicable(
         "calibration", "residuals", "quantiles", "influence", "risk", "path", "tuning"
     )
@@ -86,8 +87,6 @@ def single(
     model: FitRecord, data: Any, kind: str, ax: Axes | None, predictor: str | None = None
 ) -> Axes:
     kind = checked_choice("kind", kind, [*_OF_MODEL, *_OF_ROWS])
-    if ax is not None and not isinstance(ax, Axes):
-        raise RiskfitError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}.")
     if predictor is not None and kind != "effect":
         raise RiskfitError("A predictor goes with kind='effect'.")
     if kind in _OF_MODEL:
@@ -99,6 +98,13 @@ def single(
         make = _OF_ROWS[kind]
         make = make if predictor is None else partial(effects.effect_chart, predictor=predictor)
         chart = make(model, _scan(model, data))
+    return drawn(chart, ax)
+
+
+def drawn(chart: Chart, ax: Axes | None) -> Axes:
+    """The axes with the chart on them: those given, or a new figure's."""
+    if ax is not None and not isinstance(ax, Axes):
+        raise RiskfitError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}.")
     if ax is None:
         _, (ax,) = new_figure(chart=(1.25 * CHART_INCHES[0], chart.height + 0.5))
     chart.draw(ax)

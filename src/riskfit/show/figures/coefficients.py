@@ -1,0 +1,210 @@
+"""The chart of the coefficients: which to show, in what order, and on what scale."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from textwrap import wrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from riskfit.arrays import Floats, Integers, Mask
+from riskfit.design.formula.expressions import columns_of
+from riskfit.design.terms.design import Design, Term, Variable
+from riskfit.design.terms.levels import GAP, numeral, sorted_labels
+from riskfit.design.terms.statistics import Spread
+from riskfit.errors import RiskfitError, printable, quoted, suggestion
+from riskfit.model.record import FitRecord
+from riskfit.model.tables import term_columns
+from riskfit.rounding import significant
+from riskfit.show.figures.chart import Chart, list_down, room
+from riskfit.show.figures.estimates import column_spreads, deviations
+from riskfit.show.figures.summaries import largest
+from riskfit.show.names import shortened
+from riskfit.show.style import BLUE, GREY, literal, set_labels
+
+MOST_LINES, MOST_KEPT = 30, 100
+# The letters in one line of a name, and the height of a name of two lines beside that of one.
+NAME_WIDTH, TWO_LINES = 28, 1.6
+
+
+def coefficients_chart(
+    model: FitRecord, contributions: Sequence[Spread] = (), keep: str | Sequence[str] | None = None
+) -> Chart:
+    """The strongest coefficients, on comparable scales, or those in `keep`, as they are."""
+    sizes = _strengths(model, contributions)
+    if keep is not None:
+        sizes[~_kept(model, keep)] = np.nan
+    elif model.design.layout.intercept and model.rank > 1:
+        sizes[0] = np.nan
+    present = (~np.isnan(sizes)).nonzero()[0]
+    if not len(present):
+        raise RiskfitError("There is no coefficient to draw: those chosen are all aliased.")
+    units = _units(model) if keep is None and len(present) > 1 else np.ones(len(sizes))
+    columns = term_columns(model, 0.95)
+    values, low, high = (columns[name] * units for name in ("estimate", "conf_low", "conf_high"))
+    bars = bool(np.isfinite(model.se).any())
+    unknown, ranks = np.isnan(low) & bars, _ranks(model.design, values)
+
+    def name(i: int) -> str:
+        return model.terms[i] + f", per {significant(units[i], 2)}" * bool(units[i] != 1)
+
+    most = MOST_LINES if keep is None else MOST_KEPT
+    lengths = [len(name(i)) for i in largest(sizes, most)]
+    height = TWO_LINES if max(lengths) > NAME_WIDTH else 1
+
+    def draw(ax: Axes) -> None:
+        fitting = most if keep is not None else min(int(room(ax) / height), most)
+        shown = np.array(sorted(largest(sizes, fitting), key=ranks.__getitem__))
+        _draw_estimates(ax, values[shown], low[shown], high[shown], unknown[shown])
+        list_down(ax, _labels([name(i) for i in shown]))
+        some = f"The {len(shown)} strongest of {len(present):,}" * (len(shown) < len(present))
+        set_labels(ax, "Coefficients", "Estimate" + ", with 95% interval" * bars, some)
+
+    doubt = (
+        "A bar is a 95% interval. A dot is hollow if that includes zero: the data does not settle "
+        "its direction."
+        if bars
+        else "This kind of fit gives no intervals for them."
+    )
+    doubt += " A cross on a dotted line has no interval." * bool(unknown[present].any())
+    choice = " The terms that move the predictions most are shown." * (len(present) > most)
+    step = "one more unit of the term"
+    if (units[present] != 1).any():
+        step = "the stated rise in a number, which is about its standard deviation"
+    strongest = int(np.nanargmax(sizes))
+    return Chart(
+        "The coefficients",
+        f"A dot is the change in the prediction for {step}, or for a level in place of the "
+        f"baseline level, with the other terms fixed. {doubt}{choice}",
+        "A dot for each coefficient. The one that matters most is "
+        f"{shortened(name(strongest))}, at {significant(values[strongest])}.",
+        draw,
+        int(np.ceil(height * len(lengths))),
+    )
+
+
+def _draw_estimates(ax: Axes, values: Floats, low: Floats, high: Floats, unknown: Mask) -> None:
+    places, margin = np.arange(len(values)), ax.get_yaxis_transform()
+    ax.axvline(0, color=GREY, linewidth=0.9)
+    ax.hlines(places, low, high, color=BLUE, linewidth=1.6)
+    fills = np.where((low <= 0) & (high >= 0), "white", BLUE)
+    ax.scatter(values[~unknown], places[~unknown], 28, fills[~unknown], edgecolors=BLUE, zorder=3)
+    # A bare dot would look like the narrowest interval of all, so this one spans the chart.
+    for place in places[unknown]:
+        ax.axhline(place, color=GREY, linewidth=1.2, linestyle=":")
+    if unknown.any():
+        ax.scatter(values[unknown], places[unknown], 28, GREY, marker="x", zorder=3)
+    for place, value in enumerate(values):
+        text = significant(value) + ", no interval" * bool(unknown[place])
+        ax.text(1.02, place, text, transform=margin, va="center", size=8, c=GREY)
+
+
+def _strengths(model: FitRecord, contributions: Sequence[Spread]) -> Floats:
+    """Columns may cancel, so none counts for more than its term."""
+    sizes = column_spreads(model)
+    for term, spread in zip(model.design.terms, contributions, strict=False):
+        own = sizes[term.start : term.stop]
+        if (most := np.nanmax(own, initial=0)) > spread.sd:
+            own *= spread.sd / most
+    return sizes
+
+
+def _kept(model: FitRecord, keep: object) -> Mask:
+    """Each entry is a coefficient, a term, a column or, failing those, a pattern."""
+    texts: Sequence[Any] = keep if isinstance(keep, list | tuple) else [keep]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise RiskfitError("keep is the name of a term, a column or a coefficient, or a list.")
+    design, kept = model.design, np.zeros(len(model.terms), bool)
+    for text in texts:
+        found = np.array([name == text for name in model.terms])
+        terms = [term for term in design.terms if term.label == text]
+        for term in terms or [term for term in design.terms if text in _columns(design, term)]:
+            found[term.start : term.stop] = True
+        if not found.any():
+            found = np.array([text in name for name in model.terms])
+        if not found.any():
+            with suppress(re.error):
+                found = np.array([bool(re.search(text, name)) for name in model.terms])
+        if not found.any():
+            advice = suggestion(text, [term.label for term in design.terms])
+            raise RiskfitError(f"No term, column or coefficient matches {quoted(text)}. {advice}")
+        kept |= found
+    return kept
+
+
+def _columns(design: Design, term: Term) -> set[str]:
+    positions = (*term.numbers, *dict(term.categories))
+    return {name for i in positions for name in columns_of(design.variables[i].node)}
+
+
+def _units(model: FitRecord) -> Floats:
+    """For a column of numbers, its standard deviation to two digits. For zeros and ones, 1.
+
+    A number within a category has one unit for all levels: its own, if it also stands alone.
+    """
+    scaling, places = model.estimate.predictor.scaling, model.design.layout.places
+    sums, spreads = model.estimate.checksum.sums[1, :-1], deviations(model)
+    shifts = np.concatenate([np.zeros(scaling.coded + 1), scaling.shift[:-1]])
+    means = (sums / sums[scaling.coded] / scaling.column_scales() + shifts)[places].clip(0, 1)
+    binary = np.isclose(spreads, np.sqrt(means * (1 - means)), rtol=1e-6, atol=0)
+    units = np.ones(len(places))
+    alone: dict[tuple[int, ...], float] = {}
+    for term in model.design.terms:
+        own = slice(term.start, term.stop)
+        if not term.numbers or binary[own].all():
+            continue
+        if term.categories:
+            units[own] = alone.get(term.numbers) or np.hypot.reduce(spreads[own])
+        else:
+            units[own] = spreads[own]
+            alone[term.numbers] = spreads[term.start] * (term.stop - term.start == 1)
+    return np.array([float(f"{unit:.2g}") or 1.0 for unit in units])
+
+
+def _ranks(design: Design, values: Floats) -> Integers:
+    """Each coefficient's place: terms as in the formula, and levels by value or else by effect."""
+    order = np.arange(len(values))
+    for term in design.terms:
+        own = slice(term.start, term.stop)
+        categories = [(design.variables[i], skip) for i, skip in term.categories]
+        if not categories or any(design.variables[i].width for i in term.numbers):
+            continue
+        (first, skip), size = categories[0], term.stop - term.start
+        numbers = [numeral(label) for label in first.levels.labels[skip:]] if first.levels else []
+        if len(numbers) == size and None not in numbers:
+            order[own] = order[own][np.argsort(np.array(numbers, float), kind="stable")]
+        elif not any(_has_order(variable) for variable, _ in categories):
+            order[own] = order[own][np.argsort(-values[own], kind="stable")]
+    return order.argsort()
+
+
+def _has_order(variable: Variable) -> bool:
+    """Numbers, dates and intervals have, and so have levels that someone put in an order."""
+    assert variable.levels
+    labels = [label for label in variable.levels.labels[1:] if label != GAP]
+    counted = all(re.match(r"[-+(\[]*\.?[0-9]", label) for label in labels)
+    return counted or variable.source.is_call("cut") or labels != sorted_labels(labels)
+
+
+def _labels(names: Sequence[str]) -> list[str]:
+    """A long name takes two lines, and then loses its end, unless only that tells it apart."""
+    labels = [_two_lines(printable(name)) for name in names]
+    return [
+        "\n".join(literal(line, 2 * NAME_WIDTH) for line in lines)
+        if labels.count(lines) == 1
+        else literal(name, 2 * NAME_WIDTH)
+        for name, lines in zip(names, labels, strict=True)
+    ]
+
+
+def _two_lines(name: str) -> list[str]:
+    if len(name) <= NAME_WIDTH:
+        return [name]
+    # After a colon or a comma, or before a level, if there is such a place in the first line.
+    breaks = [match.end() for match in re.finditer(r":|, |.(?=\[)", name[: NAME_WIDTH + 1])]
+    cut = breaks[-1] if breaks else len(wrap(name, NAME_WIDTH, drop_whitespace=False)[0])
+    rest = name[cut:]
+    limit = NAME_WIDTH + 8
+    return [name[:cut].rstrip(), rest if len(rest) <= limit else rest[: limit - 1] + "…"]
