@@ -137,5 +137,5 @@ def test_windows_expands_no_argument(run, monkeypatch):
     monkeypatch.setattr("typer.core.os", SimpleNamespace(name="nt", environ={}))
     for name in ("a.csv", "b.csv"):
         pl.DataFrame({"y": [1, 2, 4, 3], "x": [1, 2, 3, 4]}).write_csv(name)
-    printed = json.loads(run("fit", "*.csv", "y ~ I(x %% 2)", "--json"))
-    assert printed["n"] == 8
+    printed = run("fit", "*.csv", "y ~ I(x %% 2)")
+    assert printed == str(riskfit.fit("y ~ I(x %% 2)", ["a.csv", "b.csv"])) + "\n"
