@@ -107,6 +107,40 @@ class ColumnPenalty:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Roughness:
+    """The penalty Σλ·b'Sb on one term's `size` coefficients b, from the kernels' column `start`.
+
+    Each of the `matrices` S has its own strength λ, and one that is diagonal is a vector. They are
+    all diagonal in one basis, where they have the `spectra`. A `curve` has an unpenalised constant,
+    which it gives up to the intercept.
+    """
+
+    label: str
+    start: int
+    size: int
+    matrices: tuple[Floats, ...]
+    spectra: Floats
+    curve: bool
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SmoothFit:
+    """What was tuned for an `s` or `pool` term: each penalty's strength, and the term's freedom.
+
+    Where the model has no covariance matrix, a curve has the `covariance` of its own coefficients.
+    """
+
+    label: str
+    strengths: tuple[float, ...]
+    degrees_of_freedom: float
+    covariance: Floats | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class PenaltyPath:
     """For each strength, strongest first: held-out risk, degrees of freedom and coefficients."""
 

@@ -72,7 +72,7 @@ def row_meats(curvature: Curvature, kinds: Collection[str], sums: RowSums) -> di
         curvature.rows.count,
         curvature.rows.runner.threads,
     )
-    spare, unidentified = count - whitening.rank, _unit_rows(sums.unidentified, whitening.rank)
+    spare, unidentified = curvature.spare_rows, _unit_rows(sums.unidentified, whitening.rank)
     meats = {}
     for kind in set(kinds).intersection(ROW_KINDS):
         if kind == "classical":
@@ -91,7 +91,7 @@ def cluster_meats(curvature: Curvature, sums: ClusterSums) -> dict[str, Meat]:
     count, rank, shrink = curvature.rows.count, curvature.whitening.rank, 1 - 1 / sums.count
     unidentified, factor = (
         _unit_rows(sums.unidentified, rank),
-        (count - 1) / (count - rank) / shrink,
+        (count - 1) / curvature.spare_rows / shrink,
     )
     return {
         "CR1": Meat(factor * sums.scores, sums.count - 1, unidentified),
@@ -104,6 +104,11 @@ def cluster_meats(curvature: Curvature, sums: ClusterSums) -> dict[str, Meat]:
 def make_covariance(curvature: Curvature, kind: str, meat: Meat) -> Covariance:
     """Bread, meat and bread, in the design's least-squares whitening and the response's units."""
     matrix, unidentified, bread = meat.matrix, meat.unidentified, curvature.loadings
+    if curvature.prior is not None and kind != "classical":
+        # What a penalty's bias adds, on average over its prior. The classical kind has it already.
+        whitening = curvature.whitening
+        factor = whitening.map[0, whitening.kept]
+        matrix = matrix + sandwich(factor, curvature.prior, curvature.rows.runner.threads)
     if bread is not None:
         threads = curvature.rows.runner.threads
         matrix = sandwich(bread, matrix, threads)

@@ -52,3 +52,17 @@ def make_method(loss: object, penalty: object, vcov: object, clusters: int, seed
     penalties = (ColumnPenalty(penalised),) if penalised else ()
     kind = kind or ("CR1" if clusters == 2 else jackknife_kind(folding.key))
     return Method(scored, penalties, folding, kind, clusters == 2 and kind in CLUSTER_KINDS)
+
+
+def require_tunable(method: Method) -> None:
+    """Refuse what cannot go with `s` and `pool` terms, which bring penalties of their own."""
+    if method.loss.indicator:
+        raise RiskfitError(
+            f"s(), pool() and flexible fits are not supported with the loss "
+            f"{quoted(method.loss.text)}, which is not convex. Use 'absolute' or 'huber'."
+        )
+    if method.penalties:
+        raise RiskfitError(
+            f"s(), pool() and flexible fits tune penalties of their own, and cannot take the "
+            f"penalty '{method.penalties[0].penalty.name}' too. Leave it out."
+        )

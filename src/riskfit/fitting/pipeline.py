@@ -9,7 +9,7 @@ from riskfit.covariance.meats import expected_regret, find_meats, jackknife_kind
 from riskfit.covariance.two_way import two_way_meat
 from riskfit.design.terms.design import Design
 from riskfit.fitting.measurement import Measurement
-from riskfit.fitting.method import Method
+from riskfit.fitting.method import Method, require_tunable
 from riskfit.fitting.response import require_varied_response, separation_error
 from riskfit.fitting.shortcut import measure_least_squares
 from riskfit.holdout.base import HeldOut
@@ -23,6 +23,7 @@ from riskfit.passes.rows import Rows
 from riskfit.risk.estimate import Regret, make_risk
 from riskfit.risk.moments import loss_moments
 from riskfit.risk.scoring import Predict, score_fit
+from riskfit.solvers.additive.solve import solve_additive
 from riskfit.solvers.penalised.solve import solve_penalised
 from riskfit.solvers.separation import Separation
 from riskfit.solvers.solution import Solution
@@ -33,6 +34,9 @@ CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
 
 def solve(rows: Rows, method: Method) -> Solution:
     """The coefficients that minimise the mean loss plus the penalties."""
+    if rows.layout.smooths:
+        require_tunable(method)
+        return solve_additive(rows, method.loss, method.folding)
     if method.penalties:
         return solve_penalised(rows, method.loss, method.penalties, method.folding)
     return solve_unpenalised(rows, method.loss, method.folding)
@@ -110,6 +114,7 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
         penalty=solution.penalty,
         path=solution.path,
         calibration=None if unscored else losses.calibration,
+        smooths=solution.smooths,
     )
 
 

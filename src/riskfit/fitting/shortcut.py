@@ -57,6 +57,8 @@ def measure_least_squares(rows: Rows, solution: Solution, method: Method) -> Mea
         bands, baseline = make_bands(grid, counts), Mean(constant / squares.weight)
         losses = FitLosses(held_out, scored, training, baseline, bands, clusters.count)
 
+    if solution.smooths:
+        return Measurement(losses, meats, sums.reach)
     intercept = rows.layout.intercept
     statistics = fit_statistics(
         rows.count,

@@ -29,6 +29,8 @@ def _accurate_step(rows: Rows, solution: Solution, key: str | None) -> OneStep |
     curvature, reach = solution.curvature, solution.loss.one_step_reach
     if not reach or curvature is None or len(curvature.flat) or solution.least_squares is None:
         return None
+    if solution.retuned:
+        return None
     # Folds leave out a few clusters one at a time, and exactly.
     if solution.clusters is not None and solution.clusters <= FOLDS:
         return None

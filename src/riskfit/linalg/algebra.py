@@ -11,7 +11,7 @@ from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.threads import ordered_map
 
-STRIP = 96
+STRIP, LAPACK_WIDTH = 96, 400
 # Multiplications that are worth a thread, and that one call may take without delaying Ctrl-C.
 THREAD_WORK = 1 << 23
 
@@ -116,3 +116,41 @@ def orthonormal(vectors: Floats) -> Floats:
     vectors = vectors / np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
     root = inverse_root(times(vectors, vectors, 1), np.full(len(vectors), 1e-5))
     return times(root[root.diagonal() != 0], vectors.T, 1)
+
+
+def triangular_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float]:
+    """`blocked_inverse_factor` of a float64 lower triangle, which it may overwrite.
+
+    LAPACK takes a wide matrix that has no aliased column, in a third of the time. Its last digits
+    depend on its thread count.
+    """
+    size = len(noise)
+    if size > LAPACK_WIDTH and (found := _lapack_inverse(lower, noise)):
+        return found
+    gram = np.zeros((2, size, size))
+    gram[0] = np.tril(lower)
+    inverse, pivots = blocked_inverse_factor(gram, noise, 1)
+    return inverse[0], float(pivots[0])
+
+
+def _lapack_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float] | None:
+    from scipy.linalg import lapack
+
+    dropped = (noise[:-1] ** 2 >= lower.diagonal()[:-1]).nonzero()[0]
+    lower[dropped], lower[:, dropped] = 0, 0
+    matrix = lower.copy()
+    # The response's own pivot may be zero or less, so it is raised out of the way.
+    matrix[dropped, dropped], matrix[-1, -1] = 1, 1e100
+    upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+    if failed or (np.delete(upper.diagonal() <= noise, dropped)).any():
+        return None
+    pivot = float(lower[-1, -1] - np.square(upper[:-1, -1]).sum())
+    upper[-1, -1] = 1
+    inverse = lapack.dtrtri(upper, overwrite_c=True)[0].T
+    inverse[dropped] = 0
+    return inverse, pivot
+
+
+def column_products(matrix: Floats) -> Floats:
+    """a'a, by BLAS where the matrix is as large as those that LAPACK factors."""
+    return matrix.T @ matrix if len(matrix) > LAPACK_WIDTH else times(matrix.T, matrix.T, 1)

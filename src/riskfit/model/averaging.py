@@ -22,6 +22,10 @@ def term_shifts(model: FitRecord, encoded: Encoded) -> Iterator[Floats | float]:
     by_code = np.zeros(design.layout.width)
     by_code[design.layout.places] = np.nan_to_num(model.coef)
     for term in design.terms:
+        if term.basis:
+            # Penalised terms come last, and have no column for an unseen level.
+            yield 0.0
+            continue
         sizes = [design.variables[i].columns(skip) for i, skip in term.categories]
         width = term.stop - term.start
         own = list(islice(coded, width // prod(sizes))) if sizes and width else []

@@ -30,7 +30,10 @@ def contributions(model: FitRecord, block: Block) -> Iterator[Floats]:
     dense, coded = iter(block.dense), iter(block.terms)
     for term in design.terms:
         total = np.zeros(block.size)
-        if not term.categories:
+        if term.basis:
+            for codes, values in islice(coded, term.basis.nonzeros):
+                total += by_code[codes.clip(-1)] * (1.0 if values is None else values)
+        elif not term.categories:
             for coefficient in coefficients[term.start : term.stop]:
                 total += coefficient * block.values(next(dense))
         elif term.stop > term.start:

@@ -13,7 +13,7 @@ from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
-from riskfit.penalties import PenaltyPath
+from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.bands import Bands
 from riskfit.risk.calibration import Calibration
 from riskfit.risk.curves import Curves
@@ -70,6 +70,8 @@ class Estimate:
     path: PenaltyPath | None = None
     calibration: Calibration | None = None
     response_kind: str | None = None
+    # One for each of the design's terms that has a basis, in order.
+    smooths: tuple[SmoothFit, ...] = ()
 
     def interval_offsets(self, level: float) -> Curves:
         """What to add to a prediction for its interval's ends. Unscored rows leave it unbounded."""
@@ -79,7 +81,7 @@ class Estimate:
 
     @property
     def is_least_squares(self) -> bool:
-        return self.loss.power == 2 and self.penalty is None
+        return self.loss.power == 2 and self.penalty is None and not self.smooths
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -7,6 +7,7 @@ import numpy as np
 
 from riskfit.arrays import Array, Codes, Floats, Integers, Keys
 from riskfit.losses import Predictions
+from riskfit.penalties import Roughness
 
 LONGEST_BLOCK = 1 << 18
 # The names of the keys that tell clusters apart. The second is only for two-way errors.
@@ -21,6 +22,7 @@ class Layout:
     the dense columns and the response. `places` gives that position for each column in the
     formula's order. Coded columns come in `terms`, each with at most one non-zero in a row; that
     is always 1 unless `valued`. `indicators` are the places of the columns that only mark a level.
+    `smooths` are the penalties that `s` and `pool` terms bring with them.
     """
 
     intercept: bool
@@ -30,6 +32,7 @@ class Layout:
     dense: int
     places: Integers
     indicators: tuple[int, ...] = ()
+    smooths: tuple[Roughness, ...] = ()
 
     @property
     def width(self) -> int:

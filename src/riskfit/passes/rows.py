@@ -79,7 +79,7 @@ class Rows:
 
     def mapped(self, layout: Layout, change: Callable[[Block], Block]) -> "Rows":
         """The same rows, with each block changed."""
-        other = self.alike(layout, partial(_changed, self.prepare, change))
+        other = self.alike(layout, _Changed(self.prepare, change))
         if self._whole and self._head:
             other._head, other._whole = change(self._head), True
         return other
@@ -173,11 +173,21 @@ def _has_weights(block: Block) -> bool:
     return block.weights is not None
 
 
-def _changed(
-    prepare: Callable[[Any], Block], change: Callable[[Block], Block], batch: Any
-) -> Block:
-    block = prepare(batch)
-    return change(block) if block.size else block
+@dataclass(frozen=True, slots=True)
+class _Changed:
+    """Prepares a block and then changes it. The change sees the block's `first`."""
+
+    prepare: Callable[[Any], Block]
+    change: Callable[[Block], Block]
+
+    def __call__(self, batch: Any, first: int = 0) -> Block:
+        block = _numbered(self.prepare, batch, first)
+        return self.change(block) if block.size else block
+
+
+def _numbered(prepare: Callable[[Any], Block], batch: Any, first: int) -> Block:
+    block = prepare(batch, first) if isinstance(prepare, _Changed) else prepare(batch)
+    return replace(block, first=first) if first else block
 
 
 def _summarise(
@@ -187,11 +197,9 @@ def _summarise(
     batch: Any,
     place: Place,
 ) -> Any:
-    block = prepare(batch)
+    block = _numbered(prepare, batch, starts.get(place, 0))
     if not block.size:
         return None
-    if first := starts.get(place):
-        block = replace(block, first=first)
     return _Counted(summarise(block), {place: block.size})
 
 

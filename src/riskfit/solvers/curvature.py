@@ -49,6 +49,8 @@ class Curvature:
         dispersion: Each coordinate's scaled variance under constant noise. None is Σwe²/(n - p).
         loadings: Takes a step in those coordinates to the design's least-squares whitening.
         flat: Steps in the design's whitening along which the loss has no curvature.
+        parameters: The degrees of freedom of a fit whose Hessian includes a penalty.
+        prior: That penalty times the dispersion, in the kernels' order.
     """
 
     rows: Rows
@@ -59,6 +61,13 @@ class Curvature:
     dispersion: float | None = None
     loadings: Floats | None = None
     flat: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    parameters: float | None = None
+    prior: Floats | None = None
+
+    @property
+    def spare_rows(self) -> int:
+        """The rows less the fit's degrees of freedom."""
+        return max(round(self.rows.count - (self.parameters or self.whitening.rank)), 1)
 
 
 def squared_curvature(rows: Rows, squares: LeastSquares) -> Curvature:

@@ -8,7 +8,7 @@ from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
 from riskfit.passes.folds import Folds
-from riskfit.penalties import PenaltyPath
+from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.histogram import Grid
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.squares import LeastSquares
@@ -43,6 +43,8 @@ class Solution:
         clusters: How many there are, if the solver dealt them into folds.
         constant: The best constant without each fold, if the solver found that on its way.
         notes: Remarks that only this solver can make.
+        smooths: What was tuned for each `s` or `pool` term.
+        retuned: Whether only `refit` allows for the choices that the fit made from the response.
     """
 
     loss: Loss
@@ -61,3 +63,5 @@ class Solution:
     penalty: str | None = None
     path: PenaltyPath | None = None
     notes: tuple[str, ...] = ()
+    smooths: tuple[SmoothFit, ...] = ()
+    retuned: bool = False

@@ -136,7 +136,7 @@ def scaled_products(rows: Rows) -> tuple[Scaling, CrossProducts]:
             "A number in an interaction with a category is too small to square. Use smaller units."
         )
     scaling, products = rows.once(first_pass)
-    if rows.count * layout.width**2 <= SMALL or not _well_scaled(scaling, products):
+    if rows.count * layout.width**2 <= SMALL or not well_scaled(scaling, products):
         scaling, products = _exact_pass(rows, scaling, products)
     return scaling, products
 
@@ -147,7 +147,7 @@ def _least_interaction(block: Block) -> float:
     return float(min(filter(None, sizes), default=0))
 
 
-def _well_scaled(scaling: Scaling, products: CrossProducts) -> bool:
+def well_scaled(scaling: Scaling, products: CrossProducts) -> bool:
     with np.errstate(over="ignore"):
         sizes = np.abs(products.ranges - scaling.shift).max(axis=0) * scaling.scale
     return products.finite() and bool(((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all())

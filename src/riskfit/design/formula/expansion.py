@@ -7,7 +7,8 @@ from functools import lru_cache
 from riskfit.design.formula.arguments import whole_number
 from riskfit.design.formula.categories import is_category
 from riskfit.design.formula.expressions import Uses, note_variable
-from riskfit.design.formula.functions import BASES
+from riskfit.design.formula.functions import BASES, SMOOTHS
+from riskfit.design.formula.smooths import Smooth, read_smooth
 from riskfit.design.formula.syntax import Node, column_node, parse
 from riskfit.errors import RiskfitError
 from riskfit.losses import Family, Loss
@@ -45,8 +46,17 @@ class Formula:
     dotted: bool
     offsets: tuple[Node, ...] = ()
     family: Family | None = None
+    # The `s` and `pool` terms, which `terms` lacks, each with its margins' positions.
+    smooths: tuple[tuple[Smooth, tuple[int, ...]], ...] = ()
     # The columns whose `is.na` terms the text lacks, and which were added to mark filled gaps.
     indicated: tuple[str, ...] = ()
+
+    @property
+    def used(self) -> list[int]:
+        """The positions of the variables that some term uses."""
+        return sorted(
+            {i for term in (*self.terms, *(own for _, own in self.smooths)) for i in term}
+        )
 
     @property
     def learned(self) -> dict[str, Node]:
@@ -91,6 +101,19 @@ class _Expansion:
 
     def variable(self, node: Node) -> frozenset[int]:
         return frozenset([self.variables.setdefault(node.key, (len(self.variables), node))[0]])
+
+    def smooths(self, terms: Iterable[frozenset[int]]) -> dict[frozenset[int], Smooth]:
+        """The terms that are calls of `s` or `pool`."""
+        nodes, found = dict(self.variables.values()), {}
+        for term in terms:
+            for node in (nodes[i] for i in term if nodes[i].is_call(*SMOOTHS)):
+                if len(term) > 1:
+                    raise node.error(
+                        f"{node.value}() cannot be part of an interaction. Write s(x, z) for a "
+                        "surface or a curve at each level, or pool(interaction(a, b))."
+                    )
+                found[term] = read_smooth(node)
+        return found
 
     def chain(self, node: Node, adding: bool) -> _Terms:
         left = self.terms(node.parts[0], adding)
@@ -154,7 +177,7 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
     if tree.kind != "chain" or tree.tags != ("~",):
         raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")
     response, right = tree.parts
-    if is_category(response) or response.is_call(*BASES):
+    if is_category(response) or response.is_call(*BASES, *SMOOTHS):
         raise response.error("The response must be one column of numbers.")
     response_uses = Uses()
     note_variable(response, response_uses)
@@ -162,18 +185,25 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
 
     expansion = _Expansion([name for name in others if name not in response_uses.columns])
     terms = sorted(expansion.terms(right), key=len)
+    found = expansion.smooths(terms)
+    terms = [term for term in terms if term not in found]
+    smooths = tuple(
+        (smooth, tuple(min(expansion.variable(node)) for node in smooth.margins))
+        for smooth in found.values()
+    )
     variables = tuple(node for _, node in expansion.variables.values())
     shifts = {i: node for i, node in enumerate(variables) if node.is_call("offset")}
     offsets = tuple(_offset(shifts[i], len(term)) for term in terms for i in term & shifts.keys())
     terms = [term for term in terms if term.isdisjoint(shifts)]
-    used = frozenset().union(*terms)
+    used = frozenset().union(*terms, *(margins for _, margins in smooths))
     uses, unused = Uses(), Uses()
     for node in offsets:
         note_variable(node, uses)
     for position, node in enumerate(variables):
         if position in shifts:
             continue
-        note_variable(node, uses if position in used else unused)
+        for part in read_smooth(node).margins if node.is_call(*SMOOTHS) else [node]:
+            note_variable(part, uses if position in used else unused)
         if position in used and node.key == response.key:
             raise node.error("The response cannot also be a predictor.")
     return Formula(
@@ -190,6 +220,7 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
         tuple(response_uses.columns | uses.columns | unused.columns),
         expansion.dotted,
         offsets,
+        smooths=smooths,
     )
 
 

@@ -13,12 +13,19 @@ from riskfit.design.formula.categories import (
     read_cut,
     read_factor,
 )
-from riskfit.design.formula.functions import BASES, COMPARISONS, FUNCTIONS, LEARNED, OPERATORS
+from riskfit.design.formula.functions import (
+    BASES,
+    COMPARISONS,
+    FUNCTIONS,
+    LEARNED,
+    OPERATORS,
+    SMOOTHS,
+)
 from riskfit.design.formula.syntax import Node
 from riskfit.errors import quoted, suggestion
 from riskfit.tables import date_days
 
-_KNOWN = (*FUNCTIONS, *LEARNED, *CATEGORIES)
+_KNOWN = (*FUNCTIONS, *LEARNED, *CATEGORIES, *SMOOTHS)
 
 
 @dataclass(slots=True)
@@ -186,7 +193,7 @@ def _note_call(node: Node, uses: Uses, whole: bool) -> None:
     if name not in _KNOWN:
         advice = suggestion(name.removeprefix("np."), _KNOWN)
         raise node.error(f"{quoted(name)} is not a function that a formula can use. {advice}")
-    if name in CATEGORIES or (name in BASES and not whole):
+    if name in (*CATEGORIES, *SMOOTHS) or (name in BASES and not whole):
         raise node.error(f"{name}() gives several columns, so it cannot be part of a calculation.")
     given = arguments(node)
     first = next(iter(given.values()))

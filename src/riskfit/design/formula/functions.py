@@ -126,6 +126,8 @@ FUNCTIONS: dict[str, Function] = {
 # Functions that learn from the whole column. Parameters after the first are constants.
 STATISTICS = ("mean", "sd", "min", "max", "median", "np.std")
 BASES = ("poly", "bs", "ns")
+# Penalised terms, which stand alone.
+SMOOTHS = ("s", "pool")
 LEARNED: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(STATISTICS, ("x", "na.rm?")),
     "np.std": ("x",),

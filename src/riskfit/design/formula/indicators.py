@@ -25,8 +25,7 @@ def columns_to_indicate(
 
     `categories` has the keys of the variables that have levels.
     """
-    used = {i for term in formula.terms for i in term}
-    nodes = [formula.variables[i] for i in used]
+    nodes = [formula.variables[i] for i in formula.used]
     sources = {category_source(node).key for node in nodes if node.key in categories}
     alone = {formula.variables[term[0]].key for term in formula.terms if len(term) == 1}
     return [

@@ -16,6 +16,7 @@ from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.ambiguities import refuse_ambiguous_syntax, refuse_ambiguous_types
 from riskfit.design.survey.filling import learn_fills
 from riskfit.design.survey.kinds import one_unit, refuse_slips, stray_words
+from riskfit.design.survey.knots import DistinctValues, place_knots, sample_margins
 from riskfit.design.survey.missing_codes import refuse_missing_codes
 from riskfit.design.survey.ordering import ordered_levels
 from riskfit.design.survey.survey import LabelCounts, Survey, first_stray, survey_batch
@@ -42,6 +43,8 @@ class Learned:
     survey: Survey
     codes: tuple[str, ...]
     twins: Mapping[str, list[str]]
+    # Of each numeric variable of an `s` term, by its key.
+    samples: Mapping[str, DistinctValues]
 
     def prepare(self, design: Design) -> Callable[[Batch], Any]:
         gappy = tuple(name for name in self.reading.request.columns if name in self.survey.gaps)
@@ -97,18 +100,24 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     booleans = set() if reading.booleans_are_numbers else survey.columns_of_type("boolean")
     logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
     numeric = [node.value for node in doubtful if node.key not in levels]
+    reading = replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric])))
+    smooths = [smooth for formula in formulas for smooth, _ in formula.smooths]
+    margins = [node for smooth in smooths for node in smooth.margins if node.key not in levels]
+    samples = sample_margins(job, reading, margins, states)
+    knots = {smooth.node.key: place_knots(smooth, samples) for smooth in smooths}
     designs = []
     for formula in formulas:
         marked = with_indicators(formula, columns_to_indicate(formula, survey.filled, levels))
-        design = make_design(marked, levels, states, survey.dates, logical)
+        design = make_design(marked, levels, states, survey.dates, logical, knots)
         fills = {name: mean for name, mean in reading.fills.items() if name in formula.uses.columns}
         designs.append(replace(design, units=units, fills=fills))
     return Learned(
         tuple(designs),
-        replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric]))),
+        reading,
         survey,
         codes,
         {name: labels for name, labels in twins.items() if labels},
+        samples,
     )
 
 

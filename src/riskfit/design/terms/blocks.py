@@ -120,7 +120,7 @@ def encode(
 ) -> Encoded:
     """Check new rows, leave out those with a gap or an unseen level, and make their block.
 
-    An unseen level keeps its row if it is a filled gap, or if all are to be `average`d.
+    An unseen level keeps its row if it is pooled or a filled gap, or if all are to be `average`d.
     """
     evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
     dropped = list(reading.unusable(evaluator, reading.request.columns).values())
@@ -130,12 +130,13 @@ def encode(
         evaluator.require_kind(name, name in design.dates, design.units.get(name))
     levels = _levels(design, evaluator)
     unseen: Unseen = {}
+    pooled = design.pooled_variables()
     for position, codes in levels.items():
         strange, variable = codes == UNSEEN, design.variables[position]
         if design.fills and strange.any():
             column = evaluator.labels(variable.node)
             strange &= np.array([GAP not in x.split(CROSS) for x in column.labels])[column.codes]
-        if strange.any() and not average:
+        if strange.any() and not average and position not in pooled:
             unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
@@ -147,7 +148,7 @@ def encode(
         known = design.variables[position].levels
         assert known
         levels[position][rows] = np.argmax(known.counts)
-    block = _block(design, reading, evaluator, levels, response)
+    block = _block(design, reading, evaluator, levels, response, averaged)
     return Encoded(block, evaluator, levels, unseen, averaged)
 
 
@@ -183,6 +184,7 @@ def _block(
     evaluator: Evaluator,
     levels: Mapping[int, Codes],
     response: bool,
+    averaged: Mapping[int, Mask] | None = None,
 ) -> Block:
     if not evaluator.size:
         return Block(0, [np.zeros((0, design.layout.dense))], np.zeros(0))
@@ -190,12 +192,20 @@ def _block(
     # Bare columns are read in place, through the index; computed ones are already gathered.
     in_place = evaluator.index is None or (
         ((node.kind == "name" and not design.outcomes) or not response)
-        and all(term.categories or _bare(design, term) for term in design.terms)
+        and all(term.categories or term.basis or _bare(design, term) for term in design.terms)
     )
     values: dict[int, Floats] = {}
     dense: list[Array] = []
     coded: list[tuple[Codes, Floats | None]] = []
+    # A penalised term has no column for an unseen level, which leaves it at the levels' mean.
+    given = {i: np.where(rows, UNSEEN, levels[i]) for i, rows in (averaged or {}).items()}
+    inputs: dict[int, Array] = {**levels, **given}
     for term in design.terms:
+        if term.basis:
+            for i in set(term.numbers) - inputs.keys():
+                inputs[i] = evaluator.variable(design.variables[i].node)
+            coded += term.basis.entries([inputs[i] for i in term.basis.variables], term.first_code)
+            continue
         if in_place and _bare(design, term):
             dense.append(evaluator.raw(term.label))
             continue

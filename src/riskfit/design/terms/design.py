@@ -9,9 +9,12 @@ import numpy as np
 
 from riskfit.design.formula.categories import category_source
 from riskfit.design.formula.expansion import MOST_COLUMNS, Formula
+from riskfit.design.formula.smooths import Smooth
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
+from riskfit.design.terms.bases import Basis, LevelMargin, Margin, level_margin, spline_margin
 from riskfit.design.terms.levels import CROSS, Levels
+from riskfit.design.terms.roughness import roughness
 from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.passes.block import Layout
 
@@ -46,6 +49,8 @@ class Term:
     `categories` pairs a variable's position with the number of leading levels, 0 or 1, that it
     leaves out. A term with any is coded, from the kernels' column `first_code`. `both_values` are
     the logical variables among its `numbers` that get a column for false as well as for true.
+
+    An `s` or `pool` term is coded too, and its columns are instead those of its `basis`.
     """
 
     label: str
@@ -56,6 +61,7 @@ class Term:
     stop: int
     first_code: int
     both_values: frozenset[int] = frozenset()
+    basis: Basis | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -78,6 +84,13 @@ class Design:
     units: Mapping[str, str] = field(default_factory=dict)
     # The columns whose gaps are filled, each with its training mean, or 0 if it has no numbers.
     fills: Mapping[str, float] = field(default_factory=dict)
+    # The knots of each margin of each `s` or `pool` term, by the term's key. A category has none.
+    knots: Mapping[str, tuple[transforms.State, ...]] = field(default_factory=dict)
+
+    def pooled_variables(self) -> set[int]:
+        """The categories that only penalised terms use, for which any level has a prediction."""
+        ordinary = {i for term in self.terms if not term.basis for i, _ in term.categories}
+        return {i for term in self.terms for i, _ in term.categories} - ordinary
 
     @property
     def outcomes(self) -> tuple[str, ...]:
@@ -92,7 +105,7 @@ class Design:
 
 
 def used_variables(formula: Formula) -> dict[int, Node]:
-    return {i: formula.variables[i] for i in sorted({i for term in formula.terms for i in term})}
+    return {i: formula.variables[i] for i in formula.used}
 
 
 def make_design(
@@ -101,6 +114,7 @@ def make_design(
     learned: Mapping[str, transforms.State],
     dates: Iterable[str] = (),
     logical: Collection[str] = (),
+    knots: Mapping[str, tuple[transforms.State, ...]] | None = None,
 ) -> Design:
     """Lay out the columns. `logical` has the keys of the variables to code as true or false."""
     variables = {
@@ -124,9 +138,12 @@ def make_design(
         [variables[i].columns(skip.get(i, 0)) for i in term]
         for term, skip in zip(formula.terms, skips, strict=True)
     ]
-    _check_width(formula, variables, [prod(size) for size in sizes])
+    knots = {smooth.node.key: (knots or {})[smooth.node.key] for smooth, _ in formula.smooths}
+    bases = [_basis(*pair, variables, knots[pair[0].node.key]) for pair in formula.smooths]
+    _check_width(formula, variables, [*map(prod, sizes), *(basis.size for basis in bases)])
     categories = [{i: n for i, n in skip.items() if variables[i].levels} for skip in skips]
     coded = sum(prod(size) for size, own in zip(sizes, categories, strict=True) if own)
+    coded += sum(basis.size for basis in bases)
 
     names, places = (["Intercept"], [coded]) if formula.intercept else ([], [])
     terms, next_code, dense, code_terms = [], 0, 0, 0
@@ -147,20 +164,80 @@ def make_design(
             places += [next_code + code for code in _codes(term, own, size)]
             next_code += count
             code_terms += prod(variables[i].columns(skip.get(i, 0)) for i in numbers)
-    if not names:
-        raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
-    valued = any(term.numbers and term.categories for term in terms)
     indicators = tuple(
         place for term in terms if not term.numbers for place in places[term.start : term.stop]
     )
+    penalties = []
+    for (smooth, _), basis in zip(formula.smooths, bases, strict=True):
+        terms.append(_smooth_term(smooth, basis, variables, len(names), next_code))
+        penalties.append(roughness(smooth.node.label, next_code, basis.margins, smooth.degree))
+        names += _smooth_names(smooth, basis, variables)
+        places += range(next_code, next_code + basis.size)
+        next_code, code_terms = next_code + basis.size, code_terms + basis.nonzeros
+    if not names:
+        raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
+    valued = any(term.numbers and (term.categories or term.basis) for term in terms)
     layout = Layout(
-        formula.intercept, coded, code_terms, valued, dense, np.array(places), indicators
+        formula.intercept,
+        coded,
+        code_terms,
+        valued,
+        dense,
+        np.array(places),
+        indicators,
+        tuple(penalties),
     )
     levels = _outcomes(formula, levels) | {
         v.node.key: v.levels for v in variables.values() if v.levels
     }
     dated = frozenset(dates).intersection(formula.named)
-    return Design(formula, levels, learned, dated, variables, tuple(terms), tuple(names), layout)
+    return Design(
+        formula, levels, learned, dated, variables, tuple(terms), tuple(names), layout, knots=knots
+    )
+
+
+def _basis(
+    smooth: Smooth,
+    positions: tuple[int, ...],
+    variables: Mapping[int, Variable],
+    knots: tuple[transforms.State, ...],
+) -> Basis:
+    margins: list[Margin] = []
+    for variable, own in zip(map(variables.__getitem__, positions), knots, strict=True):
+        if not variable.levels:
+            margins.append(spline_margin(own, smooth.degree))
+        elif smooth.pooled or len(positions) == 2:
+            most = smooth.levels if smooth.degree == 1 else None
+            margins.append(level_margin(variable.levels.counts, most, smooth.degree == 3))
+        else:
+            raise smooth.node.error(
+                f"{printable(variable.node.label)} is a category, and a curve needs numbers. "
+                "Shrink its levels with pool() or, if they spell numbers, use "
+                "as.numeric(as.character(x))."
+            )
+    return Basis(positions, tuple(margins))
+
+
+def _smooth_term(
+    smooth: Smooth, basis: Basis, variables: Mapping[int, Variable], start: int, first_code: int
+) -> Term:
+    numbers = tuple(i for i in basis.variables if not variables[i].levels)
+    categories = tuple((i, 0) for i in basis.variables if variables[i].levels)
+    label, keys, stop = smooth.node.label, frozenset([smooth.node.key]), start + basis.size
+    return Term(label, keys, numbers, categories, start, stop, first_code, basis=basis)
+
+
+def _smooth_names(smooth: Smooth, basis: Basis, variables: Mapping[int, Variable]) -> list[str]:
+    parts = []
+    for position, margin in zip(basis.variables, basis.margins, strict=True):
+        variable = variables[position]
+        if isinstance(margin, LevelMargin) and variable.levels:
+            pairs = zip(variable.levels.labels, margin.columns.tolist(), strict=False)
+            shown = [variable.shown(label) for label, column in pairs if column >= 0]
+            parts.append(["(all)"] * margin.shared + shown)
+        else:
+            parts.append([str(i + 1) for i in range(margin.size)])
+    return [f"{smooth.node.label}[{', '.join(name)}]" for name in product(*parts)]
 
 
 def _outcomes(formula: Formula, levels: Mapping[str, Levels]) -> dict[str, Levels]:
@@ -217,8 +294,9 @@ def _check_width(formula: Formula, variables: Mapping[int, Variable], widths: li
     total = sum(widths) + formula.intercept
     if total <= MOST_COLUMNS:
         return
-    term = formula.terms[widths.index(max(widths))]
-    label = printable(":".join(variables[i].node.label for i in term)[:200])
+    labels = [":".join(variables[i].node.label for i in term) for term in formula.terms]
+    labels += [smooth.node.label for smooth, _ in formula.smooths]
+    label = printable(labels[widths.index(max(widths))][:200])
     counts = [f"{count:,}" if count < 10**15 else "countless" for count in (total, max(widths))]
     raise RiskfitError(
         f"The formula makes {counts[0]} columns, and the limit is {MOST_COLUMNS:,}. "

@@ -51,6 +51,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         if design.outcomes
         else None,
         fills=dict(design.fills),
+        knots=tuple(design.knots.values()),
         ranges=dict(record.ranges),
         largest_distance=estimate.reach,
         leverage_tolerance=estimate.tolerance,
@@ -99,7 +100,11 @@ def _design(file: schema.ModelFile) -> Design:
     levels |= {formula.response.key: _copy(Levels, file.outcomes)} if file.outcomes else {}
     learned = dict(zip(formula.learned, file.learned, strict=True))
     logical = {nodes[i].key for i in file.logical}
-    design = make_design(formula, levels, learned, file.dates, logical)
+    validation.check_knots(file, formula, levels)
+    knots = {
+        smooth.node.key: own for (smooth, _), own in zip(formula.smooths, file.knots, strict=True)
+    }
+    design = make_design(formula, levels, learned, file.dates, logical, knots)
     return replace(design, units=file.units, fills=file.fills)
 
 

@@ -117,6 +117,13 @@ class Calibration(Section, frozen=True):
     familiar_baseline: float
 
 
+class SmoothFit(Section, frozen=True):
+    label: str
+    strengths: tuple[float, ...]
+    degrees_of_freedom: float
+    covariance: Floats | None
+
+
 class ModelFile(Section, frozen=True):
     """Everything in the file but its `format`, `version` and `checksum`.
 
@@ -157,3 +164,6 @@ class ModelFile(Section, frozen=True):
     response_kind: Literal["binary", "count"] | None = None
     fills: dict[str, float] = {}
     indicated: tuple[str, ...] = ()
+    # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
+    knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
+    smooths: tuple[SmoothFit, ...] = ()

@@ -1,7 +1,7 @@
 """Check that a model file's fields fit one another, so that nothing later can fail on them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import isnan
 
 import numpy as np
@@ -59,6 +59,15 @@ def check_learned(file: ModelFile, variables: Sequence[Node], calls: Sequence[No
     require(all(map(transforms.is_valid, calls, file.learned)), "learned")
 
 
+def check_knots(file: ModelFile, formula: Formula, categories: Collection[str]) -> None:
+    require(len(file.knots) == len(formula.smooths), "knots")
+    for (smooth, _), margins in zip(formula.smooths, file.knots, strict=True):
+        require(len(margins) == len(smooth.margins), "knots")
+        for node, knots in zip(smooth.margins, margins, strict=True):
+            require((node.key in categories) != bool(knots) and len(knots) <= smooth.size, "knots")
+            require(np.isfinite(knots).all() and list(knots) == sorted(set(knots)), "knots")
+
+
 def check_fit(file: ModelFile, design: Design) -> None:
     layout, scaling, checksum, path = design.layout, file.scaling, file.training_checksum, file.path
     width, size = layout.width, len(design.names)
@@ -92,6 +101,10 @@ def check_fit(file: ModelFile, design: Design) -> None:
     if file.calibration is not None:
         groups = file.calibration.groups
         require(design.formula.family and _finite(groups, 4, groups.size // 4), "calibration")
+    require(len(file.smooths) == len(layout.smooths), "smooths")
+    for fit, term in zip(file.smooths, layout.smooths, strict=True):
+        require(fit.label == term.label and fit.degrees_of_freedom >= 0, "smooths")
+        require(fit.covariance is None or _finite(fit.covariance, term.size, term.size), "smooths")
     _check_risk(file.risk)
     _check_bands(file.bands)
 

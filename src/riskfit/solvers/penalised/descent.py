@@ -146,7 +146,7 @@ class NewtonPaths(Paths):
         return max(PASS_BYTES // (4 * self.products.without().nbytes), 1)
 
     def _course(self, rough: bool) -> Course:
-        return _course(self.loss, self.scales, self.products.rows.count, rough)
+        return loss_course(self.loss, self.scales, self.products.rows.count, rough)
 
     def _objective(self, excluded: tuple[int, ...]) -> _Penalised:
         form = self.products.form
@@ -194,24 +194,24 @@ def response_profile(
 
 
 @singledispatch
-def _course(loss: Loss, scales: Scales, count: int, rough: bool) -> Course:
+def loss_course(loss: Loss, scales: Scales, count: int, rough: bool) -> Course:
     """A `rough` course stops at a fit that is still a little smoothed."""
     assert isinstance(loss, Differentiable)
     # The residuals may end far smaller than the response's spread, by which precision is judged.
     return smooth_course(loss, scales, 1e-2 if rough else 1e-8)
 
 
-@_course.register
+@loss_course.register
 def _exponential_course(loss: Exponential, scales: Scales, count: int, rough: bool) -> Course:
     return exponential_course(loss, scales, rough)
 
 
-@_course.register
+@loss_course.register
 def _family_course(loss: Family, scales: Scales, count: int, rough: bool) -> Course:
     return family_course(loss, 1e-2 if rough else 1e-7)
 
 
-@_course.register
+@loss_course.register
 def _pinball_course(loss: PiecewiseLinear, scales: Scales, count: int, rough: bool) -> Course:
     shape, size = partial(Pinball, float(loss.level), loss.steepness), scales.spread or 1.0
     if not rough:

@@ -1,0 +1,63 @@
+"""Read the calls that make a penalised term: `s` and `pool`."""
+
+from dataclasses import dataclass
+
+from riskfit.design.formula.arguments import arguments, whole_number
+from riskfit.design.formula.categories import is_category
+from riskfit.design.formula.functions import BASES, SMOOTHS
+from riskfit.design.formula.syntax import Node
+
+MOST_FUNCTIONS = 200
+# A margin's basis functions, by the spline's degree and the number of margins.
+_SIZES = {(3, 1): 32, (3, 2): 12, (1, 1): 48, (1, 2): 7}
+
+
+@dataclass(frozen=True, slots=True)
+class Smooth:
+    """A curve, a surface or a pooled category, over one or two variables called its `margins`.
+
+    A numeric margin has at most `size` B-splines of this `degree`.
+    """
+
+    node: Node
+    margins: tuple[Node, ...]
+    size: int = 0
+    degree: int = 0
+
+    @property
+    def levels(self) -> int:
+        """How many of a category's commonest levels take part in a surface of degree 1."""
+        return self.size + 5
+
+    @property
+    def pooled(self) -> bool:
+        return self.node.value == "pool"
+
+
+def read_smooth(call: Node) -> Smooth:
+    if call.value == "pool":
+        inner = arguments(call, ("g",))["g"]
+        if inner.kind == "chain" and ":" in inner.tags:
+            raise inner.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
+        place = inner.source, inner.start, inner.stop
+        factor = Node("call", "C", f"C(;{inner.key})", *place, (inner,), ("",))
+        return Smooth(call, (inner if is_category(inner) else factor,))
+    if "by" in call.tags:
+        raise call.error("For a curve in x at each level of g, write s(x, g).")
+    if call.tags.count("") > 2:
+        raise call.error("The call should be s(x) or s(x, z).")
+    given = arguments(call, ("x", "z?", "k?", "degree?"))
+    margins = tuple(given[name] for name in ("x", "z") if name in given)
+    for margin in margins:
+        if margin.is_call(*BASES, *SMOOTHS):
+            raise margin.error("s() makes its own basis. Give it a column, or a calculation.")
+        if margin.kind == "number":
+            raise margin.error("Expected a column here. The size of the basis is given as k=10.")
+    if margins[1:] and margins[0].key == margins[1].key:
+        raise call.error("The two variables of a surface must differ.")
+    degree = whole_number(given["degree"], 1, 3) if "degree" in given else 3
+    if degree == 2:
+        raise given["degree"].error("The degree is 3, for a smooth curve, or 1, for a broken line.")
+    size = _SIZES[degree, len(margins)]
+    size = whole_number(given["k"], degree + 1, MOST_FUNCTIONS) if "k" in given else size
+    return Smooth(call, margins, size, degree)

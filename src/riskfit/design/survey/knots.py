@@ -1,0 +1,106 @@
+"""Place the knots of curves and surfaces, from a sample of each variable's distinct values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from riskfit.arrays import Array, Floats
+from riskfit.design.feed import Job
+from riskfit.design.formula.smooths import Smooth
+from riskfit.design.formula.syntax import Node
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.reading import Reading
+from riskfit.design.terms.transforms import State
+from riskfit.hashing import mixed
+from riskfit.passes.runner import anywhere, merge_each
+from riskfit.tables.batch import Batch
+
+SAMPLED = 4096
+# The share of a cubic spline's knots that are spread evenly over the range.
+EVEN = 0.3
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DistinctValues:
+    """A column's range, and its distinct values of least hash, in order, with their rows' counts.
+
+    The sample is the same however the rows are ordered or cut into batches.
+    """
+
+    values: Floats
+    counts: Array
+    low: float
+    high: float
+
+    def merge(self, other: "DistinctValues") -> "DistinctValues":
+        values, places = np.unique(np.append(self.values, other.values), return_inverse=True)
+        counts = np.bincount(places, np.append(self.counts, other.counts))
+        return _sampled(values, counts, min(self.low, other.low), max(self.high, other.high))
+
+    def knots(self, count: int, even: float) -> State:
+        """Every value, if there are few. Else quantiles, in which ties count by their root."""
+        values, weights = self.values, np.sqrt(self.counts)
+        if len(values) <= count:
+            return tuple(values.tolist())
+        shares = (weights.cumsum() - weights / 2 - weights[0] / 2) / (
+            weights.sum() - weights[0] / 2 - weights[-1] / 2
+        )
+        places = (values / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
+        inner = np.interp(
+            np.linspace(0, 1, count)[1:-1],
+            (1 - even) * shares + even * places,
+            np.arange(len(values)),
+        )
+        # Without even spacing the knots are values, so that none falls in a gap between ties.
+        found = np.interp(inner if even else inner.round(), np.arange(len(values)), values)
+        return tuple(np.unique([self.low, *found, self.high]).tolist())
+
+
+def distinct_values(x: Floats) -> DistinctValues:
+    values, counts = np.unique(x + 0.0, return_counts=True)
+    return _sampled(values, counts, float(values[0]), float(values[-1]))
+
+
+def _sampled(values: Floats, counts: Array, low: float, high: float) -> DistinctValues:
+    if len(values) > SAMPLED:
+        hashes = mixed(values.view(np.uint64))
+        kept = (hashes <= np.partition(hashes, SAMPLED - 1)[SAMPLED - 1]).nonzero()[0]
+        values, counts = values[kept], counts[kept]
+    return DistinctValues(values, counts, low, high)
+
+
+def sample_margins(
+    job: Job, reading: Reading, margins: Sequence[Node], learned: Mapping[str, State]
+) -> dict[str, DistinctValues]:
+    """One pass over the rows used, for these numeric variables by their keys."""
+    nodes = {node.key: node for node in margins}
+    if not nodes:
+        return {}
+    task = partial(anywhere, partial(_sample_batch, reading, tuple(nodes.values()), learned))
+    found: Any = job.runner.reduce(
+        job.feed(reading.request),
+        task,
+        merge_each(*[DistinctValues.merge] * len(nodes)),
+        "Placing knots",
+    )
+    return dict(zip(nodes, found or (), strict=True))
+
+
+def place_knots(smooth: Smooth, samples: Mapping[str, DistinctValues]) -> tuple[State, ...]:
+    """Each margin's knots. A category has none."""
+    count, even = smooth.size - smooth.degree + 1, EVEN * (smooth.degree == 3)
+    return tuple(
+        samples[node.key].knots(count, even) if node.key in samples else ()
+        for node in smooth.margins
+    )
+
+
+def _sample_batch(
+    reading: Reading, nodes: tuple[Node, ...], learned: Mapping[str, State], batch: Batch
+) -> list[DistinctValues] | None:
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, learned, reading.fills)
+    evaluator.keep(reading.unusable(evaluator, reading.request.columns).values())
+    return [distinct_values(evaluator.variable(node)) for node in nodes] if evaluator.size else None

@@ -1,0 +1,104 @@
+"""The penalties on the coefficients of a curve, a surface or a pooled category."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design.terms.bases import LevelMargin, Margin, SplineMargin
+from riskfit.penalties import Roughness
+
+
+class _Part(NamedTuple):
+    """A matrix, and its eigenvalues in a basis that makes all of a margin's parts diagonal."""
+
+    matrix: Floats
+    spectrum: Floats
+
+
+def roughness(label: str, start: int, margins: Sequence[Margin], degree: int) -> Roughness:
+    """For a term whose columns begin at the kernels' column `start`."""
+    first, size = margins[0], int(np.prod([margin.size for margin in margins]))
+    curve = len(margins) == 1 and isinstance(first, SplineMargin)
+    if len(margins) == 1 and isinstance(first, LevelMargin):
+        parts = [_Part(np.ones(size), np.ones(size))]
+    elif isinstance(first, SplineMargin) and curve:
+        parts = [_bending(first)] if degree == 3 else _broken_line(first)
+    elif degree == 1:
+        parts = [reduce(_product, map(_local, margins))]
+    else:
+        parts = _surface(*margins)
+    parts = [part for part in parts if part.spectrum.any()]
+    spectra = np.array([part.spectrum for part in parts]).reshape(-1, size)
+    return Roughness(label, start, size, tuple(part.matrix for part in parts), spectra, curve)
+
+
+def _bending(margin: SplineMargin) -> _Part:
+    """Squared changes of slope between the control points, so a straight line costs nothing.
+
+    On even knots these are the second differences of Eilers and Marx. Each change is scaled by
+    the knots' spacing, which lets the curve bend more where the rows are dense.
+    """
+    if margin.size < 3:
+        return _Part(np.zeros((margin.size, margin.size)), np.zeros(margin.size))
+    knots = (margin.padded - margin.knots[0]) / (margin.knots[-1] - margin.knots[0])
+    windows = np.lib.stride_tricks.sliding_window_view(knots[1:-1], margin.degree)
+    gaps = np.diff(windows.mean(axis=1))
+    slopes = np.diff(np.eye(margin.size), axis=0) / gaps[:, None]
+    spans = (gaps[1:] + gaps[:-1]) / 2
+    return _squares(np.diff(slopes, axis=0) * (spans**POWER)[:, None])
+
+
+POWER = 0.5
+
+
+def _broken_line(margin: SplineMargin) -> list[_Part]:
+    steps = np.diff(np.eye(margin.size), axis=0)
+    rows = np.vstack([np.diff(steps, axis=0), 0.1**0.5 * steps])
+    return [_squares(rows, margin.size - 1)]
+
+
+def _local(margin: Margin) -> _Part:
+    """Neighbours are alike, and a stretch with no rows falls back to zero."""
+    if isinstance(margin, LevelMargin):
+        return _identity(margin)
+    steps = np.diff(np.eye(margin.size), axis=0)
+    return _Part(steps.T @ steps + 0.05 * np.eye(margin.size), np.ones(margin.size))
+
+
+def _surface(first: Margin, second: Margin) -> list[_Part]:
+    """Bending along each number and, apart, what does not bend. Levels shrink to a shared curve."""
+    (rough, flat), (other_rough, other_flat) = _split(first), _split(second)
+    if isinstance(first, SplineMargin) and isinstance(second, SplineMargin):
+        pairs = [(rough, _identity(second)), (_identity(first), other_rough), (flat, other_flat)]
+    else:
+        pairs = [(a, b) for a in (rough, flat) for b in (other_rough, other_flat)]
+    return [_product(*pair) for pair in pairs]
+
+
+def _split(margin: Margin) -> tuple[_Part, _Part]:
+    """What varies, and the projection on the rest: straight lines, or the shared column."""
+    if isinstance(margin, LevelMargin):
+        own = (np.arange(margin.size) > 0).astype(float)
+        return _Part(np.diag(own), own), _Part(np.diag(1 - own), 1 - own)
+    rough = _bending(margin)
+    free = rough.spectrum == 0
+    lines = np.linalg.eigh(rough.matrix)[1][:, free]
+    return rough, _Part(lines @ lines.T, free.astype(float))
+
+
+def _identity(margin: Margin) -> _Part:
+    return _Part(np.eye(margin.size), np.ones(margin.size))
+
+
+def _product(first: _Part, second: _Part) -> _Part:
+    return _Part._make(map(np.kron, first, second))
+
+
+def _squares(rows: Floats, rank: int | None = None) -> _Part:
+    """The sum of squares of these combinations, which are independent unless given a `rank`."""
+    matrix, rank = np.einsum("ki,kj->ij", rows, rows), len(rows) if rank is None else rank
+    values = np.linalg.svd(rows, compute_uv=False)[:rank] ** 2 if rank else np.zeros(0)
+    return _Part(matrix, np.append(np.zeros(len(matrix) - rank), values[::-1]))

@@ -1,0 +1,103 @@
+"""A fit at tuned strengths, and the least-squares one from which every loss starts."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.linalg.cross_products import CrossProducts, block_cross_products
+from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import Scaling
+from riskfit.losses import Loss, Squared
+from riskfit.passes.block import Block
+from riskfit.passes.folds import Folds
+from riskfit.passes.rows import Rows
+from riskfit.solvers.additive.reml import tune
+from riskfit.solvers.additive.system import Factor, PenalisedSystem, make_system
+from riskfit.solvers.squares import first_pass, scaled_products, well_scaled
+
+# Tuning stops with about this much of twice the log likelihood left to gain.
+TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tuned:
+    """The `system` is the loss's quadratic approximation, scaled to a mean curvature of 1.
+
+    Attributes:
+        rows: A row of weight 0 plays no part.
+        products: Their plain cross-products.
+        dispersion: The scaled noise variance that the strengths were tuned for.
+        curvature: The loss's mean curvature, which turns the strengths into the loss's units.
+        width: How far the loss was smoothed when they were tuned.
+    """
+
+    rows: Rows
+    loss: Loss
+    products: CrossProducts
+    system: PenalisedSystem
+    factor: Factor
+    predictor: Predictor
+    dispersion: float
+    curvature: float = 2.0
+    width: float = 0.0
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.predictor.scaling
+
+    @property
+    def weight(self) -> float:
+        """The rows' total scaled weight."""
+        return float(self.products.gram[0, self.scaling.coded, self.scaling.coded])
+
+    @property
+    def parameters(self) -> float:
+        return self.system.parameters(self.factor)
+
+
+def tune_squares(
+    rows: Rows,
+    scaling: Scaling | None = None,
+    start: Floats | None = None,
+    tolerance: float = TOLERANCE,
+) -> Tuned:
+    """One pass. `start` has strengths to begin from, with 0 for those that are unknown."""
+    scaling, products = _products(rows, scaling)
+    count = rows.reduce(_positive_weights, add) if rows.weighted else products.count
+    system, factor = make_system(rows.layout, products.gram[0], count).started(start)
+    factor = tune(system, factor, tolerance, rows.runner.progress)
+    squares = max(factor.squares - float(factor.penalties.sum()), 1e-14 * system.gram[-1, -1])
+    dispersion = squares / max(count - system.parameters(factor), 1)
+    predictor = as_predictor(scaling, factor.map[-1])
+    return Tuned(rows, Squared(), products, system, factor, predictor, dispersion)
+
+
+def as_predictor(scaling: Scaling, combination: Floats) -> Predictor:
+    return Predictor(scaling, np.array([combination, np.zeros(len(combination))]))
+
+
+def without_fold(rows: Rows, folds: Folds, fold: int) -> Rows:
+    """The same rows, with no weight on those of one fold."""
+    return rows.mapped(rows.layout, partial(_unweighted_fold, folds, fold))
+
+
+def _unweighted_fold(folds: Folds, fold: int, block: Block) -> Block:
+    kept = (folds.of(block) != fold).astype(np.float64)
+    return replace(block, weights=kept if block.weights is None else kept * block.weights)
+
+
+def _positive_weights(block: Block) -> int:
+    return block.size if block.weights is None else int(np.count_nonzero(block.weights))
+
+
+def _products(rows: Rows, scaling: Scaling | None) -> tuple[Scaling, CrossProducts]:
+    """In float64, since a penalty is no place for more digits."""
+    if scaling is None:
+        sampled, products = first_pass(rows)
+        if well_scaled(sampled, products):
+            return sampled, products
+        scaling = replace(scaled_products(rows)[0], shift=sampled.shift, exact=False)
+    return scaling, rows.reduce(partial(block_cross_products, scaling), CrossProducts.merge)
