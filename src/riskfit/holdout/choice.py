@@ -7,6 +7,7 @@ import numpy as np
 
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.folds import ByFolds
+from riskfit.holdout.mended import mended
 from riskfit.holdout.one_step import OneStep, one_step
 from riskfit.passes.block import Block
 from riskfit.passes.budget import affordable
@@ -22,7 +23,9 @@ def hold_out(rows: Rows, solution: Solution, key: str | None) -> HeldOut:
     if solution.refit is None:
         assert solution.curvature is not None
         return one_step(solution.predictor, solution.curvature, key)
-    return _accurate_step(rows, solution, key) or ByFolds(solution.refit())
+    step = _accurate_step(rows, solution, key)
+    held_out = mended(rows, solution, step, key) if step and solution.refit_few else step
+    return held_out or ByFolds(solution.refit())
 
 
 def _accurate_step(rows: Rows, solution: Solution, key: str | None) -> OneStep | None:

@@ -14,6 +14,7 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import Whitening, relies_on
 from riskfit.losses import Predictions
 from riskfit.passes.block import Block
+from riskfit.passes.folds import groups_of
 from riskfit.solvers.curvature import Curvature
 
 
@@ -48,7 +49,7 @@ class ByRows(OneStep):
         return residuals * leverage / np.where(1 - leverage > self.tolerance, 1 - leverage, np.nan)
 
     def groups(self, block: Block) -> Array:
-        return np.arange(block.first, block.first + block.size)
+        return groups_of(block, None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,8 @@ class Family(Loss):
     dispersion: ClassVar[float | None] = None
     takes_words: ClassVar[bool] = False
     predicts_mean = True
+    # The rows that one step moves too far are refitted one by one.
+    one_step_reach = np.inf
 
     @abstractmethod
     def mean(self, linear: Floats) -> Floats:
@@ -94,8 +96,3 @@ class Family(Loss):
         return RiskfitError(
             f"The {self.name} loss needs responses that are {self.domain}, but {fault}."
         )
-
-    @property
-    def one_step_reach(self) -> float:
-        # A row that moves further is nearly alone in some direction, and its step is unreliable.
-        return 5.0

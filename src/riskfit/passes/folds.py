@@ -52,6 +52,24 @@ class Folds:
                 yield fold, rows
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class SingledOut(Folds):
+    """A fold for each of a few `listed` clusters or rows, and a last one for all the rest."""
+
+    def of(self, block: Block) -> Array:
+        assert self.listed is not None
+        groups = groups_of(block, self.key)
+        places = self.listed.searchsorted(groups).clip(max=len(self.listed) - 1)
+        return np.where(self.listed[places] == groups, places, len(self.listed)).astype(np.uint8)
+
+
+def groups_of(block: Block, key: str | None) -> Keys:
+    """Each row's cluster or, with no key, its position."""
+    if key is None:
+        return np.arange(block.first, block.first + block.size, dtype=np.uint64)
+    return block.keys[key]
+
+
 @dataclass(frozen=True, slots=True)
 class Folding:
     """How to deal rows into folds: singly, or by the clusters of a `key`."""

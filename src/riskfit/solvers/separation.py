@@ -24,13 +24,12 @@ class Separation(RiskfitError):
         self.direction = direction
 
 
-def require_minimum(training: WhitenedRows, stage: Stage) -> None:
+def has_minimum(training: WhitenedRows, stage: Stage) -> bool:
     axes = training.axes
     # This bounds the move of every row, and spares most fits the pass.
     if sqrt(training.reach * (1 + axes.coded)) * np.hypot.reduce(stage.move) < LEAST_MOVE / 10:
-        return
-    if training.reduce(partial(_largest_move, axes, stage.move), max) > LEAST_MOVE:
-        raise Separation(Predictor(axes.whitening.scaling, axes.movement(stage.move)))
+        return True
+    return training.reduce(partial(_largest_move, axes, stage.move), max) <= LEAST_MOVE
 
 
 def _largest_move(axes: Axes, move: Floats, whitened: WhitenedBlock) -> float:

@@ -7,7 +7,7 @@ from riskfit.arrays import Floats, Mask
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
-from riskfit.passes.folds import Folds
+from riskfit.passes.folds import Folds, SingledOut
 from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.histogram import Grid
 from riskfit.solvers.curvature import Curvature
@@ -37,6 +37,8 @@ class Solution:
         parameters: The fit's degrees of freedom.
         grid: Where its predictions and residuals lie, for their histogram.
         refit: Fits again without each fold. Least squares has no need to.
+        refit_few: Fits again without each of a few rows or clusters, if one Newton step can be
+            mended so. A fit that has no minimum is None.
         least_squares: The least-squares fit to the same design, unless there is a penalty.
         curvature: The loss about its minimum, where that gives standard errors.
         reach: The largest z'z of a row in the least-squares whitening, if the solver met it.
@@ -55,6 +57,7 @@ class Solution:
     parameters: float
     grid: Grid
     refit: Callable[[], Refits] | None = None
+    refit_few: Callable[[SingledOut], Sequence[Predictor | None]] | None = None
     least_squares: LeastSquares | None = None
     curvature: Curvature | None = None
     reach: float = 0.0

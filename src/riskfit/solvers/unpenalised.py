@@ -20,7 +20,8 @@ from riskfit.losses import (
     Loss,
     PiecewiseLinear,
 )
-from riskfit.passes.folds import FOLDS, Folding
+from riskfit.passes.budget import require_room_for_products
+from riskfit.passes.folds import FOLDS, Folding, SingledOut
 from riskfit.passes.rows import Rows
 from riskfit.solvers.consensus import solve_consensus
 from riskfit.solvers.coordinates import make_axes
@@ -35,10 +36,12 @@ from riskfit.solvers.curvature import (
 )
 from riskfit.solvers.exponential import exponential_course
 from riskfit.solvers.limits import require_moderate
+from riskfit.solvers.newton import Unpenalised, follow
 from riskfit.solvers.profile import ZERO, Profile, make_profile
 from riskfit.solvers.quantile import solve_quantile
-from riskfit.solvers.separation import require_minimum
-from riskfit.solvers.smooth import descend, descend_folds, family_course, smooth_course
+from riskfit.solvers.queries import run_on
+from riskfit.solvers.separation import Separation, has_minimum
+from riskfit.solvers.smooth import Descent, descend, descend_folds, family_course, smooth_course
 from riskfit.solvers.solution import Refits, Solution
 from riskfit.solvers.squares import solve_squares
 from riskfit.solvers.whitened import WhitenedRows
@@ -62,6 +65,7 @@ class _Minimum:
     slopes: Slopes | str
     profile: Profile | None = None
     notes: tuple[str, ...] = ()
+    refit_few: Callable[[SingledOut], Sequence[Predictor | None]] | None = None
 
 
 def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
@@ -83,6 +87,7 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
         return solution
     # With few rows to spare, smaller folds leave enough of them to determine a fit.
     folds = min(max(ceil(rows.count / (rows.count - whitening.rank)), FOLDS), MOST_FOLDS)
+    require_room_for_products(rows.runner, folds, whitening.rank)
     training = WhitenedRows(
         rows, make_axes(whitening, squares.products), folding.folds(rows, folds)
     )
@@ -97,6 +102,7 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
         predictor=training.axes.predictor(found.step),
         grid=profile.grid(float(scaling.shift[-1]), training.scales.spread),
         refit=partial(_refits, training, found.fold_steps),
+        refit_few=found.refit_few,
         curvature=curvature,
         reach=training.reach,
         clusters=training.folds.clusters,
@@ -152,9 +158,25 @@ def _smooth(loss: Differentiable, training: WhitenedRows, seed: int) -> _Minimum
 @_minimise.register
 def _family(loss: Family, training: WhitenedRows, seed: int) -> _Minimum:
     descent = descend(training, family_course(loss))
-    require_minimum(training, descent.stages[-1])
+    if not has_minimum(training, last := descent.stages[-1]):
+        axes = training.axes
+        raise Separation(Predictor(axes.whitening.scaling, axes.movement(last.move)))
     fold_steps = partial(descend_folds, training, descent)
-    return _Minimum(loss, descent.step, fold_steps, partial(family_slopes, loss))
+    refit_few = partial(_refit_few, training, descent)
+    return _Minimum(
+        loss, descent.step, fold_steps, partial(family_slopes, loss), refit_few=refit_few
+    )
+
+
+def _refit_few(training: WhitenedRows, descent: Descent, few: SingledOut) -> list[Predictor | None]:
+    axes, free = training.axes, training.free(None)
+    fits = [
+        follow(Unpenalised(axes, free, (fold,)), descent.course, descent.course.least, descent.step)
+        for fold in range(few.count - 1)
+    ]
+    labelled = WhitenedRows(training.rows, axes, few)
+    stages = (own[-1] for own in run_on(labelled, fits))
+    return [axes.predictor(x.step) if has_minimum(labelled, x) else None for x in stages]
 
 
 @_minimise.register

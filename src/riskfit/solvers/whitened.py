@@ -11,7 +11,6 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.linalg.algebra import inverse_root, null_steps
 from riskfit.passes.block import Block
-from riskfit.passes.budget import require_room_for_products
 from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import Merge, merge_each
@@ -55,7 +54,6 @@ class WhitenedRows:
     def __init__(self, rows: Rows, axes: Axes, folds: Folds) -> None:
         self.rows, self.runner, self.folds, self.count = rows, rows.runner, folds, rows.count
         self.row_bytes = 8 * (axes.rank - axes.coded + 4) + 12 * rows.layout.terms + 1
-        require_room_for_products(rows.runner, folds.count, axes.rank)
         self._start(axes)
 
     def _start(self, axes: Axes) -> None:
