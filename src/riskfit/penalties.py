@@ -1,6 +1,7 @@
 """Penalties on the coefficients b of standardised columns, added to the mean loss."""
 
 from dataclasses import dataclass
+from math import nan
 from numbers import Real
 from typing import ClassVar
 
@@ -132,12 +133,14 @@ class SmoothFit:
     """What was tuned for an `s` or `pool` term: each penalty's strength, and the term's freedom.
 
     Where the model has no covariance matrix, a curve has the `covariance` of its own coefficients.
+    `spread` is the weighted standard deviation of the term's part of the training predictions.
     """
 
     label: str
     strengths: tuple[float, ...]
     degrees_of_freedom: float
     covariance: Floats | None = None
+    spread: float = nan
 
 
 @dataclass(frozen=True, slots=True, eq=False)

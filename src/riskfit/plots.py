@@ -18,11 +18,13 @@ __all__ = [
     "coefficients",
     "effect",
     "fit",
+    "importance",
     "influence",
     "path",
     "quantiles",
     "residuals",
     "risk",
+    "surface",
     "tuning",
 ]
 
@@ -92,6 +94,49 @@ def effect(model: Model, data: Any, predictor: str | None = None, ax: Axes | Non
         'Effect of flipper_length_mm'
     """
     return single(model, data, "effect", ax, predictor)
+
+
+def surface(
+    model: Model, data: Any, predictor: str | Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """What a term `s(x, z)` adds to the prediction, as colours over its two variables.
+
+    Args:
+        model: A model with such a term.
+        data: The training data, in any order. Other data is refused.
+        predictor: One or both of the term's columns. Left out, the most important surface.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ s(bill_length_mm, bill_depth_mm)", data)
+        >>> riskfit.plots.surface(model, data).get_xlabel()
+        'bill_length_mm'
+    """
+    return single(model, data, "surface", ax, predictor)
+
+
+def importance(model: Model, data: Any, ax: Axes | None = None) -> Axes:
+    """A bar for each of the terms that move the predictions most, as in `Model.importance`.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + species", data)
+        >>> riskfit.plots.importance(model, data).get_title("left")
+        'Importance'
+    """
+    return single(model, data, "importance", ax)
 
 
 def fit(model: Model, data: Any, ax: Axes | None = None) -> Axes:

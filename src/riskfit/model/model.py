@@ -355,7 +355,8 @@ class Model(FitRecord):
         Args:
             data: The training data, in any order. Other data is refused.
             kind: The name of one function of `riskfit.plots`, to draw that plot alone.
-            predictor: With `kind='effect'`, the column whose effect is drawn.
+            predictor: With `kind='effect'`, the column whose effect is drawn. With
+                `kind='surface'`, a column of the surface.
             ax: With `kind`, the Matplotlib axes to draw on.
 
         Returns:

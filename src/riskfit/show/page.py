@@ -11,7 +11,7 @@ from riskfit.model.record import FitRecord
 from riskfit.show.answer import model_answer
 from riskfit.show.names import shortened
 from riskfit.show.summary import errors_line, title
-from riskfit.show.terms import USUAL_ROWS, coefficient_table
+from riskfit.show.terms import USUAL_ROWS, coefficient_table, smooth_table
 
 
 def _as_text(value: object) -> object:
@@ -40,6 +40,7 @@ def render(template: str, model: FitRecord, room: int, **more: Any) -> str:
         .render(
             title=title(model),
             answer=model_answer(model),
+            smooths=smooth_table(model),
             terms=coefficient_table(model, room),
             errors=errors_line(model),
             notes=model.notes,

@@ -68,7 +68,7 @@ def write_report(
 
 
 def _page(model: FitRecord, scan: Scan) -> str:
-    says, trust = sections(model, scan, MOST_EFFECTS)
+    says, trust = sections(model, scan, MOST_EFFECTS, every_smooth=True)
     # The page is the same whatever the user's settings. Those are global, so threads take turns.
     with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
         filterwarnings("ignore", "Glyph .* missing from")

@@ -8,7 +8,7 @@ from riskfit.errors import printable
 from riskfit.model.record import FitRecord
 from riskfit.show.answer import WIDTH, model_answer
 from riskfit.show.names import display_width
-from riskfit.show.terms import Remark, coefficient_table
+from riskfit.show.terms import Remark, TermTable, coefficient_table, smooth_table
 
 FIRST_COLUMN = 60
 
@@ -80,12 +80,17 @@ def bullets(notes: Sequence[str]) -> str:
     )
 
 
-def summary(model: FitRecord) -> str:
-    terms = coefficient_table(model)
-    table = filter(
-        None, [aligned(terms.rows), fill(" ".join(terms.remarks), WIDTH), errors_line(model)]
+def _table(table: TermTable, last: str = "") -> str:
+    if not table.rows:
+        return ""
+    return "\n".join(
+        filter(None, [aligned(table.rows), fill(" ".join(table.remarks), WIDTH), last])
     )
-    parts = [title(model), model_answer(model).text(), "\n".join(table)]
+
+
+def summary(model: FitRecord) -> str:
+    tables = [_table(smooth_table(model)), _table(coefficient_table(model), errors_line(model))]
+    parts = [title(model), model_answer(model).text(), *filter(None, tables)]
     if model.notes:
         parts.append("Notes\n" + bullets(model.notes))
     return "\n\n".join(parts)

@@ -44,7 +44,7 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
     zero = (model.coef == 0) & bool(model.penalty)
     zero[: design.layout.intercept] = False
     spans = [("Intercept", 0, 1)] * design.layout.intercept
-    spans += [(term.label, term.start, term.stop) for term in design.terms]
+    spans += [(term.label, term.start, term.stop) for term in design.terms if not term.basis]
     groups = [(label, start + (~zero[start:stop]).nonzero()[0]) for label, start, stop in spans]
     longest = _longest_unfolded([len(own) for _, own in groups], room)
     columns, rows = term_columns(model, 0.95), []
@@ -66,8 +66,33 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
         remarks.append(f"There is no room for {counted(rest, 'more row')}.")
     if remarks or any(len(own) > longest for _, own in groups):
         remarks.append("tidy() or --json gives every coefficient.")
+    if not rows and not remarks:
+        return TermTable([], [])
     width = len(_HEADER) if model.estimate.covariance else 2
     return TermTable([row[:width] for row in (_HEADER, *_fitted_names(rows[:MOST_ROWS]))], remarks)
+
+
+def smooth_table(model: FitRecord) -> TermTable:
+    """A row for each curve, surface and pooled category, the most important first, or no rows."""
+    smooths = sorted(model.estimate.smooths, key=lambda smooth: -smooth.spread)
+    if not smooths:
+        return TermTable([], [])
+    # One count of decimals, so that a term that has been tuned away shows as zero.
+    places = len(significant(smooths[0].spread, 4).partition(".")[2])
+    plain = "e" not in significant(smooths[0].spread)
+    rows = [
+        [
+            printable(smooth.label),
+            f"{smooth.spread:,.{places}f}" if plain else significant(smooth.spread),
+            f"{smooth.degrees_of_freedom:,.1f}",
+        ]
+        for smooth in smooths
+    ]
+    remark = (
+        "Importance is the standard deviation of a term's part of the prediction. A straight line "
+        "has 1 degree of freedom, and a term with 0 adds nothing."
+    )
+    return TermTable([["Term", "Importance", "Degrees of freedom"], *rows], [remark])
 
 
 def _longest_unfolded(lengths: list[int], room: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from riskfit.design.formula.categories import category_source
 from riskfit.design.formula.expansion import MOST_COLUMNS, Formula
+from riskfit.design.formula.expressions import columns_of
 from riskfit.design.formula.smooths import Smooth
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
@@ -97,6 +98,11 @@ class Design:
         """For a response of two words, the one that counts as no and the one that counts as yes."""
         found = self.levels.get(self.formula.response.key)
         return found.labels if found else ()
+
+    def columns_of(self, term: Term) -> list[str]:
+        """The table's columns that a term reads."""
+        nodes = (self.variables[i].node for i in (*term.numbers, *dict(term.categories)))
+        return list(dict.fromkeys(name for node in nodes for name in columns_of(node)))
 
     def numeric_columns(self) -> set[str]:
         """The table's columns that the terms use as numbers."""

@@ -122,6 +122,7 @@ class SmoothFit(Section, frozen=True):
     strengths: tuple[float, ...]
     degrees_of_freedom: float
     covariance: Floats | None
+    spread: float = nan
 
 
 class ModelFile(Section, frozen=True):

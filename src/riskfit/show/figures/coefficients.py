@@ -10,15 +10,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from riskfit.arrays import Floats, Integers, Mask
-from riskfit.design.formula.expressions import columns_of
-from riskfit.design.terms.design import Design, Term, Variable
+from riskfit.design.terms.design import Design, Variable
 from riskfit.design.terms.levels import GAP, numeral, sorted_labels
 from riskfit.design.terms.statistics import Spread
 from riskfit.errors import RiskfitError, printable, quoted, suggestion
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
 from riskfit.rounding import significant
-from riskfit.show.figures.chart import Chart, list_down, room
+from riskfit.show.figures.chart import Chart, Inapplicable, list_down, room
 from riskfit.show.figures.estimates import column_spreads, deviations
 from riskfit.show.figures.summaries import largest
 from riskfit.show.names import shortened
@@ -38,7 +37,15 @@ def coefficients_chart(
         sizes[~_kept(model, keep)] = np.nan
     elif model.design.layout.intercept and model.rank > 1:
         sizes[0] = np.nan
+    for term in model.design.terms:
+        if term.basis and keep is None:
+            sizes[term.start : term.stop] = np.nan
     present = (~np.isnan(sizes)).nonzero()[0]
+    if not len(present) and keep is None:
+        raise Inapplicable(
+            "There are no coefficients to plot: every term is a curve or a pooled category. "
+            "Plot their effects instead."
+        )
     if not len(present):
         raise RiskfitError("There is no coefficient to draw: those chosen are all aliased.")
     units = _units(model) if keep is None and len(present) > 1 else np.ones(len(sizes))
@@ -120,7 +127,7 @@ def _kept(model: FitRecord, keep: object) -> Mask:
     for text in texts:
         found = np.array([name == text for name in model.terms])
         terms = [term for term in design.terms if term.label == text]
-        for term in terms or [term for term in design.terms if text in _columns(design, term)]:
+        for term in terms or [term for term in design.terms if text in design.columns_of(term)]:
             found[term.start : term.stop] = True
         if not found.any():
             found = np.array([text in name for name in model.terms])
@@ -132,11 +139,6 @@ def _kept(model: FitRecord, keep: object) -> Mask:
             raise RiskfitError(f"No term, column or coefficient matches {quoted(text)}. {advice}")
         kept |= found
     return kept
-
-
-def _columns(design: Design, term: Term) -> set[str]:
-    positions = (*term.numbers, *dict(term.categories))
-    return {name for i in positions for name in columns_of(design.variables[i].node)}
 
 
 def _units(model: FitRecord) -> Floats:

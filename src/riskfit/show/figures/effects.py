@@ -1,6 +1,7 @@
 """Charts of what the model predicts as one predictor changes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, pairwise
@@ -32,9 +33,10 @@ from riskfit.show.figures.scenarios import (
 )
 from riskfit.show.figures.summaries import largest
 from riskfit.show.names import shortened
-from riskfit.show.style import COLOURS, GREY, add_legend, literal, set_labels
+from riskfit.show.style import COLOURS, GREY, INK, add_legend, literal, set_labels
 
 MOST_LEVELS, MOST_CURVES, MOST_DOTS = 20, 4, 400
+ACROSS, DOWN = 3, 4
 # Colour alone would not tell the curves apart in print.
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
 
@@ -68,6 +70,24 @@ def effect_charts(model: FitRecord, scan: Scan, most: int) -> Iterator[Chart]:
                 continue
 
     return islice(charts(), most)
+
+
+def small_effect_charts(model: FitRecord, scan: Scan, skipped: int) -> Iterator[Chart]:
+    """The effects after the first few, a dozen to a chart, so that a hundred are quick to draw."""
+    scenario, found = make_scenario(model, scan), []
+    for name in ranked_predictors(model, scan):
+        with suppress(Inapplicable):
+            found.append(_effect(scenario, scan, name, None))
+    for start in range(skipped, len(found), ACROSS * DOWN):
+        own = found[start : start + ACROSS * DOWN]
+        yield Chart(
+            f"Effects {start + 1} to {start + len(own)}, in brief",
+            "Each has its own scales. Under its name is the gap between its least and greatest "
+            "prediction. A line is a number, with its 95% band, and dots are a category's levels.",
+            f"Small plots of the effects of {', '.join(shortened(x.name) for x in own)}.",
+            partial(_draw_small, own),
+            5 * ceil(len(own) / ACROSS) - 3,
+        )
 
 
 def effect_chart(model: FitRecord, scan: Scan, predictor: str | None = None) -> Chart:
@@ -139,7 +159,8 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
         words.append(f"Its effect may depend on {other}, so it is shown for a few values of that.")
     if np.isfinite(effect.curves[:, 1]).any():
         mark = "A bar" if effect.levels else "Shading"
-        words.append(f"{mark} is a 95% interval for the prediction itself, not for single rows.")
+        what = "prediction itself" if model.estimate.covariance else "curve about its mean"
+        words.append(f"{mark} is a 95% interval for the {what}, not for single rows.")
     if effect.levels:
         draw = partial(_draw_levels, effect)
     else:
@@ -187,6 +208,27 @@ def _draw_levels(effect: _Effect, ax: Axes) -> None:
             ax.axhspan(place - 0.5, place + 0.5, color=GREY, alpha=0.09, linewidth=0, zorder=0)
     some = f"The {len(shown)} commonest of {effect.levels:,}" * (len(shown) < effect.levels)
     _label(ax, effect, f"Predicted {literal(effect.response, 24)}", some)
+
+
+def _draw_small(effects: list[_Effect], ax: Axes) -> None:
+    """A grid of effects in one pair of axes, which is far quicker than a pair for each."""
+    for i, effect in enumerate(effects):
+        left, bottom, curves = i % ACROSS, -(i // ACROSS), effect.curves[0]
+        if effect.levels:
+            curves = curves[:, curves[0].argsort()]
+        places = np.arange(len(effect.values)) if effect.levels else effect.values
+        x = left + 0.05 + 0.85 * (places - places[0]) / np.ptp(places)
+        least, extent = np.nanmin(curves), np.nanmax(curves) - np.nanmin(curves)
+        extent = max(extent, 1e-6 * abs(least)) or 1
+        middle, low, high = bottom + 0.1 + 0.5 * (curves - least) / extent
+        ax.fill_between(x, low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
+        ax.plot(x, middle, "o" if effect.levels else "-", color=COLOURS[0], ms=2.5, linewidth=1.4)
+        gap = significant(np.nanmax(curves[0]) - np.nanmin(curves[0]), 2)
+        ax.text(x[0], bottom + 0.82, literal(effect.name, 16), size=8.5, color=INK)
+        ax.text(x[0], bottom + 0.66, gap, size=8, color=GREY)
+    ax.set(xlim=(0, ACROSS), ylim=(min(bottom, -2), 1))
+    ax.set_axis_off()
+    set_labels(ax, "More effects")
 
 
 def _label(ax: Axes, effect: _Effect, x: str, y: str) -> None:

@@ -1,8 +1,8 @@
 """Choose the charts that apply to a model, and lay them out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -17,11 +17,14 @@ from riskfit.show.figures.calibration import calibration_chart
 from riskfit.show.figures.chart import Chart, Inapplicable
 from riskfit.show.figures.coefficients import coefficients_chart
 from riskfit.show.figures.fit import fit_chart
+from riskfit.show.figures.importance import importance_chart
 from riskfit.show.figures.scan import Scan, only_number, scan_rows
+from riskfit.show.figures.surfaces import surface_chart, surface_charts
 from riskfit.show.style import CHART_INCHES, INK, literal, new_figure
 from riskfit.show.summary import title
 
-OVERVIEW_EFFECTS = 6
+# In one figure. A model with curves has little to show but its effects, so it gets more.
+OVERVIEW_EFFECTS, OVERVIEW_CURVES, OVERVIEW_SURFACES = 6, 12, 3
 
 _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
     "coefficients": coefficients_chart,
@@ -30,16 +33,20 @@ _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
     "path": estimates.path_chart,
     "tuning": estimates.tuning_chart,
 }
-_OF_ROWS: dict[str, Callable[[FitRecord, Scan], Chart]] = {
+_OF_ROWS: dict[str, Callable[..., Chart]] = {
     "fit": fit_chart,
     "effect": effects.effect_chart,
+    "surface": surface_chart,
+    "importance": importance_chart,
     "residuals": diagnostics.residuals_chart,
     "quantiles": diagnostics.quantiles_chart,
     "influence": diagnostics.influence_chart,
 }
 
 
-def sections(model: FitRecord, scan: Scan, most_effects: int) -> tuple[list[Chart], list[Chart]]:
+def sections(
+    model: FitRecord, scan: Scan, most_effects: int, every_smooth: bool = False
+) -> tuple[list[Chart], list[Chart]]:
     """The charts of what the model says, and those of how far to trust it."""
 
     def applicable(*kinds: str) -> list[Chart]:
@@ -50,11 +57,16 @@ def sections(model: FitRecord, scan: Scan, most_effects: int) -> tuple[list[Char
                 charts.append(own)
         return charts
 
-    says = applicable("fit")
-    # With one number, the effect would only repeat the fit, unless it is in other units.
-    if not only_number(model.design) or outer_inverse(model.design.formula.response):
+    smooths = len(model.estimate.smooths)
+    says = applicable("fit", *["importance"] * (smooths > 3))
+    # With one number, the effect would only repeat the fit, unless it has a band or other units.
+    if smooths or not only_number(model.design) or outer_inverse(model.design.formula.response):
         says += effects.effect_charts(model, scan, most_effects)
-    says.append(coefficients_chart(model, scan.contributions))
+    if smooths and every_smooth and len(scan.columns) > most_effects:
+        says += effects.small_effect_charts(model, scan, most_effects)
+    says += islice(surface_charts(model, scan), None if every_smooth else OVERVIEW_SURFACES)
+    with suppress(Inapplicable):
+        says.append(coefficients_chart(model, scan.contributions))
     return says, applicable(
         "calibration", "residuals", "quantiles", "influence", "risk", "path", "tuning"
     )
@@ -71,9 +83,10 @@ def plot(
 
 
 def _overview(model: FitRecord, data: Any) -> Figure:
-    says, trust = sections(model, _scan(model, data), OVERVIEW_EFFECTS)
+    most = OVERVIEW_CURVES if model.estimate.smooths else OVERVIEW_EFFECTS
+    says, trust = sections(model, _scan(model, data), most)
     charts = says + trust
-    columns = 2 if len(charts) == 4 else min(len(charts), 3)
+    columns = 2 if len(charts) == 4 else 4 if len(charts) > 15 else min(len(charts), 3)
     figure, axes = new_figure(ceil(len(charts) / columns), columns)
     for chart, ax in zip(charts, axes, strict=False):
         chart.draw(ax)
@@ -84,20 +97,23 @@ def _overview(model: FitRecord, data: Any) -> Figure:
 
 
 def single(
-    model: FitRecord, data: Any, kind: str, ax: Axes | None, predictor: str | None = None
+    model: FitRecord,
+    data: Any,
+    kind: str,
+    ax: Axes | None,
+    predictor: str | Sequence[str] | None = None,
 ) -> Axes:
     kind = checked_choice("kind", kind, [*_OF_MODEL, *_OF_ROWS])
-    if predictor is not None and kind != "effect":
-        raise RiskfitError("A predictor goes with kind='effect'.")
+    if predictor is not None and kind not in ("effect", "surface"):
+        raise RiskfitError("A predictor goes with kind='effect' or kind='surface'.")
     if kind in _OF_MODEL:
         chart = _OF_MODEL[kind](model)
         if data is not None:
             # Unused, but other data is refused for every kind alike.
             scan_rows(model, data)
     else:
-        make = _OF_ROWS[kind]
-        make = make if predictor is None else partial(effects.effect_chart, predictor=predictor)
-        chart = make(model, _scan(model, data))
+        chosen = [] if predictor is None else [predictor]
+        chart = _OF_ROWS[kind](model, _scan(model, data), *chosen)
     return drawn(chart, ax)
 
 

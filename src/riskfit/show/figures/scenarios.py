@@ -1,14 +1,13 @@
 """Predictions for made-up rows, in which some predictors vary and the rest stay typical."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.formula.expressions import Uses, note_variable
-from riskfit.design.terms.blocks import design_reading, encode
+from riskfit.design.terms.blocks import Encoded, design_reading, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import GAP
 from riskfit.errors import RiskfitError
@@ -31,7 +30,7 @@ class Scenario:
         """
         size = max(map(len, changes.values()), default=1)
         try:
-            return self._predict({**self.typical, **changes}, size)
+            return self._predict(changes, size)
         except RiskfitError:
             if size == 1:
                 return np.full((3, 1), np.nan)
@@ -43,11 +42,9 @@ class Scenario:
             ]
         )
 
-    def _predict(self, values: Mapping[str, Array], size: int) -> Floats:
+    def _predict(self, changes: Mapping[str, Array], size: int) -> Floats:
         design, estimate = self.model.design, self.model.estimate
-        columns = {name: _column(v, size, name in design.dates) for name, v in values.items()}
-        batch = Batch(size, columns, Origin())
-        encoded = encode(design, design_reading(design, self.model.inputs.na, False), False, batch)
+        encoded = encode_columns(self.model, {**self.typical, **changes})
         block, out = encoded.block, np.full((3, size), np.nan)
         if not block.size:
             return out
@@ -56,8 +53,33 @@ class Scenario:
         if estimate.covariance and estimate.whitening:
             reach = estimate.covariance.of_predictions(estimate.whitening, block)
             reach *= special.stdtrit(estimate.covariance.degrees_of_freedom, 0.975)
+        else:
+            reach = special.ndtri(0.975) * _curve_errors(self.model, encoded, changes)
         out[:, encoded.evaluator.kept(np.arange(size))] = fitted, fitted - reach, fitted + reach
         return design.formula.family.mean(out) if design.formula.family else out
+
+
+def encode_columns(model: FitRecord, values: Mapping[str, Array]) -> Encoded:
+    """The rows that these predictors make. A column of one value is repeated."""
+    design, size = model.design, max(map(len, values.values()), default=1)
+    columns = {name: _column(v, size, name in design.dates) for name, v in values.items()}
+    reading = design_reading(design, model.inputs.na, False)
+    return encode(design, reading, False, Batch(size, columns, Origin()))
+
+
+def _curve_errors(model: FitRecord, encoded: Encoded, changed: Collection[str]) -> Floats:
+    """The standard error of the changed columns' own curves about their means, or NaN if none."""
+    variances = []
+    terms = (term for term in model.design.terms if term.basis)
+    for term, smooth in zip(terms, model.estimate.smooths, strict=True):
+        if smooth.covariance is None or set(changed).isdisjoint(model.design.columns_of(term)):
+            continue
+        assert term.basis
+        x = encoded.evaluator.variable(model.design.variables[term.numbers[0]].node)
+        codes, values = map(np.array, zip(*term.basis.entries([x]), strict=True))
+        own = smooth.covariance[codes[:, None], codes]
+        variances.append(np.einsum("in,ijn,jn->n", values, own, values))
+    return np.sqrt(np.sum(variances, axis=0).clip(0)) if variances else np.full(1, np.nan)
 
 
 def _column(values: Array, size: int, dated: bool) -> Column:
@@ -109,16 +131,20 @@ def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
 def ranked_predictors(model: FitRecord, scan: Scan) -> dict[str, str | None]:
     """The predictors, in the order of their most important terms.
 
-    Each has the other column of its most important interaction, if it has one.
+    Each has the other column of its most important interaction, if it has one. A surface has its
+    own chart, so it counts only for a column with no curve or category to itself.
     """
     design = model.design
     partners: dict[str, str | None] = {}
-    pairs = zip(design.terms, scan.contributions, strict=True)
-    for term, _ in sorted(pairs, key=lambda pair: -pair[1].sd):
-        uses = Uses()
-        for position in (*term.numbers, *dict(term.categories)):
-            note_variable(design.variables[position].node, uses)
-        for name in uses.columns:
-            other = next((other for other in uses.columns if other != name), None)
-            partners[name] = partners.get(name) or other
+    columns = [design.columns_of(term) for term in design.terms]
+    alone = {
+        own[0]
+        for own, term in zip(columns, design.terms, strict=True)
+        if term.basis and not own[1:]
+    }
+    for i in sorted(range(len(columns)), key=lambda i: -scan.contributions[i].sd):
+        for name in columns[i]:
+            other = next((other for other in columns[i] if other != name), None)
+            drawn_apart = design.terms[i].basis and name in alone
+            partners[name] = partners.get(name) or (None if drawn_apart else other)
     return partners

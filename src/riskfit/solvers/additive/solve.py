@@ -7,6 +7,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, counted
+from riskfit.linalg.algebra import symmetric
 from riskfit.linalg.checksum import TrainingChecksum, make_checksum
 from riskfit.linalg.cross_products import CrossProducts
 from riskfit.linalg.predictor import Predictor
@@ -163,8 +164,18 @@ def _smooth_fits(fit: Tuned, banded: bool) -> tuple[SmoothFit, ...]:
     freedoms = system.degrees_of_freedom(factor).tolist()
     for term, own, freedom in zip(system.terms, strengths, freedoms, strict=True):
         covariance = _posterior(fit, term) if banded and term.curve else None
-        found.append(SmoothFit(term.label, tuple(own.tolist()), freedom, covariance))
+        found.append(
+            SmoothFit(term.label, tuple(own.tolist()), freedom, covariance, _spread(fit, term))
+        )
     return tuple(found)
+
+
+def _spread(fit: Tuned, term: Roughness) -> float:
+    """sqrt(b'X'WXb/Σw - (1'WXb/Σw)²), over the term's own columns X and coefficients b."""
+    gram, own = fit.products.gram[0], fit.predictor.combination[0, term.columns]
+    mean = (gram[fit.scaling.coded, term.columns] * own).sum() / fit.weight
+    square = np.einsum("i,ij,j->", own, symmetric(gram[term.columns, term.columns]), own)
+    return float(np.sqrt(max(square / fit.weight - mean**2, 0))) * fit.scaling.response_unit
 
 
 def _posterior(fit: Tuned, term: Roughness) -> Floats:
