@@ -12,15 +12,18 @@ import polars as pl
 from riskfit.errors import checked_count
 from riskfit.lab.intervals import scores, trials
 from riskfit.lab.intervals.layout import HARD, ORDINARY, draw_audit, markdown
+from riskfit.lab.intervals.links import linked
 from riskfit.lab.intervals.scores import Case, cases
 from riskfit.lab.populations.named import named_population
 from riskfit.lab.repeats import checked_plan, tracked
 from riskfit.lab.result import Result
+from riskfit.losses import Logistic, Poisson
 
 # By rows and coefficients.
 RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93, (5000, 10): 0.93}
 CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
 COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
+LINK_FLOOR = 0.92
 SLACK = 2
 
 
@@ -106,6 +109,8 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
             return CLUSTER_FLOORS[row["size"]], ceiling
         case "comparisons", _:
             return COMPARISON_FLOOR, None
+        case "links", _:
+            return LINK_FLOOR, None
         case "predictions", "new y":
             return PREDICTION_LIMITS
     return None, None
@@ -122,6 +127,8 @@ def _cells() -> Iterator[Cell]:
     )
     for study in ("clusters", "comparisons"):
         yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
+    for loss in (Logistic(), Poisson()):
+        yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
     for correlation in (0.5, 0.9):
         trial = partial(trials.serial, correlation)
         yield Cell(Case("series", f"correlation {correlation}", 200, trial), "gaussian", 3)
