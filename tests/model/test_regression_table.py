@@ -29,6 +29,13 @@ def test_a_table_has_each_models_coefficients_and_risk():
     assert rows["Observations"] == ["200"] * 3
 
 
+def test_terms_with_no_coefficients_to_list_are_marked():
+    table = maketables.ETable([riskfit.fit("y ~ x + s(I(z + 1)) + pool(c)", TABLE), OTHERS[0]])
+    assert list(table.df.loc["coef"].index) == ["x", "x\N{WORD JOINER}_1", "Intercept"]
+    marks = {name: list(row) for name, row in table.df.loc["fe"].iterrows()}
+    assert marks == {"s(I(z + 1))": ["x", "-"], "pool(c)": ["x", "-"]}
+
+
 def test_names_stay_text():
     table = maketables.ETable([SQUARED])
     latex, page = table.make(type="tex"), table.make(type="gt").as_raw_html()

@@ -10,7 +10,10 @@ from support import close, sample
 import riskfit
 
 TABLE = sample(400, levels=3).with_columns(
-    k=pl.col("c") % 4, on=pl.col("z") > 0.3, size=(2.5 * pl.col("z").shuffle(1)).exp()
+    k=pl.col("c") % 4,
+    h1=pl.col("c") % 2,
+    on=pl.col("z") > 0.3,
+    size=(2.5 * pl.col("z").shuffle(1)).exp(),
 )
 X, Z, W, SIZE = (TABLE[name].to_numpy() for name in ("x", "z", "w", "size"))
 
@@ -55,6 +58,25 @@ def test_slopes_are_those_of_the_predictions(term, penalty):
     assert (found["std_error"][0] is None) == bool(penalty)
 
 
+@pytest.mark.parametrize("loss", ["squared", "huber", "poisson"])
+def test_curves_and_pooled_levels(loss):
+    table = TABLE.with_columns(y=(2 * pl.col("x")).sin() + pl.col("w") + 1)
+    model = riskfit.fit("y ~ s(x) + s(x, z) + pool(k)", table, loss=loss)
+    new = table.with_columns(pl.col("k").replace(0, 9))
+    found = model.slopes(new, "x")
+    close(found["estimate"], [difference(model, "x", new).mean()], 1e-4)
+    assert found["std_error"][0] > 0
+    unit = dict(zip(model.terms, np.eye(len(model.terms)), strict=True))
+    contrasts = [unit[f"pool(k)[{k}]"] - unit["pool(k)[0]"] for k in (1, 2, 3)]
+    check(model.slopes(table, "k", scale="link"), model, contrasts)
+
+
+def test_a_straight_curve_has_about_the_lines_standard_error():
+    table = TABLE.with_columns(y=pl.col("x") + pl.col("w"))
+    curve, line = (riskfit.fit(f, table).slopes(table, "x") for f in ("y ~ s(x)", "y ~ x"))
+    close(curve.row(0)[:2], line.row(0)[:2], 0.1)
+
+
 def test_a_category_is_contrasted_with_its_baseline():
     model = riskfit.fit("y ~ C(g, 'g001') * x", TABLE)
     found, on = model.slopes(TABLE, "g", by="on"), TABLE["on"].to_numpy()
@@ -67,6 +89,9 @@ def test_a_category_is_contrasted_with_its_baseline():
     ("formula", "column", "values"),
     [
         ("y ~ x * on + I(on * z)", "on", [False, True]),
+        ("y ~ I(exp(on * x))", "on", [False, True]),
+        ("y ~ ifelse(h1, x, z) + I(h1 == 1)", "h1", [0, 1]),
+        ("y ~ pool(g) + s(x, g)", "g", ["g000", "g001", "g002"]),
         ("y ~ C(k) + x:k", "k", [0, 1, 2, 3]),
         ("y ~ x:I(g == 'g001')", "g", ["g000", "g001", "g002"]),
         ("y ~ interaction(g, k)", "k", [0, 1, 2, 3]),

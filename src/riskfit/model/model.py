@@ -402,6 +402,10 @@ class Model(FitRecord):
         return self.design.formula.response.label
 
     @property
+    def __maketables_fixef_string__(self) -> str | None:
+        return regression_table.fixed_effects(self)
+
+    @property
     def __maketables_var_labels__(self) -> dict[str, str]:
         return regression_table.labels(self)
 

@@ -35,7 +35,7 @@ def _marked(text: str) -> str:
 
 
 def coefficient_table(model: FitRecord) -> Any:
-    """A pandas frame without the aliased terms. Levels cannot be labelled, so they are marked."""
+    """A pandas frame of the ordinary coefficients. Levels cannot be labelled, so are marked."""
     import pandas as pd
 
     columns = term_columns(model, 0.95)
@@ -43,16 +43,32 @@ def coefficient_table(model: FitRecord) -> Any:
     names |= {"ci95l": "conf_low", "ci95u": "conf_high"}
     index = [re.sub(r"(?s)\[.*?\](?=:|\Z)", lambda m: _marked(m[0]), name) for name in model.terms]
     table = pd.DataFrame({short: columns[name] for short, name in names.items()}, index)
-    return table[~model.estimate.aliased]
+    shown = ~model.estimate.aliased
+    for term in model.design.terms:
+        shown[term.start : term.stop] &= term.basis is None
+    return table[shown]
+
+
+def _unlisted(model: FitRecord) -> dict[str, str]:
+    """The terms whose coefficients are left out, by names with no +, at which maketables splits."""
+    names = [term.label for term in model.design.terms if term.basis]
+    return {name.replace("+", "\N{INVISIBLE PLUS}"): name for name in names}
+
+
+def fixed_effects(model: FitRecord) -> str | None:
+    """The terms that get a row which only says whether the model has them."""
+    return "+".join(_unlisted(model)) or None
 
 
 def labels(model: FitRecord) -> dict[str, str]:
     """Marks go in labels, so that `keep=`, `drop=` and `labels=` take the names as they are."""
     variables = model.design.variables.values()
     nodes = [model.design.formula.response, *(v.node for v in variables)]
-    names = [node.label for node in (*nodes, *(v.source for v in variables))]
+    names = {node.label: node.label for node in (*nodes, *(v.source for v in variables))}
     chosen = getattr(getattr(sys.modules.get("maketables"), "MTable", None), "DEFAULT_LABELS", {})
-    return {name: _marked(name) for name in names if name not in chosen}
+    return {
+        key: _marked(name) for key, name in (names | _unlisted(model)).items() if key not in chosen
+    }
 
 
 def statistic(model: FitRecord, key: str) -> Any:

@@ -85,7 +85,7 @@ def slopes(
     with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
         weights = model.inputs.weights if model.inputs.weights in job.table.names else None
         reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
-        levels = _levels(job, design, reading, column, unseen)
+        levels = _levels(job, model, reading, column, unseen)
         work = partial(_group_sums, _Question(model, reading, convert, column, levels, by))
         totals: dict[str, Floats] = {}
         for found in each_encoded(job, design, reading, False, unseen, work):
@@ -124,23 +124,37 @@ def _own_levels(design: Design, name: str | None) -> Sequence[str]:
     return ()
 
 
-def _levels(job: Job, design: Design, reading: Reading, column: str, unseen: str) -> Sequence[str]:
+def _levels(
+    job: Job, model: FitRecord, reading: Reading, column: str, unseen: str
+) -> Sequence[str]:
+    """The levels to contrast, baseline first, or none if the column is to have a derivative."""
+    design = model.design
+    each = partial(each_encoded, job, design, reading, False, unseen)
     levels = _own_levels(design, column)
-    nodes = [*(variable.node for variable in design.variables.values()), *design.formula.offsets]
-    if not levels and any(moves_with(node, column) for node in nodes):
-        return ()
-    if not levels and column not in design.formula.uses.labels:
+    if not levels and column in design.formula.uses.labels - design.numeric_columns():
+        # The model has no list of the levels of a column that is only tested or crossed.
+        found = each(partial(_groups, column))
+        levels = sorted_labels({label for labels, _ in found for label in labels})
+    elif not levels:
+        nodes = [*(v.node for v in design.variables.values()), *design.formula.offsets]
+        moves = any(moves_with(node, column) for node in nodes)
+        if model.ranges.get(column) == (0, 1):
+            if any(each(partial(_is_boolean, column))):
+                return "false", "true"
+            return () if moves else ("0", "1")
+        if moves:
+            return ()
         raise RiskfitError(
             f"The predictions change with {quoted(column)} only in steps, so they have no slope. "
             "Compare predictions at two of its values instead."
         )
-    if not levels:
-        # The model has no list of the levels of a column that is only tested or crossed.
-        found = each_encoded(job, design, reading, False, unseen, partial(_groups, column))
-        levels = sorted_labels({label for labels, _ in found for label in labels})
     if len(levels) < 2:
         raise RiskfitError(f"{quoted(column)} needs two levels for a contrast.")
     return levels
+
+
+def _is_boolean(column: str, encoded: Encoded) -> bool:
+    return getattr(encoded.evaluator.batch.columns[column], "kind", "") == "boolean"
 
 
 def _check_size(groups: int, levels: Sequence[str]) -> None:

@@ -156,7 +156,7 @@ def reevaluated(
     design: Design, reading: Reading, encoded: Encoded, evaluator: Evaluator
 ) -> Encoded:
     """The same rows and levels, with their numbers from another evaluator and no response."""
-    block = _block(design, reading, evaluator, encoded.levels, response=False)
+    block = _block(design, reading, evaluator, encoded.levels, False, encoded.averaged)
     return replace(encoded, block=block, evaluator=evaluator)
 
 

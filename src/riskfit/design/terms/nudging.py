@@ -1,9 +1,11 @@
 """Evaluate a design with one column moved a little, to find its derivatives by differences."""
 
 from riskfit.arrays import Floats
+from riskfit.design.formula.arguments import arguments
 from riskfit.design.formula.calendar import CALENDAR
 from riskfit.design.formula.categories import is_category
 from riskfit.design.formula.expressions import is_logical
+from riskfit.design.formula.functions import FUNCTIONS
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.tables.batch import Numbers
@@ -25,7 +27,8 @@ def moves_with(node: Node, column: str) -> bool:
     """Whether the expression can have a derivative other than zero in that column."""
     if node.kind == "name":
         return node.value == column
-    return not is_step(node) and any(moves_with(part, column) for part in node.parts)
+    parts = [*arguments(node).values()][1:] if node.is_call("ifelse") else node.parts
+    return not is_step(node) and any(moves_with(part, column) for part in parts)
 
 
 class Nudged(Evaluator):
@@ -41,6 +44,11 @@ class Nudged(Evaluator):
     def _evaluate(self, node: Node, inner: bool = True) -> Floats:
         if is_step(node):
             return self.base._evaluate(node, inner)
+        if node.is_call("ifelse"):
+            test, yes, no = arguments(node).values()
+            return FUNCTIONS["ifelse"].compute(
+                self.base._evaluate(test), *map(self._evaluate, (yes, no))
+            )
         if node.kind == "chain" and node.tags[-1] == "%%" and len(node.parts) == 2:
             value, divisor = map(self._evaluate, node.parts)
             return value - divisor * (
