@@ -41,7 +41,7 @@ def saved(text, name="data.csv"):
 @pytest.mark.parametrize(
     ("form", "mark"),
     [("CHF {}", "CHF"), ("{} €", "€"), ("R${}", "R$"), ("{}kg", "kg"), ("{} m²", "m2"),
-     ("{} acres", "acres"), ("{} %", "%"), ("{}°C", "°C")],
+     ("{} acres", "acres"), ("{} Nm", "Nm"), ("{} %", "%"), ("{}°C", "°C")],
 )  # fmt: skip
 def test_amounts_are_numbers_with_a_note(form, mark):
     model = riskfit.fit("y ~ x", {"y": Y, "x": [form.format(x) for x in X]})
@@ -66,7 +66,7 @@ def test_codes_that_look_like_amounts_stay_levels(levels):
     assert riskfit.fit("y ~ x", {"y": Y, "x": levels * 20}).terms[1] == f"x[{levels[1]}]"
 
 
-@pytest.mark.parametrize("form", ["{}h", "{}mg", "{}GB"])
+@pytest.mark.parametrize("form", ["{}h", "{}mg", "{} Door"])
 def test_a_handful_of_numbers_that_run_into_letters_are_levels(form):
     x = [24, 48, 72, 96] * 10
     data = pl.DataFrame({"y": Y, "x": [form.format(one) for one in x]})

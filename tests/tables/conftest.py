@@ -1,6 +1,6 @@
 import pytest
 
-from riskfit.tables.formats import access, records
+from riskfit.tables.formats import access
 
 
 @pytest.fixture
@@ -21,7 +21,6 @@ def save(tmp_path, monkeypatch):
 def tiny_blocks(monkeypatch):
     """Make a few hundred bytes take the route of a huge file."""
     monkeypatch.setattr(access, "BLOCK", 97)
-    monkeypatch.setattr(records, "_TAIL", 24)
     monkeypatch.setattr(access, "FIRST_BLOCK", 64)
 
 

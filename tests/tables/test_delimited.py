@@ -9,7 +9,7 @@ from tables.helpers import batches_of, places, read, refusal
 
 from riskfit.errors import RiskfitError
 from riskfit.tables import open_table, source
-from riskfit.tables.formats import access, records
+from riskfit.tables.formats import access
 
 pytestmark = pytest.mark.usefixtures("either_size")
 
@@ -178,7 +178,6 @@ def test_damaged_files_fare_the_same_wherever_they_are_cut(save, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(access, "FIRST_BLOCK", generator.randrange(30, 90))
             patch.setattr(access, "BLOCK", generator.randrange(30, 90))
-            patch.setattr(records, "_TAIL", 8)
             careful = outcome(path)
         assert outcome(path) == careful
 

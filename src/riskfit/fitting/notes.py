@@ -39,7 +39,8 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
         labels = design.levels[repr(name)].labels
         yield f"{quoted(name)} is treated as a category, with the levels {listed(labels)}."
     for name in survey.numerals:
-        if survey.numerals[name] and name not in design.formula.uses.numbers:
+        amounts = any(survey.units.get(name, ()))
+        if survey.numerals[name] and not amounts and name not in design.formula.uses.numbers:
             yield (
                 f"{quoted(name)} is stored as text but is treated as numbers. If they are codes, "
                 "wrap it in C()."

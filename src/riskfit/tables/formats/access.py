@@ -1,6 +1,7 @@
 """A file's bytes: what format they are in, and whether they are still those that were opened."""
 
 import codecs
+import io
 import os
 import re
 import stat
@@ -21,6 +22,7 @@ from riskfit.tables.formats.sources import STANDARD_INPUT
 
 FIRST_BLOCK = 1 << 18
 BLOCK = 1 << 22
+LONGEST_ROW = 1 << 26
 
 # How the files of each format start, and their extensions. Anything else is text.
 _FORMATS = {
@@ -73,45 +75,51 @@ class File:
         return nullcontext(self.copy) if seekable else self.copy.get_stream(0, self.size)
 
     @property
-    def compression(self) -> str | None:
-        return next((x for key, x in _COMPRESSIONS.items() if self.start.startswith(key)), None)
+    def packing(self) -> str | None:
+        return _COMPRESSIONS.get(self.start[:2]) or _COMPRESSIONS.get(self.start[:4])
 
     def blocks(self, encoding: str) -> Iterator[bytes]:
-        """The text in UTF-8 with line feeds, cut anywhere. The first block is short."""
-        packing, sizes = self.compression, chain([FIRST_BLOCK], repeat(BLOCK))
-        with self.open() as raw, pa.CompressedInputStream(raw, packing) if packing else raw as text:
-            blocks = iter(lambda: text.read(next(sizes)), b"")
-            if encoding != "utf-8":
-                blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
-            try:
-                # A block may begin with the second half of a Windows line end.
-                skipped = codecs.BOM_UTF8
-                for block in filter(None, blocks):
-                    block, skipped = block.removeprefix(skipped), b"\n" * block.endswith(b"\r")
-                    if b"\r" in block:
-                        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-                    yield block
-            except UnicodeError:
-                raise self.not_text(encoding) from None
+        """Whole lines in UTF-8, each ending in a line feed. The first block is short.
 
-    def require_utf8(self, data: bytes, line: int) -> None:
+        Bytes that are not in the encoding stay invalid, for `require_text` to find.
+        """
+        sizes, rest, returns = chain([FIRST_BLOCK], repeat(BLOCK)), b"", False
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        with self.open() as raw, pa.input_stream(raw, self.packing) as stream:
+            blocks = iter(lambda: stream.read(next(sizes)), b"")
+            if encoding != "utf-8":
+                texts = codecs.iterdecode(blocks, encoding, "surrogateescape")
+                blocks = (text.encode(errors="surrogatepass") for text in texts)
+            for block in chain([next(blocks, b"").removeprefix(codecs.BOM_UTF8)], blocks):
+                if returns := returns or b"\r" in block:
+                    block = newlines.decode(block.decode("latin-1")).encode("latin-1")
+                if end := block.rfind(b"\n") + 1:
+                    yield rest + memoryview(block)[:end]
+                    rest = b""
+                if len(rest := rest + block[end:]) > LONGEST_ROW:
+                    raise RiskfitError(f"A line of {self.name} has no end within 64 MB.")
+        yield from [rest + b"\n"] * bool(rest)
+
+    def require_text(self, data: bytes, encoding: str, line: int) -> None:
+        """Refuse blocks, from `line` on, that were in another encoding. UTF-16 shows as zeros."""
         try:
             _ = data.isascii() or data.decode()
+            position = data.find(b"\0", 0, 4 * (line == 1))
         except UnicodeDecodeError as error:
-            raise self.not_text("utf-8", line + data.count(b"\n", 0, error.start)) from None
-
-    def not_text(self, encoding: str, line: int | None = None) -> RiskfitError:
-        return RiskfitError(
-            f"The text at {f'line {line} of ' if line else ''}{self.name} is not in the encoding "
-            f"{quoted(encoding)}. Give the right one with --encoding (in Python, encoding=): old "
-            "Windows files are often cp1252, and Excel's Unicode text is utf-16."
-        )
+            position = error.start
+        if position >= 0:
+            line += data.count(b"\n", 0, position)
+            raise RiskfitError(
+                f"The text at line {line} of {self.name} is not in the encoding "
+                f"{quoted(encoding)}. Give the right one with --encoding (in Python, encoding=): "
+                "old Windows files are often cp1252, and Excel's Unicode text is utf-16."
+            )
 
     @contextmanager
     def reading(self, kind: str, *faults: type[Exception]) -> Iterator[None]:
         """Word a library's complaints, and blame a change in the file before anything else."""
         self.check()
-        faults = RiskfitError, OSError, *faults
+        faults = RiskfitError, OSError, UnicodeError, pa.ArrowException, *faults
         try:
             yield
         except faults as error:
@@ -120,6 +128,8 @@ class File:
                 raise
             said = printable(str(error).strip().partition("\n")[0][:200]).rstrip(".")
             cause = f" as {kind}; it may be corrupt or cut off ({said})"
+            if isinstance(error, UnicodeError) and kind == "text":
+                cause = f" in this encoding ({said}). Give the right one with --encoding"
             if isinstance(error, OSError) and error.errno:
                 cause = f": {os.strerror(error.errno)}"
             raise RiskfitError(f"Cannot read {self.name}{cause}.") from None

@@ -1,15 +1,15 @@
 """Parquet and Arrow files, decoded a batch at a time however large their row groups are."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats.access import File
-from riskfit.tables.formats.layout import Header, respell
+from riskfit.tables.formats.layout import Contents, Header, respell
 from riskfit.tables.values.cells import arrow_columns, decode_dictionary
 from riskfit.tables.values.frame import Frame, batch_rows, is_index
 
@@ -20,10 +20,7 @@ PART_BYTES = 1 << 26
 def _opened(file: File, **options: Any) -> Iterator[Any]:
     """A reader, with the options of its format."""
     kind, whole = file.format, file.start.startswith(b"ARROW1")
-    with (
-        file.reading(kind, pa.ArrowException, UnicodeError),
-        file.open(seekable=whole or kind == "Parquet") as stream,
-    ):
+    with file.reading(kind), file.open(seekable=whole or kind == "Parquet") as stream:
         if kind == "Arrow":
             start = pa.ipc.open_file if whole else pa.ipc.open_stream
             yield start(stream, options=pa.ipc.IpcReadOptions(**options))
@@ -41,55 +38,38 @@ def _opened(file: File, **options: Any) -> Iterator[Any]:
             )
 
 
-@dataclass(frozen=True, slots=True)
-class Columnar:
-    """`stored` has the names in the file, and `header` the same as the job spells them.
+def open_columnar(file: File, wanted: Collection[str]) -> Contents:
+    parquet = file.format == "Parquet"
+    with _opened(file) as reader:
+        stored = (reader.schema_arrow if parquet else reader.schema).names
+        rows, all_coded = (reader.metadata.num_rows, _coded(reader)) if parquet else (None, set())
+    header = Header(tuple("" if is_index(name) else name for name in respell(stored, wanted)))
 
-    `coded` columns are plain text that the file holds as a few labels and their codes.
-    """
-
-    file: File
-    stored: Sequence[str]
-    header: Header
-    coded: set[str]
-    rows_hint: int | None
-
-    def frames(self, request: Request, _: object, threads: int) -> Iterator[Frame]:
-        fields = sorted(map(self.header.named.__getitem__, request.needed))
-        names = {self.stored[i]: self.header.names[i] for i in fields}
-        coded = [x for x in self.coded.intersection(names) if names[x] not in request.kept]
+    def frames(request: Request, _: object, threads: int) -> Iterator[Frame]:
+        fields = sorted(map(header.named.__getitem__, request.needed))
+        names, groups, first = {stored[i]: header.names[i] for i in fields}, file.groups, 0
+        coded = [key for key in all_coded.intersection(names) if names[key] not in request.kept]
         options: dict[str, Any] = {"included_fields": fields or [0], "use_threads": threads > 1}
-        parquet, groups, first = self.file.format == "Parquet", self.file.groups, 0
-        with _opened(self.file, **({"read_dictionary": coded} if parquet else options)) as reader:
-            batches = reader
+        with _opened(file, **({"read_dictionary": coded} if parquet else options)) as batches:
             if parquet:
-                before = map(reader.metadata.row_group, range(groups.start if groups else 0))
+                before = map(batches.metadata.row_group, range(groups.start if groups else 0))
                 first = sum(group.num_rows for group in before)
-                batches = reader.iter_batches(batch_rows(request), groups, list(names), threads > 1)
-            elif hasattr(reader, "get_batch"):
-                batches = map(reader.get_batch, range(reader.num_record_batches))
+                batches = batches.iter_batches(batch_rows(request), groups, [*names], threads > 1)
+            elif hasattr(batches, "get_batch"):
+                batches = map(batches.get_batch, range(batches.num_record_batches))
             for batch in batches:
                 batch.validate(full=True)
                 found = dict(zip(batch.schema.names, arrow_columns(batch), strict=True))
                 found |= {key: decode_dictionary(found[key]) for key in coded}
                 columns = {name: found[key] for key, name in names.items()}
-                origin = Origin(self.file.name, first=first)
-                yield from Frame(columns, len(batch), origin).cut(request)
+                yield from Frame(columns, len(batch), Origin(file.name, first=first)).cut(request)
                 first += len(batch)
 
-
-def open_columnar(file: File, wanted: Collection[str]) -> Columnar:
-    with _opened(file) as reader:
-        if file.format == "Arrow":
-            names, rows, coded = reader.schema.names, None, set()
-        else:
-            names, rows, coded = reader.schema_arrow.names, reader.metadata.num_rows, _coded(reader)
-    header = Header(tuple("" if is_index(name) else name for name in respell(names, wanted)))
-    return Columnar(file, names, header, coded, rows)
+    return Contents(file.name, header, frames, rows)
 
 
 def _coded(reader: Any) -> set[str]:
-    """The columns of text that take under three bytes a row in the first row group."""
+    """The columns of text that the file holds as a few labels, with under three bytes a row."""
     if not reader.num_row_groups:
         return set()
     group, kinds = reader.metadata.row_group(0), (pa.string(), pa.large_string(), pa.string_view())

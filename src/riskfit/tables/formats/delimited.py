@@ -14,8 +14,8 @@ from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats import layout
 from riskfit.tables.formats.access import File
-from riskfit.tables.formats.layout import TITLE_ROWS, Header, Rows, filled
-from riskfit.tables.formats.records import Records, read_records, split, stretches
+from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header, Rows, filled
+from riskfit.tables.formats.records import Records, read_records, split
 from riskfit.tables.values.arrow import lengths, matches, octets, take
 from riskfit.tables.values.cells import read_cells
 from riskfit.tables.values.conventions import Conventions
@@ -29,10 +29,7 @@ _HEAD_LINES = TITLE_ROWS + 50
 
 @dataclass(frozen=True, slots=True)
 class Delimited:
-    """The header starts on line `line`, and `rows` are the first few below it.
-
-    Each row has the header's width, or the `usual` one.
-    """
+    """The header starts on line `line`. Each row has the header's width, or the `usual` one."""
 
     file: File
     encoding: str
@@ -40,8 +37,6 @@ class Delimited:
     header: Header
     line: int
     usual: int
-    rows: Rows
-    rows_hint: int | None
 
     def frames(self, request: Request, conventions: Conventions, threads: int) -> Iterator[Frame]:
         def read(stretch: tuple[Records, bool]) -> Frame:
@@ -50,7 +45,7 @@ class Delimited:
 
         note = f"Skipped the first column of {self.file.name}: it has no header, as R's row names."
         notes = (note,) * self.header.row_names
-        with self.file.reading("text", pa.ArrowInvalid):
+        with self.file.reading("text"):
             source = read_records(self.file, self.encoding, self.separator)
             for frame in ordered_map(read, source, threads):
                 yield from replace(frame, notes=notes + frame.notes).cut(request)
@@ -130,24 +125,22 @@ class Delimited:
 def _has_padded_number(records: Records) -> bool:
     """Whether a field may start with a zero and another digit."""
     text = octets(records.texts)
-    before = np.roll(text, 1)
-    zeros = np.flatnonzero(((before <= 34) | (before == ord(records.separator))) & (text == 48))
-    return bool((text[zeros + 1] - np.uint8(48) < 10).any())
+    edges = np.append(True, (text[:-1] <= ord('"')) | (text[:-1] == ord(records.separator)))
+    zeros = np.flatnonzero(edges & (text == ord("0")))
+    return bool((text[zeros + 1] - np.uint8(ord("0")) < 10).any())
 
 
 def open_delimited(
     file: File, wanted: Collection[str], encoding: str, separator: str | None
-) -> Delimited:
+) -> Contents:
     lines: list[bytes] = []
     with file.reading("text"):
-        for data, whole in stretches(file, encoding):  # noqa: B007
-            lines += data.splitlines(keepends=True)
-            if len(lines) > 10:
-                break
-    whole, data = whole and len(lines) <= _HEAD_LINES, b"".join(lines[:_HEAD_LINES])
-    if b"\0" in data[:4]:
-        raise file.not_text(encoding, 1)
-    file.require_utf8(data, 1)
+        blocks = file.blocks(encoding)
+        while len(lines) <= 10 and (block := next(blocks, None)):
+            lines += block.splitlines(keepends=True)
+        whole = len(lines) <= _HEAD_LINES and not next(blocks, None)
+    data = b"".join(lines[:_HEAD_LINES])
+    file.require_text(data, encoding, 1)
     # R's write.table puts spaces between quoted names.
     usable = [x for x in ",;\t|" if x.encode() in data] + [" "] * bool(re.match(b'".*?" "', data))
     # A file of one column needs a separator that it does not hold.
@@ -171,9 +164,9 @@ def open_delimited(
     usual = usual if usual > max(header.named.values()) else len(header.names)
     if _has_row_names(rows, len(header.names), records):
         header = replace(header, names=("", *header.names), row_names=True)
-    hint = None if file.compression else len(rows) * file.size // len(data)
-    line = int(records.lines[0])
-    return Delimited(file, encoding, records.separator, header, line, usual, rows, hint)
+    text = Delimited(file, encoding, records.separator, header, int(records.lines[0]), usual)
+    hint = len(rows) * file.size // len(data) if file.packing is None else None
+    return Contents(file.name, header, text.frames, hint, rows, records.separator)
 
 
 def _has_row_names(rows: Rows, width: int, records: Records) -> bool:

@@ -4,7 +4,6 @@ import codecs
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,11 +11,12 @@ from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.tables.batch import Batch, Request
 from riskfit.tables.formats import layout
 from riskfit.tables.formats.access import File, open_file
-from riskfit.tables.formats.columnar import Columnar, open_columnar, pieces
-from riskfit.tables.formats.delimited import Delimited, open_delimited
+from riskfit.tables.formats.columnar import open_columnar, pieces
+from riskfit.tables.formats.delimited import open_delimited
 from riskfit.tables.formats.frames import refuse_duplicates, require
+from riskfit.tables.formats.layout import Contents
 from riskfit.tables.formats.sources import Source, find_files
-from riskfit.tables.formats.workbook import Sheet, open_sheet
+from riskfit.tables.formats.workbook import open_sheet
 from riskfit.tables.table import Cache, OpenTable, Reader, ahead
 from riskfit.tables.values.arrow import strings
 from riskfit.tables.values.conventions import Conventions
@@ -25,17 +25,19 @@ from riskfit.tables.values.reading import read_head
 from riskfit.tables.values.text import encode
 from riskfit.threads import allowed_threads
 
-Opened: TypeAlias = Delimited | Sheet | Columnar
-
 # Every part carries the files in which a convention may be sought, so they must be few.
 _LEADING_FILES = 16
 # Each holds a stretch of text and its columns.
 _MOST_THREADS = 8
+_SEPARATOR_ADVICE = (
+    " If the file has several columns, give --separator "
+    "(in Python, riskfit.source(path, separator=...))."
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Schema:
-    """What all of a table's files share. `names` are those of the file called `first`."""
+    """What all of a table's files share. `names` are those of the one called `first`."""
 
     wanted: Collection[str]
     encoding: str
@@ -45,52 +47,42 @@ class Schema:
     names: tuple[str, ...] = ()
     first: str = ""
 
-    def open(self, file: File) -> Opened:
+    def open(self, file: File) -> Contents:
         if file.format == "text":
             return open_delimited(file, self.wanted, self.encoding, self.separator)
         if file.format == "a workbook":
             return open_sheet(file, self.wanted, self.sheet)
         return open_columnar(file, self.wanted)
 
-    def columns(self, opened: Opened) -> tuple[tuple[str, ...], dict[str, str]]:
+    def columns(self, file: File, opened: Contents) -> tuple[tuple[str, ...], dict[str, str]]:
         """Every column's name, and the values of those that only the file's folders give."""
-        refuse_duplicates(own := list(filter(None, opened.header.names)), opened.file.name)
-        given = opened.file.partitions
-        pairs = zip(layout.respell(list(given), self.wanted), given.values(), strict=True)
-        given = {name: value for name, value in pairs if name not in own}
+        refuse_duplicates(own := list(filter(None, opened.header.names)), file.name)
+        spelled = layout.respell(list(file.partitions), self.wanted)
+        given = {
+            x: y for x, y in zip(spelled, file.partitions.values(), strict=True) if x not in own
+        }
         return (*own, *given), given
 
     def frames(
-        self, files: Sequence[File | Opened], conventions: Conventions, request: Request
+        self, files: Sequence[File], first: Contents | None, known: Conventions, request: Request
     ) -> Iterator[Frame]:
+        """The `first` file may be open already."""
         require(request.needed, dict.fromkeys(self.names), self.first)
         threads = min(self.threads or allowed_threads(), _MOST_THREADS)
-        for file in files:
-            names, given = self.columns(
-                opened := self.open(file) if isinstance(file, File) else file
-            )
+        for number, file in enumerate(files):
+            opened = first if first and not number else self.open(file)
+            names, given = self.columns(file, opened)
             odd = {"lacks": set(self.names) - set(names), "adds": set(names) - set(self.names)}
             if faults := [f"{verb} {listed(sorted(own))}" for verb, own in odd.items() if own]:
                 raise RiskfitError(
                     f"The files' columns disagree: compared with {self.first}, "
-                    f"{opened.file.name} {' and '.join(faults)}."
+                    f"{file.name} {' and '.join(faults)}."
                 )
             typed = np.ones(1, bool)
             texts = {x: encode(strings([given[x]]), typed) for x in request.needed if x in given}
-            for frame in ahead(
-                opened.frames(request.without(given), conventions, threads), threads
-            ):
+            for frame in ahead(opened.frames(request.without(given), known, threads), threads):
                 constants = {x: own.at(np.zeros(frame.size, np.int32)) for x, own in texts.items()}
                 yield replace(frame, columns={**frame.columns, **constants})
-
-    def reader(
-        self, files: Sequence[File | Opened], conventions: Conventions, leading: Sequence[File] = ()
-    ) -> Reader:
-        """What the `conventions` leave open is sought in the `leading` files, and then in these."""
-        own = replace(conventions, frames=partial(self.frames, [*leading, *files], conventions))
-        first = files[0] if isinstance(files[0], File) else files[0].file
-        quick = first.format in ("Parquet", "Arrow")
-        return Reader(partial(self.frames, files, own), own, quick)
 
 
 def file_table(
@@ -98,41 +90,39 @@ def file_table(
 ) -> OpenTable:
     """Text and workbooks are parsed once and kept; Parquet and Arrow are read in every pass."""
     schema = Schema(frozenset(wanted), _codec(encoding), source.sheet, source.separator, threads)
-    files = [open_file(*found) for found in find_files(source)]
-    names = schema.columns(first := schema.open(files[0]))[0]
-    separator = first.separator if isinstance(first, Delimited) else source.separator
-    advice = ""
-    if isinstance(first, Delimited) and len(first.header.named) == 1:
-        advice = (
-            " If the file has several columns, give --separator "
-            "(in Python, riskfit.source(path, separator=...))."
-        )
-    where = first.origin.name if isinstance(first, Sheet) else first.file.name
-    require(wanted, dict.fromkeys(names), where, advice)
+    files, cache = [open_file(*found) for found in find_files(source)], Cache(memory)
+    names = schema.columns(files[0], first := schema.open(files[0]))[0]
+    named = first.header.named
     # A file with one column shows no separator that the others could be held to.
-    shared = source.separator if advice else separator
-    schema = replace(schema, wanted=frozenset(names), separator=shared, names=names, first=where)
-    conventions = Conventions(None, True, separator, source.decimal, source.date_order)
-    if not isinstance(first, Columnar):
-        named = first.header.named
-        cells, conventions.all_text = layout.columns(first.rows[:1000], list(named.values())), True
-        read_head(cells, list(named), conventions)
-    reader, cache = schema.reader([first, *files[1:]], conventions), Cache(memory)
+    lone = first.separator is not None and len(named) == 1
+    require(wanted, dict.fromkeys(names), first.where, _SEPARATOR_ADVICE * lone)
+    shared = source.separator if lone else first.separator or source.separator
+    schema = replace(
+        schema, wanted=frozenset(names), separator=shared, names=names, first=first.where
+    )
+    known = Conventions(None, True, first.separator, source.decimal, source.date_order)
+    if first.first_rows is not None:
+        read_head(layout.columns(first.first_rows, list(named.values())), list(named), known)
+
+    def reader(own: list[File], opened: Contents | None, leading: list[File]) -> Reader:
+        """What the first rows leave open is sought in the `leading` files, and then in its own."""
+        conventions = replace(known, frames=partial(schema.frames, leading + own, opened, known))
+        quick = own[0].format in ("Parquet", "Arrow")
+        return Reader(partial(schema.frames, own, opened, conventions), conventions, quick)
 
     def batches(request: Request) -> Iterator[Batch]:
         for file in files:
             file.check()
-        found = reader.batches(request) if reader.quick else cache.replay(reader.batches, request)
+        found = whole.batches(request) if whole.quick else cache.replay(whole.batches, request)
         return ahead(found, threads or allowed_threads())
 
     def parts() -> list[Reader]:
         if piped := [file.name for file in files if file.copy is not None]:
             raise RiskfitError(f"Workers cannot read {piped[0]}. Save it as a file first.")
-        leading = files[:_LEADING_FILES]
-        return [schema.reader([x], conventions, leading) for file in files for x in pieces(file)]
+        return [reader([x], None, files[:_LEADING_FILES]) for file in files for x in pieces(file)]
 
-    rows = len(first.rows) if isinstance(first, Sheet) else first.rows_hint
-    hint = rows and rows * sum(file.size for file in files) // files[0].size
+    whole, size = reader(files, first, []), sum(file.size for file in files)
+    hint = first.rows_hint and first.rows_hint * size // files[0].size
     return OpenTable(names, batches, parts, cache.clear, hint)
 
 

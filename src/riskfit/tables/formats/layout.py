@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 from unicodedata import normalize
@@ -10,8 +10,10 @@ from unicodedata import normalize
 import numpy as np
 
 from riskfit.errors import RiskfitError, counted, quoted
-from riskfit.tables.batch import Origin
+from riskfit.tables.batch import Origin, Request
 from riskfit.tables.values.arrow import strings
+from riskfit.tables.values.conventions import Conventions
+from riskfit.tables.values.frame import Frame
 from riskfit.tables.values.meanings import NUMBER, WORD, interpret
 from riskfit.tables.values.text import Text, encode_cells, spell, tidied
 
@@ -37,8 +39,25 @@ class Header:
         return {name: position for position, name in enumerate(self.names) if name}
 
 
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """What an opened file holds. `where` names it in messages.
+
+    `frames` reads it, under the table's conventions and on a number of threads. A format whose
+    columns have no types gives its `first_rows` of data.
+    """
+
+    where: str
+    header: Header
+    frames: Callable[[Request, Conventions, int], Iterator[Frame]]
+    rows_hint: int | None
+    first_rows: Rows | None = None
+    separator: str | None = None
+
+
 def _trimmed(cell: Any) -> str:
-    return normalize("NFC", spell(cell)).replace("\u00a0", " ").strip("\ufeff").strip()
+    text = cell if isinstance(cell, str) else spell(cell)
+    return normalize("NFC", text).replace("\u00a0", " ").strip("\ufeff").strip()
 
 
 def filled(row: Sequence[Any]) -> list[str]:

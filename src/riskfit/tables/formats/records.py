@@ -11,12 +11,10 @@ from pyarrow import csv
 
 from riskfit.arrays import Integers, Mask
 from riskfit.errors import RiskfitError
-from riskfit.tables.formats.access import File
-from riskfit.tables.values.arrow import Strings, cut, lengths, octets, take
+from riskfit.tables.formats import access
+from riskfit.tables.formats.access import LONGEST_ROW, File
+from riskfit.tables.values.arrow import Strings, cut, octets, take
 
-LONGEST_RECORD = 1 << 26
-# So much is held back for the last stretch, in which totals and notes are sought.
-_TAIL = 1 << 15
 _QUOTED = rb'"(?:[^"]++|"")*+'
 
 
@@ -27,13 +25,14 @@ class Records:
     texts: Strings
     lines: Integers
     separator: str
+    quotes: bool
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, chosen: slice | Mask | Integers) -> "Records":
         texts = self.texts[chosen] if isinstance(chosen, slice) else take(self.texts, chosen)
-        return Records(texts, self.lines[chosen], self.separator)
+        return Records(texts, self.lines[chosen], self.separator, self.quotes)
 
     def parse(
         self,
@@ -49,16 +48,16 @@ class Records:
         there is a function to give such `ragged` rows to.
         """
         return csv.read_csv(
-            pa.py_buffer(octets(self.texts)),
+            pa.py_buffer(data := octets(self.texts)),
             csv.ReadOptions(
                 column_names=list(map(str, range(width))),
-                block_size=max(1 << 18, 2 * int(lengths(self.texts).max())),
+                block_size=len(data) + 1,
                 use_threads=False,
             ),
             csv.ParseOptions(
                 delimiter=self.separator,
-                quote_char=(quotes := bool((octets(self.texts) == ord('"')).any())) and '"',
-                newlines_in_values=quotes,
+                quote_char=self.quotes and '"',
+                newlines_in_values=self.quotes,
                 ignore_empty_lines=False,
                 invalid_row_handler=ragged and (lambda row: ragged(row) or "skip"),
             ),
@@ -95,7 +94,7 @@ def split(data: bytes, separator: str, line: int) -> tuple[Records, bytes, int]:
     # Arrow would read the spaces before an opening quote as part of a bare field.
     if separator == " ":
         data = re.sub(rb'%b(%b"?)|%b +| +(?=\n)' % (start, _QUOTED, start), rb"\1", data)
-    elif b'"' in data and b' "' in data:
+    elif b'"' in data and b" " in data and b' "' in data:
         data = re.sub(rb'%b *(%b"?)' % (start, _QUOTED), rb"\1", data)
     text = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(text == ord("\n")) + 1
@@ -114,36 +113,37 @@ def split(data: bytes, separator: str, line: int) -> tuple[Records, bytes, int]:
             last_lines = np.searchsorted(ends, np.cumsum([len(x) for x in found if x]))
         ends = ends[last_lines]
     offsets, lines = np.append(0, ends), np.append(line, last_lines + (line + 1))
-    return Records(cut(data, offsets), lines[:-1], separator), data[offsets[-1] :], int(lines[-1])
+    records = Records(cut(data, offsets), lines[:-1], separator, b'"' in data)
+    return records, data[offsets[-1] :], int(lines[-1])
 
 
-def stretches(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
-    """The text in stretches of whole lines that end in line feeds, and whether each is the last."""
-    rest = b""
-    for block in file.blocks(encoding):
-        if end := block.rfind(b"\n", 0, max(0, len(block) - _TAIL)) + 1:
-            yield rest + memoryview(block)[:end], False
-            rest = block[end:]
-        elif len(rest := rest + block) > LONGEST_RECORD:
-            raise RiskfitError(f"A line of {file.name} has no end within 64 MB.")
-    yield rest.rstrip(b"\n") + b"\n" * bool(rest.strip(b"\n")), True
+def _stretches(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Each block, and whether it is the last. That is never short, as notes are sought in it."""
+    held = next(blocks, b"")
+    for block in blocks:
+        if len(block) < access.BLOCK // 2:
+            held += block
+        else:
+            yield held, False
+            held = block
+    yield held.rstrip(b"\n") + b"\n", True
 
 
 def read_records(file: File, encoding: str, separator: str) -> Iterator[tuple[Records, bool]]:
     """All of a file's records, a stretch at a time, and whether each stretch is the last."""
     line, rest = 1, bytearray()
-    for data, last in stretches(file, encoding):
+    for data, last in _stretches(file.blocks(encoding)):
         stray = False
         if rest and b'"' not in data.replace(b'""', b""):
             rest += data
         else:
-            file.require_utf8(data := bytes(rest) + data, line)
+            file.require_text(data := bytes(rest) + data, encoding, line)
             records, unclosed, line = split(data, separator, line)
             rest = bytearray(unclosed)
             yield records, last and not rest
             # More text can mend the record only if a closing quote would.
             stray = bool(rest) and not len(split(unclosed + b'"\n', separator, line)[0])
-        if rest and (last or stray or len(rest) > LONGEST_RECORD):
+        if rest and (last or stray or len(rest) > LONGEST_ROW):
             raise RiskfitError(
                 f"The row at line {line} of {file.name} has a quote that is not closed, "
                 "or has no end. The file may be cut off."

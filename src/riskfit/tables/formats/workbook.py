@@ -1,7 +1,6 @@
 """The sheet of a workbook that holds the wanted columns."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from io import BytesIO
 
 import numpy as np
@@ -11,30 +10,11 @@ from riskfit.errors import RiskfitError, listed, quoted, suggestion
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats import layout
 from riskfit.tables.formats.access import File
-from riskfit.tables.formats.layout import TITLE_ROWS, Header, Rows
+from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header
 from riskfit.tables.values.frame import Frame
 
 
-@dataclass(frozen=True, slots=True)
-class Sheet:
-    """The rows of data below the header."""
-
-    file: File
-    header: Header
-    rows: Rows
-    origin: Origin
-    notes: tuple[str, ...]
-
-    def frames(self, request: Request, *_: object) -> Iterator[Frame]:
-        rows, named = self.rows, self.header.named
-        layout.refuse_second_header(rows, self.header, self.origin)
-        if rows and layout.says_total(rows[-1]):
-            layout.refuse_totals(rows, self.origin, complete=True)
-        columns = {name: layout.columns(rows, [named[name]]) for name in request.needed}
-        return Frame(columns, len(rows), self.origin, self.notes).cut(request)
-
-
-def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Sheet:
+def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Contents:
     kind = "a workbook"
     if file.start.startswith(b"\xd0\xcf"):
         kind = "an old Excel (.xls) workbook (save it as .xlsx, or load it with pandas.read_excel)"
@@ -72,7 +52,16 @@ def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> 
     count, notes = layout.end_of_data(rows, header, Origin(name, first=top + 1))
     kept = [i for i in range(count) if lone or any(str(cell).strip() for cell in rows[i])]
     origin = Origin(name, numbers=top + 1 + np.array(kept, np.int64))
-    return Sheet(file, header, [rows[i] for i in kept], origin, notes)
+    rows = [rows[i] for i in kept]
+
+    def frames(request: Request, *_: object) -> Iterator[Frame]:
+        layout.refuse_second_header(rows, header, origin)
+        if rows and layout.says_total(rows[-1]):
+            layout.refuse_totals(rows, origin, complete=True)
+        columns = {name: layout.columns(rows, [header.named[name]]) for name in request.needed}
+        return Frame(columns, len(rows), origin, notes).cut(request)
+
+    return Contents(name, header, frames, len(rows), rows[:1000])
 
 
 def _title(sheet: str | int, titles: list[str], file: File) -> str:

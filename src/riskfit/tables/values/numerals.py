@@ -21,9 +21,10 @@ KNOWN_UNIT = (
     r"(?:(?:sq|cu|fl)\.? ?)?(?:in|ft|yd|mi|oz|k?m)|K[GgMm]|[CM]M|"
     f"ms|sec|min|hr?s?|[kM]Wh?|[kMG]?Hz|[kKMGT]B|[hkM]?Pa|bar|psi|mph|cc|hp|kcal|ppm|mmHg|dB|kJ|mAh){_PER}"
 )
+_WORD = r"[a-zμ][a-zA-Z23]{0,11}\.?|[A-Z][a-z]*"
 _AMOUNT = (
     rf"^(?P<open>[-+(]?)(?P<before>{_CURRENCY})? ?(?P<number>[-+(]?[.,]?\d(?:[\d.,' ]*\d)?\)?)"
-    rf"(?P<after> ?{KNOWN_UNIT}| (?:[a-zμ][a-zA-Z23]{{0,11}}\.?|[A-Z]){_PER})?(?P<close>[-)]?)$"
+    rf"(?P<after> ?{KNOWN_UNIT}| (?:{_WORD}){_PER})?(?P<close>[-)]?)$"
 )
 
 

@@ -36,7 +36,7 @@ def _winner(kinds: Array, values: Floats, kind: int) -> str | None:
 
 def read_head(cells: Text, names: Sequence[str], known: Conventions) -> None:
     """Add to what is `known`. `cells` has the first rows of each column, one after another."""
-    meanings = interpret(cells.labels, None, cells.typed)
+    known.all_text, meanings = True, interpret(cells.labels, None, cells.typed)
     simple = matches(cells.labels, r"^[-+]?\d*[.,]?\d*(?:[eE][-+]?\d+)?$") | (meanings.kinds == GAP)
     for name, codes in zip(names, np.split(cells.codes, len(names)), strict=True):
         codes = np.unique(codes[codes >= 0])
@@ -142,8 +142,8 @@ class TextColumn:
 
     def _kind(self, present: set[int], values: Floats, unit: str) -> Kind:
         if present != {NUMBER} or unit:
-            # With letters straight after the digits, 24h and 48h may be levels.
-            if present == {NUMBER} and matches(self.text.labels, r"\d\pL").any():
+            # 24h and 48h may be levels, and so may 2 Door and 4 Door.
+            if present == {NUMBER} and matches(self.text.labels, r"\d\pL|\d [A-Z][a-z]*$").any():
                 return "numerals"
             return "date" if DATE in present else "boolean" if present == {BOOLEAN} else "number"
         if (matches(self.text.labels, r"^\s*0\d+\s*$") & ~np.isnan(values)).any():
