@@ -54,6 +54,9 @@ Unseen = Annotated[
         help="Refuse a level that the fit never saw, skip its row, or give it the mean effect.",
     ),
 ]
+Flexible = Annotated[
+    bool, Option("--flexible", help="Find curves, pooled levels and pairs, and fill gaps.")
+]
 Missing = Annotated[
     str | None,
     Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill the gap."),

@@ -10,11 +10,14 @@ from riskfit.arrays import Floats
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.errors import RiskfitError
+from riskfit.fitting.flexible.fit import fit_flexible
+from riskfit.fitting.flexible.search import Search
 from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.notes import aliasing_notes, data_notes, fit_notes
 from riskfit.fitting.pipeline import conclude, measure, solve_design
 from riskfit.fitting.preparation import (
     checked_missing,
+    made_flexible,
     make_inputs,
     prepare,
     read_for,
@@ -44,6 +47,7 @@ def fit(
     weights: str | None = None,
     cluster: str | Sequence[str] | None = None,
     vcov: str | None = None,
+    flexible: bool = False,
     missing: str = "drop",
     na: Sequence[str] | None = None,
     encoding: str = "utf-8",
@@ -66,6 +70,8 @@ def fit(
             two gives two-way errors, and the risk is for new groups of the first.
         vcov: `classical`, `HC0` to `HC3`, `CR1` or `CR3`. Left out: HC3, or CR3 with one cluster
             column, or CR1 with two.
+        flexible: Numbers become curves, categories are pooled, dates give a trend and their
+            calendar, gaps are filled, and the pairs that help are added.
         missing: `drop` leaves out a row with a gap. `fill` keeps it if the gap is in a predictor:
             a number gets its mean and an indicator, and a category a level of its own.
         na: The spellings of a missing value, in place of the usual ones.
@@ -86,11 +92,11 @@ def fit(
         357
     """
     inputs = make_inputs(weights, cluster, na, encoding, missing)
-    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed)
+    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
     with open_job(
         data, wanted_columns([formula], inputs), inputs.encoding, memory, threads, client
     ) as job:
-        return _fit(job, formula, inputs, method)
+        return _fit(job, formula, made_flexible(inputs, formula) if flexible else inputs, method)
 
 
 def fit_arrays(
@@ -103,6 +109,7 @@ def fit_arrays(
     weights: Any = None,
     cluster: Any = None,
     vcov: str | None = None,
+    flexible: bool = False,
     missing: str = "drop",
     names: Sequence[str] | None = None,
     client: Any = None,
@@ -122,6 +129,7 @@ def fit_arrays(
         cluster: A label for each row's group. The risk is then for new groups. For two-way
             errors, a list of two such vectors or a matrix of two columns.
         vcov: As for `fit`.
+        flexible: As for `fit`.
         missing: As for `fit`.
         names: The columns' names. Left out: a frame's own, or else `x1`, `x2`, ...
         client: As for `fit`.
@@ -139,9 +147,9 @@ def fit_arrays(
     """
     columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
     inputs = replace(inputs, missing=checked_missing(missing))
-    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed)
+    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
-        return _fit(job, formula, inputs, method)
+        return _fit(job, formula, made_flexible(inputs, formula) if flexible else inputs, method)
 
 
 def least_squares(
@@ -176,8 +184,12 @@ def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
     inputs = read_for(inputs, method.loss)
     prepared = prepare(job, formula, inputs)
     design, rows, learned = prepared.design, prepared.rows, prepared.learned
-    solution = solve_design(rows, design, method)
-    measured = measure(rows, solution, method)
+    if prepared.additive and learned:
+        search = Search(job, prepared.additive, learned, design, method.loss)
+        design, rows, solution, measured = fit_flexible(search, method)
+    else:
+        solution = solve_design(rows, design, method)
+        measured = measure(rows, solution, method)
     estimate = conclude(rows, solution, method, measured)
     estimate = replace(
         estimate, response_kind=response_kind(rows, design, estimate, solution.ranges)

@@ -3,18 +3,23 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from riskfit.design.feed import Job, open_job
-from riskfit.design.formula.expansion import Formula
+from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import without_indicators
 from riskfit.design.response import Inverse, natural_response, outer_inverse
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design
+from riskfit.design.terms.reading import Reading
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
+from riskfit.fitting.flexible.additive import Additive, make_additive
+from riskfit.fitting.flexible.fit import fit_flexible
+from riskfit.fitting.flexible.search import Search
 from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.pipeline import conclude, measure, solve_design
 from riskfit.fitting.preparation import (
@@ -29,7 +34,7 @@ from riskfit.holdout.choice import hold_out
 from riskfit.losses import Huber, Loss, as_loss
 from riskfit.model.model import Model
 from riskfit.model.prediction import conversion
-from riskfit.model.record import Estimate
+from riskfit.model.record import Estimate, Inputs
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY
@@ -50,6 +55,7 @@ def compare(
     weights: str | None = None,
     cluster: str | Sequence[str] | None = None,
     level: float = 0.95,
+    flexible: bool = False,
     missing: str | None = None,
     na: Sequence[str] | None = None,
     encoding: str | None = None,
@@ -72,6 +78,7 @@ def compare(
         weights: As for `fit`.
         cluster: As for `fit`.
         level: That of each interval.
+        flexible: For the formulas. A flexible model makes all its choices again.
         missing: As for `fit`.
         na: As for `fit`.
         encoding: As for `fit`.
@@ -98,7 +105,8 @@ def compare(
         _shared_clusters(cluster, [model.inputs.clusters for model in known]),
         _shared("na", na, [model.inputs.na for model in known]),
         _shared("encoding", encoding, [model.inputs.encoding for model in known]),
-        _shared("missing", missing, [model.inputs.missing for model in known]) or "drop",
+        _shared("missing", missing, [m.inputs.missing for m in known if not m.inputs.flexible])
+        or "drop",
     )
     # Huber's delta is chosen by each fit, so two choices are still one loss.
     losses = [Huber() if isinstance(model.loss, Huber) else model.loss for model in known]
@@ -113,19 +121,25 @@ def compare(
     wanted = wanted_columns((text for text in named.values() if isinstance(text, str)), inputs)
     wanted += [name for model in known for name in model.design.formula.named]
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
-        formulas = [
-            without_indicators(model.design.formula)
-            if isinstance(model, Model)
-            else table_formula(job, model, read_for(inputs, scored))
-            for model in named.values()
-        ]
+        given = [_formula(job, m, read_for(inputs, scored), flexible) for m in named.values()]
+        formulas = [each.formula if isinstance(each, Additive) else each for each in given]
         inverses = _inverses(formulas)
-        learned = learn_designs(job, formulas, training_reading(formulas, inputs))
+        learned = learn_designs(job, formulas, _reading(given, formulas, inputs))
         together = _together(job, learned)
-        fits = [
-            _named_fit(name, design, together.alike(design.layout, learned.prepare(design)), method)
-            for name, design, method in zip(named, learned.designs, methods, strict=True)
-        ]
+        designs, fits = [], []
+        for name, each, design, method in zip(named, given, learned.designs, methods, strict=True):
+            rows = together.alike(design.layout, learned.prepare(design))
+            search = (
+                Search(job, each, learned, design, method.loss)
+                if isinstance(each, Additive)
+                else None
+            )
+            chosen, estimate, held_out = _named_fit(name, design, rows, method, search)
+            designs.append(chosen)
+            fits.append((estimate, held_out))
+        if tuple(designs) != learned.designs:
+            together = _together(job, replace(learned, designs=tuple(designs)))
+            together.reduce(_size, add, "Reading")
         scored = _settled(scored, [estimate.loss for estimate, _ in fits], inverses)
         entrants = [
             _entrant(*fit, inverse, scored) for fit, inverse in zip(fits, inverses, strict=True)
@@ -187,10 +201,43 @@ def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
     return list(map(outer_inverse, responses))
 
 
-def _named_fit(name: str, design: Design, rows: Rows, method: Method) -> tuple[Estimate, HeldOut]:
+def _formula(job: Job, model: Model | str, inputs: Inputs, flexible: bool) -> Formula | Additive:
+    """The formula to fit or, for a flexible fit, to start from."""
+    if isinstance(model, str):
+        formula = table_formula(job, model, inputs)
+    else:
+        formula, flexible = without_indicators(model.design.formula), bool(model.inputs.flexible)
+        if text := model.inputs.flexible:
+            formula = read_formula(text, formula.others, formula.aliases).under(formula.family)
+    return make_additive(job, formula, inputs.na) if flexible else formula
+
+
+def _reading(
+    given: Sequence[Formula | Additive], formulas: Sequence[Formula], inputs: Inputs
+) -> Reading:
+    """A flexible fit fills its gaps, unless another model drops their rows."""
+    plain = [each for each in given if isinstance(each, Formula)]
+    if inputs.missing == "fill" or len(plain) == len(given):
+        return training_reading(formulas, inputs)
+    dropping = {name for formula in plain for name in formula.uses.columns}
+    fills = training_reading(formulas, replace(inputs, missing="fill")).fills.keys() - dropping
+    responses = [name for formula in formulas for name in formula.response_uses.columns]
+    return training_reading(formulas, inputs).filling(dict.fromkeys(sorted(fills), 0.0), responses)
+
+
+def _size(block: Block) -> int:
+    return block.size
+
+
+def _named_fit(
+    name: str, design: Design, rows: Rows, method: Method, search: Search | None
+) -> tuple[Design, Estimate, HeldOut]:
     try:
-        solution = solve_design(rows, design, method)
-        measured = measure(rows, solution, method)
+        if search:
+            design, rows, solution, measured = fit_flexible(search, method)
+        else:
+            solution = solve_design(rows, design, method)
+            measured = measure(rows, solution, method)
         estimate = conclude(rows, solution, method, measured)
     except RiskfitError as error:
         raise RiskfitError(f"Model {quoted(name)}: {error}") from None
@@ -200,7 +247,7 @@ def _named_fit(name: str, design: Design, rows: Rows, method: Method) -> tuple[E
             f"{rows.count:,} rows cannot be predicted from the others. Give it fewer terms, or a "
             "penalty such as 'ridge'."
         )
-    return estimate, measured.held_out or hold_out(rows, solution, method.key)
+    return design, estimate, measured.held_out or hold_out(rows, solution, method.key)
 
 
 def _settled(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:

@@ -25,7 +25,9 @@ class Method:
         return self.folding.key
 
 
-def make_method(loss: object, penalty: object, vcov: object, clusters: int, seed: int) -> Method:
+def make_method(
+    loss: object, penalty: object, vcov: object, clusters: int, seed: int, flexible: bool = False
+) -> Method:
     """Every combination that has no answer is refused here. `clusters` counts their columns."""
     scored, penalised = as_loss(loss), None if penalty is None else as_penalty(penalty)
     kind = None if vcov is None else checked_choice("vcov", vcov, KINDS)
@@ -35,6 +37,11 @@ def make_method(loss: object, penalty: object, vcov: object, clusters: int, seed
         raise RiskfitError(
             f"The penalty '{penalised.name}' is not supported with the loss {quoted(scored.text)}, "
             "which is not convex. Use 'absolute' or 'huber', or leave the penalty out."
+        )
+    if kind and flexible:
+        raise RiskfitError(
+            f"vcov='{kind}' is not supported with a flexible fit, whose terms are chosen from the "
+            "data. Leave vcov out, or write the terms with s() and pool() for standard errors."
         )
     if kind and penalised:
         raise RiskfitError(

@@ -58,8 +58,10 @@ def measure(rows: Rows, solution: Solution, method: Method) -> Measurement:
     return measure_any(rows, solution, method)
 
 
-def measure_any(rows: Rows, solution: Solution, method: Method) -> Measurement:
-    held_out, key = hold_out(rows, solution, method.key), method.key
+def measure_any(
+    rows: Rows, solution: Solution, method: Method, held_out: HeldOut | None = None
+) -> Measurement:
+    held_out, key = held_out or hold_out(rows, solution, method.key), method.key
     baseline = _best_constant(rows, solution, method)
     losses = score_fit(
         rows, solution.loss, solution.predictor, held_out, baseline, solution.grid, key

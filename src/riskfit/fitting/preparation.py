@@ -12,6 +12,7 @@ from riskfit.design.terms.blocks import is_trusted, trusting_block
 from riskfit.design.terms.design import Design, make_design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, checked_choice, quoted
+from riskfit.fitting.flexible.additive import Additive, make_additive
 from riskfit.linalg.cross_products import CrossProducts
 from riskfit.losses import Family, Loss, as_loss
 from riskfit.model.record import Inputs
@@ -35,6 +36,11 @@ def make_inputs(
     return Inputs(
         weights, first, listed, encoding, second_cluster=second, missing=checked_missing(missing)
     )
+
+
+def made_flexible(inputs: Inputs, formula: str) -> Inputs:
+    """A flexible fit always fills gaps."""
+    return replace(inputs, flexible=formula, missing="fill")
 
 
 def checked_missing(missing: object) -> str:
@@ -96,6 +102,8 @@ class Prepared:
     design: Design
     rows: Rows
     learned: Learned | None
+    # For a flexible fit, which starts from this design.
+    additive: Additive | None = None
 
 
 def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
@@ -104,14 +112,16 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     Plain numeric columns skip the survey, unless the solver's first pass finds a gap in them.
     """
     formula = table_formula(job, text, inputs)
+    additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
+    formula = additive.formula if additive else formula
     reading = training_reading([formula], inputs)
-    if _is_plain(formula) and not reading.fills:
+    if _is_plain(formula) and not (reading.fills or additive):
         design = make_design(formula, {}, {})
         rows = job.rows(design.layout, reading.request, partial(trusting_block, design, reading))
         if rows.first(is_trusted) and _is_clean(rows.once(first_pass)[1]):
             return Prepared(design, rows, None)
     learned = learn_designs(job, [formula], reading)
-    return Prepared(learned.designs[0], learned.rows(job, learned.designs[0]), learned)
+    return Prepared(learned.designs[0], learned.rows(job, learned.designs[0]), learned, additive)
 
 
 def _is_clean(products: CrossProducts) -> bool:

@@ -37,6 +37,8 @@ class Inputs:
     family: str | None = None
     second_cluster: str | None = None
     missing: str = "drop"
+    # For a flexible fit, the formula that was given. The model's own is the one written from it.
+    flexible: str | None = None
 
     @property
     def clusters(self) -> tuple[str, ...]:

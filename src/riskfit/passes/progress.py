@@ -13,6 +13,8 @@ class Progress:
     def __init__(self) -> None:
         self._due = monotonic() + PATIENCE
         self._bar: Any = None
+        # Goes before what is being done, while that is part of a longer task.
+        self.stage = ""
 
     def show(self, doing: str, done: float, total: float | None) -> None:
         if monotonic() < self._due:
@@ -34,7 +36,7 @@ class Progress:
             )
             self._bar.add_task(doing, total=None)
             self._bar.start()
-        self._bar.update(0, description=doing, completed=done, total=total)
+        self._bar.update(0, description=self.stage + doing, completed=done, total=total)
 
     def close(self) -> None:
         if self._bar is not None:

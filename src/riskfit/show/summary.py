@@ -21,14 +21,15 @@ _ERRORS = {
 
 def title(model: FitRecord) -> str:
     """The formula, and how it was fitted if that was not plain least squares."""
-    inputs, formula = model.inputs, " ".join(model.formula.split())
+    inputs, formula = model.inputs, " ".join((model.inputs.flexible or model.formula).split())
     settings = {
         "loss": None if model.loss.power == 2 else _short(model.loss.text),
         "penalty": model.penalty and _short(model.penalty),
         "weights": inputs.weights,
         "cluster": " and ".join(inputs.clusters),
     }
-    how = ", ".join(f"{name} {value}" for name, value in settings.items() if value)
+    given = [f"{name} {value}" for name, value in settings.items() if value]
+    how = ", ".join(["flexible"] * bool(inputs.flexible) + given)
     return printable(formula + (f"   ({how})" if how else ""))
 
 

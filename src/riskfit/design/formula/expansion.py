@@ -208,7 +208,7 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
             raise node.error("The response cannot also be a predictor.")
     return Formula(
         text,
-        tuple(expansion.others) if expansion.dotted else (),
+        tuple(expansion.others),
         aliases,
         response,
         expansion.intercept,

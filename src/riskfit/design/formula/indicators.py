@@ -28,6 +28,9 @@ def columns_to_indicate(
     nodes = [formula.variables[i] for i in formula.used]
     sources = {category_source(node).key for node in nodes if node.key in categories}
     alone = {formula.variables[term[0]].key for term in formula.terms if len(term) == 1}
+    alone |= {
+        category_source(smooth.margins[0]).key for smooth, _ in formula.smooths if smooth.pooled
+    }
     return [
         name
         for name in formula.uses.columns

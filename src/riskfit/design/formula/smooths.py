@@ -9,39 +9,45 @@ from riskfit.design.formula.syntax import Node
 
 MOST_FUNCTIONS = 200
 # A margin's basis functions, by the spline's degree and the number of margins.
-_SIZES = {(3, 1): 32, (3, 2): 12, (1, 1): 48, (1, 2): 7}
+DEFAULT_SIZES = {(3, 1): 32, (3, 2): 12, (1, 1): 48, (1, 2): 7}
 
 
 @dataclass(frozen=True, slots=True)
 class Smooth:
     """A curve, a surface or a pooled category, over one or two variables called its `margins`.
 
-    A numeric margin has at most `size` B-splines of this `degree`.
+    A numeric margin has at most `size` B-splines of this `degree`. Given a number of `levels`, only
+    a category's commonest get columns.
     """
 
     node: Node
     margins: tuple[Node, ...]
     size: int = 0
     degree: int = 0
-
-    @property
-    def levels(self) -> int:
-        """How many of a category's commonest levels take part in a surface of degree 1."""
-        return self.size + 5
+    levels: int | None = None
 
     @property
     def pooled(self) -> bool:
         return self.node.value == "pool"
 
 
+def levels_in_surface(size: int) -> int:
+    """How many levels take part in a surface of degree 1, where a number has `size` knots."""
+    return size + 5
+
+
 def read_smooth(call: Node) -> Smooth:
     if call.value == "pool":
-        inner = arguments(call, ("g",))["g"]
+        given = arguments(call, ("g", "k?"))
+        inner = given["g"]
+        if call.tags.count("") > 1:
+            raise call.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
+        most = whole_number(given["k"], 1, 10**9) if "k" in given else None
         if inner.kind == "chain" and ":" in inner.tags:
             raise inner.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
         place = inner.source, inner.start, inner.stop
         factor = Node("call", "C", f"C(;{inner.key})", *place, (inner,), ("",))
-        return Smooth(call, (inner if is_category(inner) else factor,))
+        return Smooth(call, (inner if is_category(inner) else factor,), levels=most)
     if "by" in call.tags:
         raise call.error("For a curve in x at each level of g, write s(x, g).")
     if call.tags.count("") > 2:
@@ -58,6 +64,6 @@ def read_smooth(call: Node) -> Smooth:
     degree = whole_number(given["degree"], 1, 3) if "degree" in given else 3
     if degree == 2:
         raise given["degree"].error("The degree is 3, for a smooth curve, or 1, for a broken line.")
-    size = _SIZES[degree, len(margins)]
+    size = DEFAULT_SIZES[degree, len(margins)]
     size = whole_number(given["k"], degree + 1, MOST_FUNCTIONS) if "k" in given else size
-    return Smooth(call, margins, size, degree)
+    return Smooth(call, margins, size, degree, levels_in_surface(size) if degree == 1 else None)

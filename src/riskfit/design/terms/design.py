@@ -213,8 +213,7 @@ def _basis(
         if not variable.levels:
             margins.append(spline_margin(own, smooth.degree))
         elif smooth.pooled or len(positions) == 2:
-            most = smooth.levels if smooth.degree == 1 else None
-            margins.append(level_margin(variable.levels.counts, most, smooth.degree == 3))
+            margins.append(level_margin(variable.levels.counts, smooth.levels, smooth.degree == 3))
         else:
             raise smooth.node.error(
                 f"{printable(variable.node.label)} is a category, and a curve needs numbers. "

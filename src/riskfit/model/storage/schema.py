@@ -65,6 +65,7 @@ class Inputs(Section, frozen=True):
     family: str | None = None
     second_cluster: str | None = None
     missing: str = "drop"
+    flexible: str | None = None
 
 
 class Levels(Section, frozen=True):

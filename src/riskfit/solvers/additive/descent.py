@@ -1,5 +1,6 @@
 """Tuned fits under any convex loss: Newton's method, in turns with REML on its approximation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
@@ -13,7 +14,6 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Absolute, Family, Loss, PiecewiseLinear, Squared
 from riskfit.passes.block import Block
-from riskfit.passes.rows import Rows
 from riskfit.solvers.additive.reml import tune
 from riskfit.solvers.additive.tuned import TOLERANCE, Tuned, as_predictor
 from riskfit.solvers.newton import Course, Objective, Stage, follow
@@ -90,12 +90,12 @@ def residual_profile(fit: Tuned, loss: Loss) -> Profile:
     return fit.rows.reduce(summarise, Profile.merge)
 
 
-def working_rows(fit: Tuned) -> Rows:
-    """Rows whose response is the working residual, and whose weights are the loss's curvature."""
+def working_block(fit: Tuned) -> Callable[[Block], Block]:
+    """Gives a block the working residuals as its response, and the loss's curvature as weights."""
     query = None
     if fit.loss.power != 2:
         query = Query((1,), _course(fit, rough=True).shape(fit.width), _step(fit), 1e-4)
-    return fit.rows.mapped(fit.rows.layout, partial(_working_block, fit.predictor, query))
+    return partial(_working_block, fit.predictor, query)
 
 
 def with_response(block: Block, response: Floats, weights: Floats | None) -> Block:

@@ -61,14 +61,12 @@ def tune(
 
 
 def _round(system: PenalisedSystem, factor: Factor, dispersion: float | None) -> _Round:
-    ranks, log_determinant, unpenalised = [], 0.0, np.count_nonzero(factor.map.diagonal()[:-1])
-    for term, centre, strengths in zip(
-        system.terms, system.centres, system.by_term(factor.strengths), strict=True
-    ):
+    ranks, log_determinant = [], 0.0
+    unpenalised = np.count_nonzero(factor.map.diagonal()[:-1]) - system.penalised
+    for term, strengths in zip(system.terms, system.by_term(factor.strengths), strict=True):
         spectra = strengths[:, None] * term.spectra[:, term.spectra.any(axis=0)]
         ranks.append((spectra / spectra.sum(axis=0)).sum(axis=1))
         log_determinant += float(np.log(spectra.sum(axis=0)).sum())
-        unpenalised -= spectra.shape[1] + (centre is not None)
     if dispersion is None:
         # What an exact fit leaves is rounding.
         squares = max(factor.squares, 1e-13 * float(system.gram[-1, -1]), 1e-200)

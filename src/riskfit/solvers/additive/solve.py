@@ -21,7 +21,7 @@ from riskfit.penalties import Roughness, SmoothFit
 from riskfit.solvers.additive.curvature import LEVERAGE_TOLERANCE, loss_curvature, squares_curvature
 from riskfit.solvers.additive.descent import finish, residual_profile, tune_loss
 from riskfit.solvers.additive.system import inverse_block
-from riskfit.solvers.additive.tuned import TOLERANCE, Tuned, tune_squares, without_fold
+from riskfit.solvers.additive.tuned import TOLERANCE, Tuned, squares_at, tune_squares, without_fold
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.limits import require_moderate
 from riskfit.solvers.separation import LEAST_MOVE, Separation
@@ -56,12 +56,15 @@ def tune_any(
     return tune_loss(fit, loss, tolerance)
 
 
-def additive_solution(fit: Tuned, folding: Folding, errors: bool = True) -> Solution:
-    """Finish a tuned fit. Without `errors`, its curvature is good only for holding rows out."""
+def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> Solution:
+    """Finish a tuned fit. A `flexible` one has no standard errors, and repeats its own choices."""
     rows, layout, tuned = fit.rows, fit.rows.layout, fit
     _require_spare_rows(fit)
     folds, notes = folding.folds(rows), []
-    retuned = (folds.clusters or rows.count) < AMPLE * len(fit.factor.strengths)
+    errors = not flexible
+    retuned = errors and (folds.clusters or rows.count) < AMPLE * len(fit.factor.strengths)
+    # Leaving out each cluster takes every row in full, which a wide design cannot afford.
+    by_folds = retuned or (flexible and folding.key is not None)
     curvature: Curvature | None
     if fit.loss.power == 2:
         curvature = squares_curvature(fit)
@@ -92,13 +95,13 @@ def additive_solution(fit: Tuned, folding: Folding, errors: bool = True) -> Solu
         fit.products.ranges,
         min(fit.parameters, rows.count / 2),
         grid,
-        refit=partial(_refits, tuned, folds, retuned) if retuned or fit.loss.power != 2 else None,
+        refit=partial(_refits, tuned, folds, retuned) if by_folds or fit.loss.power != 2 else None,
         least_squares=least,
         curvature=curvature,
         clusters=folds.clusters,
         notes=tuple(notes),
         smooths=_smooth_fits(fit, banded=not (curvature and errors)),
-        retuned=retuned,
+        retuned=by_folds,
     )
 
 
@@ -124,8 +127,8 @@ def _refits(fit: Tuned, folds: Folds, retuned: bool) -> Refits:
         if retuned:
             own = tune_any(rest, fit.loss, fit.scaling, None, FOLD_TOLERANCE)
         else:
-            own = tune_squares(rest, fit.scaling, None, np.inf)
-            own = replace(fit, rows=rest, products=own.products, system=own.system)
+            own = squares_at(rest, fit)
+            own = own if fit.loss.power == 2 else replace(own, predictor=fit.predictor)
         predictors.append(finished(own).predictor)
         probes.append(fold_probe(own))
     return Refits(folds, predictors, probes)

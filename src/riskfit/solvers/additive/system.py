@@ -46,6 +46,12 @@ class PenalisedSystem:
     centres: tuple[Floats | None, ...]
     dropped: Mask
 
+    @property
+    def penalised(self) -> int:
+        """The rank of the penalties, with the centres."""
+        ranks = (np.count_nonzero(term.spectra.any(axis=0)) for term in self.terms)
+        return int(sum(ranks)) + sum(centre is not None for centre in self.centres)
+
     def matrices(self) -> Iterator[tuple[Roughness, Floats]]:
         return ((term, matrix) for term in self.terms for matrix in term.matrices)
 

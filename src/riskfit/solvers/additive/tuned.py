@@ -65,14 +65,26 @@ def tune_squares(
     tolerance: float = TOLERANCE,
 ) -> Tuned:
     """One pass. `start` has strengths to begin from, with 0 for those that are unknown."""
-    scaling, products = _products(rows, scaling)
-    count = rows.reduce(_positive_weights, add) if rows.weighted else products.count
-    system, factor = make_system(rows.layout, products.gram[0], count).started(start)
+    scaling, products, system = _system(rows, scaling)
+    system, factor = system.started(start)
     factor = tune(system, factor, tolerance, rows.runner.progress)
     squares = max(factor.squares - float(factor.penalties.sum()), 1e-14 * system.gram[-1, -1])
-    dispersion = squares / max(count - system.parameters(factor), 1)
+    dispersion = squares / max(system.count - system.parameters(factor), 1)
     predictor = as_predictor(scaling, factor.map[-1])
     return Tuned(rows, Squared(), products, system, factor, predictor, dispersion)
+
+
+def squares_at(rows: Rows, other: Tuned) -> Tuned:
+    """The least-squares fit to these rows, at the strengths that were tuned on others."""
+    scaling, products, system = _system(rows, other.scaling)
+    # Only what has no penalty can be aliased, and the intercept alone never is.
+    if len(rows.layout.places) - system.penalised > rows.layout.intercept:
+        system = system.started()[0]
+    factor = system.factor(other.factor.strengths)
+    predictor = as_predictor(scaling, factor.map[-1])
+    return replace(
+        other, rows=rows, products=products, system=system, factor=factor, predictor=predictor
+    )
 
 
 def as_predictor(scaling: Scaling, combination: Floats) -> Predictor:
@@ -91,6 +103,12 @@ def _unweighted_fold(folds: Folds, fold: int, block: Block) -> Block:
 
 def _positive_weights(block: Block) -> int:
     return block.size if block.weights is None else int(np.count_nonzero(block.weights))
+
+
+def _system(rows: Rows, scaling: Scaling | None) -> tuple[Scaling, CrossProducts, PenalisedSystem]:
+    scaling, products = _products(rows, scaling)
+    count = rows.reduce(_positive_weights, add) if rows.weighted else products.count
+    return scaling, products, make_system(rows.layout, products.gram[0], count)
 
 
 def _products(rows: Rows, scaling: Scaling | None) -> tuple[Scaling, CrossProducts]:

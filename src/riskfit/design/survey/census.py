@@ -1,0 +1,105 @@
+"""Count each raw column's values, to tell numbers from dates, categories, IDs and constants."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from riskfit.design.feed import Job
+from riskfit.design.survey.kinds import HANDFUL, stray_words
+from riskfit.design.survey.knots import DistinctValues, distinct_values
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.errors import RiskfitError
+from riskfit.passes.rows import NO_ROWS
+from riskfit.passes.runner import anywhere, merge_each
+from riskfit.tables import missing_labels
+from riskfit.tables.batch import Batch, Numbers, Request
+
+# Labels are counted until there are this many.
+MOST_LABELS = 1 << 20
+
+
+@dataclass(slots=True)
+class Census:
+    """One column's `rows` and `gaps`, the `kinds` that it came as, and its values.
+
+    Those that came as numbers are sampled, and those that came as text are counted.
+    """
+
+    rows: int
+    gaps: int
+    kinds: set[str]
+    numbers: DistinctValues | None = None
+    labels: Counter[str] = field(default_factory=Counter)
+
+    def merge(self, other: "Census") -> "Census":
+        self.rows += other.rows
+        self.gaps += other.gaps
+        self.kinds |= other.kinds
+        if other.numbers:
+            self.numbers = self.numbers.merge(other.numbers) if self.numbers else other.numbers
+        if len(self.labels) < MOST_LABELS:
+            self.labels.update(other.labels)
+        return self
+
+    @property
+    def distinct(self) -> int:
+        """How many values there are, or at least."""
+        return len(self.labels) + (len(self.numbers.values) if self.numbers else 0)
+
+    @property
+    def whole(self) -> bool:
+        return self.numbers is not None and not (self.numbers.values % 1).any()
+
+    @property
+    def repeated(self) -> float:
+        """The share of the rows whose value another row has too."""
+        counts = np.append(list(self.labels.values()), self.numbers.counts if self.numbers else [])
+        return float(counts[counts > 1].sum() / counts.sum())
+
+    @property
+    def is_text(self) -> bool:
+        """Whether a formula takes the bare column as a category, whatever its labels spell."""
+        return bool(self.labels) and not self.numbers
+
+    def is_category(self, na: tuple[str, ...] | None) -> bool:
+        """Numbers with stray words are not, so that the survey refuses them."""
+        if self.labels:
+            values = map(repr, self.numbers.values.tolist() if self.numbers else ())
+            return "category" in self.kinds or not stray_words(self.labels + Counter(values), na)
+        few = self.distinct <= min(HANDFUL, self.rows / 3)
+        coded = "padded" in self.kinds or ("numerals" in self.kinds and few)
+        return "boolean" in self.kinds or (self.whole and coded)
+
+
+def take_census(job: Job, names: Sequence[str], na: tuple[str, ...] | None) -> dict[str, Census]:
+    """One pass over every row of these columns."""
+    if not names:
+        return {}
+    task, merge = partial(_count, na, names), merge_each(*[Census.merge] * len(names))
+    request = Request(tuple(names), frozenset(), (), na)
+    found = job.runner.reduce(job.feed(request), partial(anywhere, task), merge, "Reading")
+    if found is None:
+        raise RiskfitError(NO_ROWS)
+    return dict(zip(names, found, strict=True))
+
+
+def _count(na: tuple[str, ...] | None, names: Sequence[str], batch: Batch) -> list[Census]:
+    evaluator, found = Evaluator(batch, na), []
+    for name in names:
+        column, gaps = batch.columns[name], evaluator.gaps(name)
+        census = Census(batch.size, 0 if gaps is None else int(gaps.sum()), set())
+        if isinstance(column, Numbers):
+            values = np.asarray(column.values, np.float64)
+            values = values[np.isfinite(values)]
+            if len(values):
+                census.kinds, census.numbers = {column.kind}, distinct_values(values)
+        else:
+            counts = np.bincount(column.codes[column.codes >= 0]).tolist()
+            pairs, missing = zip(column.labels, counts, strict=False), missing_labels(na)
+            census.labels = Counter({x: n for x, n in pairs if n and x not in missing})
+            census.kinds = {"category" if column.declared else "text"}
+        found.append(census)
+    return found

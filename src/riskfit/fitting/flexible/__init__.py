@@ -1,0 +1,1 @@
+"""Flexible fits: write a formula of curves and pooled levels, and add the pairs that help."""

@@ -1,0 +1,110 @@
+"""Flexible fits: what they make of a raw table, what they find, and their risk."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import riskfit
+from riskfit import RiskfitError
+
+
+def raw_table(n, seed=0):
+    random = np.random.default_rng(seed)
+    size, a, b = random.normal(size=(3, n))
+    days, town = random.integers(0, 1000, n), random.zipf(1.6, n) % 300
+    dates = [date(2020, 1, 6) + timedelta(int(day)) for day in days]
+    mean = size**2 + a * b + 2 * (days % 7 == 5) + np.sin(2 * np.pi * days / 365.25) + (town == 1)
+    return pl.DataFrame(
+        {
+            "id": np.arange(n),
+            "ticket": [f"T{seed}-{i}" for i in range(n)],
+            "floor area": size,
+            "a": a,
+            "b": b,
+            "gappy": pl.Series(np.where(random.random(n) < 0.3, np.nan, size), nan_to_null=True),
+            "sold": dates,
+            "town": [f"t{i}" if i != 2 else None for i in town],
+            "new": random.random(n) < 0.5,
+            "same": np.ones(n),
+            "blank": pl.Series([None] * n, dtype=pl.Float64),
+            "y": mean + 0.5 * random.normal(size=n),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def model():
+    return riskfit.fit("y ~ .", raw_table(3000), flexible=True)
+
+
+def test_a_raw_table_is_fitted_to_near_its_noise(model):
+    labels = [term.label for term in model.design.terms]
+    assert {"pool(town)", "pool(weekday(sold))", "pool(is.na(gappy))"} <= set(labels)
+    assert any(label.startswith("s(a, b") for label in labels)
+    assert not {"id", "ticket", "same", "blank"} & set(model.design.formula.named)
+    assert any("ID" in note and "ticket" in note for note in model.notes)
+    risk = model.evaluate(raw_table(3000, 1))
+    assert risk.n == 3000 and risk.estimate < 0.34
+    assert model.risk.estimate == pytest.approx(risk.estimate, rel=0.15)
+
+
+def test_the_saved_model_predicts_any_row(model, tmp_path):
+    model.save(tmp_path / "model.json")
+    loaded, new = riskfit.load(tmp_path / "model.json"), raw_table(50, 2)
+    np.testing.assert_array_equal(loaded.predict(new), model.predict(new))
+    blank = {name: [None] for name in new.columns}
+    assert np.isfinite(loaded.predict(blank | {"town": ["elsewhere"], "a": [1e9]})).all()
+    assert str(loaded) == str(model)
+
+
+def test_its_formula_can_be_pasted(model):
+    data = raw_table(3000)
+    again = riskfit.fit(model.formula, data, missing="fill")
+    assert again.terms == model.terms
+    assert np.std(again.predict(data) - model.predict(data)) < 0.02
+
+
+def test_choices_do_not_flatter_the_risk_of_pure_noise():
+    ratios = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        found = riskfit.fit_arrays(
+            random.normal(size=(150, 12)), random.normal(size=150), flexible=True
+        )
+        ratios.append(found.risk.estimate / found.risk.baseline)
+    assert 1 < np.mean(ratios) < 1.25
+
+
+def test_a_matrix_keeps_the_place_of_a_column_that_is_left_out(tmp_path):
+    X = np.column_stack([np.ones(200), np.linspace(-1, 1, 200)])
+    riskfit.fit_arrays(X, X[:, 1] ** 2, flexible=True).save(tmp_path / "model.json")
+    assert riskfit.load(tmp_path / "model.json").predict([[1, 0.5]]) == pytest.approx(
+        0.25, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("options", [{"loss": "huber"}, {"cluster": "sold"}, {"weights": "w"}])
+def test_other_options_find_the_pair_too(options, block_rows):
+    data = raw_table(400).with_columns(
+        y=pl.col("a") * pl.col("b") + 0.2 * pl.col("floor area"), w=1 + pl.col("new")
+    )
+    found = riskfit.fit("y ~ a + b", data, flexible=True, **options)
+    assert "s(a, b" in found.formula and found.risk.estimate < 0.25 * found.risk.baseline
+
+
+def test_compare_chooses_again_on_the_common_rows():
+    data = raw_table(400)
+    fitted = riskfit.fit("y ~ a + b + `floor area` + town", data, flexible=True)
+    ranked = riskfit.compare({"line": "y ~ a + b", "flexible": fitted}, data)
+    assert ranked["model"][0] == "flexible" and ranked["n"][0] == 400
+    assert ranked["risk"][0] == pytest.approx(fitted.risk.estimate)
+    both = riskfit.compare(["y ~ a", "y ~ a + b"], data, flexible=True)
+    assert both["model"][0] == "y ~ a + b"
+
+
+def test_a_stray_word_among_numbers_is_still_refused():
+    data = {"x": [*map(str, np.linspace(0, 1, 99)), "oops"], "y": np.arange(100)}
+    with pytest.raises(RiskfitError, match="oops"):
+        riskfit.fit("y ~ .", data, flexible=True)
