@@ -13,6 +13,7 @@
 #include <stdexcept>
 
 #include "kernels.hpp"
+#include "levels.hpp"
 
 namespace nb = nanobind;
 using namespace riskfit;
@@ -156,7 +157,117 @@ const std::uint8_t* fold_labels(const In<std::uint8_t>& labels, Index rows, Inde
 
 }  // namespace
 
+namespace {
+
+template <class T> std::vector<const T*> all_sized(const std::vector<In<T>>& arrays, Index size) {
+    std::vector<const T*> data;
+    for (const auto& array : arrays) data.push_back(sized(array, size));
+    return data;
+}
+
+levels::Table table(const StridedMatrix& matrix) {
+    require(matrix.size() == 0 || matrix.shape(1) == 1 || matrix.stride(1) == 1, "a table's rows are not contiguous");
+    return {matrix.data(), Index(matrix.shape(0)), Index(matrix.shape(1)), Index(matrix.stride(0))};
+}
+
+template <class Array> levels::Envelope envelope(const Array& values, const In<Index>& ends) {
+    const Index size = Index(ends.size()) - 1, *end = ends.data();
+    require(size >= 0 && end[0] == 0, "an envelope starts at 0");
+    for (Index i = 0; i < size; ++i) require(end[i] < end[i + 1] && end[i + 1] - end[i] <= i + 1, "a row does not fit");
+    return {const_cast<double*>(sized(values, end[size])), end, size};
+}
+
+using Compressed = std::optional<std::pair<In<Index>, In<levels::Code>>>;
+
+levels::Shares shares(const StridedMatrix& values, const Compressed& rows) {
+    const levels::Table own = table(values);
+    if (!rows) return {own, nullptr, nullptr, own.levels};
+    const Index count = Index(rows->first.size()) - 1, *starts = rows->first.data();
+    require(count >= 0 && starts[0] == 0 && starts[count] == own.levels && own.width == 1, "the rows do not fit");
+    return {own, starts, sized(rows->second, own.levels), count};
+}
+
+void bind_levels(nb::module_& m) {
+    using levels::Code, levels::Key;
+
+    m.def("look_up", [](Out<Code> slots, Out<Key> known, Index count, bool add, In<Key> queries, Out<Code> codes) {
+        const Index room = known.size();
+        const int bits = __builtin_ctzll(slots.size() | Key(1) << 32);
+        require(bits > 0 && 0 <= count && count <= room && 0 < room && room < Index(1) << bits, "the table is full");
+        Code *table = sized(slots, Index(1) << bits), *out = sized(codes, queries.size());
+        Unlocked unlocked;
+        const Index done = levels::look_up(table, bits, known.data(), count, add ? room : 0, queries.data(),
+                                           queries.size(), out);
+        return std::pair(done, count);
+    }, "slots"_a.noconvert(), "known"_a.noconvert(), "count"_a, "add"_a, "queries"_a, "codes"_a.noconvert());
+
+    m.def("add_rows", [](Out<double> sums, In<Code> codes, std::vector<In<double>> columns, In<double> shift,
+                         std::optional<In<double>> weights) {
+        require(sums.ndim() == 2 && sums.shape(1) > columns.size(), "the sums are too narrow");
+        const Index rows = codes.size();
+        const auto data = all_sized(columns, rows);
+        const double *less = sized(shift, columns.size()), *w = sized(weights, rows);
+        Unlocked unlocked;
+        levels::add_rows(sums.data(), sums.shape(0), sums.shape(1), codes.data(), rows, data, less, w);
+    }, "sums"_a.noconvert(), "codes"_a, "columns"_a, "shift"_a, "weights"_a.none());
+
+    m.def("subtract_rows", [](std::vector<In<double>> columns, In<double> shift, std::vector<StridedMatrix> matrices,
+                              std::vector<In<Code>> codes, Out<double> out) {
+        require(!codes.empty() && codes.size() == matrices.size(), "each table needs its codes");
+        const Index rows = codes[0].size(), width = columns.size();
+        std::vector<levels::Table> tables;
+        for (const auto& matrix : matrices) require(tables.emplace_back(table(matrix)).width == width, "a table does not fit");
+        const auto data = all_sized(columns, rows);
+        const auto own = all_sized(codes, rows);
+        const double* less = sized(shift, width);
+        double* values = sized(out, rows * width);
+        Unlocked unlocked;
+        levels::subtract_rows(data, less, tables, own, rows, values);
+    }, "columns"_a, "shift"_a, "tables"_a, "codes"_a, "out"_a.noconvert());
+
+    m.def("envelope_factor", [](Out<double> values, In<Index> ends, In<double> noise) {
+        const levels::Envelope matrix = envelope(values, ends);
+        const double* floor = sized(noise, matrix.size);
+        Unlocked unlocked;
+        levels::factor(matrix, floor);
+    }, "values"_a.noconvert(), "ends"_a, "noise"_a);
+
+    m.def("envelope_solve", [](In<double> values, In<Index> ends, Out<double> right) {
+        const levels::Envelope matrix = envelope(values, ends);
+        double* x = sized(right, matrix.size);
+        Unlocked unlocked;
+        levels::substitute(matrix, x);
+    }, "values"_a, "ends"_a, "right"_a.noconvert());
+
+    m.def("envelope_invert", [](Out<double> values, In<Index> ends) {
+        const levels::Envelope matrix = envelope(values, ends);
+        Unlocked unlocked;
+        levels::invert(matrix);
+    }, "values"_a.noconvert(), "ends"_a);
+
+    m.def("level_forms", [](In<double> values, In<Index> ends, StridedMatrix entries, Compressed rows, Out<double> out) {
+        const levels::Envelope matrix = envelope(values, ends);
+        const levels::Shares own = shares(entries, rows);
+        double* forms = sized(out, own.levels);
+        Unlocked unlocked;
+        levels::level_forms(matrix, own, forms);
+    }, "values"_a, "ends"_a, "entries"_a, "rows"_a.none(), "out"_a.noconvert());
+
+    m.def("row_forms", [](In<double> values, In<Index> ends, StridedMatrix entries, Compressed rows, In<Code> codes,
+                          std::vector<In<Code>> others, Out<double> out) {
+        const levels::Envelope matrix = envelope(values, ends);
+        const levels::Shares own = shares(entries, rows);
+        const auto marks = all_sized(others, codes.size());
+        double* forms = sized(out, codes.size());
+        Unlocked unlocked;
+        levels::row_forms(matrix, own, codes.data(), marks, codes.size(), forms);
+    }, "values"_a, "ends"_a, "entries"_a, "rows"_a.none(), "codes"_a, "others"_a, "out"_a.noconvert());
+}
+
+}  // namespace
+
 NB_MODULE(_native, m) {
+    bind_levels(m);
     active = supported().front().second;
     m.attr("FITTED_GRID") = nb::make_tuple(fitted_bits, fitted_octaves, fitted_first);
     m.attr("RESIDUAL_GRID") = nb::make_tuple(residual_bits, residual_octaves, residual_first);

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from riskfit.arrays import Array, Codes, Floats, Integers
+from riskfit.arrays import Array, Codes, Floats, Integers, Keys
 
 FITTED_GRID: tuple[int, int, int]
 RESIDUAL_GRID: tuple[int, int, int]
@@ -89,3 +89,35 @@ def lasso(
     factor: Floats,
     active: Integers,
 ) -> bool: ...
+def look_up(
+    slots: Codes, known: Keys, count: int, add: bool, queries: Keys, codes: Codes
+) -> tuple[int, int]: ...
+def add_rows(
+    sums: Floats, codes: Codes, columns: Sequence[Floats], shift: Floats, weights: Floats | None
+) -> None: ...
+def subtract_rows(
+    columns: Sequence[Floats],
+    shift: Floats,
+    tables: Sequence[Floats],
+    codes: Sequence[Codes],
+    out: Floats,
+) -> None: ...
+def envelope_factor(values: Floats, ends: Integers, noise: Floats) -> None: ...
+def envelope_solve(values: Floats, ends: Integers, right: Floats) -> None: ...
+def envelope_invert(values: Floats, ends: Integers) -> None: ...
+def level_forms(
+    values: Floats,
+    ends: Integers,
+    entries: Floats,
+    rows: tuple[Integers, Codes] | None,
+    out: Floats,
+) -> None: ...
+def row_forms(
+    values: Floats,
+    ends: Integers,
+    entries: Floats,
+    rows: tuple[Integers, Codes] | None,
+    codes: Codes,
+    others: Sequence[Codes],
+    out: Floats,
+) -> None: ...

@@ -57,9 +57,9 @@ def test_a_dummy_for_each_cluster_leaves_the_slopes_their_errors(monkeypatch, ch
         - model.coef[1:3]
     )
     close(model.se[1:3], np.sqrt((count - 1) / count * (moves**2).sum(axis=0)))
-    assert np.isnan([model.se[0], *model.se[3:], *model.risk.interval()]).all()
-    assert "nothing can be predicted for a new cluster" in model.notes[0]
-    assert "unknown" in str(model)
+    assert np.isnan([model.se[0], *model.se[3:]]).all()
+    close(model.risk.estimate, riskfit.fit("y ~ x + z + C(c)", table).risk.estimate)
+    assert "new rows of known clusters" in str(model)
 
 
 @pytest.mark.parametrize("chunk", [1, 10**6])

@@ -76,7 +76,6 @@ def test_a_log_model_is_scored_in_the_units_of_the_response():
     [
         (["y ~ x", "z ~ x"], {}, "different responses"),
         (["y ~ x"], {}, "two or more"),
-        (["y ~ x", "y ~ C(c)"], {"cluster": "c"}, "term for each cluster"),
         (["y ~ x", "y ~ C(z)"], {}, "Model 'y ~ C.z.'.*penalty"),
         (
             [riskfit.fit("y ~ x", TABLE), riskfit.fit("y ~ z", TABLE, weights="w")],

@@ -37,11 +37,13 @@ class Covariance:
             matrix *= scales[:, None]
         return errors, matrix
 
-    def of_predictions(self, whitening: Whitening, block: Block) -> Floats:
-        """sqrt(x'Vx) for each row."""
-        errors = [np.zeros(0)]
+    def of_predictions(
+        self, whitening: Whitening, block: Block, origin: Block | None = None
+    ) -> Floats:
+        """sqrt(x'Vx) for each row, or for its difference from the one row of an `origin`."""
+        errors, start = [np.zeros(0)], 0.0 if origin is None else whitening.whiten(origin)[:, :-1]
         for chunk in block.chunks(whitening.scaling.width):
-            errors.append(self.of_combinations(whitening.whiten(chunk)[:, :-1]))
+            errors.append(self.of_combinations(whitening.whiten(chunk)[:, :-1] - start))
         return np.concatenate(errors)
 
     def of_combinations(self, loadings: Floats) -> Floats:

@@ -10,7 +10,7 @@ from riskfit.linalg.algebra import orthonormal
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
 from riskfit.solvers.curvature import Curvature
 
-_PAIR = "pair of clusters"
+PAIR = "pair of clusters"
 
 
 def two_way_meat(curvature: Curvature, kind: str, first: Meat) -> Meat:
@@ -20,8 +20,8 @@ def two_way_meat(curvature: Curvature, kind: str, first: Meat) -> Meat:
     The difference can be negative in some directions, and is left so: a repair would change the
     variances in every other.
     """
-    paired = replace(curvature, rows=curvature.rows.mapped(curvature.rows.layout, _with_pairs))
-    second, both = (find_meats(paired, [kind], key)[kind] for key in (SECOND_CLUSTER, _PAIR))
+    paired = replace(curvature, rows=curvature.rows.mapped(curvature.rows.layout, with_pairs))
+    second, both = (find_meats(paired, [kind], key)[kind] for key in (SECOND_CLUSTER, PAIR))
     degrees = min(first.degrees_of_freedom, second.degrees_of_freedom)
     a, b, overlap = (
         meat.matrix
@@ -32,6 +32,6 @@ def two_way_meat(curvature: Curvature, kind: str, first: Meat) -> Meat:
     return Meat(a + b - overlap, degrees, unidentified)
 
 
-def _with_pairs(block: Block) -> Block:
+def with_pairs(block: Block) -> Block:
     pairs = mixed(mixed(block.keys[CLUSTER]) + block.keys[SECOND_CLUSTER])
-    return replace(block, keys={**block.keys, _PAIR: pairs})
+    return replace(block, keys={**block.keys, PAIR: pairs})

@@ -13,7 +13,7 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.flexible.fit import fit_flexible
 from riskfit.fitting.flexible.search import Search
 from riskfit.fitting.method import Method, make_method
-from riskfit.fitting.notes import aliasing_notes, data_notes, fit_notes
+from riskfit.fitting.notes import absorption_notes, aliasing_notes, data_notes, fit_notes
 from riskfit.fitting.pipeline import conclude, measure, solve_design
 from riskfit.fitting.preparation import (
     checked_missing,
@@ -24,6 +24,7 @@ from riskfit.fitting.preparation import (
     wanted_columns,
 )
 from riskfit.fitting.response import response_kind, response_notes
+from riskfit.fitting.settling import settled
 from riskfit.model.matrices import (
     cluster_vectors,
     default_names,
@@ -59,7 +60,8 @@ def fit(
     """Fit a linear predictor by minimising a loss, and estimate its risk on new data.
 
     Args:
-        formula: As in R, such as `"log(price) ~ log(carat) + cut * color"`.
+        formula: As in R, such as `"log(price) ~ log(carat) + cut * color"`. Categories after a
+            `|` are absorbed: fitted, but not listed, as in `"wage ~ union | worker + year"`.
         data: A path, glob, folder or `source(...)`; a Polars, pandas, Arrow or Dask table; a dict
             of columns; or a function that yields such tables afresh each time it is called.
         loss: `squared`, `absolute`, `quartic`, `exponential`, `threshold:1.0`, `mismatch`,
@@ -184,6 +186,7 @@ def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
     inputs = read_for(inputs, method.loss)
     prepared = prepare(job, formula, inputs)
     design, rows, learned = prepared.design, prepared.rows, prepared.learned
+    method = settled(rows, method)
     if prepared.additive and learned:
         search = Search(job, prepared.additive, learned, design, method.loss)
         design, rows, solution, measured = fit_flexible(search, method)
@@ -199,7 +202,7 @@ def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
         *solution.notes,
         *fit_notes(estimate, measured.losses),
     )
-    notes = (*aliasing_notes(estimate, design), *notes)
+    notes = (*absorption_notes(rows, design, solution), *aliasing_notes(estimate, design), *notes)
     if learned is None:
         ends = zip(*solution.ranges.tolist(), strict=True)
         ranges = dict(zip((term.label for term in design.terms), ends, strict=False))

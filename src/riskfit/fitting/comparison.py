@@ -29,6 +29,7 @@ from riskfit.fitting.preparation import (
     training_reading,
     wanted_columns,
 )
+from riskfit.fitting.settling import settled, with_known_clusters
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
 from riskfit.losses import Huber, Loss, as_loss
@@ -40,6 +41,7 @@ from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY
 from riskfit.penalties import as_penalty
 from riskfit.risk.differences import Entrant, Together, paired_differences
+from riskfit.solvers.curvature import Curvature
 from riskfit.tables.batch import Batch
 
 if TYPE_CHECKING:
@@ -126,21 +128,19 @@ def compare(
         inverses = _inverses(formulas)
         learned = learn_designs(job, formulas, _reading(given, formulas, inputs))
         together = _together(job, learned)
-        designs, fits = [], []
-        for name, each, design, method in zip(named, given, learned.designs, methods, strict=True):
-            rows = together.alike(design.layout, learned.prepare(design))
-            search = (
-                Search(job, each, learned, design, method.loss)
-                if isinstance(each, Additive)
-                else None
-            )
-            chosen, estimate, held_out = _named_fit(name, design, rows, method, search)
-            designs.append(chosen)
-            fits.append((estimate, held_out))
-        if tuple(designs) != learned.designs:
-            together = _together(job, replace(learned, designs=tuple(designs)))
+        passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
+        methods = list(map(settled, passes, methods))
+        if known_clusters := any(method.known_clusters for method in methods):
+            methods = list(map(with_known_clusters, methods))
+        searches = [
+            Search(job, each, learned, design, method.loss) if isinstance(each, Additive) else None
+            for each, design, method in zip(given, learned.designs, methods, strict=True)
+        ]
+        fits = list(map(_named_fit, named, learned.designs, passes, methods, searches))
+        if (designs := tuple(design for _, _, design, _ in fits)) != learned.designs:
+            together = _together(job, replace(learned, designs=designs))
             together.reduce(_size, add, "Reading")
-        scored = _settled(scored, [estimate.loss for estimate, _ in fits], inverses)
+        scored = _settled(scored, [estimate.loss for estimate, *_ in fits], inverses)
         entrants = [
             _entrant(*fit, inverse, scored) for fit, inverse in zip(fits, inverses, strict=True)
         ]
@@ -151,7 +151,7 @@ def compare(
     response = formulas[0].response
     units = natural_response(response) if any(inverses) else response
     dropped = learned.survey.rows - found.count
-    return ranking(list(named), found, reach, level, scored, units.label, dropped)
+    return ranking(list(named), found, reach, level, scored, units.label, dropped, known_clusters)
 
 
 def _named(models: Any) -> dict[str, Model | str]:
@@ -231,7 +231,7 @@ def _size(block: Block) -> int:
 
 def _named_fit(
     name: str, design: Design, rows: Rows, method: Method, search: Search | None
-) -> tuple[Design, Estimate, HeldOut]:
+) -> tuple[Estimate, HeldOut, Design, Curvature | None]:
     try:
         if search:
             design, rows, solution, measured = fit_flexible(search, method)
@@ -247,7 +247,12 @@ def _named_fit(
             f"{rows.count:,} rows cannot be predicted from the others. Give it fewer terms, or a "
             "penalty such as 'ridge'."
         )
-    return design, estimate, measured.held_out or hold_out(rows, solution, method.key)
+    return (
+        estimate,
+        measured.held_out or hold_out(rows, solution, method.folding.key),
+        design,
+        solution.curvature,
+    )
 
 
 def _settled(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
@@ -257,7 +262,14 @@ def _settled(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | No
     return Huber(min(deltas)) if loss == Huber() and deltas else loss
 
 
-def _entrant(found: Estimate, held_out: HeldOut, inverse: Inverse | None, loss: Loss) -> Entrant:
+def _entrant(
+    found: Estimate,
+    held_out: HeldOut,
+    design: Design,
+    curvature: Curvature | None,
+    inverse: Inverse | None,
+    loss: Loss,
+) -> Entrant:
     covariance = None
     if found.covariance is not None and found.loss == loss:
         if loss.power == 2:
@@ -267,7 +279,7 @@ def _entrant(found: Estimate, held_out: HeldOut, inverse: Inverse | None, loss: 
             weight = found.checksum.sums[0, found.predictor.scaling.coded]
             covariance = found.covariance.whitened
             covariance = covariance * (found.risk.regret * weight / covariance.trace())
-    return Entrant(
+    entrant = Entrant(
         found.predictor,
         held_out,
         partial(conversion(found, inverse).scored, loss),
@@ -275,6 +287,14 @@ def _entrant(found: Estimate, held_out: HeldOut, inverse: Inverse | None, loss: 
         found.risk.parameters,
         found.whitening,
         covariance,
+    )
+    if not (design.absorbed and curvature):
+        return entrant
+    # The regret is taken to be spread evenly over the parameters.
+    each = (found.risk.regret / found.risk.parameters) ** 2
+    absorbed = {frozenset(own.columns): each * len(own.counts) for own in design.absorbed}
+    return replace(
+        entrant, whitening=curvature.whitening, working=curvature.working, absorbed=absorbed
     )
 
 

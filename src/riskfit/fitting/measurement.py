@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from riskfit.covariance.meats import Meat
 from riskfit.holdout.base import HeldOut
+from riskfit.risk.estimate import Regret
 from riskfit.risk.scoring import FitLosses
 from riskfit.risk.statistics import FitStatistics
 
@@ -14,6 +15,7 @@ class Measurement:
     """A fit's losses, its meats by the covariance's kind, and the largest z'z of a training row.
 
     Least squares has R's `statistics` too. `held_out` is the hold-out, if one had to be made.
+    `regret` and `parameters` are given where the jackknife's meat lacks the absorbed effects.
     """
 
     losses: FitLosses
@@ -21,3 +23,5 @@ class Measurement:
     reach: float
     statistics: FitStatistics = field(default_factory=FitStatistics)
     held_out: HeldOut | None = None
+    regret: Regret | None = None
+    parameters: float | None = None

@@ -12,17 +12,23 @@ from riskfit.penalties import ColumnPenalty, as_penalty
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """A loss, any penalties, what is held out (rows, or a key's clusters), and a covariance."""
+    """A loss, any penalties, what is held out (rows, or a key's clusters), and a covariance.
+
+    With `known_clusters`, rows are held out, and clusters give only the intervals.
+    """
 
     loss: Loss
     penalties: tuple[ColumnPenalty, ...]
     folding: Folding
     vcov: str
     two_way: bool = False
+    vcov_given: bool = False
+    known_clusters: bool = False
 
     @property
     def key(self) -> str | None:
-        return self.folding.key
+        """That of the groups which are independent of one another."""
+        return CLUSTER if self.known_clusters else self.folding.key
 
 
 def make_method(
@@ -58,7 +64,9 @@ def make_method(
     folding = Folding(CLUSTER if clusters else None, checked_count("The seed", seed, 0))
     penalties = (ColumnPenalty(penalised),) if penalised else ()
     kind = kind or ("CR1" if clusters == 2 else jackknife_kind(folding.key))
-    return Method(scored, penalties, folding, kind, clusters == 2 and kind in CLUSTER_KINDS)
+    return Method(
+        scored, penalties, folding, kind, clusters == 2 and kind in CLUSTER_KINDS, vcov is not None
+    )
 
 
 def require_tunable(method: Method) -> None:

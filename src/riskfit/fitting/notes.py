@@ -9,12 +9,17 @@ from riskfit.arrays import Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.covariance.meats import CLUSTER_KINDS
 from riskfit.design.survey.learning import Learned, fill_advice
+from riskfit.design.terms.absorbed import KeyedCategory
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import GAP
 from riskfit.errors import counted, listed, quoted
 from riskfit.model.record import Estimate
+from riskfit.passes.rows import Rows
+from riskfit.passes.singletons import counts_without_singletons
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import FitLosses
+from riskfit.solvers.absorbed.systems import Iterated
+from riskfit.solvers.solution import Solution
 
 FEW_CLUSTERS = 30
 
@@ -58,11 +63,47 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
             )
 
 
+def absorption_notes(rows: Rows, design: Design, solution: Solution) -> Iterator[str]:
+    if solution.within is None:
+        return
+    if singletons := rows.count - int(rows.once(counts_without_singletons)[0].sum()):
+        alone = "; ".join(filter(None, map(_lone_levels, design.absorbed)))
+        yield (
+            f"{counted(singletons, 'singleton')}: the effects fit such a row exactly, so it tells "
+            f"nothing about the coefficients. {alone}."
+        )
+    projection = solution.within.projection
+    if free := sum(len(own.counts) - 1 for own in design.absorbed) + 1 - projection.rank:
+        yield (
+            f"The data leaves {free:,} of the absorbed effects undetermined, as when no rows link "
+            "some groups of levels. Compare effects only within a group."
+        )
+    if isinstance(projection.system, Iterated):
+        yield (
+            "The absorbed effects were solved iteratively, so leverage, and the risk that rests on "
+            "it, are estimated by random projections."
+        )
+
+
+def _lone_levels(category: KeyedCategory) -> str:
+    lone = (category.counts == 1).nonzero()[0].tolist()
+    if not lone:
+        return ""
+    names = ", ".join(quoted(category.labels[i].as_py()) for i in lone[:3])
+    more = f" and {len(lone) - 3:,} more" * (len(lone) > 3)
+    return f"{quoted(category.label)} has a single row of {names}{more}"
+
+
 def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
     if not estimate.aliased.any():
         return
     names = _named(design, estimate.aliased)
     note = f"Dropped as constant or as a combination of other columns (aliased): {names}."
+    if design.absorbed:
+        note = (
+            f"Dropped {counted(int(estimate.aliased.sum()), 'column')} that the absorbed effects "
+            f"determine, alone or with other columns (aliased): {names}."
+        )
     if (absorbing := _absorbing(estimate, design)).any():
         note += (
             " The data cannot tell such a column's effect from theirs, so it is part of the "
@@ -129,7 +170,7 @@ def _second_cluster_note(covariance: Covariance) -> Iterator[str]:
 
 def _unscored_note(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
     left_out, covariance = estimate.checksum.count - losses.scored, estimate.covariance
-    unit = "row" if estimate.clusters is None else "cluster"
+    unit = "cluster" if estimate.clusters and covariance and covariance.kind[0] == "C" else "row"
     if estimate.clusters and not losses.scored and not estimate.risk.unscored:
         yield (
             "Every cluster has a coefficient of its own, so nothing can be predicted for a new "
@@ -137,7 +178,7 @@ def _unscored_note(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
             "or drop the cluster option for the risk on new rows of these clusters."
         )
     elif left_out and not estimate.risk.unscored:
-        exact = estimate.is_least_squares and estimate.clusters is None
+        exact = estimate.is_least_squares and (estimate.known_clusters or not estimate.clusters)
         why = "of leverage 1" if exact else "that a fit without them cannot predict"
         yield (
             f"The risk leaves out {counted(left_out, 'row')} {why}, such as the only rows of a "

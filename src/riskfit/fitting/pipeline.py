@@ -8,6 +8,7 @@ import numpy as np
 from riskfit.covariance.meats import expected_regret, find_meats, jackknife_kind, make_covariance
 from riskfit.covariance.two_way import two_way_meat
 from riskfit.design.terms.design import Design
+from riskfit.fitting.absorbed import measure_absorbed
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method, require_tunable
 from riskfit.fitting.response import require_varied_response, separation_error
@@ -23,6 +24,7 @@ from riskfit.passes.rows import Rows
 from riskfit.risk.estimate import Regret, make_risk
 from riskfit.risk.moments import loss_moments
 from riskfit.risk.scoring import Predict, score_fit
+from riskfit.solvers.absorbed.solve import solve_absorbed
 from riskfit.solvers.additive.solve import solve_additive
 from riskfit.solvers.penalised.solve import solve_penalised
 from riskfit.solvers.separation import Separation
@@ -34,6 +36,8 @@ CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
 
 def solve(rows: Rows, method: Method) -> Solution:
     """The coefficients that minimise the mean loss plus the penalties."""
+    if rows.layout.absorbed:
+        return solve_absorbed(rows, method.loss)
     if rows.layout.smooths:
         require_tunable(method)
         return solve_additive(rows, method.loss, method.folding)
@@ -53,6 +57,8 @@ def solve_design(rows: Rows, design: Design, method: Method) -> Solution:
 
 def measure(rows: Rows, solution: Solution, method: Method) -> Measurement:
     """Score every row by a fit that was made without it, and find the covariance's meat."""
+    if solution.within:
+        return measure_absorbed(rows, solution, method)
     if solution.refit is None:
         return measure_least_squares(rows, solution, method)
     return measure_any(rows, solution, method)
@@ -61,12 +67,12 @@ def measure(rows: Rows, solution: Solution, method: Method) -> Measurement:
 def measure_any(
     rows: Rows, solution: Solution, method: Method, held_out: HeldOut | None = None
 ) -> Measurement:
-    held_out, key = held_out or hold_out(rows, solution, method.key), method.key
+    held_out, key = held_out or hold_out(rows, solution, method.folding.key), method.key
     baseline = _best_constant(rows, solution, method)
     losses = score_fit(
         rows, solution.loss, solution.predictor, held_out, baseline, solution.grid, key
     )
-    kinds = {method.vcov, jackknife_kind(key)}
+    kinds = {method.vcov, jackknife_kind(method.folding.key)}
     meats = find_meats(solution.curvature, kinds, key) if solution.curvature else {}
     return Measurement(losses, meats, solution.reach, held_out=held_out)
 
@@ -75,8 +81,11 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
     """The risk with its interval, and the covariance."""
     losses, curvature, squares = measured.losses, solution.curvature, solution.least_squares
     covariance, regret, parameters = None, Regret(), solution.parameters
-    if curvature:
-        jackknife = measured.meats[jackknife_kind(method.key)]
+    if curvature and measured.regret:
+        covariance = make_covariance(curvature, method.vcov, measured.meats[method.vcov])
+        regret, parameters = measured.regret, measured.parameters or 0
+    elif curvature:
+        jackknife = measured.meats[jackknife_kind(method.folding.key)]
         meat = measured.meats[method.vcov]
         if method.two_way:
             meat = two_way_meat(curvature, method.vcov, meat)
@@ -86,7 +95,7 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
 
     unscored, bands, moments = rows.count - losses.scored, losses.bands, losses.held_out
     if unscored:
-        held_out = measured.held_out or hold_out(rows, solution, method.key)
+        held_out = measured.held_out or hold_out(rows, solution, method.folding.key)
         unscored = too_many_unscored(rows, held_out, unscored)
     if unscored:
         moments = loss_moments(np.full(1, np.nan))
@@ -115,6 +124,8 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
         clusters=losses.clusters,
         penalty=solution.penalty,
         path=solution.path,
+        known_clusters=method.known_clusters,
+        absorbed_rank=solution.within.projection.rank if solution.within else 0,
         calibration=None if unscored else losses.calibration,
         smooths=solution.smooths,
     )
@@ -126,7 +137,7 @@ def _best_constant(rows: Rows, solution: Solution, method: Method) -> Predict:
         return ByFolds(solution.constant)
     bare = rows.mapped(CONSTANT, _without_columns)
     constant = solve_unpenalised(bare, solution.loss, method.folding)
-    return partial(_predict_constant, hold_out(bare, constant, method.key))
+    return partial(_predict_constant, hold_out(bare, constant, method.folding.key))
 
 
 def _without_columns(block: Block) -> Block:

@@ -7,6 +7,7 @@ from functools import partial
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import fillable_columns
+from riskfit.design.survey.absorbed import learn_absorbed
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.blocks import is_trusted, trusting_block
 from riskfit.design.terms.design import Design, make_design
@@ -117,11 +118,22 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     reading = training_reading([formula], inputs)
     if _is_plain(formula) and not (reading.fills or additive):
         design = make_design(formula, {}, {})
-        rows = job.rows(design.layout, reading.request, partial(trusting_block, design, reading))
+        rows = _trusting_rows(job, design, reading)
         if rows.first(is_trusted) and _is_clean(rows.once(first_pass)[1]):
+            if formula.absorbed:
+                absorbed = learn_absorbed(job, reading, formula.absorbed, {}, ())
+                design = design.absorbing(absorbed.values())
+                rows = _trusting_rows(job, design, reading, rows.count).held()
             return Prepared(design, rows, None)
     learned = learn_designs(job, [formula], reading)
-    return Prepared(learned.designs[0], learned.rows(job, learned.designs[0]), learned, additive)
+    rows = learned.rows(job, learned.designs[0])
+    return Prepared(
+        learned.designs[0], rows.held() if formula.absorbed else rows, learned, additive
+    )
+
+
+def _trusting_rows(job: Job, design: Design, reading: Reading, count: int | None = None) -> Rows:
+    return job.rows(design.layout, reading.request, partial(trusting_block, design, reading), count)
 
 
 def _is_clean(products: CrossProducts) -> bool:

@@ -13,10 +13,18 @@ from operator import add
 import numpy as np
 
 from riskfit.covariance.clusters import ClusterSums, LeftOut, cluster_sums, leave_clusters_out
-from riskfit.covariance.meats import cluster_meats, jackknife_kind, row_meats, second_power
+from riskfit.covariance.meats import (
+    CLUSTER_KINDS,
+    cluster_meats,
+    find_meats,
+    jackknife_kind,
+    row_meats,
+    second_power,
+)
 from riskfit.covariance.rows import ResponseScales, leave_rows_out
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method
+from riskfit.holdout.choice import hold_out
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
@@ -24,7 +32,7 @@ from riskfit.risk.bands import make_bands
 from riskfit.risk.histogram import Grid, Histogram, histogram
 from riskfit.risk.mean import Mean
 from riskfit.risk.moments import LossMoments, cluster_moments
-from riskfit.risk.scoring import FitLosses
+from riskfit.risk.scoring import FitLosses, losses_by_cluster
 from riskfit.risk.statistics import fit_statistics
 from riskfit.solvers.solution import Solution
 
@@ -32,7 +40,7 @@ from riskfit.solvers.solution import Solution
 def measure_least_squares(rows: Rows, solution: Solution, method: Method) -> Measurement:
     squares, curvature, grid = solution.least_squares, solution.curvature, solution.grid
     assert squares is not None and curvature is not None
-    scaling, kinds = squares.whitening.scaling, {method.vcov, jackknife_kind(method.key)}
+    scaling, kinds = squares.whitening.scaling, {method.vcov, jackknife_kind(method.folding.key)}
     scales = ResponseScales(squares.mean, squares.weight, squares.mean_square, grid.scaled(scaling))
     sums = leave_rows_out(curvature, second_power(kinds), scales)
     correlation = sums.neighbours.correlation()
@@ -43,15 +51,26 @@ def measure_least_squares(rows: Rows, solution: Solution, method: Method) -> Mea
     unit = scaling.response_unit**2 / squares.weight
     training, meats = Mean(sums.squares * unit), row_meats(curvature, kinds, sums)
 
-    if method.key is None:
+    if method.folding.key is None:
         bands, baseline = make_bands(grid, sums.histogram), Mean(sums.baseline * unit)
         losses = FitLosses(
             sums.held_out, sums.held_out.count, training, baseline, bands, None, correlation
         )
+        if method.key is not None:
+            meats |= find_meats(curvature, set(CLUSTER_KINDS), method.key)
+            by_cluster, count = losses_by_cluster(
+                rows,
+                method.key,
+                solution.loss,
+                scaling,
+                hold_out(rows, solution, None),
+                sums.held_out,
+            )
+            losses = replace(losses, held_out=by_cluster, clusters=count, serial_correlation=nan)
     else:
         merge = merge_each(ClusterSums.merge, LossMoments.merge, add, add, Histogram.merge)
         clusters, held_out, scored, constant, counts = leave_clusters_out(
-            curvature, method.key, partial(_score_clusters, scaling, scales, grid), merge
+            curvature, method.folding.key, partial(_score_clusters, scaling, scales, grid), merge
         )
         meats |= cluster_meats(curvature, clusters)
         bands, baseline = make_bands(grid, counts), Mean(constant / squares.weight)

@@ -37,7 +37,7 @@ def too_many_unscored(rows: Rows, held_out: HeldOut, unscored: int) -> int:
 def _group_ranges(held_out: HeldOut, block: Block) -> list[Integers]:
     """For each level of each category, the least of its rows' groups, and minus the greatest."""
     groups, found = held_out.groups(block).astype(np.int64), []
-    for codes in block.levels:
+    for codes in (*block.levels, *block.absorbed):
         found.append(ends := np.full((2, codes.max() + 1), _NONE))
         np.minimum.at(ends[0], codes, groups)
         np.minimum.at(ends[1], codes, -groups)
@@ -56,7 +56,7 @@ def _merge_ranges(total: list[Integers], more: list[Integers]) -> list[Integers]
 def _answered(held_out: HeldOut, confined: list[Mask], block: Block) -> Floats:
     """The count and weight of the unscored rows that `predict` answers, and the total weight."""
     unscored = np.isnan(held_out(block).residuals)
-    for own, codes in zip(confined, block.levels, strict=True):
+    for own, codes in zip(confined, (*block.levels, *block.absorbed), strict=True):
         unscored &= ~own[codes]
     weights = np.ones(block.size) if block.weights is None else block.weights
     return np.array([unscored.sum(), weights[unscored].sum(), weights.sum()])

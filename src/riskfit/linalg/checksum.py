@@ -19,11 +19,13 @@ class TrainingChecksum:
 
     `probe` is a combination of columns that is zero on every training row because some columns are
     aliased. A row on which it is not zero has a prediction that the training rows do not determine.
+    With absorbed categories, the combination has their `probe_effects` in it too.
     """
 
     count: int
     sums: Floats
     probe: Floats | None
+    probe_effects: tuple[Floats, ...] = ()
 
     def matches(self, scaling: Scaling, products: CrossProducts) -> bool:
         """Whether these are the training rows' products. Their order does not matter."""
@@ -36,7 +38,7 @@ class TrainingChecksum:
     def undetermined(self, scaling: Scaling, block: Block) -> Mask:
         if self.probe is None:
             return np.zeros(block.size, bool)
-        values = Predictor(scaling, self.probe).combined(block, exact=True)
+        values = Predictor(scaling, self.probe, self.probe_effects).combined(block, exact=True)
         return np.abs(values) > 1e-5 * scaling.response_unit
 
 

@@ -16,14 +16,16 @@ class Predictor:
     """`combination` is minus the coefficients of the scaled columns, and then 1 for the response.
 
     It is double-double, with shape (2, width): large coefficients that cancel, as those of raw
-    powers do, still predict to full precision.
+    powers do, still predict to full precision. Each absorbed category has `effects`, in the
+    response's units: one for each level, and then their mean over the training rows.
     """
 
     scaling: Scaling
     combination: Floats
+    effects: tuple[Floats, ...] = ()
 
     def residuals(self, block: Block) -> Floats:
-        return self._combine(self.scaling.bind(block), block.size, 1, self.scaling.exact)
+        return self._combine(self.scaling.bind(block), block, 1, self.scaling.exact)
 
     def predict(self, block: Block) -> Floats:
         """The linear predictor, with the block's offset."""
@@ -33,7 +35,7 @@ class Predictor:
         """The columns times their coefficients."""
         zeros = np.broadcast_to(0.0, len(block.response))
         bound = self.scaling.bind(block, zeros)
-        return self._combine(bound, block.size, -1, exact or self.scaling.exact)
+        return self._combine(bound, block, -1, exact or self.scaling.exact)
 
     def coefficients(self, layout: Layout) -> Floats:
         """In the columns' own units and the formula's order."""
@@ -45,7 +47,9 @@ class Predictor:
             raise RiskfitError("A coefficient is too large for float64. Change the columns' units.")
         return values[layout.places]
 
-    def _combine(self, bound: _native.Block, size: int, sign: int, exact: bool) -> Floats:
-        out = np.empty(size)
+    def _combine(self, bound: _native.Block, block: Block, sign: int, exact: bool) -> Floats:
+        out = np.empty(block.size)
         _native.combine(bound, self.combination * (sign * self.scaling.response_unit), exact, out)
+        for effects, codes in zip(self.effects, block.absorbed, strict=False):
+            out -= sign * effects.take(codes)
         return out

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -9,11 +10,18 @@ import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers
 from riskfit.design.feed import Job
-from riskfit.design.terms.blocks import Encoded, design_reading
+from riskfit.design.terms.blocks import Encoded, design_reading, encode
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.model.new_rows import each_encoded
 from riskfit.model.record import FitRecord
+from riskfit.passes.block import Block
+from riskfit.passes.keyed import KeyedSums, keyed_sums
+from riskfit.passes.runner import merge_each
+from riskfit.solvers.absorbed.solve import solve_absorbed
+from riskfit.tables.batch import Batch
 
 Result = TypeVar("Result")
 
@@ -39,7 +47,12 @@ class Diagnosed:
 def training_columns(model: FitRecord) -> list[str]:
     """The names of the columns that the fit read: its response, predictors and weights."""
     formula, weights = model.design.formula, model.inputs.weights
-    return [*formula.response_uses.columns, *formula.uses.columns, *filter(None, [weights])]
+    return [
+        *formula.response_uses.columns,
+        *formula.uses.columns,
+        *formula.uses.keys,
+        *filter(None, [weights]),
+    ]
 
 
 def each_diagnosed(
@@ -51,11 +64,13 @@ def each_diagnosed(
     clusters = [name for name in inputs.clusters if name in job.table.names]
     reading = design_reading(design, inputs.na, True, inputs.weights, clusters)
 
+    leverage = _leverage(model, job, reading)
+
     def work(encoded: Encoded) -> tuple[int, Any]:
         if not encoded.block.size:
             return encoded.evaluator.batch.size, None
         with np.errstate(all="ignore"):
-            result = function(_diagnose(model, encoded))
+            result = function(_diagnose(model, leverage, encoded))
         return encoded.evaluator.batch.size, (block_cross_products(scaling, encoded.block), result)
 
     first, strangers = 0, False
@@ -74,16 +89,15 @@ def each_diagnosed(
             yield first, done[1]
         first += size
     if strangers or total is None or not estimate.checksum.matches(scaling, total):
-        count = total.count if total else 0
-        how = (
-            f"it has {count:,} usable rows, not {model.n:,}"
-            if count != model.n
-            else "values differ"
-        )
-        raise RiskfitError(
-            f"This is not the data that the model was fitted to: {how}. "
-            "For other rows use predict or evaluate."
-        )
+        raise _other_data(model, total.count if total else 0)
+
+
+def _other_data(model: FitRecord, count: int) -> RiskfitError:
+    how = f"it has {count:,} usable rows, not {model.n:,}" if count != model.n else "values differ"
+    return RiskfitError(
+        f"This is not the data that the model was fitted to: {how}. "
+        "For other rows use predict or evaluate."
+    )
 
 
 def augment_columns(model: FitRecord, job: Job) -> dict[str, Array]:
@@ -92,23 +106,70 @@ def augment_columns(model: FitRecord, job: Job) -> dict[str, Array]:
     return dict(zip(("row", *COLUMNS), map(np.concatenate, zip(*pieces, strict=True)), strict=True))
 
 
-def _diagnose(model: FitRecord, encoded: Encoded) -> Diagnosed:
+def _leverage(
+    model: FitRecord, job: Job, reading: Reading
+) -> Callable[[Block], tuple[Floats, Floats]] | None:
+    """Gives a least-squares fit's residuals and z'z. Absorbed effects must be fitted again."""
+    design, estimate = model.design, model.estimate
+    if not estimate.is_least_squares or estimate.whitening is None:
+        return None
+    if not design.absorbed:
+        return estimate.whitening.diagnose
+    rows = job.rows(design.layout, reading.request, partial(_known_rows, design, reading))
+    counted = rows.reduce(_level_counts, merge_each(*[KeyedSums.merge] * len(design.absorbed)))
+    for found, category in zip(counted, design.absorbed, strict=True):
+        if not np.array_equal(found.by_code()[:, 0], category.counts):
+            raise _other_data(model, rows.count)
+    solution = solve_absorbed(rows.held(), estimate.loss)
+    assert solution.within and solution.least_squares
+    scale = (
+        solution.least_squares.whitening.scaling.weight_scale
+        / estimate.whitening.scaling.weight_scale
+    )
+    within, whole = solution.within, solution.within.whole_whitening()
+
+    def diagnose(block: Block) -> tuple[Floats, Floats]:
+        residuals, distances = whole.diagnose(within.whole_block(block))
+        slack = 1e-4 * estimate.statistics.sigma + 1e-6 * estimate.predictor.scaling.response_unit
+        if np.abs(residuals - estimate.predictor.residuals(block)).max() > slack:
+            raise _other_data(model, model.n)
+        return residuals, distances * scale
+
+    return diagnose
+
+
+def _known_rows(design: Design, reading: Reading, batch: Batch) -> Block:
+    return encode(design, reading, True, batch).block
+
+
+def _level_counts(block: Block) -> tuple[KeyedSums, ...]:
+    return tuple(keyed_sums(codes, (), None) for codes in block.absorbed)
+
+
+def _diagnose(
+    model: FitRecord, diagnose: Callable[[Block], tuple[Floats, Floats]] | None, encoded: Encoded
+) -> Diagnosed:
     """With leverage h, the held-out residual is r = e/(1 - h) and Cook's distance w·r²·h/(p·σ²)."""
     estimate, block = model.estimate, encoded.block
     rows = encoded.evaluator.kept(np.arange(encoded.evaluator.batch.size))
     fitted = estimate.predictor.predict(block)
-    if not estimate.is_least_squares or estimate.whitening is None:
+    if diagnose is None:
         absent = np.full(block.size, np.nan)
         residual = estimate.predictor.residuals(block)
         if (family := model.design.formula.family) and block.observed is not None:
             fitted = family.mean(fitted)
             residual = block.observed - fitted
         return Diagnosed(encoded, rows, fitted, residual, absent, absent, absent)
-    residual, leverage = estimate.whitening.diagnose(block)
+    residual, leverage = diagnose(block)
     weights = 1.0 if block.weights is None else block.weights
-    leverage *= weights * estimate.whitening.scaling.weight_scale
+    leverage *= weights * estimate.predictor.scaling.weight_scale
     unidentified = leverage >= 1 - estimate.tolerance
     leverage[unidentified] = 1
     held_out = np.where(unidentified, np.nan, residual / (1 - leverage))
-    cooks = np.square(held_out / estimate.statistics.sigma) * weights * leverage / model.rank
+    cooks = (
+        np.square(held_out / estimate.statistics.sigma)
+        * weights
+        * leverage
+        / (model.rank + estimate.absorbed_rank)
+    )
     return Diagnosed(encoded, rows, fitted, residual, held_out, leverage, cooks)

@@ -33,6 +33,9 @@ def _doubts(
 ) -> Iterator[tuple[str, Mask]]:
     """Each reason to doubt a prediction, most specific first, with the rows that it applies to."""
     estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
+    absorbed = list(zip(model.design.absorbed, block.absorbed, strict=False))
+    for category, codes in absorbed:
+        yield f"an unseen level of {category.label}, given the mean effect", codes < 0
     for position, rows in encoded.averaged.items():
         name = model.design.variables[position].source.label
         yield f"an unseen level of {name}, given the mean effect", rows
@@ -57,6 +60,11 @@ def _doubts(
         assert variable.levels
         thin = np.array(variable.levels.counts) < THIN_LEVEL
         yield f"too few training rows with this {variable.source.label}", thin[codes]
+    for category, codes in absorbed:
+        yield (
+            f"too few training rows with this {category.label}",
+            category.counts[codes] < THIN_LEVEL,
+        )
     yield (
         "a combination that the training rows lack",
         estimate.checksum.undetermined(scaling, block),

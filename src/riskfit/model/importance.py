@@ -48,7 +48,8 @@ def term_spreads(model: FitRecord, encoded: Encoded) -> list[Spread] | None:
     if not encoded.block.size:
         return None
     parts = zip(contributions(model, encoded.block), term_shifts(model, encoded), strict=True)
-    return [spread_of(part + shift) for part, shift in parts]
+    effects = map(np.take, model.estimate.predictor.effects, encoded.block.absorbed)
+    return [*(spread_of(part + shift) for part, shift in parts), *map(spread_of, effects)]
 
 
 def merge_spreads(first: Sequence[Spread], second: Sequence[Spread]) -> list[Spread]:
@@ -59,7 +60,7 @@ def importance(model: FitRecord, data: Any, unseen: str, encoding: str | None) -
     """The columns `term` and `spread`, largest first, over the rows that have a prediction."""
     design = model.design
     reading = design_reading(design, model.inputs.na, response=False)
-    table, wanted = as_table(model, data), list(design.formula.uses.columns)
+    table, wanted = as_table(model, data), [*design.formula.uses.columns, *design.formula.uses.keys]
     with open_job(table, wanted, encoding or model.inputs.encoding) as job:
         work = partial(term_spreads, model)
         total = merged(merge_spreads, each_encoded(job, design, reading, False, unseen, work))
@@ -68,6 +69,6 @@ def importance(model: FitRecord, data: Any, unseen: str, encoding: str | None) -
     spreads = np.array([spread.sd for spread in total], float)
     order = np.argsort(-spreads, kind="stable")
     return {
-        "term": np.array([term.label for term in design.terms], str)[order],
+        "term": np.array(design.labels, str)[order],
         "spread": spreads[order],
     }

@@ -13,6 +13,7 @@ from riskfit.design.feed import open_job
 from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
+from riskfit.model.effects import level_effects
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, unseen_rule
 from riskfit.model.record import FitRecord
@@ -231,6 +232,7 @@ class Model(FitRecord):
                 "With scale='response', give a loss in the response's."
             )
         wanted = [*self.design.formula.response_uses.columns, *self.design.formula.uses.columns]
+        wanted += self.design.formula.uses.keys
         table, encoding = as_table(self, data, y), encoding or self.inputs.encoding
         with open_job(table, wanted, encoding, client=client) as job:
             return evaluation.evaluate(self, job, scored, convert, unseen, weighted)
@@ -261,6 +263,27 @@ class Model(FitRecord):
             [('flipper_length_mm', 572), ('species', 177)]
         """
         return tables.frame(importance(self, data, unseen_rule(unseen), encoding))
+
+    def effects(self, name: str) -> "pl.DataFrame":
+        """The estimated effect of each level of an absorbed or pooled category.
+
+        The first absorbed category's effects include the constant, and every other's average zero
+        over the training rows.
+
+        Args:
+            name: The category, as the formula has it: `worker`, or `state:year`.
+
+        Returns:
+            `level, estimate, rows`, in the order of the levels. `rows` counts the training rows.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm | species", data)
+            >>> [(level, round(size), n) for level, size, n in model.effects("species").rows()]
+            [('Adelie', -4031, 151), ('Chinstrap', -4238, 68), ('Gentoo', -3765, 123)]
+        """
+        return level_effects(self, name)
 
     def test(self, term_or_hypothesis: str | Sequence[str], level: float = 0.95) -> WaldTest:
         """Test linear restrictions on the coefficients, by Wald's F test with the model's `vcov`.

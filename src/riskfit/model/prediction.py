@@ -181,10 +181,16 @@ def predictions(
         if evaluator.index is not None:
             known, values = values, np.full((len(values), evaluator.batch.size), np.nan)
             values[:, evaluator.index] = known
-        return Predicted(evaluator.batch, values, flags)
+        kept = {name: evaluator.batch.kept[name] for name in keep}
+        return Predicted(replace(evaluator.batch, kept=kept), values, flags)
 
-    reading = replace(reading, request=replace(reading.request, kept=tuple(keep)))
-    wanted = [*design.formula.uses.columns, *keep]
+    reading = replace(
+        reading,
+        request=replace(
+            reading.request, kept=(*dict.fromkeys([*keep, *design.formula.uses.keys]),)
+        ),
+    )
+    wanted = [*design.formula.uses.columns, *design.formula.uses.keys, *keep]
     with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
         if weights is not None and weights not in job.table.names:
             raise RiskfitError(
@@ -199,6 +205,11 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
     if kind == "empirical":
         offsets = estimate.interval_offsets(level)
         return lambda _, fitted: offsets.at(fitted)
+    if estimate.predictor.effects:
+        raise RiskfitError(
+            f"The '{kind}' interval needs the effects' covariance, which absorbing them leaves "
+            "out. Use kind='empirical', or write the categories as C(g)."
+        )
     whitening, covariance = estimate.whitening, estimate.covariance
     suits = estimate.is_least_squares if kind == "gaussian" else estimate.loss.predicts_mean
     if not suits or whitening is None or covariance is None:

@@ -70,6 +70,9 @@ class Estimate:
     clusters: int | None = None
     penalty: str | None = None
     path: PenaltyPath | None = None
+    # Whether the risk is for new rows of the clusters that were fitted.
+    known_clusters: bool = False
+    absorbed_rank: int = 0
     calibration: Calibration | None = None
     response_kind: str | None = None
     # One for each of the design's terms that has a basis, in order.

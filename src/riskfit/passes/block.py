@@ -23,6 +23,7 @@ class Layout:
     formula's order. Coded columns come in `terms`, each with at most one non-zero in a row; that
     is always 1 unless `valued`. `indicators` are the places of the columns that only mark a level.
     `smooths` are the penalties that `s` and `pool` terms bring with them.
+    `absorbed` has, for each category that is not among the columns, the rows of each level.
     """
 
     intercept: bool
@@ -33,6 +34,9 @@ class Layout:
     places: Integers
     indicators: tuple[int, ...] = ()
     smooths: tuple[Roughness, ...] = ()
+    absorbed: tuple[Integers, ...] = ()
+    # For each of a block's `levels`, whether that category has effects with no penalty of its own.
+    unshrunk: tuple[bool, ...] = ()
 
     @property
     def width(self) -> int:
@@ -42,6 +46,8 @@ class Layout:
     def block_rows(self) -> int:
         """Few enough rows to take a fraction of a second, yet enough to repay a summary's cost."""
         row_cost = (self.dense + 2 + 4 * self.terms) ** 2
+        # Beside an absorbed category, coded columns are written out.
+        row_cost = max(row_cost, self.width**2 * bool(self.absorbed))
         rows = max((1 << 29) // row_cost, 64 * self.width**2 // row_cost, 2048)
         return min(1 << (rows.bit_length() - 1), LONGEST_BLOCK)
 
@@ -54,6 +60,7 @@ class Block:
     Everything else has `size` entries. A term is the coded column of each row (-1 for none) and
     its value there (None for 1). `keys` name the groups that each row is in, such as its cluster,
     and `levels` has its level of each category. `first` counts the rows in earlier blocks.
+    `absorbed` has its level of each absorbed category, or -1 for that category's mean effect.
 
     The kernels fit `response`. Where that has had a link applied or an `offset` taken away,
     `observed` has the responses themselves.
@@ -70,6 +77,7 @@ class Block:
     first: int = 0
     observed: Floats | None = None
     offset: Floats | None = None
+    absorbed: Sequence[Codes] = ()
 
     def values(self, column: Array) -> Floats:
         """This block's rows of the response or of a dense column."""
@@ -95,6 +103,7 @@ class Block:
             levels=[codes[rows] for codes in self.levels],
             observed=None if self.observed is None else self.observed[rows],
             offset=None if self.offset is None else self.offset[rows],
+            absorbed=[codes[rows] for codes in self.absorbed],
         )
 
     def between(self, start: int, stop: int) -> "Block":
@@ -112,6 +121,7 @@ class Block:
             self.first + start,
             None if self.observed is None else self.observed[cut],
             None if self.offset is None else self.offset[cut],
+            absorbed=[codes[cut] for codes in self.absorbed],
         )
 
     def chunks(self, width: int) -> Iterator["Block"]:

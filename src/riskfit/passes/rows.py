@@ -1,6 +1,7 @@
 """The rows of a design, as something that can be passed over again and again."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
@@ -90,6 +91,15 @@ class Rows:
 
     def unweighted(self) -> "Rows":
         return self.mapped(self.layout, partial(replace, weights=None))
+
+    def held(self) -> "Rows":
+        """The same rows, prepared once and kept, if they fit in this process's memory budget."""
+        row_bytes = 8 * (self.layout.dense + 2 * self.layout.terms + len(self.layout.absorbed) + 4)
+        if self.runner.client is not None or self.count * row_bytes > self.runner.memory:
+            return self
+        blocks = self.collect(copy, "Reading")
+        feed = replace(self.feed, batches=partial(iter, blocks))
+        return Rows(self.layout, feed, copy, self.runner, self.count)
 
     def once(self, function: Callable[["Rows"], Summary]) -> Summary:
         """The function's result on these rows, which is computed only the first time."""

@@ -1,7 +1,8 @@
 """Paired differences between predictors' held-out losses, with an honest standard error."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil, exp
 from operator import add
@@ -51,6 +52,9 @@ class Entrant:
     parameters: float
     whitening: Whitening | None
     covariance: Floats | None
+    # With absorbed categories: what makes the rows that are whitened, and each one's tr M².
+    working: Callable[[Block], Block] = copy
+    absorbed: Mapping[frozenset[str], float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -98,9 +102,17 @@ def paired_differences(
         own[k] = _trace(entrant.covariance, sums[2 * k + 1] / sums[0], entrant.covariance)
         if (other := entrants[best].covariance) is not None:
             shared[k] = _trace(entrant.covariance, sums[2 * k + 2] / sums[0], other)
-    errors = np.sqrt(variances + 4 * np.maximum(own + own[best] - 2 * shared, 0))
+    apart = [_unshared(entrant.absorbed, entrants[best].absorbed) for entrant in entrants]
+    errors = np.sqrt(variances + 4 * (np.maximum(own + own[best] - 2 * shared, 0) + apart))
     errors[best] = 0
     return Differences(count, risks, errors)
+
+
+def _unshared(*pair: Mapping[frozenset[str], float]) -> float:
+    """tr M² of the absorbed categories that only one of two entrants has."""
+    return sum(
+        size for own, other in (pair, pair[::-1]) for k, size in own.items() if k not in other
+    )
 
 
 def _losses(entrant: Entrant, loss: Loss, predictions: Predictions) -> Floats:
@@ -165,7 +177,7 @@ def _overlaps(entrants: Sequence[Entrant], best: int, stride: int, rows: Any) ->
 def _sensitivity(roots: Floats, entrant: Entrant, block: Block) -> Floats:
     if entrant.whitening is None or entrant.covariance is None:
         return np.zeros((0, block.size))
-    return entrant.whitening.whiten(block)[:, :-1].T * (
+    return entrant.whitening.whiten(entrant.working(block))[:, :-1].T * (
         roots * entrant.slope(entrant.predictor.predict(block))
     )
 

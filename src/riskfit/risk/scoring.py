@@ -78,7 +78,7 @@ def score_fit(
         return FitLosses(
             by_row, by_row.count, *means, bands, None, neighbours.correlation(), calibration
         )
-    by_cluster, clusters = _by_cluster(rows, key, loss, predictor.scaling, held_out, by_row)
+    by_cluster, clusters = losses_by_cluster(rows, key, loss, predictor.scaling, held_out, by_row)
     return FitLosses(by_cluster, by_row.count, *means, bands, clusters, nan, calibration)
 
 
@@ -96,7 +96,7 @@ def new_rows_risk(
         )
     if not clustered:
         return make_risk(loss, by_row)
-    by_cluster, _ = _by_cluster(rows, CLUSTER, loss, scaling, predict, by_row)
+    by_cluster, _ = losses_by_cluster(rows, CLUSTER, loss, scaling, predict, by_row)
     if by_cluster.count < 2:
         raise RiskfitError("These rows are a single cluster, and an interval needs at least two.")
     return make_risk(loss, by_cluster, clustered_rows=by_row.count)
@@ -155,7 +155,7 @@ def _score_block(
     )
 
 
-def _by_cluster(
+def losses_by_cluster(
     rows: Rows, key: str, loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments
 ) -> tuple[LossMoments, int]:
     """The moments of the clusters' mean losses, and the number of clusters, scored or not."""

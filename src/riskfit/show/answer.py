@@ -42,9 +42,10 @@ class Answer:
 def model_answer(model: FitRecord) -> Answer:
     loss, risk, estimate = model.loss, model.risk, model.estimate
     response = model.design.formula.response
-    others = "clusters" if estimate.clusters else "rows"
+    others = "clusters" if estimate.clusters and not estimate.known_clusters else "rows"
+    new = "rows of known clusters" if estimate.known_clusters else others.replace("rows", "data")
     ends, dependent = risk.ends(0.95), not isnan(risk.serial_correlation)
-    first = headline(loss, risk.held_out, ends, f"new {others.replace('rows', 'data')}", dependent)
+    first = headline(loss, risk.held_out, ends, f"new {new}", dependent)
     digits = interval_digits(loss, ends)
     if isnan(risk.estimate) and not risk.unscored:
         first = replace(first, remark="see the notes")

@@ -41,6 +41,7 @@ def ranking(
     loss: Loss,
     units: str,
     dropped: int,
+    known_clusters: bool,
 ) -> Ranking:
     order = found.risks.argsort(kind="stable")
     names, risks, reach = [names[i] for i in order], found.risks[order], reach[order]
@@ -62,6 +63,8 @@ def ranking(
     notes = [f"{quoted(names[0])} predicts clearly better than {listed(worse)}."] if worse else []
     if tied:
         notes.append(f"The data cannot tell {quoted(names[0])} apart from {listed(tied)}.")
+    if known_clusters:
+        notes.append("The risks are for new rows of known clusters.")
     left_out = f", leaving out {dropped:,}" if dropped else ""
     table.notes = (
         *notes,

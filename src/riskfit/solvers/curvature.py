@@ -49,7 +49,7 @@ class Curvature:
         dispersion: Each coordinate's scaled variance under constant noise. None is Σwe²/(n - p).
         loadings: Takes a step in those coordinates to the design's least-squares whitening.
         flat: Steps in the design's whitening along which the loss has no curvature.
-        parameters: The degrees of freedom of a fit whose Hessian includes a penalty.
+        parameters: The degrees of freedom of a fit with a penalty, or with absorbed categories.
         prior: That penalty times the dispersion, in the kernels' order.
     """
 

@@ -10,6 +10,7 @@ from riskfit.losses import Loss
 from riskfit.passes.folds import Folds, SingledOut
 from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.histogram import Grid
+from riskfit.solvers.absorbed.within import Within
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.squares import LeastSquares
 
@@ -47,6 +48,7 @@ class Solution:
         notes: Remarks that only this solver can make.
         smooths: What was tuned for each `s` or `pool` term.
         retuned: Whether only `refit` allows for the choices that the fit made from the response.
+        within: What any absorbed categories leave of the rows.
     """
 
     loss: Loss
@@ -68,3 +70,4 @@ class Solution:
     notes: tuple[str, ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
     retuned: bool = False
+    within: Within | None = None

@@ -70,11 +70,11 @@ class LeastSquares:
 def solve_squares(rows: Rows) -> LeastSquares:
     """One pass; two where float64 is not enough; and more past a condition number of 1e8."""
     refuse_exact_fit(rows)
-    solution = _solve(rows)
+    solution = solve_rounded(rows)
     rank = solution.whitening.rank
     require_spare_rows(rows.count, rank)
     aliased = rank < len(rows.layout.places)
-    if aliased and rows.weighted and rank < _solve(rows.unweighted()).whitening.rank:
+    if aliased and rows.weighted and rank < solve_rounded(rows.unweighted()).whitening.rank:
         raise RiskfitError(
             "The weights are too uneven: a few rows outweigh the others so far that some columns "
             "cannot be told apart. Cap the largest weights."
@@ -82,17 +82,18 @@ def solve_squares(rows: Rows) -> LeastSquares:
     return solution
 
 
-def _solve(rows: Rows) -> LeastSquares:
+def solve_rounded(rows: Rows, rounding: Floats | float = 0.0) -> LeastSquares:
+    """For columns that were computed, each with a norm of `rounding` that is no real variation."""
     layout, threads = rows.layout, rows.runner.threads
     scaling, products = scaled_products(rows)
     if not scaling.exact:
-        map, squares = _factor(layout, scaling, products, threads)
+        map, squares = _factor(layout, scaling, products, rounding, threads)
         inflation = _inflation(products, map)
         if _accurate(layout, scaling, products, map, squares, inflation):
             tolerance = max(1e-10, 100 * EPSILON * float(inflation.max()))
             return LeastSquares(make_whitening(scaling, map, threads), products, squares, tolerance)
         scaling, products = _exact_pass(rows, scaling, products)
-    map, squares = _factor(layout, scaling, products, threads)
+    map, squares = _factor(layout, scaling, products, rounding, threads)
     tolerance = 1e-13
     if not scaling.expand:
         # Scattered columns get their leverage from a float64 quadratic form.
@@ -169,10 +170,17 @@ def _exact_pass(
 
 
 def _factor(
-    layout: Layout, scaling: Scaling, products: CrossProducts, threads: int | None
+    layout: Layout,
+    scaling: Scaling,
+    products: CrossProducts,
+    rounding: Floats | float,
+    threads: int | None,
 ) -> tuple[Floats, float]:
     """The inverse factor in the kernels' order, without the columns that the formula's aliases."""
     gram, noise = products.gram, _noise(layout, scaling, products)
+    noise[np.arange(layout.width) != layout.coded] += rounding * np.append(
+        np.ones(layout.coded), scaling.scale
+    )
 
     def factor(gram: Floats, noise: Floats) -> tuple[Floats, float]:
         if scaling.exact or len(noise) <= STRIP + 32:

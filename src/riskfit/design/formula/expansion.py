@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from riskfit.design.formula.absorbed import split_absorbed
 from riskfit.design.formula.arguments import whole_number
 from riskfit.design.formula.categories import is_category
 from riskfit.design.formula.expressions import Uses, note_variable
@@ -48,6 +49,8 @@ class Formula:
     family: Family | None = None
     # The `s` and `pool` terms, which `terms` lacks, each with its margins' positions.
     smooths: tuple[tuple[Smooth, tuple[int, ...]], ...] = ()
+    # The columns of each category after the '|'. With any, there is no intercept.
+    absorbed: tuple[tuple[str, ...], ...] = ()
     # The columns whose `is.na` terms the text lacks, and which were added to mark filled gaps.
     indicated: tuple[str, ...] = ()
 
@@ -96,7 +99,10 @@ class _Expansion:
         if node.kind == "chain" and node.tags[0] in ("+", "-", "*", "/", ":", "%in%", "^"):
             return self.chain(node, adding)
         if node.kind == "chain" and node.tags[0] == "|":
-            raise node.error("'|' has no meaning here. Add groups as C(g), or give cluster=.")
+            raise node.error(
+                "'|' has no meaning inside a term. For an effect that is shrunk, write pool(g), "
+                "and to absorb one, y ~ x | g."
+            )
         return {self.variable(node): None}
 
     def variable(self, node: Node) -> frozenset[int]:
@@ -183,7 +189,11 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
     note_variable(response, response_uses)
     response_uses.numbers |= response_uses.bare
 
-    expansion = _Expansion([name for name in others if name not in response_uses.columns])
+    right, absorbed = split_absorbed(right)
+    keys = {node.value: node for category in absorbed for node in category}
+    if response.kind == "name" and response.value in keys:
+        raise keys[response.value].error("The response cannot also be a predictor.")
+    expansion = _Expansion([x for x in others if x not in response_uses.columns and x not in keys])
     terms = sorted(expansion.terms(right), key=len)
     found = expansion.smooths(terms)
     terms = [term for term in terms if term not in found]
@@ -196,7 +206,7 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
     offsets = tuple(_offset(shifts[i], len(term)) for term in terms for i in term & shifts.keys())
     terms = [term for term in terms if term.isdisjoint(shifts)]
     used = frozenset().union(*terms, *(margins for _, margins in smooths))
-    uses, unused = Uses(), Uses()
+    uses, unused = Uses(keys=keys), Uses()
     for node in offsets:
         note_variable(node, uses)
     for position, node in enumerate(variables):
@@ -211,16 +221,17 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
         tuple(expansion.others),
         aliases,
         response,
-        expansion.intercept,
+        expansion.intercept and not absorbed,
         variables,
         tuple(tuple(sorted(term)) for term in terms),
         tuple(pair for pair in expansion.squared if pair[0] in used),
         uses,
         response_uses,
-        tuple(response_uses.columns | uses.columns | unused.columns),
+        tuple(response_uses.columns | uses.columns | unused.columns | keys),
         expansion.dotted,
         offsets,
         smooths=smooths,
+        absorbed=tuple(tuple(node.value for node in category) for category in absorbed),
     )
 
 

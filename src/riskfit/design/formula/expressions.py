@@ -48,6 +48,8 @@ class Uses:
     conditional: dict[str, Node] = field(default_factory=dict)
     learned: dict[str, Node] = field(default_factory=dict)
     constants: dict[str, Node] = field(default_factory=dict)
+    # The absorbed categories' columns, which are read only as keys, and so are not in `columns`.
+    keys: dict[str, Node] = field(default_factory=dict)
 
     @property
     def gaps_only(self) -> set[str]:

@@ -13,6 +13,7 @@ from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import Uses, is_logical, note_variable
 from riskfit.design.formula.indicators import columns_to_indicate, fillable_columns, with_indicators
 from riskfit.design.formula.syntax import Node
+from riskfit.design.survey.absorbed import learn_absorbed
 from riskfit.design.survey.ambiguities import refuse_ambiguous_syntax, refuse_ambiguous_types
 from riskfit.design.survey.filling import learn_fills
 from riskfit.design.survey.kinds import one_unit, refuse_slips, stray_words
@@ -101,6 +102,9 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
     numeric = [node.value for node in doubtful if node.key not in levels]
     reading = replace(reading, numeric=tuple(dict.fromkeys([*reading.numeric, *numeric])))
+    keyed = list(dict.fromkeys(columns for formula in formulas for columns in formula.absorbed))
+    gappy = [name for name in reading.request.columns if name in survey.gaps]
+    absorbed = learn_absorbed(job, reading, keyed, states, gappy)
     smooths = [smooth for formula in formulas for smooth, _ in formula.smooths]
     margins = [node for smooth in smooths for node in smooth.margins if node.key not in levels]
     samples = sample_margins(job, reading, margins, states)
@@ -109,6 +113,7 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
     for formula in formulas:
         marked = with_indicators(formula, columns_to_indicate(formula, survey.filled, levels))
         design = make_design(marked, levels, states, survey.dates, logical, knots)
+        design = design.absorbing(absorbed[columns] for columns in formula.absorbed)
         fills = {name: mean for name, mean in reading.fills.items() if name in formula.uses.columns}
         designs.append(replace(design, units=units, fills=fills))
     return Learned(

@@ -14,7 +14,7 @@ from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import GAP, canonical
 from riskfit.design.terms.reading import Reading
 from riskfit.design.terms.transforms import State
-from riskfit.errors import RiskfitError, counted, listed, quoted
+from riskfit.errors import RiskfitError, counted, listed, printable, quoted
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Labels, Numbers
 
@@ -46,9 +46,11 @@ class LabelCounts:
 
     def check(self) -> None:
         if len(self.used) > MOST_COLUMNS or len(self.every) > 100 * MOST_COLUMNS:
+            name = printable(category_source(self.node).label)
             raise RiskfitError(
                 f"{quoted(self.node.label)} has more than {MOST_COLUMNS:,} levels, the limit for "
-                "a design's columns. Is it an ID? Leave it out, or give it as the cluster."
+                "a design's columns. If it is an ID, leave it out. To give each level an effect, "
+                f"absorb it, as in y ~ x | {name}, or shrink the effects with pool({name})."
             )
 
 

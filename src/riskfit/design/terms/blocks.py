@@ -57,6 +57,8 @@ def design_reading(
         weights,
         clusters,
     )
+    # An absorbed level's text is needed only to name it if it is unseen.
+    reading = replace(reading, request=replace(reading.request, kept=tuple(formula.uses.keys)))
     return reading.filling(design.fills, formula.response_uses.columns if response else ())
 
 
@@ -92,7 +94,8 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     dense = [arrays[term.label] for term in design.terms]
     response = arrays[design.formula.response.value]
     keys = {role: batch.keys[name] for role, name in reading.keys.items()}
-    return Block(batch.size, dense, response, None, (), weights, keys)
+    absorbed = [category.codes(batch.keys) for category in design.absorbed]
+    return Block(batch.size, dense, response, None, (), weights, keys, absorbed=absorbed)
 
 
 def is_trusted(block: Block) -> bool:
@@ -140,6 +143,12 @@ def encode(
             unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
+    for category in () if average else design.absorbed:
+        rows = evaluator.kept(np.arange(batch.size))
+        if len(rows := rows[category.codes(batch.keys)[rows] < 0]):
+            unseen[category.label] = category.count_labels(batch, rows)
+            dropped.append(np.zeros(batch.size, bool))
+            dropped[-1][rows] = True
     if unseen:
         evaluator.keep(dropped)
         levels = _levels(design, evaluator)
@@ -232,6 +241,7 @@ def _block(
         None if weights is None else np.ascontiguousarray(weights),
         {role: evaluator.kept(evaluator.batch.keys[name]) for role, name in reading.keys.items()},
         list(levels.values()),
+        absorbed=[evaluator.kept(own.codes(evaluator.batch.keys)) for own in design.absorbed],
     )
     return with_target(design, evaluator, block, response)
 

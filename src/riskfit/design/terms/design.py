@@ -1,7 +1,7 @@
 """A frozen design: the columns that a formula makes, given what was learned from the data."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 
@@ -13,6 +13,7 @@ from riskfit.design.formula.expressions import columns_of
 from riskfit.design.formula.smooths import Smooth
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
+from riskfit.design.terms.absorbed import KeyedCategory
 from riskfit.design.terms.bases import Basis, LevelMargin, Margin, level_margin, spline_margin
 from riskfit.design.terms.levels import CROSS, Levels
 from riskfit.design.terms.roughness import roughness
@@ -85,13 +86,25 @@ class Design:
     units: Mapping[str, str] = field(default_factory=dict)
     # The columns whose gaps are filled, each with its training mean, or 0 if it has no numbers.
     fills: Mapping[str, float] = field(default_factory=dict)
+    absorbed: tuple[KeyedCategory, ...] = ()
     # The knots of each margin of each `s` or `pool` term, by the term's key. A category has none.
     knots: Mapping[str, tuple[transforms.State, ...]] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> list[str]:
+        """Those of the terms, and then those of the absorbed categories."""
+        return [*(term.label for term in self.terms), *(own.label for own in self.absorbed)]
 
     def pooled_variables(self) -> set[int]:
         """The categories that only penalised terms use, for which any level has a prediction."""
         ordinary = {i for term in self.terms if not term.basis for i, _ in term.categories}
         return {i for term in self.terms for i, _ in term.categories} - ordinary
+
+    def absorbing(self, categories: Iterable[KeyedCategory]) -> "Design":
+        """With the levels of the categories after the formula's '|'."""
+        absorbed = tuple(categories)
+        layout = replace(self.layout, absorbed=tuple(own.counts for own in absorbed))
+        return replace(self, absorbed=absorbed, layout=layout)
 
     @property
     def outcomes(self) -> tuple[str, ...]:
@@ -180,7 +193,7 @@ def make_design(
         names += _smooth_names(smooth, basis, variables)
         places += range(next_code, next_code + basis.size)
         next_code, code_terms = next_code + basis.size, code_terms + basis.nonzeros
-    if not names:
+    if not (names or formula.absorbed):
         raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
     valued = any(term.numbers and (term.categories or term.basis) for term in terms)
     layout = Layout(
@@ -189,9 +202,12 @@ def make_design(
         code_terms,
         valued,
         dense,
-        np.array(places),
+        np.array(places, np.int64),
         indicators,
         tuple(penalties),
+        unshrunk=tuple(
+            any(i in own for own in categories) for i in variables if variables[i].levels
+        ),
     )
     levels = _outcomes(formula, levels) | {
         v.node.key: v.levels for v in variables.values() if v.levels
@@ -263,7 +279,7 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
     """R's coding: a category drops its baseline where an earlier term holds the rest of its own."""
     holding: dict[int, list[frozenset[int]]] = {}
     earlier: set[frozenset[int]] = {frozenset()}
-    skips, needs_intercept = [], not formula.intercept
+    skips, needs_intercept = [], not (formula.intercept or formula.absorbed)
     for term in formula.terms:
         whole, skip = frozenset(term), {}
         for i in term:
@@ -305,5 +321,6 @@ def _check_width(formula: Formula, variables: Mapping[int, Variable], widths: li
     counts = [f"{count:,}" if count < 10**15 else "countless" for count in (total, max(widths))]
     raise RiskfitError(
         f"The formula makes {counts[0]} columns, and the limit is {MOST_COLUMNS:,}. "
-        f"The widest term is {label}, with {counts[1]}: is an ID column used as a category?"
+        f"The widest term is {label}, with {counts[1]}: is an ID column used as a category? "
+        "Absorb such a category, as in y ~ x | g, or shrink its levels with pool(g)."
     )

@@ -78,7 +78,8 @@ def make_reading(
     optional = frozenset(columns).difference(extra, *(use.required for use in uses))
     conditional = {key: node for use in uses for key, node in use.conditional.items()}
     keys = dict(zip((CLUSTER, SECOND_CLUSTER), clusters, strict=False))
-    request = Request(columns, frozenset(labels.intersection(columns)), tuple(keys.values()), na)
+    keyed = tuple(dict.fromkeys([*keys.values(), *(name for use in uses for name in use.keys)]))
+    request = Request(columns, frozenset(labels.intersection(columns)), keyed, na)
     return Reading(
         request,
         tuple(name for name in columns if name in numeric),

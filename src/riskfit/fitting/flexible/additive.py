@@ -14,7 +14,7 @@ from riskfit.design.formula.smooths import DEFAULT_SIZES
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.census import Census, take_census
 from riskfit.design.survey.kinds import HANDFUL
-from riskfit.errors import listed
+from riskfit.errors import RiskfitError, listed
 
 # The columns that the curves may take up between them, and likewise the categories.
 CURVE_COLUMNS, LEVEL_COLUMNS = 800, 1500
@@ -50,6 +50,11 @@ class Additive:
 
 def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Additive:
     """Products of numbers, bases, offsets and the formula's own `s` and `pool` terms are kept."""
+    if formula.absorbed:
+        raise RiskfitError(
+            "A flexible fit pools its categories, and absorbs none. Put them before the '|', or "
+            "write the curves yourself, as in y ~ s(x) | g."
+        )
     census = take_census(job, list(formula.uses.columns), na)
     own = {smooth.margins[0].key for smooth, _ in formula.smooths if len(smooth.margins) == 1}
     inputs: list[Input] = []

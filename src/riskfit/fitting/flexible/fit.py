@@ -49,7 +49,7 @@ def fit_flexible(search: Search, method: Method) -> tuple[Design, Rows, Solution
     if (solution.clusters or rows.count) <= RECHOSEN and rows.count <= MOST_STORED:
         held_out = _rechosen(search, rows, method)
     else:
-        held_out = hold_out(rows, solution, method.key)
+        held_out = hold_out(rows, solution, method.folding.key)
     solution = replace(solution, curvature=None, least_squares=None, notes=search.additive.notes)
     return design, rows, solution, measure_any(rows, solution, method, held_out)
 
@@ -60,7 +60,7 @@ def _rechosen(search: Search, rows: Rows, method: Method) -> HeldOut:
     Under squared loss, their coefficients then leave out only the row that is scored. That keeps
     nearly all the rows, so fewer folds will do.
     """
-    by_rows = method.loss.power == 2 and method.key is None
+    by_rows = method.loss.power == 2 and method.folding.key is None
     folds = method.folding.folds(rows, ROW_FOLDS) if by_rows else method.folding.folds(rows)
     residuals = np.zeros(rows.count)
     for fold in range(folds.count):

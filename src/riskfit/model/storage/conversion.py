@@ -23,6 +23,7 @@ from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import as_loss
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.storage import schema, validation
+from riskfit.model.storage.absorbed import loaded_categories, saved_categories
 
 T = TypeVar("T")
 Loaded = TypeVar("Loaded", bound=FitRecord)
@@ -47,6 +48,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         learned=tuple(design.learned[key] for key in formula.learned),
         dates=tuple(sorted(design.dates)),
         units=dict(design.units),
+        absorbed=saved_categories(record),
         outcomes=_copy(schema.Levels, design.levels[formula.response.key])
         if design.outcomes
         else None,
@@ -73,9 +75,13 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
         Estimate,
         file,
         loss=as_loss(file.loss),
-        predictor=Predictor(scaling, file.combination),
-        aliased=np.array([value is None for value in file.coefficients]),
-        checksum=_copy(TrainingChecksum, file.training_checksum),
+        predictor=Predictor(scaling, file.combination, tuple(own.effects for own in file.absorbed)),
+        aliased=np.array([value is None for value in file.coefficients], bool),
+        checksum=_copy(
+            TrainingChecksum,
+            file.training_checksum,
+            probe_effects=tuple(own.probe for own in file.absorbed if own.probe is not None),
+        ),
         whitening=whitening,
         reach=file.largest_distance,
         tolerance=file.leverage_tolerance,
@@ -105,6 +111,7 @@ def _design(file: schema.ModelFile) -> Design:
         smooth.node.key: own for (smooth, _), own in zip(formula.smooths, file.knots, strict=True)
     }
     design = make_design(formula, levels, learned, file.dates, logical, knots)
+    design = design.absorbing(loaded_categories(file, formula))
     return replace(design, units=file.units, fills=file.fills)
 
 
@@ -116,7 +123,7 @@ def _whitening(file: schema.ModelFile, design: Design, scaling: Scaling) -> Whit
     map[: len(file.whitening)] = [_square(part, width) for part in file.whitening]
     whitening = make_whitening(scaling, map)
     kept = len(file.terms) - whitening.aliased(design.layout).sum()
-    validation.require(0 < whitening.rank == kept, "whitening")
+    validation.require(whitening.rank == kept and (kept or file.absorbed), "whitening")
     return whitening
 
 

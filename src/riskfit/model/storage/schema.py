@@ -126,6 +126,21 @@ class SmoothFit(Section, frozen=True):
     spread: float = nan
 
 
+class Absorbed(Section, frozen=True):
+    """A category after the '|', with an entry in each array for each level.
+
+    `keys` are the 64-bit hashes of its values. `text` has the labels end to end, and `lengths`
+    their bytes in UTF-8. `effects` and `probe` end with one more entry, their mean.
+    """
+
+    keys: Integers
+    text: str
+    lengths: Integers
+    counts: Integers
+    effects: Floats
+    probe: Floats | None
+
+
 class ModelFile(Section, frozen=True):
     """Everything in the file but its `format`, `version` and `checksum`.
 
@@ -161,6 +176,9 @@ class ModelFile(Section, frozen=True):
     whitening: Floats | None
     covariance: Covariance | None
     path: PenaltyPath | None
+    absorbed: tuple[Absorbed, ...] = ()
+    absorbed_rank: int = 0
+    known_clusters: bool = False
     outcomes: Levels | None = None
     calibration: Calibration | None = None
     response_kind: Literal["binary", "count"] | None = None

@@ -112,7 +112,7 @@ def check_fit(file: ModelFile, design: Design) -> None:
 def check_covariance(covariance: Covariance, rank: int) -> None:
     require(
         _finite(covariance.whitened, rank * (rank + 1) // 2)
-        and _finite(covariance.unidentified, covariance.unidentified.size // rank, rank)
+        and _finite(covariance.unidentified, covariance.unidentified.size // (rank or 1), rank)
         and covariance.degrees_of_freedom >= 1
         and covariance.kind.isalnum(),
         "covariance",

@@ -43,8 +43,8 @@ def coefficients_chart(
     present = (~np.isnan(sizes)).nonzero()[0]
     if not len(present) and keep is None:
         raise Inapplicable(
-            "There are no coefficients to plot: every term is a curve or a pooled category. "
-            "Plot their effects instead."
+            "There are no coefficients to plot: every term is a curve, or is pooled, absorbed or "
+            "aliased. Plot the effects instead."
         )
     if not len(present):
         raise RiskfitError("There is no coefficient to draw: those chosen are all aliased.")

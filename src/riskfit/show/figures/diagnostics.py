@@ -132,7 +132,7 @@ def influence_chart(model: FitRecord, scan: Scan) -> Chart:
     undrawn, right = model.n - int(cloud.counts.sum()), min(1.08 * cloud.bounds[1, 0], 1.02)
     # Cook's distance is s²·h/(p·(1 - h)) for a standardised residual s and leverage h.
     leverage = np.linspace(0, min(right, 1), 200)[1:]
-    contour = np.sqrt(0.5 * model.rank * (1 - leverage) / leverage)
+    contour = np.sqrt(0.5 * (model.rank + model.estimate.absorbed_rank) * (1 - leverage) / leverage)
     near = contour[-1] < 1.1 * np.abs(cloud.bounds[:, 1]).max()
 
     def draw(ax: Axes) -> None:

@@ -160,6 +160,7 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
     if np.isfinite(effect.curves[:, 1]).any():
         mark = "A bar" if effect.levels else "Shading"
         what = "prediction itself" if model.estimate.covariance else "curve about its mean"
+        what = "change from a typical row" if model.design.absorbed else what
         words.append(f"{mark} is a 95% interval for the {what}, not for single rows.")
     if effect.levels:
         draw = partial(_draw_levels, effect)

@@ -14,11 +14,11 @@ MOST_BARS = 20
 
 
 def importance_chart(model: FitRecord, scan: Scan) -> Chart:
-    if not model.design.terms:
+    if not scan.contributions:
         raise Inapplicable("There is no importance to plot: the model has no predictors.")
     spreads = np.array([spread.sd for spread in scan.contributions])
     order = np.argsort(-spreads, kind="stable")[:MOST_BARS]
-    labels = [model.design.terms[i].label for i in order]
+    labels = [model.design.labels[i] for i in order]
 
     def draw(ax: Axes) -> None:
         count = min(room(ax), len(order))

@@ -107,7 +107,9 @@ def only_number(design: Design) -> str | None:
     names = list(design.formula.uses.columns)
     return (
         names[0]
-        if len(names) == 1 and design.formula.uses.required and not label_columns(design)
+        if len(names) == 1
+        and design.formula.uses.required
+        and not (label_columns(design) or design.absorbed)
         else None
     )
 

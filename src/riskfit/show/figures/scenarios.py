@@ -51,7 +51,9 @@ class Scenario:
         fitted, reach = estimate.predictor.predict(block), np.full(block.size, np.nan)
         fitted[estimate.checksum.undetermined(estimate.predictor.scaling, block)] = np.nan
         if estimate.covariance and estimate.whitening:
-            reach = estimate.covariance.of_predictions(estimate.whitening, block)
+            # Without the absorbed effects' covariance, only changes have an interval.
+            origin = encode_columns(self.model, self.typical).block if design.absorbed else None
+            reach = estimate.covariance.of_predictions(estimate.whitening, block, origin)
             reach *= special.stdtrit(estimate.covariance.degrees_of_freedom, 0.975)
         else:
             reach = special.ndtri(0.975) * _curve_errors(self.model, encoded, changes)
@@ -64,7 +66,9 @@ def encode_columns(model: FitRecord, values: Mapping[str, Array]) -> Encoded:
     design, size = model.design, max(map(len, values.values()), default=1)
     columns = {name: _column(v, size, name in design.dates) for name, v in values.items()}
     reading = design_reading(design, model.inputs.na, False)
-    return encode(design, reading, False, Batch(size, columns, Origin()))
+    # No absorbed level is likely to have this key, so each category gives its mean effect.
+    keys = dict.fromkeys(design.formula.uses.keys, np.full(size, 2, np.uint64))
+    return encode(design, reading, False, Batch(size, columns, Origin(), keys), bool(keys))
 
 
 def _curve_errors(model: FitRecord, encoded: Encoded, changed: Collection[str]) -> Floats:

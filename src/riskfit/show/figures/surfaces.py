@@ -75,7 +75,7 @@ def surface_chart(
 
 def _pairs(model: FitRecord, scan: Scan) -> list[Term]:
     ranked = sorted(
-        zip(model.design.terms, scan.contributions, strict=True), key=lambda x: -x[1].sd
+        zip(model.design.terms, scan.contributions, strict=False), key=lambda x: -x[1].sd
     )
     return [term for term, _ in ranked if term.basis and len(term.basis.margins) == 2]
 

@@ -1,0 +1,88 @@
+"""Clustered meats beside absorbed categories: fixest's CR1, and the exact jackknife."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from riskfit.arrays import Floats, Mask
+from riskfit.covariance.meats import Meat
+from riskfit.covariance.two_way import PAIR, with_pairs
+from riskfit.errors import RiskfitError
+from riskfit.linalg.algebra import orthonormal, times
+from riskfit.linalg.whitening import Whitening
+from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
+from riskfit.passes.nesting import NESTINGS
+from riskfit.passes.partition import reduce_cluster_sums, require_clusters
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each
+from riskfit.passes.singletons import counts_without_singletons, is_singleton
+from riskfit.solvers.curvature import Curvature
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scores:
+    """Gives a row's count, which is 0 for a singleton, and its score w·e·z."""
+
+    whitening: Whitening
+    emptied: Sequence[Mask]
+
+    def __call__(self, block: Block) -> Floats:
+        scaling, whitened = self.whitening.scaling, self.whitening.whiten(block)
+        weights, out = scaling.weights(block), np.empty((whitened.shape[1], block.size))
+        factors = whitened[:, -1] / scaling.response_unit
+        np.multiply(whitened.T[:-1], factors if weights is None else factors * weights, out=out[1:])
+        out[0] = ~is_singleton(self.emptied, block) if self.emptied else 1
+        return out
+
+
+def make_scores(rows: Rows, whitening: Whitening) -> Scores:
+    emptied = [counts == 0 for counts in rows.once(counts_without_singletons)]
+    return Scores(whitening, emptied if any(map(np.any, emptied)) else ())
+
+
+def score_products(totals: Floats) -> tuple[Floats, int]:
+    """From clusters' sums of `Scores`: Σss', and how many have a row that is no singleton."""
+    return times(totals[1:], totals[1:], 1), int(np.count_nonzero(totals[0]))
+
+
+def fixest_meat(rows: Rows, curvature: Curvature, first: tuple[Floats, int], two_way: bool) -> Meat:
+    """G/(G - 1)·(n - 1)/(n - K)·Σss', given the `score_products` of the first cluster column.
+
+    Singletons count in none of n, G and K. K counts the coefficients, a constant, and all but one
+    level of each category that is not nested in a cluster column. Two ways, Σss' is that of each
+    column less that of their pairs, and G is the smaller count.
+    """
+    (matrix, clusters), rank = first, curvature.whitening.rank
+    nested = np.array(rows.once(NESTINGS[CLUSTER]).absorbed)
+    if two_way:
+        nested |= rows.once(NESTINGS[SECOND_CLUSTER]).absorbed
+        paired = curvature.rows.mapped(curvature.rows.layout, with_pairs)
+        scores, merge = make_scores(rows, curvature.whitening), merge_each(add, add)
+        products = partial(reduce_cluster_sums, paired, values=scores, count=rank + 1, merge=merge)
+        (second, others), (both, _) = (
+            products(key, summarise=score_products) for key in (SECOND_CLUSTER, PAIR)
+        )
+        matrix, clusters = matrix + second - both, min(clusters, others)
+    require_clusters(clusters)
+    counts = rows.once(counts_without_singletons)
+    levels = np.array([np.count_nonzero(own) - 1 for own in counts])
+    count, parameters = int(counts[0].sum()), rank + 1 + int(levels[~nested].sum())
+    if count <= parameters:
+        raise RiskfitError(
+            f"CR1 counts {parameters:,} parameters, and only {count:,} rows are not singletons. "
+            "Absorb fewer categories, or use vcov='CR3'."
+        )
+    factor = clusters / (clusters - 1) * (count - 1) / (count - parameters)
+    return Meat(factor * matrix, clusters - 1, np.zeros((0, rank)))
+
+
+def last_coordinates(meat: Meat, source: Whitening, target: Whitening) -> Meat:
+    """A meat in the `target`'s coordinates, which are the last of the `source`'s."""
+    own = slice(source.rank - target.rank, None)
+    unit = source.scaling.response_unit / target.scaling.response_unit
+    directions = meat.unidentified[:, own]
+    directions = orthonormal(directions[np.square(directions).sum(axis=1) > 1e-14])
+    return replace(meat, matrix=meat.matrix[own, own] * unit**2, unidentified=directions)

@@ -1,0 +1,169 @@
+"""The hold-out and the covariance of least squares beside absorbed categories."""
+
+from dataclasses import replace
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from riskfit.covariance.absorbed import (
+    Scores,
+    fixest_meat,
+    last_coordinates,
+    make_scores,
+    score_products,
+)
+from riskfit.covariance.meats import expected_regret, find_meats, row_meats, second_power
+from riskfit.covariance.rows import ResponseScales, RowSums, row_sums, whitened_meat
+from riskfit.fitting.measurement import Measurement
+from riskfit.fitting.method import Method
+from riskfit.fitting.shortcut import measure_least_squares
+from riskfit.holdout.one_step import ByRows, one_step
+from riskfit.linalg.algebra import orthonormal
+from riskfit.linalg.whitening import Whitening
+from riskfit.passes.block import CLUSTER, Block
+from riskfit.passes.keyed import KeyedSums, keyed_sums
+from riskfit.passes.nesting import NESTINGS
+from riskfit.passes.partition import require_clusters
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each, merged
+from riskfit.risk.bands import make_bands
+from riskfit.risk.estimate import Regret, make_regret
+from riskfit.risk.mean import Mean
+from riskfit.risk.moments import cluster_moments
+from riskfit.risk.scoring import FitLosses
+from riskfit.risk.statistics import fit_statistics
+from riskfit.solvers.absorbed.dummies import dummy_rows
+from riskfit.solvers.absorbed.within import Within
+from riskfit.solvers.curvature import squared_curvature
+from riskfit.solvers.solution import Solution
+from riskfit.solvers.squares import solve_rounded
+
+
+def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurement:
+    """One pass leaves each row out, and sums each cluster's losses and scores."""
+    squares, curvature, within = solution.least_squares, solution.curvature, solution.within
+    assert squares is not None and curvature is not None and within is not None
+    whole, grid = within.whole_whitening(), solution.grid
+    scaling, kinds = squares.whitening.scaling, {method.vcov}
+    scales = ResponseScales(squares.mean, squares.weight, squares.mean_square, grid.scaled(scaling))
+    scores = make_scores(rows, within.whitening) if method.vcov == "CR1" else None
+    summarise = partial(
+        _summarise,
+        within,
+        whole,
+        squares.tolerance,
+        second_power(kinds),
+        scales,
+        method.key,
+        scores,
+    )
+    merge = merge_each(RowSums.merge, _merge_clusters)
+    sums, by_cluster = rows.reduce(summarise, merge, "Leaving rows out")
+
+    unit, scored = scaling.response_unit**2 / squares.weight, sums.held_out.count
+    means = Mean(sums.squares * unit), Mean(sums.baseline * unit)
+    losses = FitLosses(sums.held_out, scored, *means, make_bands(grid, sums.histogram))
+    regret = _regret(whole, sums, within.projection.rank, unit)
+    own = np.append(np.arange(whole.scaling.width - 3), -1)
+    sums.meats = sums.meats[:, own][..., own]
+    sums.unidentified = [orthonormal(np.concatenate(sums.unidentified))]
+    meats = row_meats(curvature, kinds, sums)
+    if by_cluster is None:
+        losses = replace(losses, serial_correlation=sums.neighbours.correlation())
+    else:
+        totals = by_cluster.sums.T
+        require_clusters(count := totals.shape[1])
+        losses = replace(losses, held_out=cluster_moments(totals[1:3]), clusters=count)
+        if scores:
+            meats["CR1"] = fixest_meat(rows, curvature, score_products(totals[3:]), method.two_way)
+    measured = Measurement(
+        losses,
+        meats,
+        0.0,
+        fit_statistics(
+            rows.count,
+            int(solution.parameters),
+            True,
+            sums.squares,
+            sums.deviations,
+            scaling.response_unit / sqrt(scaling.weight_scale),
+            sums.log_weights,
+        ),
+        ByRows(solution.predictor, within.whole_block, whole, squares.tolerance),
+        regret,
+        solution.parameters - (rows.count - scored),
+    )
+    if method.folding.key or method.vcov == "CR3":
+        return _with_clusters_left_out(rows, solution, method, measured)
+    return measured
+
+
+def _with_clusters_left_out(
+    rows: Rows, solution: Solution, method: Method, measured: Measurement
+) -> Measurement:
+    """With the jackknife's meat and, unless the clusters are known, their held-out losses."""
+    curvature, within = solution.curvature, solution.within
+    assert curvature is not None and within is not None
+    nested = rows.once(NESTINGS[CLUSTER]).absorbed
+    if not all(nested):
+        wide, working, rounding = dummy_rows(rows, within, nested)
+        squares = solve_rounded(wide, rounding)
+        curvature = replace(squared_curvature(wide, squares), working=working)
+    if method.known_clusters:
+        jackknife = find_meats(curvature, ["CR3"], CLUSTER)["CR3"]
+    else:
+        dummies = replace(solution, least_squares=squares, curvature=curvature)
+        found = measure_least_squares(wide, dummies, replace(method, vcov="CR3"))
+        jackknife = found.meats["CR3"]
+        measured = replace(
+            measured,
+            losses=found.losses,
+            held_out=one_step(solution.predictor, curvature, CLUSTER),
+            regret=expected_regret(curvature, jackknife),
+            parameters=solution.parameters - len(jackknife.unidentified),
+        )
+    jackknife = last_coordinates(jackknife, curvature.whitening, within.whitening)
+    return replace(measured, meats={**measured.meats, "CR3": jackknife})
+
+
+def _summarise(
+    within: Within,
+    whole: Whitening,
+    tolerance: float,
+    power: int | None,
+    scales: ResponseScales,
+    key: str | None,
+    scores: Scores | None,
+    block: Block,
+) -> tuple[RowSums, KeyedSums | None]:
+    """By cluster, the sums are the weight of the rows scored, their loss, and any scores."""
+    block = within.whole_block(block)
+    sums, left = row_sums(whole, tolerance, power, scales, block), within.from_whole(block)
+    # The kernel lists only a few rows of leverage 1, and most here determine only an effect.
+    sums.unidentified = [np.zeros((0, within.whitening.rank))]
+    if key is None and sums.held_out.count == block.size:
+        return sums, None
+    residuals, distances = whole.diagnose(block)
+    weights = whole.scaling.weights(block)
+    rest = 1 - (distances if weights is None else distances * weights)
+    if not (scored := rest > tolerance).all():
+        z = within.whitening.whiten(left.select(alone := (~scored).nonzero()[0]))[:, :-1]
+        sums.unidentified = [orthonormal(z[np.square(z).sum(axis=1) > 1e-12 * distances[alone]])]
+        rest[alone] = np.inf
+    if key is None:
+        return sums, None
+    shares = np.where(scored, 1.0 if weights is None else weights, 0.0)
+    columns = [shares, np.square(residuals / rest) * shares, *(scores(left) if scores else ())]
+    return sums, keyed_sums(block.keys[key], columns, None)
+
+
+def _merge_clusters(total: KeyedSums | None, more: KeyedSums | None) -> KeyedSums | None:
+    return merged(KeyedSums.merge, (total, more))
+
+
+def _regret(whole: Whitening, sums: RowSums, levels: int, unit: float) -> Regret:
+    """tr M is exact. For its bound, the effects' part is taken to be spread evenly over them."""
+    meat = whitened_meat(whole, sums.meats[0])
+    squares = np.square(meat[:-1, :-1]).sum() + meat[-1, -1] ** 2 / levels
+    return make_regret(float(meat.trace()), float(squares), sums.regret_squares, unit)

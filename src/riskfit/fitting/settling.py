@@ -1,0 +1,65 @@
+"""The part of a method that depends on the rows: how their categories lie in their clusters."""
+
+from dataclasses import replace
+
+from riskfit.errors import RiskfitError, quoted
+from riskfit.fitting.method import Method
+from riskfit.passes.block import CLUSTER
+from riskfit.passes.nesting import NESTINGS
+from riskfit.passes.rows import Rows
+
+# Leaving clusters out needs a column for each absorbed level that is not nested in them.
+MOST_DUMMIES = 2_000
+# It is the default while rows times those columns squared are within this, about a second's work,
+JACKKNIFE_WORK = 1e10
+# and, with effects nested in the clusters too, while there are no more clusters than this.
+JACKKNIFE_CLUSTERS = 20_000
+
+
+def settled(rows: Rows, method: Method) -> Method:
+    """If each cluster has an effect of its own, the risk is for new rows of known clusters.
+
+    So it is if leaving clusters out would cost too much, and the default is then CR1.
+    """
+    if rows.layout.absorbed:
+        _require_least_squares(method)
+        if rows.layout.smooths:
+            raise RiskfitError("s() and pool() cannot stand beside absorbed categories.")
+    if method.key != CLUSTER:
+        return method
+    nesting = rows.once(NESTINGS[CLUSTER])
+    pairs = zip(rows.layout.absorbed, nesting.absorbed, strict=True)
+    dummies = sum(len(counts) for counts, nested in pairs if not nested)
+    if method.vcov_given and method.vcov == "CR3" and rows.layout.absorbed:
+        _require_jackknife(method, dummies)
+    costly = dummies and (
+        dummies > MOST_DUMMIES
+        or rows.count * dummies**2 > JACKKNIFE_WORK
+        or nesting.clusters > JACKKNIFE_CLUSTERS
+    )
+    if costly and not method.vcov_given:
+        method = replace(method, vcov="CR1")
+    return with_known_clusters(method) if nesting.any or costly else method
+
+
+def with_known_clusters(method: Method) -> Method:
+    return replace(method, folding=replace(method.folding, key=None), known_clusters=True)
+
+
+def _require_least_squares(method: Method) -> None:
+    if method.loss.power != 2 or method.penalties:
+        what = "a penalty" if method.penalties else f"the loss {quoted(method.loss.text)}"
+        raise RiskfitError(
+            f"Absorbed categories are for least squares, and not for {what}. Put them before the "
+            "'|', as C(g) or, to shrink their levels, as pool(g)."
+        )
+
+
+def _require_jackknife(method: Method, dummies: int) -> None:
+    if method.two_way:
+        raise RiskfitError("With absorbed categories, two-way errors are CR1. Leave vcov out.")
+    if dummies > MOST_DUMMIES:
+        raise RiskfitError(
+            f"vcov='CR3' needs a column for each of the {dummies:,} absorbed levels that are not "
+            f"nested in the clusters, and the limit is {MOST_DUMMIES:,}. Use vcov='CR1'."
+        )

@@ -1,0 +1,83 @@
+"""Which categories are nested in the clusters: each of their levels lies in a single cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from riskfit.arrays import Codes, Keys
+from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
+from riskfit.passes.keyed import KeyIndex
+from riskfit.passes.rows import Rows
+
+# A category's levels, and its pairs of a level and a cluster. None once there are more pairs.
+_Pairs: TypeAlias = tuple[KeyIndex, KeyIndex] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Nesting:
+    """Whether each `absorbed` category is nested, and whether any unshrunk category is.
+
+    If one is, that many `clusters` were counted.
+    """
+
+    absorbed: tuple[bool, ...]
+    any: bool
+    clusters: int = 0
+
+
+def find_nesting(key: str, rows: Rows) -> Nesting:
+    """It takes a pass, unless the first rows show that no category is nested."""
+    count = len(rows.layout.absorbed)
+    wanted = (True,) * count + rows.layout.unshrunk
+    possible = rows.first(partial(_possible, key, wanted)) if any(wanted) else ()
+    if not any(possible):
+        return Nesting((False,) * count, False)
+    clusters, found = rows.reduce(partial(_summarise, key, possible), _merge, "Counting clusters")
+    nested = tuple(pairs is not None for pairs in found)
+    return Nesting(nested[:count], any(nested), len(clusters))
+
+
+def _possible(key: str, wanted: Sequence[bool], block: Block) -> list[bool]:
+    head = block.between(0, 1 << 14)
+    categories = zip((*head.absorbed, *head.levels), wanted, strict=True)
+    return [own and _pairs(codes, head.keys[key]) is not None for codes, own in categories]
+
+
+def _pairs(codes: Codes, clusters: Keys) -> _Pairs:
+    # A row that repeats the one before it adds nothing, and in a sorted panel most do.
+    changes = np.append(True, (codes[1:] != codes[:-1]) | (clusters[1:] != clusters[:-1]))
+    levels, pairs, own = KeyIndex(), KeyIndex(), codes[changes].astype(np.uint64)
+    levels.add(own)
+    pairs.add(own + clusters[changes])
+    return (levels, pairs) if len(levels) == len(pairs) else None
+
+
+def _summarise(key: str, possible: Sequence[bool], block: Block) -> tuple[KeyIndex, list[_Pairs]]:
+    keys, clusters = block.keys[key], KeyIndex()
+    categories = zip((*block.absorbed, *block.levels), possible, strict=True)
+    found = [_pairs(codes, keys) if wanted else None for codes, wanted in categories]
+    if pairs := next(filter(None, found), None):
+        clusters.add(pairs[1].keys - pairs[0].keys)
+    return clusters, found
+
+
+def _merge(
+    total: tuple[KeyIndex, list[_Pairs]], more: tuple[KeyIndex, list[_Pairs]]
+) -> tuple[KeyIndex, list[_Pairs]]:
+    total[0].add(more[0].keys)
+    return total[0], list(map(_merge_pairs, total[1], more[1]))
+
+
+def _merge_pairs(total: _Pairs, more: _Pairs) -> _Pairs:
+    if total is None or more is None:
+        return None
+    for own, other in zip(total, more, strict=True):
+        own.add(other.keys)
+    return total if len(total[0]) == len(total[1]) else None
+
+
+# By key, as `Rows.once` takes them.
+NESTINGS = {key: partial(find_nesting, key) for key in (CLUSTER, SECOND_CLUSTER)}

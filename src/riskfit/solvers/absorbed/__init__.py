@@ -1,0 +1,1 @@
+"""Least squares beside categories that are eliminated, and never written out as columns."""
