@@ -1,11 +1,21 @@
 """RiskRegressor as a citizen of scikit-learn."""
 
+import tracemalloc
+
+import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression
+from scipy import sparse
+from sklearn.linear_model import (
+    GammaRegressor,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    TweedieRegressor,
+)
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import close, sample
 
@@ -23,13 +33,14 @@ def cannot_apply(estimator):
         reason = "A repeated row is in the fit that predicts its twin, so tuning differs."
     else:
         return {}
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
 
 
 @parametrize_with_checks(
     [
         RiskRegressor(),
         RiskRegressor("huber"),
+        RiskRegressor("poisson", "ridge:0.01"),
         RiskRegressor(penalty="ridge:0.01"),
         RiskRegressor(penalty="ridge"),
     ],
@@ -63,3 +74,70 @@ def test_a_parallel_search_over_a_pipeline():
     assert search.best_params_ == {"riskregressor__penalty": None}
     new = pd.DataFrame({"x": [1.0], "z": [2.0]})
     close(search.predict(new), LinearRegression().fit(X, Y).predict(new))
+
+
+def test_the_default_one_hot_encoder():
+    pipeline = make_pipeline(OneHotEncoder(), RiskRegressor()).fit(TABLE[["c"]], Y)
+    close(pipeline.predict(TABLE[["c"]]), Y.groupby(TABLE["c"]).transform("mean"))
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array, sparse.csc_array])
+def test_a_sparse_matrix_fits_as_a_dense_one(kind):
+    options = {"weights": TABLE["w"], "cluster": TABLE["c"]}
+    ours, dense = (riskfit.fit_arrays(x, Y, **options) for x in (kind(X.to_numpy()), X.to_numpy()))
+    close([*ours.coef, *ours.se, ours.risk.estimate], [*dense.coef, *dense.se, dense.risk.estimate])
+    close(
+        ours.evaluate(kind(X.to_numpy()), Y, weighted=False).estimate,
+        np.mean((Y - dense.predict(X)) ** 2),
+    )
+
+
+def test_a_sparse_matrix_is_never_dense_all_at_once():
+    random = np.random.default_rng(0)
+    matrix = sparse.random_array((400_000, 200), density=0.005, format="csr", rng=random)
+    y = matrix @ np.arange(200.0)
+    tracemalloc.start()
+    model = riskfit.fit_arrays(matrix, y, memory=1e7)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    close(model.coef[1:], np.arange(200.0), atol=1e-9)
+    assert peak < 8 * 400_000 * 200 / 2
+
+
+def test_a_random_state_fixes_the_folds():
+    risks = [
+        RiskRegressor("absolute", random_state=np.random.RandomState(seed)).fit(X, Y).risk_.estimate
+        for seed in (1, 1, 2)
+    ]
+    assert risks[0] == risks[1] != risks[2]
+
+
+def test_prediction_intervals_hold_new_rows():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(24_000, 2))
+    y = x.sum(axis=1) + random.exponential(size=len(x))
+    low, high = RiskRegressor().fit(x[:4000], y[:4000]).predict_interval(x[4000:], 0.8).T
+    assert np.mean((low < y[4000:]) & (y[4000:] < high)) == pytest.approx(0.8, abs=0.02)
+
+
+NEWTON = {"solver": "newton-cholesky", "tol": 1e-12}
+
+
+@pytest.mark.parametrize(
+    ("loss", "peer"),
+    [
+        ("logistic", LogisticRegression(C=1e300, **NEWTON)),
+        ("poisson", PoissonRegressor(alpha=0, **NEWTON)),
+        ("gamma", GammaRegressor(alpha=0, **NEWTON)),
+        ("tweedie:1.5", TweedieRegressor(power=1.5, alpha=0, **NEWTON)),
+    ],
+)
+def test_losses_with_a_link_agree_with_scikit_learn(loss, peer):
+    y = (Y.median() < Y) * 1 if loss == "logistic" else np.exp(Y / Y.std())
+    ours, peer = RiskRegressor(loss).fit(X, y), peer.fit(X, y)
+    close(ours.coef_, peer.coef_.ravel(), 1e-6)
+    close(
+        ours.predict(X),
+        peer.predict_proba(X)[:, 1] if loss == "logistic" else peer.predict(X),
+        1e-6,
+    )

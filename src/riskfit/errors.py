@@ -27,10 +27,13 @@ def quoted(text: str, limit: int = 80) -> str:
 
 
 def listed(names: Iterable[str], limit: int = 8) -> str:
-    """The first few names, quoted, and a count of the rest."""
+    """The first few names, quoted, and a count of the rest. Of long names there are fewer."""
     names = list(names)
-    shown = ", ".join(map(quoted, names[:limit]))
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+    shown = list(map(quoted, names[:limit]))
+    while len(shown) > 2 and len("".join(shown)) > 16 * limit:
+        shown.pop()
+    rest = len(names) - len(shown)
+    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
 
 
 def counted(count: int, noun: str) -> str:
@@ -38,8 +41,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a mistyped one, or lists them."""
+def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A sentence that offers the known name nearest to a mistyped one, or else lists them.
+
+    `otherwise` replaces the list where names are many and short, and a loose match is then chance.
+    """
     known = list(known)
     folded = {other.casefold(): other for other in known}
     typed = name[:200].casefold()
@@ -48,11 +54,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     nearest = (
         get_close_matches(typed, folded, n=1, cutoff=0.9)
         or longer
-        or get_close_matches(typed, folded, n=1)
+        or get_close_matches(typed, folded, n=1, cutoff=0.8 if otherwise else 0.6)
     )
     if nearest:
         return f"Did you mean {quoted(folded[nearest[0]])}?"
-    return f"Choose from {listed(known, 20)}." if known else "There are none."
+    return otherwise or (f"Choose from {listed(known, 20)}." if known else "There are none.")
 
 
 def missing_extra(feature: str, extra: str) -> RiskfitError:

@@ -14,6 +14,7 @@ from riskfit.show.figures.coefficients import coefficients_chart
 from riskfit.show.figures.gallery import drawn, single
 
 __all__ = [
+    "actual",
     "calibration",
     "coefficients",
     "effect",
@@ -27,6 +28,26 @@ __all__ = [
     "surface",
     "tuning",
 ]
+
+
+def actual(model: Model, data: Any, ax: Axes | None = None) -> Axes:
+    """Each training row's response against its prediction.
+
+    Args:
+        model: A fitted model, other than one of a yes-or-no response.
+        data: The training data, in any order. Other data is refused.
+        ax: The axes to draw on. Left out, a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + sex", data)
+        >>> riskfit.plots.actual(model, data).get_ylabel()
+        'Actual body_mass_g'
+    """
+    return single(model, data, "actual", ax)
 
 
 def calibration(model: Model, ax: Axes | None = None) -> Axes:

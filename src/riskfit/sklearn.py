@@ -7,6 +7,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.errors import missing_extra
 from riskfit.fitting.api import fit_arrays
+from riskfit.losses import Family, as_loss
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -16,7 +17,7 @@ except ImportError as error:
 
 __all__ = ["RiskRegressor"]
 
-_IN_PLACE = [np.float64, np.float32]
+_MATRIX = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 
 
 class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -25,9 +26,10 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     loss : str or loss object, default="squared"
+        Under "logistic" the response is 0 or 1, and a prediction is the probability of 1.
     penalty : str, penalty object or None, default=None
     fit_intercept : bool, default=True
-    random_state : int or None, default=0
+    random_state : int, RandomState or None, default=0
         Fixes the folds. None is the same as 0, so that a fit always repeats.
 
     Attributes
@@ -45,7 +47,7 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         penalty: object = None,
         *,
         fit_intercept: bool = True,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.loss = loss
         self.penalty = penalty
@@ -56,7 +58,7 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Fit the coefficients, and estimate the risk on new data.
 
         Args:
-            X: A matrix or frame of numbers, with a row for each observation.
+            X: A matrix, sparse or not, or a frame of numbers, with a row for each observation.
             y: The response.
             sample_weight: A weight for each row.
             groups: Each row's group. Whole groups are then left out to estimate the risk.
@@ -70,7 +72,8 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             >>> RiskRegressor().fit(X, y).coef_.round(6).tolist()
             [2.0]
         """
-        X, y = validate_data(self, X, y, dtype=_IN_PLACE, y_numeric=True, ensure_min_samples=2)
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **_MATRIX)
+        state = self.random_state
         self.model_ = fit_arrays(
             X,
             y,
@@ -82,7 +85,9 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             else _check_sample_weight(sample_weight, X, dtype=np.float64),
             cluster=groups,
             names=getattr(self, "feature_names_in_", None),
-            seed=self.random_state or 0,
+            seed=int(state.randint(2**31))
+            if isinstance(state, np.random.RandomState)
+            else state or 0,
         )
         coefficients = np.nan_to_num(self.model_.coef)
         self.coef_ = coefficients[int(self.fit_intercept) :]
@@ -106,4 +111,30 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             [21.0]
         """
         check_is_fitted(self)
-        return self.model_.predict(validate_data(self, X, dtype=_IN_PLACE, reset=False))
+        return self.model_.predict(validate_data(self, X, reset=False, **_MATRIX))
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> Floats:
+        """Intervals for the response of new rows, from the held-out errors of similar predictions.
+
+        Args:
+            X: Rows with the columns of the fit.
+            level: The share of new rows that should fall inside, between 0 and 1.
+
+        Returns:
+            An array of shape (n_samples, 2), with each row's lower and upper end.
+
+        Example:
+            >>> from riskfit.sklearn import RiskRegressor
+            >>> X, y = [[i] for i in range(40)], [i + (-1) ** i for i in range(40)]
+            >>> RiskRegressor().fit(X, y).predict_interval([[20]], 0.9).round().tolist()
+            [[19.0, 21.0]]
+        """
+        check_is_fitted(self)
+        ends = self.model_.predict_interval(validate_data(self, X, reset=False, **_MATRIX), level)
+        return ends.select("lower", "upper").to_numpy()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.positive_only = isinstance(as_loss(self.loss), Family)
+        return tags

@@ -26,7 +26,7 @@ def run(monkeypatch, capsys, tmp_path):
         with pytest.raises(SystemExit) as stop:
             cli.main()
         assert bool(stop.value.code) == refused, stop.value.code
-        printed = capsys.readouterr().out
+        printed, run.told = capsys.readouterr()
         return stop.value.code if refused else printed
 
     return run
@@ -61,6 +61,14 @@ def test_predict_evaluate_and_compare(run):
     assert "342 held-out rows" in run("evaluate", "m.json", PENGUINS)
     ranked = strict(run("compare", PENGUINS, "body_mass_g ~ year", "m.json", "--json"))
     assert [row["model"] for row in ranked["models"]] == ["m.json", "body_mass_g ~ year"]
+
+
+def test_predict_says_when_its_numbers_are_logs(run):
+    run("fit", PENGUINS, FORMULA, "--save", "m.json")
+    assert run("predict", "m.json", PENGUINS).startswith("prediction\n8.1")
+    assert "are logs" in run.told and "--scale response" in run.told
+    run("predict", "m.json", PENGUINS, "--scale", "response")
+    assert not run.told
 
 
 def test_kept_columns_come_through_unchanged(run):

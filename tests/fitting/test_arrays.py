@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, stats
+from scipy import stats
 from support import close, figures, sample, solve
 
 import riskfit
@@ -68,7 +68,6 @@ def test_the_input_is_not_copied(form):
         (X[None], Y, "shape"),
         ([[1, 2], [3]], [1, 2], "array of numbers"),
         (X * 1j, Y, "omplex"),
-        (sparse.csr_array(X), Y, "sparse"),
         (np.zeros((3, 10_000)), Y[:3], "limit is 10,000"),
     ],
 )

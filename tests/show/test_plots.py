@@ -187,7 +187,7 @@ def test_a_category_shows_its_commonest_levels():
     table = pl.concat([sample(900, levels=300), sample(40, levels=2)])
     ax = plots.effect(riskfit.fit("y ~ g", table), table)
     means = dict(table.group_by("g").agg(pl.mean("y")).iter_rows())
-    assert labels(ax)[:2] == ["g000", "g001"] and ax.get_ylabel() == "The 20 commonest of 300"
+    assert {"g000", "g001"} < set(labels(ax)) and ax.get_ylabel() == "The 20 commonest of 300"
     close(ax.lines[0].get_xdata(), [means[level] for level in labels(ax)])
 
 
@@ -239,6 +239,7 @@ def test_the_path_is_standardised_and_marks_the_choice():
 TITLES = {
     "F": "The fit",
     "C": "Coefficients",
+    "A": "Actual against predicted",
     "R": "Residuals against fitted values",
     "Q": "Normal quantiles",
     "I": "Leverage and influence",
@@ -252,18 +253,18 @@ TITLES = {
     ("formula", "options", "effects", "others"),
     [
         ("y ~ 1", {}, "", "CRQIN"),
-        ("y ~ 0 + x + g", {"cluster": "c"}, "g x", "CRQIN"),
-        ("y ~ x + z + total + w", {}, "w", "CRQIN"),
-        ("y ~ x + solo", {}, "solo x", "CRQIN"),
-        ("y ~ day * x", {}, "day x", "CRQIN"),
+        ("y ~ 0 + x + g", {"cluster": "c"}, "g x", "ACRQIN"),
+        ("y ~ x + z + total + w", {}, "w", "ACRQIN"),
+        ("y ~ x + solo", {}, "solo x", "ACRQIN"),
+        ("y ~ day * x", {}, "day x", "ACRQIN"),
         ("line ~ c", {}, "", "FCR"),
         ("log(price) ~ poly(x, 2)", {}, "x", "FCRQIN"),
-        ("y ~ x + C(c)", {"cluster": "c"}, "c x", "CRQI"),
-        ("y ~ x * h", {"penalty": "elastic_net"}, "h x", "CRQPT"),
-        ("y ~ x + twice", {"penalty": "ridge:0.1"}, "twice x", "CRQ"),
+        ("y ~ x + C(c)", {"cluster": "c"}, "c x", "ACRQI"),
+        ("y ~ x * h", {"penalty": "elastic_net"}, "h x", "ACRQPT"),
+        ("y ~ x + twice", {"penalty": "ridge:0.1"}, "twice x", "ACRQ"),
         ("y ~ 1", {"penalty": "lasso"}, "", "CRQ"),
         ("y ~ x", {"loss": "quantile:0.9"}, "", "FCRQN"),
-        ("huge ~ x + h", {"loss": "exponential"}, "h x", "CRQ"),
+        ("huge ~ x + h", {"loss": "exponential"}, "h x", "ACRQ"),
         ("y ~ x", {"loss": "threshold:1"}, "", "FCRQ"),
     ],
 )
@@ -345,3 +346,21 @@ def test_a_figure_for_saving_is_written_by_extension_and_freed(tmp_path):
     del figure, axes
     gc.collect()
     assert watch() is None
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ x + offset(z)"])
+def test_actual_against_predicted_has_every_row(formula):
+    table = sample()
+    model = riskfit.fit(formula, table)
+    dots = plots.actual(model, table).collections[0].get_offsets()
+    close(dots, np.column_stack([model.predict(table), table["y"]]), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("levels", "order"),
+    [(["ant", "bee", "cow"], [1, 2, 0]), (["1 room", "2 rooms", "3 rooms"], [0, 1, 2])],
+)
+def test_levels_without_an_order_go_by_their_effect(levels, order):
+    table = {"g": levels * 4, "y": np.tile([0, 9, 5], 4) + np.arange(12) / 10}
+    ax = plots.effect(riskfit.fit("y ~ g", table), table)
+    assert [label.get_text() for label in ax.get_yticklabels()] == [levels[i] for i in order]

@@ -1,6 +1,7 @@
 """The commands that fit, predict, evaluate and compare."""
 
 import json
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,8 @@ from typer import Argument, Option
 
 import riskfit
 from riskfit.cli import options as o
-from riskfit.errors import RiskfitError
+from riskfit.design.response import outer_inverse
+from riskfit.errors import RiskfitError, printable
 from riskfit.fitting.preparation import make_inputs, wanted_columns
 from riskfit.model import prediction, tables
 from riskfit.model.storage import file
@@ -143,9 +145,8 @@ def predict(
         data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
     )
     kept, ends = list(dict.fromkeys(keep or ())), None if interval is None else (interval, kind)
-    batches = prediction.predictions(
-        riskfit.load(model), files, unseen, scale, encoding, ends, kept
-    )
+    fitted = riskfit.load(model)
+    batches = prediction.predictions(fitted, files, unseen, scale, encoding, ends, kept)
     frames = prediction.frames(batches, ends is not None, kept)
     if as_json:
         _print_records(frames)
@@ -153,6 +154,13 @@ def predict(
         from riskfit.tables.output.writing import write_table
 
         write_table(frames, output, inputs=[*input_files(files), Path(model)])
+    response = fitted.design.formula.response
+    if (inverse := outer_inverse(response)) and scale.strip().lower() != "response":
+        note = (
+            f"These predictions are {'logs' if inverse.rate else 'square roots'}: "
+            f"{response.label}. For {inverse.inner.label} itself, add --scale response."
+        )
+        print(printable(note), file=sys.stderr)
 
 
 def _print_records(frames: Iterable["pl.DataFrame"]) -> None:

@@ -122,7 +122,7 @@ def fit_arrays(
     """`fit` for a matrix and a vector, which are read in place. `predict` then takes a matrix.
 
     Args:
-        X: A matrix or data frame, with a column for each predictor.
+        X: A matrix, sparse or not, or a data frame, with a column for each predictor.
         y: The response. Rows pair with those of X by position.
         intercept: Whether to add one.
         loss: As for `fit`.
@@ -215,7 +215,7 @@ def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
 
 def _array_table(
     X: Any, y: Any, intercept: bool, weights: Any, cluster: Any, names: Sequence[str] | None
-) -> tuple[dict[str, Any], str, Inputs]:
+) -> tuple[Any, str, Inputs]:
     columns = matrix_columns(X)
     if len(columns) + intercept > MOST_COLUMNS:
         raise RiskfitError(f"X has {len(columns):,} columns, and the limit is {MOST_COLUMNS:,}.")

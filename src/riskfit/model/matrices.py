@@ -1,11 +1,14 @@
 """Matrices and vectors as tables of named columns, without copying them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from riskfit.errors import RiskfitError, counted
+
+BATCH_CELLS = 1 << 22
 
 
 def default_names(count: int) -> tuple[str, ...]:
@@ -24,7 +27,7 @@ def frame_names(matrix: Any) -> tuple[str, ...] | None:
 
 
 def matrix_columns(matrix: Any) -> list[Any]:
-    """A vector is one column. A frame's columns keep their types."""
+    """A vector is one column, and a frame's keep their types. A sparse matrix stands for each."""
     if names := frame_names(matrix):
         if len(set(names)) < len(names):
             raise RiskfitError("X has two columns with the same name.")
@@ -38,11 +41,9 @@ def matrix_columns(matrix: Any) -> list[Any]:
                 "Sort the columns, or give them names."
             )
         return [column for _, column in matrix.items()]
-    if hasattr(matrix, "toarray"):
-        raise RiskfitError(
-            "X is a sparse matrix. Pass X.toarray(), or give categories to fit() in a formula, "
-            "which never writes their columns out."
-        )
+    if hasattr(matrix, "tocsr"):
+        rows = matrix.reshape(matrix.shape[0], -1).tocsr()
+        return [rows] * int(rows.shape[1])
     array = _array("X", matrix)
     if array.ndim not in (1, 2):
         raise RiskfitError(f"X must have rows and columns, but its shape is {array.shape}.")
@@ -73,13 +74,27 @@ def cluster_vectors(cluster: Any) -> dict[str, Any]:
     return dict(zip(("cluster", "second_cluster"), vectors, strict=False))
 
 
-def named_columns(names: Sequence[str], columns: Sequence[Any]) -> dict[str, Any]:
-    for name, column in zip(names, columns, strict=True):
-        if len(column) != len(columns[0]):
+def named_columns(names: Sequence[str], columns: Sequence[Any]) -> Any:
+    """A table of the columns. That of a sparse matrix is a function that gives dense batches."""
+    sizes = [x.shape[0] if hasattr(x, "tocsr") else len(x) for x in columns]
+    for name, size in zip(names, sizes, strict=True):
+        if size != sizes[0]:
             raise RiskfitError(
-                f"{names[0]} has {counted(len(columns[0]), 'row')}, but {name} has {len(column):,}."
+                f"{names[0]} has {counted(sizes[0], 'row')}, but {name} has {size:,}."
             )
+    if hasattr(columns[0], "tocsr"):
+        return partial(_dense_batches, names, columns[0], columns[columns[0].shape[1] :])
     return dict(zip(names, columns, strict=True))
+
+
+def _dense_batches(
+    names: Sequence[str], matrix: Any, others: Sequence[Any]
+) -> Iterator[dict[str, Any]]:
+    step = max(BATCH_CELLS // len(names), 1)
+    for start in range(0, max(matrix.shape[0], 1), step):
+        rows = slice(start, start + step)
+        dense = matrix[rows].astype(np.float64).toarray(order="F")
+        yield dict(zip(names, [*dense.T, *(column[rows] for column in others)], strict=True))
 
 
 def _is_series(values: Any) -> bool:

@@ -14,6 +14,7 @@ from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
 from riskfit.model.effects import level_effects
+from riskfit.model.habits import missing_attribute
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, unseen_rule
 from riskfit.model.record import FitRecord
@@ -442,6 +443,11 @@ class Model(FitRecord):
 
     def __maketables_stat__(self, key: str) -> Any:
         return regression_table.statistic(self, key)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_attribute(name)
 
     def _repr_html_(self) -> str:
         from riskfit.show.page import notebook_view

@@ -13,6 +13,7 @@ from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
+from riskfit.model.habits import ByPosition
 from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.bands import Bands
 from riskfit.risk.calibration import Calibration
@@ -112,7 +113,7 @@ class FitRecord:
             se, vcov = estimate.covariance.of_coefficients(estimate.whitening, layout)
         for name, array in (("coef", coef), ("se", se), ("vcov", vcov)):
             array.flags.writeable = False
-            object.__setattr__(self, name, array)
+            object.__setattr__(self, name, array.view(ByPosition))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (

@@ -193,7 +193,11 @@ def _note_call(node: Node, uses: Uses, whole: bool) -> None:
     if name == "as.character":
         raise node.error("For a category write C(x), and for numbers as.numeric(as.character(x)).")
     if name not in _KNOWN:
-        advice = suggestion(name.removeprefix("np."), _KNOWN)
+        advice = suggestion(
+            name.removeprefix("np."),
+            _KNOWN,
+            "The usual ones are log, sqrt, s, poly and C. For any other, add a column.",
+        )
         raise node.error(f"{quoted(name)} is not a function that a formula can use. {advice}")
     if name in (*CATEGORIES, *SMOOTHS) or (name in BASES and not whole):
         raise node.error(f"{name}() gives several columns, so it cannot be part of a calculation.")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from unicodedata import normalize
 
+from riskfit.design.terms.evaluator import UNITS_ROW
 from riskfit.errors import RiskfitError, listed, quoted
 
 HANDFUL = 20
@@ -79,10 +80,13 @@ def refuse_slips(name: str, counts: Mapping[str, int]) -> list[str]:
     return [label for group in twins for label in group]
 
 
-def stray_error(name: str, word: str, where: str, count: int) -> RiskfitError:
+def stray_error(name: str, word: str, where: str, count: int, first: bool) -> RiskfitError:
     others = f", and {count - 1:,} more cells are not numbers" if count > 1 else ""
-    return RiskfitError(
-        f"Column {quoted(name)} looks like numbers, but holds {quoted(word)} at {where}{others}. "
+    remedy = (
         "Correct it (amounts need one unit), list it in na if it means a missing value, "
         "or wrap the column in C() to make it a category."
+    )
+    return RiskfitError(
+        f"Column {quoted(name)} looks like numbers, but holds {quoted(word)} at {where}{others}. "
+        + (UNITS_ROW if first and count == 1 else remedy)
     )

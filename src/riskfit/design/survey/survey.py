@@ -240,6 +240,8 @@ def first_stray(name: str, words: frozenset[str], count: int, batch: Batch) -> l
         return []
     stray = np.array([label in words for label in column.labels] + [False])[column.codes]
     return [
-        stray_error(name, column.labels[column.codes[row]], batch.origin.locate(row), count)
+        stray_error(
+            name, column.labels[column.codes[row]], batch.origin.locate(row), count, not row
+        )
         for row in stray.nonzero()[0][:1].tolist()
     ]

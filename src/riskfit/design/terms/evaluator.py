@@ -41,6 +41,9 @@ from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
 from riskfit.tables.values.clocks import local_days
 
+# The remedy for a column whose one word is in its first row.
+UNITS_ROW = "If that row holds units, delete it. If the word means a missing value, list it in na."
+
 
 class Evaluator:
     """The values of columns and expressions on a batch's rows, less those that `keep` leaves out.
@@ -70,11 +73,19 @@ class Evaluator:
         values, is_word = read_numbers(column.labels, self.na)
         words = np.append(is_word, False)[column.codes]
         if words.any():
-            row = int(words.argmax())
+            row, count = int(words.argmax()), np.count_nonzero(words)
+            remedy = "If that means a missing value, list it in na."
+            if count > 1 and np.isnan(values).all():
+                remedy = (
+                    "For a yes-or-no response, use loss='logistic'. Otherwise, a comparison with "
+                    "== turns text into 0 or 1."
+                )
+            elif count == 1 and row == 0 and words.size > 1:
+                remedy = UNITS_ROW
             raise RiskfitError(
                 f"Column {quoted(name)} is used as a number, but holds "
                 f"{quoted(column.labels[column.codes[row]])} at {self.batch.origin.locate(row)}. "
-                "If that means a missing value, list it in na."
+                + remedy
             )
         return Numbers(np.append(values, np.nan)[column.codes])
 

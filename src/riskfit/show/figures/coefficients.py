@@ -3,29 +3,27 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from textwrap import wrap
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from riskfit.arrays import Floats, Integers, Mask
-from riskfit.design.terms.design import Design, Variable
-from riskfit.design.terms.levels import GAP, numeral, sorted_labels
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.levels import numeral
 from riskfit.design.terms.statistics import Spread
-from riskfit.errors import RiskfitError, printable, quoted, suggestion
+from riskfit.errors import RiskfitError, quoted, suggestion
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
 from riskfit.rounding import significant
 from riskfit.show.figures.chart import Chart, Inapplicable, list_down, room
 from riskfit.show.figures.estimates import column_spreads, deviations
+from riskfit.show.figures.listing import has_order, line_height, side_labels
 from riskfit.show.figures.summaries import largest
 from riskfit.show.names import shortened
-from riskfit.show.style import BLUE, GREY, literal, set_labels
+from riskfit.show.style import BLUE, GREY, set_labels
 
 MOST_LINES, MOST_KEPT = 30, 100
-# The letters in one line of a name, and the height of a name of two lines beside that of one.
-NAME_WIDTH, TWO_LINES = 28, 1.6
 
 
 def coefficients_chart(
@@ -58,14 +56,14 @@ def coefficients_chart(
         return model.terms[i] + f", per {significant(units[i], 2)}" * bool(units[i] != 1)
 
     most = MOST_LINES if keep is None else MOST_KEPT
-    lengths = [len(name(i)) for i in largest(sizes, most)]
-    height = TWO_LINES if max(lengths) > NAME_WIDTH else 1
+    names = [name(i) for i in largest(sizes, most)]
+    height = line_height(names)
 
     def draw(ax: Axes) -> None:
         fitting = most if keep is not None else min(int(room(ax) / height), most)
         shown = np.array(sorted(largest(sizes, fitting), key=ranks.__getitem__))
         _draw_estimates(ax, values[shown], low[shown], high[shown], unknown[shown])
-        list_down(ax, _labels([name(i) for i in shown]))
+        list_down(ax, side_labels([name(i) for i in shown]))
         some = f"The {len(shown)} strongest of {len(present):,}" * (len(shown) < len(present))
         set_labels(ax, "Coefficients", "Estimate" + ", with 95% interval" * bars, some)
 
@@ -88,7 +86,7 @@ def coefficients_chart(
         "A dot for each coefficient. The one that matters most is "
         f"{shortened(name(strongest))}, at {significant(values[strongest])}.",
         draw,
-        int(np.ceil(height * len(lengths))),
+        int(np.ceil(height * len(names))),
     )
 
 
@@ -177,36 +175,6 @@ def _ranks(design: Design, values: Floats) -> Integers:
         numbers = [numeral(label) for label in first.levels.labels[skip:]] if first.levels else []
         if len(numbers) == size and None not in numbers:
             order[own] = order[own][np.argsort(np.array(numbers, float), kind="stable")]
-        elif not any(_has_order(variable) for variable, _ in categories):
+        elif not any(has_order(variable) for variable, _ in categories):
             order[own] = order[own][np.argsort(-values[own], kind="stable")]
     return order.argsort()
-
-
-def _has_order(variable: Variable) -> bool:
-    """Numbers, dates and intervals have, and so have levels that someone put in an order."""
-    assert variable.levels
-    labels = [label for label in variable.levels.labels[1:] if label != GAP]
-    counted = all(re.match(r"[-+(\[]*\.?[0-9]", label) for label in labels)
-    return counted or variable.source.is_call("cut") or labels != sorted_labels(labels)
-
-
-def _labels(names: Sequence[str]) -> list[str]:
-    """A long name takes two lines, and then loses its end, unless only that tells it apart."""
-    labels = [_two_lines(printable(name)) for name in names]
-    return [
-        "\n".join(literal(line, 2 * NAME_WIDTH) for line in lines)
-        if labels.count(lines) == 1
-        else literal(name, 2 * NAME_WIDTH)
-        for name, lines in zip(names, labels, strict=True)
-    ]
-
-
-def _two_lines(name: str) -> list[str]:
-    if len(name) <= NAME_WIDTH:
-        return [name]
-    # After a colon or a comma, or before a level, if there is such a place in the first line.
-    breaks = [match.end() for match in re.finditer(r":|, |.(?=\[)", name[: NAME_WIDTH + 1])]
-    cut = breaks[-1] if breaks else len(wrap(name, NAME_WIDTH, drop_whitespace=False)[0])
-    rest = name[cut:]
-    limit = NAME_WIDTH + 8
-    return [name[:cut].rstrip(), rest if len(rest) <= limit else rest[: limit - 1] + "…"]

@@ -26,6 +26,30 @@ TAIL = 100
 _STANDARDISED = "Error, in standard deviations"
 
 
+def actual_chart(model: FitRecord, scan: Scan) -> Chart:
+    cloud, family = scan.actual, model.design.formula.family
+    if family and family.takes_words:
+        raise Inapplicable("There is no such plot for a yes-or-no response: see 'calibration'.")
+    response = literal(model.design.formula.response.label, 28)
+
+    def draw(ax: Axes) -> None:
+        draw_cloud(ax, cloud)
+        ends = cloud.bounds[:, 0]
+        ax.plot(ends, ends, "--", color=VERMILION, lw=1.2, zorder=3, label="No error")
+        ax.locator_params(axis="x", nbins=5)
+        set_labels(ax, "Actual against predicted", f"Predicted {response}", f"Actual {response}")
+        add_legend(ax, loc="lower right")
+
+    low, high = map(significant, cloud.bounds[:, 0])
+    return Chart(
+        "How close are the predictions?",
+        f"{cloud_words(cloud)} Rows above the line were predicted too low. These are the training "
+        "rows, so new ones will lie a little further from it.",
+        f"A scatter of {model.n:,} responses against predictions that run from {low} to {high}.",
+        draw,
+    )
+
+
 def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
     cloud, band = scan.residuals, model.estimate.interval_offsets(0.95)
     banded, weights = bool(np.isfinite(band.values).all()) and not scan.exact, scan.trend[0]

@@ -23,6 +23,7 @@ from riskfit.show.figures.chart import (
     number_axis,
     room,
 )
+from riskfit.show.figures.listing import has_order, line_height, side_labels
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.scenarios import (
     Scenario,
@@ -145,6 +146,10 @@ def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _
             f"There is no effect of {quoted(name)} to plot: in the training rows it is constant, "
             "or never changes apart from other predictors."
         )
+    own = (x for x in model.design.variables.values() if x.levels and x.source.label == name)
+    if levels and not any(map(has_order, own)):
+        order = np.argsort(-np.nan_to_num(curves[:, 0]).sum(axis=0), kind="stable")
+        values, counts, curves = values[order], counts[order], curves[:, :, order]
     response = model.design.formula.response
     label = (inverse.inner if (inverse := outer_inverse(response)) else response).label
     return _Effect(name, label, values, counts, levels, partner or "", settings, curves)
@@ -181,7 +186,7 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
         " ".join(words),
         f"Predicted {response} against {short}. It runs from {low} to {high}.",
         draw,
-        len(effect.counts),
+        ceil(effect.levels and len(effect.counts) * line_height(effect.values.tolist())),
     )
 
 
@@ -196,13 +201,14 @@ def _draw_curves(effect: _Effect, dots: Floats, dated: bool, ax: Axes) -> None:
 
 
 def _draw_levels(effect: _Effect, ax: Axes) -> None:
-    shown, count = np.sort(largest(effect.counts, room(ax))), len(effect.curves)
+    fitting = int(room(ax) / line_height(effect.values.tolist()))
+    shown, count = np.sort(largest(effect.counts, fitting)), len(effect.curves)
     for i, (middle, low, high) in enumerate(effect.curves[:, :, shown]):
         places = np.arange(len(shown)) + (i - (count - 1) / 2) * 0.7 / max(count, 3)
         colour = COLOURS[i]
         ax.hlines(places, low, high, color=colour, linewidth=1.4)
         ax.plot(middle, places, _MARKERS[i], color=colour, markersize=4 if count > 1 else 5)
-    list_down(ax, [literal(label, 20) for label in effect.values[shown]])
+    list_down(ax, side_labels(effect.values[shown].tolist()))
     if count > 1:
         ax.grid(False, axis="y")
         for place in range(0, len(shown), 2):

@@ -38,6 +38,7 @@ _OF_ROWS: dict[str, Callable[..., Chart]] = {
     "effect": effects.effect_chart,
     "surface": surface_chart,
     "importance": importance_chart,
+    "actual": diagnostics.actual_chart,
     "residuals": diagnostics.residuals_chart,
     "quantiles": diagnostics.quantiles_chart,
     "influence": diagnostics.influence_chart,
@@ -67,8 +68,10 @@ def sections(
     says += islice(surface_charts(model, scan), None if every_smooth else OVERVIEW_SURFACES)
     with suppress(Inapplicable):
         says.append(coefficients_chart(model, scan.contributions))
+    # With one number, the fit shows the same.
+    actual = ["actual"] * bool(model.design.terms and not only_number(model.design))
     return says, applicable(
-        "calibration", "residuals", "quantiles", "influence", "risk", "path", "tuning"
+        *actual, "calibration", "residuals", "quantiles", "influence", "risk", "path", "tuning"
     )
 
 

@@ -39,14 +39,15 @@ _ROW = np.dtype(
 class Scan:
     """A mergeable summary of training rows, with all that the figures draw of them.
 
-    The clouds are of (fitted, residual), of (leverage, standardised residual), and for a model of
-    one number, of (predictor, response). `trend` has Σw, Σw·fitted and Σw·residual in each group
-    of the prediction bands. `worst` and `influential` are the rows with the largest residual and
+    The clouds are of (fitted, residual), (fitted, response), (leverage, standardised residual) and,
+    for one numeric predictor, (predictor, response). `trend` has Σw, Σw·fitted and Σw·residual in
+    each band's group. `worst` and `influential` are the rows with the largest residual and
     Cook's distance. `columns` has the predictors of the rows in `sample`. `contributions`
     has the spread of each term's part of the prediction.
     """
 
     residuals: Cloud
+    actual: Cloud
     influence: Cloud
     fit: Cloud
     errors: Distribution
@@ -68,6 +69,7 @@ class Scan:
         influential = np.append(self.influential, other.influential)
         return Scan(
             self.residuals.merge(other.residuals),
+            self.actual.merge(other.actual),
             self.influence.merge(other.influence),
             self.fit.merge(other.fit),
             self.errors.merge(other.errors),
@@ -159,6 +161,7 @@ def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Dia
     )
     return Scan(
         make_cloud(fitted, residual, many),
+        make_cloud(fitted, fitted + residual, many),
         make_cloud(batch.leverage, standardised, many),
         make_cloud(*pairs, many),
         make_distribution(standardised, many),
