@@ -54,6 +54,7 @@ def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
     nearest = (
         get_close_matches(typed, folded, n=1, cutoff=0.9)
         or longer
+        or [other for other in folded if sorted(other) == sorted(typed)]
         or get_close_matches(typed, folded, n=1, cutoff=0.8 if otherwise else 0.6)
     )
     if nearest:

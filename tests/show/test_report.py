@@ -80,7 +80,7 @@ def test_the_answer_comes_first_then_figures_then_tables(penguins):
     page = penguins[1]
     assert page.html.index("Typical error on") < page.html.index("<img")
     assert page.html.rindex("<img") < page.html.index("<table")
-    assert len(page.images) == page.html.count("<figcaption>") == 8
+    assert len(page.images) == page.html.count("<figcaption>") == 9
     assert all(len(image["alt"]) > 40 for image in page.images)
     assert "species[Adelie], sex[female]" in page.words
 
