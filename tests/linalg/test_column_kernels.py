@@ -1,0 +1,63 @@
+"""The kernels behind transforms, against SciPy and NumPy, in every build."""
+
+import numpy as np
+import pytest
+from scipy.interpolate import BSpline
+from support import close
+
+from riskfit import _native
+from riskfit.design.formula.expansion import read_formula
+from riskfit.design.terms import splines, statistics, transforms
+
+pytestmark = pytest.mark.usefixtures("build")
+KNOTS = [-1.0, -0.3, 0.2, 0.2, 0.9, 1.5]
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3, 7, 20])
+@pytest.mark.parametrize("rows", [0, 1, 7, 1003])
+def test_splines_are_scipys_within_and_beyond_the_knots(degree, rows):
+    x = np.append(KNOTS, np.random.default_rng(rows).normal(size=rows))[:rows]
+    padded = [KNOTS[0]] * degree + KNOTS + [KNOTS[-1]] * degree
+    expected = BSpline(padded, np.eye(len(KNOTS) + degree - 1), degree)(x).T
+    found = splines.b_spline(x, KNOTS, degree, intercept=True)
+    np.testing.assert_allclose(found, expected, rtol=1e-13, atol=0)
+    first, values = splines.nonzero_splines(x, KNOTS, degree)
+    written = np.zeros_like(found)
+    np.put_along_axis(written, first + np.arange(degree + 1)[:, None], values, axis=0)
+    assert (written == found).all()
+
+
+@pytest.mark.parametrize("rows", [1, 5, 16, 37])
+def test_extremes_skip_gaps_wherever_they_are(rows):
+    x = np.random.default_rng(rows).normal(size=rows)
+    assert _native.extremes(x, None) == (x.min(), x.max(), False)
+    for gap in range(rows):
+        gappy, others = x.copy(), np.delete(np.arange(rows), gap)
+        gappy[gap], ends = np.nan, (x[others].min(initial=np.inf), x[others].max(initial=-np.inf))
+        assert _native.extremes(gappy, None) == (*ends, True)
+        assert _native.extremes(gappy, others) == (*ends, False)
+    for outside in (-1, rows):
+        with pytest.raises(ValueError, match="outside"):
+            _native.extremes(x, np.array([outside]))
+
+
+def in_batches(x):
+    return lambda summarise, merge: merge(summarise(x[:1233]), summarise(x[1233:]))
+
+
+def test_polynomials_are_the_powers_made_orthonormal():
+    x = np.random.default_rng(0).gamma(2, size=3002)
+    call = read_formula("y ~ poly(x, 5)").variables[0]
+    q, r = np.linalg.qr(np.vander(x - x.mean(), 6, increasing=True))
+    found = transforms.apply(call, transforms.learn(call, in_batches(x)), x)
+    close(found.T, (q * np.sign(r.diagonal()))[:, 1:], 1e-10)
+
+
+@pytest.mark.parametrize("held", [10, 1 << 20])
+@pytest.mark.parametrize("digits", [0, 2, 15])
+def test_quantiles_between_two_bounds_across_zero(held, digits, monkeypatch):
+    monkeypatch.setattr(statistics, "_HELD", held)
+    x = np.random.default_rng(0).normal(size=5000).round(digits)
+    steps, inside = np.linspace(0, 1, 14).tolist(), x[(x >= -2) & (x <= 1.5)]
+    close(statistics.quantiles(in_batches(x), steps, -2, 1.5), np.quantile(inside, steps), 1e-15)
+    assert statistics.quantiles(in_batches(x), steps, 50, 60) == []
