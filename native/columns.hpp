@@ -19,7 +19,7 @@ template <class One> INLINE Extremes extremes_of(Index rows, One one) {
     Index i = 0;
     for (; i + 2 * lanes <= rows; i += 2 * lanes) add(i, one);
     if (i < rows) add(i, [&](Index row) { return one(smaller(row, rows - 1)); });
-    return {-greatest(-smaller(low[0], low[1])), greatest(larger(high[0], high[1])), sum((Vec)gaps) != 0};
+    return {-greatest(-smaller(low[0], low[1])), greatest(larger(high[0], high[1])), any(gaps)};
 }
 
 Extremes extremes(const double* values, const Index* index, Index rows) {

@@ -6,11 +6,12 @@
 #include "lasso.hpp"
 #include "panel.hpp"
 #include "residuals.hpp"
+#include "simplex.hpp"
 
 namespace riskfit {
 
 const Kernels BUILD = {moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
                        accumulate, leave_clusters_out, whiten_columns, lasso, dual_elastic_net,
-                       fold_moments, fold_combine, extremes, splines, polynomials};
+                       fold_moments, fold_combine, extremes, splines, polynomials, simplex};
 
 }  // namespace riskfit

@@ -112,8 +112,9 @@ struct ClusterJob {
 
 // Minimise d'Gd/2 - target'd + sum (absolute |b| + square b^2 / 2), where d = b - centre. G has a
 // diagonal of ones, or of zeros for a column that is all zero. Each column has its own strengths.
+// They have a row for each of the `fits`, as the coefficients do, and each fit starts from the last.
 struct LassoJob {
-    Index size;
+    Index size, fits;
     Index capacity;         // the rows of `gram`, and the most columns that may be active
     double* gram;           // G or, given `columns`, room for the rows of G that are in use
     const double* columns;  // size x rows, or null
@@ -156,6 +157,27 @@ struct PolynomialSums {
     double norm, moment;
 };
 
+// Steps from vertex to vertex of a quantile regression, on rows whose coordinates z are the coded
+// columns times their `scales`, and then the dense columns.
+struct SimplexJob {
+    Index rows, coded, dense, terms, most_steps;
+    const std::int32_t* codes;  // terms x rows
+    const double* values;       // the same, or null for ones
+    const double* scales;
+    const double* columns;      // dense x rows
+    const double* weights;
+    const double* floors;       // a row moves along an edge of length 1 only if by more than this
+    const double* lean;         // of several minima, that with the least product with this is wanted
+    double level, noise;        // rounding may give an edge of length 1 a slope of `noise`
+    // The rest are changed. A member's side is 0, and another row's the sign of its residual.
+    double *residuals, *sides;
+    Index* members;             // the rows that the fit passes through; -1 is a coordinate
+    double *matrix, *edges;     // the members' z, and the transposed inverse of that matrix
+    double* descent;            // the negative gradient of the other rows' loss
+    bool* stuck;                // edges along which no row moves
+    Index* ties;                // how many more flat edges may be taken
+};
+
 struct Kernels {
     void (*moments)(const Block&, bool exact, Pair gram, double* low, double* high);
     ResidualSums (*residual_sums)(const Block&, const Whitener&, const ResidualJob&);
@@ -170,7 +192,7 @@ struct Kernels {
     void (*accumulate)(Pair total, Pair more, Index size);
     Index (*leave_clusters_out)(const ClusterJob&);
     void (*whiten_columns)(const Block&, const Whitener&, double* columns);
-    bool (*lasso)(const LassoJob&);
+    Index (*lasso)(const LassoJob&);
     bool (*dual_elastic_net)(const DualJob&);
     void (*fold_moments)(const Block&, const std::uint8_t* labels, Index folds, double* grams);
     void (*fold_combine)(const Block&, const std::uint8_t* labels, const double* coefficients, double* out);
@@ -178,6 +200,8 @@ struct Kernels {
     void (*splines)(const SplineJob&);
     // Writes degree x rows values or, where `out` is null, gives the sums.
     PolynomialSums (*polynomials)(const double* x, Index rows, const double* state, Index degree, double* out);
+    // The steps taken, which are fewer than the most at a minimum; or -1 if there is no minimum.
+    Index (*simplex)(const SimplexJob&);
 };
 
 extern const Kernels portable, avx2, avx512;

@@ -73,11 +73,12 @@ Type type_of(const Strided& array) {
     return Type::int32;
 }
 
-// Rows picked from a column of `length`. No comparison is made, so that the loop is vectorised.
-void require_within(const Index* picks, Index count, Index length) {
-    std::uint64_t signs = 0;
-    for (Index i = 0; i < count; ++i) signs |= picks[i] | (std::uint64_t(length) - 1 - picks[i]);
-    require(!(signs >> 63), "a row index is outside its column");
+// Positions from `start` up to `stop`. No comparison is made, so that the loop is vectorised.
+template <class T> void require_within(const T* positions, Index count, Index start, Index stop) {
+    using Unsigned = std::make_unsigned_t<T>;
+    Unsigned signs = 0;
+    for (Index i = 0; i < count; ++i) signs |= (positions[i] - Unsigned(start)) | (Unsigned(stop - 1) - positions[i]);
+    require(T(signs) >= 0, "a position is outside its array");
 }
 
 // A Block, and the arrays that it points into.
@@ -100,7 +101,7 @@ struct HeldBlock {
                 columns.push_back({static_cast<const char*>(array.data()) + (c ? c * array.stride(1) * size : 0),
                                    array.stride(0) * size, type_of(array)});
         }
-        picks ? require_within(picks, rows, shortest) : require(shortest >= rows, "a column is too short");
+        picks ? require_within(picks, rows, 0, shortest) : require(shortest >= rows, "a column is too short");
         for (const auto& [codes, values] : term_arrays) {
             const std::int32_t* data = sized(codes, rows);
             std::int32_t most = -1;
@@ -410,7 +411,7 @@ NB_MODULE(_native, m) {
     m.def("extremes", [](In<double> values, std::optional<In<Index>> index) {
         Unlocked unlocked;
         const Index rows = index ? index->size() : values.size();
-        if (index) require_within(index->data(), rows, values.size());
+        if (index) require_within(index->data(), rows, 0, values.size());
         const Extremes found = active->extremes(values.data(), sized(index, rows), rows);
         return std::tuple(found.low, found.high, found.gaps);
     }, "values"_a, "index"_a.none());
@@ -433,6 +434,28 @@ NB_MODULE(_native, m) {
         return numbers(active->polynomials(x.data(), rows, state.data(), degree, values));
     }, "x"_a, "state"_a, "out"_a.noconvert().none());
 
+    m.def("simplex", [](In<std::int32_t> codes, In<double> values, In<double> scales, In<double> columns,
+                        In<double> weights, In<double> floors, In<double> lean, double level, double noise,
+                        Index most_steps, Out<double> residuals, Out<double> sides, Out<Index> members,
+                        Out<double> matrix, Out<double> edges, Out<double> descent, Out<bool> stuck, Out<Index> ties) {
+        require(codes.ndim() == 2 && columns.ndim() == 2, "codes and columns are matrices");
+        const Index rows = residuals.size(), coded = scales.size(), dense = columns.shape(0), terms = codes.shape(0);
+        const Index rank = coded + dense;
+        const SimplexJob job{rows, coded, dense, terms, most_steps, sized(codes, terms * rows),
+                             values.size() ? sized(values, terms * rows) : nullptr, scales.data(),
+                             sized(columns, dense * rows), sized(weights, rows), sized(floors, rows), sized(lean, rank),
+                             level, noise, residuals.data(), sized(sides, rows), sized(members, rank),
+                             sized(matrix, rank * rank), sized(edges, rank * rank), sized(descent, rank),
+                             sized(stuck, rank), sized(ties, 1)};
+        Unlocked unlocked;
+        require_within(job.codes, terms * rows, -1, coded);
+        require_within(job.members, rank, -1, rows);
+        return active->simplex(job);
+    }, "codes"_a, "values"_a, "scales"_a, "columns"_a, "weights"_a, "floors"_a, "lean"_a, "level"_a, "noise"_a,
+       "most_steps"_a, "residuals"_a.noconvert(), "sides"_a.noconvert(), "members"_a.noconvert(),
+       "matrix"_a.noconvert(), "edges"_a.noconvert(), "descent"_a.noconvert(), "stuck"_a.noconvert(),
+       "ties"_a.noconvert());
+
     m.def("dual_elastic_net", [](In<double> columns, In<double> response, In<double> absolute, In<double> square,
                                  Out<double> coefficients) {
         const Index size = coefficients.size(), rows = response.size();
@@ -448,9 +471,10 @@ NB_MODULE(_native, m) {
         const Index size = target.size();
         require(size > 0, "there are no columns");
         const Index rows = columns ? columns->size() / size : 0, capacity = columns ? gram.size() / size : size;
-        const LassoJob job{size, capacity, sized(gram, capacity * size), sized(columns, size * rows), rows,
-                           sized(slots, size + 1), target.data(), sized(centre, size), sized(absolute, size),
-                           sized(square, size), sized(coefficients, size), sized(factor, capacity * (capacity + 1) / 2),
+        const Index fits = coefficients.size() / size, cells = std::max<Index>(fits, 1) * size;
+        const LassoJob job{size, fits, capacity, sized(gram, capacity * size), sized(columns, size * rows), rows,
+                           sized(slots, size + 1), target.data(), sized(centre, size), sized(absolute, cells),
+                           sized(square, cells), sized(coefficients, cells), sized(factor, capacity * (capacity + 1) / 2),
                            sized(active_set, size + 1)};
         for (Index j = 0; j <= size; ++j)
             require(capacity > 0 && 0 <= job.slots[j] && job.slots[j] <= capacity, "a slot is outside the gram");

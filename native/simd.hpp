@@ -94,6 +94,16 @@ INLINE double sum(Vec v) {
     return total;
 }
 
+INLINE bool any(Bits marks) {
+#if LANES == 4 && defined(__FMA__)
+    return _mm256_movemask_pd((Vec)marks);
+#else
+    std::int64_t found = 0;
+    UNROLL for (int l = 0; l < lanes; ++l) found |= marks[l];
+    return found;
+#endif
+}
+
 INLINE double greatest(Vec v) {
     double most = v[0];
     UNROLL for (int l = 1; l < lanes; ++l) most = larger(v[l], most);
@@ -140,6 +150,14 @@ template <class T> INLINE void normalise(T& hi, T& lo) {
 INLINE double dot(const double* a, const double* b, Index count) {
     Vec total{};
     Index i = 0;
+    if (count >= 8 * lanes) {
+        // Four sums, so that no addition waits for the last.
+        Vec parts[4] = {};
+        for (; i + 4 * lanes <= count; i += 4 * lanes)
+            UNROLL for (int v = 0; v < 4; ++v)
+                parts[v] = multiply_add(load(a + i + v * lanes), load(b + i + v * lanes), parts[v]);
+        total = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    }
     for (; i + lanes <= count; i += lanes) total = multiply_add(load(a + i), load(b + i), total);
     double result = sum(total);
     for (; i < count; ++i) result += a[i] * b[i];
@@ -149,7 +167,7 @@ INLINE double dot(const double* a, const double* b, Index count) {
 // to += factor * from
 INLINE void add_scaled(double* to, const double* from, double factor, Index count) {
     Index i = 0;
-    for (; i + lanes <= count; i += lanes)
+    _Pragma("GCC unroll 2") for (; i + lanes <= count; i += lanes)
         store(to + i, multiply_add(load(from + i), splat(factor), load(to + i)));
     for (; i < count; ++i) to[i] += factor * from[i];
 }

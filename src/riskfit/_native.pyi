@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from riskfit.arrays import Array, Codes, Floats, Integers, Keys
+from riskfit.arrays import Array, Codes, Floats, Integers, Keys, Mask
 
 FITTED_GRID: tuple[int, int, int]
 RESIDUAL_GRID: tuple[int, int, int]
@@ -74,6 +74,26 @@ def splines(
     x: Floats, knots: Floats, degree: int, derivative: int, first: Codes | None, out: Floats
 ) -> None: ...
 def polynomials(x: Floats, state: Sequence[float], out: Floats | None) -> list[float]: ...
+def simplex(
+    codes: Codes,
+    values: Floats,
+    scales: Floats,
+    columns: Floats,
+    weights: Floats,
+    floors: Floats,
+    lean: Floats,
+    level: float,
+    noise: float,
+    most_steps: int,
+    residuals: Floats,
+    sides: Floats,
+    members: Integers,
+    matrix: Floats,
+    edges: Floats,
+    descent: Floats,
+    stuck: Mask,
+    ties: Integers,
+) -> int: ...
 def dual_elastic_net(
     columns: Floats, response: Floats, absolute: Floats, square: Floats, coefficients: Floats
 ) -> bool: ...
@@ -88,7 +108,7 @@ def lasso(
     coefficients: Floats,
     factor: Floats,
     active: Integers,
-) -> bool: ...
+) -> int: ...
 def look_up(
     slots: Codes, known: Keys, count: int, add: bool, queries: Keys, codes: Codes
 ) -> tuple[int, int]: ...

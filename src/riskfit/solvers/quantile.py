@@ -22,10 +22,13 @@ from riskfit.solvers.simplex import JITTER, Simplex
 from riskfit.solvers.sketch import QuantileSketch, sketch
 from riskfit.solvers.smooth import Descent, descend, descend_folds
 from riskfit.solvers.whitened import WhitenedRows
+from riskfit.threads import ordered_map
 
 # Up to this many rows are quicker to hold than to narrow down.
 FEW_ROWS = 4096
 MANY_ROWS = 100_000
+# Steps among fewer rows than this are mostly Python, which threads would only slow.
+THREADED_ROWS = 5000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -156,11 +159,15 @@ def _within(
     )
     del inside
     step = simplex.solve(None, total, scales.weight, lean)
+
+    def without(fold: int | None) -> Floats | None:
+        if fold is None or step is None:
+            return step
+        return simplex.branch().solve(fold, total - descents[fold], scales.weight, lean)
+
     steps: list[tuple[int | None, Floats]] = []
-    for fold in fits if step is not None else ():
-        own = step
-        if fold is not None:
-            own = simplex.branch().solve(fold, total - descents[fold], scales.weight, lean)
+    threads = training.runner.threads if len(simplex.exact) >= THREADED_ROWS else 1
+    for fold, own in zip(fits, ordered_map(without, fits, threads), strict=True):
         steps += [] if own is None else [(fold, own)]
         training.runner.progress.show("Fitting the folds", len(steps), len(fits))
     if band.radius == inf or not steps:

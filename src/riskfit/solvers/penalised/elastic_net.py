@@ -7,6 +7,9 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.solvers.penalised.products import Standardised
 
+# Fits times columns squared that one call of the kernel may take without delaying Ctrl-C.
+CALL_WORK = 1 << 25
+
 
 def elastic_net_path(
     problem: Standardised, absolutes: Floats, squares: Floats, centre: Floats | None = None
@@ -15,20 +18,18 @@ def elastic_net_path(
 
     The strengths have a row for each fit, and so does the result. Each fit starts from the last.
     """
-    solver, path = _Solver(problem, centre), np.empty(absolutes.shape)
     thresholds, steepest = absolutes / 2, np.abs(problem.target)
     before = np.vstack([steepest, np.minimum(thresholds[:-1], steepest.max())])
     # How many times weaker each fit's lasso is than one that would leave the last fit as it was.
     ratios = np.divide(before, thresholds, out=np.zeros(before.shape), where=thresholds > 0)
-    changed = np.append(False, (squares[1:] != squares[:-1]).any(axis=1)).tolist()
-    for i, excess in enumerate(ratios.max(axis=1).tolist()):
-        if changed[i]:
-            solver.forget_factor()
-        # A long way is quicker in stages, which keep most coefficients at zero.
-        while (excess := excess / 2) > 1:
-            solver.solve(thresholds[i] * excess, squares[i])
-        path[i] = solver.solve(thresholds[i], squares[i])
-    return path
+    excess, solver = ratios.max(axis=1), _Solver(problem, centre)
+    if excess.max() <= 2:
+        return solver.follow(thresholds, squares)
+    # A long way is quicker in stages, each half as strong, which keep most coefficients at zero.
+    stages = np.ceil(np.log2(excess.clip(2, 1e300))).astype(np.int64)
+    ends, fits = stages.cumsum() - 1, np.arange(len(stages)).repeat(stages)
+    factors = np.ldexp(1.0, ends[fits] - np.arange(len(fits)))
+    return solver.follow(thresholds[fits] * factors[:, None], squares[fits]).take(ends, axis=0)
 
 
 class _Solver:
@@ -37,7 +38,6 @@ class _Solver:
     def __init__(self, problem: Standardised, centre: Floats | None) -> None:
         self._problem, size = problem, len(problem.target)
         self._centre = np.zeros(size) if centre is None else centre
-        self._found = self._centre.copy()
         self._rows = size if problem.columns is None else problem.columns.shape[1]
         # A lasso has no more coefficients than rows, so a wide problem needs only part of G.
         room = min(size, 3 * self._rows + 8)
@@ -45,40 +45,51 @@ class _Solver:
         self._factor = np.empty(room * (room + 1) // 2)
         self._slots, self._active = np.zeros((2, size + 1), np.int64)
 
-    def forget_factor(self) -> None:
+    def follow(self, thresholds: Floats, squares: Floats) -> Floats:
+        path, start = np.empty(thresholds.shape), self._centre
+        dual = self._problem.columns is not None and bool((squares.min(axis=1) > 0).any())
+        step = 1 if dual else max(1, CALL_WORK // len(start) ** 2)
+        for first in range(0, len(path), step):
+            fits = slice(first, first + step)
+            if first and (squares[first] != squares[first - 1]).any():
+                self._forget_factor()
+            path[first] = start
+            if not self._solve(thresholds[fits], squares[fits], path[fits], dual):
+                raise RiskfitError(
+                    "The penalised fit did not converge: the columns are too nearly collinear for "
+                    "so weak a penalty. Give a larger strength, or use 'ridge'."
+                )
+            start = path[fits][-1]
+        return path
+
+    def _forget_factor(self) -> None:
         """It has the last strengths on b² on its diagonal."""
         self._active[-1] = 0
 
-    def solve(self, threshold: Floats, square: Floats) -> Floats:
-        problem, found = self._problem, self._found
-        dual = problem.columns is not None and square.min() > 0
-        if dual and (not threshold.any() or 2 * np.count_nonzero(found) > self._rows):
-            converged = self._dual(threshold, square)
-        else:
-            converged = _native.lasso(
-                self._gram,
-                problem.columns,
-                self._slots,
-                problem.target,
-                self._centre,
-                threshold,
-                square,
-                found,
-                self._factor,
-                self._active,
-            ) or (dual and self._dual(threshold, square))
-        if not converged:
-            raise RiskfitError(
-                "The penalised fit did not converge: the columns are too nearly collinear for "
-                "so weak a penalty. Give a larger strength, or use 'ridge'."
-            )
-        return found
+    def _solve(self, thresholds: Floats, squares: Floats, found: Floats, dual: bool) -> bool:
+        """Fill `found`, from its first row on. Where the `dual` may serve, it has only one."""
+        dual = dual and squares.min() > 0
+        if dual and (not thresholds.any() or 2 * np.count_nonzero(found) > self._rows):
+            return self._dual(thresholds, squares, found)
+        solved = _native.lasso(
+            self._gram,
+            self._problem.columns,
+            self._slots,
+            self._problem.target,
+            self._centre,
+            thresholds,
+            squares,
+            found,
+            self._factor,
+            self._active,
+        )
+        return solved == len(found) or (dual and self._dual(thresholds, squares, found))
 
-    def _dual(self, threshold: Floats, square: Floats) -> bool:
+    def _dual(self, threshold: Floats, square: Floats, found: Floats) -> bool:
         """With one unknown for each row, where there are many coefficients."""
         columns, response = self._problem.columns, self._problem.response
         assert columns is not None and response is not None
         if self._centre.any():
             response = response + np.einsum("ji,j->i", columns, self._centre)
-        self.forget_factor()
-        return _native.dual_elastic_net(columns, response, threshold, square, self._found)
+        self._forget_factor()
+        return _native.dual_elastic_net(columns, response, threshold, square, found)
