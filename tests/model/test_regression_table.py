@@ -30,10 +30,16 @@ def test_a_table_has_each_models_coefficients_and_risk():
 
 
 def test_terms_with_no_coefficients_to_list_are_marked():
-    table = maketables.ETable([riskfit.fit("y ~ x + s(I(z + 1)) + pool(c)", TABLE), OTHERS[0]])
+    formulas = ["y ~ x + s(I(z + 1)) + pool(c)", "y ~ x_1 | c + g:h"]
+    table = maketables.ETable([riskfit.fit(formula, TABLE) for formula in formulas])
     assert list(table.df.loc["coef"].index) == ["x", "x\N{WORD JOINER}_1", "Intercept"]
     marks = {name: list(row) for name, row in table.df.loc["fe"].iterrows()}
-    assert marks == {"s(I(z + 1))": ["x", "-"], "pool(c)": ["x", "-"]}
+    assert marks == {
+        "s(I(z + 1))": ["x", "-"],
+        "pool(c)": ["x", "-"],
+        "c": ["-", "x"],
+        "g:h": ["-", "x"],
+    }
 
 
 def test_names_stay_text():

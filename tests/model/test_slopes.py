@@ -77,6 +77,26 @@ def test_a_straight_curve_has_about_the_lines_standard_error():
     close(curve.row(0)[:2], line.row(0)[:2], 0.1)
 
 
+@pytest.mark.parametrize("cluster", [None, "c"])
+@pytest.mark.parametrize(("column", "by"), [("x", None), ("x", "k"), ("g", "h1")])
+def test_absorbed_effects_give_the_slopes_of_dummies(column, by, cluster):
+    options = {"weights": "w", "cluster": cluster, "vcov": "CR3" if cluster else "HC3"}
+    absorbed, dummies = (
+        riskfit.fit(f"y ~ g * poly(x, 2) + x:k {end}", TABLE, **options)
+        for end in ("| c", "+ C(c)")
+    )
+    found, wanted = (model.slopes(TABLE, column, by) for model in (absorbed, dummies))
+    close(
+        found["estimate", "std_error"].to_numpy(), wanted["estimate", "std_error"].to_numpy(), 1e-7
+    )
+
+
+def test_a_column_that_absorbed_effects_determine_has_no_slope():
+    model = riskfit.fit("y ~ k * x | c", TABLE)
+    assert model.slopes(TABLE, "k").row(0) == (None,) * 4
+    close(model.slopes(TABLE, "x")["estimate"], [difference(model, "x").mean()], 1e-7)
+
+
 def test_a_category_is_contrasted_with_its_baseline():
     model = riskfit.fit("y ~ C(g, 'g001') * x", TABLE)
     found, on = model.slopes(TABLE, "g", by="on"), TABLE["on"].to_numpy()
@@ -181,6 +201,7 @@ def test_an_effect_that_the_rows_do_not_determine_is_null():
     ("formula", "column", "by", "message"),
     [
         ("y ~ size", "sise", None, "Did you mean 'size'"),
+        ("y ~ x | g", "g", None, "is absorbed"),
         ("y ~ x", "x", "nothing", "nothing"),
         ("y ~ x", ["x"], None, "name one column"),
         ("y ~ I(x > 0)", "x", None, "only in steps"),

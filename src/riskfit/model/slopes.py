@@ -78,10 +78,15 @@ def slopes(
     predictors = list(design.formula.uses.columns)
     if not isinstance(column, str) or not isinstance(by, str | None):
         raise RiskfitError("column and by each name one column of the data.")
+    if column in design.formula.uses.keys and column not in predictors:
+        raise RiskfitError(
+            f"{quoted(column)} is absorbed, so its own effect has no standard error. See "
+            "effects(), or write it as a term before the '|'."
+        )
     if column not in predictors:
         advice = suggestion(column, predictors)
         raise RiskfitError(f"No term of the model uses a column {quoted(column)}. {advice}")
-    wanted = predictors if by is None else [*predictors, by]
+    wanted = [*predictors, *design.formula.uses.keys, *([] if by is None else [by])]
     with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
         weights = model.inputs.weights if model.inputs.weights in job.table.names else None
         reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
