@@ -47,23 +47,35 @@ template <class Array> Pair pair(const Array& array, Index size) {
     return {data, data + size};
 }
 
-std::vector<std::pair<std::string, const Kernels*>> supported() {
-    std::vector<std::pair<std::string, const Kernels*>> builds;
+// The kernels for most work, and those for cross-products and whitening of many dense columns.
+struct Build {
+    std::string name;
+    const Kernels *usual, *wide;
+};
+
+// The first is the default. AVX-512 can gain only where multiply-adds take nearly all the time.
+std::vector<Build> supported() {
+    std::vector<Build> builds;
 #ifdef RISKFIT_X86
     const bool fma = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #ifdef RISKFIT_EMULATE_AVX512
-    builds.emplace_back("avx512", &avx512);
+    const bool eight_lanes = true;
 #else
-    if (fma && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
-        builds.emplace_back("avx512", &avx512);
+    const bool eight_lanes = fma && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
 #endif
-    if (fma) builds.emplace_back("avx2", &avx2);
+    if (fma && eight_lanes) builds.push_back({"avx2+avx512", &avx2, &avx512});
+    if (eight_lanes) builds.push_back({"avx512", &avx512, &avx512});
+    if (fma) builds.push_back({"avx2", &avx2, &avx2});
 #endif
-    builds.emplace_back("portable", &portable);
+    builds.push_back({"portable", &portable, &portable});
     return builds;
 }
 
-const Kernels* active = nullptr;
+const Kernels *active = nullptr, *active_wide = nullptr;
+
+void use(const Build& build) { active = build.usual, active_wide = build.wide; }
+
+const Kernels* for_columns(Index dense) { return dense >= 64 ? active_wide : active; }
 
 Type type_of(const Strided& array) {
     if (array.dtype() == nb::dtype<double>()) return Type::float64;
@@ -269,18 +281,18 @@ void bind_levels(nb::module_& m) {
 
 NB_MODULE(_native, m) {
     bind_levels(m);
-    active = supported().front().second;
+    use(supported().front());
     m.attr("FITTED_GRID") = nb::make_tuple(fitted_bits, fitted_octaves, fitted_first);
     m.attr("RESIDUAL_GRID") = nb::make_tuple(residual_bits, residual_octaves, residual_first);
 
     m.def("builds", [] {
         std::vector<std::string> names;
-        for (const auto& build : supported()) names.push_back(build.first);
+        for (const auto& build : supported()) names.push_back(build.name);
         return names;
     });
     m.def("use", [](const std::string& name) {
         for (const auto& build : supported())
-            if (build.first == name) return void(active = build.second);
+            if (build.name == name) return use(build);
         throw std::invalid_argument("this processor cannot run that build");
     });
 
@@ -293,7 +305,7 @@ NB_MODULE(_native, m) {
     m.def("moments", [](const HeldBlock& b, bool exact, Out<double> gram, Out<double> ranges) {
         const Pair out = pair(gram, b.width * b.width), ends = pair(ranges, b.block.dense + 1);
         Unlocked unlocked;
-        active->moments(b.block, exact, out, ends.hi, ends.lo);
+        for_columns(b.block.dense)->moments(b.block, exact, out, ends.hi, ends.lo);
     }, "block"_a, "exact"_a, "gram"_a.noconvert(), "ranges"_a.noconvert());
 
     m.def("residual_sums", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact,
@@ -305,7 +317,7 @@ NB_MODULE(_native, m) {
                               histogram(grid, counts, cells, b.block.rows), sized(meat, b.width * b.width),
                               sized(second, b.width * b.width), sized(lone, b.width)};
         Unlocked unlocked;
-        return numbers(active->residual_sums(b.block, whitener, job));
+        return numbers(for_columns(b.block.dense)->residual_sums(b.block, whitener, job));
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "settings"_a, "second_power"_a, "grid"_a,
        "counts"_a.noconvert().none(), "cells"_a.noconvert().none(), "meat"_a.noconvert(),
        "second"_a.noconvert().none(), "lone"_a.noconvert());
@@ -314,14 +326,14 @@ NB_MODULE(_native, m) {
         const Whitener whitener = b.whitener(map, coupling, exact);
         const Pair both = pair(out, b.block.rows);
         Unlocked unlocked;
-        active->diagnose(b.block, whitener, both.hi, both.lo);
+        for_columns(b.block.dense)->diagnose(b.block, whitener, both.hi, both.lo);
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
 
     m.def("whiten", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact, Out<double> out) {
         const Whitener whitener = b.whitener(map, coupling, exact);
         double* rows = sized(out, b.block.rows * b.width);
         Unlocked unlocked;
-        active->whiten(b.block, whitener, rows);
+        for_columns(b.block.dense)->whiten(b.block, whitener, rows);
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
 
     m.def("combine", [](const HeldBlock& b, In<double> coefficients, bool exact, Out<double> out) {
@@ -349,7 +361,7 @@ NB_MODULE(_native, m) {
         require(a.shape(1) == b.shape(1), "the matrices do not fit");
         double* sums = sized(out, a.shape(0) * b.shape(0));
         Unlocked unlocked;
-        if (out.size()) active->product(matrix(a), matrix(b), sums);
+        if (out.size()) for_columns(std::min(a.shape(0), b.shape(0)))->product(matrix(a), matrix(b), sums);
     }, "a"_a, "b"_a, "out"_a.noconvert());
 
     m.def("factor", [](In<double> gram, Out<double> lower, Out<double> inverse, Index columns,
@@ -388,7 +400,7 @@ NB_MODULE(_native, m) {
         const Whitener whitener = b.whitener(map, coupling, exact);
         double* columns = sized(out, b.block.rows * (b.width + 1 - (b.block.expand ? 0 : b.block.coded)));
         Unlocked unlocked;
-        active->whiten_columns(b.block, whitener, columns);
+        for_columns(b.block.dense)->whiten_columns(b.block, whitener, columns);
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
 
     m.def("fold_moments", [](const HeldBlock& b, In<std::uint8_t> labels, Out<double> grams) {

@@ -38,7 +38,11 @@ ResidualSums sum_residuals(const Block& block, const Whitener& whitener, const R
         const Index rows = tile.rows;
         const double *residuals = tile.response(), *weights = tile.weights, *reaches = whitened.leverage;
         Vec squares{}, deviations{}, baseline{}, regret{}, regret_squares{}, reach{};
+        // A narrow design spends most of its time in these loops, so they share the fetching.
+        const char* ahead[4];
+        for (const char*& span : ahead) span = tile.ahead.take(residuals);
         for (Index i = 0; i < rows; i += lanes) {
+            fetch(ahead[0], i);
             const Vec y = load(residuals + i), w = load(weights + i);
             const Vec deviation = w * (y - mean) * (y - mean), others = 1 - w * per_weight;
             deviations += deviation;
@@ -48,6 +52,7 @@ ResidualSums sum_residuals(const Block& block, const Whitener& whitener, const R
         whitened.apply();
         // The padding has no residual and no leverage, so it needs no weight either.
         for (Index i = 0; i < rows; i += lanes) {
+            fetch(ahead[1], i), fetch(ahead[2], i);
             const Vec e = load(residuals + i), w = Weighted ? load(weights + i) : splat(1);
             const Vec distance = load(reaches + i), leverage = w * distance, rest = 1 - leverage;
             const Bits regular = rest > tolerance;
@@ -65,6 +70,7 @@ ResidualSums sum_residuals(const Block& block, const Whitener& whitener, const R
         }
         Vec total{}, neighbours{}, neighbour_squares{};
         for (Index i = 0; i < rows; i += lanes) {
+            fetch(ahead[3], i);
             const Vec own = load(rooted + i + 1), product = own * load(rooted + i);
             total += own, neighbours += product;
             neighbour_squares = multiply_add(product, product, neighbour_squares);

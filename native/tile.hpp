@@ -8,6 +8,10 @@ namespace {
 // A multiple of three vectors for every width of vector.
 constexpr Index tile_rows = 192;
 
+// Columns are packed at most four rows at a time: eight are slow to collect from strided memory.
+constexpr int pack_lanes = LANES < 4 ? LANES : 4;
+typedef double Packed __attribute__((vector_size(8 * pack_lanes)));
+
 // Addresses that the next tile will read. Inner loops fetch them while they compute.
 class Lookahead {
    public:
@@ -57,7 +61,7 @@ class Tile {
         rows = round_up(count, 3 * lanes);
         if (ones) expand_terms();
         for (Index i = 0; i < rows; i += lanes) store(slot(ones) + i, splat(1));
-        clear(slot(ones) + count, rows - count);
+        if (count < rows) clear(slot(ones) + count, rows - count);
         if (block.weights)
             for (Index i = 0; i < rows; i += lanes)
                 store(weights + i, block.weight_scale * load_some(block.weights + start + smaller(i, count), count - i, 0));
@@ -109,40 +113,40 @@ class Tile {
         data += start * stride;
         auto one = [=](Index i) { return double(read<T>(data + i * stride)); };
         if (stride != sizeof(T)) return pack_with(c, one);
-        typedef T Several __attribute__((vector_size(sizeof(T) * LANES)));
+        typedef T Several __attribute__((vector_size(sizeof(T) * pack_lanes)));
         pack_with(c, one, [=](Index i) {
-            return __builtin_convertvector(read<Several>(data + i * sizeof(T)), Vec);
+            return __builtin_convertvector(read<Several>(data + i * sizeof(T)), Packed);
         });
     }
 
     template <class One> INLINE void pack_with(Index c, One one) {
         pack_with(c, one, [=](Index i) {
-            Vec v{};
-            UNROLL for (int l = 0; l < lanes; ++l) v[l] = one(i + l);
+            Packed v{};
+            UNROLL for (int l = 0; l < pack_lanes; ++l) v[l] = one(i + l);
             return v;
         });
     }
 
     template <class One, class Several> INLINE void pack_with(Index c, One one, Several several) {
         double* to = slot(ones + 1 + c);
-        const Vec shift = splat(block.shift[c]), scale = splat(block.scale[c]);
-        Vec least = load(low + c * lanes), most = load(high + c * lanes);
-        auto put = [&](Index i, Vec v) {
+        const Packed shift = block.shift[c] - Packed{}, scale = block.scale[c] - Packed{};
+        Packed least = read<Packed>(low + c * lanes), most = read<Packed>(high + c * lanes);
+        auto put = [&](Index i, Packed v) {
             least = smaller(v, least);
             most = larger(v, most);
-            store(to + i, (v - shift) * scale);
+            *reinterpret_cast<Packed*>(to + i) = (v - shift) * scale;
         };
         const Index present = count;
         Index i = 0;
-        for (; i + lanes <= present; i += lanes) put(i, several(i));
+        _Pragma("GCC unroll 4") for (; i + pack_lanes <= present; i += pack_lanes) put(i, several(i));
         if (i < present) {
-            Vec v{};
-            for (int l = 0; l < lanes; ++l) v[l] = one(smaller(i + l, present - 1));
+            Packed v{};
+            for (int l = 0; l < pack_lanes; ++l) v[l] = one(smaller(i + l, present - 1));
             put(i, v);
         }
-        clear(to + present, rows - present);
-        store(low + c * lanes, least);
-        store(high + c * lanes, most);
+        if (present < rows) clear(to + present, rows - present);
+        *reinterpret_cast<Packed*>(low + c * lanes) = least;
+        *reinterpret_cast<Packed*>(high + c * lanes) = most;
     }
 
     void plan_lookahead() {
