@@ -76,19 +76,11 @@ def verdict(met):
 
 
 def ratio_heading():
-    heading("Work", "riskfit", "Peer", "Its time", "Ratio", "Target", "Machine's limit")
+    heading("Work", "riskfit", "Peer", "Its time", "Ratio", "Target")
 
 
-def ratio_row(work, ours, peer, theirs, target=None, limit=None):
+def ratio_row(work, ours, peer, theirs, target=None):
     """A row under `ratio_heading`. The ratio is the peer's time over ours."""
     ratio = theirs / ours
     goal = "" if target is None else f"{target:g}x, {verdict(ratio >= target)}"
-    row(
-        work,
-        seconds(ours),
-        peer,
-        seconds(theirs),
-        f"{ratio:.3g}x",
-        goal,
-        seconds(limit) if limit else "",
-    )
+    row(work, seconds(ours), peer, seconds(theirs), f"{ratio:.3g}x", goal)

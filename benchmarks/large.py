@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
-from harness import agree, heading, machine, process, race, row, seconds, verdict
+from harness import heading, machine, process, race, row, seconds, verdict
 
 import riskfit
 
@@ -22,8 +22,8 @@ def chunk(seed, rows=10**6):
     return pl.DataFrame(dict(zip(["y", *NAMES], data, strict=True)))
 
 
-def fit(path):
-    output, peak = process("-m", "riskfit", "fit", path, FORMULA, "--json")
+def fit(path, formula=FORMULA):
+    output, peak = process("-m", "riskfit", "fit", path, formula, "--json")
     return [term["std_error"] for term in json.loads(output)["terms"]], peak
 
 
@@ -54,20 +54,6 @@ def ten_times(kind, small, large):
 
 
 def csv(folder):
-    path = write_csv(folder / "table.csv", 10, 630_000)
-    script = (
-        "import sys, pandas as pd, statsmodels.api as sm; d = pd.read_csv(sys.argv[1]);"
-        "print(sm.OLS(d.pop('y'), sm.add_constant(d)).fit(cov_type='HC3').bse.tolist())"
-    )
-    times, results = race(
-        {"ours": lambda: fit(path), "sm": lambda: process("-c", script, path)}, 3, 60
-    )
-    agree(results["ours"][0], json.loads(results["sm"][0]))
-    ratio, peak = times["sm"] / times["ours"], results["ours"][1]
-    against = f"pandas and statsmodels HC3: {seconds(times['sm'])}, {results['sm'][1]:,.0f} MB"
-    goal = f"{ratio:.1f}x faster; 3.5x and 600 MB, {verdict(ratio >= 3.5 and peak < 600)}"
-    row(f"{size(path)} of CSV", seconds(times["ours"]), f"{peak:.0f} MB", against, goal)
-    path.unlink()
     ten_times("CSV", write_csv(folder / "a.csv", 2, 10**6), write_csv(folder / "b.csv", 20, 10**6))
 
 

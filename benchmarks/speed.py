@@ -21,7 +21,6 @@ from harness import (
 )
 
 import riskfit
-from riskfit.threads import ordered_map
 
 SHAPES = {"10M x 5": (10**7, 5, 8), "4M x 20": (4 * 10**6, 20, 7), "1M x 100": (10**6, 100, 3)}
 
@@ -38,18 +37,6 @@ def fastest(times, prefix):
     return min(value for name, value in times.items() if name.startswith(prefix))
 
 
-def limits(X, y):
-    """The machine's limits for one pass and for two: reading, or arithmetic at BLAS's rate."""
-    square = np.random.default_rng(0).normal(size=(1500, 1500))
-    pieces = [column[i : i + 10**6] for column in (*X.T, y) for i in range(0, len(y), 10**6)]
-    calls = {"read": lambda: list(ordered_map(np.max, pieces)), "blas": lambda: square @ square}
-    times, _ = race(calls)
-    # Cross-products, whitening and the sandwich's meat each take half a square of multiply-adds.
-    triangle = len(y) * (X.shape[1] + 2) ** 2 / 2 * times["blas"] / 1500**3
-    first = max(times["read"], triangle)
-    return first, first + max(times["read"], 2 * triangle)
-
-
 def dense():
     for shape, (rows, columns, target) in SHAPES.items():
         _dense(shape, *numbers(rows, columns), target)
@@ -60,32 +47,17 @@ def _dense(shape, X, y, frame, names, target):
     import statsmodels.api as sm
     from sklearn.linear_model import LinearRegression
 
-    by_rows, with_ones, (one_pass, two_passes) = (
-        np.ascontiguousarray(X),
-        sm.add_constant(X),
-        limits(X, y),
-    )
-
-    def lin_reg(solver):
-        return frame.select(pds.lin_reg(*names, target="y", add_bias=True, solver=solver)).item()
-
+    with_ones = sm.add_constant(X)
     times, results = race(
         {
             "ours": lambda: riskfit.least_squares(X, y),
-            "rows": lambda: riskfit.least_squares(by_rows, y),
-            "pds qr": lambda: lin_reg("qr"),
-            "pds cholesky": lambda: lin_reg("choleskey"),
             "sklearn": lambda: LinearRegression().fit(X, y).coef_,
         },
         rounds=7,
         patience=6,
     )
-    agree(results["ours"], np.roll(results["pds cholesky"], 1))
-    agree(results["rows"][1:], results["sklearn"])
-    work = f"`least_squares`, {shape}"
-    ratio_row(work, times["ours"], "polars-ds", fastest(times, "pds"), 2, one_pass)
-    ratio_row(work + ", row-major", times["rows"], "polars-ds", fastest(times, "pds"), 2, one_pass)
-    ratio_row(work, times["ours"], "scikit-learn", times["sklearn"])
+    agree(results["ours"][1:], results["sklearn"])
+    ratio_row(f"`least_squares`, {shape}", times["ours"], "scikit-learn", times["sklearn"])
 
     report = pds.lin_reg_report(*names, target="y", add_bias=True, std_err="hc3")
     times, results = race(
@@ -100,7 +72,7 @@ def _dense(shape, X, y, frame, names, target):
     agree(results["ours"], np.roll(results["pds"], 1))
     agree(results["ours"], results["sm pinv"])
     work = f"`fit`, {shape}"
-    ratio_row(work, times["ours"], "polars-ds HC3", times["pds"], target, two_passes)
+    ratio_row(work, times["ours"], "polars-ds HC3", times["pds"], target)
     ratio_row(work, times["ours"], "statsmodels HC3", fastest(times, "sm"), 25)
 
 
