@@ -133,3 +133,21 @@ def test_a_name_without_its_unit_finds_the_header():
     table = {"Min.Price": TABLE["z"], "Price (k$)": TABLE["y"], "x": TABLE["x"]}
     with pytest.raises(riskfit.RiskfitError, match=r"mean 'Price \(k\$\)'\?.*backticks"):
         riskfit.fit("Price ~ x", table)
+
+
+def test_transforms_share_their_passes_and_learn_what_they_would_alone():
+    random, readings = np.random.default_rng(0), []
+    table = dict(zip("abcy", random.normal(size=(4, 300)), strict=True))
+
+    def learned(terms):
+        def stream():
+            readings[-1] += 1
+            yield from ({x: v[i : i + 100] for x, v in table.items()} for i in (0, 100, 200))
+
+        readings.append(0)
+        return dict(riskfit.fit(f"y ~ {terms}", stream).design.learned)
+
+    terms = ["poly(a, 3)", "bs(b, df=5)", "ns(scale(c), df=3)"]
+    alone = {key: state for term in terms for key, state in learned(term).items()}
+    assert learned(" + ".join(terms)) == alone
+    assert readings[-1] == max(readings[:-1])

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from riskfit.arrays import Floats
 from riskfit.design.feed import Job
-from riskfit.design.formula.arguments import arguments
 from riskfit.design.formula.categories import crossed_factors, is_category
 from riskfit.design.formula.expansion import Formula
-from riskfit.design.formula.expressions import Uses, is_logical, note_variable
+from riskfit.design.formula.expressions import is_logical
 from riskfit.design.formula.indicators import columns_to_indicate, fillable_columns, with_indicators
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.absorbed import learn_absorbed
@@ -20,11 +18,11 @@ from riskfit.design.survey.kinds import one_unit, refuse_slips, stray_words
 from riskfit.design.survey.knots import DistinctValues, place_knots, sample_margins
 from riskfit.design.survey.missing_codes import refuse_missing_codes
 from riskfit.design.survey.ordering import ordered_levels
+from riskfit.design.survey.states import learn_states
 from riskfit.design.survey.survey import LabelCounts, Survey, first_stray, survey_batch
 from riskfit.design.terms import transforms
 from riskfit.design.terms.blocks import surveyed_block
 from riskfit.design.terms.design import Design, make_design, used_variables
-from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
 from riskfit.passes.rows import CHANGED, NO_ROWS, Rows
@@ -56,12 +54,10 @@ class Learned:
 
 
 def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Learned:
-    states: dict[str, transforms.State] = {}
     for formula in formulas:
         refuse_ambiguous_syntax(formula)
-        for key, call in formula.learned.items():
-            if key not in states:
-                states[key] = transforms.learn(call, partial(_values, job, reading, call, states))
+    calls = {key: call for formula in formulas for key, call in formula.learned.items()}
+    states = learn_states(job, reading, calls)
     if reading.fills:
         reading = replace(reading, fills=learn_fills(job, reading))
     nodes = {node.key: node for formula in formulas for node in used_variables(formula).values()}
@@ -147,41 +143,6 @@ def _survey(
     if survey is None:
         raise RiskfitError(NO_ROWS)
     return survey
-
-
-def _values(
-    job: Job,
-    reading: Reading,
-    call: Node,
-    states: Mapping[str, transforms.State],
-    summarise: Callable[[Floats], Any],
-    merge: Callable[[Any, Any], Any],
-) -> Any:
-    """One pass over a transform's argument, wherever its own columns have values."""
-    argument, uses = arguments(call)["x"], Uses()
-    note_variable(call, uses)
-    values = partial(_summarise_values, argument, uses, reading, dict(states), summarise)
-    task = partial(anywhere, values)
-    total = job.runner.reduce(job.feed(reading.request), task, merge, "Learning a transform")
-    if total is None:
-        raise argument.error(f"{NO_ROWS} This has no values.")
-    return total
-
-
-def _summarise_values(
-    argument: Node,
-    uses: Uses,
-    reading: Reading,
-    states: Mapping[str, transforms.State],
-    summarise: Callable[[Floats], Any],
-    batch: Batch,
-) -> Any:
-    evaluator = Evaluator(batch, reading.request.na, uses.numbers, states)
-    if uses.conditional and argument.kind != "name":
-        evaluator.keep(evaluator.lacking(argument).values())
-    else:
-        evaluator.keep(map(evaluator.gaps, uses.columns))
-    return summarise(evaluator.variable(argument, inner=True)) if evaluator.size else None
 
 
 def _is_codes(job: Job, reading: Reading, counts: LabelCounts) -> bool:

@@ -29,7 +29,8 @@ def elastic_net_path(
     stages = np.ceil(np.log2(excess.clip(2, 1e300))).astype(np.int64)
     ends, fits = stages.cumsum() - 1, np.arange(len(stages)).repeat(stages)
     factors = np.ldexp(1.0, ends[fits] - np.arange(len(fits)))
-    return solver.follow(thresholds[fits] * factors[:, None], squares[fits]).take(ends, axis=0)
+    path: Floats = solver.follow(thresholds[fits] * factors[:, None], squares[fits])[ends]
+    return path
 
 
 class _Solver:
