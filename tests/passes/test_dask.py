@@ -167,3 +167,21 @@ def test_a_stream_that_changes_between_passes_is_refused():
 
     with pytest.raises(riskfit.RiskfitError, match="changed between two passes"):
         riskfit.fit("y ~ x", stream)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + count", {"vcov": "HAC:2"}),
+        ("y ~ scale(x) + z", {"weights": "w", "horizon": 2}),
+        ("y ~ x", {"penalty": "ridge:0.1"}),
+    ],
+)
+def test_rows_in_time(client, data, formula, options):
+    table = data[0].with_columns(t=pl.col("c") % 6)
+    frame = dd.from_pandas(table.to_pandas(), npartitions=2)
+    expected = riskfit.fit(formula, table, time="t", **options)
+    model = riskfit.fit(formula, frame, time="t", client=client, **options)
+    close(model.se, expected.se)
+    close(model.risk.interval(), expected.risk.interval())
+    close(model.evaluate(frame, client=client).interval(), expected.evaluate(table).interval())

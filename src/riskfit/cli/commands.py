@@ -28,8 +28,12 @@ def fit(
     penalty: o.Penalty = None,
     weights: o.Weights = None,
     cluster: o.Cluster = None,
+    time: o.Time = None,
+    horizon: o.Horizon = None,
+    series: o.Series = None,
+    no_time: o.NoTime = False,
     vcov: Annotated[
-        str | None, Option(metavar="KIND", help="classical, HC0 to HC3, CR1 or CR3.")
+        str | None, Option(metavar="KIND", help="classical, HC0 to HC3, CR1, CR3 or HAC:12.")
     ] = None,
     save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
     report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
@@ -67,6 +71,7 @@ def fit(
     budget, encoding = o.size_in_bytes(memory), encoding or "utf-8"
     # Opened here, so that the report need not read standard input again.
     wanted = wanted_columns([formula], make_inputs(weights, cluster, na, encoding))
+    wanted += [name for name in (time, series) if name is not None]
     table = open_table(files, wanted, encoding=encoding, memory=int(budget), threads=threads)
     with o.connect(scheduler) as client:
         model = riskfit.fit(
@@ -76,6 +81,9 @@ def fit(
             penalty=penalty,
             weights=weights,
             cluster=cluster,
+            time=o.time_option(time, no_time),
+            horizon=1 if horizon is None else horizon,
+            series=series,
             vcov=vcov,
             flexible=flexible,
             missing=missing or "drop",
@@ -233,6 +241,10 @@ def compare(
     penalty: o.Penalty = None,
     weights: o.Weights = None,
     cluster: o.Cluster = None,
+    time: o.Time = None,
+    horizon: o.Horizon = None,
+    series: o.Series = None,
+    no_time: o.NoTime = False,
     level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals.")] = 0.95,
     as_json: o.Json = False,
     seed: o.Seed = 0,
@@ -271,6 +283,9 @@ def compare(
             penalty=penalty,
             weights=weights,
             cluster=cluster,
+            time=o.time_option(time, no_time),
+            horizon=horizon,
+            series=series,
             level=level,
             flexible=flexible,
             missing=missing,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import isfinite
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -39,6 +39,17 @@ Cluster = Annotated[
         metavar="COLUMN",
         help="Rows come in these groups: leave out whole groups. Give it twice for two-way errors.",
     ),
+]
+Time = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="This column orders the rows: predict later ones from earlier."),
+]
+NoTime = Annotated[
+    bool, Option("--no-time", help="Treat the rows as independent, whatever their dates show.")
+]
+Horizon = Annotated[int | None, Option(metavar="N", help="Predict this many periods ahead.")]
+Series = Annotated[
+    str | None, Option(metavar="COLUMN", help="This column names each series, for lags.")
 ]
 Na = Annotated[
     list[str] | None,
@@ -83,6 +94,12 @@ Scheduler = Annotated[
 ]
 Memory = Annotated[str, Option(metavar="SIZE", help="Rows held in memory before they are spilled.")]
 Threads = Annotated[int | None, Option(metavar="N", help="At most this many threads.")]
+
+
+def time_option(time: str | None, no_time: bool) -> str | Literal[False] | None:
+    if no_time and time is not None:
+        raise RiskfitError("--time and --no-time cannot go together.")
+    return False if no_time else time
 
 
 def size_in_bytes(text: str) -> float:

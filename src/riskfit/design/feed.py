@@ -7,26 +7,40 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
+from riskfit.arrays import Integers
 from riskfit.errors import RiskfitError, checked_number
 from riskfit.passes.block import LONGEST_BLOCK, Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY, Feed, Runner
 from riskfit.passes.workers import ParsedPart, keep_parsed
 from riskfit.tables import open_table
-from riskfit.tables.batch import Batch, Column, Numbers, Part, Request, Table
+from riskfit.tables.batch import Batch, Column, Numbers, Origin, Part, Request, Table
+
+
+class View:
+    """Changes each batch as it is read, here or on a worker. This one changes nothing."""
+
+    def request(self, request: Request) -> Request:
+        """What to ask the table for, so as to answer a request."""
+        return request
+
+    def batch(self, request: Request, batch: Batch) -> Batch:
+        return batch
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
     table: Table
     runner: Runner
+    view: View = field(default_factory=View)
     _parsed: dict[Request, list[Any]] = field(default_factory=dict)
 
     def feed(self, request: Request, most_rows: int = LONGEST_BLOCK) -> Feed:
+        asked, view = self.view.request(request), partial(_viewed, self.view, request, most_rows)
         return Feed(
-            lambda: _shortened(self.table.batches(request), most_rows),
-            partial(self._parts, request),
-            partial(_read_part, request, most_rows),
+            lambda: view(self.table.batches(asked)),
+            partial(self._parts, asked),
+            partial(_read_part, asked, view),
             self.table.rows_hint,
         )
 
@@ -73,29 +87,50 @@ def open_job(
             table.close()
 
 
-def _read_part(request: Request, most_rows: int, part: Part | ParsedPart) -> Iterator[Batch]:
-    return _shortened(part if isinstance(part, ParsedPart) else part.batches(request), most_rows)
+def _read_part(
+    request: Request, view: Callable[[Iterable[Batch]], Iterator[Batch]], part: Part | ParsedPart
+) -> Iterator[Batch]:
+    return view(part if isinstance(part, ParsedPart) else part.batches(request))
 
 
-def _shortened(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
+def _viewed(
+    view: View, request: Request, most_rows: int, batches: Iterable[Batch]
+) -> Iterator[Batch]:
     for batch in batches:
-        if batch.size <= most_rows:
-            yield batch
-            continue
         for start in range(0, batch.size, most_rows):
-            cut = slice(start, start + most_rows)
-            yield Batch(
-                min(most_rows, batch.size - start),
-                {name: _cut(column, cut) for name, column in batch.columns.items()},
-                batch.origin.between(start, start + most_rows),
-                {name: keys[cut] for name, keys in batch.keys.items()},
-                {name: kept[cut] for name, kept in batch.kept.items()},
-                () if start else batch.notes,
-            )
+            own = view.batch(request, _between(batch, start, min(start + most_rows, batch.size)))
+            if own.size:
+                yield own
 
 
-def _cut(column: Column, cut: slice) -> Column:
+def some_rows(batch: Batch, rows: Integers) -> Batch:
+    """The rows at these ascending positions, as views if they are consecutive."""
+    if not len(rows) or rows[-1] - rows[0] == len(rows) - 1:
+        start = int(rows[0]) if len(rows) else 0
+        return _between(batch, start, start + len(rows))
+    origin = batch.origin
+    numbers = origin.first + rows if origin.numbers is None else origin.numbers[rows]
+    return _picked(batch, rows, len(rows), replace(origin, numbers=numbers))
+
+
+def _between(batch: Batch, start: int, stop: int) -> Batch:
+    if stop - start == batch.size:
+        return batch
+    own = _picked(batch, slice(start, stop), stop - start, batch.origin.between(start, stop))
+    return replace(own, notes=()) if start else own
+
+
+def _picked(batch: Batch, rows: slice | Integers, size: int, origin: Origin) -> Batch:
+    columns = {name: _cells(column, rows) for name, column in batch.columns.items()}
+    keys = {name: own[rows] for name, own in batch.keys.items()}
+    kept = {
+        x: own[rows] if isinstance(rows, slice) else own.take(rows) for x, own in batch.kept.items()
+    }
+    return Batch(size, columns, origin, keys, kept, batch.notes)
+
+
+def _cells(column: Column, rows: slice | Integers) -> Column:
     if isinstance(column, Numbers):
-        zone = column.zone if isinstance(column.zone, str) else column.zone[cut]
-        return replace(column, values=column.values[cut], zone=zone)
-    return replace(column, codes=column.codes[cut])
+        zone = column.zone if isinstance(column.zone, str) else column.zone[rows]
+        return replace(column, values=column.values[rows], zone=zone)
+    return replace(column, codes=column.codes[rows])

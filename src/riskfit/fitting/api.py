@@ -1,8 +1,9 @@
 """The public calls that fit: to a table by a formula, or to arrays."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,21 +11,22 @@ from riskfit.arrays import Floats
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.errors import RiskfitError
-from riskfit.fitting.flexible.fit import fit_flexible
-from riskfit.fitting.flexible.search import Search
+from riskfit.fitting.fitting import Fitting
 from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.notes import absorption_notes, aliasing_notes, data_notes, fit_notes
-from riskfit.fitting.pipeline import conclude, measure, solve_design
+from riskfit.fitting.pipeline import conclude
 from riskfit.fitting.preparation import (
     checked_missing,
     made_flexible,
     make_inputs,
     prepare,
     read_for,
+    table_formula,
     wanted_columns,
 )
 from riskfit.fitting.response import response_kind, response_notes
 from riskfit.fitting.settling import settled
+from riskfit.fitting.timing import correlated_date, default_note, timed, with_time
 from riskfit.model.matrices import (
     cluster_vectors,
     default_names,
@@ -47,6 +49,9 @@ def fit(
     penalty: object = None,
     weights: str | None = None,
     cluster: str | Sequence[str] | None = None,
+    time: str | Literal[False] | None = None,
+    horizon: int = 1,
+    series: str | None = None,
     vcov: str | None = None,
     flexible: bool = False,
     missing: str = "drop",
@@ -70,8 +75,13 @@ def fit(
         weights: A column of weights. A row of weight zero is not counted.
         cluster: A column that names each row's group. The risk is then for new groups. A list of
             two gives two-way errors, and the risk is for new groups of the first.
-        vcov: `classical`, `HC0` to `HC3`, `CR1` or `CR3`. Left out: HC3, or CR3 with one cluster
-            column, or CR1 with two.
+        time: A column of dates or numbers that orders the rows, which need not be sorted. The risk
+            is then for later rows. Left out, it is the formula's only date column if the errors
+            are correlated in its order. False treats the rows as independent whatever they show.
+        horizon: How many periods ahead the model is to predict.
+        series: A column that names each row's series, within which lags are taken.
+        vcov: `classical`, `HC0` to `HC3`, `CR1`, `CR3` or, with `time`, `HAC:12` for 12 lags. Left
+            out: HC3, or CR3 with one cluster column or on runs of periods, or CR1 with two.
         flexible: Numbers become curves, categories are pooled, dates give a trend and their
             calendar, gaps are filled, and the pairs that help are added.
         missing: `drop` leaves out a row with a gap. `fill` keeps it if the gap is in a predictor:
@@ -93,8 +103,8 @@ def fit(
         >>> round(model.risk.estimate**0.5)
         357
     """
-    inputs = make_inputs(weights, cluster, na, encoding, missing)
-    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
+    inputs = with_time(make_inputs(weights, cluster, na, encoding, missing), time, horizon, series)
+    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible, inputs.ahead)
     with open_job(
         data, wanted_columns([formula], inputs), inputs.encoding, memory, threads, client
     ) as job:
@@ -184,15 +194,23 @@ def least_squares(
 
 def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
     inputs = read_for(inputs, method.loss)
+    formulas = [table_formula(job, formula, inputs)]
+    job, inputs = timed(job, formulas, inputs)
     prepared = prepare(job, formula, inputs)
     design, rows, learned = prepared.design, prepared.rows, prepared.learned
     method = settled(rows, method)
-    if prepared.additive and learned:
-        search = Search(job, prepared.additive, learned, design, method.loss)
-        design, rows, solution, measured = fit_flexible(search, method)
-    else:
-        solution = solve_design(rows, design, method)
-        measured = measure(rows, solution, method)
+    formulas = [prepared.additive.formula] if prepared.additive else formulas
+    fitting = Fitting(job, formulas, 0, prepared.reading, learned, prepared.additive, method)
+    design, rows, solution = fitting.solve(design, rows)
+    if found := correlated_date(job, learned, design, solution, inputs):
+        # Where later rows cannot be predicted at all, the plain fit stands, with a note.
+        with suppress(RiskfitError):
+            model = _fit(job, formula, replace(inputs, time=found[0]), method.in_time(1))
+            if model.risk.n:
+                return replace(model, notes=(default_note(*found), *model.notes))
+    solution, measured = fitting.measure(design, rows, solution)
+    if found:
+        measured = replace(measured, losses=replace(measured.losses, serial_correlation=found[1]))
     estimate = conclude(rows, solution, method, measured)
     estimate = replace(
         estimate, response_kind=response_kind(rows, design, estimate, solution.ranges)
@@ -200,6 +218,7 @@ def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
     notes = (
         *response_notes(design, estimate),
         *solution.notes,
+        *measured.notes,
         *fit_notes(estimate, measured.losses),
     )
     notes = (*absorption_notes(rows, design, solution), *aliasing_notes(estimate, design), *notes)

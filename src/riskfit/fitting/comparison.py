@@ -1,10 +1,11 @@
 """Refit several models on the rows that all of them can use, and rank them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -17,11 +18,11 @@ from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
+from riskfit.fitting.fitting import Fitting
 from riskfit.fitting.flexible.additive import Additive, make_additive
-from riskfit.fitting.flexible.fit import fit_flexible
-from riskfit.fitting.flexible.search import Search
 from riskfit.fitting.method import Method, make_method
-from riskfit.fitting.pipeline import conclude, measure, solve_design
+from riskfit.fitting.notes import dependence_note
+from riskfit.fitting.pipeline import conclude
 from riskfit.fitting.preparation import (
     make_inputs,
     read_for,
@@ -30,17 +31,21 @@ from riskfit.fitting.preparation import (
     wanted_columns,
 )
 from riskfit.fitting.settling import settled, with_known_clusters
+from riskfit.fitting.timing import correlated_date, default_note, timed, with_time
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
+from riskfit.holdout.forward import sourced
 from riskfit.losses import Huber, Loss, as_loss
 from riskfit.model.model import Model
 from riskfit.model.prediction import conversion
 from riskfit.model.record import Estimate, Inputs
 from riskfit.passes.block import Block
+from riskfit.passes.periods import find_periods
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY
 from riskfit.penalties import as_penalty
 from riskfit.risk.differences import Entrant, Together, paired_differences
+from riskfit.risk.forward_differences import forward_differences
 from riskfit.solvers.curvature import Curvature
 from riskfit.tables.batch import Batch
 
@@ -56,6 +61,9 @@ def compare(
     penalty: object = None,
     weights: str | None = None,
     cluster: str | Sequence[str] | None = None,
+    time: str | Literal[False] | None = None,
+    horizon: int | None = None,
+    series: str | None = None,
     level: float = 0.95,
     flexible: bool = False,
     missing: str | None = None,
@@ -79,6 +87,9 @@ def compare(
         penalty: For the formulas.
         weights: As for `fit`.
         cluster: As for `fit`.
+        time: As for `fit`. Every model then predicts the same later rows.
+        horizon: As for `fit`.
+        series: As for `fit`.
         level: That of each interval.
         flexible: For the formulas. A flexible model makes all its choices again.
         missing: As for `fit`.
@@ -98,8 +109,6 @@ def compare(
         >>> riskfit.compare(formulas, "examples/penguins.csv")["model"][0]
         'body_mass_g ~ sex + species'
     """
-    from riskfit.show.ranking import ranking
-
     named, level = _named(models), checked_level(level)
     known = [model for model in named.values() if isinstance(model, Model)]
     inputs = make_inputs(
@@ -110,48 +119,89 @@ def compare(
         _shared("missing", missing, [m.inputs.missing for m in known if not m.inputs.flexible])
         or "drop",
     )
+    inputs = _shared_time(inputs, [model.inputs for model in known], time, horizon, series)
     # Huber's delta is chosen by each fit, so two choices are still one loss.
     losses = [Huber() if isinstance(model.loss, Huber) else model.loss for model in known]
     scored = as_loss(_shared("loss", loss, losses) or "squared")
     clustered = inputs.cluster is not None
     methods = [
         make_method(
-            *(_own_method(m) if isinstance(m, Model) else (scored, penalty)), None, clustered, seed
+            *(_own_method(m) if isinstance(m, Model) else (scored, penalty)),
+            None,
+            clustered,
+            seed,
+            horizon=inputs.ahead,
         )
         for m in named.values()
     ]
     wanted = wanted_columns((text for text in named.values() if isinstance(text, str)), inputs)
-    wanted += [name for model in known for name in model.design.formula.named]
+    wanted += [
+        name for model in known for name in model.design.formula.sources(model.design.formula.named)
+    ]
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
         given = [_formula(job, m, read_for(inputs, scored), flexible) for m in named.values()]
-        formulas = [each.formula if isinstance(each, Additive) else each for each in given]
-        inverses = _inverses(formulas)
-        learned = learn_designs(job, formulas, _reading(given, formulas, inputs))
-        together = _together(job, learned)
-        passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
-        methods = list(map(settled, passes, methods))
-        if known_clusters := any(method.known_clusters for method in methods):
-            methods = list(map(with_known_clusters, methods))
-        searches = [
-            Search(job, each, learned, design, method.loss) if isinstance(each, Additive) else None
-            for each, design, method in zip(given, learned.designs, methods, strict=True)
-        ]
-        fits = list(map(_named_fit, named, learned.designs, passes, methods, searches))
-        if (designs := tuple(design for _, _, design, _ in fits)) != learned.designs:
-            together = _together(job, replace(learned, designs=designs))
-            together.reduce(_size, add, "Reading")
-        scored = _settled(scored, [estimate.loss for estimate, *_ in fits], inverses)
-        entrants = [
-            _entrant(*fit, inverse, scored) for fit, inverse in zip(fits, inverses, strict=True)
-        ]
+        return _compare(job, list(named), given, methods, inputs, scored, level)
+
+
+def _compare(
+    job: Job,
+    names: list[str],
+    given: list[tuple[Formula, bool]],
+    methods: list[Method],
+    inputs: Inputs,
+    loss: Loss,
+    level: float,
+) -> "Ranking":
+    from riskfit.show.ranking import ranking
+
+    job, inputs = timed(job, [formula for formula, _ in given], inputs)
+    starts = [make_additive(job, own, inputs.na) if flexible else own for own, flexible in given]
+    formulas = [each.formula if isinstance(each, Additive) else each for each in starts]
+    inverses = _inverses(formulas)
+    learned = learn_designs(job, formulas, _reading(starts, formulas, inputs))
+    together, fits = _together(job, learned, inputs), []
+    passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
+    methods = list(map(settled, passes, methods))
+    if known_clusters := any(method.known_clusters for method in methods):
+        methods = list(map(with_known_clusters, methods))
+    for i, (name, start, method) in enumerate(zip(names, starts, methods, strict=True)):
+        additive = start if isinstance(start, Additive) else None
+        fitting = Fitting(job, formulas, i, learned.reading, learned, additive, method)
+        fits.append(_named_fit(name, fitting, learned.designs[i], passes[i]))
+    if (designs := tuple(design for _, _, design, _ in fits)) != learned.designs:
+        together = _together(job, replace(learned, designs=designs), inputs)
+        together.reduce(_size, add, "Reading")
+    for estimate, _, design, _ in fits:
+        if date := correlated_date(job, learned, design, estimate, inputs):
+            # Where later rows cannot be predicted at all, the plain comparison stands.
+            with suppress(RiskfitError):
+                ahead, dated = [own.in_time(1) for own in methods], replace(inputs, time=date[0])
+                table = _compare(job, names, given, ahead, dated, loss, level)
+                table.notes += (default_note(*date),)
+                return table
+            break
+    scored = _settled(loss, [estimate.loss for estimate, *_ in fits], inverses)
+    entrants = [
+        _entrant(*fit, inverse, scored) for fit, inverse in zip(fits, inverses, strict=True)
+    ]
+    degrees: float
+    if inputs.time is None:
         clusters = fits[0][0].clusters
         found = paired_differences(together, entrants, scored, clusters)
-    degrees = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
+        degrees = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
+    else:
+        found, degrees = forward_differences(together, entrants, scored, find_periods(passes[0]))
     reach = critical(level, max(degrees, 1)) * found.errors
     response = formulas[0].response
     units = natural_response(response) if any(inverses) else response
-    dropped = learned.survey.rows - found.count
-    return ranking(list(named), found, reach, level, scored, units.label, dropped, known_clusters)
+    dropped = learned.survey.rows - (found.count if inputs.time is None else learned.survey.used)
+    table = ranking(names, found, reach, level, scored, units.label, dropped, known_clusters)
+    if inputs.time is not None:
+        risk = min((estimate.risk for estimate, *_ in fits), key=lambda risk: risk.n)
+        table.notes += (f"Tested by {risk.tested}.",)
+    elif date:
+        table.notes += (dependence_note(date[1]),)
+    return table
 
 
 def _named(models: Any) -> dict[str, Model | str]:
@@ -180,6 +230,22 @@ def _shared_clusters(given: Any, own: list[tuple[str, ...]]) -> Any:
     return _shared("cluster", given, own if len(set(own)) == 1 else [names[:1] for names in own])
 
 
+def _shared_time(
+    inputs: Inputs, own: list[Inputs], time: object, horizon: object, series: object
+) -> Inputs:
+    """If any model is in time, all are: their risks must be for the same rows."""
+    timed = [other for other in own if other.time is not None and time is not False]
+    if time is None and not timed and any(other.untimed for other in own):
+        time = False
+    horizon = _shared("horizon", horizon, [other.horizon for other in timed])
+    return with_time(
+        inputs,
+        _shared("time", time, [other.time for other in timed]),
+        1 if horizon is None else horizon,
+        _shared("series", series, [other.series for other in timed if other.series is not None]),
+    )
+
+
 def _own_method(model: Model) -> tuple[object, object]:
     """A strength that was tuned is tuned again, so that the risk allows for the choice."""
     if model.penalty and model.estimate.path:
@@ -201,15 +267,15 @@ def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
     return list(map(outer_inverse, responses))
 
 
-def _formula(job: Job, model: Model | str, inputs: Inputs, flexible: bool) -> Formula | Additive:
-    """The formula to fit or, for a flexible fit, to start from."""
+def _formula(job: Job, model: Model | str, inputs: Inputs, flexible: bool) -> tuple[Formula, bool]:
+    """The formula, and whether to make it flexible."""
     if isinstance(model, str):
         formula = table_formula(job, model, inputs)
     else:
         formula, flexible = without_indicators(model.design.formula), bool(model.inputs.flexible)
         if text := model.inputs.flexible:
             formula = read_formula(text, formula.others, formula.aliases).under(formula.family)
-    return make_additive(job, formula, inputs.na) if flexible else formula
+    return formula, flexible
 
 
 def _reading(
@@ -230,17 +296,17 @@ def _size(block: Block) -> int:
 
 
 def _named_fit(
-    name: str, design: Design, rows: Rows, method: Method, search: Search | None
+    name: str, fitting: Fitting, design: Design, rows: Rows
 ) -> tuple[Estimate, HeldOut, Design, Curvature | None]:
+    method = fitting.method
     try:
-        if search:
-            design, rows, solution, measured = fit_flexible(search, method)
-        else:
-            solution = solve_design(rows, design, method)
-            measured = measure(rows, solution, method)
+        design, rows, solution = fitting.solve(design, rows)
+        solution, measured = fitting.measure(design, rows, solution)
         estimate = conclude(rows, solution, method, measured)
     except RiskfitError as error:
         raise RiskfitError(f"Model {quoted(name)}: {error}") from None
+    if estimate.risk.unscored and method.horizon:
+        raise RiskfitError(f"Model {quoted(name)}: {measured.notes[-1]}")
     if estimate.risk.unscored:
         raise RiskfitError(
             f"Model {quoted(name)} has no estimate of its risk: {estimate.risk.unscored:,} of its "
@@ -298,9 +364,15 @@ def _entrant(
     )
 
 
-def _together(job: Job, learned: Learned) -> Rows:
+def _together(job: Job, learned: Learned, inputs: Inputs) -> Rows:
     narrowest = min((design.layout for design in learned.designs), key=lambda x: x.block_rows)
-    prepare = partial(_all_blocks, [learned.prepare(design) for design in learned.designs])
+    prepares = [
+        learned.prepare(design)
+        if inputs.time is None
+        else partial(sourced, learned.prepare(design), design, learned.reading)
+        for design in learned.designs
+    ]
+    prepare = partial(_all_blocks, prepares)
     return job.rows(narrowest, learned.reading.request, prepare, learned.survey.used)
 
 

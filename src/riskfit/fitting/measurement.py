@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from riskfit.covariance.meats import Meat
 from riskfit.holdout.base import HeldOut
-from riskfit.risk.estimate import Regret
+from riskfit.risk.backtest import Backtest
+from riskfit.risk.estimate import Regret, Risk
 from riskfit.risk.scoring import FitLosses
 from riskfit.risk.statistics import FitStatistics
 
@@ -25,3 +26,9 @@ class Measurement:
     held_out: HeldOut | None = None
     regret: Regret | None = None
     parameters: float | None = None
+    # For a fit in time, whose hold-out makes its own risk and remarks.
+    risk: Risk | None = None
+    backtest: Backtest | None = None
+    notes: tuple[str, ...] = ()
+    # The covariance's kind, where that is not the method's own.
+    vcov: str | None = None

@@ -1,12 +1,14 @@
 """The choices that make a fit, checked before any row is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
+from riskfit.covariance.serial import HAC, hac_kind
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
 from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, as_loss
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.folds import Folding
+from riskfit.passes.periods import ForwardFolding
 from riskfit.penalties import ColumnPenalty, as_penalty
 
 
@@ -24,6 +26,17 @@ class Method:
     two_way: bool = False
     vcov_given: bool = False
     known_clusters: bool = False
+    clustered: bool = False
+
+    @property
+    def horizon(self) -> int | None:
+        """How many periods ahead later rows are predicted, if they are what is held out."""
+        return self.folding.horizon if isinstance(self.folding, ForwardFolding) else None
+
+    def in_time(self, horizon: int) -> "Method":
+        """The same, with later periods held out. Errors then come from runs of them by default."""
+        vcov = self.vcov if self.vcov_given or self.clustered else "CR3"
+        return replace(self, folding=ForwardFolding(None, self.folding.seed, horizon), vcov=vcov)
 
     @property
     def key(self) -> str | None:
@@ -32,13 +45,26 @@ class Method:
 
 
 def make_method(
-    loss: object, penalty: object, vcov: object, clusters: int, seed: int, flexible: bool = False
+    loss: object,
+    penalty: object,
+    vcov: object,
+    clusters: int,
+    seed: int,
+    flexible: bool = False,
+    horizon: int | None = None,
 ) -> Method:
-    """Every combination that has no answer is refused here. `clusters` counts their columns."""
+    """Every combination that has no answer is refused here.
+
+    `clusters` counts their columns. There is a `horizon` if there is a time column.
+    """
     scored, penalised = as_loss(loss), None if penalty is None else as_penalty(penalty)
-    kind = None if vcov is None else checked_choice("vcov", vcov, KINDS)
-    if kind in CLUSTER_KINDS and not clusters:
+    kind = (
+        None if vcov is None else hac_kind(vcov) or checked_choice("vcov", vcov, (*KINDS, "HAC:12"))
+    )
+    if kind in CLUSTER_KINDS and not (clusters or horizon):
         raise RiskfitError(f"vcov='{kind}' needs a cluster column.")
+    if kind and kind.startswith(HAC) and not horizon:
+        raise RiskfitError(f"vcov='{kind}' needs time=, the column that orders the rows.")
     if penalised and scored.indicator:
         raise RiskfitError(
             f"The penalty '{penalised.name}' is not supported with the loss {quoted(scored.text)}, "
@@ -64,9 +90,11 @@ def make_method(
     folding = Folding(CLUSTER if clusters else None, checked_count("The seed", seed, 0))
     penalties = (ColumnPenalty(penalised),) if penalised else ()
     kind = kind or ("CR1" if clusters == 2 else jackknife_kind(folding.key))
-    return Method(
-        scored, penalties, folding, kind, clusters == 2 and kind in CLUSTER_KINDS, vcov is not None
+    two_way = clusters == 2 and kind in CLUSTER_KINDS
+    method = Method(
+        scored, penalties, folding, kind, two_way, vcov is not None, clustered=clusters > 0
     )
+    return method.in_time(horizon) if horizon else method
 
 
 def require_tunable(method: Method) -> None:

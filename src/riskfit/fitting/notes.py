@@ -152,11 +152,15 @@ def fit_notes(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
     if estimate.risk.n:
         yield from _tail_note(estimate, moments)
     if not isnan(correlation := estimate.risk.serial_correlation):
-        yield (
-            f"Neighbouring rows' errors are correlated ({correlation:.2f}), as in a time series. "
-            "Unless the rows are only sorted, the intervals are too narrow: give a column of "
-            "periods as the cluster, or fit on earlier rows and evaluate on later ones."
-        )
+        yield dependence_note(correlation)
+
+
+def dependence_note(correlation: float) -> str:
+    return (
+        f"Neighbouring rows' errors are correlated ({correlation:.2f}), as in a time series. "
+        "Unless the rows are only sorted, the intervals are too narrow: name the column "
+        "that orders them as time= (on the command line, --time)."
+    )
 
 
 def _second_cluster_note(covariance: Covariance) -> Iterator[str]:
@@ -171,7 +175,11 @@ def _second_cluster_note(covariance: Covariance) -> Iterator[str]:
 def _unscored_note(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
     left_out, covariance = estimate.checksum.count - losses.scored, estimate.covariance
     unit = "cluster" if estimate.clusters and covariance and covariance.kind[0] == "C" else "row"
-    if estimate.clusters and not losses.scored and not estimate.risk.unscored:
+    if estimate.risk.tested:
+        unit = (
+            "cluster or run of periods" if covariance and covariance.kind in CLUSTER_KINDS else unit
+        )
+    elif estimate.clusters and not losses.scored and not estimate.risk.unscored:
         yield (
             "Every cluster has a coefficient of its own, so nothing can be predicted for a new "
             "cluster and there is no risk to report. Drop that term for the risk on new clusters, "

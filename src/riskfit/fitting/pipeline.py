@@ -21,7 +21,7 @@ from riskfit.losses import Predictions
 from riskfit.model.record import Estimate
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
-from riskfit.risk.estimate import Regret, make_risk
+from riskfit.risk.estimate import Regret, Risk, make_risk
 from riskfit.risk.moments import loss_moments
 from riskfit.risk.scoring import Predict, score_fit
 from riskfit.solvers.absorbed.solve import solve_absorbed
@@ -80,40 +80,20 @@ def measure_any(
 def conclude(rows: Rows, solution: Solution, method: Method, measured: Measurement) -> Estimate:
     """The risk with its interval, and the covariance."""
     losses, curvature, squares = measured.losses, solution.curvature, solution.least_squares
-    covariance, regret, parameters = None, Regret(), solution.parameters
-    if curvature and measured.regret:
-        covariance = make_covariance(curvature, method.vcov, measured.meats[method.vcov])
-        regret, parameters = measured.regret, measured.parameters or 0
-    elif curvature:
-        jackknife = measured.meats[jackknife_kind(method.folding.key)]
-        meat = measured.meats[method.vcov]
-        if method.two_way:
-            meat = two_way_meat(curvature, method.vcov, meat)
-        covariance = make_covariance(curvature, method.vcov, meat)
-        regret = expected_regret(curvature, jackknife)
-        parameters -= len(jackknife.unidentified)
-
-    unscored, bands, moments = rows.count - losses.scored, losses.bands, losses.held_out
-    if unscored:
-        held_out = measured.held_out or hold_out(rows, solution, method.folding.key)
-        unscored = too_many_unscored(rows, held_out, unscored)
-    if unscored:
-        moments = loss_moments(np.full(1, np.nan))
+    covariance = None
+    if curvature:
+        meat = measured.meats[kind := measured.vcov or method.vcov]
+        if method.two_way and not solution.within:
+            meat = two_way_meat(curvature, kind, meat)
+        covariance = make_covariance(curvature, kind, meat)
+    risk, bands = measured.risk or _held_out_risk(rows, solution, method, measured), losses.bands
+    if risk.unscored:
         bands = replace(bands, cuts=bands.cuts[:0], cells=bands.cells[:0], counts=bands.counts[:0])
-    risk = make_risk(
-        solution.loss,
-        moments,
-        parameters=parameters,
-        training=losses.training,
-        baseline=losses.baseline,
-        regret=regret if moments.count else Regret(),
-        clustered_rows=None if method.key is None else losses.scored * (not unscored),
-    )
     return Estimate(
         loss=solution.loss,
         predictor=solution.predictor,
         aliased=solution.aliased,
-        risk=replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation),
+        risk=risk,
         bands=bands,
         checksum=solution.checksum,
         whitening=squares.whitening if squares else None,
@@ -126,23 +106,52 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
         path=solution.path,
         known_clusters=method.known_clusters,
         absorbed_rank=solution.within.projection.rank if solution.within else 0,
-        calibration=None if unscored else losses.calibration,
+        calibration=None if risk.unscored else losses.calibration,
+        backtest=measured.backtest,
         smooths=solution.smooths,
     )
+
+
+def _held_out_risk(rows: Rows, solution: Solution, method: Method, measured: Measurement) -> Risk:
+    """The risk for new rows, or for new clusters."""
+    losses, regret, parameters = measured.losses, Regret(), solution.parameters
+    if solution.curvature and measured.regret:
+        regret, parameters = measured.regret, measured.parameters or 0
+    elif solution.curvature:
+        jackknife = measured.meats[jackknife_kind(method.folding.key)]
+        regret = expected_regret(solution.curvature, jackknife)
+        parameters -= len(jackknife.unidentified)
+
+    unscored, moments = rows.count - losses.scored, losses.held_out
+    if unscored:
+        held_out = measured.held_out or hold_out(rows, solution, method.folding.key)
+        unscored = too_many_unscored(rows, held_out, unscored)
+    if unscored:
+        moments = loss_moments(np.full(1, np.nan))
+    risk = make_risk(
+        solution.loss,
+        moments,
+        parameters=parameters,
+        training=losses.training,
+        baseline=losses.baseline,
+        regret=regret if moments.count else Regret(),
+        clustered_rows=None if method.key is None else losses.scored * (not unscored),
+    )
+    return replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation)
 
 
 def _best_constant(rows: Rows, solution: Solution, method: Method) -> Predict:
     """Its held-out predictions, by the same steps on a design of no columns."""
     if solution.constant:
         return ByFolds(solution.constant)
-    bare = rows.mapped(CONSTANT, _without_columns)
+    bare = rows.mapped(CONSTANT, without_columns)
     constant = solve_unpenalised(bare, solution.loss, method.folding)
     return partial(_predict_constant, hold_out(bare, constant, method.folding.key))
 
 
-def _without_columns(block: Block) -> Block:
+def without_columns(block: Block) -> Block:
     return replace(block, dense=(), terms=(), levels=())
 
 
 def _predict_constant(held_out: HeldOut, block: Block) -> Predictions:
-    return held_out(_without_columns(block))
+    return held_out(without_columns(block))

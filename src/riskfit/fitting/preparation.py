@@ -67,8 +67,9 @@ def read_for(inputs: Inputs, loss: Loss) -> Inputs:
 
 
 def wanted_columns(texts: Iterable[str], inputs: Inputs) -> list[str]:
-    named = [name for text in texts for name in read_formula(text).named]
-    return [*named, *(name for name in (inputs.weights, *inputs.clusters) if name is not None)]
+    named = [name for own in map(read_formula, texts) for name in own.sources(own.named)]
+    others = inputs.weights, *inputs.clusters, inputs.time, inputs.series
+    return [*named, *(name for name in others if name is not None)]
 
 
 def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
@@ -93,6 +94,7 @@ def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
         fills = {name: 0.0 for formula in formulas for name in fillable_columns(formula)}
         responses = [name for formula in formulas for name in formula.response_uses.columns]
         reading = reading.filling(fills, responses)
+    reading = reading.in_time(inputs.time, inputs.series)
     return replace(reading, booleans_are_numbers=inputs.from_arrays)
 
 
@@ -103,6 +105,7 @@ class Prepared:
     design: Design
     rows: Rows
     learned: Learned | None
+    reading: Reading
     # For a flexible fit, which starts from this design.
     additive: Additive | None = None
 
@@ -124,11 +127,15 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
                 absorbed = learn_absorbed(job, reading, formula.absorbed, {}, ())
                 design = design.absorbing(absorbed.values())
                 rows = _trusting_rows(job, design, reading, rows.count).held()
-            return Prepared(design, rows, None)
+            return Prepared(design, rows, None, reading)
     learned = learn_designs(job, [formula], reading)
     rows = learned.rows(job, learned.designs[0])
     return Prepared(
-        learned.designs[0], rows.held() if formula.absorbed else rows, learned, additive
+        learned.designs[0],
+        rows.held() if formula.absorbed else rows,
+        learned,
+        learned.reading,
+        additive,
     )
 
 

@@ -63,6 +63,9 @@ def each_diagnosed(
     scaling = estimate.predictor.scaling
     clusters = [name for name in inputs.clusters if name in job.table.names]
     reading = design_reading(design, inputs.na, True, inputs.weights, clusters)
+    reading = reading.in_time(
+        *(x if x in job.table.names else None for x in (inputs.time, inputs.series))
+    )
 
     leverage = _leverage(model, job, reading)
 

@@ -26,6 +26,7 @@ from riskfit.passes.runner import anywhere, merged
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import Predict, block_losses, new_rows_risk
+from riskfit.risk.timeline import later_rows_risk
 from riskfit.tables.batch import Batch
 
 
@@ -63,6 +64,8 @@ def evaluate(
         )
     clusters = inputs.clusters[:1] if inputs.cluster in names else ()
     reading = design_reading(design, inputs.na, True, weights, clusters)
+    time = inputs.time if inputs.time in names else None
+    reading = reading.in_time(time, None)
     prepare = partial(_encode, model, reading, unseen == "average")
     rows = job.rows(design.layout, reading.request, partial(_block, prepare))
     predict = partial(_predictions, loss, model.estimate.predictor, convert)
@@ -75,7 +78,11 @@ def evaluate(
     dropped = total.survey.rows - total.survey.used
     if total.moments is None:
         raise RiskfitError(f"{NO_ROWS} Dropped {counted(dropped, 'row')}: {total.causes()}.")
-    risk = new_rows_risk(rows, loss, predict, total.moments)
+    risk = (
+        new_rows_risk(rows, loss, predict, total.moments)
+        if time is None
+        else later_rows_risk(rows, loss, predict)
+    )
     return replace(risk, dropped=dropped, dropped_causes=total.causes())
 
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.feed import open_job
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.design.terms.statistics import Spread, spread_of
 from riskfit.errors import RiskfitError
 from riskfit.model.averaging import term_shifts
-from riskfit.model.new_rows import as_table, each_encoded
+from riskfit.model.new_rows import as_table, each_encoded, open_rows
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
@@ -61,7 +60,7 @@ def importance(model: FitRecord, data: Any, unseen: str, encoding: str | None) -
     design = model.design
     reading = design_reading(design, model.inputs.na, response=False)
     table, wanted = as_table(model, data), [*design.formula.uses.columns, *design.formula.uses.keys]
-    with open_job(table, wanted, encoding or model.inputs.encoding) as job:
+    with open_rows(model, table, wanted, encoding) as job:
         work = partial(term_spreads, model)
         total = merged(merge_spreads, each_encoded(job, design, reading, False, unseen, work))
     if total is None:

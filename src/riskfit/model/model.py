@@ -9,14 +9,13 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest
-from riskfit.design.feed import open_job
 from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
 from riskfit.model.effects import level_effects
 from riskfit.model.habits import missing_attribute
 from riskfit.model.importance import importance
-from riskfit.model.new_rows import as_table, unseen_rule
+from riskfit.model.new_rows import as_table, open_rows, unseen_rule
 from riskfit.model.record import FitRecord
 from riskfit.model.slopes import slopes
 from riskfit.model.storage import file
@@ -109,7 +108,7 @@ class Model(FitRecord):
             2.0
         """
         wanted = diagnosis.training_columns(self)
-        with open_job(as_table(self, data, y), wanted, self.inputs.encoding) as job:
+        with open_rows(self, as_table(self, data, y), wanted, periods=True) as job:
             return tables.frame(diagnosis.augment_columns(self, job))
 
     def predict(
@@ -235,7 +234,7 @@ class Model(FitRecord):
         wanted = [*self.design.formula.response_uses.columns, *self.design.formula.uses.columns]
         wanted += self.design.formula.uses.keys
         table, encoding = as_table(self, data, y), encoding or self.inputs.encoding
-        with open_job(table, wanted, encoding, client=client) as job:
+        with open_rows(self, table, wanted, encoding, client, periods=True) as job:
             return evaluation.evaluate(self, job, scored, convert, unseen, weighted)
 
     def importance(

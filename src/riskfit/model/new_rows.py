@@ -1,17 +1,20 @@
 """Read rows for a fitted model: in order, with its levels, and with unseen ones counted."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from typing import Any, TypeVar
 
 import numpy as np
 
-from riskfit.design.feed import Job
+from riskfit.design.feed import Job, open_job
 from riskfit.design.terms.blocks import Encoded, Unseen, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
+from riskfit.design.time.clock import clock_for
+from riskfit.design.time.timing import in_time
 from riskfit.errors import RiskfitError, checked_choice, counted, listed, quoted
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
 from riskfit.model.record import FitRecord
@@ -56,6 +59,29 @@ def as_table(model: FitRecord, data: Any, y: Any = None) -> Any:
         names, columns = ("",), [np.broadcast_to(0.0, len(matrix))]
     extra = [formula.response.value, model.inputs.weights or "weights"][: len(rest)]
     return named_columns([*names, *extra], [*columns, *map(vector, extra, rest)])
+
+
+@contextmanager
+def open_rows(
+    model: FitRecord,
+    table: Any,
+    wanted: Collection[str],
+    encoding: str | None = None,
+    client: Any = None,
+    periods: bool = False,
+) -> Iterator[Job]:
+    """Open a table, with any lags among the `wanted` columns, and its `periods` if it has any."""
+    formula, inputs = model.design.formula, model.inputs
+    lagged = not formula.lags.keys().isdisjoint(wanted)
+    timing = [name for name in (inputs.time, inputs.series) if lagged and name is not None]
+    wanted = [*formula.sources(wanted), *timing]
+    with open_job(table, wanted, encoding or inputs.encoding, client=client) as job:
+        time, clock = inputs.time, inputs.clock
+        if clock and time is not None and time in job.table.names and (lagged or periods):
+            clock = clock_for(job, time, inputs.na, clock)
+            yield in_time(job, [formula] * lagged, clock, time, inputs.series)
+        else:
+            yield job
 
 
 def each_encoded(

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.feed import open_job
 from riskfit.design.response import Inverse, response_inverse
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.distributions import critical
@@ -16,7 +15,7 @@ from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.losses import Family, Loss, Predictions
 from riskfit.model.averaging import average_shift
 from riskfit.model.flags import flag_rows
-from riskfit.model.new_rows import as_table, each_encoded, unseen_rule
+from riskfit.model.new_rows import as_table, each_encoded, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.smearing import smearing
 from riskfit.passes.block import Block
@@ -191,7 +190,7 @@ def predictions(
         ),
     )
     wanted = [*design.formula.uses.columns, *design.formula.uses.keys, *keep]
-    with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
+    with open_rows(model, as_table(model, data), wanted, encoding) as job:
         if weights is not None and weights not in job.table.names:
             raise RiskfitError(
                 f"A weighted fit's 'gaussian' interval needs the weights {quoted(weights)} of the "

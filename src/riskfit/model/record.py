@@ -9,12 +9,14 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.design.terms.design import Design
+from riskfit.design.time.clock import Clock
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
 from riskfit.model.habits import ByPosition
 from riskfit.penalties import PenaltyPath, SmoothFit
+from riskfit.risk.backtest import Backtest
 from riskfit.risk.bands import Bands
 from riskfit.risk.calibration import Calibration
 from riskfit.risk.curves import Curves
@@ -40,6 +42,17 @@ class Inputs:
     missing: str = "drop"
     # For a flexible fit, the formula that was given. The model's own is the one written from it.
     flexible: str | None = None
+    time: str | None = None
+    horizon: int = 1
+    series: str | None = None
+    clock: Clock | None = None
+    # Whether `time=False` was given, so that no date is ever taken for the time.
+    untimed: bool = False
+
+    @property
+    def ahead(self) -> int | None:
+        """The horizon, if there is a time column."""
+        return None if self.time is None else self.horizon
 
     @property
     def clusters(self) -> tuple[str, ...]:
@@ -78,6 +91,8 @@ class Estimate:
     response_kind: str | None = None
     # One for each of the design's terms that has a basis, in order.
     smooths: tuple[SmoothFit, ...] = ()
+    # For a fit in time. It shows training rows, so it is never saved.
+    backtest: Backtest | None = None
 
     def interval_offsets(self, level: float) -> Curves:
         """What to add to a prediction for its interval's ends. Unscored rows leave it unbounded."""

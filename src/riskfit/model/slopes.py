@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from riskfit.arrays import Floats, Integers
-from riskfit.design.feed import Job, open_job
+from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.design.formula.syntax import column_node
 from riskfit.design.terms.blocks import Encoded, design_reading, encode, reevaluated
@@ -26,7 +26,7 @@ from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted, 
 from riskfit.linalg.algebra import times
 from riskfit.linalg.predictor import Predictor
 from riskfit.model.averaging import average_shift
-from riskfit.model.new_rows import as_table, each_encoded
+from riskfit.model.new_rows import as_table, each_encoded, open_rows
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block, Layout
@@ -87,7 +87,7 @@ def slopes(
         advice = suggestion(column, predictors)
         raise RiskfitError(f"No term of the model uses a column {quoted(column)}. {advice}")
     wanted = [*predictors, *design.formula.uses.keys, *([] if by is None else [by])]
-    with open_job(as_table(model, data), wanted, encoding or model.inputs.encoding) as job:
+    with open_rows(model, as_table(model, data), wanted, encoding) as job:
         weights = model.inputs.weights if model.inputs.weights in job.table.names else None
         reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
         levels = _levels(job, model, reading, column, unseen)

@@ -58,6 +58,7 @@ def model_row(model: FitRecord) -> dict[str, float]:
         "risk_low": low,
         "risk_high": high,
         "baseline_risk": risk.baseline,
+        **({"last_value_risk": risk.last_value} if risk.tested else {}),
         "regret": risk.regret,
         "r_squared": statistics.r_squared,
         "adj_r_squared": statistics.adj_r_squared,

@@ -8,7 +8,7 @@ from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest, wald_test
 from riskfit.covariance.restrictions import read_restrictions
 from riskfit.design.formula.expansion import term_keys
-from riskfit.design.terms.design import Term
+from riskfit.design.terms.design import Design, Term
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
 from riskfit.model.record import FitRecord
 
@@ -35,19 +35,20 @@ def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str], level: fl
 
 
 def _restrictions(model: FitRecord, text: str) -> Floats:
-    term = _find_term(model.design.terms, text)
-    if term is None:
+    terms = _find_terms(model.design, text)
+    if not terms:
         return read_restrictions(text, model.terms, [term.label for term in model.design.terms])
-    rows = np.eye(term.stop - term.start, len(model.terms) + 1, term.start)
-    rows = rows[~model.estimate.aliased[term.start : term.stop]]
+    columns = [i for x in terms for i in range(x.start, x.stop) if not model.estimate.aliased[i]]
+    rows = np.equal.outer(columns, range(len(model.terms) + 1)).astype(np.float64)
     if not len(rows):
         raise RiskfitError(f"There is no coefficient to test: {quoted(text)} is aliased.")
     return rows
 
 
-def _find_term(terms: Sequence[Term], text: str) -> Term | None:
+def _find_terms(design: Design, text: str) -> list[Term]:
     try:
-        keys = term_keys(text)
+        keys = set(term_keys(text, design.formula))
     except RiskfitError:
-        keys = frozenset()
-    return next((term for term in terms if term.label == text or term.keys == keys), None)
+        keys = set()
+    found = [term for term in design.terms if term.label == text or term.keys in keys]
+    return found if len(found) >= len(keys) else []

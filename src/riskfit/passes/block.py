@@ -12,6 +12,8 @@ from riskfit.penalties import Roughness
 LONGEST_BLOCK = 1 << 18
 # The names of the keys that tell clusters apart. The second is only for two-way errors.
 CLUSTER, SECOND_CLUSTER = "cluster", "second_cluster"
+# For rows in time: the number of each row's period, and the key of its series.
+PERIOD, SERIES = "period", "series"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

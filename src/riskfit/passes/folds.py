@@ -45,6 +45,14 @@ class Folds:
             return self.labels[self.listed.searchsorted(keys)]
         return (mixed(keys ^ np.uint64(self.salt)) % np.uint64(self.count)).astype(np.uint8)
 
+    def held_out(self) -> range:
+        """The folds that are each scored by a fit to the others."""
+        return range(self.count)
+
+    def trials(self, excluded: tuple[int, ...]) -> list[tuple[tuple[int, ...], int]]:
+        """To tune a fit without these folds: what each trial leaves out, and the fold it tests."""
+        return [(tuple(sorted({*excluded, k})), k) for k in range(self.count) if k not in excluded]
+
     def split(self, labels: Array) -> Iterator[tuple[int, Integers]]:
         """Each fold that has rows, and which rows."""
         for fold in range(self.count):
@@ -76,6 +84,10 @@ class Folding:
 
     key: str | None
     seed: int
+
+    def penalty_folds(self, rows: Rows, tuned: bool) -> Folds:
+        """The folds on which a penalised fit is tested and, if it is to be `tuned`, tuned."""
+        return self.folds(rows)
 
     def folds(self, rows: Rows, count: int = FOLDS) -> Folds:
         """Row or cluster i is in fold permutation[i] % count. The rows must have been counted."""

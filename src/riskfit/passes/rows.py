@@ -147,6 +147,13 @@ class Rows:
         results = self.runner.each(self.feed, self._task(function), doing)
         return (done.summary for done in results if done)
 
+    def stream(self, function: Callable[[Block], Summary], doing: str) -> Iterator[Summary]:
+        """Like `each`, but any Dask workers do the work."""
+        if self._whole and self._head:
+            return iter([function(self._head)])
+        results = self.runner.stream(self.feed, self._task(function), doing)
+        return (done.summary for done in results if done)
+
     def on_parts(self, function: Callable[[Block], Summary]) -> list[Any]:
         """A Dask task for each part, which lists its blocks' results."""
         task = self._task(partial(_listed, function))

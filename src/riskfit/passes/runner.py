@@ -71,6 +71,20 @@ class Runner:
             self.progress.show(f"{doing}: {done:,} rows", done, feed.rows_hint)
             yield result
 
+    def stream(
+        self, feed: Feed, task: Callable[[Any, Place], Summary], doing: str
+    ) -> Iterator[Summary]:
+        """Like `each`, but any Dask workers do the work, a few parts at a time."""
+        if self.client is None:
+            yield from self.each(feed, task, doing)
+            return
+        tasks = self.on_parts(feed, partial(_each_of_part, feed.read, task))
+        step = max(sum(self.client.nthreads().values()), 1)
+        for start in range(0, len(tasks), step):
+            self.progress.show(doing, start, len(tasks))
+            for future in self.client.compute(tasks[start : start + step]):
+                yield from future.result()
+
     def on_parts(self, feed: Feed, work: Callable[[Any, int], Any]) -> list[Any]:
         """A Dask task for each part, given the part and its number."""
         from dask import delayed
@@ -131,6 +145,15 @@ def _merge_each(merges: Sequence[Merge[Any]], total: Any, more: Any) -> tuple[An
 def _merged_copies(merge: Merge[Summary], summaries: Iterable[Summary | None]) -> Summary | None:
     # Dask may hand a task's result out again, after a worker is lost, so it must stay as it is.
     return merged(merge, map(deepcopy, summaries))
+
+
+def _each_of_part(
+    read: Callable[[Any], Iterator[Any]],
+    task: Callable[[Any, Place], Summary],
+    part: Any,
+    number: int,
+) -> list[Summary]:
+    return [task(batch, (number, i)) for i, batch in enumerate(read(part))]
 
 
 def reduce_part(

@@ -115,7 +115,7 @@ def _unshared(*pair: Mapping[frozenset[str], float]) -> float:
     )
 
 
-def _losses(entrant: Entrant, loss: Loss, predictions: Predictions) -> Floats:
+def entrant_losses(entrant: Entrant, loss: Loss, predictions: Predictions) -> Floats:
     with np.errstate(over="ignore"):
         losses, exponent = loss.scaled_losses(entrant.convert(predictions))
     if exponent > 300 or np.fmax.reduce(losses) > 1e140:
@@ -126,7 +126,7 @@ def _losses(entrant: Entrant, loss: Loss, predictions: Predictions) -> Floats:
 def _held_out(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> tuple[Floats, Floats]:
     """Every entrant's losses, and weights that are 0 on a row that some entrant cannot predict."""
     pairs = zip(entrants, rows.blocks(), strict=True)
-    losses = np.array([_losses(e, loss, e.held_out(block)) for e, block in pairs])
+    losses = np.array([entrant_losses(e, loss, e.held_out(block)) for e, block in pairs])
     weights = entrants[0].predictor.scaling.weights(rows)
     common = ~np.isnan(losses).any(axis=0)
     return np.nan_to_num(losses), common * (1.0 if weights is None else weights)
@@ -137,7 +137,7 @@ def _totals(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Floats:
     losses, weights = _held_out(entrants, loss, rows)
     totals = [[np.count_nonzero(weights), weights.sum()]]
     for entrant, block, held_out in zip(entrants, rows.blocks(), losses, strict=True):
-        training = _losses(entrant, loss, predictions_of(entrant.predictor, block))
+        training = entrant_losses(entrant, loss, predictions_of(entrant.predictor, block))
         totals.append([(held_out * weights).sum(), (training * weights).sum()])
     return np.array(totals)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.distributions import critical
-from riskfit.errors import checked_level, checked_number, counted
+from riskfit.errors import checked_level, checked_number, counted, printable
 from riskfit.losses import Loss, as_loss
 from riskfit.risk import wording
 from riskfit.risk.mean import Mean
@@ -32,6 +32,7 @@ class Risk:
     `serial_correlation` is the residuals' lag-1 correlation, if a test found one. `unscored` counts
     the rows that no held-out fit could predict, if they are so many that there is no estimate.
     `dropped` counts the rows that `evaluate` or `assess` left out, for the `dropped_causes`.
+    For a fit in time, `tested` says how far ahead it predicted, and from when.
     """
 
     loss: str
@@ -49,6 +50,8 @@ class Risk:
     unscored: int = 0
     dropped: int = 0
     dropped_causes: str = ""
+    of_last_value: Mean = Mean()
+    tested: str = ""
 
     @property
     def estimate(self) -> float:
@@ -64,6 +67,11 @@ class Risk:
     def baseline(self) -> float:
         """The held-out risk of the best constant."""
         return float(self.of_constant)
+
+    @property
+    def last_value(self) -> float:
+        """For a fit in time, the risk of repeating each series' last known response."""
+        return float(self.of_last_value)
 
     @property
     def regret(self) -> float:
@@ -195,13 +203,17 @@ class Risk:
     def __str__(self) -> str:
         loss, ends = as_loss(self.loss), self.ends(0.95)
         dependent = not isnan(self.serial_correlation)
-        first = wording.headline(loss, self.held_out, ends, "new data", dependent)
+        first = wording.headline(
+            loss, self.held_out, ends, "later rows" if self.tested else "new data", dependent
+        )
         lines = [
             f"{first.label} {first.value} ({first.remark})",
             wording.no_estimate(self.unscored)
-            if self.unscored
+            if self.unscored and not self.tested
             else wording.basis_of_estimate(loss, self.held_out, ends, self.n),
         ]
+        if self.tested:
+            lines.append(f"Tested by {printable(self.tested)}.")
         if self.dropped:
             lines.append(f"Dropped {counted(self.dropped, 'row')}: {self.dropped_causes}.")
         return "\n".join(lines)

@@ -45,9 +45,11 @@ def model_answer(model: FitRecord) -> Answer:
     others = "clusters" if estimate.clusters and not estimate.known_clusters else "rows"
     new = "rows of known clusters" if estimate.known_clusters else others.replace("rows", "data")
     ends, dependent = risk.ends(0.95), not isnan(risk.serial_correlation)
-    first = headline(loss, risk.held_out, ends, f"new {new}", dependent)
+    first = headline(
+        loss, risk.held_out, ends, "later rows" if risk.tested else f"new {new}", dependent
+    )
     digits = interval_digits(loss, ends)
-    if isnan(risk.estimate) and not risk.unscored:
+    if isnan(risk.estimate) and (risk.tested or not risk.unscored):
         first = replace(first, remark="see the notes")
     lines, inverse = [first], outer_inverse(response)
     if inverse and inverse.rate and loss.power and not isnan(risk.interval()[1]):
@@ -69,7 +71,14 @@ def model_answer(model: FitRecord) -> Answer:
         ]
     lines.append(Line("On the training rows", figure(loss, risk.on_training, digits)))
     baseline = figure(loss, risk.of_constant, digits)
-    lines.append(Line("With no predictors", baseline, _gain(loss, risk)))
+    lines.append(Line("With no predictors", baseline, _gain(loss, risk, risk.of_constant)))
+    if not isnan(risk.last_value):
+        last, label = risk.of_last_value, "Repeating the last known value"
+        lines.append(
+            Line(label, figure(loss, last, digits), _gain(loss, risk, last))
+            if last.log < inf
+            else Line(label, "infinite", "it is sure of values that then change")
+        )
     if not isnan(risk.best) and risk.estimate > 0:
         share = 1 - (risk.best / risk.estimate) ** (1 / (loss.power or 1))
         noun = "error" if loss.power else "loss"
@@ -84,9 +93,12 @@ def model_answer(model: FitRecord) -> Answer:
     weighted = "weighted " if model.inputs.weights else ""
     units = f", in units of {printable(response.label)}" if loss.power else ""
     measure = "share of rows that are missed" if loss.indicator else loss.measure + units
-    warning = no_estimate(risk.unscored, model.n, others) if risk.unscored else ""
+    warning = (
+        no_estimate(risk.unscored, model.n, others) if risk.unscored and not risk.tested else ""
+    )
     figures = "Losses are" if estimate.calibration else "Figures are"
-    return Answer(tuple(lines), f"{figures} the {weighted}{measure}.", warning)
+    tested = f"\nTested by {printable(risk.tested)}." if risk.tested else ""
+    return Answer(tuple(lines), f"{figures} the {weighted}{measure}.{tested}", warning)
 
 
 def _familiar(model: FitRecord, calibration: Calibration) -> Line:
@@ -109,9 +121,9 @@ def _growth(log_ratio: float, digits: int, factor: bool) -> str:
     )
 
 
-def _gain(loss: Loss, risk: Risk) -> str:
-    """How the model compares with the best constant."""
-    change = (risk.held_out.log - risk.of_constant.log) / (loss.power or 1)
+def _gain(loss: Loss, risk: Risk, baseline: Mean) -> str:
+    """How the model compares with a baseline."""
+    change = (risk.held_out.log - baseline.log) / (loss.power or 1)
     if isnan(change):
         return ""
     if change > -1e-9:

@@ -27,6 +27,8 @@ def title(model: FitRecord) -> str:
         "penalty": model.penalty and _short(model.penalty),
         "weights": inputs.weights,
         "cluster": " and ".join(inputs.clusters),
+        "time": inputs.time,
+        "series": inputs.series,
     }
     given = [f"{name} {value}" for name, value in settings.items() if value]
     how = ", ".join(["flexible"] * bool(inputs.flexible) + given)
@@ -43,6 +45,11 @@ def errors_line(model: FitRecord) -> str:
     if covariance is None:
         return ""
     kind = covariance.kind
+    if kind.startswith("HAC"):
+        return f"Standard errors are Newey and West's ({kind}): they allow for nearby periods."
+    if kind.startswith("CR") and not model.inputs.clusters and model.risk.tested:
+        runs = f"{covariance.degrees_of_freedom + 1:,.0f} runs of periods"
+        return f"Standard errors are from {runs} ({kind}): they hold if errors persist."
     if kind.startswith("CR") and len(clusters := model.inputs.clusters) == 2:
         return printable(
             f"Standard errors are two-way clustered ({kind}), by {' and '.join(clusters)}."

@@ -1,14 +1,16 @@
 """Expand a formula into its response and its terms, by R's rules."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import islice, product
 
 from riskfit.design.formula.absorbed import split_absorbed
 from riskfit.design.formula.arguments import whole_number
 from riskfit.design.formula.categories import is_category
 from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.formula.functions import BASES, SMOOTHS
+from riskfit.design.formula.lags import Lag, Lagging
 from riskfit.design.formula.smooths import Smooth, read_smooth
 from riskfit.design.formula.syntax import Node, column_node, parse
 from riskfit.errors import RiskfitError
@@ -61,6 +63,13 @@ class Formula:
             {i for term in (*self.terms, *(own for _, own in self.smooths)) for i in term}
         )
 
+    # The columns that are not the table's own, but those of some periods earlier.
+    lags: Mapping[str, Lag] = field(default_factory=dict)
+
+    def sources(self, names: Iterable[str]) -> list[str]:
+        """The table's own columns that these come from."""
+        return [*dict.fromkeys(self.lags[x].column if x in self.lags else x for x in names)]
+
     @property
     def learned(self) -> dict[str, Node]:
         """The calls that learn from a whole column, innermost first."""
@@ -77,7 +86,8 @@ class Formula:
 
 
 class _Expansion:
-    def __init__(self, others: Sequence[str]) -> None:
+    def __init__(self, others: Sequence[str], lagging: Lagging) -> None:
+        self.lagging = lagging
         self.others, self.dotted = others, False
         self.variables: dict[str, tuple[int, Node]] = {}
         self.squared: list[tuple[int, Node]] = []
@@ -103,7 +113,9 @@ class _Expansion:
                 "'|' has no meaning inside a term. For an effect that is shrunk, write pool(g), "
                 "and to absorb one, y ~ x | g."
             )
-        return {self.variable(node): None}
+        own = self.lagging.variables(node)
+        self.spend(node, 10 * len(own), len(own))
+        return dict.fromkeys(map(self.variable, own))
 
     def variable(self, node: Node) -> frozenset[int]:
         return frozenset([self.variables.setdefault(node.key, (len(self.variables), node))[0]])
@@ -182,9 +194,11 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
     tree = parse(text, aliases)
     if tree.kind != "chain" or tree.tags != ("~",):
         raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")
-    response, right = tree.parts
-    if is_category(response) or response.is_call(*BASES, *SMOOTHS):
-        raise response.error("The response must be one column of numbers.")
+    written, right = tree.parts
+    (lagging := Lagging()).keep_spellings(tree)
+    response, *more = lagging.variables(written)
+    if more or is_category(response) or response.is_call(*BASES, *SMOOTHS):
+        raise written.error("The response must be one column of numbers.")
     response_uses = Uses()
     note_variable(response, response_uses)
     response_uses.numbers |= response_uses.bare
@@ -193,7 +207,9 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
     keys = {node.value: node for category in absorbed for node in category}
     if response.kind == "name" and response.value in keys:
         raise keys[response.value].error("The response cannot also be a predictor.")
-    expansion = _Expansion([x for x in others if x not in response_uses.columns and x not in keys])
+    expansion = _Expansion(
+        [x for x in others if x not in response_uses.columns and x not in keys], lagging
+    )
     terms = sorted(expansion.terms(right), key=len)
     found = expansion.smooths(terms)
     terms = [term for term in terms if term not in found]
@@ -230,6 +246,7 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
         tuple(response_uses.columns | uses.columns | unused.columns | keys),
         expansion.dotted,
         offsets,
+        lags=lagging.lags,
         smooths=smooths,
         absorbed=tuple(tuple(node.value for node in category) for category in absorbed),
     )
@@ -242,8 +259,9 @@ def _offset(call: Node, variables: int) -> Node:
     return replace(call, value="I")
 
 
-def term_keys(text: str) -> frozenset[str]:
-    """The variables of text that spells one term, such as `b:a`."""
+def term_keys(text: str, formula: Formula) -> list[frozenset[str]]:
+    """The variables of text that spells a term such as `b:a`, or several, as `lag(x, 1:3)` does."""
     tree = parse(text)
     parts = tree.parts if tree.kind == "chain" and set(tree.tags) == {":"} else (tree,)
-    return frozenset(part.key for part in parts)
+    spelled = product(*map(Lagging(formula.lags.items()).variables, parts))
+    return [frozenset(node.key for node in term) for term in islice(spelled, MOST_COLUMNS)]

@@ -25,7 +25,7 @@ from riskfit.design.formula.syntax import Node
 from riskfit.errors import quoted, suggestion
 from riskfit.tables import date_days
 
-_KNOWN = (*FUNCTIONS, *LEARNED, *CATEGORIES, *SMOOTHS)
+_KNOWN = ("lag", "diff", *FUNCTIONS, *LEARNED, *CATEGORIES, *SMOOTHS)
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 from math import isfinite
 
 import numpy as np
@@ -94,6 +95,7 @@ def crossed(columns: Sequence[Labels]) -> Labels:
     return Labels(codes, [label[1:] for label in labels])
 
 
+@lru_cache(maxsize=4096)
 def _meaning(label: str) -> Hashable:
     """The value that a label spells. True is 1, and a date is its days since 1970."""
     if CROSS in label:

@@ -8,8 +8,11 @@ from riskfit.design.formula.expressions import Uses
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.errors import RiskfitError, quoted
-from riskfit.passes.block import CLUSTER, SECOND_CLUSTER
+from riskfit.passes.block import CLUSTER, PERIOD, SECOND_CLUSTER, SERIES
 from riskfit.tables.batch import Request
+
+# After a time column's name, it names the key that is its periods rather than its hashes.
+PERIOD_MARK = "\0period"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +40,25 @@ class Reading:
         optional = self.optional | fills.keys() - {*required, self.weights}
         return replace(self, optional=optional, fills=fills)
 
+    def in_time(self, time: str | None, series: str | None) -> "Reading":
+        """The same reading, in which rows have the keys of a period and a series, if given."""
+        named = {} if time is None else {PERIOD: time + PERIOD_MARK}
+        named |= {} if series is None else {SERIES: series}
+        wanted = tuple(dict.fromkeys([*self.request.keys, *named.values()]))
+        return replace(
+            self, request=replace(self.request, keys=wanted), keys={**self.keys, **named}
+        )
+
     def unusable(self, evaluator: Evaluator, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column or call at fault; zero weights are under ""."""
         masks = {name: evaluator.gaps(name) for name in columns if name not in self.optional}
         for node in self.conditional:
             for cause, rows in evaluator.lacking(node).items():
                 masks[cause] = rows if (known := masks.get(cause)) is None else known | rows
-        masks |= {name: keys == 0 for name, keys in evaluator.batch.keys.items() if not keys.all()}
+        keyed = evaluator.batch.keys.items()
+        masks |= {
+            name.removesuffix(PERIOD_MARK): keys == 0 for name, keys in keyed if not keys.all()
+        }
         if (
             self.weights is not None
             and not (weights := evaluator.raw(self.weights)).min(initial=1) > 0

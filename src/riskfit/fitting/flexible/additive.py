@@ -10,6 +10,7 @@ from riskfit.design.formula.categories import category_source, is_category
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.functions import BASES
 from riskfit.design.formula.indicators import spelled_column
+from riskfit.design.formula.lags import LAGGED
 from riskfit.design.formula.smooths import DEFAULT_SIZES
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.census import Census, take_census
@@ -76,7 +77,7 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
     terms = [*_main_terms(inputs, rows), *kept]
     used = read_formula(" + ".join(["` ` ~ 1", *terms]), (), formula.aliases).uses.columns
     terms += [
-        f"pool(is.na({spelled_column(name)}))"
+        f"pool(is.na({spelled(formula.uses.columns[name])}))"
         for name, column in census.items()
         if 0 < column.gaps < column.rows
         and (name in unused["constant"] or (name in used and not column.is_category(na)))
@@ -97,7 +98,7 @@ def pair_term(first: Input, second: Input, size: int = DEFAULT_SIZES[1, 2]) -> s
 
 
 def spelled(node: Node) -> str:
-    return spelled_column(node.value) if node.kind == "name" else node.label
+    return spelled_column(node.value) if node.kind == "name" and node.tags != LAGGED else node.label
 
 
 def _input(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | None) -> Input:
@@ -134,7 +135,7 @@ def _calendar(node: Node, census: Mapping[str, Census]) -> Iterator[Input]:
     if not (column and column.numbers and column.kinds == {"date"}):
         return
     days, span = column.numbers.values, column.numbers.high - column.numbers.low
-    name = spelled_column(node.value)
+    name = spelled(node)
     if span > 400:
         yield Input(f"yday({name})", False, 366, f"yday({name})")
     if span > 7 and (days // 1 % 7 != days[0] // 1 % 7).any():

@@ -10,7 +10,7 @@ from riskfit.design.terms.design import Design
 from riskfit.fitting.flexible.search import Choice, Search
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method, require_tunable
-from riskfit.fitting.pipeline import measure, measure_any, solve_design
+from riskfit.fitting.pipeline import measure_any, solve_design
 from riskfit.fitting.response import require_varied_response, separation_error
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
@@ -33,12 +33,12 @@ MOST_STORED = 200_000
 ROW_FOLDS = 5
 
 
-def fit_flexible(search: Search, method: Method) -> tuple[Design, Rows, Solution, Measurement]:
+def solve_flexible(search: Search, method: Method) -> tuple[Design, Rows, Solution]:
     require_tunable(method)
     rows = search.rows(search.design)
     if not rows.layout.smooths:
         solution = replace(solve_design(rows, search.design, method), notes=search.additive.notes)
-        return search.design, rows, solution, measure(rows, solution, method)
+        return search.design, rows, solution
     require_varied_response(rows, search.design)
     choice = search.choose()
     design, rows = choice.design, choice.fit.rows
@@ -46,12 +46,16 @@ def fit_flexible(search: Search, method: Method) -> tuple[Design, Rows, Solution
         solution = additive_solution(choice.fit, method.folding, flexible=True)
     except Separation as error:
         raise separation_error(rows, design, error.direction) from None
+    return design, rows, replace(solution, notes=search.additive.notes)
+
+
+def measure_flexible(search: Search, rows: Rows, solution: Solution, method: Method) -> Measurement:
     if (solution.clusters or rows.count) <= RECHOSEN and rows.count <= MOST_STORED:
         held_out = _rechosen(search, rows, method)
     else:
         held_out = hold_out(rows, solution, method.folding.key)
-    solution = replace(solution, curvature=None, least_squares=None, notes=search.additive.notes)
-    return design, rows, solution, measure_any(rows, solution, method, held_out)
+    solution = replace(solution, curvature=None, least_squares=None)
+    return measure_any(rows, solution, method, held_out)
 
 
 def _rechosen(search: Search, rows: Rows, method: Method) -> HeldOut:

@@ -85,6 +85,7 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
         whitening=whitening,
         reach=file.largest_distance,
         tolerance=file.leverage_tolerance,
+        backtest=None,
         covariance=file.covariance and _covariance(file.covariance, whitening),
     )
     record = _copy(kind, file, design=design, estimate=estimate)

@@ -45,6 +45,8 @@ class Risk(Section, frozen=True):
     unscored: int = 0
     dropped: int = 0
     dropped_causes: str = ""
+    of_last_value: Mean = Mean(nan, 0.0)
+    tested: str = ""
 
 
 class Statistics(Section, frozen=True):
@@ -54,6 +56,14 @@ class Statistics(Section, frozen=True):
     log_likelihood: float
     aic: float
     bic: float
+
+
+class Clock(Section, frozen=True):
+    unit: Literal["value", "month", "rank"]
+    origin: float
+    step: float
+    dated: bool
+    local: bool
 
 
 class Inputs(Section, frozen=True):
@@ -66,6 +76,11 @@ class Inputs(Section, frozen=True):
     second_cluster: str | None = None
     missing: str = "drop"
     flexible: str | None = None
+    time: str | None = None
+    horizon: int = 1
+    series: str | None = None
+    clock: Clock | None = None
+    untimed: bool = False
 
 
 class Levels(Section, frozen=True):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from math import isnan
+from math import isfinite, isnan
 
 import numpy as np
 from msgspec.structs import astuple
@@ -105,6 +105,14 @@ def check_fit(file: ModelFile, design: Design) -> None:
     for fit, term in zip(file.smooths, layout.smooths, strict=True):
         require(fit.label == term.label and fit.degrees_of_freedom >= 0, "smooths")
         require(fit.covariance is None or _finite(fit.covariance, term.size, term.size), "smooths")
+    inputs, clock = file.inputs, file.inputs.clock
+    require((inputs.time is None) == (clock is None) and inputs.horizon > 0, "inputs")
+    require(
+        not design.formula.lags
+        if clock is None
+        else clock.step > 0 and isfinite(clock.origin + clock.step),
+        "inputs",
+    )
     _check_risk(file.risk)
     _check_bands(file.bands)
 
@@ -114,13 +122,13 @@ def check_covariance(covariance: Covariance, rank: int) -> None:
         _finite(covariance.whitened, rank * (rank + 1) // 2)
         and _finite(covariance.unidentified, covariance.unidentified.size // (rank or 1), rank)
         and covariance.degrees_of_freedom >= 1
-        and covariance.kind.isalnum(),
+        and covariance.kind.replace("HAC:", "").isalnum(),
         "covariance",
     )
 
 
 def _check_risk(risk: Risk) -> None:
-    means = (risk.held_out, risk.on_training, risk.of_constant)
+    means = (risk.held_out, risk.on_training, risk.of_constant, risk.of_last_value)
     figures = [*(x for mean in means for x in (mean.value, mean.exponent)), *astuple(risk.excess)]
     figures += [risk.parameters, risk.spread, risk.skew, risk.trials]
     require(not 0 < risk.degrees_of_freedom < 0.1, "risk")

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.feed import open_job
 from riskfit.design.formula.syntax import column_node
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import GAP
 from riskfit.design.terms.statistics import Spread
 from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
 from riskfit.model.importance import merge_spreads, term_spreads
-from riskfit.model.new_rows import as_table
+from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.summaries import (
     Cloud,
@@ -86,7 +85,7 @@ def scan_rows(model: FitRecord, data: Any) -> Scan:
     """Summarise the training rows in one pass. Other data is refused."""
     total: Scan | None = None
     work = partial(_scan_batch, model, label_columns(model.design), only_number(model.design))
-    with open_job(as_table(model, data), training_columns(model), model.inputs.encoding) as job:
+    with open_rows(model, as_table(model, data), training_columns(model), periods=True) as job:
         for first, part in each_diagnosed(model, job, work):
             for rows in (part.worst, part.influential, part.sample):
                 rows["row"] += first

@@ -42,7 +42,7 @@ def solve_penalised(
     """The first penalty is the one that is reported, and the only one that may be left to tune."""
     layout, penalty, (scaling, ranges) = rows.layout, penalties[0].penalty, _scaling(rows)
     require_moderate(scaling, loss)
-    folds = folding.folds(rows)
+    folds = folding.penalty_folds(rows, tuned=penalty.strength is None)
     _require_folds(folds, tuned=penalty.strength is None)
     products = fold_products(rows, scaling, folds)
     _require_even_weights(products)
@@ -72,7 +72,10 @@ def solve_penalised(
     if penalty.strength is None:
         coefficients = np.array([paths.predictor(row).coefficients(layout) for row in path])
         coefficients[:, aliased] = np.nan
-        table = PenaltyPath(grid, losses / moments.weight, parameters, coefficients)
+        tested = sum(
+            products.form.moments(products.matrices[k]).weight for _, k in folds.trials(())
+        )
+        table = PenaltyPath(grid, losses / tested, parameters, coefficients)
     sums = [moments.squares * moments.weight]
     sums += [products.form.products(total, column) for column in (scaling.coded, -1)]
     refits = Refits(folds, list(map(paths.predictor, fits[1:])))
@@ -85,7 +88,7 @@ def solve_penalised(
         min(float(parameters[chosen]), rows.count / 2),
         paths.grid(fits[0]),
         refit=lambda: refits,
-        constant=paths.constant(),
+        constant=paths.constant() if folds.held_out() else None,
         penalty=text,
         path=table,
         notes=tuple(_notes(chosen, len(grid), bool(problem.scales.any()))),
@@ -125,7 +128,7 @@ def _paths(products: FoldProducts, loss: Loss, folding: Folding) -> tuple[Paths,
 
 
 def _require_folds(folds: Folds, tuned: bool) -> None:
-    if folds.count < 2 + tuned:
+    if 0 < len(folds.held_out()) < 2 + tuned:
         units = counted(folds.count, "usable row" if folds.clusters is None else "cluster")
         raise RiskfitError(
             f"With {units}, a penalty cannot be tested. It needs 2 at a given strength, as in "
@@ -138,7 +141,7 @@ def _require_even_weights(products: FoldProducts) -> None:
     rows, form = products.rows, products.form
     if not rows.weighted:
         return
-    sets = [(), *((fold,) for fold in range(products.folds.count))]
+    sets = [(), *((fold,) for fold in products.folds.held_out())]
     lost = np.array([~form.moments(products.without(s)).varies(LEAST_VARIANCE) for s in sets])
     if not np.delete(lost, form.ones, axis=1).any():
         return

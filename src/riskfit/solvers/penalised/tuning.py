@@ -27,13 +27,10 @@ def tune(paths: Paths, strengths: Strengths) -> Tuning:
 
     That holds out each of the others in turn. The fit without j and k serves j's choice and k's.
     """
-    folds, runner = range(paths.products.folds.count), paths.products.rows.runner
-    outer = [(), *((fold,) for fold in folds)]
+    folds, runner = paths.products.folds, paths.products.rows.runner
+    outer = [(), *((fold,) for fold in folds.held_out())]
     # For each fit that is kept, the fits and folds on which its strength is chosen.
-    trials = {
-        excluded: [(tuple(sorted({*excluded, k})), k) for k in folds if k not in excluded]
-        for excluded in (outer if len(strengths) > 1 else [])
-    }
+    trials = {excluded: folds.trials(excluded) for excluded in outer if len(strengths) > 1}
     tested: dict[tuple[int, ...], set[int]] = defaultdict(set, {fit: set() for fit in outer})
     for fit, fold in (trial for own in trials.values() for trial in own):
         tested[fit].add(fold)

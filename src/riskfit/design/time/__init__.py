@@ -1,0 +1,1 @@
+"""Rows in time: the periods of a time column, and the values of earlier periods."""

@@ -1,0 +1,185 @@
+"""A table with more columns: those of its own, as they were some periods earlier in each series."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from riskfit.arrays import Floats, Integers, Keys
+from riskfit.design.formula.lags import Lag
+from riskfit.design.time.clock import Clock
+from riskfit.errors import RiskfitError, quoted
+from riskfit.passes.block import chunk_rows
+from riskfit.passes.history import History
+from riskfit.passes.partition import Packed
+from riskfit.passes.sorting import sort_rows
+from riskfit.tables.batch import Batch, Column, Labels, Numbers, Part, Request, Table
+
+
+class _MixedTypes(Exception):
+    """A column came as numbers in one batch and as text in another."""
+
+
+@dataclass(slots=True)
+class _Cells:
+    """Turns a column's cells into floats and back. A label travels as its position in `codes`."""
+
+    name: str
+    example: Column | None = None
+    codes: dict[str, int] = field(default_factory=dict)
+
+    def packed(self, column: Column) -> Floats:
+        if isinstance(column, Numbers) and column.kind == "empty":
+            return np.asarray(column.values, np.float64)
+        if self.example is not None and type(self.example) is not type(column):
+            raise _MixedTypes(self.name)
+        if isinstance(column, Numbers):
+            zone = column.zone if isinstance(column.zone, str) else ""
+            if self.example is None or column.kind == "padded":
+                self.example = Numbers(np.zeros(0), column.kind, column.unit, zone)
+            return np.asarray(column.values, np.float64)
+        self.example = self.example or replace(column, codes=column.codes[:0].copy())
+        codes = [self.codes.setdefault(label, len(self.codes)) for label in column.labels]
+        return np.array([*codes, np.nan])[column.codes]
+
+    def column(self, values: Floats) -> Column:
+        if isinstance(self.example, Labels):
+            codes = np.nan_to_num(values, nan=-1).astype(np.int32)
+            return replace(self.example, codes=codes, labels=list(self.codes))
+        if self.example is None or np.isnan(values).all():
+            return Numbers(values, "empty")
+        return replace(self.example, values=values)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Found:
+    """Some lags' values, in windows of (position, values) by position, and each one's cells."""
+
+    windows: Iterable[Packed]
+    cells: Mapping[str, _Cells]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LaggedTable:
+    """The `lags` are found once, by sorting their columns by period and back, in this process."""
+
+    table: Table
+    lags: Mapping[str, Lag]
+    clock: Clock
+    time: str
+    series: str | None
+    memory: int
+    _found: dict[object, _Found] = field(default_factory=dict)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.table.names
+
+    @property
+    def rows_hint(self) -> int | None:
+        return self.table.rows_hint
+
+    def parts(self) -> Sequence[Part]:
+        raise AssertionError("A part cannot find its lags alone.")
+
+    def close(self) -> None:
+        self.table.close()
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        own = request.without(self.lags)
+        own = replace(own, labels=own.labels.difference(self.lags))
+        batches = self.table.batches(own if own.needed else replace(own, columns=(self.time,)))
+        for as_labels in (False, True):
+            names = [x for x in request.columns if x in self.lags]
+            names = [name for name in names if (name in request.labels) == as_labels]
+            if names:
+                key = tuple(names), as_labels, request.na
+                if key not in self._found:
+                    labels = {self.lags[name].column for name in names if as_labels}
+                    self._found[key] = self._find(names, frozenset(labels), request.na)
+                batches = _attached(batches, self._found[key])
+        return (replace(b, columns={x: b.columns[x] for x in request.columns}) for b in batches)
+
+    def _find(self, names: list[str], labels: frozenset[str], na: tuple[str, ...] | None) -> _Found:
+        lags = [self.lags[name] for name in names]
+        cells = {lag.column: _Cells(lag.column) for lag in lags}
+        keys = () if self.series is None else (self.series,)
+        request = Request(tuple(dict.fromkeys([*cells, self.time])), labels, keys, na)
+        try:
+            by_period = sort_rows(self._packed(request, list(cells.values())), self.memory // 4)
+        except _MixedTypes as mixed:
+            return self._find(names, labels.union(mixed.args), na)
+        looks = [(list(cells).index(lag.column), lag.periods) for lag in lags]
+        windows = sort_rows(self._looked_back(request, by_period, looks), self.memory // 2)
+        return _Found(windows, {name: cells[self.lags[name].column] for name in names})
+
+    def _packed(self, request: Request, cells: list[_Cells]) -> Iterator[Packed]:
+        """The period, position, series and values of each row that has a time and a series."""
+        first = 0
+        for batch in self.table.batches(request):
+            periods = self.clock.keys(batch, self.time, request.na).view(np.int64)
+            series = (
+                np.ones(batch.size, np.uint64) if self.series is None else batch.keys[self.series]
+            )
+            values = np.array([own.packed(batch.columns[own.name]) for own in cells])
+            rows = ((periods != 0) & (series != 0)).nonzero()[0]
+            yield periods[rows], rows + first, series[rows], values[:, rows]
+            first += batch.size
+
+    def _looked_back(
+        self, request: Request, windows: Iterable[Packed], looks: list[tuple[int, int]]
+    ) -> Iterator[Packed]:
+        history, step = History(max(back for _, back in looks)), chunk_rows(2 * len(looks))
+        for periods, positions, series, values in windows:
+            self._refuse_repeats(request, periods, positions, series)
+            history.add(periods, None if self.series is None else series, values)
+            for cut in (slice(i, i + step) for i in range(0, len(periods), step)):
+                found = [
+                    history.latest(periods[cut] - back, series[cut], exact=True)[column].copy()
+                    for column, back in looks
+                ]
+                yield positions[cut].copy(), np.array(found)
+
+    def _refuse_repeats(
+        self, request: Request, periods: Integers, positions: Integers, series: Keys
+    ) -> None:
+        order = np.arange(len(periods)) if self.series is None else series.argsort(kind="stable")
+        repeated = (np.diff(periods[order]) == 0) & (np.diff(series[order]) == 0)
+        if not repeated.any():
+            return
+        pair = order[repeated.argmax() :][:2]
+        first, second = (self._locate(request, int(i)) for i in sorted(positions[pair]))
+        remedy = (
+            "If they belong to different series, name the column that tells them apart as series."
+            if self.series is None
+            else f"They have the same {quoted(self.series)} too. Remove one, or combine them."
+        )
+        raise RiskfitError(
+            f"The time {self.clock.spelled(int(periods[pair[0]]))} in {quoted(self.time)} is "
+            f"repeated, at {first} and {second}, so a lag has no single value. {remedy}"
+        )
+
+    def _locate(self, request: Request, position: int) -> str:
+        for batch in self.table.batches(request):
+            if position < batch.size:
+                break
+            position -= batch.size
+        return batch.origin.locate(position)
+
+
+def _attached(batches: Iterable[Batch], found: _Found) -> Iterator[Batch]:
+    windows, first = iter(found.windows), 0
+    window = next(windows, None)
+    for batch in batches:
+        lagged, stop = np.full((len(found.cells), batch.size), np.nan), first + batch.size
+        while window is not None:
+            positions, values = window
+            own = slice(*positions.searchsorted([first, stop]))
+            lagged[:, positions[own] - first] = values[:, own]
+            if positions[-1] >= stop:
+                break
+            window = next(windows, None)
+        columns = zip(found.cells.items(), lagged, strict=True)
+        more = {name: cells.column(values) for (name, cells), values in columns}
+        yield replace(batch, columns={**batch.columns, **more})
+        first = stop

@@ -1,0 +1,59 @@
+"""Read a table in time: with each row's period as a key, and with the lags that formulas need."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from riskfit.design.feed import Job, View, some_rows
+from riskfit.design.formula.expansion import Formula
+from riskfit.design.terms.reading import PERIOD_MARK
+from riskfit.design.time.clock import Clock
+from riskfit.design.time.lagged import LaggedTable
+from riskfit.tables.batch import Batch, Request
+
+
+@dataclass(frozen=True, slots=True)
+class InTime(View):
+    """Gives each row the key of its period. Rows after the `last` are left out."""
+
+    clock: Clock
+    time: str
+    last: int | None = None
+
+    def request(self, request: Request) -> Request:
+        if (key := self.time + PERIOD_MARK) not in request.keys and self.last is None:
+            return request
+        columns = tuple(dict.fromkeys([*request.columns, self.time]))
+        keys = tuple(name for name in request.keys if name != key)
+        return replace(request, columns=columns, keys=keys)
+
+    def batch(self, request: Request, batch: Batch) -> Batch:
+        if (key := self.time + PERIOD_MARK) not in request.keys and self.last is None:
+            return batch
+        periods = self.clock.keys(batch, self.time, request.na)
+        columns = {name: batch.columns[name] for name in request.columns}
+        batch = replace(batch, columns=columns, keys={**batch.keys, key: periods})
+        if self.last is None:
+            return batch
+        return some_rows(batch, ((periods > 0) & (periods <= self.last)).nonzero()[0])
+
+
+def in_time(
+    job: Job, formulas: Iterable[Formula], clock: Clock, time: str, series: str | None
+) -> Job:
+    """The same job, in which `time` gives periods and the formulas' lags are columns."""
+    view = InTime(clock, time)
+    if lags := {name: lag for formula in formulas for name, lag in formula.lags.items()}:
+        table = LaggedTable(job.table, lags, clock, time, series, job.runner.memory)
+        return Job(table, replace(job.runner, client=None), view)
+    return replace(job, view=view)
+
+
+def clock_of(job: Job) -> Clock:
+    assert isinstance(job.view, InTime)
+    return job.view.clock
+
+
+def until(job: Job, period: int) -> Job:
+    """A job in time, on the rows up to and including a period."""
+    assert isinstance(job.view, InTime)
+    return replace(job, view=replace(job.view, last=period))
