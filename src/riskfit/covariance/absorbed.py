@@ -48,12 +48,14 @@ def score_products(totals: Floats) -> tuple[Floats, int]:
     return times(totals[1:], totals[1:], 1), int(np.count_nonzero(totals[0]))
 
 
-def fixest_meat(rows: Rows, curvature: Curvature, first: tuple[Floats, int], two_way: bool) -> Meat:
+def fixest_meat(
+    rows: Rows, curvature: Curvature, first: tuple[Floats, int], two_way: bool, absorbed: int
+) -> Meat:
     """G/(G - 1)·(n - 1)/(n - K)·Σss', given the `score_products` of the first cluster column.
 
     Singletons count in none of n, G and K. K counts the coefficients, a constant, and all but one
     level of each category that is not nested in a cluster column. Two ways, Σss' is that of each
-    column less that of their pairs, and G is the smaller count.
+    column less that of their pairs, and G is the smaller count. `absorbed` is the effects' rank.
     """
     (matrix, clusters), rank = first, curvature.whitening.rank
     nested = np.array(rows.once(NESTINGS[CLUSTER]).absorbed)
@@ -69,10 +71,12 @@ def fixest_meat(rows: Rows, curvature: Curvature, first: tuple[Floats, int], two
     require_clusters(clusters)
     counts = rows.once(counts_without_singletons)
     levels = np.array([np.count_nonzero(own) - 1 for own in counts])
-    count, parameters = int(counts[0].sum()), rank + 1 + int(levels[~nested].sum())
+    count, parameters = int(counts[0].sum()), curvature.parameters or 0
+    if not rows.layout.pooled:
+        parameters += 1 + int(levels[~nested].sum()) - absorbed
     if count <= parameters:
         raise RiskfitError(
-            f"CR1 counts {parameters:,} parameters, and only {count:,} rows are not singletons. "
+            f"CR1 counts {parameters:,.0f} parameters, and only {count:,} rows are not singletons. "
             "Absorb fewer categories, or use vcov='CR3'."
         )
     factor = clusters / (clusters - 1) * (count - 1) / (count - parameters)

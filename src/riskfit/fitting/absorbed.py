@@ -32,12 +32,10 @@ from riskfit.risk.estimate import Regret, make_regret
 from riskfit.risk.mean import Mean
 from riskfit.risk.moments import cluster_moments
 from riskfit.risk.scoring import FitLosses
-from riskfit.risk.statistics import fit_statistics
-from riskfit.solvers.absorbed.dummies import dummy_rows
+from riskfit.risk.statistics import FitStatistics, fit_statistics
+from riskfit.solvers.absorbed.dummies import with_dummies
 from riskfit.solvers.absorbed.within import Within
-from riskfit.solvers.curvature import squared_curvature
 from riskfit.solvers.solution import Solution
-from riskfit.solvers.squares import solve_rounded
 
 
 def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurement:
@@ -64,7 +62,9 @@ def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurem
     unit, scored = scaling.response_unit**2 / squares.weight, sums.held_out.count
     means = Mean(sums.squares * unit), Mean(sums.baseline * unit)
     losses = FitLosses(sums.held_out, scored, *means, make_bands(grid, sums.histogram))
-    regret = _regret(whole, sums, within.projection.rank, unit)
+    regret = _regret(
+        whole, sums, within.projection.rank, curvature.regret_unit * scaling.response_unit**2
+    )
     own = np.append(np.arange(whole.scaling.width - 3), -1)
     sums.meats = sums.meats[:, own][..., own]
     sums.unidentified = [orthonormal(np.concatenate(sums.unidentified))]
@@ -76,7 +76,9 @@ def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurem
         require_clusters(count := totals.shape[1])
         losses = replace(losses, held_out=cluster_moments(totals[1:3]), clusters=count)
         if scores:
-            meats["CR1"] = fixest_meat(rows, curvature, score_products(totals[3:]), method.two_way)
+            meats["CR1"] = fixest_meat(
+                rows, curvature, score_products(totals[3:]), method.two_way, within.projection.rank
+            )
     measured = Measurement(
         losses,
         meats,
@@ -94,6 +96,10 @@ def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurem
         regret,
         solution.parameters - (rows.count - scored),
     )
+    if solution.smooths:
+        measured = replace(measured, statistics=FitStatistics())
+    if rows.layout.pooled:
+        return measured
     if method.folding.key or method.vcov == "CR3":
         return _with_clusters_left_out(rows, solution, method, measured)
     return measured
@@ -107,14 +113,12 @@ def _with_clusters_left_out(
     assert curvature is not None and within is not None
     nested = rows.once(NESTINGS[CLUSTER]).absorbed
     if not all(nested):
-        wide, working, rounding = dummy_rows(rows, within, nested)
-        squares = solve_rounded(wide, rounding)
-        curvature = replace(squared_curvature(wide, squares), working=working)
+        squares, curvature = with_dummies(rows, within, nested)
     if method.known_clusters:
         jackknife = find_meats(curvature, ["CR3"], CLUSTER)["CR3"]
     else:
         dummies = replace(solution, least_squares=squares, curvature=curvature)
-        found = measure_least_squares(wide, dummies, replace(method, vcov="CR3"))
+        found = measure_least_squares(curvature.rows, dummies, replace(method, vcov="CR3"))
         jackknife = found.meats["CR3"]
         measured = replace(
             measured,

@@ -24,6 +24,7 @@ from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.notes import dependence_note
 from riskfit.fitting.pipeline import conclude
 from riskfit.fitting.preparation import (
+    eliminated,
     make_inputs,
     read_for,
     table_formula,
@@ -155,7 +156,10 @@ def _compare(
     from riskfit.show.ranking import ranking
 
     job, inputs = timed(job, [formula for formula, _ in given], inputs)
-    starts = [make_additive(job, own, inputs.na) if flexible else own for own, flexible in given]
+    starts = [
+        make_additive(job, own, inputs.na) if flexible else eliminated(job, own, inputs)
+        for own, flexible in given
+    ]
     formulas = [each.formula if isinstance(each, Additive) else each for each in starts]
     inverses = _inverses(formulas)
     learned = learn_designs(job, formulas, _reading(starts, formulas, inputs))

@@ -64,7 +64,7 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
 
 
 def absorption_notes(rows: Rows, design: Design, solution: Solution) -> Iterator[str]:
-    if solution.within is None:
+    if solution.within is None or design.layout.pooled:
         return
     if singletons := rows.count - int(rows.once(counts_without_singletons)[0].sum()):
         alone = "; ".join(filter(None, map(_lone_levels, design.absorbed)))
@@ -99,7 +99,7 @@ def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
         return
     names = _named(design, estimate.aliased)
     note = f"Dropped as constant or as a combination of other columns (aliased): {names}."
-    if design.absorbed:
+    if design.absorbed and not design.layout.pooled:
         note = (
             f"Dropped {counted(int(estimate.aliased.sum()), 'column')} that the absorbed effects "
             f"determine, alone or with other columns (aliased): {names}."

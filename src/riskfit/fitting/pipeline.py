@@ -36,9 +36,9 @@ CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
 
 def solve(rows: Rows, method: Method) -> Solution:
     """The coefficients that minimise the mean loss plus the penalties."""
-    if rows.layout.absorbed:
+    if rows.layout.absorbed and not rows.layout.pooled:
         return solve_absorbed(rows, method.loss)
-    if rows.layout.smooths:
+    if rows.layout.smooths or rows.layout.pooled:
         require_tunable(method)
         return solve_additive(rows, method.loss, method.folding)
     if method.penalties:
@@ -57,6 +57,8 @@ def solve_design(rows: Rows, design: Design, method: Method) -> Solution:
 
 def measure(rows: Rows, solution: Solution, method: Method) -> Measurement:
     """Score every row by a fit that was made without it, and find the covariance's meat."""
+    if solution.within and solution.refit:
+        return _measure_by_folds(rows, solution, method, ByFolds(solution.refit()))
     if solution.within:
         return measure_absorbed(rows, solution, method)
     if solution.refit is None:
@@ -75,6 +77,16 @@ def measure_any(
     kinds = {method.vcov, jackknife_kind(method.folding.key)}
     meats = find_meats(solution.curvature, kinds, key) if solution.curvature else {}
     return Measurement(losses, meats, solution.reach, held_out=held_out)
+
+
+def _measure_by_folds(
+    rows: Rows, solution: Solution, method: Method, held_out: HeldOut
+) -> Measurement:
+    """With an eliminated category, whose rows give only the meats."""
+    own = measure_absorbed(rows, solution, method)
+    losses = measure_any(rows, replace(solution, curvature=None), method, held_out).losses
+    regret = Regret() if method.folding.key else own.regret
+    return replace(own, losses=losses, held_out=held_out, regret=regret)
 
 
 def conclude(rows: Rows, solution: Solution, method: Method, measured: Measurement) -> Estimate:
@@ -150,7 +162,7 @@ def _best_constant(rows: Rows, solution: Solution, method: Method) -> Predict:
 
 
 def without_columns(block: Block) -> Block:
-    return replace(block, dense=(), terms=(), levels=())
+    return replace(block, dense=(), terms=(), levels=(), absorbed=())
 
 
 def _predict_constant(held_out: HeldOut, block: Block) -> Predictions:

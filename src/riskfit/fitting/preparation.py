@@ -9,6 +9,7 @@ from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import fillable_columns
 from riskfit.design.survey.absorbed import learn_absorbed
 from riskfit.design.survey.learning import Learned, learn_designs
+from riskfit.design.survey.pooling import with_largest_pooled
 from riskfit.design.terms.blocks import is_trusted, trusting_block
 from riskfit.design.terms.design import Design, make_design
 from riskfit.design.terms.reading import Reading, make_reading
@@ -87,6 +88,10 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
     return formula.under(as_loss(inputs.family) if inputs.family else None)
 
 
+def eliminated(job: Job, formula: Formula, inputs: Inputs) -> Formula:
+    return with_largest_pooled(job, formula, inputs.na, inputs.missing == "fill")
+
+
 def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
     uses = [use for formula in formulas for use in (formula.response_uses, formula.uses)]
     reading = make_reading(uses, (), (), inputs.na, inputs.weights, inputs.clusters)
@@ -117,7 +122,7 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     """
     formula = table_formula(job, text, inputs)
     additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
-    formula = additive.formula if additive else formula
+    formula = additive.formula if additive else eliminated(job, formula, inputs)
     reading = training_reading([formula], inputs)
     if _is_plain(formula) and not (reading.fills or additive):
         design = make_design(formula, {}, {})

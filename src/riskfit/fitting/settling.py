@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.fitting.method import Method
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.nesting import NESTINGS
@@ -21,13 +21,19 @@ def settled(rows: Rows, method: Method) -> Method:
 
     So it is if leaving clusters out would cost too much, and the default is then CR1.
     """
-    if rows.layout.absorbed:
+    layout = rows.layout
+    if layout.absorbed and not layout.pooled:
         _require_least_squares(method)
-        if rows.layout.smooths:
-            raise RiskfitError("s() and pool() cannot stand beside absorbed categories.")
     if method.key != CLUSTER:
         return method
     nesting = rows.once(NESTINGS[CLUSTER])
+    if layout.pooled:
+        if method.vcov_given and method.vcov == "CR3":
+            raise RiskfitError(
+                f"{printable(layout.pooled)} has too many levels for vcov='CR3'. Use vcov='CR1'."
+            )
+        method = method if method.vcov_given else replace(method, vcov="CR1")
+        return with_known_clusters(method) if nesting.any else method
     pairs = zip(rows.layout.absorbed, nesting.absorbed, strict=True)
     dummies = sum(len(counts) for counts, nested in pairs if not nested)
     if method.vcov_given and method.vcov == "CR3" and rows.layout.absorbed:

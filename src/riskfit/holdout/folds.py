@@ -27,7 +27,7 @@ class ByFolds(HeldOut):
     def _residuals(self, block: Block) -> Floats:
         folds, predictors, probes = self.refits.folds, self.refits.predictors, self.refits.probes
         labels, scaling = folds.of(block), predictors[0].scaling
-        if not (scaling.exact or any(probes)):
+        if not (scaling.exact or any(probes) or block.absorbed):
             table = np.array([predictor.combination[0] for predictor in predictors])
             return fold_combine(scaling, table * scaling.response_unit, block, labels)
         out = np.empty(block.size)

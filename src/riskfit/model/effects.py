@@ -4,33 +4,50 @@ from typing import TYPE_CHECKING
 
 from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.model.record import FitRecord
+from riskfit.model.tables import frame
 
 if TYPE_CHECKING:
     import polars as pl
 
 
 def level_effects(model: FitRecord, name: str) -> "pl.DataFrame":
-    """`level, estimate, rows`. Levels that are numbers come in their order, and then text."""
-    import polars as pl
-
-    categories, predictor = model.design.absorbed, model.estimate.predictor
-    wanted = {part.strip(" `") for part in str(name).replace("^", ":").split(":")}
-    for position, category in enumerate(categories):
-        if name == category.label or wanted == set(category.columns):
-            constant = 0 if position else predictor.combined(predictor.scaling.origin(), True)[0]
-            table = pl.DataFrame(
-                {
-                    "level": pl.Series(category.labels),
-                    "estimate": predictor.effects[position][:-1] + constant,
-                    "rows": category.counts,
-                }
-            )
-            count = len(category.columns)
-            parts = pl.col("level").str.splitn(":", count).struct
-            keys = [(parts[i].cast(pl.Float64, strict=False), parts[i]) for i in range(count)]
-            return table.sort([key for pair in keys for key in pair], nulls_last=True)
-    labels = [category.label for category in categories]
+    """`level, estimate, rows`. `name` is a term's label, or its columns joined by colons."""
+    design, name = model.design, str(name)
+    wanted = {part.strip(" `") for part in name.replace("^", ":").split(":")}
+    labels = design.labels[len(design.terms) :]
+    for position, category in enumerate(design.absorbed):
+        if name in (category.label, labels[position]) or wanted == set(category.columns):
+            return _keyed_effects(model, position)
+    for term in design.terms:
+        if term.basis and not term.numbers and len(term.categories) == 1:
+            variable = design.variables[term.categories[0][0]]
+            labels.append(term.label)
+            if name in (term.label, variable.source.label) or wanted == {*design.columns_of(term)}:
+                assert variable.levels
+                return frame(
+                    {
+                        "level": list(map(variable.shown, variable.levels.labels)),
+                        "estimate": model.coef[term.start : term.stop],
+                        "rows": variable.levels.counts,
+                    }
+                )
     raise RiskfitError(
-        f"{quoted(str(name))} is not an absorbed or pooled category of this model, "
+        f"{quoted(name)} is not an absorbed or pooled category of this model, "
         + (f"which has {listed(labels)}." if labels else "which has none: tidy() lists every term.")
     )
+
+
+def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
+    """Levels that are numbers come in their order, and then text."""
+    import polars as pl
+
+    category, predictor = model.design.absorbed[position], model.estimate.predictor
+    effects = predictor.effects[position][:-1]
+    if not (position or model.design.layout.pooled):
+        effects = effects + predictor.combined(predictor.scaling.origin(), exact=True)
+    table = frame(
+        {"level": pl.Series(category.labels), "estimate": effects, "rows": category.counts}
+    )
+    parts = pl.col("level").str.splitn(":", count := len(category.columns)).struct
+    keys = [(parts[i].cast(pl.Float64, strict=False), parts[i]) for i in range(count)]
+    return table.sort([key for pair in keys for key in pair], nulls_last=True)

@@ -268,10 +268,10 @@ class Model(FitRecord):
         """The estimated effect of each level of an absorbed or pooled category.
 
         The first absorbed category's effects include the constant, and every other's average zero
-        over the training rows.
+        over the training rows. A pooled category's are shrunk toward zero.
 
         Args:
-            name: The category, as the formula has it: `worker`, or `state:year`.
+            name: The category, as the formula has it: `worker`, `state:year` or `pool(street)`.
 
         Returns:
             `level, estimate, rows`, in the order of the levels. `rows` counts the training rows.

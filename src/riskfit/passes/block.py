@@ -37,6 +37,8 @@ class Layout:
     indicators: tuple[int, ...] = ()
     smooths: tuple[Roughness, ...] = ()
     absorbed: tuple[Integers, ...] = ()
+    # The term's label, if the only absorbed category is a pooled one, whose effects are shrunk.
+    pooled: str | None = None
     # For each of a block's `levels`, whether that category has effects with no penalty of its own.
     unshrunk: tuple[bool, ...] = ()
 

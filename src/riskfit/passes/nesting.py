@@ -31,7 +31,7 @@ class Nesting:
 def find_nesting(key: str, rows: Rows) -> Nesting:
     """It takes a pass, unless the first rows show that no category is nested."""
     count = len(rows.layout.absorbed)
-    wanted = (True,) * count + rows.layout.unshrunk
+    wanted = (not rows.layout.pooled,) * count + rows.layout.unshrunk
     possible = rows.first(partial(_possible, key, wanted)) if any(wanted) else ()
     if not any(possible):
         return Nesting((False,) * count, False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.losses import Differentiable, Family, Predictions
+from riskfit.passes.keyed import KeyedSums
 
 
 class Derivatives(NamedTuple):
@@ -37,6 +38,8 @@ class Sums:
     curvature_reach: float
     slope_squares: float
     products: Floats = field(init=False)
+    # With a pooled category that is eliminated, its levels' part of them.
+    levels: KeyedSums | None = field(init=False, default=None)
 
     def merge(self, other: "Sums") -> "Sums":
         self.loss += other.loss
@@ -46,6 +49,8 @@ class Sums:
         self.slope_squares += other.slope_squares
         with np.errstate(all="ignore"):
             self.products += other.products
+            if self.levels and other.levels:
+                self.levels.merge(other.levels)
         return self
 
     @property

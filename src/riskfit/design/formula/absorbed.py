@@ -1,7 +1,9 @@
 """Read the categories after a formula's `|`."""
 
 from riskfit.design.formula.categories import FACTORS
+from riskfit.design.formula.smooths import Smooth
 from riskfit.design.formula.syntax import Node
+from riskfit.errors import RiskfitError
 
 
 def split_absorbed(right: Node) -> tuple[Node, tuple[tuple[Node, ...], ...]]:
@@ -18,6 +20,14 @@ def split_absorbed(right: Node) -> tuple[Node, tuple[tuple[Node, ...], ...]]:
         )
     categories = {frozenset(node.value for node in own): own for own in _sum(right.parts[1])}
     return right.parts[0], tuple(categories.values())
+
+
+def pooled_columns(smooth: Smooth) -> tuple[str, ...]:
+    """The columns whose combinations a `pool` term's levels are, or none if they are computed."""
+    try:
+        return tuple(node.value for node in _sum(smooth.margins[0])[0]) * smooth.pooled
+    except RiskfitError:
+        return ()
 
 
 def _sum(node: Node) -> list[tuple[Node, ...]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice, product
 
-from riskfit.design.formula.absorbed import split_absorbed
+from riskfit.design.formula.absorbed import pooled_columns, split_absorbed
 from riskfit.design.formula.arguments import whole_number
 from riskfit.design.formula.categories import is_category
 from riskfit.design.formula.expressions import Uses, note_variable
@@ -53,6 +53,8 @@ class Formula:
     smooths: tuple[tuple[Smooth, tuple[int, ...]], ...] = ()
     # The columns of each category after the '|'. With any, there is no intercept.
     absorbed: tuple[tuple[str, ...], ...] = ()
+    # The label of a `pool` term that is not in `smooths`, but is the only category in `absorbed`.
+    pooled: str | None = None
     # The columns whose `is.na` terms the text lacks, and which were added to mark filled gaps.
     indicated: tuple[str, ...] = ()
 
@@ -74,6 +76,10 @@ class Formula:
     def learned(self) -> dict[str, Node]:
         """The calls that learn from a whole column, innermost first."""
         return self.response_uses.learned | self.uses.learned
+
+    def eliminating(self, label: str, fill: bool) -> "Formula":
+        """With this `pool` term read by its keys. With `fill`, its gaps are a level."""
+        return _expand(self.text, self.others, self.aliases, label, fill).under(self.family)
 
     def under(self, loss: Loss | None) -> "Formula":
         """This formula, for a fit by that loss. A yes-or-no response may then be text."""
@@ -190,7 +196,13 @@ def read_formula(text: str, others: Sequence[str] = (), aliases: Aliases = ()) -
 
 
 @lru_cache(maxsize=32)
-def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
+def _expand(
+    text: str,
+    others: tuple[str, ...],
+    aliases: Aliases,
+    pooled: str | None = None,
+    fill: bool = False,
+) -> Formula:
     tree = parse(text, aliases)
     if tree.kind != "chain" or tree.tags != ("~",):
         raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")
@@ -216,13 +228,19 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
     smooths = tuple(
         (smooth, tuple(min(expansion.variable(node)) for node in smooth.margins))
         for smooth in found.values()
+        if smooth.node.label != pooled
     )
+    intercept, keyed = expansion.intercept and not absorbed, set()
+    for smooth in found.values():
+        if smooth.node.label == pooled and not absorbed and (names := pooled_columns(smooth)):
+            absorbed = (tuple(column_node(name, smooth.node) for name in names),)
+            keys, keyed = dict(zip(names, absorbed[0], strict=True)), set(names)
     variables = tuple(node for _, node in expansion.variables.values())
     shifts = {i: node for i, node in enumerate(variables) if node.is_call("offset")}
     offsets = tuple(_offset(shifts[i], len(term)) for term in terms for i in term & shifts.keys())
     terms = [term for term in terms if term.isdisjoint(shifts)]
     used = frozenset().union(*terms, *(margins for _, margins in smooths))
-    uses, unused = Uses(keys=keys), Uses()
+    uses, unused = Uses(keys=keys, filled_keys=keyed if fill else set()), Uses()
     for node in offsets:
         note_variable(node, uses)
     for position, node in enumerate(variables):
@@ -237,7 +255,7 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
         tuple(expansion.others),
         aliases,
         response,
-        expansion.intercept and not absorbed,
+        intercept,
         variables,
         tuple(tuple(sorted(term)) for term in terms),
         tuple(pair for pair in expansion.squared if pair[0] in used),
@@ -249,6 +267,7 @@ def _expand(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
         lags=lagging.lags,
         smooths=smooths,
         absorbed=tuple(tuple(node.value for node in category) for category in absorbed),
+        pooled=pooled if keyed else None,
     )
 
 

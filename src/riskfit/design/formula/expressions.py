@@ -50,6 +50,8 @@ class Uses:
     constants: dict[str, Node] = field(default_factory=dict)
     # The absorbed categories' columns, which are read only as keys, and so are not in `columns`.
     keys: dict[str, Node] = field(default_factory=dict)
+    # Those of them in which a gap is a level of its own.
+    filled_keys: set[str] = field(default_factory=set)
 
     @property
     def gaps_only(self) -> set[str]:

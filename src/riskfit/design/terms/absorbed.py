@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from riskfit.arrays import Codes, Integers, Keys
+from riskfit.design.terms.levels import GAP
 from riskfit.hashing import mixed
 from riskfit.passes.keyed import KeyIndex
 from riskfit.tables.batch import Batch
@@ -68,14 +71,16 @@ def spelled_levels(cells: Sequence[Any]) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from riskfit.tables.values.arrow import strings, to_numpy
+    from riskfit.tables.values.arrow import lengths, strings, take, to_numpy
     from riskfit.tables.values.text import spell_values
 
     def spelled(own: Any) -> Any:
         if pa.types.is_timestamp(own.type):
             return spell_values(to_numpy(own).view(f"M8[{own.type.unit}]"))
-        floating = pa.types.is_floating(own.type)
-        return spell_values(to_numpy(own)) if floating else own.cast(pa.large_string())
+        if pa.types.is_floating(own.type) and not own.null_count:
+            own = spell_values(to_numpy(own))
+            return take(own, np.where(lengths(own) > 0, np.arange(len(own)), -1))
+        return own.cast(pa.large_string())
 
-    texts = list(map(spelled, cells))
+    texts = [pc.coalesce(spelled(own), strings([GAP])[0]) for own in cells]
     return pc.binary_join_element_wise(*texts, strings([":"])[0]) if texts[1:] else texts[0]

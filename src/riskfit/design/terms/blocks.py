@@ -143,7 +143,7 @@ def encode(
             unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
-    for category in () if average else design.absorbed:
+    for category in () if average or design.formula.pooled else design.absorbed:
         rows = evaluator.kept(np.arange(batch.size))
         if len(rows := rows[category.codes(batch.keys)[rows] < 0]):
             unseen[category.label] = category.count_labels(batch, rows)

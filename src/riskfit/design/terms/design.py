@@ -93,7 +93,10 @@ class Design:
     @property
     def labels(self) -> list[str]:
         """Those of the terms, and then those of the absorbed categories."""
-        return [*(term.label for term in self.terms), *(own.label for own in self.absorbed)]
+        return [
+            *(term.label for term in self.terms),
+            *(self.formula.pooled or own.label for own in self.absorbed),
+        ]
 
     def pooled_variables(self) -> set[int]:
         """The categories that only penalised terms use, for which any level has a prediction."""
@@ -103,7 +106,9 @@ class Design:
     def absorbing(self, categories: Iterable[KeyedCategory]) -> "Design":
         """With the levels of the categories after the formula's '|'."""
         absorbed = tuple(categories)
-        layout = replace(self.layout, absorbed=tuple(own.counts for own in absorbed))
+        layout = replace(
+            self.layout, absorbed=tuple(own.counts for own in absorbed), pooled=self.formula.pooled
+        )
         return replace(self, absorbed=absorbed, layout=layout)
 
     @property
@@ -279,7 +284,10 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
     """R's coding: a category drops its baseline where an earlier term holds the rest of its own."""
     holding: dict[int, list[frozenset[int]]] = {}
     earlier: set[frozenset[int]] = {frozenset()}
-    skips, needs_intercept = [], not (formula.intercept or formula.absorbed)
+    skips, needs_intercept = (
+        [],
+        not (formula.intercept or (formula.absorbed and not formula.pooled)),
+    )
     for term in formula.terms:
         whole, skip = frozenset(term), {}
         for i in term:

@@ -33,6 +33,7 @@ class Reading:
     optional: frozenset[str] = frozenset()
     conditional: tuple[Node, ...] = ()
     booleans_are_numbers: bool = False
+    filled_keys: frozenset[str] = frozenset()
     fills: Mapping[str, float] = field(default_factory=dict)
 
     def filling(self, fills: Mapping[str, float], required: Collection[str]) -> "Reading":
@@ -55,7 +56,7 @@ class Reading:
         for node in self.conditional:
             for cause, rows in evaluator.lacking(node).items():
                 masks[cause] = rows if (known := masks.get(cause)) is None else known | rows
-        keyed = evaluator.batch.keys.items()
+        keyed = (pair for pair in evaluator.batch.keys.items() if pair[0] not in self.filled_keys)
         masks |= {
             name.removesuffix(PERIOD_MARK): keys == 0 for name, keys in keyed if not keys.all()
         }
@@ -101,5 +102,6 @@ def make_reading(
         weights,
         keys,
         optional=optional,
+        filled_keys=frozenset(name for use in uses for name in use.filled_keys) - {*clusters},
         conditional=tuple(conditional.values()),
     )

@@ -193,6 +193,7 @@ class ModelFile(Section, frozen=True):
     path: PenaltyPath | None
     absorbed: tuple[Absorbed, ...] = ()
     absorbed_rank: int = 0
+    pooled: str | None = None
     known_clusters: bool = False
     outcomes: Levels | None = None
     calibration: Calibration | None = None

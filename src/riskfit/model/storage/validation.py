@@ -101,8 +101,8 @@ def check_fit(file: ModelFile, design: Design) -> None:
     if file.calibration is not None:
         groups = file.calibration.groups
         require(design.formula.family and _finite(groups, 4, groups.size // 4), "calibration")
-    require(len(file.smooths) == len(layout.smooths), "smooths")
-    for fit, term in zip(file.smooths, layout.smooths, strict=True):
+    require(len(file.smooths) == len(layout.smooths) + bool(layout.pooled), "smooths")
+    for fit, term in zip(file.smooths, layout.smooths, strict=False):
         require(fit.label == term.label and fit.degrees_of_freedom >= 0, "smooths")
         require(fit.covariance is None or _finite(fit.covariance, term.size, term.size), "smooths")
     inputs, clock = file.inputs, file.inputs.clock

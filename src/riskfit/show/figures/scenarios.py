@@ -75,7 +75,7 @@ def _curve_errors(model: FitRecord, encoded: Encoded, changed: Collection[str]) 
     """The standard error of the changed columns' own curves about their means, or NaN if none."""
     variances = []
     terms = (term for term in model.design.terms if term.basis)
-    for term, smooth in zip(terms, model.estimate.smooths, strict=True):
+    for term, smooth in zip(terms, model.estimate.smooths, strict=False):
         if smooth.covariance is None or set(changed).isdisjoint(model.design.columns_of(term)):
             continue
         assert term.basis

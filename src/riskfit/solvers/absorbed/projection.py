@@ -105,8 +105,7 @@ def project(
 
     sizes = [len(counts) for counts in rows.layout.absorbed]
     which = tuple(sorted(which, key=lambda k: -sizes[k]))
-    if (size := 8 * sizes[which[0]] * len(shift)) > FREE_PRODUCTS:
-        require_memory(rows.runner, size, "This fit must hold each level's mean of every column")
+    require_room_for_levels(rows, len(shift))
     starts = np.cumsum([0, *(sizes[k] for k in which[1:])])
     scale, count = rows.first(partial(unscaled, rows.layout)).weight_scale, int(starts[-1])
     pairs = [pair for pair in combinations(range(len(which)), 2) if pair[0] or count > FEW_LEVELS]
@@ -129,6 +128,11 @@ def project(
         system = make_system(totals, shares, own, starts)
         projection = Projection(which, scale, totals, starts, shares, own, system)
     return projection, Effects(columns, shift, which, projection.solve(means, others))
+
+
+def require_room_for_levels(rows: Rows, columns: int) -> None:
+    if (size := 8 * max(map(len, rows.layout.absorbed)) * columns) > FREE_PRODUCTS:
+        require_memory(rows.runner, size, "This fit must hold each level's mean of every column")
 
 
 def more_effects(

@@ -3,13 +3,14 @@
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from math import ceil
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Integers
 from riskfit.linalg.algebra import symmetric, times
 from riskfit.linalg.checksum import TrainingChecksum, make_checksum
-from riskfit.linalg.cross_products import CrossProducts
+from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import make_whitening
@@ -19,14 +20,11 @@ from riskfit.passes.rows import Rows
 from riskfit.solvers.absorbed.leverage import dummy_distances
 from riskfit.solvers.absorbed.projection import Effects, Projection, project
 from riskfit.solvers.absorbed.systems import Iterated, subtract_shared, transposed_times
-from riskfit.solvers.absorbed.within import (
-    Within,
-    design_order,
-    rescaled,
-    within_block,
-    within_rows,
-    written_columns,
-)
+from riskfit.solvers.absorbed.within import make_within, within_places, within_rows, written_columns
+from riskfit.solvers.additive.curvature import squares_curvature
+from riskfit.solvers.additive.solve import smooth_fits, with_prior
+from riskfit.solvers.additive.system import make_system
+from riskfit.solvers.additive.tuned import Tuned, tune_system
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.limits import require_moderate, require_spare_rows
 from riskfit.solvers.solution import Solution
@@ -38,49 +36,81 @@ def solve_absorbed(rows: Rows, loss: Loss) -> Solution:
     layout = rows.layout
     scaling, products = scaled_products(rows.mapped(replace(layout, intercept=True), copy))
     require_moderate(scaling, loss)
-    projection, effects = project_design(rows, scaling)
-    left = within_rows(rows, effects)
-    found = solve_rounded(left, rounding(layout, projection, scaling, products))
-    require_spare_rows(rows.count, rank := projection.rank + found.whitening.rank)
+    shift = np.append(np.zeros(layout.coded), scaling.shift)
+    columns = partial(written_columns, layout.coded, False)
+    projection, effects = project(rows, range(len(layout.absorbed)), columns, shift)
+    left, noise = within_rows(rows, effects), _rounding(layout, projection, scaling, products)
+    if layout.smooths:
+        fit = _tuned(rows, left, scaling, products, noise, rows.count - projection.rank)
+        gram = fit.system.add_penalties(symmetric(fit.system.gram), fit.factor.strengths)
+        curvature, smooths = with_prior(fit, squares_curvature(fit)), smooth_fits(fit, False)
+        own, residual = fit.parameters, fit.dispersion * (fit.system.count - fit.parameters)
+    else:
+        found = solve_rounded(left, noise)
+        scaling = replace(scaling, exact=found.whitening.scaling.exact)
+        order, ratios = _conversion(layout, found.whitening.scaling, scaling)
+        gram = symmetric(found.products.gram[0])[order][:, order] * ratios * ratios[:, None]
+        map = np.ascontiguousarray(found.whitening.map[:, order][..., order] / ratios)
+        map[:, -1] *= ratios[-1]
+        curvature = Curvature(rows, make_whitening(scaling, map), found.tolerance, 1 / found.weight)
+        own, residual, smooths = found.whitening.rank, found.squares * ratios[-1] ** 2, ()
+    require_spare_rows(rows.count, ceil(rank := projection.rank + own))
 
-    scaling, order = replace(scaling, exact=found.whitening.scaling.exact), design_order(layout)
-    inner = rescaled(found.whitening, scaling)
-    whitening = make_whitening(scaling, np.ascontiguousarray(inner.map[:, order][..., order]))
-    unit = found.whitening.scaling.response_unit / scaling.response_unit
-    tolerance = max(found.tolerance, 1e-8 if projection.system else 1e-10)
-    squares = LeastSquares(whitening, products, found.squares * unit**2, tolerance)
-    plain = whitening.predictor()
-    checksum = make_checksum(layout, scaling, products, None)
+    whitening, plain = curvature.whitening, curvature.whitening.predictor()
+    tolerance = max(curvature.tolerance, 1e-8 if projection.system else 1e-10)
+    squares = LeastSquares(whitening, products, residual, tolerance)
+    curvature, within = make_within(
+        replace(curvature, tolerance=tolerance, parameters=rank),
+        projection,
+        effects,
+        dummy_distances(rows, projection),
+    )
     return Solution(
         loss,
         replace(plain, effects=_centred(layout, _combined(effects, plain))),
         whitening.aliased(layout),
-        _with_probe(checksum, layout, projection, effects, squares, found),
+        _checksum(layout, projection, effects, squares, gram),
         products.ranges,
         rank,
         squares.grid(True),
         least_squares=squares,
-        curvature=Curvature(
-            left,
-            inner,
-            tolerance,
-            1 / squares.weight,
-            partial(within_block, effects),
-            parameters=rank,
-        ),
-        within=Within(projection, effects, inner, dummy_distances(rows, projection)),
+        curvature=curvature,
+        smooths=smooths,
+        within=within,
     )
 
 
-def project_design(rows: Rows, scaling: Scaling) -> tuple[Projection, Effects]:
-    """Every absorbed category's effects on every column, as the scaling shifts them."""
-    layout = rows.layout
-    shift = np.append(np.zeros(layout.coded), scaling.shift)
-    columns = partial(written_columns, layout.coded)
-    return project(rows, range(len(layout.absorbed)), columns, shift)
+def _tuned(
+    rows: Rows, left: Rows, scaling: Scaling, products: CrossProducts, noise: Floats, spare: int
+) -> Tuned:
+    """Tune the curves on what the effects leave, which has `spare` degrees of freedom."""
+    require_spare_rows(rows.count, rows.count - spare + 1)
+    layout, scaling = rows.layout, replace(scaling, exact=False)
+    scale, order = np.append(np.ones(layout.coded), scaling.scale), within_places(layout)
+    own = replace(scaling, coded=0, shift=np.zeros(len(scale)), scale=scale, expand=True)
+    gram = symmetric(left.reduce(partial(block_cross_products, own), CrossProducts.merge).gram[0])
+    real = gram.diagonal() > np.append(np.inf, noise * scale) ** 2
+    gram, real = np.tril((gram * real * real[:, None])[order][:, order]), real[order]
+    # A term that the effects determine is dropped whole, and has no say in the likelihood.
+    terms = tuple(
+        term if real[term.columns].any() else replace(term, spectra=0 * term.spectra, curve=False)
+        for term in layout.smooths
+    )
+    # The curves are centred over the rows themselves, since the effects hold the constant.
+    system = make_system(replace(layout, intercept=True, smooths=terms), products.gram[0], spare)
+    system.dropped[layout.coded] = True
+    for term in layout.smooths:
+        system.dropped[term.columns] = not real[term.columns].any()
+    return tune_system(rows, scaling, products, replace(system, gram=gram))
 
 
-def rounding(
+def _conversion(layout: Layout, within: Scaling, scaling: Scaling) -> tuple[Integers, Floats]:
+    """Where the design's columns are among the within rows', and the ratios of their scales."""
+    order, scales = within_places(layout), np.append(scaling.column_scales(), scaling.scale[-1])
+    return order, scales / np.append(1, within.scale)[order]
+
+
+def _rounding(
     layout: Layout, projection: Projection, scaling: Scaling, products: CrossProducts
 ) -> Floats:
     """The norm that rounding may leave of each written column, if the effects determine it."""
@@ -111,20 +141,17 @@ def _centred(layout: Layout, effects: list[Floats]) -> tuple[Floats, ...]:
     )
 
 
-def _with_probe(
-    checksum: TrainingChecksum,
-    layout: Layout,
-    projection: Projection,
-    effects: Effects,
-    squares: LeastSquares,
-    found: LeastSquares,
+def _checksum(
+    layout: Layout, projection: Projection, effects: Effects, squares: LeastSquares, gram: Floats
 ) -> TrainingChecksum:
     """With an arbitrary mix of the columns and effects that is zero on every training row.
 
-    There is one if a column is aliased, or if no rows link some groups of levels.
+    There is one if a column is aliased, or if no rows link some groups of levels. `gram` is the
+    matrix that was whitened.
     """
-    whitening, order = squares.whitening, design_order(layout)
+    whitening = squares.whitening
     scaling, aliased = whitening.scaling, layout.places[whitening.aliased(layout)]
+    checksum = make_checksum(layout, scaling, squares.products, None)
     levels = sum(map(len, layout.absorbed)) - len(layout.absorbed) + 1
     if not len(aliased) and projection.rank == levels:
         return checksum
@@ -132,9 +159,6 @@ def _with_probe(
     probe = np.zeros((2, layout.width))
     probe[0, aliased] = (2 + np.sin(np.arange(len(aliased)))) / np.where(sizes > 0, sizes, 1)
     if len(aliased) and whitening.rank:
-        ratios = np.append(scaling.column_scales(), scaling.scale[-1])
-        ratios /= np.append(1, found.whitening.scaling.scale)[order]
-        gram = symmetric(found.products.gram[0])[order][:, order] * ratios * ratios[:, None]
         probe += whitening.combine(
             -times(times(probe[:1], gram), whitening.map[0, whitening.kept])[0]
         )

@@ -16,6 +16,7 @@ from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Differentiable, Family, PiecewiseLinear
 from riskfit.passes.block import Block
 from riskfit.solvers.additive.descent import with_response
+from riskfit.solvers.additive.pooled import PooledSystem, with_pooled
 from riskfit.solvers.additive.tuned import Tuned
 from riskfit.solvers.curvature import (
     NEGLIGIBLE,
@@ -67,7 +68,9 @@ def loss_curvature(fit: Tuned, profile: Profile) -> tuple[Tuned, Curvature | Non
     rows = fit.rows.mapped(layout, partial(working, mean))
     gram = rows.reduce(partial(block_cross_products, unshifted), CrossProducts.merge).gram[0]
     gram[-1] = 0
-    system = replace(fit.system, gram=gram)
+    system = with_pooled(replace(fit.system, gram=gram), rows, unshifted)
+    if isinstance(system, PooledSystem):
+        system.levels[:, -1] = 0
     factor = system.factor(fit.factor.strengths * (fit.curvature / mean))
     if ((factor.map.diagonal() == 0) != system.dropped).any():
         return fit, None

@@ -1,6 +1,7 @@
 """Tuned fits under any convex loss: Newton's method, in turns with REML on its approximation."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
@@ -14,6 +15,8 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Absolute, Family, Loss, PiecewiseLinear, Squared
 from riskfit.passes.block import Block
+from riskfit.solvers.absorbed.systems import transposed_times
+from riskfit.solvers.additive.pooled import PooledSystem, level_sums, level_table
 from riskfit.solvers.additive.reml import tune
 from riskfit.solvers.additive.tuned import TOLERANCE, Tuned, as_predictor
 from riskfit.solvers.newton import Course, Objective, Stage, follow
@@ -60,6 +63,30 @@ class _Roughened(Objective):
         return pull
 
 
+@dataclass(frozen=True, eq=False)
+class _Pooled(_Roughened):
+    """A step ends with the effects u of an eliminated category, which add `strength`·u'u/2."""
+
+    strength: float = 0.0
+
+    def negative_gradient(self, sums: Sums) -> Floats:
+        assert sums.levels
+        return np.append(sums.products[-1, :-1], sums.levels.by_code()[:, -1])
+
+    def newton_step(self, step: Floats, sums: Sums) -> Floats:
+        size, strength = len(self.matrix), self.strength * sums.penalty_factor
+        levels, left = _level_table(self.fit, sums), copy(sums)
+        levels[:, -1] -= strength * step[size:]
+        shares = 1 / (levels[:, self.fit.scaling.coded] + strength)
+        left.products = sums.products - np.tril(transposed_times(levels, levels, shares))
+        own = _Roughened(self.fit, self.matrix).newton_step(step[:size], left)
+        return np.append(own, np.einsum("ij,j->i", levels, np.append(-own, 1)) * shares)
+
+    def _pull(self, step: Floats) -> Floats:
+        size = len(self.matrix)
+        return np.append(super()._pull(step[:size]), self.strength * step[size:])
+
+
 def tune_loss(fit: Tuned, loss: Loss, tolerance: float = TOLERANCE) -> Tuned:
     """From a fit under another loss or to other rows, to one that is still a little smoothed."""
     if loss.needs_scale:
@@ -81,8 +108,7 @@ def tune_loss(fit: Tuned, loss: Loss, tolerance: float = TOLERANCE) -> Tuned:
 def finish(fit: Tuned) -> tuple[Tuned, Predictor]:
     """The minimum of the loss itself at the fit's strengths, and the last move towards it."""
     stage = _minimum(fit, _course(fit, rough=False))
-    move = np.append(stage.move / -fit.scaling.response_unit, 0)
-    return _moved(fit, stage), as_predictor(fit.scaling, move)
+    return _moved(fit, stage), _predictor(fit.scaling, stage.move, 0)
 
 
 def residual_profile(fit: Tuned, loss: Loss) -> Profile:
@@ -121,6 +147,10 @@ def _minimum(fit: Tuned, course: Course) -> Stage:
     size = fit.scaling.width - 1
     matrix = fit.system.add_penalties(np.zeros((size, size)), fit.factor.strengths)
     objective = _Roughened(fit, matrix * fit.curvature)
+    if isinstance(fit.system, PooledSystem):
+        objective = _Pooled(
+            fit, objective.matrix, strength=fit.factor.strengths[-1] * fit.curvature
+        )
     width = max(min(fit.width, course.first), course.least)
     return run(partial(_answer, fit), [follow(objective, course, width, _step(fit))])[0][-1]
 
@@ -142,7 +172,8 @@ def _approximated(fit: Tuned, width: float, tolerance: float | None) -> Tuned:
         # Residuals may show more noise than the likelihood allows. Less is a sign of overfitting.
         weight = min(fit.weight / count, fit.scaling.weight_scale)
         dispersion = max(dispersion, fit.loss.dispersion * weight / mean / unit**2)
-    gram, coefficients = sums.products / mean, _step(fit) / unit
+    gram = sums.products / mean
+    coefficients, effects = np.split(_step(fit) / unit, [len(gram) - 1])
     gradient = gram[-1, :-1] / unit
     gram[-1, :-1] = gradient + np.einsum("ij,j->i", symmetric(gram[:-1, :-1]), coefficients)
     gram[-1, -1] = count * dispersion + ((gram[-1, :-1] + gradient) * coefficients).sum()
@@ -150,6 +181,14 @@ def _approximated(fit: Tuned, width: float, tolerance: float | None) -> Tuned:
         replace(fit.system, gram=gram),
         max(dispersion, 1e-14 * gram[-1, -1] / count),
     )
+    if isinstance(system, PooledSystem):
+        levels = _level_table(fit, sums) / mean
+        totals, gradient = levels[:, fit.scaling.coded].copy(), levels[:, -1] / unit
+        fitted = np.einsum("ij,j->i", levels[:, :-1], coefficients)
+        levels[:, -1] = gradient + fitted + totals * effects
+        gram[-1, :-1] += np.einsum("ij,i->j", levels[:, :-1], effects)
+        gram[-1, -1] += ((levels[:, -1] + gradient + fitted) * effects).sum()
+        system = replace(system, levels=levels, totals=totals)
     balanced = system.balanced_strengths()
     start = system.factor(fit.factor.strengths.clip(balanced / 1e4, balanced * 1e4))
     factor = tune(system, start, tolerance, fit.rows.runner.progress, dispersion)
@@ -159,15 +198,24 @@ def _approximated(fit: Tuned, width: float, tolerance: float | None) -> Tuned:
 
 
 def _step(fit: Tuned) -> Floats:
-    return fit.predictor.combination[0, :-1] * -fit.scaling.response_unit
+    own = fit.predictor.combination[0, :-1] * -fit.scaling.response_unit
+    return np.concatenate([own, *(effects[:-1] for effects in fit.predictor.effects)])
 
 
 def _moved(fit: Tuned, stage: Stage) -> Tuned:
     return replace(fit, predictor=_predictor(fit.scaling, stage.step))
 
 
-def _predictor(scaling: Scaling, step: Floats) -> Predictor:
-    return as_predictor(scaling, np.append(step / -scaling.response_unit, 1))
+def _predictor(scaling: Scaling, step: Floats, response: int = 1) -> Predictor:
+    own, effects = np.split(step, [scaling.width - 1])
+    predictor = as_predictor(scaling, np.append(own / -scaling.response_unit, response))
+    return replace(predictor, effects=(np.append(effects, 0),)) if len(effects) else predictor
+
+
+def _level_table(fit: Tuned, sums: Sums) -> Floats:
+    assert sums.levels
+    own = replace(fit.scaling, scale=np.append(fit.scaling.scale[:-1], 1))
+    return level_table(own, replace(sums.levels, room=sums.levels.sums.copy()))
 
 
 def _answer(fit: Tuned, queries: list[Query]) -> list[Sums]:
@@ -197,6 +245,7 @@ def _block_sums(scaling: Scaling, queries: list[Query], block: Block) -> list[Su
     for query in queries:
         sums, working = _working(_predictor(scaling, query.step), query, block)
         sums.products = block_cross_products(plain, working).gram[0]
+        sums.levels = level_sums(plain, working) if block.absorbed else None
         answers.append(sums)
     return answers
 

@@ -18,8 +18,10 @@ from riskfit.passes.block import Block
 from riskfit.passes.folds import Folding, Folds
 from riskfit.passes.rows import Rows
 from riskfit.penalties import Roughness, SmoothFit
+from riskfit.solvers.absorbed.pooled import eliminate_pooled
 from riskfit.solvers.additive.curvature import LEVERAGE_TOLERANCE, loss_curvature, squares_curvature
 from riskfit.solvers.additive.descent import finish, residual_profile, tune_loss
+from riskfit.solvers.additive.pooled import PooledSystem
 from riskfit.solvers.additive.system import inverse_block
 from riskfit.solvers.additive.tuned import TOLERANCE, Tuned, squares_at, tune_squares, without_fold
 from riskfit.solvers.curvature import Curvature
@@ -64,7 +66,7 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
     errors = not flexible
     retuned = errors and (folds.clusters or rows.count) < AMPLE * len(fit.factor.strengths)
     # Leaving out each cluster takes every row in full, which a wide design cannot afford.
-    by_folds = retuned or (flexible and folding.key is not None)
+    by_folds = retuned or (bool(flexible or layout.pooled) and folding.key is not None)
     curvature: Curvature | None
     if fit.loss.power == 2:
         curvature = squares_curvature(fit)
@@ -84,9 +86,10 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
         elif errors:
             notes.append(NO_ERRORS.format("this loss has no steady curvature at this fit"))
     if curvature and errors:
-        size = layout.width
-        prior = fit.system.add_penalties(np.zeros((size, size)), fit.factor.strengths, False)
-        curvature = replace(curvature, prior=prior * fit.dispersion)
+        curvature = with_prior(fit, curvature)
+    within = None
+    if curvature and isinstance(fit.system, PooledSystem):
+        curvature, within = eliminate_pooled(fit.system, fit.factor, curvature)
     return Solution(
         fit.loss,
         fit.predictor,
@@ -100,9 +103,16 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
         curvature=curvature,
         clusters=folds.clusters,
         notes=tuple(notes),
-        smooths=_smooth_fits(fit, banded=not (curvature and errors)),
+        smooths=smooth_fits(fit, banded=not (curvature and errors)),
         retuned=by_folds,
+        within=within,
     )
+
+
+def with_prior(fit: Tuned, curvature: Curvature) -> Curvature:
+    size = fit.scaling.width
+    prior = fit.system.add_penalties(np.zeros((size, size)), fit.factor.strengths, False)
+    return replace(curvature, prior=prior * fit.dispersion)
 
 
 def finished(fit: Tuned) -> Tuned:
@@ -149,7 +159,7 @@ def _checksum(fit: Tuned) -> TrainingChecksum:
     layout, plain = fit.rows.layout, make_checksum(fit.rows.layout, fit.scaling, fit.products, None)
     if not fit.system.dropped[layout.places].any():
         return plain
-    system = replace(fit.system, gram=fit.products.gram[0])
+    system = replace(fit.system.coded, gram=fit.products.gram[0])
     strengths = system.balanced_strengths()
     map = system.factor(strengths).map
     gram = np.tril(system.add_penalties(system.gram.copy(), strengths))
@@ -160,7 +170,7 @@ def _checksum(fit: Tuned) -> TrainingChecksum:
     return replace(plain, probe=make_checksum(layout, fit.scaling, products, whitening).probe)
 
 
-def _smooth_fits(fit: Tuned, banded: bool) -> tuple[SmoothFit, ...]:
+def smooth_fits(fit: Tuned, banded: bool) -> tuple[SmoothFit, ...]:
     system, factor, found = fit.system, fit.factor, []
     # On the scale of the mean loss, as other penalties' strengths are.
     strengths = system.by_term(factor.strengths * (fit.curvature / 2 / fit.weight))
@@ -175,6 +185,9 @@ def _smooth_fits(fit: Tuned, banded: bool) -> tuple[SmoothFit, ...]:
 
 def _spread(fit: Tuned, term: Roughness) -> float:
     """sqrt(b'X'WXb/Σw - (1'WXb/Σw)²), over the term's own columns X and coefficients b."""
+    if term.label == fit.rows.layout.pooled:
+        effects, counts = fit.predictor.effects[0][:-1], fit.rows.layout.absorbed[0]
+        return float(np.sqrt(np.cov(effects, fweights=counts, ddof=0)))
     gram, own = fit.products.gram[0], fit.predictor.combination[0, term.columns]
     mean = (gram[fit.scaling.coded, term.columns] * own).sum() / fit.weight
     square = np.einsum("i,ij,j->", own, symmetric(gram[term.columns, term.columns]), own)

@@ -8,6 +8,8 @@ import numpy as np
 
 from riskfit.arrays import Floats, Mask
 from riskfit.linalg.algebra import column_products, triangular_inverse
+from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Layout
 from riskfit.penalties import Roughness
 
@@ -45,6 +47,14 @@ class PenalisedSystem:
     terms: tuple[Roughness, ...]
     centres: tuple[Floats | None, ...]
     dropped: Mask
+
+    @property
+    def coded(self) -> "PenalisedSystem":
+        """The system of the terms that have columns, as all of these do."""
+        return self
+
+    def predictor(self, scaling: Scaling, factor: Factor) -> Predictor:
+        return Predictor(scaling, np.array([factor.map[-1], np.zeros(len(factor.map))]))
 
     @property
     def penalised(self) -> int:

@@ -14,6 +14,7 @@ from riskfit.losses import Loss, Squared
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
+from riskfit.solvers.additive.pooled import with_pooled
 from riskfit.solvers.additive.reml import tune
 from riskfit.solvers.additive.system import Factor, PenalisedSystem, make_system
 from riskfit.solvers.squares import first_pass, scaled_products, well_scaled
@@ -65,12 +66,22 @@ def tune_squares(
     tolerance: float = TOLERANCE,
 ) -> Tuned:
     """One pass. `start` has strengths to begin from, with 0 for those that are unknown."""
-    scaling, products, system = _system(rows, scaling)
+    return tune_system(rows, *_system(rows, scaling), start, tolerance)
+
+
+def tune_system(
+    rows: Rows,
+    scaling: Scaling,
+    products: CrossProducts,
+    system: PenalisedSystem,
+    start: Floats | None = None,
+    tolerance: float = TOLERANCE,
+) -> Tuned:
     system, factor = system.started(start)
     factor = tune(system, factor, tolerance, rows.runner.progress)
     squares = max(factor.squares - float(factor.penalties.sum()), 1e-14 * system.gram[-1, -1])
     dispersion = squares / max(system.count - system.parameters(factor), 1)
-    predictor = as_predictor(scaling, factor.map[-1])
+    predictor = system.predictor(scaling, factor)
     return Tuned(rows, Squared(), products, system, factor, predictor, dispersion)
 
 
@@ -81,7 +92,7 @@ def squares_at(rows: Rows, other: Tuned) -> Tuned:
     if len(rows.layout.places) - system.penalised > rows.layout.intercept:
         system = system.started()[0]
     factor = system.factor(other.factor.strengths)
-    predictor = as_predictor(scaling, factor.map[-1])
+    predictor = system.predictor(scaling, factor)
     return replace(
         other, rows=rows, products=products, system=system, factor=factor, predictor=predictor
     )
@@ -108,7 +119,11 @@ def _positive_weights(block: Block) -> int:
 def _system(rows: Rows, scaling: Scaling | None) -> tuple[Scaling, CrossProducts, PenalisedSystem]:
     scaling, products = _products(rows, scaling)
     count = rows.reduce(_positive_weights, add) if rows.weighted else products.count
-    return scaling, products, make_system(rows.layout, products.gram[0], count)
+    return (
+        scaling,
+        products,
+        with_pooled(make_system(rows.layout, products.gram[0], count), rows, scaling),
+    )
 
 
 def _products(rows: Rows, scaling: Scaling | None) -> tuple[Scaling, CrossProducts]:

@@ -1,0 +1,109 @@
+"""Curves beside absorbed categories, and a pooled category that is eliminated and not coded."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import riskfit
+from riskfit.design.survey import pooling
+
+
+def sample(count=2400, levels=60, seed=0):
+    random = np.random.default_rng(seed)
+    g, (x, z) = random.integers(0, levels, count), random.normal(size=(2, count))
+    effects = random.normal(size=levels) / 2
+    mean = x / 2 + np.sin(2 * z) + effects[g]
+    return pd.DataFrame(
+        {
+            "y": mean + random.normal(size=count),
+            "count": random.poisson(np.exp(mean / 2)),
+            "yes": random.random(count) < 1 / (1 + np.exp(-mean)),
+            "mean": mean,
+            "x": x,
+            "z": z,
+            "g": g,
+            "own": effects[g],
+            "year": random.integers(0, 5, count),
+            "batch": random.integers(0, 8, count),
+            "w": random.uniform(0.5, 2, count),
+        }
+    )
+
+
+DATA = sample()
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "cluster": "g"}, {"cluster": "batch"}])
+def test_curves_beside_absorbed_categories_are_those_beside_dummies(options, monkeypatch):
+    monkeypatch.setattr("riskfit.solvers.additive.solve.AMPLE", 0)
+    model = riskfit.fit("y ~ x + s(z) | g + year", DATA, **options)
+    dummies = riskfit.fit("y ~ C(g) + C(year) + x + s(z)", DATA, **options)
+    assert_allclose(model.predict(DATA), dummies.predict(DATA), atol=2e-3)
+    assert model.se[0] == pytest.approx(dummies.se[dummies.terms.index("x")], rel=1e-3)
+    assert_allclose(model.risk.interval(), dummies.risk.interval(), rtol=1e-4)
+
+
+def test_a_curve_that_the_effects_determine_changes_nothing():
+    model, plain = (riskfit.fit(f"y ~ x + s(z){s} | g", DATA) for s in (" + s(own)", ""))
+    assert_allclose(model.predict(DATA), plain.predict(DATA), atol=1e-6)
+    assert "effects determine" in model.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "slack"),
+    [
+        ("y ~ x + pool(g)", {}, 1e-3),
+        ("y ~ 0 + x + pool(g)", {"weights": "w"}, 1e-3),
+        ("y ~ x + s(z) + pool(g) + pool(year) + own + I(2 * own)", {"vcov": "classical"}, 2e-3),
+        ("y ~ x + pool(g)", {"cluster": "batch", "vcov": "CR1"}, 1e-3),
+        ("y ~ x + pool(g)", {"cluster": "g", "vcov": "CR1"}, 1e-3),
+        ("count ~ x + pool(g) + offset(z / 9)", {"loss": "poisson"}, 0.01),
+        ("yes ~ x + pool(g)", {"loss": "logistic", "weights": "w"}, 0.01),
+        ("y ~ x + pool(g)", {"loss": "huber"}, 0.01),
+        ("y ~ x + pool(g)", {"loss": "quantile:0.7"}, 0.02),
+    ],
+)
+def test_eliminating_a_pooled_category_is_coding_it(formula, options, slack, monkeypatch):
+    coded = riskfit.fit(formula, DATA, **options)
+    monkeypatch.setattr(pooling, "MOST_CODED", 50)
+    model, new = riskfit.fit(formula, DATA, **options), DATA.assign(g=DATA.g + 3)
+    assert not any("pool(g)" in term for term in model.terms)
+    assert_allclose(model.predict(new), coded.predict(new), atol=slack)
+    place = model.terms.index("x")
+    assert model.se[place] == pytest.approx(coded.se[place], rel=slack)
+    assert model.risk.estimate == pytest.approx(coded.risk.estimate, rel=slack)
+    ours, theirs = model.effects("g"), coded.effects("pool(g)")
+    assert ours.drop("estimate").equals(theirs.drop("estimate"))
+    assert_allclose(ours["estimate"], theirs["estimate"], atol=slack)
+
+
+def test_many_pooled_levels_come_near_ideal_shrinkage(tmp_path):
+    data = sample(60_000, 20_000)
+    data = data.assign(y=data.y - np.sin(2 * data.z), mean=data["mean"] - np.sin(2 * data.z))
+    model = riskfit.fit("y ~ x + pool(g)", data)
+    left = (data.y - data.x / 2).groupby(data.g)
+    ideal = left.transform("sum") / (left.transform("size") + 4)
+    error = np.mean((model.predict(data) - data["mean"]) ** 2)
+    assert error < 1.005 * np.mean((ideal - data.own) ** 2)
+    model.save(tmp_path / "model.json")
+    loaded, new = riskfit.load(tmp_path / "model.json"), {"x": [0, 0], "g": [data.g[0], -1]}
+    assert str(loaded) == str(model) and "pool(g)" in str(model)
+    table = loaded.predict_interval(new)
+    assert table["prediction"][1] == pytest.approx(model.coef[0])
+    assert "unseen level of g" in table["flag"][1]
+    assert set(loaded.importance(data)["term"]) == {"x", "pool(g)"}
+
+
+@pytest.mark.parametrize("kind", [float, "Int64", str])
+def test_filled_gaps_are_a_level(kind, monkeypatch, tmp_path):
+    monkeypatch.setattr(pooling, "MOST_CODED", 50)
+    data = DATA.assign(g=DATA.g.astype(kind).where(DATA.g != 7))
+    riskfit.fit("y ~ x + pool(g)", data, missing="fill").save(tmp_path / "model.json")
+    model, whole = riskfit.load(tmp_path / "model.json"), riskfit.fit("y ~ x + pool(g)", DATA)
+    assert_allclose(model.predict(data), whole.predict(DATA))
+    assert model.effects("g")["level"][-1] == "(missing)"
+    model.report(data, tmp_path / "report.html")
+    assert riskfit.fit("y ~ x + pool(g)", data).dropped == (DATA.g == 7).sum()
+    table = riskfit.compare([whole, "y ~ x"], DATA)
+    assert table["risk"][0] == pytest.approx(whole.risk.estimate)
