@@ -85,7 +85,7 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
     for smooth, _ in formula.smooths:
         if len(smooth.margins) == 1:
             inputs.append(_input(smooth.margins[0], census, na))
-    terms += [f"offset({spelled(node)})" for node in formula.offsets]
+    terms += [node.label for node in formula.offsets]
     text = f"{spelled(formula.response)} ~ " + (" + ".join(terms) or "1")
     notes = [f"Left out as {why}: {listed(names)}." for why, names in unused.items() if names]
     rewritten = read_formula(text, formula.others, formula.aliases).under(formula.family)
