@@ -23,7 +23,8 @@ def assess(
 
     Args:
         y: The responses. A row with a missing value is left out, and counted.
-        predictions: Any model's prediction for each.
+        predictions: Any model's prediction for each. Under `logistic`, the probability of yes:
+            of two words, the one that `fit` would count as yes.
         loss: As for `fit`.
         weights: A weight for each row.
         cluster: A label for each row's group, if the rows of a group are not independent.
@@ -40,7 +41,7 @@ def assess(
     given = {"y": y, "predictions": predictions} | {k: v for k, v in extra.items() if v is not None}
     columns = named_columns(list(given), [vector(*pair) for pair in given.items()])
     inputs = Inputs(None if weights is None else "weights", None if cluster is None else "cluster")
-    formulas = [read_formula("y ~ 0 + I(predictions)")]
+    formulas = [read_formula("y ~ 0 + I(predictions)").under(scored)]
     with open_job(columns, (), inputs.encoding) as job:
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
         rows = learned.rows(job, learned.designs[0])
@@ -49,5 +50,5 @@ def assess(
 
 
 def _predictions(loss: Loss, block: Block) -> Predictions:
-    response = block.values(block.response)
-    return loss.predictions(response, response - block.values(block.dense[0]))
+    response = block.values(block.response) if block.observed is None else block.observed
+    return loss.predictions(response, block.values(block.dense[0]))

@@ -57,9 +57,9 @@ class Loss(ABC):
     def losses(self, predictions: Predictions) -> Floats:
         """The loss of each prediction, or NaN where there is none."""
 
-    def predictions(self, response: Floats, residuals: Floats) -> Predictions:
-        """What this loss scores, given response - prediction in the response's own units."""
-        return Predictions(response, residuals)
+    def predictions(self, response: Floats, predicted: Floats) -> Predictions:
+        """What this loss scores, given predictions in the response's own units."""
+        return Predictions(response, response - predicted)
 
     def errors(self, predictions: Predictions) -> Floats:
         """The misses on a scale where they are about alike, for prediction intervals."""

@@ -67,17 +67,17 @@ class Family(Loss):
     def losses(self, predictions: Predictions) -> Floats:
         return self.derivatives(predictions)[0]
 
-    def predictions(self, response: Floats, residuals: Floats) -> Predictions:
-        means = response - residuals
+    def predictions(self, response: Floats, predicted: Floats) -> Predictions:
         if (outside := self.outside(response)).any():
             raise self.refusal(f"one is {response[outside][0]:g}")
         with np.errstate(divide="ignore", invalid="ignore"):
-            linear = self.linear(means)
+            linear = self.linear(predicted)
         # A prediction may be certain, but only if it is right.
-        if (wrong := ~np.isfinite(linear) & (np.abs(residuals) > 0)).any():
+        if (wrong := ~np.isfinite(linear) & (np.abs(response - predicted) > 0)).any():
             raise RiskfitError(
-                f"The {self.name} loss has no finite value for the prediction {means[wrong][0]:g} "
-                f"of the response {response[wrong][0]:g}. Score such predictions by another loss."
+                f"The {self.name} loss has no finite value for the prediction "
+                f"{predicted[wrong][0]:g} of the response {response[wrong][0]:g}. Give "
+                "probabilities or means, not their link, or score them by another loss."
             )
         targets = self.targets(response)
         return Predictions(response, targets - linear.clip(-700, 700), targets)

@@ -60,14 +60,11 @@ class Conversion:
 
     def scored(self, loss: Loss, predictions: Predictions) -> Predictions:
         """The predictions on the new scale, as this loss scores them."""
-        response = predictions.response
-        if self.family == loss:
+        if self.family == loss or not (self.family or self.inverse or isinstance(loss, Family)):
             return predictions
-        if not (self.family or self.inverse):
-            return loss.predictions(response, predictions.residuals)
-        fitted, response = predictions.values, self.quantiles(response)
+        fitted, response = predictions.values, self.quantiles(predictions.response)
         grouped = fitted if predictions.offset is None else fitted - predictions.offset
-        return loss.predictions(response, response - self.centres(fitted, grouped))
+        return loss.predictions(response, self.centres(fitted, grouped))
 
 
 def conversion(estimate: Estimate, inverse: Inverse | None, continuous: bool = True) -> Conversion:
