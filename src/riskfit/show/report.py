@@ -87,6 +87,7 @@ def _page(model: FitRecord, scan: Scan) -> str:
         most_effects=MOST_EFFECTS,
         quantile=f"{100 * level:g}%" if level else "",
         family=model.design.formula.family,
+        offset=bool(model.design.formula.offsets),
         known=not isnan(model.risk.estimate),
         baselines=_baselines(model.design),
         worst=_worst_rows(scan, inverse),

@@ -79,9 +79,11 @@ def coefficients_chart(
     if (units[present] != 1).any():
         step = "the stated rise in a number, which is about its standard deviation"
     strongest = int(np.nanargmax(sizes))
+    family = model.design.formula.family
+    scale = f"the {family.link} of " if family else ""
     return Chart(
         "The coefficients",
-        f"A dot is the change in the prediction for {step}, or for a level in place of the "
+        f"A dot is the change in {scale}the prediction for {step}, or for a level in place of the "
         f"baseline level, with the other terms fixed. {doubt}{choice}",
         "A dot for each coefficient. The one that matters most is "
         f"{shortened(name(strongest))}, at {significant(values[strongest])}.",
