@@ -6,7 +6,7 @@ from math import nan
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.losses import Family, Predictions
+from riskfit.losses import Family, Logistic, Loss, Predictions
 
 # Predictions are binned on the link's scale, this many bins to a unit, up to this far from 0.
 PER_UNIT, FURTHEST = 64, 48
@@ -43,7 +43,7 @@ def calibration_sums(
     return sums
 
 
-def make_calibration(sums: Floats) -> Calibration:
+def make_calibration(family: Loss, sums: Floats) -> Calibration:
     """Join the bins into groups of about equal size."""
     bins, weight = sums[:, :-1], sums[1, :-1].sum()
     if not weight:
@@ -54,4 +54,9 @@ def make_calibration(sums: Floats) -> Calibration:
     labels = (bins[0].cumsum() - bins[0] / 2) * wanted // rows
     counts, weights, *totals, squares = np.add.reduceat(bins, np.unique(labels, True)[1], axis=1)
     groups = np.array([counts, *np.divide([*totals, np.sqrt(squares)], weights)])
-    return Calibration(groups, *(sums[:2, -1] / weight).tolist())
+    familiar, baseline = (sums[:2, -1] / weight).tolist()
+    if isinstance(family, Logistic):
+        # With even classes, leaving out a row tips the constant's call against that row every time.
+        share = float(totals[1].sum() / weight)
+        baseline = min(baseline, share, 1 - share)
+    return Calibration(groups, familiar, baseline)

@@ -73,7 +73,7 @@ def score_fit(
         summarise, merge, "Estimating the risk"
     )
     bands, means = make_bands(grid, counts), (training.average, constant.average)
-    calibration = make_calibration(sums) if len(sums) else None
+    calibration = make_calibration(loss, sums) if len(sums) else None
     if key is None:
         return FitLosses(
             by_row, by_row.count, *means, bands, None, neighbours.correlation(), calibration
