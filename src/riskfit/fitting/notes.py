@@ -97,7 +97,7 @@ def _lone_levels(category: KeyedCategory) -> str:
 def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
     if not estimate.aliased.any():
         return
-    names = _named(design, estimate.aliased)
+    names = named_columns(design, estimate.aliased)
     note = f"Dropped as constant or as a combination of other columns (aliased): {names}."
     if design.absorbed and not design.layout.pooled:
         note = (
@@ -107,7 +107,7 @@ def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
     if (absorbing := _absorbing(estimate, design)).any():
         note += (
             " The data cannot tell such a column's effect from theirs, so it is part of the "
-            f"coefficients of {_named(design, absorbing)}."
+            f"coefficients of {named_columns(design, absorbing)}."
         )
     yield note
 
@@ -122,7 +122,7 @@ def _absorbing(estimate: Estimate, design: Design) -> Mask:
     return involved & ~estimate.aliased
 
 
-def _named(design: Design, columns: Mask) -> str:
+def named_columns(design: Design, columns: Mask) -> str:
     """The columns by name or, where they are many of a term's, by the term."""
     names = ["Intercept"] * bool(design.layout.intercept and columns[0])
     for term in design.terms:

@@ -9,19 +9,22 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError, listed, printable, quoted
+from riskfit.fitting.notes import named_columns
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Family
 from riskfit.model.record import Estimate
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
 
-REMEDY = "Use a penalty such as penalty='ridge'"
+# Counts start from 0, or from a few and then run far beyond any scale of ratings.
+LARGEST_START, LEAST_GROWTH = 10, 20
 
 
 def response_kind(rows: Rows, design: Design, estimate: Estimate, ranges: Floats) -> str | None:
-    """`binary` or `count`, under a link, or under squared loss if the responses start from 0."""
+    """`binary` or `count`, under a link, or under squared loss if the responses start near 0."""
     formula, (least, greatest) = design.formula, ranges[:, -1]
-    suspect = estimate.loss.power == 2 and least == 0 < greatest and not formula.offsets
+    near_zero = 0 <= least <= LARGEST_START and LEAST_GROWTH * least < greatest
+    suspect = estimate.loss.power == 2 and near_zero and not formula.offsets
     if not (formula.family or suspect) or not rows.reduce(_is_whole, min, "Reading", stop=not_):
         return None
     binary = formula.family.takes_words if formula.family else greatest == 1
@@ -65,26 +68,30 @@ def separation_error(rows: Rows, design: Design, direction: Predictor) -> Riskfi
     sizes = [len(variable.levels.labels) for variable in categories if variable.levels]
     ends = np.split(rows.reduce(partial(_level_ends, sizes), _least), np.cumsum(sizes), axis=1)
     start = f"The {family.name} loss has no finite fit (separation): "
+    pooled = [design.variables[position] for position in design.pooled_variables()]
+    # A formula with curves or pooled levels takes no other penalty.
+    penalty = "" if design.layout.smooths else ", or use a penalty such as penalty='ridge'"
     for variable, own in zip(categories, ends, strict=False):
         assert variable.levels
+        if any(variable is other for other in pooled):
+            continue
         pairs = zip(variable.levels.labels, own.T, strict=True)
         if levels := [variable.shown(label) for label, end in pairs if _at_one_end(family, end)]:
             same = "never varies" if family.takes_words else "is always 0"
             return RiskfitError(
                 f"{start}{response} {same} where {quoted(variable.source.label)} is "
-                f"{listed(levels)}. {REMEDY}, write pool({printable(variable.source.label)}), "
-                "or merge levels."
+                f"{listed(levels)}. Write pool({printable(variable.source.label)}) or merge "
+                f"levels{penalty}."
             )
     # Columns are scaled to about the same spread, so the direction's entries can be compared.
     moves = np.abs(direction.combination[0])[design.layout.places] * (
         design.layout.places != design.layout.coded
     )
-    names = listed(
-        name for name, move in zip(design.names, moves, strict=True) if move > 0.02 * moves.max()
-    )
+    names = named_columns(design, moves > 0.02 * moves.max())
+    penalty = penalty or ", or shrink a number's slope too, with s(x, degree=1)"
     return RiskfitError(
         f"{start}{names} can predict {response} perfectly on some rows, so the coefficients would "
-        f"grow without end. {REMEDY}, or leave those terms out."
+        f"grow without end. Leave those terms out{penalty}."
     )
 
 

@@ -272,11 +272,18 @@ def _outcomes(formula: Formula, levels: Mapping[str, Levels]) -> dict[str, Level
     if not (found and formula.family and formula.family.takes_words):
         return {}
     if len(found.labels) != 2:
+        fault = f"is {listed(found.labels)} on every row used."
+        if len(found.labels) > 2:
+            fault = (
+                f"has {listed(found.labels)}. To say which counts as yes, write "
+                f"I({printable(label)} == {quoted(found.labels[-1])})."
+            )
         raise RiskfitError(
             f"The {formula.family.name} loss needs a response with two values, but {quoted(label)} "
-            f"has {listed(found.labels)}. To say which counts as yes, write "
-            f"I({printable(label)} == {quoted(found.labels[-1])})."
+            + fault
         )
+    if found.labels[0].casefold() in ("yes", "y", "true"):
+        found = Levels(found.labels[::-1], found.counts[::-1])
     return {formula.response.key: found}
 
 

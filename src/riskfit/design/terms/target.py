@@ -11,6 +11,9 @@ from riskfit.design.terms.levels import match
 from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.passes.block import Block
 
+# No exposure has a larger logarithm.
+LARGEST_LOG = 100
+
 
 def outcomes_as_numbers(design: Design, evaluator: Evaluator) -> Floats:
     """A response of two words as 0 for the first and 1 for the second."""
@@ -33,6 +36,8 @@ def with_target(design: Design, evaluator: Evaluator, block: Block, response: bo
         return block
     offsets = [evaluator.variable(node) for node in formula.offsets]
     offset = np.sum(offsets, axis=0) if offsets else None
+    if offset is not None and family and family.link == "log":
+        _require_logarithm(design, evaluator, offset)
     if not response:
         return replace(block, offset=offset)
     observed = target = block.values(block.response)
@@ -47,3 +52,12 @@ def with_target(design: Design, evaluator: Evaluator, block: Block, response: bo
         target, own = np.zeros(len(block.response)), target
         target[block.index] = own
     return replace(block, response=target, observed=observed, offset=offset)
+
+
+def _require_logarithm(design: Design, evaluator: Evaluator, offset: Floats) -> None:
+    if (large := offset > LARGEST_LOG).any():
+        row, label = int(large.argmax()), " + ".join(x.label for x in design.formula.offsets)
+        raise RiskfitError(
+            f"{quoted(label)} is {offset[row]:g} at {evaluator.locate(row)}, and the mean would be "
+            "multiplied by the exponential of that. For an exposure, write offset(log(exposure))."
+        )

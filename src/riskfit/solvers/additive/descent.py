@@ -13,7 +13,7 @@ from riskfit.linalg.algebra import symmetric, triangular_inverse
 from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
-from riskfit.losses import Absolute, Family, Loss, PiecewiseLinear, Squared
+from riskfit.losses import Absolute, Family, Logistic, Loss, PiecewiseLinear, Squared
 from riskfit.passes.block import Block
 from riskfit.solvers.absorbed.systems import transposed_times
 from riskfit.solvers.additive.pooled import PooledSystem, level_sums, level_table
@@ -98,6 +98,9 @@ def tune_loss(fit: Tuned, loss: Loss, tolerance: float = TOLERANCE) -> Tuned:
     for _ in range(MOST_TURNS):
         before, stage = fit, _minimum(fit, _course(fit, rough=True))
         fit = _approximated(_moved(fit, stage), stage.width, tolerance)
+        # The classes are separated, so the loss has all but gone and there is nothing to tune.
+        if isinstance(loss, Logistic) and fit.curvature < 1e-9 * before.curvature:
+            return before
         changes = [own.system.degrees_of_freedom(own.factor) for own in (fit, before)]
         settled = np.abs(changes[0] - changes[1]).sum() <= max(0.02 * fit.parameters, tolerance)
         if settled and 0.8 < fit.curvature / before.curvature < 1.25:
