@@ -63,7 +63,7 @@ def checked_plan(replicates: object, seed: object) -> tuple[int, int]:
 
 
 def one_sample(population: Population, n: object, usual: int, seed: int) -> tuple[Floats, Floats]:
-    """x and y, for drawing lines through. The usual size is doubled until it meets a rare value."""
+    """One sample's x and y. Without `n`, the `usual` size is doubled until both of them vary."""
     for size in [usual << k for k in range(8)] if n is None else [n]:
         X, y = population.sample(population.checked_size(size, 4), seed)
         if np.ptp(X) and np.ptp(y):

@@ -27,7 +27,7 @@ class Gap(NamedTuple):
     curvature: Floats
 
     def at(self, steps: Floats) -> Floats:
-        """For one step, or a row for each."""
+        """The gap at one step s, or at each row of a matrix of steps."""
         return np.asarray(
             self.constant + (steps * (2 * self.slope + steps @ self.curvature)).sum(-1)
         )

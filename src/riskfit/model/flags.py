@@ -15,7 +15,7 @@ THIN_LEVEL = 5
 def flag_rows(
     model: FitRecord, encoded: Encoded, fitted: Floats, bounds: Floats
 ) -> tuple[Integers, list[str | None]]:
-    """For every row of the batch, a position in a list of reasons, of which the first is None."""
+    """Each row's flag, as an index into a list of reasons whose first entry, None, is no flag."""
     evaluator = encoded.evaluator
     reasons: list[str | None] = [None, "a missing value or an unseen level"]
     own = np.zeros(evaluator.size, np.int64)

@@ -27,7 +27,10 @@ def frame_names(matrix: Any) -> tuple[str, ...] | None:
 
 
 def matrix_columns(matrix: Any) -> list[Any]:
-    """A vector is one column, and a frame's keep their types. A sparse matrix stands for each."""
+    """The columns of X. A vector is one column, and a data frame's columns keep their types.
+
+    A sparse matrix is not split: it is listed once for each of its columns.
+    """
     if names := frame_names(matrix):
         if len(set(names)) < len(names):
             raise RiskfitError("X has two columns with the same name.")

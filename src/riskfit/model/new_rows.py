@@ -92,9 +92,9 @@ def each_encoded(
     rule: str,
     function: Callable[[Encoded], Result],
 ) -> Iterator[Result]:
-    """The function's result for each batch. `rule` is the value of `unseen`.
+    """Encode each batch of new rows, and yield the function's result for it.
 
-    Unseen levels are refused once all are counted.
+    `rule` is the value of `unseen`. Under `error`, the refusal waits until all rows are counted.
     """
     unseen: Unseen = {}
     feed = job.feed(reading.request, design.layout.block_rows)

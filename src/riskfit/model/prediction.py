@@ -43,7 +43,10 @@ class Conversion:
         return values if self.inverse is None else self.inverse.undo(values)
 
     def centres(self, values: Floats, fitted: Floats) -> Floats:
-        """`fitted` is without any offset, as the predictions were when the smearing was found."""
+        """Point predictions on the new scale, from the linear predictor's `values`.
+
+        `fitted` is the same without any offset, which is what the smearing is a function of.
+        """
         if self.family:
             return self.family.mean(values)
         if self.inverse is None or self.smearing is None:
@@ -51,7 +54,7 @@ class Conversion:
         return self.inverse.mean(values, *self.smearing.at(fitted))
 
     def derivatives(self, values: Floats, fitted: Floats) -> Floats:
-        """How fast `centres` rise with the values, with the smearing held fixed."""
+        """The derivative of `centres` in the linear predictor, with the smearing held fixed."""
         if self.family:
             return self.family.mean_slope(values)
         if self.inverse is None:
@@ -98,7 +101,7 @@ def scale_conversion(model: FitRecord, scale: str) -> Conversion:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Predicted:
-    """A batch's predictions, with the ends of their intervals as two more rows of `values`."""
+    """A batch's results. `values` has a row of predictions, and then any lower and upper ends."""
 
     batch: Batch
     values: Floats
@@ -127,7 +130,7 @@ class Predicted:
 def frames(
     batches: Iterable[Predicted], interval: bool, keep: Sequence[str] = ()
 ) -> Iterator["pl.DataFrame"]:
-    """A Polars frame for each batch, or an Arrow table if columns are kept. Never none."""
+    """A Polars frame for each batch, or an Arrow table if columns are kept. At least one."""
     import polars as pl
 
     nothing = np.zeros(0, np.int32)

@@ -62,7 +62,7 @@ def fixed_effects(model: FitRecord) -> str | None:
 
 
 def labels(model: FitRecord) -> dict[str, str]:
-    """Marks go in labels, so that `keep=`, `drop=` and `labels=` take the names as they are."""
+    """Row labels with their marks. The names stay unmarked, to match `keep=` and `drop=`."""
     variables = model.design.variables.values()
     nodes = [model.design.formula.response, *(v.node for v in variables)]
     names = {node.label: node.label for node in (*nodes, *(v.source for v in variables))}
@@ -87,6 +87,6 @@ def statistic(model: FitRecord, key: str) -> Any:
 
 
 def default_statistics(model: FitRecord) -> list[str]:
-    """The loss is named where the risk is not a mean squared error."""
+    """The statistics shown by default, with the loss among them unless it is squared loss."""
     keys = ["N", "se_type", "r2"] if model.estimate.is_least_squares else ["N", "se_type"]
     return keys + ["loss"] * (model.loss.power != 2) + ["penalty"] * bool(model.penalty) + ["risk"]

@@ -208,7 +208,7 @@ def _side(question: _Question, encoded: Encoded) -> _Side:
 
 
 def _steps(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
-    """A step is in proportion to the value, as a log needs, but within the column's own scale."""
+    """The finite-difference step for each value: relative to it, but within the column's scale."""
     model, column, base = question.model, question.column, encoded.evaluator
     values = base.raw(column).astype(np.float64)
     sizes = np.abs(base.kept(values))
@@ -231,7 +231,10 @@ def _steps(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
 
 
 def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
-    """A side is None if some row would then have a combination that the fit never saw."""
+    """The rows with the column set to each level in turn.
+
+    A level gives None if some row would then have a combination that the fit never saw.
+    """
     batch, design, column = encoded.evaluator.batch, question.model.design, question.column
     codes = np.full(batch.size, -1, np.int32)
     codes[encoded.evaluator.kept(np.arange(batch.size))] = 0
@@ -268,7 +271,7 @@ def _gradients(
 
 
 def _inference(model: FitRecord, means: Floats, level: float) -> dict[str, Any]:
-    """From rows of a gradient and then an estimate."""
+    """Estimates with delta-method errors and intervals. Each row is a gradient, then its value."""
     gradients, covariance = np.nan_to_num(means[:, :-1]), model.estimate.covariance
     estimates = np.where(_undetermined(model, gradients), np.nan, means[:, -1])
     errors, reach = np.full((2, len(means)), np.nan)

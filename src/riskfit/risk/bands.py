@@ -26,11 +26,15 @@ _RESIDUALS, _PREDICTIONS = _middles(RESIDUAL_EDGES), _middles(FITTED_EDGES)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Bands:
-    """`cuts` part the predictions into groups, each with a histogram of residuals.
+    """Histograms of held-out residuals, one for each group of rows with similar predictions.
 
-    Cell 2048·g + b, which is listed only if it has a count, is bin b of group g. The bins' edges
-    are in multiples of `unit`. `centres` are the groups' mean predictions. A version 1 file has
-    none, and its intervals step from group to group.
+    Attributes:
+        cuts: The predictions at which one group ends and the next starts.
+        unit: What the edges of the residuals' bins are multiplied by.
+        cells: The bins that are not empty, as 2048·group + bin.
+        counts: The rows in each of those bins.
+        centres: Each group's mean prediction. A version 1 file has none, so its intervals
+            jump from group to group.
     """
 
     cuts: Floats
@@ -70,7 +74,7 @@ class Bands:
         return np.bincount(self.cells // SHAPE[1], self.counts, len(self.cuts) + 1).astype(float)
 
     def means(self, function: Callable[[Floats], Floats], about: Floats | None = None) -> Floats:
-        """Each group's mean of a function of the residual, less that group's entry in `about`."""
+        """Each group's mean of function(residual - about), where `about` has a value a group."""
         groups, bins = np.divmod(self.cells, SHAPE[1])
         residuals = _RESIDUALS[bins] * self.unit - (0 if about is None else about[groups])
         with np.errstate(over="ignore", invalid="ignore"):
@@ -84,7 +88,7 @@ def _group_means(values: Floats, counts: Array, starts: list[int]) -> Floats:
 
 
 def _group_starts(counts: list[int], least: float) -> list[int]:
-    """Runs of bins with at least that many rows. A remainder joins the last."""
+    """Join neighbouring bins into groups of at least `least` rows, and give each one's first."""
     starts, held, left = [0], 0, sum(counts)
     for position, count in enumerate(counts, 1):
         held, left = held + count, left - count
@@ -95,7 +99,7 @@ def _group_starts(counts: list[int], least: float) -> list[int]:
 
 
 def make_bands(grid: Grid, histogram: Histogram) -> Bands:
-    """The grid is in the response's units."""
+    """Group a histogram's rows by their predictions. `grid` is in the response's units."""
     least = max(ceil(histogram.rows / MOST_GROUPS), LEAST_ROWS)
     if histogram.cells is None:
         table = histogram.table()

@@ -1,4 +1,4 @@
-"""Whether held-out predictions of a mean come true, and how they fare by a familiar measure."""
+"""Calibration of held-out probabilities or means, and their misclassification or squared error."""
 
 from dataclasses import dataclass
 from math import nan
@@ -16,10 +16,13 @@ MOST_GROUPS, LEAST_ROWS = 20, 40
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Calibration:
-    """`groups` has a column for each group of similar held-out predictions.
+    """Held-out predictions beside what happened, under a loss with a link.
 
-    Its rows are the count, the mean prediction, the mean response, and the standard error of their
-    difference. `familiar` is the held-out mean of `Family.familiar`, beside the best constant's.
+    Attributes:
+        groups: A column for each group of similar predictions: its count, mean prediction, mean
+            response, and the standard error of the difference of those means.
+        familiar: The share of wrong calls under logistic loss, or else the mean squared error.
+        familiar_baseline: The same for the best constant.
     """
 
     groups: Floats
@@ -30,7 +33,10 @@ class Calibration:
 def calibration_sums(
     family: Family, held_out: Predictions, baseline: Predictions, weights: Floats | None
 ) -> Floats:
-    """Each bin's count, Σw, Σwμ, Σwy and Σw²(y - μ)². One more column has the familiar sums."""
+    """The count, Σw, Σwμ, Σwy and Σw²(y - μ)² in each bin of the linear predictor.
+
+    A last column starts with the totals of `Family.familiar` for the model and for the baseline.
+    """
     linear = held_out.values
     scored = linear == linear
     weights = scored * (1.0 if weights is None else weights)

@@ -13,7 +13,7 @@ _PRIOR_SIZES = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Curves:
-    """Functions that are straight between `knots` and flat beyond them, with a row each."""
+    """Piecewise linear functions, constant beyond the `knots`. Each is a row of `values`."""
 
     knots: Floats
     values: Floats
@@ -56,7 +56,7 @@ def shrunk(places: Floats, values: Floats, counts: Floats, variance: float, at: 
 
 
 def falling_at_most(values: Floats, falls: Floats) -> Floats:
-    """The nearest values, in least squares, whose steps down are no more than `falls`."""
+    """The least-squares fit to `values` that falls by at most `falls` from each to the next."""
     if (np.diff(values) >= -falls).all():
         return values
     from scipy.optimize import isotonic_regression

@@ -1,4 +1,4 @@
-"""Paired differences between predictors' held-out losses, with an honest standard error."""
+"""Paired differences between models' held-out losses, and their standard errors."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -28,7 +28,7 @@ OVERLAP_WORK = 1 << 33
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Together(Block):
-    """The same rows in each entrant's design."""
+    """A block whose `members` are the same rows, coded by each compared model's design."""
 
     members: Sequence[Block] = ()
 
@@ -59,7 +59,7 @@ class Entrant:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Differences:
-    """Over `count` rows: each entrant's risk, and the standard error of its gap to the least."""
+    """Each model's risk on the `count` shared rows, and the standard error of risk - best risk."""
 
     count: int
     risks: Floats
@@ -69,11 +69,12 @@ class Differences:
 def paired_differences(
     rows: Rows, entrants: Sequence[Entrant], loss: Loss, clusters: int | None
 ) -> Differences:
-    """The variance is that of the paired differences' mean, plus 4·tr((M₁ - M₂)²).
+    """Each model's risk, and the standard error of its difference from the best.
 
-    The second term is the part that both fits owe to this sample, which pairing cannot see. For an
-    entrant with no covariance, M is taken to spread half its optimism evenly over its parameters,
-    and to share nothing with the other's.
+    The variance is that of the paired differences' mean, plus 4·tr((M₁ - M₂)²), where M is a
+    model's regret matrix. The second term comes from fitting both to this sample, which pairing
+    cannot see. For a model with no covariance, M is taken to spread half its optimism evenly over
+    its parameters, and to share nothing with the other's.
     """
     totals = rows.reduce(partial(_totals, entrants, loss), add, "Comparing")
     if not totals[0, 0] > 1:

@@ -15,7 +15,13 @@ from riskfit.risk.moments import LossMoments
 
 
 class Regret(NamedTuple):
-    """ρ = tr M, and the two degrees of degrees of its bound, ρ²/tr M² and 2ρ²/Σa²."""
+    """The expected regret, and the degrees of freedom of the F distribution that bounds it.
+
+    Attributes:
+        expected: ρ = tr M, where M is the coefficients' covariance times half the risk's Hessian.
+        directions: The numerator's degrees of freedom, ρ²/tr M².
+        degrees_of_freedom: The denominator's, 2ρ²/Σa², where a is a row's or cluster's part of ρ.
+    """
 
     expected: float = nan
     directions: float = nan
@@ -222,7 +228,7 @@ class Risk:
 
 
 def make_regret(expected: float, matrix_squares: float, row_squares: float, unit: float) -> Regret:
-    """From ρ = tr M = Σa, tr M² and Σa², where losses were divided by `unit`."""
+    """A `Regret` from ρ = tr M, tr M² and Σa², all for losses that were divided by `unit`."""
     if not (matrix_squares > 0 and row_squares > 0):
         return Regret(expected * unit)
     return Regret(expected * unit, expected**2 / matrix_squares, 2 * expected**2 / row_squares)

@@ -11,7 +11,7 @@ from riskfit.linalg.scaling import Scaling
 
 
 def _sizes(bits: int, octaves: int, first: int) -> Floats:
-    """Where the kernels cut magnitudes: evenly within each power of two."""
+    """The positive bin edges that the kernels use: 2^bits even steps in each power of two."""
     steps = np.arange(octaves << bits)
     return np.ldexp(1 + (steps % (1 << bits)) / (1 << bits), (steps >> bits) + first)
 
@@ -29,7 +29,7 @@ LISTED_ROWS = 1 << 15
 
 
 class Grid(NamedTuple):
-    """The edges' origin and units: about the predictions' mean and spread, and a residual's size.
+    """Where the histogram's bins lie: the predictions' mean and spread, and a residual's size.
 
     A rough guess serves, since bins are logarithmic and residuals may be 2^-20 to 2^12 units.
     """
@@ -57,7 +57,11 @@ def make_grid(mean: float, spread: float, residual: float) -> Grid:
 
 @dataclass(slots=True, eq=False)
 class Histogram:
-    """Either a list of `cells`, where -1 is none, or a flat table of `counts`."""
+    """Counts of rows by their prediction and residual.
+
+    A few rows are listed by their `cells`, with -1 for a row that has no residual. Many are
+    counted in `counts`, a flattened table. The other of the two is None.
+    """
 
     cells: Codes | None
     counts: Array | None
@@ -88,7 +92,7 @@ class Histogram:
 
 
 def blank_histogram(rows: int) -> Histogram:
-    """For a kernel to fill from that many rows."""
+    """An empty histogram, of the form that suits this many rows, for a kernel to fill."""
     if rows <= LISTED_ROWS:
         return Histogram(np.empty(rows, np.int32), None, rows)
     return Histogram(None, np.zeros(SHAPE[0] * SHAPE[1], np.uint32), rows)

@@ -32,10 +32,17 @@ Predict: TypeAlias = Callable[[Block], Predictions]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FitLosses:
-    """How well a fit predicts its training rows, and those rows when they are held out.
+    """A fit's losses on its training rows, both as fitted and as held out.
 
-    `held_out` has the losses of rows or, if there are that many `clusters`, of clusters. It covers
-    the `scored` rows that a held-out fit could predict. `baseline` is that of the best constant.
+    Attributes:
+        held_out: The moments of the rows' held-out losses or, with clusters, of the clusters'.
+        scored: How many rows a held-out fit could predict.
+        training: The mean loss of the fit itself.
+        baseline: The mean held-out loss of the best constant.
+        bands: The held-out residuals, for prediction intervals.
+        clusters: How many clusters there are, if the rows have any.
+        serial_correlation: The residuals' lag-1 correlation, or NaN if a test found none.
+        calibration: Under a loss with a link, the predictions beside what happened.
     """
 
     held_out: LossMoments
@@ -65,7 +72,7 @@ def score_fit(
     grid: Grid,
     key: str | None,
 ) -> FitLosses:
-    """One pass, and another to sum the losses of each cluster of a `key`."""
+    """Score the fit, its held-out predictions and the baseline. Clusters take a second pass."""
     centre = rows.first(partial(_usual_error, loss, predictor))
     summarise = partial(_score_block, loss, predictor, held_out, baseline, grid, centre)
     merge = merge_each(_MERGE_LOSSES, Histogram.merge, NeighbourSums.merge, add)
@@ -116,7 +123,7 @@ def _moments(loss: Loss, predictions: Predictions, weights: Floats | None) -> Lo
 
 
 def _usual_error(loss: Loss, predictor: Predictor, block: Block) -> float:
-    """Under most losses it is not zero."""
+    """The median error of the first rows, which centres the test of serial correlation."""
     return float(np.median(loss.errors(predictions_of(predictor, block.between(0, 4096)))))
 
 

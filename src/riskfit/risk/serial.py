@@ -52,7 +52,7 @@ class NeighbourSums:
 
 
 def neighbour_sums(residuals: Floats, weights: Floats | None) -> NeighbourSums:
-    """The test is the keener for residuals that are roughly centred."""
+    """The sums for one run of rows. The test has more power if the residuals are about centred."""
     own = (residuals if weights is None else residuals * np.sqrt(weights)).clip(-1e60, 1e60)
     products = own[1:] * own[:-1]
     total, squares = float(own.sum()), float(np.einsum("i,i->", own, own))

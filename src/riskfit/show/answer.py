@@ -1,4 +1,4 @@
-"""The answer to "how good is it?", in words that the terminal and the page share."""
+"""The lines on risk that open a summary, in the terminal and in HTML alike."""
 
 from dataclasses import dataclass, replace
 from math import exp, expm1, inf, isnan, log, sqrt
@@ -102,7 +102,7 @@ def model_answer(model: FitRecord) -> Answer:
 
 
 def _familiar(model: FitRecord, calibration: Calibration) -> Line:
-    """The same held-out predictions, by a measure that needs no statistics."""
+    """The line with the share of wrong calls, or the typical error in the response's units."""
     own, baseline = calibration.familiar, calibration.familiar_baseline
     family = model.design.formula.family
     if family and family.takes_words:

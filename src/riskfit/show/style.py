@@ -26,7 +26,7 @@ FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 
 class _Figure(Figure):
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        """A notebook shows a cell's value, and then every open figure, so it would show twice."""
+        """Close the figure in pyplot, or a notebook would show it twice."""
         if "inline" in matplotlib.get_backend():
             from matplotlib import pyplot
 

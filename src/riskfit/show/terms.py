@@ -96,7 +96,7 @@ def smooth_table(model: FitRecord) -> TermTable:
 
 
 def _longest_unfolded(lengths: list[int], room: int) -> int:
-    """The most coefficients that a term may list, if the table is to fit. Two always may."""
+    """How many coefficients a term may list for the table to fit in `room` rows: at least 2."""
     for limit in sorted(set(lengths), reverse=True):
         if limit <= 2 or sum(1 if length > limit else length for length in lengths) <= room:
             return max(limit, 2)

@@ -1,4 +1,4 @@
-"""A fit's risk as noise, plus what no line can follow, plus regret."""
+"""A fit's risk, split into noise, approximation error and regret."""
 
 from functools import partial
 from math import sqrt

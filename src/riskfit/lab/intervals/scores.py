@@ -96,7 +96,7 @@ def score_table(rows: Iterable[dict[str, Any]]) -> pl.DataFrame:
 
 
 def ours() -> pl.Expr:
-    """The rows for what riskfit does by default."""
+    """A filter for the rows of a score table that are about riskfit's default methods."""
     return pl.col("method").str.starts_with(trials.OURS)
 
 

@@ -1,4 +1,4 @@
-"""Trials: each draws one sample, fits it through the public calls, and says what covered."""
+"""Trials of coverage: each fits one sample, and says which intervals held the truth."""
 
 from collections.abc import Sequence
 from math import exp, nan, sqrt
@@ -57,7 +57,10 @@ def weighted(population: Population, n: int, random: Generator) -> Hits:
 
 
 def precision_weighted(population: Population, n: int, random: Generator) -> Hits:
-    """For `heteroskedastic`: weights exp(-x₁) move x₁'s mean to -1, and the noise to exp(-1/2)."""
+    """A trial on the `heteroskedastic` population, with the inverse-variance weights exp(-x₁).
+
+    The weighted risk has x₁'s mean moved to -1, and the noise variance to exp(-1/2).
+    """
     X, y = population.draw(random, n)
     model = fit_arrays(X, y, weights=np.exp(-X[:, 0]))
     errors = model.coef - population.best
@@ -135,7 +138,7 @@ def compared(
 
 
 def serial(correlation: float, population: Population, n: int, random: Generator) -> Hits:
-    """For `gaussian`: each predictor and the noise follow a stationary AR(1) process."""
+    """A trial on `gaussian` rows, whose predictors and noise are stationary AR(1) series."""
     series = random.standard_normal((n, population.p))
     for row in range(1, n):
         series[row] = correlation * series[row - 1] + sqrt(1 - correlation**2) * series[row]

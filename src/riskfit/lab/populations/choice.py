@@ -73,7 +73,7 @@ def chosen(given: Any, p: int | None, usual: int = 3) -> Population:
 
 
 def one_predictor(given: Any, p: int | None) -> Population:
-    """For an experiment that draws y against x."""
+    """The chosen population, which must have an intercept and a single predictor."""
     found = chosen(given, p, 2)
     if found.p != 2 or not found.intercept:
         raise RiskfitError(

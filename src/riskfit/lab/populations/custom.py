@@ -21,7 +21,10 @@ MOST_CONTINUOUS, MOST_ATOMS = 3, 10**6
 
 
 def custom_population(mean: Any, x: Any, noise: Any, spread: Any) -> Independent:
-    """With u the standardised predictors, f's best line is E[f] + Σu·E[uf]."""
+    """Build the population by quadrature.
+
+    With u the standardised predictors, the best line through the mean f is E[f] + Σu·E[uf].
+    """
     given = x if isinstance(x, list | tuple) else [x]
     marginals = [NORMAL] if x is None else list(map(_marginal, given))
     if not marginals or sum(marginal.atoms is None for marginal in marginals) > MOST_CONTINUOUS:

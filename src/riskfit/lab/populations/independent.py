@@ -48,7 +48,7 @@ def make_independent(
     noise: float,
     approximation: float,
 ) -> Independent:
-    """E[(a + b'x)²] = (a + b'E[x])² + Σb²·var(x), which gives the root of E[xx']."""
+    """Build the population. A root of E[xx'] follows from E[(a + b'x)²] = (a + b'μ)² + Σb²σ²."""
     root = np.diag(np.sqrt([1.0, *(marginal.variance for marginal in marginals)]))
     root[0, 1:] = [marginal.mean for marginal in marginals]
     terms = ("Intercept", *default_names(len(marginals)))

@@ -34,7 +34,7 @@ def saved_categories(record: FitRecord) -> tuple[schema.Absorbed, ...]:
 
 
 def loaded_categories(file: schema.ModelFile, formula: Formula) -> list[KeyedCategory]:
-    """They are checked against the formula and against one another."""
+    """The file's absorbed categories, checked against the formula and against one another."""
     require(len(file.absorbed) == len(formula.absorbed), "absorbed")
     require(file.pooled == formula.pooled, "pooled")
     require(0 <= file.absorbed_rank < file.training_checksum.count + 1, "absorbed_rank")

@@ -1,4 +1,4 @@
-"""Save a model, and load one from bytes that may be anything."""
+"""Save a model, and load one from a file that is not trusted."""
 
 from collections.abc import Iterable
 from json import JSONDecodeError

@@ -1,4 +1,4 @@
-"""Find damage in a version 1 file, which has no checksum, from what its fields say twice."""
+"""Find damage in a version 1 file, which has no checksum, by comparing fields that overlap."""
 
 from math import isclose, sqrt
 
@@ -30,7 +30,10 @@ def _range(record: FitRecord, call: Node) -> tuple[float, float] | None:
 
 
 def _check_state(record: FitRecord, call: Node, state: transforms.State) -> None:
-    """A transform learned from the rows used, and from any that were dropped."""
+    """Check a transform's learned parameters against the range of its argument.
+
+    The transform learned from the rows used, and also from any that were dropped.
+    """
     if call.value == "poly" and state:
         rows = round(1 / max(state[2], 1e-9) ** 2)
         require(record.n <= rows <= record.n + record.dropped, "learned")

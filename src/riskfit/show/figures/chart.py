@@ -1,4 +1,4 @@
-"""A chart, which is a picture with its words, and the marks that several charts make."""
+"""The `Chart` type, and drawing helpers that several charts share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

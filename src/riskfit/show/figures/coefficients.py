@@ -109,7 +109,10 @@ def _draw_estimates(ax: Axes, values: Floats, low: Floats, high: Floats, unknown
 
 
 def _strengths(model: FitRecord, contributions: Sequence[Spread]) -> Floats:
-    """Columns may cancel, so none counts for more than its term."""
+    """How far each coefficient moves the predictions, which decides those that are drawn.
+
+    A term's columns may cancel, so each is capped at the spread of the term's whole contribution.
+    """
     sizes = column_spreads(model)
     for term, spread in zip(model.design.terms, contributions, strict=False):
         own = sizes[term.start : term.stop]
@@ -119,7 +122,7 @@ def _strengths(model: FitRecord, contributions: Sequence[Spread]) -> Floats:
 
 
 def _kept(model: FitRecord, keep: object) -> Mask:
-    """Each entry is a coefficient, a term, a column or, failing those, a pattern."""
+    """The coefficients that `keep` selects: by name, term or column, or else by a pattern."""
     texts: Sequence[Any] = keep if isinstance(keep, list | tuple) else [keep]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise RiskfitError("keep is the name of a term, a column or a coefficient, or a list.")
@@ -142,9 +145,10 @@ def _kept(model: FitRecord, keep: object) -> Mask:
 
 
 def _units(model: FitRecord) -> Floats:
-    """For a column of numbers, its standard deviation to two digits. For zeros and ones, 1.
+    """The rise in each column whose effect is drawn.
 
-    A number within a category has one unit for all levels: its own, if it also stands alone.
+    That is 1 for a column of zeros and ones, and otherwise the standard deviation to two digits.
+    A number crossed with a category has one unit for all levels: its main effect's, if it has one.
     """
     scaling, places = model.estimate.predictor.scaling, model.design.layout.places
     sums, spreads = model.estimate.checksum.sums[1, :-1], deviations(model)

@@ -100,7 +100,10 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
 
 
 def normal_pairs(errors: Distribution) -> tuple[Floats, Floats]:
-    """Φ⁻¹((i + ½)/n) and the i-th smallest error: of many, both tails and a spread of the rest."""
+    """The points of a normal Q-Q plot: Φ⁻¹((i + ½)/n) and the i-th smallest error.
+
+    With many rows, both tails are kept and the middle is thinned.
+    """
     size = errors.size
     ranks = np.arange(min(size, MOST_POINTS))
     if size > MOST_POINTS:

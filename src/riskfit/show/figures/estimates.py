@@ -1,4 +1,4 @@
-"""Charts that need no data: what more rows would buy, and the penalty's path."""
+"""Charts drawn from the model alone: the risk against the number of rows, and penalty paths."""
 
 from math import isfinite
 from typing import cast

@@ -77,7 +77,7 @@ def make_cloud(x: Floats, y: Floats, binned: bool) -> Cloud:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Distribution:
-    """Distinct values in order, and how many rows have each."""
+    """A frequency table: distinct values in rising order, and how many rows have each."""
 
     values: Floats
     counts: Integers
@@ -97,7 +97,7 @@ class Distribution:
 
 
 def make_distribution(values: Floats, rounded: bool) -> Distribution:
-    """Rounding to `BITS` bits, about three digits, bounds the number of distinct values."""
+    """The frequency table of the finite values. If `rounded` to three digits, it stays small."""
     values = values[np.isfinite(values)]
     if rounded:
         fractions, exponents = np.frexp(values)
