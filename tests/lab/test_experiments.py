@@ -16,6 +16,7 @@ QUICK = {
     "regret": FEW,
     "uniform": FEW,
     "overfitting": {"degree": 3, "replicates": 2},
+    "headroom": {"degree": 3, "replicates": 2, "n": 40},
     "coverage": {"replicates": 2, "studies": ["rows", "predictions"]},
     "losses": {"n": 15},
 }
@@ -108,6 +109,15 @@ def test_a_polynomials_true_risk_is_its_integral():
         area = integrate.quad(lambda x, f=curve: (f(x) - x - 2 * np.sin(np.pi * x)) ** 2, -1, 1)
         risks.append(1 + area[0] / 2)
     close(lab.overfitting(degree=5, replicates=3).table["true"][-1], np.median(risks))
+
+
+def test_the_parts_of_risk_are_known_and_estimated():
+    table = lab.headroom("nonlinear", n=1000, degree=3, replicates=12).table
+    close([table["noise"], table["approximation"]], [[1, 1, 1], [0.5, 0, 0]], 1e-9, 1e-9)
+    close(table["estimated_noise"], table["noise"], 0.05)
+    close(table["estimated_approximation"], table["approximation"], 0, 0.05)
+    # With the right class and constant noise, the mean regret is about σ²p/n.
+    close(table["estimated_regret"][1], 3 / 1000, 0.2)
 
 
 def test_overfitting_opens_the_gap_and_ridge_closes_it():

@@ -38,7 +38,7 @@ def lab(
     seed: Annotated[int, Option(metavar="N", help="Fixes the samples.")] = 0,
     radius: Annotated[float | None, Option(metavar="R", help="uniform: the ball's radius.")] = None,
     degree: Annotated[
-        int | None, Option(metavar="N", help="overfitting: the highest degree.")
+        int | None, Option(metavar="N", help="overfitting, headroom: the highest degree.")
     ] = None,
     studies: Annotated[
         list[str] | None,

@@ -3,6 +3,7 @@
 from riskfit.lab.experiments.approximation import approximation
 from riskfit.lab.experiments.consistency import consistency
 from riskfit.lab.experiments.coverage import coverage
+from riskfit.lab.experiments.headroom import headroom
 from riskfit.lab.experiments.likelihood import likelihood
 from riskfit.lab.experiments.losses import losses
 from riskfit.lab.experiments.overfitting import overfitting
@@ -27,6 +28,7 @@ EXPERIMENTS = (
     "regret",
     "uniform",
     "overfitting",
+    "headroom",
     "coverage",
 )
 __all__ = [
@@ -38,6 +40,7 @@ __all__ = [
     "audit",
     "consistency",
     "coverage",
+    "headroom",
     "likelihood",
     "losses",
     "overfitting",

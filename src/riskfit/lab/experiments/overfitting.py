@@ -10,16 +10,14 @@ import polars as pl
 
 from riskfit import fit_arrays
 from riskfit.arrays import Floats
-from riskfit.errors import RiskfitError, checked_count
+from riskfit.lab.polynomials import checked_degree, polynomials
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import one_predictor
-from riskfit.lab.populations.quadrature import Rule, settled_rules
 from riskfit.lab.repeats import checked_plan, generator, repeated
 from riskfit.lab.result import Result
 from riskfit.lab.theory import gap_from
 from riskfit.rounding import significant
 
-MOST_DEGREE = 20
 COLUMNS = ("training", "estimated", "true", "ridge_true", "gap", "gap_to_fit", "gap_to_ridge")
 
 
@@ -55,14 +53,9 @@ def overfitting(
         ['degree', 'training', 'estimated']
     """
     source, (replicates, seed) = one_predictor(population, p), checked_plan(replicates, seed)
-    if (degree := checked_count("The degree", degree, 2)) > MOST_DEGREE:
-        raise RiskfitError(f"The limit on the degree is {MOST_DEGREE}, not {degree:,}.")
-    n = source.checked_size(n, degree + 3)
-    nodes, weights = _rule(source, degree)
-    basis, heights = _orthonormal(nodes, weights, degree), source.mean(nodes[:, None])
-    at_nodes = basis(nodes)
-    best = (weights * heights) @ at_nodes
-    floors = source.noise + weights @ np.square(heights[:, None] - (at_nodes * best).cumsum(axis=1))
+    degree = checked_degree(degree)
+    n, family = source.checked_size(n, degree + 3), polynomials(source, degree)
+    basis, best, floors = family.basis, family.best, family.floors
     radius = sqrt(source.best_risk)
 
     def measure(X: Floats, y: Floats) -> list[list[float]]:
@@ -97,50 +90,6 @@ def overfitting(
     draw = partial(_draw, source, *source.draw(ordinary, n), basis, radius, table)
     facts = {"best_degree": least["degree"], "radius": radius}
     return Result(title, table, conclusion, facts, 3, draw)
-
-
-def _rule(source: Population, degree: int) -> Rule:
-    """Quadrature nodes and weights for the squared error of any polynomial of this degree."""
-    marginal = source.marginal
-
-    def integrand(X: Floats) -> Floats:
-        powers = ((X[:, 0] - marginal.mean) / sqrt(marginal.variance)) ** np.array([[1], [degree]])
-        rest = (source.mean(X) - source.design(X) @ source.best) / sqrt(source.best_risk)
-        return np.array([rest, rest**2, *(rest * powers), *np.square(powers)])
-
-    if marginal.atoms and len(marginal.atoms[0]) <= degree:
-        raise RiskfitError(
-            f"x takes only {len(marginal.atoms[0])} values, which is too few for a polynomial of "
-            f"degree {degree}. Use a lower degree or another population."
-        )
-    try:
-        return marginal.atoms or settled_rules(integrand, [marginal])[0]
-    except RiskfitError:
-        raise RiskfitError(
-            f"The tails of x are too heavy for the risk of a polynomial of degree {degree} to be "
-            "computed. Use a lower degree or another population."
-        ) from None
-
-
-def _orthonormal(nodes: Floats, weights: Floats, degree: int) -> Callable[[Floats], Floats]:
-    """Arnoldi's process: each polynomial is x times the last, less its part along the others."""
-    centre, values, steps = weights @ nodes, np.ones((len(nodes), 1)), []
-    for _ in range(degree):
-        column, parts = (nodes - centre) * values[:, -1], np.zeros(values.shape[1])
-        for _ in range(2):
-            along = (weights * column) @ values
-            column, parts = column - values @ along, parts + along
-        length = sqrt(weights @ np.square(column))
-        values = np.column_stack([values, column / length])
-        steps.append((parts, length))
-
-    def basis(x: Floats) -> Floats:
-        Z = np.ones((len(x), degree + 1))
-        for k, (parts, length) in enumerate(steps, 1):
-            Z[:, k] = ((x - centre) * Z[:, k - 1] - Z[:, :k] @ parts) / length
-        return Z
-
-    return basis
 
 
 def _draw(
