@@ -38,7 +38,7 @@ BELOW = {layer: set(LAYERS[:i]) for i, layer in enumerate(LAYERS)}
 BELOW |= {name: set() for name in EVERYWHERE - {"_native"}}
 
 
-# `Model` is the face of both `model` and `show`, and stands above them.
+# `Model` is the face of `model`, `show` and headroom in `fitting`, and stands above them.
 FACADE = "riskfit.model.model"
 MODULES = {
     ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -74,7 +74,7 @@ def test_a_layer_imports_only_those_below_it(layer):
     modules = [module for module in MODULES if layer_of(module) == layer]
     assert modules
     for module in modules:
-        allowed = BELOW[layer] | EVERYWHERE | {layer, "show" if module == FACADE else layer}
+        allowed = BELOW[layer] | EVERYWHERE | {layer, *("show", "fitting") * (module == FACADE)}
         assert set(map(layer_of, imported(module))) <= allowed, module
         assert FACADE not in imported(module) or "show" in BELOW[layer], module
 

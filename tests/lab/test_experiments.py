@@ -112,12 +112,12 @@ def test_a_polynomials_true_risk_is_its_integral():
 
 
 def test_the_parts_of_risk_are_known_and_estimated():
-    table = lab.headroom("nonlinear", n=1000, degree=3, replicates=12).table
-    close([table["noise"], table["approximation"]], [[1, 1, 1], [0.5, 0, 0]], 1e-9, 1e-9)
+    table = lab.headroom("wave", n=1000, degree=3, replicates=12).table
+    close([*table["noise"], *table["approximation"][:2]], [1, 1, 1, *[2 - 12 / np.pi**2] * 2], 1e-9)
     close(table["estimated_noise"], table["noise"], 0.05)
     close(table["estimated_approximation"], table["approximation"], 0, 0.05)
-    # With the right class and constant noise, the mean regret is about σ²p/n.
-    close(table["estimated_regret"][1], 3 / 1000, 0.2)
+    # With nearly the right class and constant noise, the mean regret is about σ²p/n.
+    close(table["estimated_regret"][2], 4 / 1000, 0.2)
 
 
 def test_overfitting_opens_the_gap_and_ridge_closes_it():

@@ -15,6 +15,7 @@ from riskfit.errors import RiskfitError, printable
 from riskfit.fitting.preparation import make_inputs, wanted_columns
 from riskfit.model import prediction, tables
 from riskfit.model.storage import file
+from riskfit.show.headroom import headroom_fields
 from riskfit.tables import input_files, open_table
 
 if TYPE_CHECKING:
@@ -37,6 +38,10 @@ def fit(
     ] = None,
     save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
     report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
+    headroom: Annotated[
+        bool,
+        Option("--headroom", help="Say what a freer shape would gain, and which terms to add."),
+    ] = False,
     as_json: o.Json = False,
     seed: o.Seed = 0,
     flexible: o.Flexible = False,
@@ -94,7 +99,13 @@ def fit(
             memory=budget,
             threads=threads,
         )
-    # Printed first, so that a long fit is not lost to a file that cannot be written.
+        # Printed and saved first, so that a long fit is not lost to a later step that fails.
+        if not as_json:
+            print(model, flush=True)
+        if save and not as_json:
+            file.save(model, save, input_files(files))
+        resources = {"client": client, "memory": budget, "threads": threads}
+        found = model.headroom(table, seed=seed, **resources) if headroom else None
     if as_json:
         columns = {
             name: values.tolist() for name, values in tables.term_columns(model, 0.95).items()
@@ -102,15 +113,16 @@ def fit(
         rows = zip(model.terms, *columns.values(), strict=True)
         terms = [dict(zip(("term", *columns), row, strict=True)) for row in rows]
         result = {"model": tables.model_row(model), "terms": terms, "notes": model.notes}
-        o.print_json(result | tables.risk_warnings(model.risk))
-    else:
-        print(model, flush=True)
-    if save:
+        more = {"headroom": headroom_fields(found)} if found else {}
+        o.print_json(result | tables.risk_warnings(model.risk) | more)
+    elif found:
+        print(f"\nHeadroom\n{found}", flush=True)
+    if save and as_json:
         file.save(model, save, input_files(files))
     if report:
         from riskfit.show.report import write_report
 
-        write_report(model, table, report, input_files(files))
+        write_report(model, table, report, input_files(files), found)
 
 
 def predict(

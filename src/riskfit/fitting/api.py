@@ -1,32 +1,25 @@
 """The public calls that fit: to a table by a formula, or to arrays."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.design.feed import Job, open_job
+from riskfit.design.feed import open_job
 from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.errors import RiskfitError
-from riskfit.fitting.fitting import Fitting
-from riskfit.fitting.method import Method, make_method
-from riskfit.fitting.notes import absorption_notes, aliasing_notes, data_notes, fit_notes
-from riskfit.fitting.pipeline import conclude
+from riskfit.fitting.method import make_method
 from riskfit.fitting.preparation import (
     checked_missing,
     made_flexible,
     make_inputs,
     prepare,
-    read_for,
-    table_formula,
     wanted_columns,
 )
-from riskfit.fitting.response import response_kind, response_notes
-from riskfit.fitting.settling import settled
-from riskfit.fitting.timing import correlated_date, default_note, timed, with_time
+from riskfit.fitting.single import fit_model
+from riskfit.fitting.timing import with_time
 from riskfit.model.matrices import (
     cluster_vectors,
     default_names,
@@ -108,7 +101,9 @@ def fit(
     with open_job(
         data, wanted_columns([formula], inputs), inputs.encoding, memory, threads, client
     ) as job:
-        return _fit(job, formula, made_flexible(inputs, formula) if flexible else inputs, method)
+        return fit_model(
+            Model, job, formula, made_flexible(inputs, formula) if flexible else inputs, method
+        )
 
 
 def fit_arrays(
@@ -161,7 +156,9 @@ def fit_arrays(
     inputs = replace(inputs, missing=checked_missing(missing))
     method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
-        return _fit(job, formula, made_flexible(inputs, formula) if flexible else inputs, method)
+        return fit_model(
+            Model, job, formula, made_flexible(inputs, formula) if flexible else inputs, method
+        )
 
 
 def least_squares(
@@ -190,46 +187,6 @@ def least_squares(
     return np.where(
         whitening.aliased(rows.layout), np.nan, whitening.predictor().coefficients(rows.layout)
     )
-
-
-def _fit(job: Job, formula: str, inputs: Inputs, method: Method) -> Model:
-    inputs = read_for(inputs, method.loss)
-    formulas = [table_formula(job, formula, inputs)]
-    job, inputs = timed(job, formulas, inputs)
-    prepared = prepare(job, formula, inputs)
-    design, rows, learned = prepared.design, prepared.rows, prepared.learned
-    method = settled(rows, method)
-    formulas = [prepared.additive.formula] if prepared.additive else formulas
-    fitting = Fitting(job, formulas, 0, prepared.reading, learned, prepared.additive, method)
-    design, rows, solution = fitting.solve(design, rows)
-    if found := correlated_date(job, learned, design, solution, inputs):
-        # Where later rows cannot be predicted at all, the plain fit stands, with a note.
-        with suppress(RiskfitError):
-            model = _fit(job, formula, replace(inputs, time=found[0]), method.in_time(1))
-            if model.risk.n:
-                return replace(model, notes=(default_note(*found), *model.notes))
-    solution, measured = fitting.measure(design, rows, solution)
-    if found:
-        measured = replace(measured, losses=replace(measured.losses, serial_correlation=found[1]))
-    estimate = conclude(rows, solution, method, measured)
-    estimate = replace(
-        estimate, response_kind=response_kind(rows, design, estimate, solution.ranges)
-    )
-    notes = (
-        *response_notes(design, estimate),
-        *solution.notes,
-        *measured.notes,
-        *fit_notes(estimate, measured.losses),
-    )
-    notes = (*absorption_notes(rows, design, solution), *aliasing_notes(estimate, design), *notes)
-    if learned is None:
-        ends = zip(*solution.ranges.tolist(), strict=True)
-        ranges = dict(zip((term.label for term in design.terms), ends, strict=False))
-        return Model(design, inputs, estimate, 0, ranges, notes)
-    survey, numbers = learned.survey, design.numeric_columns()
-    ranges = {name: ends for name, ends in survey.ranges.items() if name in numbers}
-    notes = (*data_notes(learned, design), *notes)
-    return Model(design, inputs, estimate, survey.rows - survey.used, ranges, notes)
 
 
 def _array_table(

@@ -9,6 +9,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest
+from riskfit.design.feed import open_job
 from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
@@ -20,10 +21,13 @@ from riskfit.model.record import FitRecord
 from riskfit.model.slopes import slopes
 from riskfit.model.storage import file
 from riskfit.model.testing import test_hypothesis
+from riskfit.passes.runner import MEMORY
 from riskfit.risk.estimate import Risk
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from riskfit.show.headroom import Headroom
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -396,12 +400,51 @@ class Model(FitRecord):
 
         return plot(self, data, kind, ax, predictor)
 
-    def report(self, data: Any, path: str | PathLike[str]) -> None:
+    def headroom(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        client: Any = None,
+        memory: float = MEMORY,
+        threads: int | None = None,
+    ) -> "Headroom[Model]":
+        """Measure what a freer shape would gain, by a flexible fit to the same columns and rows.
+
+        Both fits have this model's loss, weights, clusters and time.
+
+        Args:
+            data: The training data. Other data is refused.
+            seed: Fixes the folds.
+            client: As for `fit`.
+            memory: As for `fit`.
+            threads: As for `fit`.
+
+        Returns:
+            A result that prints the answer. It has the flexible `model`, the `gain` in held-out
+            risk, an `interval(level)` for that, and `suggestions` of terms to add.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ bill_depth_mm", data)
+            >>> model.headroom(data).suggestions["term"][0]
+            's(bill_depth_mm)'
+        """
+        from riskfit.fitting.headroom import find_headroom
+        from riskfit.fitting.preparation import wanted_columns
+
+        table, wanted = as_table(self, data), wanted_columns([self.formula], self.inputs)
+        with open_job(table, wanted, self.inputs.encoding, memory, threads, client) as job:
+            return find_headroom(self, job, seed)
+
+    def report(self, data: Any, path: str | PathLike[str], *, headroom: bool = False) -> None:
         """Write one HTML file with the answer, figures and tables. It shows some training rows.
 
         Args:
             data: The training data, in any order. Other data is refused.
             path: The file's name.
+            headroom: Whether to add a section on what a freer shape would gain.
 
         Example:
             >>> import riskfit
@@ -412,7 +455,8 @@ class Model(FitRecord):
         from riskfit.show.report import write_report
         from riskfit.tables import input_files
 
-        write_report(self, data, path, input_files(data))
+        found = self.headroom(data) if headroom else None
+        write_report(self, data, path, input_files(data), found)
 
     # maketables reads a model through these attributes.
 

@@ -33,19 +33,20 @@ def _templates() -> Environment:
     return templates
 
 
+def render_parts(template: str, **parts: Any) -> str:
+    return _templates().get_template(template).render(**parts)
+
+
 def render(template: str, model: FitRecord, room: int, **more: Any) -> str:
-    return (
-        _templates()
-        .get_template(template)
-        .render(
-            title=title(model),
-            answer=model_answer(model),
-            smooths=smooth_table(model),
-            terms=coefficient_table(model, room),
-            errors=errors_line(model),
-            notes=model.notes,
-            **more,
-        )
+    return render_parts(
+        template,
+        title=title(model),
+        answer=model_answer(model),
+        smooths=smooth_table(model),
+        terms=coefficient_table(model, room),
+        errors=errors_line(model),
+        notes=model.notes,
+        **more,
     )
 
 

@@ -23,6 +23,7 @@ from riskfit.rounding import digits_apart, significant
 from riskfit.show.figures.chart import Chart
 from riskfit.show.figures.gallery import sections
 from riskfit.show.figures.scan import Scan, scan_rows
+from riskfit.show.headroom import Headroom, headroom_words
 from riskfit.show.page import render
 from riskfit.show.style import new_figure
 from riskfit.show.terms import MOST_ROWS
@@ -56,6 +57,7 @@ def write_report(
     data: Any,
     path: str | PathLike[str],
     inputs: Iterable[str | PathLike[str]] = (),
+    headroom: Headroom[Any] | None = None,
 ) -> None:
     """Write the report from the training data, refusing to replace any file in `inputs`."""
     if not isinstance(path, str | PathLike):
@@ -64,10 +66,10 @@ def write_report(
             "The data comes first, and the path second."
         )
     with atomic_path(path, inputs=inputs) as temporary:
-        temporary.write_text(_page(model, scan_rows(model, data)), encoding="utf-8")
+        temporary.write_text(_page(model, scan_rows(model, data), headroom), encoding="utf-8")
 
 
-def _page(model: FitRecord, scan: Scan) -> str:
+def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None) -> str:
     says, trust = sections(model, scan, MOST_EFFECTS, every_smooth=True)
     # The page is the same whatever the user's settings. Those are global, so threads take turns.
     with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
@@ -79,6 +81,7 @@ def _page(model: FitRecord, scan: Scan) -> str:
         "report.html",
         model,
         MOST_ROWS,
+        headroom=headroom and headroom_words(headroom),
         says=pictures[0],
         trust=pictures[1],
         response=response.label,

@@ -134,7 +134,7 @@ def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _
         levels, shown = len(values), np.sort(largest(counts, MOST_LEVELS))
         values, counts = values[shown], counts[shown]
     else:
-        values = number_grid(model, scan, name)
+        values = number_grid(model, scan, name, trimmed=bool(model.estimate.smooths))
     changes: list[dict[str, Array]] = [{}]
     settings = [""]
     if partner:
@@ -167,16 +167,22 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
         what = "prediction itself" if model.estimate.covariance else "curve about its mean"
         what = "change from a typical row" if model.design.absorbed else what
         words.append(f"{mark} is a 95% interval for the {what}, not for single rows.")
+        design = model.design
+        pairs = (design.columns_of(term) for term in design.terms if term.basis)
+        if not model.estimate.covariance and any(name in own and own[1:] for own in pairs):
+            words.append("It leaves out the doubt about its pairs.")
     if effect.levels:
         draw = partial(_draw_levels, effect)
     else:
-        dots = np.zeros((2, 0))
+        dots, ends = np.zeros((2, 0)), effect.values[[0, -1]]
+        if tuple(ends) != model.ranges.get(name, tuple(ends)):
+            words.append("The farthest 1% of values are off the chart.")
         # Under a link, the other predictors cannot be taken out of a row by subtraction.
         if not partner and not model.design.formula.family:
             some = slice(None, None, -(-len(scan.sample) // MOST_DOTS))
             x = scan.columns[name][some]
             y = scenario.predict({name: x})[0] + scan.sample["residual"][some]
-            dots = np.array([x, _natural(model, y)])
+            dots = np.array([x, _natural(model, y)])[:, (ends[0] <= x) & (x <= ends[1])]
             which = "rows" if len(x) == model.n else "a sample of rows"
             words.append(f"Dots are {which}" + ", adjusted for the rest" * rest + ".")
         draw = partial(_draw_curves, effect, dots, name in model.design.dates)
@@ -231,7 +237,7 @@ def _draw_small(effects: list[_Effect], ax: Axes) -> None:
         ax.fill_between(x, low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
         ax.plot(x, middle, "o" if effect.levels else "-", color=COLOURS[0], ms=2.5, linewidth=1.4)
         gap = significant(np.nanmax(curves[0]) - np.nanmin(curves[0]), 2)
-        ax.text(x[0], bottom + 0.82, literal(effect.name, 16), size=8.5, color=INK)
+        ax.text(x[0], bottom + 0.82, literal(effect.name, 20), size=7, color=INK)
         ax.text(x[0], bottom + 0.66, gap, size=8, color=GREY)
     ax.set(xlim=(0, ACROSS), ylim=(min(bottom, -2), 1))
     ax.set_axis_off()

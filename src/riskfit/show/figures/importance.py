@@ -1,5 +1,7 @@
 """The chart of how far each term moves the predictions."""
 
+import re
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -18,12 +20,13 @@ def importance_chart(model: FitRecord, scan: Scan) -> Chart:
         raise Inapplicable("There is no importance to plot: the model has no predictors.")
     spreads = np.array([spread.sd for spread in scan.contributions])
     order = np.argsort(-spreads, kind="stable")[:MOST_BARS]
-    labels = [model.design.labels[i] for i in order]
+    # The sizes of bases would crowd out the columns' names.
+    labels = [re.sub(r", *(k|degree) *= *\d+", "", model.design.labels[i]) for i in order]
 
     def draw(ax: Axes) -> None:
         count = min(room(ax), len(order))
         ax.barh(range(count), spreads[order[:count]], 0.7, color=BLUE)
-        list_down(ax, [literal(label, 28) for label in labels[:count]])
+        list_down(ax, [literal(label, 34) for label in labels[:count]])
         ax.grid(False, axis="y")
         some = f"The first {count} of {len(spreads):,}" * (count < len(spreads))
         set_labels(ax, "Importance", "Standard deviation of its part", some)

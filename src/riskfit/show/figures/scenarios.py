@@ -102,12 +102,21 @@ def levels_of(design: Design, scan: Scan, name: str) -> tuple[Array, Floats]:
     return labels, counts.astype(float)
 
 
-def number_grid(model: FitRecord, scan: Scan, name: str) -> Floats:
-    """Values across a column's training range. One with just two, such as 0 and 1, has those."""
+def number_grid(model: FitRecord, scan: Scan, name: str, trimmed: bool = False) -> Floats:
+    """Values across a column's training range. One with just two, such as 0 and 1, has those.
+
+    If `trimmed`, tails that would take up most of the range are left out.
+    """
     values = np.unique(np.append(scan.columns[name], model.ranges.get(name, ())))
     values = np.asarray(values[~np.isnan(values)])
     if len(values) <= 2:
         return values
+    if trimmed:
+        low, high = np.nanquantile(
+            np.append(scan.columns[name], values[1]), [0.005, 0.995], method="nearest"
+        )
+        if 0 < 2 * (high - low) < np.ptp(values):
+            values = values[(low <= values) & (values <= high)]
     # Quantiles follow a curve where the rows are crowded, as near zero under a logarithm.
     crowded = np.quantile(values, np.linspace(0, 1, 30), method="nearest")
     return np.union1d(np.linspace(values[0], values[-1], 100), crowded)
@@ -136,17 +145,15 @@ def ranked_predictors(model: FitRecord, scan: Scan) -> dict[str, str | None]:
     """The predictors, in the order of their most important terms.
 
     Each has the other column of its most important interaction, if it has one. A surface has its
-    own chart, so it counts only for a column with no curve or category to itself.
+    own chart, so it counts only if it outranks the column's own curve or pooled category.
     """
     design = model.design
     partners: dict[str, str | None] = {}
     columns = [design.columns_of(term) for term in design.terms]
-    alone = {
-        own[0]
-        for own, term in zip(columns, design.terms, strict=True)
-        if term.basis and not own[1:]
-    }
+    alone: set[str] = set()
     for i in sorted(range(len(columns)), key=lambda i: -scan.contributions[i].sd):
+        if design.terms[i].basis and len(columns[i]) == 1:
+            alone.update(columns[i])
         for name in columns[i]:
             other = next((other for other in columns[i] if other != name), None)
             drawn_apart = design.terms[i].basis and name in alone

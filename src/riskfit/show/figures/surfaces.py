@@ -24,6 +24,8 @@ from riskfit.show.names import shortened
 from riskfit.show.style import BLUE, GREY, INK, VERMILION, literal, set_labels
 
 CELLS, MOST_LEVELS = 48, 12
+# A number with no more values than this is drawn as a category is.
+FEW_VALUES = 5
 # A cell this many steps from every sampled row is left blank.
 REACH = 5
 
@@ -93,12 +95,16 @@ def _side(model: FitRecord, sample: Encoded, position: int, margin: Margin) -> _
         edges = np.arange(len(shown) + 1) - 0.5
         return _Side(name, shown, edges, cells[sample.levels[position]], labels)
     values = sample.evaluator.variable(variable.node)
+    dated = variable.node.kind == "name" and name in model.design.dates
+    distinct, cells = np.unique(values, return_inverse=True)
+    if len(distinct) <= FEW_VALUES and not dated:
+        labels = [f"{value:g}" for value in distinct]
+        return _Side(name, distinct, np.arange(len(distinct) + 1) - 0.5, cells, labels)
     low, high = np.quantile(values, [0.005, 0.995])
     if low == high:
         low, high = values.min() - 0.5, values.max() + 0.5
     edges = np.linspace(low, high, CELLS + 1)
     cells = (edges.searchsorted(values) - 1).clip(0, CELLS - 1)
-    dated = variable.node.kind == "name" and name in model.design.dates
     return _Side(name, (edges[1:] + edges[:-1]) / 2, edges, cells, dated=dated)
 
 

@@ -1,0 +1,230 @@
+"""Fit several formulas to the rows that all can use, and pair their held-out losses."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from riskfit.design.feed import Job
+from riskfit.design.formula.expansion import Formula
+from riskfit.design.response import Inverse, natural_response, outer_inverse
+from riskfit.design.survey.learning import Learned, learn_designs
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.reading import Reading
+from riskfit.errors import RiskfitError, listed, quoted
+from riskfit.fitting.fitting import Fitting
+from riskfit.fitting.flexible.additive import Additive, make_additive
+from riskfit.fitting.method import Method
+from riskfit.fitting.notes import dependence_note
+from riskfit.fitting.pipeline import conclude
+from riskfit.fitting.preparation import (
+    eliminated,
+    training_reading,
+)
+from riskfit.fitting.settling import settled, with_known_clusters
+from riskfit.fitting.single import Fit
+from riskfit.fitting.timing import correlated_date, default_note, timed
+from riskfit.holdout.choice import hold_out
+from riskfit.holdout.forward import sourced
+from riskfit.losses import Huber, Loss
+from riskfit.model.prediction import conversion
+from riskfit.model.record import FitRecord, Inputs
+from riskfit.passes.block import Block
+from riskfit.passes.periods import find_periods
+from riskfit.passes.rows import Rows
+from riskfit.penalties import as_penalty
+from riskfit.risk.differences import Differences, Entrant, Together, paired_differences
+from riskfit.risk.forward_differences import forward_differences
+from riskfit.tables.batch import Batch
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Paired:
+    """Some fits, and the `differences` between their risks under one `loss`.
+
+    Attributes:
+        together: The rows, each block of which has a member for each fit's design.
+        inputs: As given, with the clock of any time column.
+        units: The response that the losses are of.
+        degrees_of_freedom: Those of the differences' standard errors.
+    """
+
+    fits: Sequence[Fit]
+    together: Rows
+    learned: Learned
+    inputs: Inputs
+    loss: Loss
+    units: str
+    differences: Differences
+    degrees_of_freedom: float
+    notes: tuple[str, ...]
+
+
+def fit_together(
+    job: Job,
+    names: list[str],
+    given: list[tuple[Formula, bool]],
+    methods: list[Method],
+    inputs: Inputs,
+    loss: Loss,
+) -> Paired:
+    """Each formula is `given` with whether to make it flexible."""
+    job, inputs = timed(job, [formula for formula, _ in given], inputs)
+    starts = [
+        make_additive(job, own, inputs.na) if flexible else eliminated(job, own, inputs)
+        for own, flexible in given
+    ]
+    formulas = [each.formula if isinstance(each, Additive) else each for each in starts]
+    inverses = _inverses(formulas)
+    learned = learn_designs(job, formulas, _reading(starts, formulas, inputs))
+    together, fits = _together(job, learned, inputs), []
+    passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
+    methods = list(map(settled, passes, methods))
+    if any(method.known_clusters for method in methods):
+        methods = list(map(with_known_clusters, methods))
+    for i, (name, start, method) in enumerate(zip(names, starts, methods, strict=True)):
+        additive = start if isinstance(start, Additive) else None
+        fitting = Fitting(job, formulas, i, learned.reading, learned, additive, method)
+        fits.append(_named_fit(name, fitting, learned.designs[i], passes[i]))
+    if (designs := tuple(fit.design for fit in fits)) != learned.designs:
+        together = _together(job, replace(learned, designs=designs), inputs)
+        together.reduce(_size, add, "Reading")
+    for fit in fits:
+        if date := correlated_date(job, learned, fit.design, fit.estimate, inputs):
+            # Where later rows cannot be predicted at all, the plain comparison stands.
+            with suppress(RiskfitError):
+                ahead, dated = [own.in_time(1) for own in methods], replace(inputs, time=date[0])
+                paired = fit_together(job, names, given, ahead, dated, loss)
+                return replace(paired, notes=(default_note(*date),))
+            break
+    scored = _settled(loss, [fit.estimate.loss for fit in fits], inverses)
+    entrants = [_entrant(*each, scored) for each in zip(fits, methods, inverses, strict=True)]
+    degrees: float
+    if inputs.time is None:
+        clusters = fits[0].estimate.clusters
+        found = paired_differences(together, entrants, scored, clusters)
+        degrees = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
+    else:
+        found, degrees = forward_differences(together, entrants, scored, find_periods(passes[0]))
+    response = formulas[0].response
+    units = (natural_response(response) if any(inverses) else response).label
+    notes = (dependence_note(date[1]),) if date else ()
+    return Paired(fits, together, learned, inputs, scored, units, found, max(degrees, 1), notes)
+
+
+def own_method(model: FitRecord) -> tuple[object, object]:
+    """A strength that was tuned is tuned again, so that the risk allows for the choice."""
+    if model.penalty and model.estimate.path:
+        return model.loss, replace(as_penalty(model.penalty), strength=None)
+    return model.loss, model.penalty
+
+
+def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
+    """What takes each response to the common scale."""
+    responses = [formula.response for formula in formulas]
+    if len({response.key for response in responses}) == 1:
+        return [None] * len(responses)
+    if len({natural_response(response).key for response in responses}) > 1:
+        labels = listed(dict.fromkeys(response.label for response in responses))
+        raise RiskfitError(
+            f"The models have different responses: {labels}. "
+            "Only a response and its log or square root can be compared."
+        )
+    return list(map(outer_inverse, responses))
+
+
+def _reading(
+    given: Sequence[Formula | Additive], formulas: Sequence[Formula], inputs: Inputs
+) -> Reading:
+    """A flexible fit fills its gaps, unless another model drops their rows."""
+    plain = [each for each in given if isinstance(each, Formula)]
+    if inputs.missing == "fill" or len(plain) == len(given):
+        return training_reading(formulas, inputs)
+    dropping = {name for formula in plain for name in formula.uses.columns}
+    fills = training_reading(formulas, replace(inputs, missing="fill")).fills.keys() - dropping
+    responses = [name for formula in formulas for name in formula.response_uses.columns]
+    return training_reading(formulas, inputs).filling(dict.fromkeys(sorted(fills), 0.0), responses)
+
+
+def _size(block: Block) -> int:
+    return block.size
+
+
+def _named_fit(name: str, fitting: Fitting, design: Design, rows: Rows) -> Fit:
+    method = fitting.method
+    try:
+        design, rows, solution = fitting.solve(design, rows)
+        solution, measured = fitting.measure(design, rows, solution)
+        estimate = conclude(rows, solution, method, measured)
+    except RiskfitError as error:
+        raise RiskfitError(f"Model {quoted(name)}: {error}") from None
+    if estimate.risk.unscored and method.horizon:
+        raise RiskfitError(f"Model {quoted(name)}: {measured.notes[-1]}")
+    if estimate.risk.unscored:
+        raise RiskfitError(
+            f"Model {quoted(name)} has no estimate of its risk: {estimate.risk.unscored:,} of its "
+            f"{rows.count:,} rows cannot be predicted from the others. Give it fewer terms, or a "
+            "penalty such as 'ridge'."
+        )
+    return Fit(design, rows, solution, measured, estimate)
+
+
+def _settled(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
+    """A delta that was left to the fits is the least that one has in the common units."""
+    chosen = (own for own, inverse in zip(fitted, inverses, strict=True) if not inverse)
+    deltas = [own.delta for own in chosen if isinstance(own, Huber) and own.delta]
+    return Huber(min(deltas)) if loss == Huber() and deltas else loss
+
+
+def _entrant(fit: Fit, method: Method, inverse: Inverse | None, loss: Loss) -> Entrant:
+    found, design, curvature = fit.estimate, fit.design, fit.solution.curvature
+    held_out = fit.measured.held_out or hold_out(fit.rows, fit.solution, method.folding.key)
+    covariance = None
+    if found.covariance is not None and found.loss == loss:
+        if loss.power == 2:
+            covariance = found.covariance.whitened
+        elif inverse is None and found.risk.regret > 0:
+            # The half curvature is whatever makes tr M the expected regret.
+            weight = found.checksum.sums[0, found.predictor.scaling.coded]
+            covariance = found.covariance.whitened
+            covariance = covariance * (found.risk.regret * weight / covariance.trace())
+    entrant = Entrant(
+        found.predictor,
+        held_out,
+        partial(conversion(found, inverse).scored, loss),
+        inverse.slope if inverse else np.ones_like,
+        found.risk.parameters,
+        found.whitening,
+        covariance,
+    )
+    if not (design.absorbed and curvature):
+        return entrant
+    # The regret is taken to be spread evenly over the parameters.
+    each = (found.risk.regret / found.risk.parameters) ** 2
+    absorbed = {frozenset(own.columns): each * len(own.counts) for own in design.absorbed}
+    return replace(
+        entrant, whitening=curvature.whitening, working=curvature.working, absorbed=absorbed
+    )
+
+
+def _together(job: Job, learned: Learned, inputs: Inputs) -> Rows:
+    narrowest = min((design.layout for design in learned.designs), key=lambda x: x.block_rows)
+    prepares = [
+        learned.prepare(design)
+        if inputs.time is None
+        else partial(sourced, learned.prepare(design), design, learned.reading)
+        for design in learned.designs
+    ]
+    prepare = partial(_all_blocks, prepares)
+    return job.rows(narrowest, learned.reading.request, prepare, learned.survey.used)
+
+
+def _all_blocks(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> Block:
+    blocks = [prepare(batch) for prepare in prepares]
+    first = blocks[0]
+    return Together(
+        first.size, (), first.response, weights=first.weights, keys=first.keys, members=blocks
+    )

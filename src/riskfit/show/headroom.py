@@ -1,0 +1,149 @@
+"""What a freer shape would gain over a model's formula, and how that is put in words."""
+
+from dataclasses import dataclass
+from math import isnan
+from textwrap import fill
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from riskfit.distributions import critical
+from riskfit.errors import checked_level, printable
+from riskfit.model.record import FitRecord
+from riskfit.risk.mean import Mean
+from riskfit.risk.wording import Line, figure, interval_digits
+from riskfit.rounding import percentage
+from riskfit.show.answer import WIDTH, Answer, model_answer
+from riskfit.show.summary import aligned
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Fitted = TypeVar("Fitted", bound=FitRecord)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Headroom(Generic[Fitted]):
+    """What a freer shape would gain. Print it for the answer in words.
+
+    No predictor's risk is below that of the best predictor of all, so the gain is a lower bound on
+    how far the formula is from it.
+
+    Attributes:
+        original: The model that was examined.
+        model: The flexible fit, to the same columns and rows.
+        risk: The original's held-out risk, on the rows that both can predict.
+        gain: That risk less the flexible fit's. It is negative if the flexible fit is the worse.
+        suggestions: `term, gain`, best first: terms to add to the formula, each with the fall in
+            held-out risk from adding it alone. There are none unless the gain's 95% interval is
+            above zero.
+    """
+
+    original: Fitted
+    model: Fitted
+    risk: float
+    gain: float
+    std_error: float
+    degrees_of_freedom: float
+    suggestions: "pl.DataFrame"
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """An interval for the gain, from the two fits' paired held-out losses.
+
+        Args:
+            level: The interval's level, between 0 and 1.
+
+        Returns:
+            Its low and high ends, in the units of the risk.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ bill_depth_mm", data)
+            >>> model.headroom(data).interval()[0] > 0
+            True
+        """
+        reach = critical(checked_level(level), self.degrees_of_freedom) * self.std_error
+        return self.gain - reach, self.gain + reach
+
+    def __str__(self) -> str:
+        words = headroom_words(self)
+        parts = [fill(words.verdict, WIDTH), words.answer.text()]
+        if words.table:
+            parts.append(f"{aligned(words.table)}\n{fill(words.advice, WIDTH)}")
+        return "\n\n".join(parts)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from riskfit.show.page import render_parts
+
+        return render_parts("headroom.html", headroom=headroom_words(self))
+
+
+@dataclass(frozen=True, slots=True)
+class HeadroomWords:
+    """The `verdict` in a sentence, the figures behind it, and a `table` of terms with `advice`."""
+
+    verdict: str
+    answer: Answer
+    table: list[list[str]]
+    advice: str
+
+
+def is_clear(headroom: Headroom[Fitted]) -> bool:
+    """Whether the gain is more than chance, and more than rounding."""
+    return headroom.interval()[0] > 1e-12 * abs(headroom.original.risk.baseline)
+
+
+def headroom_fields(headroom: Headroom[Fitted]) -> dict[str, object]:
+    """The figures as plain values, for JSON."""
+    low, high = headroom.interval()
+    figures = {"gain": headroom.gain, "gain_low": low, "gain_high": high}
+    flexible = headroom.risk - headroom.gain
+    return figures | {"flexible_risk": flexible, "suggestions": headroom.suggestions.to_dicts()}
+
+
+def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
+    model, loss, risk = headroom.original, headroom.original.loss, headroom.original.risk
+    noun = "error" if loss.power else "misses" if loss.indicator else "loss"
+
+    def share(gain: float) -> str:
+        """Of the figure that the summary shows, which for a power loss is the risk's root."""
+        left = max(1 - gain / headroom.risk, 0) if headroom.risk > 0 else 1
+        removed = 1 - left ** (1 / (loss.power or 1))
+        return percentage(removed) if abs(removed) >= 0.001 else "0%"
+
+    low, high = headroom.interval()
+    interval = f"95% interval {share(low)} to {share(high)}"
+    if is_clear(headroom):
+        verdict = f"A freer shape removes at least {share(headroom.gain)} of the {noun}."
+        if len(headroom.suggestions):
+            verdict += f" Add {printable(headroom.suggestions['term'][0])} first."
+        shape = Line("A freer shape removes", f"at least {share(headroom.gain)}", interval)
+    else:
+        plain = all(variable.node.kind == "name" for variable in model.design.variables.values())
+        verdict = (
+            f"{'A line' if plain else 'This formula'} is enough, as far as these rows can tell: a "
+            "flexible fit to the same columns does not predict clearly better."
+        )
+        shape = Line("A freer shape removes", "nothing clear", interval)
+    summary = model_answer(model)
+    rows = Line("More rows could remove", "unknown", "this kind of fit gives no estimate")
+    if not isnan(risk.best):
+        amount = share((risk.estimate - risk.best) / (risk.estimate or 1) * headroom.risk)
+        rows = Line(rows.label, "under 0.1%" if amount == "0%" else f"about {amount}")
+    digits = interval_digits(loss, risk.ends(0.95))
+    before, after = (
+        figure(loss, Mean(max(headroom.risk - gain, 0)), digits) for gain in (0, headroom.gain)
+    )
+    freer = Line("With a flexible fit", after, f"against {before} with this formula")
+    lines = (summary.lines[0], rows, shape, freer)
+    if headroom.model is model:
+        verdict = "This model is flexible already, so there is no freer shape to try."
+    terms = [[printable(term), share(gain)] for term, gain in headroom.suggestions.iter_rows()]
+    return HeadroomWords(
+        verdict,
+        Answer(lines[:2] if headroom.model is model else lines, summary.measure),
+        [["Add to the formula", "Removes"], *terms] if terms else [],
+        f"Each share is of the {noun}, for adding that term alone. The flexible fit finds its own "
+        "terms: flexible=True, or --flexible.",
+    )
