@@ -81,7 +81,7 @@ def last_value_loss(timeline: Timeline, horizon: int) -> Mean:
         (last,) = history.latest(rows.periods - horizon, rows.series)
         try:
             with np.errstate(over="ignore"):
-                repeated = loss.predictions(rows.response, rows.response - last)
+                repeated = loss.predictions(rows.response, last)
                 losses, exponent = loss.scaled_losses(repeated)
             moments.append(loss_moments(losses, rows.weights, exponent))
         except RiskfitError:
