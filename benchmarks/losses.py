@@ -1,13 +1,14 @@
-"""Time the median, Huber's loss and tuned ridge, each with its risk, against one fit by a peer.
+"""Time other losses and tuned ridge, each with its risk, against one fit by a peer.
 
-python benchmarks/losses.py [ROWS]
+python benchmarks/losses.py [ROWS [median] [huber] [links] [ridge]]
 """
 
 import sys
 
 import numpy as np
+from glum import GeneralizedLinearRegressor
 from harness import agree, machine, race, ratio_heading, ratio_row
-from sklearn.linear_model import HuberRegressor, RidgeCV
+from sklearn.linear_model import HuberRegressor, LogisticRegression, PoissonRegressor, RidgeCV
 from statsmodels.regression.quantile_regression import QuantReg
 
 import riskfit
@@ -37,12 +38,41 @@ def huber(X, y):
         {
             "ours": lambda: riskfit.fit_arrays(X, y, loss="huber"),
             "peer": lambda: HuberRegressor(alpha=0).fit(X, y),
+            "squared": lambda: riskfit.fit_arrays(X, y),
         }
     )
     # The peer has another rule for delta, so the answers are compared at its own.
     delta = fits["peer"].epsilon * fits["peer"].scale_
     agree(riskfit.fit_arrays(X, y, loss=f"huber:{delta}").coef, coefficients(fits["peer"]), 1e-3)
     ratio_row("Huber, with its risk", times["ours"], "HuberRegressor", times["peer"], 2)
+    ratio_row(
+        "Huber, with its risk", times["ours"], "riskfit's squared loss", times["squared"], 0.1
+    )
+
+
+def links(X, _):
+    random, linear = np.random.default_rng(1), X.sum(axis=1) / 3
+    options = {"solver": "newton-cholesky"}
+    yes = random.random(len(X)) < 1 / (1 + np.exp(-linear))
+    link("logistic", X, yes * 1.0, LogisticRegression(C=np.inf, **options), "binomial")
+    counts = random.poisson(np.exp(linear / 2))
+    link("poisson", X, counts * 1.0, PoissonRegressor(alpha=0, **options), "poisson")
+
+
+def link(loss, X, y, peer, family):
+    times, fits = race(
+        {
+            "ours": lambda: riskfit.fit_arrays(X, y, loss=loss),
+            "peer": lambda: peer.fit(X, y),
+            "glum": lambda: GeneralizedLinearRegressor(family=family, alpha=0).fit(X, y),
+        }
+    )
+    # The peers' default tolerances stop short of the minimum.
+    for name in ("peer", "glum"):
+        agree(fits["ours"].coef, coefficients(fits[name]), 1e-3)
+    work, name = f"{loss.title()}, with its risk", f"{type(peer).__name__}, newton-cholesky"
+    ratio_row(work, times["ours"], name, times["peer"], 1.5)
+    ratio_row(work, times["ours"], "glum", times["glum"])
 
 
 def ridge(X, y):
@@ -63,15 +93,17 @@ def ridge(X, y):
     ratio_row(work, times["ours"], "RidgeCV, its default 3 strengths", times["default"])
 
 
-def main(rows=1_000_000):
+def main(rows=1_000_000, *parts):
+    rows = int(rows)
     random = np.random.default_rng(0)
     X = random.normal(size=(rows, 10))
     y = 1 + X @ random.normal(size=10) + random.standard_t(5, size=rows)
     print(f"{rows:,} x 10 on {machine()}")
     ratio_heading()
-    for benchmark in (median, huber, ridge):
-        benchmark(X, y)
+    for benchmark in (median, huber, links, ridge):
+        if benchmark.__name__ in parts or not parts:
+            benchmark(X, y)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -4,13 +4,16 @@
 #include "dual.hpp"
 #include "folds.hpp"
 #include "lasso.hpp"
+#include "newton.hpp"
 #include "panel.hpp"
 #include "residuals.hpp"
 #include "simplex.hpp"
 
 namespace riskfit {
 
-const Kernels BUILD = {moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
+const Kernels BUILD = {exponentials, logarithms, logistic, add_columns, newton_rows, sketch, calibrate,
+                       newton_pass, leave_held_out,
+                       moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
                        accumulate, leave_clusters_out, whiten_columns, lasso, dual_elastic_net,
                        fold_moments, fold_combine, extremes, splines, polynomials, simplex};
 

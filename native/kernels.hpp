@@ -178,7 +178,47 @@ struct SimplexJob {
     Index* ties;                // how many more flat edges may be taken
 };
 
+// Each row's loss and its derivatives. `out` receives the weights, and then the response, whose
+// least-squares fit is Newton's step with the curvatures + damping * secants.
+struct NewtonJob {
+    Index rows;
+    const double *values, *slopes, *curvatures, *secants, *weights, *distances;
+    double damping;
+    double* out;
+};
+
+struct NewtonSums {
+    double loss, curvature, curvature_squares, curvature_reach, slope_squares;
+    double largest_pull, largest_leverage, largest_slope;
+};
+
+// A loss, or a smooth stand-in for one. `parameter` is Huber's delta or the quantile's level.
+struct Shape {
+    enum Kind { huber, pinball, logistic, poisson } kind;
+    double parameter, steepness, width, least_curvature;
+};
+
+// Whitened rows, stored by column. Their residuals fall by a `constant` and by the columns times a `step`.
+struct HeldRows {
+    Index rows, columns;
+    const double *dense, *residuals, *weights, *distances, *observed, *targets, *step;
+    double constant;
+    Shape shape;
+};
+
 struct Kernels {
+    void (*exponentials)(const double* x, Index rows, double* out);
+    void (*logarithms)(const double* x, Index rows, double otherwise, double* out);
+    void (*logistic)(const double* linear, const double* response, Index rows, double* losses, double* slopes,
+                     double* curvatures);
+    void (*add_columns)(const Matrix& columns, const double* factors, const double* start, double* out);
+    NewtonSums (*newton_rows)(const NewtonJob&);
+    void (*sketch)(const double* values, const double* weights, Index rows, double stretch, int shift,
+                   Index first, Index bins, double* out);
+    void (*calibrate)(const double* places, const double* means, const double* response, const double* weights,
+                      Index rows, Index bins, double* out);
+    NewtonSums (*newton_pass)(const HeldRows&, double damping, double* products);
+    double (*leave_held_out)(const HeldRows&, const double* root, double* held_out, double* meat);
     void (*moments)(const Block&, bool exact, Pair gram, double* low, double* high);
     ResidualSums (*residual_sums)(const Block&, const Whitener&, const ResidualJob&);
     void (*diagnose)(const Block&, const Whitener&, double* residual, double* leverage);

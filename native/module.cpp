@@ -160,6 +160,20 @@ Matrix matrix(const StridedMatrix& m) {
     return {m.data(), Index(m.shape(0)), Index(m.shape(1)), m.stride(0), m.stride(1)};
 }
 
+// The dense columns, the residuals, the weights, the distances, the observed responses and the targets.
+using RowArrays = std::tuple<In<double>, In<double>, In<double>, In<double>, In<double>, In<double>>;
+using ShapeNumbers = std::tuple<int, double, double, double, double>;
+
+HeldRows held_rows(const RowArrays& arrays, const In<double>& step, double constant, const ShapeNumbers& shape) {
+    const auto& [dense, residuals, weights, distances, observed, targets] = arrays;
+    const auto [kind, parameter, steepness, width, least] = shape;
+    require(Shape::huber <= kind && kind <= Shape::poisson, "no such shape");
+    const Index rows = residuals.size(), columns = step.size();
+    return {rows, columns, sized(dense, columns * rows), residuals.data(), sized(weights, rows), sized(distances, rows),
+            sized(observed, rows), sized(targets, rows), step.data(), constant,
+            {Shape::Kind(kind), parameter, steepness, width, least}};
+}
+
 const std::uint8_t* fold_labels(const In<std::uint8_t>& labels, Index rows, Index folds) {
     const std::uint8_t* data = sized(labels, rows);
     std::uint8_t most = 0;
@@ -356,6 +370,77 @@ NB_MODULE(_native, m) {
         Unlocked unlocked;
         active->bin(fitted.data(), residuals, fitted.size(), out);
     }, "fitted"_a, "residual"_a, "grid"_a, "counts"_a.noconvert().none(), "cells"_a.noconvert().none());
+
+    m.def("exponentials", [](In<double> x, Out<double> out) {
+        double* values = sized(out, x.size());
+        Unlocked unlocked;
+        active->exponentials(x.data(), x.size(), values);
+    }, "x"_a, "out"_a.noconvert());
+
+    m.def("logarithms", [](In<double> x, double otherwise, Out<double> out) {
+        double* values = sized(out, x.size());
+        Unlocked unlocked;
+        active->logarithms(x.data(), x.size(), otherwise, values);
+    }, "x"_a, "otherwise"_a, "out"_a.noconvert());
+
+    m.def("logistic", [](In<double> linear, In<double> response, std::optional<Out<double>> losses, Out<double> slopes) {
+        const Index rows = linear.size();
+        const double* y = sized(response, rows);
+        double* values = sized(losses, rows);
+        const Pair both = pair(slopes, rows);
+        Unlocked unlocked;
+        active->logistic(linear.data(), y, rows, values, both.hi, both.lo);
+    }, "linear"_a, "response"_a, "losses"_a.noconvert().none(), "slopes"_a.noconvert());
+
+    m.def("add_columns", [](In<double> columns, In<double> factors, std::optional<In<double>> start, Out<double> out) {
+        const Index rows = out.size(), count = factors.size();
+        const Matrix all{sized(columns, count * rows), count, rows, rows, 1};
+        const double* from = sized(start, rows);
+        Unlocked unlocked;
+        active->add_columns(all, factors.data(), from, out.data());
+    }, "columns"_a, "factors"_a, "start"_a.none(), "out"_a.noconvert());
+
+    m.def("newton_rows", [](In<double> values, In<double> slopes, In<double> curvatures, In<double> secants,
+                            In<double> weights, In<double> distances, double damping, Out<double> out) {
+        const Index rows = values.size();
+        const NewtonJob job{rows, values.data(), sized(slopes, rows), sized(curvatures, rows), sized(secants, rows),
+                            sized(weights, rows), sized(distances, rows), damping, sized(out, 2 * rows)};
+        Unlocked unlocked;
+        return numbers(active->newton_rows(job));
+    }, "values"_a, "slopes"_a, "curvatures"_a, "secants"_a, "weights"_a, "distances"_a, "damping"_a, "out"_a.noconvert());
+
+    m.def("newton_pass", [](RowArrays rows, In<double> step, double constant, ShapeNumbers shape, double damping,
+                            Out<double> products) {
+        const HeldRows held = held_rows(rows, step, constant, shape);
+        double* out = sized(products, (held.columns + 2) * (held.columns + 2));
+        Unlocked unlocked;
+        return numbers(active->newton_pass(held, damping, out));
+    }, "rows"_a, "step"_a, "constant"_a, "shape"_a, "damping"_a, "products"_a.noconvert());
+
+    m.def("leave_held_out", [](RowArrays rows, In<double> step, ShapeNumbers shape, In<double> root,
+                               Out<double> held_out, Out<double> meat) {
+        const HeldRows held = held_rows(rows, step, 0, shape);
+        const double* factor = sized(root, held.columns * held.columns);
+        double *residuals = sized(held_out, held.rows), *sums = sized(meat, root.size());
+        Unlocked unlocked;
+        return active->leave_held_out(held, factor, residuals, sums);
+    }, "rows"_a, "step"_a, "shape"_a, "root"_a, "held_out"_a.noconvert(), "meat"_a.noconvert());
+
+    m.def("sketch", [](In<double> values, In<double> weights, double stretch, int shift, Index first, Out<double> out) {
+        require(0 <= shift && shift < 64, "no such shift");
+        const double* w = sized(weights, values.size());
+        Unlocked unlocked;
+        active->sketch(values.data(), w, values.size(), stretch, shift, first, out.size() / 2, out.data());
+    }, "values"_a, "weights"_a, "stretch"_a, "shift"_a, "first"_a, "out"_a.noconvert());
+
+    m.def("calibrate", [](In<double> places, In<double> means, In<double> response, std::optional<In<double>> weights,
+                          Out<double> out) {
+        const Index rows = places.size(), bins = out.size() / 5;
+        require(bins > 0, "there are no bins");
+        const double *mu = sized(means, rows), *y = sized(response, rows), *w = sized(weights, rows);
+        Unlocked unlocked;
+        active->calibrate(places.data(), mu, y, w, rows, bins, out.data());
+    }, "places"_a, "means"_a, "response"_a, "weights"_a.none(), "out"_a.noconvert());
 
     m.def("product", [](StridedMatrix a, StridedMatrix b, Out<double> out) {
         require(a.shape(1) == b.shape(1), "the matrices do not fit");

@@ -49,6 +49,42 @@ def bin(
     counts: Array | None,
     cells: Codes | None,
 ) -> None: ...
+def exponentials(x: Floats, out: Floats) -> None: ...
+def logarithms(x: Floats, otherwise: float, out: Floats) -> None: ...
+def logistic(linear: Floats, response: Floats, losses: Floats | None, slopes: Floats) -> None: ...
+def add_columns(columns: Floats, factors: Floats, start: Floats | None, out: Floats) -> None: ...
+def newton_rows(
+    values: Floats,
+    slopes: Floats,
+    curvatures: Floats,
+    secants: Floats,
+    weights: Floats,
+    distances: Floats,
+    damping: float,
+    out: Floats,
+) -> list[float]: ...
+def newton_pass(
+    rows: Sequence[Floats],
+    step: Floats,
+    constant: float,
+    shape: tuple[int, float, float, float, float],
+    damping: float,
+    products: Floats,
+) -> list[float]: ...
+def leave_held_out(
+    rows: Sequence[Floats],
+    step: Floats,
+    shape: tuple[int, float, float, float, float],
+    root: Floats,
+    held_out: Floats,
+    meat: Floats,
+) -> float: ...
+def sketch(
+    values: Floats, weights: Floats, stretch: float, shift: int, first: int, out: Floats
+) -> None: ...
+def calibrate(
+    places: Floats, means: Floats, response: Floats, weights: Floats | None, out: Floats
+) -> None: ...
 def product(a: Floats, b: Floats, out: Floats) -> None: ...
 def factor(
     gram: Floats, lower: Floats, inverse: Floats, columns: int, noise: Floats, start: int, stop: int

@@ -5,7 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from riskfit.covariance.meats import expected_regret, find_meats, jackknife_kind, make_covariance
+from riskfit.covariance.meats import (
+    Meat,
+    expected_regret,
+    find_meats,
+    jackknife_kind,
+    make_covariance,
+)
 from riskfit.covariance.two_way import two_way_meat
 from riskfit.design.terms.design import Design
 from riskfit.fitting.absorbed import measure_absorbed
@@ -16,6 +22,8 @@ from riskfit.fitting.shortcut import measure_least_squares
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
 from riskfit.holdout.folds import ByFolds
+from riskfit.holdout.one_step import ByRows
+from riskfit.holdout.stored import Stored
 from riskfit.holdout.unscored import too_many_unscored
 from riskfit.losses import Predictions
 from riskfit.model.record import Estimate
@@ -70,12 +78,17 @@ def measure_any(
     rows: Rows, solution: Solution, method: Method, held_out: HeldOut | None = None
 ) -> Measurement:
     held_out, key = held_out or hold_out(rows, solution, method.folding.key), method.key
-    baseline = _best_constant(rows, solution, method)
+    baseline, curvature = _best_constant(rows, solution, method), solution.curvature
+    predict, kinds, meats = held_out, {method.vcov, jackknife_kind(method.folding.key)}, {}
+    if curvature and curvature.left_rows and isinstance(held_out, ByRows) and kinds == {"HC3"}:
+        left = curvature.left_rows()
+        predict, none = Stored(left.residuals), left.meat[:0]
+        meats = {"HC3": Meat(left.meat, curvature.spare_rows, none, left.fourth_powers)}
+    elif curvature:
+        meats = find_meats(curvature, kinds, key)
     losses = score_fit(
-        rows, solution.loss, solution.predictor, held_out, baseline, solution.grid, key
+        rows, solution.loss, solution.predictor, predict, baseline, solution.grid, key
     )
-    kinds = {method.vcov, jackknife_kind(method.folding.key)}
-    meats = find_meats(solution.curvature, kinds, key) if solution.curvature else {}
     return Measurement(losses, meats, solution.reach, held_out=held_out)
 
 
@@ -156,6 +169,8 @@ def _best_constant(rows: Rows, solution: Solution, method: Method) -> Predict:
     """Its held-out predictions, by the same steps on a design of no columns."""
     if solution.constant:
         return ByFolds(solution.constant)
+    if quick := solution.constant_by_rows():
+        return quick
     bare = rows.mapped(CONSTANT, without_columns)
     constant = solve_unpenalised(bare, solution.loss, method.folding)
     return partial(_predict_constant, hold_out(bare, constant, method.folding.key))

@@ -40,6 +40,8 @@ def _accurate_step(rows: Rows, solution: Solution, key: str | None) -> OneStep |
     if not affordable(rows.runner, 8 * (solution.clusters or 0) * curvature.whitening.rank):
         return None
     held_out = one_step(solution.predictor, curvature, key)
+    if key is None and curvature.largest_shift < reach:
+        return held_out
     largest, unpredicted = _survey_shifts(rows, held_out)
     if largest > reach:
         return None

@@ -50,6 +50,11 @@ class Mended(HeldOut):
 def mended(rows: Rows, solution: Solution, step: OneStep, key: str | None) -> HeldOut | None:
     """None if too many rows or clusters would need a refit."""
     assert isinstance(solution.loss, Family) and solution.refit_few is not None
+    assert solution.curvature is not None
+    # This bounds every row's doubt, and spares most large fits the pass.
+    shift, slope = solution.curvature.largest_shift, solution.curvature.largest_slope
+    if key is None and shift < 1 and slope * shift**2 < DOUBT * solution.total_loss:
+        return step
     summarise = partial(_doubts, solution.loss, solution.predictor, step)
     (groups, doubts), total = rows.reduce(summarise, merge_each(_merge, add), "Leaving rows out")
     listed = np.sort(groups[doubts > DOUBT * total])

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats, Mask
 from riskfit.errors import checked_number
 from riskfit.losses.base import Predictions
-from riskfit.losses.family import Family
+from riskfit.losses.family import Family, exp
 
 
 class LogLink(Family):
@@ -23,8 +24,7 @@ class LogLink(Family):
     variance_power: float
 
     def mean(self, linear: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return np.exp(linear)
+        return exp(linear)
 
     def mean_slope(self, linear: Floats) -> Floats:
         return self.mean(linear)
@@ -36,7 +36,9 @@ class LogLink(Family):
         return self.mean(self.variance_power * linear)
 
     def targets(self, response: Floats) -> Floats:
-        return np.log(np.where(response > 0, response, 0.25))
+        logs = np.empty(response.shape)
+        _native.logarithms(response, 0.25, logs)
+        return logs
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,14 @@ class Poisson(LogLink):
         excess = response - means
         losses = response * predictions.residuals - excess
         return 2 * np.maximum(losses, 0), 2 * excess, 2 * means
+
+    def slopes(self, predictions: Predictions) -> tuple[Floats, Floats]:
+        means = self.mean(predictions.values)
+        return 2 * (predictions.response - means), 2 * means
+
+    def errors(self, predictions: Predictions) -> Floats:
+        means = self.mean(predictions.values.clip(-200, 200))
+        return (predictions.response - means) / np.sqrt(means)
 
 
 @dataclass(frozen=True)

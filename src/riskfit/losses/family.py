@@ -5,9 +5,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats, Mask
 from riskfit.errors import RiskfitError
 from riskfit.losses.base import Loss, Predictions
+
+
+def exp(values: Floats) -> Floats:
+    """Several times faster than NumPy's, and silent when it overflows."""
+    out = np.empty(np.shape(values))
+    _native.exponentials(np.ravel(values), out.reshape(-1))
+    return out
 
 
 class Family(Loss):
@@ -55,6 +63,10 @@ class Family(Loss):
     @abstractmethod
     def derivatives(self, predictions: Predictions) -> tuple[Floats, Floats, Floats]:
         """Each row's loss, minus its slope in η, and its curvature."""
+
+    def slopes(self, predictions: Predictions) -> tuple[Floats, Floats]:
+        """The last two of the `derivatives`."""
+        return self.derivatives(predictions)[1:]
 
     def familiar(self, predictions: Predictions) -> Floats:
         """Each row's part of a figure that anyone can read: here, its squared error."""

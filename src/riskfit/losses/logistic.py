@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.losses.base import Predictions
-from riskfit.losses.family import Family
+from riskfit.losses.family import Family, exp
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,7 @@ class Logistic(Family):
     takes_words = True
 
     def mean(self, linear: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            odds: Floats = np.exp(-linear)
-        return 1 / (1 + odds)
+        return 1 / (1 + exp(-linear))
 
     def mean_slope(self, linear: Floats) -> Floats:
         return self.mean(linear) * self.mean(-linear)
@@ -40,7 +39,7 @@ class Logistic(Family):
         return logits
 
     def variance(self, linear: Floats) -> Floats:
-        odds: Floats = np.exp(-np.abs(linear))
+        odds = exp(-np.abs(linear))
         return odds / np.square(1 + odds)
 
     def targets(self, response: Floats) -> Floats:
@@ -49,13 +48,26 @@ class Logistic(Family):
 
     def familiar(self, predictions: Predictions) -> Floats:
         """The share of wrong calls, when yes is called above even odds."""
-        return np.abs(predictions.response - np.heaviside(predictions.values, 0))
+        return np.abs(predictions.response - (predictions.values > 0))
 
     def derivatives(self, predictions: Predictions) -> tuple[Floats, Floats, Floats]:
-        linear = predictions.values
-        # Written from the likelier outcome's side, nothing overflows or cancels.
-        odds = np.exp(-np.abs(linear))
-        likelier, surprise = 1 / (1 + odds), predictions.response - (linear > 0)
-        rarer = odds * likelier
-        losses = np.log1p(odds) - surprise * linear
-        return losses, surprise + np.where(linear > 0, rarer, -rarer), rarer * likelier
+        losses = np.empty(predictions.residuals.shape)
+        return losses, *_slopes(predictions.values, predictions.response, losses)
+
+    def slopes(self, predictions: Predictions) -> tuple[Floats, Floats]:
+        return _slopes(predictions.values, predictions.response)
+
+    def errors(self, predictions: Predictions) -> Floats:
+        excess, variance = _slopes(predictions.values.clip(-200, 200), predictions.response)
+        return excess / np.sqrt(variance)
+
+
+def _slopes(
+    linear: Floats, response: Floats, losses: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """y - p and p·(1 - p). It also fills in any `losses`."""
+    out = np.empty((2, *linear.shape))
+    if response.shape != linear.shape:
+        response = np.broadcast_to(response, linear.shape)
+    _native.logistic(linear, response, losses, out)
+    return out[0], out[1]

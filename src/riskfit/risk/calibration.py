@@ -5,8 +5,10 @@ from math import nan
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.losses import Family, Logistic, Loss, Predictions
+from riskfit.risk.moments import sum_present
 
 # Predictions are binned on the link's scale, this many bins to a unit, up to this far from 0.
 PER_UNIT, FURTHEST = 64, 48
@@ -37,16 +39,12 @@ def calibration_sums(
 
     A last column starts with the totals of `Family.familiar` for the model and for the baseline.
     """
-    linear = held_out.values
-    scored = linear == linear
-    weights = scored * (1.0 if weights is None else weights)
-    linear = np.where(scored, linear, 0).clip(-200, 200)
-    bins = ((linear + FURTHEST) * PER_UNIT).clip(0, BINS - 1).astype(np.int64)
-    means, responses = weights * family.mean(linear), weights * held_out.response
-    parts = scored, weights, means, responses, np.square(responses - means)
-    sums = np.array([np.bincount(bins, part, BINS + 1) for part in parts], np.float64)
-    sums[:2, -1] = [np.nansum(weights * family.familiar(own)) for own in (held_out, baseline)]
-    return sums
+    linear, sums = held_out.values.clip(-200, 200), np.zeros((BINS + 1, 5))
+    places = (linear + FURTHEST) * PER_UNIT
+    _native.calibrate(places, family.mean(linear), held_out.response, weights, sums[:-1])
+    scored = (linear == linear) * (1.0 if weights is None else weights)
+    sums[-1, :2] = [sum_present(scored * family.familiar(own)) for own in (held_out, baseline)]
+    return sums.T
 
 
 def make_calibration(family: Loss, sums: Floats) -> Calibration:

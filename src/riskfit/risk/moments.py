@@ -95,12 +95,18 @@ def from_kernel(
     )
 
 
+def sum_present(values: Floats) -> float:
+    """`np.nansum`, which is slow, only where some value is NaN."""
+    total = float(values.sum())
+    return total if total == total else float(np.nansum(values))
+
+
 def loss_moments(
     losses: Floats, weights: Floats | None = None, exponent: float = 0.0
 ) -> LossMoments:
     """Summarise the losses, each times exp(exponent). One that is NaN is left out."""
     with np.errstate(over="ignore"):
-        total = float(np.nansum(losses if weights is None else losses * weights))
+        total = sum_present(losses if weights is None else losses * weights)
     if not isfinite(total):
         raise RiskfitError("The losses are too large for floating point. Use larger units.")
     unit = total / (len(losses) if weights is None else float(weights.sum())) if total else 0.0

@@ -108,9 +108,10 @@ class Axes:
             response if block.offset is None else response + block.offset,
         )
 
-    def fitted(self, whitened: WhitenedBlock, step: Floats) -> Floats:
-        """z's for each row."""
-        out: Floats = np.einsum("ji,j->i", whitened.dense, step[self.coded :])
+    def fitted(self, whitened: WhitenedBlock, step: Floats, start: Floats | None = None) -> Floats:
+        """z's for each row, added to any `start`."""
+        out = np.empty(len(whitened.weights))
+        _native.add_columns(whitened.dense, step[self.coded :], start, out)
         if self.coded:
             table = np.append(step[: self.coded] * self.scales, 0)
             for codes, values in whitened.terms():
@@ -119,8 +120,7 @@ class Axes:
 
     def left(self, whitened: WhitenedBlock, step: Floats) -> Floats:
         """The residuals after a step."""
-        fitted = self.fitted(whitened, step)
-        return np.subtract(whitened.residuals, fitted, out=fitted)
+        return self.fitted(whitened, -step, whitened.residuals)
 
     def predictions(self, whitened: WhitenedBlock, step: Floats) -> Predictions:
         return Predictions(whitened.observed, self.left(whitened, step), whitened.targets)

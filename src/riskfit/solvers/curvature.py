@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.distributions import critical
 from riskfit.linalg.algebra import inverse_root, null_steps, times
@@ -21,8 +22,9 @@ from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, Predictions
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import merge_each
 from riskfit.solvers.coordinates import Axes, WhitenedBlock
+from riskfit.solvers.fused import LeftRows, can_fuse, fused_left_rows, fused_sums
+from riskfit.solvers.shapes import Kernel, Sums, kernel_of
 from riskfit.solvers.sketch import QuantileSketch
 from riskfit.solvers.squares import LeastSquares
 from riskfit.solvers.whitened import NOISE, WhitenedRows
@@ -51,6 +53,9 @@ class Curvature:
         flat: Steps in the design's whitening along which the loss has no curvature.
         parameters: The degrees of freedom of a fit with a penalty, or with absorbed categories.
         prior: That penalty times the dispersion, in the kernels' order.
+        largest_shift: A bound on how far one step moves a row's prediction when it is left out.
+        largest_slope: The greatest w·(|ψ| + ψ') of a row.
+        left_rows: Leaves each row out in one fused pass, where the whitened rows are held.
     """
 
     rows: Rows
@@ -63,6 +68,9 @@ class Curvature:
     flat: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     parameters: float | None = None
     prior: Floats | None = None
+    largest_shift: float = inf
+    largest_slope: float = inf
+    left_rows: Callable[[], LeftRows] | None = None
 
     @property
     def spare_rows(self) -> int:
@@ -79,13 +87,12 @@ def make_curvature(
 ) -> Curvature | None:
     """About the minimum at this step, or None if the loss is flat there. It takes one pass."""
     axes, rank, threads = training.axes, training.axes.rank, training.runner.threads
-    products, (curvature, slope_squares) = training.reduce(
-        partial(_hessian, axes, step, slopes), merge_each(iadd, iadd)
-    )
-    mean = float(curvature) / training.scales.weight
+    kernel = kernel_of(loss) if can_fuse(axes) else None
+    sums = training.reduce(partial(_hessian, axes, step, slopes, kernel), Sums.merge)
+    mean, slope_squares = sums.curvature / training.scales.weight, sums.slope_squares
     if not (0 < mean < inf and slope_squares < inf):
         return None
-    hessian = axes.completed(products) / mean
+    hessian = axes.completed(sums.products) / mean
     root = inverse_root(hessian, np.full(rank, NOISE * sqrt(hessian.diagonal().max())))
     # Coded columns are not whitened, so a step is whitened through their cross-products.
     gram = (
@@ -106,6 +113,12 @@ def make_curvature(
         # The likelihood takes the weights as they were given, as R's `glm` does.
         weight_scale = axes.whitening.scaling.weight_scale
         dispersion = loss.dispersion * weight_scale / mean / scaling.response_unit**2
+    # z'H⁻¹z is at most this many times z'z, and a row's shift is wψ·z'H⁻¹z/(1 - wψ'·z'H⁻¹z).
+    sizes = np.abs(loadings)
+    gain = float(min(np.square(sizes).sum(), sizes.sum(0).max() * sizes.sum(1).max())) / mean
+    leverage, left_rows = gain * sums.largest_leverage, None
+    if kernel and training.held and leverage < 0.5 and not len(flat):
+        left_rows = partial(fused_left_rows, training, kernel, step, root, mean)
     working = partial(_working, axes, step, slopes, mean)
     return Curvature(
         training.rows.mapped(layout, working),
@@ -116,6 +129,9 @@ def make_curvature(
         dispersion,
         loadings,
         flat,
+        largest_shift=gain * sums.largest_pull / (1 - leverage) if leverage < 0.5 else inf,
+        largest_slope=sums.largest_slope,
+        left_rows=left_rows,
     )
 
 
@@ -124,13 +140,14 @@ def smooth_slopes(
 ) -> tuple[Floats, Floats]:
     residuals = predictions.residuals
     with np.errstate(all="ignore"):
-        return loss.derivative(residuals), np.nan_to_num(loss.curvature(residuals), posinf=0)
+        first, second = loss.derivative(residuals), loss.curvature(residuals)
+        return first, second if np.isfinite(second.sum()) else np.nan_to_num(second, posinf=0)
 
 
 def family_slopes(
     loss: Family, predictions: Predictions, leverage: Floats
 ) -> tuple[Floats, Floats]:
-    return loss.derivatives(predictions)[1:]
+    return loss.slopes(predictions)
 
 
 def quantile_slopes(
@@ -168,13 +185,17 @@ def density_bandwidth(residuals: QuantileSketch, count: int) -> tuple[float, flo
 
 
 def _hessian(
-    axes: Axes, step: Floats, slopes: Slopes, whitened: WhitenedBlock
-) -> tuple[Floats, Floats]:
-    """Σwψ'zz', and the pair Σwψ' and Σwψ²."""
-    first, second = slopes(axes.predictions(whitened, step), whitened.weights * whitened.distances)
-    weights = whitened.weights * second
-    squares = np.einsum("i,i,i->", whitened.weights, first, first)
-    return axes.gram(whitened, weights), np.array([weights.sum(), squares])
+    axes: Axes, step: Floats, slopes: Slopes, kernel: Kernel | None, whitened: WhitenedBlock
+) -> Sums:
+    """The sums of the loss's own derivatives, with no damping. Their `loss` is not meaningful."""
+    if kernel:
+        return fused_sums(kernel, whitened, step, 0.0)
+    weights, distances = whitened.weights, whitened.distances
+    first, second = slopes(axes.predictions(whitened, step), weights * distances)
+    out = np.empty((2, len(weights)))
+    sums = Sums(*_native.newton_rows(first, first, second, second, weights, distances, 0.0, out))
+    sums.products = axes.gram(whitened, out[0])
+    return sums
 
 
 def _gram(axes: Axes, whitened: WhitenedBlock) -> Floats:

@@ -71,7 +71,12 @@ class Steep(Shape):
         largest = rounded_size(np.abs(predictions.residuals).max(keepdims=True), self.width)[0]
         exponent = float(largest[0]) / max(self.scale, self.width)
         scaled = LogSums(
-            sums.loss, sums.curvature, sums.curvature_squares, sums.curvature_reach, 0.0, exponent
+            sums.loss,
+            sums.curvature,
+            sums.curvature_squares,
+            sums.curvature_reach,
+            0.0,
+            exponent=exponent,
         )
         return scaled, weights, response
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, isfinite, sqrt
 from typing import NamedTuple
 
@@ -66,12 +66,19 @@ class Unpenalised(Objective):
 
 
 class Stage(NamedTuple):
-    """The minimum at one width, the `support` of its curvature, and the last `move` towards it."""
+    """The minimum at one width, and the last `move` towards it, with the `sums` before that.
+
+    Those have no `products`, which may be large.
+    """
 
     width: float
     step: Floats
-    support: float
+    sums: Sums
     move: Floats
+
+    @property
+    def support(self) -> float:
+        return self.sums.support
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +110,7 @@ def follow(objective: Objective, course: Course, width: float, step: Floats) -> 
         step, move, sums, count = yield from _minimise(
             objective, query, precision, curvature, course.flattens
         )
-        stages.append(Stage(width, step, sums.support, move))
+        stages.append(Stage(width, step, replace(sums), move))
         if last or course.enough(width, sums):
             return stages
         factor = min(factor * 3, 100) if count <= 2 else max(factor / 2, 4) if count > 4 else factor

@@ -74,22 +74,24 @@ def solve_quantile(
 ) -> list[Floats]:
     """The step for all rows, and then one without each of the folds. The rows may be recentred.
 
-    A `rough` fit to many rows may stay a little smoothed.
+    A `rough` fit to many rows may stay a little smoothed, and rest on a sample of them.
     """
-    rough = rough and training.count > MANY_ROWS
-    support = max(2 * _band_rows(training, level), rough * training.count / 12)
-    before = inf
+    rough, before = rough and training.count > MANY_ROWS, inf
     while True:
         scales = training.scales
         if not (scales.typical and scales.spread):
             return [np.zeros(training.axes.rank)] * (1 + len(folds))
         # Gross outliers drag least squares so far that its residuals keep few of the data's digits.
         far = 100 * scales.spread * sqrt(scales.weight) if scales.typical < before / 10 else inf
-        descent = _approach(training, level, support)
-        if descent and (
-            np.abs(descent.step).max() > far or (rough and descent.stages[-1].support <= support)
-        ):
-            steps = [descent.step]
+        for rows in filter(None, [training.sample if rough else None, training]):
+            support = max(2 * _band_rows(rows, level), rough * rows.count / 12)
+            descent = _approach(rows, level, support)
+            if descent and (
+                np.abs(descent.step).max() > far
+                or (rough and descent.stages[-1].support <= support)
+            ):
+                steps = [descent.step]
+                break
         else:
             steps = _solve(training, level, [None, *folds], descent)
         if np.abs(steps[0]).max() <= far:

@@ -14,6 +14,7 @@ import numpy as np
 from riskfit.arrays import Array, Floats
 from riskfit.losses import Predictions
 from riskfit.solvers.coordinates import Axes, WhitenedBlock
+from riskfit.solvers.fused import can_fuse, fused_sums
 from riskfit.solvers.shapes import Shape, Sums
 from riskfit.solvers.whitened import WhitenedRows
 
@@ -73,17 +74,17 @@ def run_on(training: WhitenedRows, fits: Iterable[Asking[Result]]) -> list[Resul
 
 
 def block_sums(axes: Axes, queries: list[Query], whitened: WhitenedBlock) -> list[Sums]:
-    answers = []
-    for query in queries:
-        sums, weights, response = query.working(
-            axes.predictions(whitened, query.step),
-            whitened.weights,
-            whitened.folds,
-            whitened.distances,
-        )
-        sums.products = axes.gram(whitened, weights, response)
-        answers.append(sums)
-    return answers
+    return [_sums(axes, query, whitened) for query in queries]
+
+
+def _sums(axes: Axes, query: Query, whitened: WhitenedBlock) -> Sums:
+    if can_fuse(axes) and not query.excluded and (kernel := query.shape.kernel):
+        return fused_sums(kernel, whitened, query.step, query.damping)
+    sums, weights, response = query.working(
+        axes.predictions(whitened, query.step), whitened.weights, whitened.folds, whitened.distances
+    )
+    sums.products = axes.gram(whitened, weights, response)
+    return sums
 
 
 def merge_sums(totals: list[Sums], more: list[Sums]) -> list[Sums]:

@@ -7,9 +7,34 @@ from typing import NamedTuple
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats
-from riskfit.losses import Differentiable, Family, Predictions
+from riskfit.losses import Differentiable, Family, Huber, Logistic, Loss, Poisson, Predictions
 from riskfit.passes.keyed import KeyedSums
+
+HUBER, PINBALL, LOGISTIC, POISSON = range(4)
+# A row that is far on the wrong side of a link has a slope, and next to no curvature.
+LEAST_LINKED = 1e-100
+
+
+class Kernel(NamedTuple):
+    """A shape as the fused kernels know it. `parameter` is Huber's delta or a quantile's level."""
+
+    kind: int
+    parameter: float = 0.0
+    steepness: float = 1.0
+    width: float = 1.0
+    least_curvature: float = 0.0
+
+
+_LINKED: dict[type[Loss], Kernel] = {Logistic: Kernel(LOGISTIC), Poisson: Kernel(POISSON)}
+
+
+def kernel_of(loss: Loss) -> Kernel | None:
+    """None for a loss that the kernels do not know, as they do not know a subclass."""
+    if type(loss) is Huber and loss.delta:
+        return Kernel(HUBER, float(loss.delta))
+    return _LINKED.get(type(loss))
 
 
 class Derivatives(NamedTuple):
@@ -29,7 +54,8 @@ class Derivatives(NamedTuple):
 class Sums:
     """Weighted sums over rows at one point: of the loss, its curvature c, c², c·z'z and the slope².
 
-    `products` holds the Hessian and the gradient, as the kernels leave them.
+    The `largest` are a single row's w|slope|·z'z, wc·z'z and w·(|slope| + c). `products` holds
+    the Hessian and the gradient, as the kernels leave them.
     """
 
     loss: float
@@ -37,6 +63,9 @@ class Sums:
     curvature_squares: float
     curvature_reach: float
     slope_squares: float
+    largest_pull: float = 0.0
+    largest_leverage: float = 0.0
+    largest_slope: float = 0.0
     products: Floats = field(init=False)
     # With a pooled category that is eliminated, its levels' part of them.
     levels: KeyedSums | None = field(init=False, default=None)
@@ -47,6 +76,9 @@ class Sums:
         self.curvature_squares += other.curvature_squares
         self.curvature_reach += other.curvature_reach
         self.slope_squares += other.slope_squares
+        self.largest_pull = max(self.largest_pull, other.largest_pull)
+        self.largest_leverage = max(self.largest_leverage, other.largest_leverage)
+        self.largest_slope = max(self.largest_slope, other.largest_slope)
         with np.errstate(all="ignore"):
             self.products += other.products
             if self.levels and other.levels:
@@ -80,20 +112,17 @@ class Shape(ABC):
     @abstractmethod
     def derivatives(self, predictions: Predictions) -> Derivatives: ...
 
+    @property
+    def kernel(self) -> Kernel | None:
+        return None
+
     def working(
         self, predictions: Predictions, weights: Floats, distances: Floats, damping: float
     ) -> tuple[Sums, Floats, Floats]:
         """The sums, and the weights and response whose least-squares fit is Newton's step."""
-        values, slopes, curvatures, secants = self.derivatives(predictions)
-        weighted, damped = weights * curvatures, curvatures + damping * secants
-        sums = Sums(
-            float(np.einsum("i,i->", weights, values)),
-            float(weighted.sum()),
-            float(np.einsum("i,i->", weighted, weighted)),
-            float(np.einsum("i,i->", weighted, distances)),
-            float(np.einsum("i,i->", weights * slopes, slopes)),
-        )
-        return sums, weights * damped, slopes / damped
+        out = np.empty((2, len(weights)))
+        sums = _native.newton_rows(*self.derivatives(predictions), weights, distances, damping, out)
+        return Sums(*sums), out[0], out[1]
 
 
 @dataclass(frozen=True)
@@ -121,6 +150,11 @@ class Stretched(Shape):
             return Derivatives(loss.value(r), slopes, curvatures, secants)
         return Derivatives(loss.value(r) / rate, slopes, curvatures * rate, secants * rate)
 
+    @property
+    def kernel(self) -> Kernel | None:
+        kernel, rate = kernel_of(self.loss), self.own / self.width
+        return kernel and Kernel(kernel.kind, kernel.parameter, rate, self.own, 1e-9 * self.usual)
+
 
 @dataclass(frozen=True)
 class Pinball(Shape):
@@ -136,6 +170,10 @@ class Pinball(Shape):
         values = sizes * half + tilt * predictions.residuals
         return Derivatives(values, signs * half + tilt, bends * half, inverse * half)
 
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(PINBALL, self.level, self.steepness, self.width)
+
 
 @dataclass(frozen=True)
 class Linked(Shape):
@@ -147,9 +185,12 @@ class Linked(Shape):
     def derivatives(self, predictions: Predictions) -> Derivatives:
         assert predictions.targets is not None
         values, slopes, curvatures = self.loss.derivatives(predictions)
-        # A row that is far on the wrong side has a slope, and next to no curvature.
-        curvatures = np.maximum(curvatures, 1e-100)
-        return Derivatives(values, slopes, curvatures, np.abs(slopes))
+        return Derivatives(values, slopes, np.maximum(curvatures, LEAST_LINKED), np.abs(slopes))
+
+    @property
+    def kernel(self) -> Kernel | None:
+        kernel = kernel_of(self.loss)
+        return kernel and kernel._replace(least_curvature=LEAST_LINKED)
 
 
 def rounded_size(residuals: Floats, width: float) -> tuple[Floats, Floats, Floats, Floats]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.arrays import Floats, Integers
 
 # A bin is a float64 with all but 8 bits of its fraction shifted away.
@@ -75,9 +76,8 @@ def sketch(values: Floats, weights: Floats, noise: Floats | float = 0.0) -> Quan
         values, magnitudes, weights = values[rest], magnitudes[rest], weights[rest]
     if not len(values):
         return QuantileSketch(0, np.zeros((0, 2)), zeros)
-    magnitudes *= STRETCH
-    bins = magnitudes.view(np.int64) >> SHIFT
-    first, last = int(bins.min()), int(bins.max())
-    bins = 2 * (bins - first) + (values < 0)
-    totals = np.asarray(np.bincount(bins, weights, 2 * (last + 1 - first)), np.float64)
-    return QuantileSketch(first, totals.reshape(-1, 2), zeros)
+    ends = np.array([magnitudes.view(np.int64).min(), magnitudes.view(np.int64).max()])
+    first, last = ((ends.view(np.float64) * STRETCH).view(np.int64) >> SHIFT).tolist()
+    totals = np.zeros((last + 1 - first, 2))
+    _native.sketch(values, weights, STRETCH, SHIFT, first, totals)
+    return QuantileSketch(first, totals, zeros)

@@ -1,18 +1,23 @@
 """Newton's method on whitened rows, for all of them and without each fold."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
 
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError
 from riskfit.losses import Differentiable, Family
 from riskfit.solvers.newton import FINE, Course, Stage, Unpenalised, follow
 from riskfit.solvers.queries import run_on
+from riskfit.solvers.separation import has_minimum
 from riskfit.solvers.shapes import Linked, Stretched
 from riskfit.solvers.whitened import Scales, WhitenedRows
+
+# The fit to a sample is further than this from the fit to all rows anyway.
+SAMPLE_PRECISION = 0.01
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +37,17 @@ def descend(training: WhitenedRows, course: Course, start: Floats | None = None)
     start = np.zeros(training.axes.rank) if start is None else start
     fit = follow(Unpenalised(training.axes, training.free(None)), course, course.first, start)
     return Descent(course, run_on(training, [fit])[0])
+
+
+def sampled_start(training: WhitenedRows, course: Course, start: Floats) -> Floats:
+    """The fit to a sample, where that is a nearer start than this one and costs little."""
+    if course.first > course.least or not (sample := training.sample) or not sample.held:
+        return start
+    try:
+        last = descend(sample, replace(course, precision=SAMPLE_PRECISION), start).stages[-1]
+    except RiskfitError:
+        return start
+    return last.step if not course.flattens or has_minimum(sample, last) else start
 
 
 def descend_folds(

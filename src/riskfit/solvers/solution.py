@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from riskfit.arrays import Floats, Mask
 from riskfit.linalg.checksum import TrainingChecksum
 from riskfit.linalg.predictor import Predictor
-from riskfit.losses import Loss
+from riskfit.losses import Loss, Predictions
+from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds, SingledOut
 from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.histogram import Grid
@@ -40,11 +41,13 @@ class Solution:
         refit: Fits again without each fold. Least squares has no need to.
         refit_few: Fits again without each of a few rows or clusters, if one Newton step can be
             mended so. A fit that has no minimum is None.
+        total_loss: About Σw·loss with the scaled weights, where there is `refit_few`.
         least_squares: The least-squares fit to the same design, unless there is a penalty.
         curvature: The loss about its minimum, where that gives standard errors.
         reach: The largest z'z of a row in the least-squares whitening, if the solver met it.
         clusters: How many there are, if the solver dealt them into folds.
         constant: The best constant without each fold, if the solver found that on its way.
+        constant_by_rows: Finds the best constant without each row, if the solver has a quick way.
         notes: Remarks that only this solver can make.
         smooths: What was tuned for each `s` or `pool` term.
         retuned: Whether only `refit` allows for the choices that the fit made from the response.
@@ -60,11 +63,13 @@ class Solution:
     grid: Grid
     refit: Callable[[], Refits] | None = None
     refit_few: Callable[[SingledOut], Sequence[Predictor | None]] | None = None
+    total_loss: float = 0.0
     least_squares: LeastSquares | None = None
     curvature: Curvature | None = None
     reach: float = 0.0
     clusters: int | None = None
     constant: Refits | None = None
+    constant_by_rows: Callable[[], Callable[[Block], Predictions] | None] = lambda: None
     penalty: str | None = None
     path: PenaltyPath | None = None
     notes: tuple[str, ...] = ()

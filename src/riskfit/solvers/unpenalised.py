@@ -19,11 +19,14 @@ from riskfit.losses import (
     Indicator,
     Loss,
     PiecewiseLinear,
+    Predictions,
 )
+from riskfit.passes.block import Block
 from riskfit.passes.budget import require_room_for_products
 from riskfit.passes.folds import FOLDS, Folding, SingledOut
 from riskfit.passes.rows import Rows
 from riskfit.solvers.consensus import solve_consensus
+from riskfit.solvers.constant import constant_by_rows
 from riskfit.solvers.coordinates import make_axes
 from riskfit.solvers.curvature import (
     Slopes,
@@ -41,7 +44,14 @@ from riskfit.solvers.profile import ZERO, Profile, make_profile
 from riskfit.solvers.quantile import solve_quantile
 from riskfit.solvers.queries import run_on
 from riskfit.solvers.separation import Separation, has_minimum
-from riskfit.solvers.smooth import Descent, descend, descend_folds, family_course, smooth_course
+from riskfit.solvers.smooth import (
+    Descent,
+    descend,
+    descend_folds,
+    family_course,
+    sampled_start,
+    smooth_course,
+)
 from riskfit.solvers.solution import Refits, Solution
 from riskfit.solvers.squares import solve_squares
 from riskfit.solvers.whitened import WhitenedRows
@@ -66,6 +76,8 @@ class _Minimum:
     profile: Profile | None = None
     notes: tuple[str, ...] = ()
     refit_few: Callable[[SingledOut], Sequence[Predictor | None]] | None = None
+    total_loss: float = 0.0
+    constant_by_rows: Callable[[], Callable[[Block], Predictions] | None] = lambda: None
 
 
 def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
@@ -92,7 +104,9 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
         rows, make_axes(whitening, squares.products), folding.folds(rows, folds)
     )
     found = _minimise(loss, training, folding.seed)
-    profile, curvature = found.profile or make_profile(training, found.loss, found.step), None
+    # This profile only places a histogram's bins, for which a rough guess serves.
+    profile = found.profile or make_profile(training.sample or training, found.loss, found.step)
+    curvature = None
     if not isinstance(found.slopes, str):
         curvature = make_curvature(training, found.loss, found.step, found.slopes)
     why = found.slopes if isinstance(found.slopes, str) else "the loss is flat at this fit"
@@ -103,6 +117,8 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
         grid=profile.grid(float(scaling.shift[-1]), training.scales.spread),
         refit=partial(_refits, training, found.fold_steps),
         refit_few=found.refit_few,
+        total_loss=found.total_loss,
+        constant_by_rows=found.constant_by_rows,
         curvature=curvature,
         reach=training.reach,
         clusters=training.folds.clusters,
@@ -150,21 +166,30 @@ def _smooth(loss: Differentiable, training: WhitenedRows, seed: int) -> _Minimum
     if not loss.bounded_curvature:
         # A start may pass through rows, where a loss such as |r|^1.5 has no finite curvature.
         start = start + 0.01 * scales.typical * np.sin(np.arange(1, len(start) + 1))
-    descent = descend(training, smooth_course(loss, scales), start)
+    course, slopes = smooth_course(loss, scales), partial(smooth_slopes, loss)
+    descent = descend(training, course, sampled_start(training, course, start))
     fold_steps = partial(descend_folds, training, descent)
-    return _Minimum(loss, descent.step, fold_steps, partial(smooth_slopes, loss))
+    bare = replace(course, first=max(course.first, scales.spread))
+    constant = partial(constant_by_rows, training, loss, bare, slopes)
+    return _Minimum(loss, descent.step, fold_steps, slopes, constant_by_rows=constant)
 
 
 @_minimise.register
 def _family(loss: Family, training: WhitenedRows, seed: int) -> _Minimum:
-    descent = descend(training, family_course(loss))
+    course, slopes = family_course(loss), partial(family_slopes, loss)
+    start = sampled_start(training, course, np.zeros(training.axes.rank))
+    descent = descend(training, course, start)
     if not has_minimum(training, last := descent.stages[-1]):
         axes = training.axes
         raise Separation(Predictor(axes.whitening.scaling, axes.movement(last.move)))
-    fold_steps = partial(descend_folds, training, descent)
-    refit_few = partial(_refit_few, training, descent)
     return _Minimum(
-        loss, descent.step, fold_steps, partial(family_slopes, loss), refit_few=refit_few
+        loss,
+        descent.step,
+        partial(descend_folds, training, descent),
+        slopes,
+        refit_few=partial(_refit_few, training, descent),
+        total_loss=last.sums.loss,
+        constant_by_rows=partial(constant_by_rows, training, loss, course, slopes),
     )
 
 

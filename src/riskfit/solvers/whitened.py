@@ -1,8 +1,10 @@
 """Many passes over a design's whitened blocks, which are kept between passes if they fit."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from itertools import accumulate
 from operator import iadd
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +17,7 @@ from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import Merge, merge_each
 from riskfit.solvers.coordinates import Axes, WhitenedBlock
+from riskfit.solvers.sample import Sampling, sample_size
 from riskfit.solvers.sketch import QuantileSketch, sketch
 from riskfit.threads import ordered_map
 
@@ -58,9 +61,11 @@ class WhitenedRows:
 
     def _start(self, axes: Axes) -> None:
         self.axes, runner = axes, self.runner
+        self._blocks: Callable[[Block], Iterable[WhitenedBlock]] = partial(axes.blocks, self.folds)
+        vars(self).pop("sample", None)
         self._held: list[list[WhitenedBlock]] | None = None
         if runner.client is None and self.count * self.row_bytes <= runner.memory // 2:
-            self._held = self.rows.collect(lambda block: list(axes.blocks(self.folds, block)))
+            self._held = self.rows.collect(lambda block: list(self._blocks(block)))
         summarise = partial(_sketches, float(axes.whitening.scaling.shift[-1]))
         merge = merge_each(QuantileSketch.merge, QuantileSketch.merge, max)
         response, residuals, self.reach = self.reduce(summarise, merge)
@@ -80,9 +85,30 @@ class WhitenedRows:
     ) -> Summary:
         work = partial(_over, summarise, merge)
         if self._held is None:
-            return self.rows.reduce(partial(_of_block, self.axes, self.folds, work), merge, doing)
+            return self.rows.reduce(partial(_of_block, self._blocks, work), merge, doing)
         self.runner.progress.show(doing, 0, None)
         return reduce(merge, ordered_map(work, self._held, self.runner.threads))
+
+    @property
+    def held(self) -> bool:
+        return self._held is not None
+
+    @cached_property
+    def sample(self) -> "WhitenedRows | None":
+        """A sample with about the same sums, if the rows are many. It is alike in any budget."""
+        size = sample_size(self.count, self.axes.rank)
+        if size is None:
+            return None
+        sampling, sample = Sampling(size, self.count, self.axes.rank), copy(self)
+        sample.count, sample.sample = size, None
+        sample._blocks = partial(_sampled, sampling, self._blocks)
+        if self._held is not None:
+            sizes = (sum(len(block.weights) for block in blocks) for blocks in self._held)
+            parts = zip(accumulate(sizes, initial=0), self._held, strict=False)
+            sample._held = list(ordered_map(lambda x: sampling(*x), parts, self.runner.threads))
+        elif size * self.row_bytes <= self.runner.memory // 8:
+            sample._held = self.rows.collect(partial(_sampled, sampling, self._blocks))
+        return sample
 
     @cached_property
     def null_spaces(self) -> list[NullSpace]:
@@ -109,9 +135,17 @@ def _over(
 
 
 def _of_block(
-    axes: Axes, folds: Folds, work: Callable[[Iterable[WhitenedBlock]], Summary], block: Block
+    blocks: Callable[[Block], Iterable[WhitenedBlock]],
+    work: Callable[[Iterable[WhitenedBlock]], Summary],
+    block: Block,
 ) -> Summary:
-    return work(axes.blocks(folds, block))
+    return work(blocks(block))
+
+
+def _sampled(
+    sampling: Sampling, blocks: Callable[[Block], Iterable[WhitenedBlock]], block: Block
+) -> list[WhitenedBlock]:
+    return sampling(block.first, blocks(block))
 
 
 def _sketches(

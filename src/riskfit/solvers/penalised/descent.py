@@ -157,7 +157,7 @@ class NewtonPaths(Paths):
     def _path(self, objective: _Penalised, strengths: Strengths) -> Asking[list[Stage]]:
         course = self._course(rough=True)
         origin = np.zeros(len(objective.deviations))
-        stages = [Stage(course.first, origin, 0.0, origin)]
+        stages = [Stage(course.first, origin, Sums(0, 0, 0, 0, 0), origin)]
         for position in range(len(strengths)):
             width, step, *_ = stages[-1]
             stages.append(
