@@ -97,6 +97,14 @@ def test_a_column_that_absorbed_effects_determine_has_no_slope():
     close(model.slopes(TABLE, "x")["estimate"], [difference(model, "x").mean()], 1e-7)
 
 
+def test_a_column_moves_with_its_lags():
+    table = TABLE.with_row_index("t")
+    model = riskfit.fit("y ~ x + lag(x, 1:2) + diff(x, 3) + on + lag(on)", table, time="t")
+    check(model.slopes(table, "x"), model, [0, 1, 1, 1, 0, 0, 0])
+    check(model.slopes(table, "lag(x, 2)"), model, np.eye(7)[3])
+    check(model.slopes(table, "on"), model, [0, 0, 0, 0, 0, 1, 1])
+
+
 def test_a_category_is_contrasted_with_its_baseline():
     model = riskfit.fit("y ~ C(g, 'g001') * x", TABLE)
     found, on = model.slopes(TABLE, "g", by="on"), TABLE["on"].to_numpy()

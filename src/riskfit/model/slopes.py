@@ -39,12 +39,12 @@ STEP = 1e-5
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Question:
-    """`levels` are the column's, baseline first, or empty if it is a number."""
+    """`columns` are a column and its lags. `levels`, baseline first, are empty for a number."""
 
     model: FitRecord
     reading: Reading
     convert: Conversion
-    column: str
+    columns: Sequence[str]
     levels: Sequence[str]
     by: str | None
 
@@ -78,20 +78,21 @@ def slopes(
     predictors = list(design.formula.uses.columns)
     if not isinstance(column, str) or not isinstance(by, str | None):
         raise RiskfitError("column and by each name one column of the data.")
-    if column in design.formula.uses.keys and column not in predictors:
+    own = [name for name in predictors if column in (name, *design.formula.sources([name]))]
+    if not own and column in design.formula.uses.keys:
         raise RiskfitError(
             f"{quoted(column)} is absorbed, so its own effect has no standard error. See "
             "effects(), or write it as a term before the '|'."
         )
-    if column not in predictors:
+    if not own:
         advice = suggestion(column, predictors)
         raise RiskfitError(f"No term of the model uses a column {quoted(column)}. {advice}")
     wanted = [*predictors, *design.formula.uses.keys, *([] if by is None else [by])]
     with open_rows(model, as_table(model, data), wanted, encoding) as job:
         weights = model.inputs.weights if model.inputs.weights in job.table.names else None
         reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
-        levels = _levels(job, model, reading, column, unseen)
-        work = partial(_group_sums, _Question(model, reading, convert, column, levels, by))
+        levels = _levels(job, model, reading, own, unseen)
+        work = partial(_group_sums, _Question(model, reading, convert, own, levels, by))
         totals: dict[str, Floats] = {}
         for found in each_encoded(job, design, reading, False, unseen, work):
             for label, sums in found:
@@ -130,10 +131,10 @@ def _own_levels(design: Design, name: str | None) -> Sequence[str]:
 
 
 def _levels(
-    job: Job, model: FitRecord, reading: Reading, column: str, unseen: str
+    job: Job, model: FitRecord, reading: Reading, columns: Sequence[str], unseen: str
 ) -> Sequence[str]:
     """The levels to contrast, baseline first, or none if the column is to have a derivative."""
-    design = model.design
+    design, column = model.design, columns[0]
     each = partial(each_encoded, job, design, reading, False, unseen)
     levels = _own_levels(design, column)
     if not levels and column in design.formula.uses.labels - design.numeric_columns():
@@ -142,7 +143,7 @@ def _levels(
         levels = sorted_labels({label for labels, _ in found for label in labels})
     elif not levels:
         nodes = [*(v.node for v in design.variables.values()), *design.formula.offsets]
-        moves = any(moves_with(node, column) for node in nodes)
+        moves = any(moves_with(node, name) for node in nodes for name in columns)
         if model.ranges.get(column) == (0, 1):
             if any(each(partial(_is_boolean, column))):
                 return "false", "true"
@@ -189,14 +190,15 @@ def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats
     weights = np.ones(block.size) if block.weights is None else block.weights
     sums = np.zeros((len(labels), max(len(question.levels) - 1, 1), len(layout.places) + 2))
     sums[..., -1] = np.bincount(groups, weights)[:, None]
-    pairs = _contrasts(question, encoded) if question.levels else _steps(question, encoded)
-    for i, (high, low, distance) in enumerate(pairs):
+    steps = ((0, _step(question, encoded, column)) for column in question.columns)
+    pairs = enumerate(_contrasts(question, encoded)) if question.levels else steps
+    for i, (high, low, distance) in pairs:
         if high is None or low is None:
             sums[:, i, :-1] = np.nan
             continue
         shares = weights / distance
-        sums[:, i, :-2] = _gradients(layout, groups, len(labels), shares, high, low)
-        sums[:, i, -2] = np.bincount(groups, shares * (high.values - low.values))
+        sums[:, i, :-2] += _gradients(layout, groups, len(labels), shares, high, low)
+        sums[:, i, -2] += np.bincount(groups, shares * (high.values - low.values))
     return list(zip(labels, sums, strict=True))
 
 
@@ -207,9 +209,9 @@ def _side(question: _Question, encoded: Encoded) -> _Side:
     return _Side(block, convert.centres(linear, fitted), convert.derivatives(linear, fitted))
 
 
-def _steps(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
+def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
     """The finite-difference step for each value: relative to it, but within the column's scale."""
-    model, column, base = question.model, question.column, encoded.evaluator
+    model, base = question.model, encoded.evaluator
     values = base.raw(column).astype(np.float64)
     sizes = np.abs(base.kept(values))
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
@@ -227,7 +229,7 @@ def _steps(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
             f"There is no slope in {quoted(column)} at the edge of a function's domain: {error} "
             "Leave out the rows at that edge."
         ) from None
-    yield _side(question, moved[0]), _side(question, moved[1]), base.kept(ends[0] - ends[1])
+    return _side(question, moved[0]), _side(question, moved[1]), base.kept(ends[0] - ends[1])
 
 
 def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
@@ -235,12 +237,12 @@ def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
 
     A level gives None if some row would then have a combination that the fit never saw.
     """
-    batch, design, column = encoded.evaluator.batch, question.model.design, question.column
+    batch, design = encoded.evaluator.batch, question.model.design
     codes = np.full(batch.size, -1, np.int32)
     codes[encoded.evaluator.kept(np.arange(batch.size))] = 0
 
     def at(label: str) -> _Side | None:
-        columns = {**batch.columns, column: Labels(codes, [label])}
+        columns = {**batch.columns, **dict.fromkeys(question.columns, Labels(codes, [label]))}
         changed = encode(design, question.reading, False, replace(batch, columns=columns))
         return _side(question, changed) if changed.block.size == encoded.block.size else None
 
