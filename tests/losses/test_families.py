@@ -315,3 +315,11 @@ def test_the_report_says_what_scale_the_coefficients_are_on(tmp_path):
     assert (
         "The log of a prediction is the sum of each term's value times its estimate, plus" in page
     )
+
+
+def test_in_time_the_constants_wrong_calls_have_no_hindsight():
+    table = sample(40).with_columns(t=pl.int_range(40))
+    table = table.with_columns(y=(pl.col("t") % 10 == 1) | (pl.col("t") >= 24))
+    model = riskfit.fit("y ~ x", table, loss="logistic", time="t")
+    # Yes is never the commoner class so far, and is 17 of the 20 later rows.
+    close(model.estimate.calibration.familiar_baseline, 17 / 20)

@@ -7,7 +7,7 @@ import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats
-from riskfit.losses import Family, Logistic, Loss, Predictions
+from riskfit.losses import Family, Predictions
 from riskfit.risk.moments import sum_present
 
 # Predictions are binned on the link's scale, this many bins to a unit, up to this far from 0.
@@ -47,8 +47,12 @@ def calibration_sums(
     return sums.T
 
 
-def make_calibration(family: Loss, sums: Floats) -> Calibration:
-    """Join the bins into groups of about equal size."""
+def make_calibration(sums: Floats, cap_wrong_calls: bool = False) -> Calibration:
+    """Join the bins into groups of about equal size.
+
+    With even classes, leaving out a row tips the constant's call against that row every time. So
+    `cap_wrong_calls` holds the baseline's share of them to that of the rarer class.
+    """
     bins, weight = sums[:, :-1], sums[1, :-1].sum()
     if not weight:
         return Calibration(np.zeros((4, 0)), nan, nan)
@@ -59,8 +63,7 @@ def make_calibration(family: Loss, sums: Floats) -> Calibration:
     counts, weights, *totals, squares = np.add.reduceat(bins, np.unique(labels, True)[1], axis=1)
     groups = np.array([counts, *np.divide([*totals, np.sqrt(squares)], weights)])
     familiar, baseline = (sums[:2, -1] / weight).tolist()
-    if isinstance(family, Logistic):
-        # With even classes, leaving out a row tips the constant's call against that row every time.
+    if cap_wrong_calls:
         share = float(totals[1].sum() / weight)
         baseline = min(baseline, share, 1 - share)
     return Calibration(groups, familiar, baseline)

@@ -50,7 +50,7 @@ def score_forward(
 
     timeline = make_timeline(loss, scaling, shares(), rows.runner.memory)
     baseline, counts, sums = totals
-    calibration = make_calibration(loss, sums) if len(sums) else None
+    calibration = make_calibration(sums) if len(sums) else None
     return ForwardLosses(timeline, baseline.average, make_bands(grid, counts), calibration)
 
 

@@ -13,7 +13,7 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, unscaled
-from riskfit.losses import Family, Loss, Predictions
+from riskfit.losses import Family, Logistic, Loss, Predictions
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums
 from riskfit.passes.rows import Rows
@@ -80,7 +80,7 @@ def score_fit(
         summarise, merge, "Estimating the risk"
     )
     bands, means = make_bands(grid, counts), (training.average, constant.average)
-    calibration = make_calibration(loss, sums) if len(sums) else None
+    calibration = make_calibration(sums, isinstance(loss, Logistic)) if len(sums) else None
     if key is None:
         return FitLosses(
             by_row, by_row.count, *means, bands, None, neighbours.correlation(), calibration
