@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import riskfit
+from riskfit.fitting import in_sample
 
 
 @pytest.mark.parametrize("lags", [0, 4, 100])
@@ -49,6 +50,19 @@ def test_default_errors_are_clustered_on_runs(persistence, options):
     peer = riskfit.fit("y ~ x", data.assign(run=data.t * count // 400), cluster="run", **options)
     np.testing.assert_allclose(model.tidy()["conf_low"], peer.tidy()["conf_low"])
     assert f"{count} runs of periods" in str(model)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_many_short_runs_from_their_cross_products(shuffled, monkeypatch):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(20_000, 11)), columns=list("yabcdefghij"))
+    data = data.assign(t=data.index, w=random.uniform(1, 2, 20_000))
+    data = data.sample(frac=1, random_state=0) if shuffled else data
+    runs = data.assign(run=data.t * 295 // 20_000)
+    expected = riskfit.fit("y ~ . - t", runs, cluster="run", weights="w")
+    monkeypatch.setattr(in_sample, "find_meats", None)
+    model = riskfit.fit("y ~ . - t", data, time="t", weights="w")
+    np.testing.assert_allclose(model.se, expected.se, rtol=1e-10)
 
 
 def test_a_cluster_gives_the_errors_and_time_the_risk(panel):

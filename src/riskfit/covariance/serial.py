@@ -7,11 +7,14 @@ from functools import partial
 import numpy as np
 
 from riskfit.arrays import Floats, Integers
-from riskfit.covariance.meats import Meat
+from riskfit.covariance.clusters import ClusterSums
+from riskfit.covariance.meats import Meat, cluster_meats
 from riskfit.errors import RiskfitError, quoted
-from riskfit.linalg.algebra import times
+from riskfit.linalg.algebra import symmetric, times
+from riskfit.linalg.by_fold import run_grams
 from riskfit.linalg.whitening import Whitening
 from riskfit.passes.block import CLUSTER, Block
+from riskfit.passes.budget import affordable
 from riskfit.passes.partition import Packed
 from riskfit.passes.periods import Periods, Runs, period_sums, periods_of
 from riskfit.passes.rows import Rows
@@ -44,6 +47,28 @@ def _with_runs(runs: Runs, block: Block) -> Block:
     return replace(
         block, keys={**block.keys, CLUSTER: runs.of(periods_of(block)).astype(np.uint64)}
     )
+
+
+def short_runs_meat(curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
+    """The clustered meat from each run's cross-products, which needs no rows brought together.
+
+    It is None unless float64 is enough, the sums fit in memory, and no run has much leverage.
+    """
+    rows, whitening = curvature.rows, curvature.whitening
+    scaling, rank = whitening.scaling, whitening.rank
+    if scaling.exact or not affordable(rows.runner, 32 * len(runs) * scaling.width**2):
+        return None
+    grams = np.zeros((len(runs) + 1, scaling.width, scaling.width))
+    for first, own in rows.stream(partial(run_grams, scaling, runs), "Leaving runs out"):
+        grams[first : first + len(own)] += own
+    whiten = whitening.map[0, np.append(whitening.kept, -1)]
+    grams = whiten @ symmetric(grams[1:]) @ whiten.T
+    leverages, scores = grams[:, :-1, :-1], grams[:, :-1, -1:]
+    if not np.einsum("kii->k", leverages).max() < 0.5:
+        return None
+    moves, scores = np.linalg.solve(np.eye(rank) - leverages, scores)[..., 0].T, scores[..., 0].T
+    sums = ClusterSums(len(runs), times(moves, moves, 1), times(scores, scores, 1), np.nan, [])
+    return cluster_meats(curvature, sums)[kind]
 
 
 def hac_meat(curvature: Curvature, kind: str, periods: Periods, unidentified: Floats) -> Meat:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from riskfit.covariance.meats import CLUSTER_KINDS, Meat, find_meats
-from riskfit.covariance.serial import HAC, clustered_by, error_runs, hac_meat
+from riskfit.covariance.serial import HAC, clustered_by, error_runs, hac_meat, short_runs_meat
 from riskfit.fitting.method import Method
 from riskfit.fitting.pipeline import measure
 from riskfit.fitting.settling import settled, with_known_clusters
@@ -36,8 +36,10 @@ def in_sample(rows: Rows, solution: Solution, method: Method, periods: Periods) 
     """With no cluster column, the clusters of CR1 and CR3 are runs of periods."""
     loss, scaling, curvature = solution.loss, solution.predictor.scaling, solution.curvature
     kind, predict = method.vcov, partial(predictions_of, solution.predictor)
+    meat = None
     if curvature and kind in CLUSTER_KINDS and not method.clustered:
         runs = error_runs(periods, residual_correlation(rows, loss, scaling, predict))
+        meat = None if solution.within else short_runs_meat(curvature, kind, runs)
         curvature = replace(curvature, rows=clustered_by(runs, curvature.rows))
         if solution.within:
             rows, solution = clustered_by(runs, rows), replace(solution, curvature=curvature)
@@ -61,6 +63,6 @@ def in_sample(rows: Rows, solution: Solution, method: Method, periods: Periods) 
         return own
     if kind.startswith(HAC):
         meat = hac_meat(curvature, kind, periods, own.meats["HC3"].unidentified)
-    else:
+    elif meat is None:
         meat = find_meats(curvature, [kind], CLUSTER)[kind]
     return own._replace(meats={kind: meat}, vcov=kind)

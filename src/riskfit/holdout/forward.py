@@ -180,4 +180,4 @@ def _grams(scaling: Scaling, segments: Runs, block: Block) -> tuple[Floats, Inte
     )
     first, last = int(labels.min()), int(labels.max())
     grams[first : last + 1] = fold_grams(scaling, last - first + 1, block, labels - np.uint8(first))
-    return grams, np.bincount(labels, minlength=len(grams))
+    return grams, segments.sizes(labels)

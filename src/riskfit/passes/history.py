@@ -35,7 +35,13 @@ class History:
         assert self._held is not None
         known, own, values = self._held
         if own is None or series is None:
-            rows = known.searchsorted(periods, "right") - 1
+            # With no holes, a period gives its own position.
+            whole = known[-1] - known[0] == len(known) - 1
+            rows = (
+                (periods - known[0]).clip(-1, len(known) - 1)
+                if whole
+                else known.searchsorted(periods, "right") - 1
+            )
             found = rows >= 0
         else:
             rows = self._places.searchsorted(self._place(periods, series, own), "right") - 1

@@ -53,6 +53,9 @@ class Clock:
                 f"The time column {quoted(name)} holds {now} from {batch.origin.locate(0)} on, "
                 f"but the model was fitted to {before}."
             )
+        if column.values.dtype.kind == "i" and (self.unit, self.step) == ("value", 1):
+            shifted = np.add(column.values, ORIGIN - int(self.origin), dtype=np.int64)
+            return np.asarray(shifted).view(np.uint64)
         values = _values(column, self.local)
         with np.errstate(invalid="ignore"):
             periods = self._steps(values).astype(np.int64)
@@ -144,7 +147,7 @@ def time_column(batch: Batch, name: str, na: tuple[str, ...] | None) -> Numbers:
         if first is None or np.isnan(cells).all():
             return Numbers(cells, "empty")
         return Numbers(cells, "number" if date_days(first) is None else "date")
-    if (infinite := np.isinf(column.values)).any():
+    if column.values.dtype.kind == "f" and (infinite := np.isinf(column.values)).any():
         where = batch.origin.locate(int(infinite.argmax()))
         raise RiskfitError(f"The time column {quoted(name)} is infinite at {where}.")
     return column

@@ -24,6 +24,7 @@ RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93,
 CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
 COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
 LINK_FLOOR = 0.92
+SERIES_RISK_FLOORS, SERIES_SLOPE_FLOOR = {0.0: 0.92, 0.5: 0.92, 0.9: 0.85}, 0.93
 SLACK = 2
 
 
@@ -109,6 +110,10 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
             return CLUSTER_FLOORS[row["size"]], ceiling
         case "comparisons", _:
             return COMPARISON_FLOOR, None
+        case "series", "risk":
+            return SERIES_RISK_FLOORS[float(row["setting"].split()[-1])], None
+        case "series", "slope":
+            return SERIES_SLOPE_FLOOR, None
         case "links", _:
             return LINK_FLOOR, None
         case "predictions", "new y":
@@ -129,9 +134,9 @@ def _cells() -> Iterator[Cell]:
         yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
     for loss in (Logistic(), Poisson()):
         yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
-    for correlation in (0.5, 0.9):
+    for correlation in SERIES_RISK_FLOORS:
         trial = partial(trials.serial, correlation)
-        yield Cell(Case("series", f"correlation {correlation}", 200, trial), "gaussian", 3)
+        yield Cell(Case("series", f"correlation {correlation:g}", 200, trial), "gaussian", 3)
 
 
 def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.random import Generator
 
-from riskfit import Model, compare, fit_arrays, least_squares
+from riskfit import Model, compare, fit, fit_arrays, least_squares
 from riskfit.arrays import Floats
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.independent import Independent
@@ -144,11 +144,14 @@ def serial(correlation: float, population: Population, n: int, random: Generator
         series[row] = correlation * series[row - 1] + sqrt(1 - correlation**2) * series[row]
     X = series[:, 1:]
     y = population.mean(X) + series[:, 0]
+    columns = {f"x{i}": column for i, column in enumerate(X.T)}
+    table, formula = {"y": y, "t": np.arange(n), **columns}, "y ~ " + " + ".join(columns)
+    forward, by_row = fit(formula, table, time="t"), fit_arrays(X, y)
     return {
-        ("risk", OURS): _covers_risk(population, fit_arrays(X, y)),
-        ("risk", "ten periods as clusters"): _covers_risk(
-            population, fit_arrays(X, y, cluster=np.arange(n) * 10 // n)
-        ),
+        ("risk", OURS): _covers_risk(population, forward),
+        ("risk", "row-wise"): _covers_risk(population, by_row),
+        ("slope", OURS): _covers_slope(population, forward),
+        ("slope", "HC3"): _covers_slope(population, by_row),
     }
 
 

@@ -17,6 +17,7 @@ from riskfit.show.figures.calibration import calibration_chart
 from riskfit.show.figures.chart import Chart, Inapplicable
 from riskfit.show.figures.coefficients import coefficients_chart
 from riskfit.show.figures.fit import fit_chart
+from riskfit.show.figures.forecast import errors_chart, forecast_chart
 from riskfit.show.figures.importance import importance_chart
 from riskfit.show.figures.scan import Scan, only_number, scan_rows
 from riskfit.show.figures.surfaces import surface_chart, surface_charts
@@ -29,6 +30,8 @@ OVERVIEW_EFFECTS, OVERVIEW_CURVES, OVERVIEW_SURFACES = 6, 12, 3
 _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
     "coefficients": coefficients_chart,
     "calibration": calibration_chart,
+    "forecast": forecast_chart,
+    "errors": errors_chart,
     "risk": estimates.risk_chart,
     "path": estimates.path_chart,
     "tuning": estimates.tuning_chart,
@@ -59,7 +62,7 @@ def sections(
         return charts
 
     smooths = len(model.estimate.smooths)
-    says = applicable("fit", *["importance"] * (smooths > 3))
+    says = applicable("forecast", "errors", "fit", *["importance"] * (smooths > 3))
     # With one number, the effect would only repeat the fit, unless it has a band or other units.
     if smooths or not only_number(model.design) or outer_inverse(model.design.formula.response):
         says += effects.effect_charts(model, scan, most_effects)
