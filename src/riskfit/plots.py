@@ -18,7 +18,9 @@ __all__ = [
     "calibration",
     "coefficients",
     "effect",
+    "errors",
     "fit",
+    "forecast",
     "importance",
     "influence",
     "path",
@@ -158,6 +160,48 @@ def importance(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         'Importance'
     """
     return single(model, data, "importance", ax)
+
+
+def errors(model: Model, data: Any, ax: Axes | None = None) -> Axes:
+    """For a fit with `time`: the forecasts' error in each tested period.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = {"t": [1, 2, 3, 4, 5, 6], "y": [3, 1, 4, 1, 5, 9]}
+        >>> model = riskfit.fit("y ~ t", data, time="t")
+        >>> riskfit.plots.errors(model, data).get_title("left")
+        'Error over time'
+    """
+    return model.plot(data, "errors", ax=ax)  # type: ignore[no-any-return]
+
+
+def forecast(model: Model, data: Any, ax: Axes | None = None) -> Axes:
+    """For a fit with `time`: actual and forecast over time, with a 90% band.
+
+    Args:
+        model: A fitted model.
+        data: The training data, in any order. Other data is refused.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> data = {"t": [1, 2, 3, 4, 5, 6], "y": [3, 1, 4, 1, 5, 9]}
+        >>> model = riskfit.fit("y ~ t", data, time="t")
+        >>> riskfit.plots.forecast(model, data).get_title("left")
+        'Actual and forecast'
+    """
+    return model.plot(data, "forecast", ax=ax)  # type: ignore[no-any-return]
 
 
 def fit(model: Model, data: Any, ax: Axes | None = None) -> Axes:

@@ -15,7 +15,7 @@ from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.holdout.base import HeldOut
 from riskfit.linalg.algebra import inverse_root, solved, symmetric
-from riskfit.linalg.by_fold import fold_combine, fold_grams
+from riskfit.linalg.by_fold import fold_combine, run_grams
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, sampled_scaling
 from riskfit.losses import Predictions
@@ -174,10 +174,7 @@ def running_fits(rows: Rows, kept: Integers, schedule: Schedule) -> RunningFits 
 
 def _grams(scaling: Scaling, segments: Runs, block: Block) -> tuple[Floats, Integers]:
     """The cross-products and the number of rows before the segments, and in each."""
-    labels, grams = (
-        segments.of(periods_of(block)),
-        np.zeros((len(segments) + 1, *[scaling.width] * 2)),
-    )
-    first, last = int(labels.min()), int(labels.max())
-    grams[first : last + 1] = fold_grams(scaling, last - first + 1, block, labels - np.uint8(first))
-    return grams, segments.sizes(labels)
+    grams = np.zeros((len(segments) + 1, scaling.width, scaling.width))
+    first, own = run_grams(scaling, segments, block)
+    grams[first : first + len(own)] = own
+    return grams, segments.sizes(segments.of(periods_of(block)))

@@ -11,7 +11,8 @@ from riskfit.passes.block import Block
 from riskfit.passes.periods import Runs, periods_of
 from riskfit.passes.sorting import is_ascending
 
-RUNS_AT_ONCE = 128
+# The kernel takes turns among its folds, which suits the cache only while they are few.
+RUNS_AT_ONCE = 16
 
 
 def fold_grams(scaling: Scaling, count: int, block: Block, labels: Array) -> Floats:
