@@ -225,3 +225,9 @@ def test_a_flexible_fit_takes_lags_and_is_tested_forward(series):
     assert dict(table.select("model", "risk").rows())[model.formula] == pytest.approx(
         model.risk.estimate
     )
+
+
+def test_a_forecast_is_flagged_only_past_the_horizon(series):
+    model = riskfit.fit("y ~ t", series, time="t", horizon=5)
+    flags = model.predict_interval({"t": [60, 64, 65]}, 0.5)["flag"].to_list()
+    assert flags == [None, None, "outside the training range of t"]

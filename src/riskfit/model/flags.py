@@ -49,8 +49,12 @@ def _doubts(
             "outside 0 to 1" if binary else "a negative count",
             (fitted < 0) | binary & (fitted > 1),
         )
+    # A forecast lies beyond the training times by design, and the risk allows for that.
+    clock, trend = model.inputs.clock, model.inputs.time in model.ranges
     for name, (low, high) in model.ranges.items():
         values = encoded.evaluator.numbers(name)
+        if trend and clock and name == model.inputs.time:
+            high = clock.later(high, model.inputs.horizon)
         yield f"outside the training range of {name}", (values < low) | (values > high)
         unmarked = name in model.design.fills and name not in model.design.formula.indicated
         if unmarked and (gaps := encoded.evaluator.gaps(name)) is not None:
@@ -69,6 +73,6 @@ def _doubts(
         "a combination that the training rows lack",
         estimate.checksum.undetermined(scaling, block),
     )
-    if estimate.whitening is not None and estimate.reach:
+    if estimate.whitening is not None and estimate.reach and not trend:
         far = estimate.whitening.diagnose(block)[1] > estimate.reach * (1 + 1e-6)
         yield "further from the centre than any training row", far

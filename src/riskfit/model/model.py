@@ -396,9 +396,16 @@ class Model(FitRecord):
             >>> model.plot(data, kind="residuals").get_xlabel()
             'Predicted body_mass_g'
         """
+        from riskfit.fitting.backtest import with_backtest
         from riskfit.show.figures.gallery import plot
 
-        return plot(self, data, kind, ax, predictor)
+        return plot(
+            with_backtest(self, data) if kind in (None, "forecast", "errors") else self,
+            data,
+            kind,
+            ax,
+            predictor,
+        )
 
     def headroom(
         self,
@@ -452,11 +459,12 @@ class Model(FitRecord):
             >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
             >>> model.report(data, "report.html")
         """
+        from riskfit.fitting.backtest import with_backtest
         from riskfit.show.report import write_report
         from riskfit.tables import input_files
 
         found = self.headroom(data) if headroom else None
-        write_report(self, data, path, input_files(data), found)
+        write_report(with_backtest(self, data), data, path, input_files(data), found)
 
     # maketables reads a model through these attributes.
 

@@ -77,6 +77,12 @@ class Clock:
             return values.astype(np.int64).view("M8[M]").astype("M8[D]").astype(np.float64)
         return values
 
+    def later(self, time: float, periods: int) -> float:
+        """The last time that is about so many periods after another. With no step, any time is."""
+        if self.unit == "rank":
+            return np.inf
+        return time + (periods + 0.5) * self.step * (365.25 / 12 if self.unit == "month" else 1)
+
     def spelled(self, period: int) -> str:
         """A period, as people write it."""
         time = float(self.times_of(np.array([period]))[0])
