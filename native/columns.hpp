@@ -31,6 +31,8 @@ Extremes extremes(const double* values, const Index* index, Index rows) {
 INLINE void splines_of_degree(const SplineJob& job, const int degree) {
     const Index rows = job.rows, count = job.splines;
     const double* knots = job.knots;
+    constexpr Index stretch = 128;
+    Scratch<double> written(job.first ? 0 : count * stretch);
     for (Index i = 0; i < rows; i += lanes) {
         const Vec x = load_some(job.x + i, rows - i, 0);
         Bits first{};
@@ -58,17 +60,35 @@ INLINE void splines_of_degree(const SplineJob& job, const int degree) {
             UNROLL for (int n = 0; n <= degree; ++n) store_some(out + n * rows, rows - i, value[n]);
             for (Index l = 0; l < smaller(lanes, rows - i); ++l) job.first[i + l] = std::int32_t(first[l]);
         } else {
-            for (Index k = 0; k < count; ++k) {
-                Vec own{};
-                UNROLL for (int n = 0; n <= degree; ++n) own = first == k - n ? value[n] : own;
-                store_some(out + k * rows, rows - i, own);
-            }
+            // A stretch of each row at a time, since the rows may all fall in one set of the cache.
+            const Index at = i % stretch, done = smaller(at + lanes, at + rows - i);
+            UNROLL for (int n = 0; n <= degree; ++n)
+                UNROLL for (int l = 0; l < lanes; ++l) written[(first[l] + n) * stretch + at + l] = value[n][l];
+            if (done < stretch && i + lanes < rows) continue;
+            for (Index k = 0; k < count; ++k) std::memcpy(out - at + k * rows, written + k * stretch, done * sizeof(double));
+            clear<double>(written, count * stretch);
         }
     }
 }
 
 void splines(const SplineJob& job) {
     job.degree == 3 ? splines_of_degree(job, 3) : splines_of_degree(job, job.degree);
+}
+
+// Householder's reflection of each column of a count x rows matrix, but for its first entry.
+void reflect(double* matrix, Index count, Index rows, const double* mirror) {
+    double along[256];
+    for (Index start = 0; start < rows; start += 256) {
+        const Index size = smaller<Index>(256, rows - start);
+        double* part = matrix + start;
+        clear(along, size);
+        for (Index k = 0; k < count; ++k)
+            if (const double factor = mirror[k])
+                for (Index i = 0; i < size; ++i) along[i] += factor * part[k * rows + i];
+        for (Index k = 1; k < count; ++k)
+            if (const double factor = mirror[k])
+                for (Index i = 0; i < size; ++i) part[k * rows + i] -= factor * along[i];
+    }
 }
 
 // Orthonormal polynomials of t = (x - centre) / unit, by b p' = (t - a) p - b_before p_before.

@@ -71,7 +71,7 @@ void sum_folds(const Block& block, Index* picks, const Index* starts, Index left
     const Index width = block.coded + block.dense + 2;
     {
         FoldSums fold(block, picks + starts[0], starts[1] - starts[0], grams, earlier);
-        if (left > 1 && width <= 64)
+        if (left > 1 && fold.tile.slots <= 64)
             return sum_folds(block, picks, starts + 1, left - 1, grams + width * width, &fold);
         const Index step = fold.tile.capacity;
         Index ahead = 24 * step;

@@ -238,6 +238,7 @@ struct Kernels {
     void (*fold_combine)(const Block&, const std::uint8_t* labels, const double* coefficients, double* out);
     Extremes (*extremes)(const double* values, const Index* index, Index rows);
     void (*splines)(const SplineJob&);
+    void (*reflect)(double* matrix, Index count, Index rows, const double* mirror);
     // Writes degree x rows values or, where `out` is null, gives the sums.
     PolynomialSums (*polynomials)(const double* x, Index rows, const double* state, Index degree, double* out);
     // The steps taken, which are fewer than the most at a minimum; or -1 if there is no minimum.

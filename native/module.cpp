@@ -523,6 +523,13 @@ NB_MODULE(_native, m) {
         active->splines(job);
     }, "x"_a, "knots"_a, "degree"_a, "derivative"_a, "first"_a.noconvert().none(), "out"_a.noconvert());
 
+    m.def("reflect", [](Out<double> matrix, In<double> mirror) {
+        require(matrix.ndim() == 2, "columns are reflected in a matrix");
+        const double* own = sized(mirror, matrix.shape(0));
+        Unlocked unlocked;
+        active->reflect(matrix.data(), matrix.shape(0), matrix.shape(1), own);
+    }, "matrix"_a.noconvert(), "mirror"_a);
+
     m.def("polynomials", [](In<double> x, std::vector<double> state, std::optional<Out<double>> out) {
         require(state.size() >= 3, "the state is too short");
         const Index rows = x.size(), degree = (state.size() - 3) / 2;

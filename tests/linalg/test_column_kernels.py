@@ -14,7 +14,7 @@ KNOTS = [-1.0, -0.3, 0.2, 0.2, 0.9, 1.5]
 
 
 @pytest.mark.parametrize("degree", [1, 2, 3, 7, 20])
-@pytest.mark.parametrize("rows", [0, 1, 7, 1003])
+@pytest.mark.parametrize("rows", [0, 1, 7, 128, 1003])
 def test_splines_are_scipys_within_and_beyond_the_knots(degree, rows):
     x = np.append(KNOTS, np.random.default_rng(rows).normal(size=rows))[:rows]
     padded = [KNOTS[0]] * degree + KNOTS + [KNOTS[-1]] * degree

@@ -168,7 +168,7 @@ def _held_out_risk(rows: Rows, solution: Solution, method: Method, measured: Mea
 def _best_constant(rows: Rows, solution: Solution, method: Method) -> Predict:
     """Its held-out predictions, by the same steps on a design of no columns."""
     if solution.constant:
-        return ByFolds(solution.constant)
+        return partial(_predict_constant, ByFolds(solution.constant))
     if quick := solution.constant_by_rows():
         return quick
     bare = rows.mapped(CONSTANT, without_columns)

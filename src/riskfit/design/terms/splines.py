@@ -44,19 +44,11 @@ def natural_spline(x: Floats, knots: Sequence[float], intercept: bool) -> Floats
         mirror = curvature[:, 0] / np.abs(curvature[:, 0]).max()
         mirror[0] += np.sqrt((mirror**2).sum()) * (1 if mirror[0] >= 0 else -1)
         mirror *= np.sqrt(2 / (mirror**2).sum())
-        basis, curvature = _reflected(basis, mirror), _reflected(curvature[:, 1:], mirror)
+        curvature = curvature[:, 1:].copy()
+        for rows in (basis, curvature):
+            _native.reflect(rows, mirror)
+        basis, curvature = basis[1:], curvature[1:]
     return basis
-
-
-def _reflected(rows: Floats, mirror: Floats) -> Floats:
-    """All but the first row, reflected in place. Only a few of the mirror's entries are not 0."""
-    others = mirror[1:].nonzero()[0] + 1
-    along, step = mirror[0] * rows[0], rows[0]
-    for i in others:
-        along += np.multiply(mirror[i], rows[i], out=step)
-    for i in others:
-        rows[i] -= np.multiply(mirror[i], along, out=step)
-    return rows[1:]
 
 
 def interior_knots(quantiles: Sequence[float], low: float, high: float) -> list[float]:

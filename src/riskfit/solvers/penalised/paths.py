@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
 from typing import NamedTuple
@@ -75,7 +75,7 @@ class Paths(ABC):
         """Where the predictions and residuals of this fit lie."""
 
     def constant(self) -> Refits | None:
-        """The best constant without each fold, if that needs no more passes."""
+        """The best constant without each fold, on a design of no columns, if that needs no pass."""
         return None
 
     def predictor(self, combination: Floats) -> Predictor:
@@ -114,11 +114,12 @@ class SquaredPaths(Paths):
     def constant(self) -> Refits:
         products, ones = self.products, self.products.form.ones
         sums = np.array([products.form.products(m, ones)[[ones, -1]] for m in products.matrices])
-        combinations = np.zeros((len(sums), products.scaling.width))
-        for fold, combination in enumerate(combinations):
+        scaling, predictors = products.scaling, []
+        bare = replace(scaling, coded=0, shift=scaling.shift[-1:], scale=scaling.scale[-1:])
+        for fold in range(len(sums)):
             weight, total = np.delete(sums, fold, axis=0).sum(axis=0)
-            combination[[ones, -1]] = -total / weight, 1
-        return Refits(products.folds, list(map(self.predictor, combinations)))
+            predictors.append(Predictor(bare, np.array([[-total / weight, 1], [0, 0]])))
+        return Refits(products.folds, predictors)
 
     def _path(self, strengths: Strengths, split: Split) -> Path:
         products = self.products

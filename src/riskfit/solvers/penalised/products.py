@@ -107,7 +107,8 @@ class Form:
             matrix = (matrix - matrix[:, [self.ones]] * means) / np.sqrt(weight)
             variances = np.einsum("ij,ij->j", matrix, matrix)
         else:
-            matrix = matrix / weight - means * means[:, None]
+            matrix = matrix / weight
+            matrix -= means * means[:, None]
             variances = variances if kept is None else variances.clip(0) + 10 * CONSTANT * squares
         kept = moments.varies() if kept is None else np.append(kept, True) & (variances > 0)
         scales = kept / np.sqrt(np.where(kept, variances, 1))
@@ -165,7 +166,7 @@ class FoldProducts:
     def without(self, excluded: Collection[int] = ()) -> Floats:
         """The matrix of the other folds."""
         parts = [matrix for fold, matrix in enumerate(self.matrices) if fold not in excluded]
-        return np.concatenate(parts) if self.form.wide else sum(parts[1:], parts[0])
+        return np.concatenate(parts) if self.form.wide else reduce(iadd, parts[1:], parts[0].copy())
 
     def squares(self, fold: int, combinations: Floats) -> Floats:
         """The fold's weighted sum of squares of each combination."""
