@@ -1,6 +1,7 @@
 """The chart of how far each term moves the predictions."""
 
 import re
+from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,9 +9,10 @@ from matplotlib.axes import Axes
 from riskfit.model.record import FitRecord
 from riskfit.rounding import significant
 from riskfit.show.figures.chart import Chart, Inapplicable, list_down, room
+from riskfit.show.figures.listing import line_height, side_labels
 from riskfit.show.figures.scan import Scan
 from riskfit.show.names import shortened
-from riskfit.show.style import BLUE, literal, set_labels
+from riskfit.show.style import BLUE, set_labels
 
 MOST_BARS = 20
 
@@ -22,11 +24,12 @@ def importance_chart(model: FitRecord, scan: Scan) -> Chart:
     order = np.argsort(-spreads, kind="stable")[:MOST_BARS]
     # The sizes of bases would crowd out the columns' names.
     labels = [re.sub(r", *(k|degree) *= *\d+", "", model.design.labels[i]) for i in order]
+    height = line_height(labels)
 
     def draw(ax: Axes) -> None:
-        count = min(room(ax), len(order))
+        count = min(int(room(ax) / height), len(order))
         ax.barh(range(count), spreads[order[:count]], 0.7, color=BLUE)
-        list_down(ax, [literal(label, 34) for label in labels[:count]])
+        list_down(ax, side_labels(labels[:count]))
         ax.grid(False, axis="y")
         some = f"The first {count} of {len(spreads):,}" * (count < len(spreads))
         set_labels(ax, "Importance", "Standard deviation of its part", some)
@@ -38,5 +41,5 @@ def importance_chart(model: FitRecord, scan: Scan) -> Chart:
         f"A bar for each term. The longest is {shortened(labels[0])}, at "
         f"{significant(spreads[order[0]])}.",
         draw,
-        len(order),
+        ceil(height * len(order)),
     )
