@@ -51,7 +51,7 @@ class Lasso {
             Index worst = -1;
             const double least = tolerance();
             for (Index j = 0; j < job_.size; ++j)
-                if (excess(j) > (worst < 0 ? least : excess(worst))) worst = j;
+                if (excess(j) > least + (worst < 0 ? 0 : excess(worst))) worst = j;
             if (worst < 0) return true;
             const Index before = count_;
             if (!enter(worst, gradient_[worst])) return false;
@@ -112,11 +112,12 @@ class Lasso {
     }
 
     double sweep(Index& nonzero) {
+        const double least = tolerance() / 4;
         double change = 0;
         nonzero = 0;
         for (Index j = 0; j < job_.size; ++j) {
             const double free = gradient_[j] + beta_[j], size = __builtin_fabs(free) - absolute_[j];
-            const double value = size > 0 ? __builtin_copysign(size, free) / (1 + square_[j]) : 0;
+            const double value = size > (beta_[j] == 0 ? least : 0) ? __builtin_copysign(size, free) / (1 + square_[j]) : 0;
             change = larger(change, __builtin_fabs(value - beta_[j]));
             nonzero += value != 0;
             set(j, value);
@@ -222,7 +223,8 @@ class Lasso {
             work_[count_] = -1;
             double gain = 0;
             for (Index i = 0; i <= count_; ++i) gain += work_[i] * descent(active_[i]);
-            if (gain < 0)
+            // Twin columns tie. The newcomer then gives way, or the path would zigzag between them.
+            if (__builtin_fabs(gain) <= tolerance() / 2 && beta_[j] != 0 ? sign_[j] < 0 : gain < 0)
                 for (Index i = 0; i <= count_; ++i) work_[i] = -work_[i];
             if (advance(count_ + 1, infinity) < 0) return false;
         }

@@ -158,3 +158,17 @@ def test_many_clusters_are_hashed_into_folds_whole():
     assert twice.estimate.clusters == 5000
     close(twice.risk.estimate, once.risk.estimate)
     assert once.risk.estimate > once.risk.training * (1 + 30 / 5000)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(300, 3), (200, 30), (5000, 12), (40, 60)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_path_does_not_zigzag_between_duplicated_columns(rows, width, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, width)) + random.normal(size=(rows, 1))
+    y = X[:, :3] @ [2, 1, -0.5] + random.normal(size=rows)
+    twins = np.column_stack([X, X[:, 0], 3 - 2.54 * X[:, 1], X[:, 2] / 3])
+    found, single = (
+        riskfit.fit_arrays(x, y, penalty="lasso").path["coefficients"].to_numpy()
+        for x in (twins, X)
+    )
+    close(found, np.pad(single, [(0, 0), (0, 3)]), 1e-6, 1e-8)
