@@ -34,8 +34,11 @@ class Scores:
         weights, out = scaling.weights(block), np.empty((whitened.shape[1], block.size))
         factors = whitened[:, -1] / scaling.response_unit
         np.multiply(whitened.T[:-1], factors if weights is None else factors * weights, out=out[1:])
-        out[0] = ~is_singleton(self.emptied, block) if self.emptied else 1
+        out[0] = self.counts(block)
         return out
+
+    def counts(self, block: Block) -> Floats:
+        return 1.0 - is_singleton(self.emptied, block) if self.emptied else np.ones(block.size)
 
 
 def make_scores(rows: Rows, whitening: Whitening) -> Scores:

@@ -6,6 +6,7 @@ from math import sqrt
 
 import numpy as np
 
+from riskfit import _native
 from riskfit.covariance.absorbed import (
     Scores,
     fixest_meat,
@@ -143,22 +144,28 @@ def _summarise(
 ) -> tuple[RowSums, KeyedSums | None]:
     """By cluster, the sums are the weight of the rows scored, their loss, and any scores."""
     block = within.whole_block(block)
-    sums, left = row_sums(whole, tolerance, power, scales, block), within.from_whole(block)
+    sums, scaling = row_sums(whole, tolerance, power, scales, block), whole.scaling
     # The kernel lists only a few rows of leverage 1, and most here determine only an effect.
     sums.unidentified = [np.zeros((0, within.whitening.rank))]
     if key is None and sums.held_out.count == block.size:
         return sums, None
-    residuals, distances = whole.diagnose(block)
-    weights = whole.scaling.weights(block)
-    rest = 1 - (distances if weights is None else distances * weights)
-    if not (scored := rest > tolerance).all():
-        z = within.whitening.whiten(left.select(alone := (~scored).nonzero()[0]))[:, :-1]
+    out = np.empty((scaling.width + 1, block.size))
+    _native.whiten_columns(scaling.bind(block), whole.map, whole.coupling, scaling.exact, out)
+    residuals, distances, weights = out[-2], out[-1], scaling.weights(block)
+    shares = np.ones(block.size) if weights is None else weights.copy()
+    rest = 1 - distances * shares
+    if sums.held_out.count < block.size:
+        alone = (rest <= tolerance).nonzero()[0]
+        z = out[:, alone][within.whitening.kept].T
         sums.unidentified = [orthonormal(z[np.square(z).sum(axis=1) > 1e-12 * distances[alone]])]
-        rest[alone] = np.inf
+        rest[alone], shares[alone] = 1, 0
     if key is None:
         return sums, None
-    shares = np.where(scored, 1.0 if weights is None else weights, 0.0)
-    columns = [shares, np.square(residuals / rest) * shares, *(scores(left) if scores else ())]
+    columns = [shares, np.square(residuals * scaling.response_unit / rest) * shares]
+    if scores:
+        factors = residuals if weights is None else residuals * weights
+        own = (np.multiply(out[j], factors, out=out[j]) for j in within.whitening.kept)
+        columns += [scores.counts(block), *own]
     return sums, keyed_sums(block.keys[key], columns, None)
 
 

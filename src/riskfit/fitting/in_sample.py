@@ -56,7 +56,10 @@ def in_sample(rows: Rows, solution: Solution, method: Method, periods: Periods) 
         )
     else:
         losses = rows.reduce(partial(block_losses, loss, scaling, predict), LossMoments.merge)
-        meats = find_meats(curvature, [plain.vcov], None) if curvature else {}
+        if solution.within:
+            meats = measure(rows, replace(solution, refit=None), plain).meats
+        else:
+            meats = find_meats(curvature, [plain.vcov], None) if curvature else {}
         own = InSample(losses.average, meats, plain.vcov, solution.reach, FitStatistics())
 
     if not (curvature and by_rows):

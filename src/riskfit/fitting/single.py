@@ -47,6 +47,8 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
     design, rows, learned = prepared.design, prepared.rows, prepared.learned
     method = settled(rows, method)
     formulas = [prepared.additive.formula] if prepared.additive else formulas
+    if design.formula.pooled:
+        formulas = [formulas[0].eliminating(design.formula.pooled, inputs.missing == "fill")]
     fitting = Fitting(job, formulas, 0, prepared.reading, learned, prepared.additive, method)
     design, rows, solution = fitting.solve(design, rows)
     if found := correlated_date(job, learned, design, solution, inputs):

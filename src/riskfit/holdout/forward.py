@@ -75,7 +75,7 @@ class Refit:
     def residuals(self, batch: Batch) -> Floats:
         """NaN for a row that it would not predict, such as one with a level that it never saw."""
         out, rows = np.full(batch.size, np.nan), np.arange(batch.size)
-        for category in self.design.absorbed:
+        for category in () if self.design.layout.pooled else self.design.absorbed:
             rows = rows[category.codes(batch.keys)[rows] >= 0]
         if len(rows):
             reading = design_reading(self.design, self.na, True)

@@ -10,6 +10,8 @@ from riskfit.losses import Predictions
 from riskfit.penalties import Roughness
 
 LONGEST_BLOCK = 1 << 18
+# Absorbed categories make several copies of a block's columns, which should stay in the cache.
+CACHED_BLOCK = 1 << 15
 # The names of the keys that tell clusters apart. The second is only for two-way errors.
 CLUSTER, SECOND_CLUSTER = "cluster", "second_cluster"
 # For rows in time: the number of each row's period, and the key of its series.
@@ -53,7 +55,7 @@ class Layout:
         # Beside an absorbed category, coded columns are written out.
         row_cost = max(row_cost, self.width**2 * bool(self.absorbed))
         rows = max((1 << 29) // row_cost, 64 * self.width**2 // row_cost, 2048)
-        return min(1 << (rows.bit_length() - 1), LONGEST_BLOCK)
+        return min(1 << (rows.bit_length() - 1), CACHED_BLOCK if self.absorbed else LONGEST_BLOCK)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

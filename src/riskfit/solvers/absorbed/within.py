@@ -55,12 +55,6 @@ class Within:
         dense = [*columns, roots, response - self.effects.shift[-1] - left]
         return replace(block, dense=dense, response=response, index=None, terms=())
 
-    def from_whole(self, block: Block) -> Block:
-        """What the effects leave of the rows, given their `whole_block`."""
-        *columns, _, effects = block.dense
-        left = block.response - self.effects.shift[-1] - effects
-        return replace(block, dense=columns, response=left)
-
 
 def make_within(
     curvature: Curvature,
