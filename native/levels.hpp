@@ -35,8 +35,13 @@ inline Index look_up(Code* slots, int bits, Key* known, Index& count, Index room
     const Key mask = (Key(1) << bits) - 1;
     const auto home = [bits](Key key) { return key * 0x9E3779B97F4A7C15 >> (64 - bits); };
     for (Index i = 0; i < size; ++i) {
-        if (i + 16 < size) __builtin_prefetch(slots + home(queries[i + 16]));
         const Key key = queries[i];
+        // In a sorted panel, most rows repeat the one before.
+        if (i && key == queries[i - 1]) {
+            codes[i] = codes[i - 1];
+            continue;
+        }
+        if (i + 16 < size) __builtin_prefetch(slots + home(queries[i + 16]));
         Key slot = home(key);
         while (slots[slot] >= 0 && known[checked(slots[slot], count)] != key) slot = (slot + 1) & mask;
         if (slots[slot] < 0 && room) {
@@ -174,20 +179,37 @@ struct Shares {
         }
     }
 
-    // Entry j of the symmetric matrix times the level's row.
-    double times(const Envelope& m, Index level, Index j) const {
+};
+
+// Entries of a symmetric matrix times a level's shares. Beside a table, the matrix is written in full.
+class Products {
+   public:
+    Products(const Envelope& m, const Shares& shares) : m_(m), shares_(shares) {
+        if (shares.starts) return;
+        if (shares.table.width != m.size) throw std::invalid_argument("the shares do not fit");
+        for (Index i = 0; i < m.size * m.size; ++i) full_.push_back(m.at(i / m.size, i % m.size));
+    }
+
+    double operator()(Index level, Index j) const {
+        checked(j, m_.size);
+        if (!shares_.starts) return dot(full_.data() + j * m_.size, shares_.table[level], m_.size);
         double total = 0;
-        checked(j, m.size);
-        each(level, [&](Index k, double share) { total += share * m.at(j, checked(k, m.size)); });
+        shares_.each(level, [&](Index k, double share) { total += share * m_.at(j, checked(k, m_.size)); });
         return total;
     }
+
+   private:
+    const Envelope& m_;
+    const Shares& shares_;
+    std::vector<double> full_;
 };
 
 // c'Mc for each row c of the shares.
 inline void level_forms(const Envelope& m, const Shares& shares, double* out) {
+    const Products product(m, shares);
     for (Index level = 0; level < shares.levels; ++level) {
         double total = 0;
-        shares.each(level, [&](Index j, double share) { total += share * shares.times(m, level, j); });
+        shares.each(level, [&](Index j, double share) { total += share * product(level, j); });
         out[level] = total;
     }
 }
@@ -195,9 +217,10 @@ inline void level_forms(const Envelope& m, const Shares& shares, double* out) {
 // d'Md - 2d'Mc for each row, where d marks its `others` and c is its level's row of the shares.
 inline void row_forms(const Envelope& m, const Shares& shares, const Code* codes, const std::vector<const Code*>& others,
                       Index rows, double* out) {
+    const Products product(m, shares);
     for (Index i = 0; i < rows; ++i) {
         double total = 0;
-        for (const Code* own : others) total -= 2 * shares.times(m, codes[i], own[i]);
+        for (const Code* own : others) total -= 2 * product(codes[i], own[i]);
         for (const Code* a : others)
             for (const Code* b : others) total += m.at(a[i], b[i]);
         out[i] = total;
