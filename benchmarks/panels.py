@@ -1,4 +1,4 @@
-"""Absorbed and pooled categories. `large` writes 3 GB under TMPDIR. Name parts to run only those."""
+"""Absorbed and pooled categories. It writes 4 GB under TMPDIR. Name parts to run only those."""
 
 import json
 import sys
@@ -20,7 +20,7 @@ YEARS = 10
 
 
 def panel(workers=100_000, firms=1, distant=0.0, first=0):
-    """On 5% of rows a worker moves up to 10 firms round a ring, and on a `distant` share anywhere."""
+    """On 5% of rows a worker moves up to 10 firms along a ring, and on `distant` anywhere."""
     random, shape = np.random.default_rng(first), (workers, YEARS)
     moves = (random.random(shape) < 0.05) * random.choice([*range(-10, 0), *range(1, 11)], shape)
     moves += (random.random(shape) < distant) * random.integers(0, firms, shape)

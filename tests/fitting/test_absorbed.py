@@ -218,16 +218,20 @@ def test_the_file_and_the_report(terms, tmp_path):
     assert loaded.predict_interval(data).equals(model.predict_interval(data))
     assert loaded.effects("worker").equals(model.effects("worker"))
     loaded.report(data, tmp_path / "report.html")
-    assert "known clusters" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "known clusters" in page
+    assert ("The effect of x" in page) == ("x" in terms) and "The effect of school" not in page
 
 
-def test_files_in_many_parts_give_the_same_fit(tmp_path):
+def test_files_in_many_parts_give_the_same_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr("riskfit.passes.budget.WORKING_BYTES", 0)
     data = panel(200, 30)
     for start in range(0, len(data), 150):
         data[start : start + 150].to_csv(tmp_path / f"{start:04}.csv", index=False)
     for formula in ("y ~ x + kind | worker + year", "y ~ x | worker + firm + year"):
-        whole = riskfit.fit(formula, data, cluster="worker")
-        parts = riskfit.fit(formula, tmp_path, cluster="worker", memory=1e3)
+        options = {"cluster": "worker", "vcov": "CR1" if "kind" in formula else None}
+        whole = riskfit.fit(formula, data, **options)
+        parts = riskfit.fit(formula, tmp_path, memory=1e4, **options)
         assert_same_fit(parts, whole, data)
 
 

@@ -107,3 +107,11 @@ def test_filled_gaps_are_a_level(kind, monkeypatch, tmp_path):
     assert riskfit.fit("y ~ x + pool(g)", data).dropped == (DATA.g == 7).sum()
     table = riskfit.compare([whole, "y ~ x"], DATA)
     assert table["risk"][0] == pytest.approx(whole.risk.estimate)
+
+
+def test_it_forecasts_as_the_coded_category_does(monkeypatch):
+    data = DATA.assign(t=np.arange(len(DATA)) // 400)
+    coded = riskfit.fit("y ~ x + pool(g)", data, time="t")
+    monkeypatch.setattr(pooling, "MOST_CODED", 50)
+    model = riskfit.fit("y ~ x + pool(g)", data, time="t")
+    assert model.risk.estimate == pytest.approx(coded.risk.estimate, rel=1e-6)

@@ -1,12 +1,14 @@
 """The hold-out and the covariance of least squares beside absorbed categories."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
+from operator import add
 
 import numpy as np
 
 from riskfit import _native
+from riskfit.arrays import Floats
 from riskfit.covariance.absorbed import (
     Scores,
     fixest_meat,
@@ -23,15 +25,16 @@ from riskfit.holdout.one_step import ByRows, one_step
 from riskfit.linalg.algebra import orthonormal
 from riskfit.linalg.whitening import Whitening
 from riskfit.passes.block import CLUSTER, Block
+from riskfit.passes.budget import affordable
 from riskfit.passes.keyed import KeyedSums, keyed_sums
 from riskfit.passes.nesting import NESTINGS
-from riskfit.passes.partition import require_clusters
+from riskfit.passes.partition import reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each, merged
 from riskfit.risk.bands import make_bands
 from riskfit.risk.estimate import Regret, make_regret
 from riskfit.risk.mean import Mean
-from riskfit.risk.moments import cluster_moments
+from riskfit.risk.moments import LossMoments, cluster_moments
 from riskfit.risk.scoring import FitLosses
 from riskfit.risk.statistics import FitStatistics, fit_statistics
 from riskfit.solvers.absorbed.dummies import with_dummies
@@ -47,15 +50,12 @@ def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurem
     scaling, kinds = squares.whitening.scaling, {method.vcov}
     scales = ResponseScales(squares.mean, squares.weight, squares.mean_square, grid.scaled(scaling))
     scores = make_scores(rows, within.whitening) if method.vcov == "CR1" else None
+    scorer = _Scorer(within, whole, squares.tolerance, scores)
+    # With a nested category the clusters have been counted, and their sums may fit in memory.
+    clusters = (rows.once(NESTINGS[CLUSTER]).clusters or rows.count) if method.key else 0
+    held = affordable(rows.runner, 16 * clusters * (scorer.count + 4))
     summarise = partial(
-        _summarise,
-        within,
-        whole,
-        squares.tolerance,
-        second_power(kinds),
-        scales,
-        method.key,
-        scores,
+        _summarise, scorer, second_power(kinds), scales, method.key if held else None
     )
     merge = merge_each(RowSums.merge, _merge_clusters)
     sums, by_cluster = rows.reduce(summarise, merge, "Leaving rows out")
@@ -70,16 +70,22 @@ def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurem
     sums.meats = sums.meats[:, own][..., own]
     sums.unidentified = [orthonormal(np.concatenate(sums.unidentified))]
     meats = row_meats(curvature, kinds, sums)
-    if by_cluster is None:
+    if method.key is None:
         losses = replace(losses, serial_correlation=sums.neighbours.correlation())
     else:
-        totals = by_cluster.sums.T
-        require_clusters(count := totals.shape[1])
-        losses = replace(losses, held_out=cluster_moments(totals[1:3]), clusters=count)
-        if scores:
-            meats["CR1"] = fixest_meat(
-                rows, curvature, score_products(totals[3:]), method.two_way, within.projection.rank
+        merge = merge_each(LossMoments.merge, add, merge_each(add, add))
+        moments, count, products = (
+            _cluster_summary(by_cluster.sums.T[1:])
+            if by_cluster
+            else reduce_cluster_sums(
+                rows, method.key, scorer, scorer.count, _cluster_summary, merge
             )
+        )
+        require_clusters(count)
+        losses = replace(losses, held_out=moments, clusters=count)
+        if scores:
+            rank = within.projection.rank
+            meats["CR1"] = fixest_meat(rows, curvature, products, method.two_way, rank)
     measured = Measurement(
         losses,
         meats,
@@ -132,41 +138,56 @@ def _with_clusters_left_out(
     return replace(measured, meats={**measured.meats, "CR3": jackknife})
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Scorer:
+    """Gives what is summed by cluster: the weight of a row that is scored, its loss, and scores."""
+
+    within: Within
+    whole: Whitening
+    tolerance: float
+    scores: Scores | None
+
+    @property
+    def count(self) -> int:
+        return 3 + self.within.whitening.rank * bool(self.scores)
+
+    def __call__(self, block: Block) -> Floats:
+        return np.array(self.columns(self.within.whole_block(block))[0])
+
+    def columns(self, block: Block) -> tuple[list[Floats], Floats]:
+        """Those of a whole block, and the directions that a single one of its rows determines."""
+        whole, scaling, kept = self.whole, self.whole.scaling, self.within.whitening.kept
+        out = np.empty((scaling.width + 1, block.size))
+        _native.whiten_columns(scaling.bind(block), whole.map, whole.coupling, scaling.exact, out)
+        residuals, distances, weights = out[-2], out[-1], scaling.weights(block)
+        shares = np.ones(block.size) if weights is None else weights.copy()
+        rest = 1 - distances * shares
+        alone = (rest <= self.tolerance).nonzero()[0]
+        z = out[:, alone][kept].T
+        rest[alone], shares[alone] = 1, 0
+        columns = [shares, np.square(residuals * scaling.response_unit / rest) * shares]
+        columns.append(self.scores.counts(block) if self.scores else shares)
+        if self.scores:
+            factors = residuals if weights is None else residuals * weights
+            columns += (np.multiply(out[j], factors, out=out[j]) for j in kept)
+        return columns, orthonormal(z[np.square(z).sum(axis=1) > 1e-12 * distances[alone]])
+
+
 def _summarise(
-    within: Within,
-    whole: Whitening,
-    tolerance: float,
-    power: int | None,
-    scales: ResponseScales,
-    key: str | None,
-    scores: Scores | None,
-    block: Block,
+    scorer: _Scorer, power: int | None, scales: ResponseScales, key: str | None, block: Block
 ) -> tuple[RowSums, KeyedSums | None]:
-    """By cluster, the sums are the weight of the rows scored, their loss, and any scores."""
-    block = within.whole_block(block)
-    sums, scaling = row_sums(whole, tolerance, power, scales, block), whole.scaling
+    block = scorer.within.whole_block(block)
+    sums = row_sums(scorer.whole, scorer.tolerance, power, scales, block)
     # The kernel lists only a few rows of leverage 1, and most here determine only an effect.
-    sums.unidentified = [np.zeros((0, within.whitening.rank))]
+    sums.unidentified = [np.zeros((0, scorer.within.whitening.rank))]
     if key is None and sums.held_out.count == block.size:
         return sums, None
-    out = np.empty((scaling.width + 1, block.size))
-    _native.whiten_columns(scaling.bind(block), whole.map, whole.coupling, scaling.exact, out)
-    residuals, distances, weights = out[-2], out[-1], scaling.weights(block)
-    shares = np.ones(block.size) if weights is None else weights.copy()
-    rest = 1 - distances * shares
-    if sums.held_out.count < block.size:
-        alone = (rest <= tolerance).nonzero()[0]
-        z = out[:, alone][within.whitening.kept].T
-        sums.unidentified = [orthonormal(z[np.square(z).sum(axis=1) > 1e-12 * distances[alone]])]
-        rest[alone], shares[alone] = 1, 0
-    if key is None:
-        return sums, None
-    columns = [shares, np.square(residuals * scaling.response_unit / rest) * shares]
-    if scores:
-        factors = residuals if weights is None else residuals * weights
-        own = (np.multiply(out[j], factors, out=out[j]) for j in within.whitening.kept)
-        columns += [scores.counts(block), *own]
-    return sums, keyed_sums(block.keys[key], columns, None)
+    columns, sums.unidentified[0] = scorer.columns(block)
+    return sums, None if key is None else keyed_sums(block.keys[key], columns, None)
+
+
+def _cluster_summary(totals: Floats) -> tuple[LossMoments, int, tuple[Floats, int]]:
+    return cluster_moments(totals[:2]), totals.shape[1], score_products(totals[2:])
 
 
 def _merge_clusters(total: KeyedSums | None, more: KeyedSums | None) -> KeyedSums | None:

@@ -35,10 +35,13 @@ class TrainingChecksum:
             (np.abs(_sums(scaling, products) - self.sums) <= slack).all()
         )
 
-    def undetermined(self, scaling: Scaling, block: Block) -> Mask:
+    def undetermined(self, scaling: Scaling, block: Block, origin: Block | None = None) -> Mask:
+        """Whose prediction is undetermined, or whose difference from the one row of an `origin`."""
         if self.probe is None:
             return np.zeros(block.size, bool)
-        values = Predictor(scaling, self.probe, self.probe_effects).combined(block, exact=True)
+        probe = Predictor(scaling, self.probe, self.probe_effects)
+        values = probe.combined(block, exact=True)
+        values -= 0 if origin is None else probe.combined(origin, exact=True)
         return np.abs(values) > 1e-5 * scaling.response_unit
 
 

@@ -49,10 +49,10 @@ class Scenario:
         if not block.size:
             return out
         fitted, reach = estimate.predictor.predict(block), np.full(block.size, np.nan)
-        fitted[estimate.checksum.undetermined(estimate.predictor.scaling, block)] = np.nan
+        # With absorbed effects at their means, only changes are determined and have an interval.
+        origin = encode_columns(self.model, self.typical).block if design.absorbed else None
+        fitted[estimate.checksum.undetermined(estimate.predictor.scaling, block, origin)] = np.nan
         if estimate.covariance and estimate.whitening:
-            # Without the absorbed effects' covariance, only changes have an interval.
-            origin = encode_columns(self.model, self.typical).block if design.absorbed else None
             reach = estimate.covariance.of_predictions(estimate.whitening, block, origin)
             reach *= special.stdtrit(estimate.covariance.degrees_of_freedom, 0.975)
         else:
