@@ -104,6 +104,15 @@ def test_an_unseen_level_gets_the_mean_effect(terms):
     assert flags.str.contains("unseen level of g").arg_true().to_list() == [*range(0, 300, 2)]
 
 
+@pytest.mark.parametrize("options", [{"cluster": "c"}, {"time": "t"}, {"loss": "gamma"}])
+def test_averaged_rows_are_scored_as_they_are_predicted(options):
+    table = WHOLE.with_columns(pl.col("y") + 5, c=ROW % 30, t=ROW)
+    model = riskfit.fit("y ~ x + g", table, **options)
+    new = table.with_columns(g=pl.when(ROW % 2 == 0).then(pl.lit("new")).otherwise("g"))
+    expected = riskfit.assess(new["y"], model.predict(new, unseen="average"), loss=model.loss)
+    close(model.evaluate(new, unseen="average").estimate, expected.estimate, 1e-9)
+
+
 def test_gaps_that_the_fit_never_met_are_predicted_and_flagged():
     model = riskfit.fit("y ~ log(x) + g * z", WHOLE, missing="fill")
     new = WHOLE[:2].with_columns(x=None, g=pl.Series([None, "a"]))

@@ -1,6 +1,7 @@
 """What a freer shape would gain over a model's formula, and how that is put in words."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import isnan
 from textwrap import fill
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -16,6 +17,11 @@ from riskfit.show.summary import aligned
 
 if TYPE_CHECKING:
     import polars as pl
+
+# A risk under this share of the baseline's is that of an exact fit.
+ROUNDING = 1e-12
+# A gain of this share of the risk is too large to pass over, if the rows leave it open.
+LARGE = 0.2
 
 Fitted = TypeVar("Fitted", bound=FitRecord)
 
@@ -91,7 +97,7 @@ class HeadroomWords:
 
 def is_clear(headroom: Headroom[Fitted]) -> bool:
     """Whether the gain is more than chance, and more than rounding."""
-    return headroom.interval()[0] > 1e-12 * abs(headroom.original.risk.baseline)
+    return headroom.interval()[0] > ROUNDING * abs(headroom.original.risk.baseline)
 
 
 def headroom_fields(headroom: Headroom[Fitted]) -> dict[str, object]:
@@ -102,18 +108,25 @@ def headroom_fields(headroom: Headroom[Fitted]) -> dict[str, object]:
     return figures | {"flexible_risk": flexible, "suggestions": headroom.suggestions.to_dicts()}
 
 
+def _removed(before: float, after: float, power: int | None) -> str:
+    """As a share of the figure that the summary shows, which for a power loss is a root."""
+    removed = 1 - (max(after, 0) / before) ** (1 / (power or 1)) if before > 0 else 0
+    return percentage(removed) if abs(removed) >= 0.001 else "0%"
+
+
+def _share(headroom: Headroom[Fitted], gain: float) -> str:
+    """For an end of the gain's interval, the worse risk is taken to be the one in doubt."""
+    lesser = headroom.risk - max(headroom.gain, 0)
+    return _removed(lesser + max(gain, 0), lesser + max(-gain, 0), headroom.original.loss.power)
+
+
 def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
     model, loss, risk = headroom.original, headroom.original.loss, headroom.original.risk
     noun = "error" if loss.power else "misses" if loss.indicator else "loss"
 
-    def share(gain: float) -> str:
-        """Of the figure that the summary shows, which for a power loss is the risk's root."""
-        left = max(1 - gain / headroom.risk, 0) if headroom.risk > 0 else 1
-        removed = 1 - left ** (1 / (loss.power or 1))
-        return percentage(removed) if abs(removed) >= 0.001 else "0%"
-
-    low, high = headroom.interval()
-    interval = f"95% interval {share(low)} to {share(high)}"
+    share, (low, high) = partial(_share, headroom), headroom.interval()
+    exact = headroom.risk <= ROUNDING * abs(risk.baseline)
+    interval = "" if exact else f"95% interval {share(low)} to {share(high)}"
     if is_clear(headroom):
         verdict = f"A freer shape removes at least {share(headroom.gain)} of the {noun}."
         if len(headroom.suggestions):
@@ -125,24 +138,31 @@ def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
             f"{'A line' if plain else 'This formula'} is enough, as far as these rows can tell: a "
             "flexible fit to the same columns does not predict clearly better."
         )
+        if high > LARGE * headroom.risk and not exact:
+            verdict += f" The rows are too few to rule out a gain of {share(high)}."
         shape = Line("A freer shape removes", "nothing clear", interval)
     summary = model_answer(model)
     rows = Line("More rows could remove", "unknown", "this kind of fit gives no estimate")
     if not isnan(risk.best):
-        amount = share((risk.estimate - risk.best) / (risk.estimate or 1) * headroom.risk)
+        amount = _removed(risk.estimate, risk.best, loss.power)
         rows = Line(rows.label, "under 0.1%" if amount == "0%" else f"about {amount}")
     digits = interval_digits(loss, risk.ends(0.95))
     before, after = (
         figure(loss, Mean(max(headroom.risk - gain, 0)), digits) for gain in (0, headroom.gain)
     )
     freer = Line("With a flexible fit", after, f"against {before} with this formula")
-    lines = (summary.lines[0], rows, shape, freer)
+    # A log model's error is given twice, and the flexible fit's is on the log scale.
+    now = summary.lines[: 1 + summary.lines[1].label.startswith("The same")]
+    lines = (*now, rows, shape, freer)
     if headroom.model is model:
         verdict = "This model is flexible already, so there is no freer shape to try."
-    terms = [[printable(term), share(gain)] for term, gain in headroom.suggestions.iter_rows()]
+    terms = [
+        [printable(term), _removed(headroom.risk, headroom.risk - gain, loss.power)]
+        for term, gain in headroom.suggestions.iter_rows()
+    ]
     return HeadroomWords(
         verdict,
-        Answer(lines[:2] if headroom.model is model else lines, summary.measure),
+        Answer(lines[:-2] if headroom.model is model else lines, summary.measure),
         [["Add to the formula", "Removes"], *terms] if terms else [],
         f"Each share is of the {noun}, for adding that term alone. The flexible fit finds its own "
         "terms: flexible=True, or --flexible.",
