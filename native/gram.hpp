@@ -1,6 +1,6 @@
 // Cross-products of the rows of a block: the first pass, and the meat of a sandwich.
 #pragma once
-#include "tile.hpp"
+#include "runs.hpp"
 
 namespace riskfit {
 namespace {
@@ -34,7 +34,7 @@ class Gram {
     explicit Gram(Tile& tile)
         : tile_(tile), pitch_(round_up(tile.slots, 4)), size_(pitch_ * (tile.slots + tile.scattered + 1)),
           recent_(size_), hi_(size_), lo_(size_), norms_(2 * pitch_),
-          by_row_(tile.terms ? tile.capacity * pitch_ : 0) {}
+          by_row_(tile.terms ? tile.capacity * pitch_ : 0), runs_(tile) {}
 
     // Without the `response`, its row of the triangle stays zero.
     void add(const double* left, const double* right, bool response = true) {
@@ -75,6 +75,7 @@ class Gram {
     template <bool Exact>
     void scatter(const double* left, const double* left_lo, const double* factor, Pair out) {
         const Index slots = tile_.slots, pitch = tile_.pitch, width = tile_.width;
+        if (!Exact && tile_.terms) runs_.add_products(factor, out.hi);
         if (!Exact && tile_.terms)
             for (Index j = 0; j < slots; ++j)
                 for (Index i = 0; i < tile_.count; ++i) by_row_[i * pitch_ + j] = left[j * pitch + i];
@@ -91,17 +92,13 @@ class Gram {
                     }
                 else
                     add_scaled(recent_ + at, by_row_ + i * pitch_, value, pitch_);
-                for (Index u = 0; u <= t; ++u) {
+                for (Index u = 0; Exact && u <= t; ++u) {
                     const Index other = tile_.code(u, i);
                     if (other < 0) continue;
                     const Index cell = larger(code, other) * width + smaller(code, other);
-                    if constexpr (Exact) {
-                        add_product(out.hi[cell], out.lo[cell], weighted, tile_.value(u, i));
-                        out.lo[cell] += fused(value, factor[i], -weighted) * tile_.value(u, i);
-                        normalise(out.hi[cell], out.lo[cell]);
-                    } else {
-                        out.hi[cell] += weighted * tile_.value(u, i);
-                    }
+                    add_product(out.hi[cell], out.lo[cell], weighted, tile_.value(u, i));
+                    out.lo[cell] += fused(value, factor[i], -weighted) * tile_.value(u, i);
+                    normalise(out.hi[cell], out.lo[cell]);
                 }
             }
     }
@@ -160,6 +157,7 @@ class Gram {
     const Index pitch_, size_;
     Index pending_ = 0;
     Scratch<double> recent_, hi_, lo_, norms_, by_row_;
+    Runs runs_;
 };
 
 // to = the tile with each row multiplied by its factor; `error`, if given, takes the rounding.

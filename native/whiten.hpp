@@ -1,6 +1,6 @@
 // Linear maps of each row: predictions, residuals, and coordinates in which X'X is the identity.
 #pragma once
-#include "tile.hpp"
+#include "runs.hpp"
 
 namespace riskfit {
 namespace {
@@ -14,7 +14,7 @@ class TileWhitener {
           extra_hi_(tile.terms ? tile.slots * tile.pitch : 0),
           extra_lo_(tile.terms ? tile.slots * tile.pitch : 0), largest_(tile.slots),
           across_(round_up(tile.slots, lanes)), by_code_(tile.scattered * across_),
-          by_row_(tile.terms ? tile.capacity * across_ : 0), leverage(tile.pitch) {
+          by_row_(tile.terms ? tile.capacity * across_ : 0), runs_(tile), leverage(tile.pitch) {
         for (Index j = 0; j < tile.slots; ++j)
             for (Index c = 0; c < tile.scattered; ++c)
                 by_code_[c * across_ + j] = whitener.map.hi[(tile.scattered + j) * tile.width + c];
@@ -43,7 +43,7 @@ class TileWhitener {
                 }
             UNROLL for (int v = 0; v < 3; ++v) store(leverage + i + v * lanes, total[v]);
         }
-        add_coded_leverage();
+        runs_.add_forms(whitener_.coupling, leverage);
     }
 
    private:
@@ -82,17 +82,6 @@ class TileWhitener {
                 }
             }
         }
-    }
-
-    void add_coded_leverage() {
-        for (Index t = 0; t < tile_.terms; ++t)
-            for (Index u = 0; u <= t; ++u)
-                for (Index i = 0; i < tile_.count; ++i) {
-                    const Index a = tile_.code(t, i), b = tile_.code(u, i);
-                    if (a < 0 || b < 0) continue;
-                    leverage[i] += (t == u ? 1 : 2) * tile_.value(t, i) * tile_.value(u, i) *
-                                   whitener_.coupling[a * tile_.scattered + b];
-                }
     }
 
     // Later columns depend on earlier ones alone, so working backwards needs no second tile.
@@ -172,6 +161,7 @@ class TileWhitener {
     Scratch<double> hi_, lo_, extra_hi_, extra_lo_, largest_;
     const Index across_;
     Scratch<double> by_code_, by_row_;
+    Runs runs_;
 
    public:
     Scratch<double> leverage;  // x'(X'WX)^-1 x, before the row's own weight

@@ -8,6 +8,10 @@ from scipy.optimize import minimize, minimize_scalar
 
 import riskfit
 from riskfit import RiskfitError
+from riskfit.design.feed import open_job
+from riskfit.fitting.preparation import prepare
+from riskfit.linalg.cross_products import block_cross_products
+from riskfit.model.record import Inputs
 
 
 def sample(n, seed=0, levels=20):
@@ -153,3 +157,18 @@ def test_blocks_do_not_change_the_fit(options, block_rows):
 def test_refusals(formula, options, message):
     with pytest.raises(RiskfitError, match=message):
         riskfit.fit(formula, sample(50), **options)
+
+
+def test_kernels_multiply_runs_of_entries_as_the_written_columns_do(build):
+    data = sample(500)
+    formula = "y ~ g:t + s(x, k=9) + s(z, degree=1, k=9) + s(g, z, k=3, degree=1) + s(t, x, k=5)"
+    model = riskfit.fit(formula, data)
+    with open_job(data, (), "utf-8") as job:
+        (block,) = prepare(job, formula, Inputs(weights="w")).rows.collect(lambda block: block)
+    scaling, whitening = model.estimate.predictor.scaling, model.estimate.whitening
+    X, weights = scaling.written(block), scaling.weights(block)
+    gram = block_cross_products(scaling, block).gram[0]
+    assert not scaling.expand
+    np.testing.assert_allclose(gram, np.tril(X.T * weights @ X), atol=1e-10)
+    distances = np.square(X @ whitening.map[0, :-1].T).sum(axis=1)
+    np.testing.assert_allclose(whitening.diagnose(block)[1], distances, rtol=1e-7)

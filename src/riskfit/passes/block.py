@@ -51,7 +51,8 @@ class Layout:
     @property
     def block_rows(self) -> int:
         """Few enough rows to take a fraction of a second, yet enough to repay a summary's cost."""
-        row_cost = (self.dense + 2 + 4 * self.terms) ** 2
+        # A spline's entries lie side by side, and are far cheaper than a category's.
+        row_cost = (self.dense + 2 + (2 if self.smooths else 4) * self.terms) ** 2
         # Beside an absorbed category, coded columns are written out.
         row_cost = max(row_cost, self.width**2 * bool(self.absorbed))
         rows = max((1 << 29) // row_cost, 64 * self.width**2 // row_cost, 2048)

@@ -9,7 +9,7 @@ import numpy as np
 
 from riskfit.design.feed import Job
 from riskfit.design.survey.kinds import HANDFUL, stray_words
-from riskfit.design.survey.knots import DistinctValues, distinct_values
+from riskfit.design.survey.knots import DistinctValues, distinct_values, least_support
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.errors import RiskfitError
 from riskfit.passes.rows import NO_ROWS
@@ -58,6 +58,13 @@ class Census:
         """The share of the rows whose value another row has too."""
         counts = np.append(list(self.labels.values()), self.numbers.counts if self.numbers else [])
         return float(counts[counts > 1].sum() / counts.sum())
+
+    @property
+    def sound_levels(self) -> int | None:
+        """How many levels are not very rare, if the rest are too few to show how levels vary."""
+        counts = np.array([*self.labels.values(), self.gaps])
+        rare = np.count_nonzero((counts > 0) & (counts < least_support(self.rows)))
+        return int(np.count_nonzero(counts) - rare) if self.is_text and 0 < rare < 10 else None
 
     @property
     def is_text(self) -> bool:

@@ -20,7 +20,7 @@ from riskfit.tables.batch import Batch
 
 SAMPLED = 4096
 # The share of a cubic spline's knots that are spread evenly over the range.
-EVEN = 0.3
+EVEN = 0.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,6 +40,16 @@ class DistinctValues:
         counts = np.bincount(places, np.append(self.counts, other.counts))
         return _sampled(values, counts, min(self.low, other.low), max(self.high, other.high))
 
+    def trimmed(self) -> "DistinctValues":
+        """Without the few rows at each end, unless the values are so many that they are sampled."""
+        if len(self.values) == SAMPLED:
+            return self
+        below = self.counts.cumsum()
+        rows = least_support(int(below[-1]))
+        kept = slice(below.searchsorted(rows), below.searchsorted(below[-1] - rows, "right") + 1)
+        values = self.values[kept]
+        return DistinctValues(values, self.counts[kept], float(values[0]), float(values[-1]))
+
     def knots(self, count: int, even: float) -> State:
         """Every value, if there are few. Else quantiles, in which ties count by their root."""
         values, weights = self.values, np.sqrt(self.counts)
@@ -57,6 +67,14 @@ class DistinctValues:
         # Without even spacing the knots are values, so that none falls in a gap between ties.
         found = np.interp(inner if even else inner.round(), np.arange(len(values)), values)
         return tuple(np.unique([self.low, *found, self.high]).tolist())
+
+
+def least_support(rows: int) -> int:
+    """The fewest of so many rows that may decide a coefficient of a flexible fit.
+
+    A term that rests on fewer can be tuned to follow a single outlier.
+    """
+    return min(rows // 300 + 1, 6)
 
 
 def distinct_values(x: Floats) -> DistinctValues:
@@ -91,11 +109,10 @@ def sample_margins(
 
 def place_knots(smooth: Smooth, samples: Mapping[str, DistinctValues]) -> tuple[State, ...]:
     """Each margin's knots. A category has none."""
-    count, even = smooth.size - smooth.degree + 1, EVEN * (smooth.degree == 3)
-    return tuple(
-        samples[node.key].knots(count, even) if node.key in samples else ()
-        for node in smooth.margins
-    )
+    found = (samples.get(node.key) for node in smooth.margins)
+    if smooth.degree == 1:
+        return tuple(own.trimmed().knots(smooth.size, 0) if own else () for own in found)
+    return tuple(own.knots(smooth.size - 2, EVEN) if own else () for own in found)
 
 
 def _sample_batch(

@@ -263,7 +263,8 @@ def _smooth_names(smooth: Smooth, basis: Basis, variables: Mapping[int, Variable
             parts.append(["(all)"] * margin.shared + shown)
         else:
             parts.append([str(i + 1) for i in range(margin.size)])
-    return [f"{smooth.node.label}[{', '.join(name)}]" for name in product(*parts)]
+    label = smooth.node.label
+    return [f"{label}[{', '.join(name)}]" for name in product(*parts)]
 
 
 def _outcomes(formula: Formula, levels: Mapping[str, Levels]) -> dict[str, Levels]:

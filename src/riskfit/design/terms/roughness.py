@@ -1,7 +1,7 @@
 """The penalties on the coefficients of a curve, a surface or a pooled category."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ def roughness(label: str, start: int, margins: Sequence[Margin], degree: int) ->
     if len(margins) == 1 and isinstance(first, LevelMargin):
         parts = [_Part(np.ones(size), np.ones(size))]
     elif isinstance(first, SplineMargin) and curve:
-        parts = [_bending(first)] if degree == 3 else _broken_line(first)
+        parts = [_bending(first) if degree == 3 else _broken_line(first.size)]
     elif degree == 1:
         parts = [reduce(_product, map(_local, margins))]
     else:
@@ -38,8 +38,9 @@ def roughness(label: str, start: int, margins: Sequence[Margin], degree: int) ->
 def _bending(margin: SplineMargin) -> _Part:
     """Squared changes of slope between the control points, so a straight line costs nothing.
 
-    On even knots these are the second differences of Eilers and Marx. Each change is scaled by
-    the knots' spacing, which lets the curve bend more where the rows are dense.
+    On even knots these are the second differences of Eilers and Marx. Dividing each square by the
+    knots' spacing would give the integral of f''². Its root lets the curve bend a little more where
+    the rows are dense. Very close knots are let off, so that float64 keeps the other terms.
     """
     if margin.size < 3:
         return _Part(np.zeros((margin.size, margin.size)), np.zeros(margin.size))
@@ -48,16 +49,16 @@ def _bending(margin: SplineMargin) -> _Part:
     gaps = np.diff(windows.mean(axis=1))
     slopes = np.diff(np.eye(margin.size), axis=0) / gaps[:, None]
     spans = (gaps[1:] + gaps[:-1]) / 2
-    return _squares(np.diff(slopes, axis=0) * (spans**POWER)[:, None])
+    factors = spans / np.maximum(spans, 1e-3) ** 1.25
+    return _squares(np.diff(slopes, axis=0) * factors[:, None])
 
 
-POWER = 0.5
-
-
-def _broken_line(margin: SplineMargin) -> list[_Part]:
-    steps = np.diff(np.eye(margin.size), axis=0)
+@cache
+def _broken_line(size: int) -> _Part:
+    """Second differences and a tenth of the first, so that a curve of no use falls flat."""
+    steps = np.diff(np.eye(size), axis=0)
     rows = np.vstack([np.diff(steps, axis=0), 0.1**0.5 * steps])
-    return [_squares(rows, margin.size - 1)]
+    return _squares(rows, size - 1)
 
 
 def _local(margin: Margin) -> _Part:
@@ -65,7 +66,7 @@ def _local(margin: Margin) -> _Part:
     if isinstance(margin, LevelMargin):
         return _identity(margin)
     steps = np.diff(np.eye(margin.size), axis=0)
-    return _Part(steps.T @ steps + 0.05 * np.eye(margin.size), np.ones(margin.size))
+    return _squares(np.vstack([steps, 0.05**0.5 * np.eye(margin.size)]), margin.size)
 
 
 def _surface(first: Margin, second: Margin) -> list[_Part]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from riskfit.design.feed import Job
@@ -33,11 +34,16 @@ class Input(NamedTuple):
     distinct: int
     # How to spell it where nothing else says that it is a category.
     marked: str
+    # How many of its commonest levels to pool, if not all.
+    levels: int | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Additive:
-    """The rewritten formula, the `inputs` that pairs may be made of, and what was left out."""
+    """The rewritten formula, and notes on what it leaves out.
+
+    Pairs are made of the `inputs`, whose own terms are the formula's first penalised ones.
+    """
 
     formula: Formula
     inputs: tuple[Input, ...]
@@ -50,16 +56,20 @@ class Additive:
 
 
 def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Additive:
-    """Products of numbers, bases, offsets and the formula's own `s` and `pool` terms are kept."""
+    """Products of numbers, bases, offsets and the formula's own `s` and `pool` terms are kept.
+
+    Absorbed categories are pooled like any other.
+    """
     if formula.absorbed:
         raise RiskfitError(
             "A flexible fit pools its categories, and absorbs none. Put them before the '|', or "
             "write the curves yourself, as in y ~ s(x) | g."
         )
-    census = take_census(job, list(formula.uses.columns), na)
-    own = {smooth.margins[0].key for smooth, _ in formula.smooths if len(smooth.margins) == 1}
+    census = take_census(job, list(formula.uses.columns | formula.uses.keys), na)
+    singles = (smooth for smooth, _ in formula.smooths if len(smooth.margins) == 1)
+    own = {category_source(smooth.margins[0]).key: smooth for smooth in singles}
     inputs: list[Input] = []
-    kept = [smooth.node.label for smooth, _ in formula.smooths]
+    kept = [smooth.node.label for smooth, _ in formula.smooths if smooth not in own.values()]
     unused: dict[str, list[str]] = {"constant": [], "an ID": []}
     for term in formula.terms:
         nodes = [formula.variables[i] for i in term]
@@ -70,11 +80,17 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
             kept.append(pair_term(a, b) if a.category or b.category else f"{a.text}:{b.text}")
         elif reason := _useless(nodes[0], census, na):
             unused[reason].append(nodes[0].value)
-        elif nodes[0].key not in own:
+        elif category_source(nodes[0]).key not in own:
             inputs.append(_input(nodes[0], census, na))
             inputs += _calendar(nodes[0], census)
+    for names in formula.absorbed:
+        inner = ", ".join(map(spelled_column, names))
+        text = f"interaction({inner})" if names[1:] else f"C({inner})"
+        inputs.append(Input(text, True, prod(census[name].distinct for name in names), text))
     rows = max((column.rows for column in census.values()), default=0)
-    terms = [*_main_terms(inputs, rows), *kept]
+    inputs = list({each.marked: each for each in inputs}.values())
+    terms = [*_main_terms(inputs, rows), *(smooth.node.label for smooth in own.values()), *kept]
+    inputs += [_input(smooth.margins[0], census, na) for smooth in own.values()]
     used = read_formula(" + ".join(["` ` ~ 1", *terms]), (), formula.aliases).uses.columns
     terms += [
         f"pool(is.na({spelled(formula.uses.columns[name])}))"
@@ -82,9 +98,6 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
         if 0 < column.gaps < column.rows
         and (name in unused["constant"] or (name in used and not column.is_category(na)))
     ]
-    for smooth, _ in formula.smooths:
-        if len(smooth.margins) == 1:
-            inputs.append(_input(smooth.margins[0], census, na))
     terms += [node.label for node in formula.offsets]
     text = f"{spelled(formula.response)} ~ " + (" + ".join(terms) or "1")
     notes = [f"Left out as {why}: {listed(names)}." for why, names in unused.items() if names]
@@ -111,7 +124,8 @@ def _input(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | None)
         return Input(text, True, distinct, text)
     category = implied or bool(column and column.is_category(na))
     plain = not category or bool(column and column.is_text)
-    return Input(text, category, distinct, text if plain else f"C({text})")
+    levels = column.sound_levels if column else None
+    return Input(text, category, distinct, text if plain else f"C({text})", levels)
 
 
 def _useless(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | None) -> str:
@@ -152,7 +166,8 @@ def _main_terms(inputs: Sequence[Input], rows: int) -> Iterator[str]:
     levels = max(_cap([each.distinct for each in inputs if each.category], LEVEL_COLUMNS), 12)
     for each in inputs:
         if each.category:
-            yield f"pool({each.text}{f', k={levels}' * (each.distinct > levels)})"
+            most = min(each.levels or levels, levels)
+            yield f"pool({each.text}{f', k={most}' * bool(each.levels or each.distinct > most)})"
         else:
             yield f"s({each.text}{f', k={knots}' * (min(each.distinct, usual) > knots)}, degree=1)"
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,27 +16,33 @@ from riskfit.design.survey.knots import place_knots
 from riskfit.design.survey.learning import Learned
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.fitting.flexible.additive import Additive, Input, pair_term, spelled
-from riskfit.fitting.flexible.screening import joined_block, pair_scores
+from riskfit.fitting.flexible.screening import joined_block, screen
+from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Loss
 from riskfit.passes.rows import Rows
 from riskfit.solvers.additive.descent import working_block
 from riskfit.solvers.additive.solve import tune_any
-from riskfit.solvers.additive.tuned import Tuned
+from riskfit.solvers.additive.tuned import Tuned, evidence
 
-
-class Stage(NamedTuple):
-    """One round of screening: the margins' `size`, and the most pairs and columns that it adds."""
-
-    size: int
-    pairs: int
-    columns: int
-
-
-STAGES = (Stage(7, 16, 800), Stage(20, 4, 1600))
-LEAST_SCORE = 0.0
-LEAST_FREEDOM = 0.5
-GAIN = 2e-4
+Restrict: TypeAlias = Callable[[Rows], Rows]
+# A pair's knots on each side, from coarse to fine, and those of a second, finer curve.
+PAIR_SIZES, FINE_CURVE = (7, 20, 32), 200
+# Each round screens at these sizes, and adds at most this many terms. A pair that shows at size 3
+# comes in at 7.
+ROUNDS = (((3, 7), 16), ((7, 20, 32, FINE_CURVE), 10), ((7, 20, 32, FINE_CURVE), 8))
+# A term must gain this much in twice the log likelihood, and about this share of the risk.
+LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
+# And this much more for each of its columns, which take time.
+COLUMN_COST = 0.02
+# The most columns in a design, and in the margins of a screening.
+MOST_WIDTH, SCREENED_WIDTH = 2600, 400
 BLOCK_ROWS = 1 << 15
+
+
+class Candidate(NamedTuple):
+    gain: float
+    columns: int
+    term: str
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,13 +72,29 @@ class Search:
     design: Design
     loss: Loss
 
-    def choose(self, restrict: Callable[[Rows], Rows] = lambda rows: rows) -> Choice:
+    def choose(self, restrict: Restrict = lambda rows: rows) -> Choice:
         """Every choice is made on the rows that `restrict` leaves a weight."""
-        choice = self._tuned((), restrict, None)
-        for stage in STAGES:
-            if added := tuple(self._screened(choice, stage, restrict)):
-                choice = self._tuned((*self._useful(choice), *added), restrict, choice)
-        return choice
+        choice, tried = self._tuned((), restrict, None), set[str]()
+        count = choice.fit.system.count
+        least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
+        for number, (sizes, most) in enumerate(ROUNDS):
+            idle, added = set(choice.pairs) - set(kept), list[str]()
+            width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
+            room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
+            for gain, columns, term in sorted(
+                self._screened(choice, sizes, restrict), reverse=True
+            ):
+                worthwhile = gain > least + columns * COLUMN_COST and term not in tried
+                if worthwhile and len(added) < most and columns <= room:
+                    tried.add(term)
+                    added.append(term)
+                    room -= columns
+            if added:
+                choice = self._tuned((*kept, *added), restrict, choice)
+                kept = _useful(choice, max(LEAST_GAIN, least / 2))
+            if number and set(added).isdisjoint(kept):
+                break
+        return choice if kept == choice.pairs else self._tuned(kept, restrict, choice)
 
     def rows(self, design: Design) -> Rows:
         rows = self._counted.alike(design.layout, self.learned.prepare(design))
@@ -87,54 +109,37 @@ class Search:
         feed = self.job.feed(learned.reading.request, BLOCK_ROWS)
         return Rows(self.design.layout, feed, prepare, self.job.runner, learned.survey.used)
 
-    def _tuned(
-        self, pairs: tuple[str, ...], restrict: Callable[[Rows], Rows], before: Choice | None
-    ) -> Choice:
+    def _tuned(self, pairs: tuple[str, ...], restrict: Restrict, before: Choice | None) -> Choice:
         formula = with_indicators(self.additive.with_terms(pairs), self.design.formula.indicated)
         design = self._design(formula)
         start = before.strengths(design) if before else None
         # A gain in likelihood of this size is about that share of the risk.
-        tolerance = max(0.5, GAIN * self.learned.survey.used)
+        tolerance = max(0.5, LEAST_SHARE * self.learned.survey.used / 2)
         fit = tune_any(restrict(self.rows(design)), self.loss, None, start, tolerance)
         return Choice(pairs, design, fit)
 
-    def _useful(self, choice: Choice) -> list[str]:
-        """The pairs that their tuned strengths have left something of."""
-        system = choice.fit.system
-        freedoms = system.degrees_of_freedom(choice.fit.factor)
-        idle = {t.label for t, x in zip(system.terms, freedoms, strict=True) if x < LEAST_FREEDOM}
-        return [pair for pair in choice.pairs if pair not in idle]
-
     def _screened(
-        self, choice: Choice, stage: Stage, restrict: Callable[[Rows], Rows]
-    ) -> Iterator[str]:
-        inputs = self.additive.inputs
-        if len(inputs) < 2:
+        self, choice: Choice, sizes: Sequence[int], restrict: Restrict
+    ) -> Iterator[Candidate]:
+        """One pass, which screens at all the sizes."""
+        ranked = _by_importance(choice.fit, self.additive.inputs)
+        groups = {size: own for size in sizes if (own := _screened_inputs(ranked, size))}
+        margins = [(self._margins(own, size), size != FINE_CURVE) for size, own in groups.items()]
+        if not margins:
             return
-        margins = self._margins(inputs, stage.size)
-        layout, prepare = choice.design.layout, self.learned.prepare
-        joined = partial(joined_block, prepare(choice.design), prepare(margins))
-        scores = pair_scores(
-            restrict(self._counted.alike(layout, joined)),
-            working_block(choice.fit),
-            layout.terms,
-            [term.first_code for term in margins.terms],
-            margins.layout.coded,
-        )
-        sizes = [term.stop - term.start for term in margins.terms]
-        present = {term.label for term in choice.design.terms}
-        pairs, columns = stage.pairs, min(stage.columns, self.learned.survey.used)
-        for place in np.argsort(-scores, axis=None, kind="stable")[: 4 * stage.pairs].tolist():
-            second, first = divmod(place, len(inputs))
-            term, size = (
-                pair_term(inputs[first], inputs[second], stage.size),
-                sizes[first] * sizes[second],
-            )
-            if not pairs or scores[second, first] <= LEAST_SCORE:
-                return
-            if size <= columns and term not in present:
-                pairs, columns = pairs - 1, columns - size
-                yield term
+        prepares = [self.learned.prepare(design) for design in (choice.design, *dict(margins))]
+        joined = self._counted.alike(choice.design.layout, partial(joined_block, prepares))
+        found = screen(restrict(joined), working_block(choice.fit), margins)
+        for (size, inputs), (design, paired), gains in zip(
+            groups.items(), margins, found, strict=True
+        ):
+            if paired:
+                for i, j in zip(*(gains > LEAST_GAIN).nonzero(), strict=True):
+                    pair = sorted((inputs[i], inputs[j]), key=self.additive.inputs.index)
+                    yield _pair(gains[i, j], pair, size)
+            else:
+                for gain, term in zip(gains, design.terms, strict=True):
+                    yield Candidate(gain, term.stop - term.start, term.label)
 
     def _margins(self, inputs: Sequence[Input], size: int) -> Design:
         """A term for each input, with the basis that it has in a pair of this size."""
@@ -159,3 +164,49 @@ class Search:
         logical = {variable.node.key for variable in base.variables.values() if variable.logical}
         made = make_design(formula, levels, base.learned, base.dates, logical, knots)
         return replace(made, units=base.units, fills=base.fills)
+
+
+def _useful(choice: Choice, least: float) -> tuple[str, ...]:
+    """The added terms that gain this much beside the others. A curve need only have some shape."""
+    fit = choice.fit
+    terms = zip(fit.system.terms, fit.system.degrees_of_freedom(fit.factor), strict=True)
+    return tuple(
+        term.label
+        for term, freedom in terms
+        if term.label in choice.pairs and (freedom if term.curve else evidence(fit, term)) > least
+    )
+
+
+def _by_importance(fit: Tuned, inputs: Sequence[Input]) -> list[Input]:
+    """Largest first, by the sum of squares of each input's own term."""
+    squares = []
+    for term in fit.system.terms[: len(inputs)]:
+        own, gram = fit.factor.map[-1, term.columns], fit.system.gram[term.columns, term.columns]
+        squares.append(-np.einsum("i,ij,j->", own, symmetric(gram), own))
+    return [inputs[i] for i in np.argsort(squares, kind="stable")]
+
+
+def _screened_inputs(ranked: Sequence[Input], size: int) -> list[Input]:
+    """As many as there is room for, or none if a coarser size has shown all that they could."""
+    if size == FINE_CURVE:
+        return [each for each in ranked if not each.category and each.distinct > 60][:16]
+    room = SCREENED_WIDTH * (1 if size > PAIR_SIZES[0] else 2)
+    widths = np.cumsum([_width(each, size) for each in ranked])
+    inputs = list(ranked[: int(widths.searchsorted(room, "right"))])
+    return inputs if inputs[1:] and _least_size(inputs, size) >= size else []
+
+
+def _pair(gain: float, inputs: Sequence[Input], size: int) -> Candidate:
+    (first, second), size = inputs, _least_size(inputs, size)
+    return Candidate(
+        gain, _width(first, size) * _width(second, size), pair_term(first, second, size)
+    )
+
+
+def _least_size(inputs: Sequence[Input], size: int) -> int:
+    """The coarsest size of a pair that gives every input as many columns as this one does."""
+    return min(own for own in PAIR_SIZES if all(_width(x, own) >= _width(x, size) for x in inputs))
+
+
+def _width(variable: Input, size: int) -> int:
+    return min(variable.distinct, levels_in_surface(size) if variable.category else size)

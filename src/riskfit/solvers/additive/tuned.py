@@ -7,6 +7,7 @@ from operator import add
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.linalg.algebra import triangular_inverse
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
@@ -15,8 +16,9 @@ from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
 from riskfit.solvers.additive.pooled import with_pooled
+from riskfit.penalties import Roughness
 from riskfit.solvers.additive.reml import tune
-from riskfit.solvers.additive.system import Factor, PenalisedSystem, make_system
+from riskfit.solvers.additive.system import Factor, PenalisedSystem, inverse_block, make_system
 from riskfit.solvers.squares import first_pass, scaled_products, well_scaled
 
 # Tuning stops with about this much of twice the log likelihood left to gain.
@@ -96,6 +98,19 @@ def squares_at(rows: Rows, other: Tuned) -> Tuned:
     return replace(
         other, rows=rows, products=products, system=system, factor=factor, predictor=predictor
     )
+
+
+def evidence(fit: Tuned, term: Roughness) -> float:
+    """Twice the log likelihood that would be lost without a term whose penalty has full rank.
+
+    With V its block of H⁻¹ and S its penalty, that is b'V⁻¹b/σ² + log|VS|.
+    """
+    inverse, own = inverse_block(fit.factor.map, term), fit.factor.map[-1, term.columns]
+    strengths = fit.system.by_term(fit.factor.strengths)[fit.system.terms.index(term)]
+    lower = np.block([[inverse, np.zeros((term.size, 1))], [own, 0]])
+    map, pivot = triangular_inverse(lower, np.zeros(term.size + 1))
+    penalty = np.log(strengths @ term.spectra).sum()
+    return float(-pivot / fit.dispersion - 2 * np.log(map.diagonal()[:-1]).sum() + penalty)
 
 
 def as_predictor(scaling: Scaling, combination: Floats) -> Predictor:
