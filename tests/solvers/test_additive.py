@@ -172,3 +172,11 @@ def test_kernels_multiply_runs_of_entries_as_the_written_columns_do(build):
     np.testing.assert_allclose(gram, np.tril(X.T * weights @ X), atol=1e-10)
     distances = np.square(X @ whitening.map[0, :-1].T).sum(axis=1)
     np.testing.assert_allclose(whitening.diagnose(block)[1], distances, rtol=1e-7)
+
+
+def test_clusters_do_not_count_a_pooled_level_s_variance_twice():
+    data = sample(1000, levels=50)
+    means = data.group_by("g").agg(pl.col("y").mean())["y"]
+    for options in ({}, {"cluster": "g"}):
+        model = riskfit.fit("y ~ pool(g)", data, **options)
+        assert model.se[0] == pytest.approx(means.std() / 50**0.5, rel=0.1)

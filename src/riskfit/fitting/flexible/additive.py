@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import NamedTuple
 
 from riskfit.design.feed import Job
@@ -56,16 +55,13 @@ class Additive:
 
 
 def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Additive:
-    """Products of numbers, bases, offsets and the formula's own `s` and `pool` terms are kept.
-
-    Absorbed categories are pooled like any other.
-    """
+    """Products of numbers, bases, offsets and the formula's own `s` and `pool` terms are kept."""
     if formula.absorbed:
         raise RiskfitError(
             "A flexible fit pools its categories, and absorbs none. Put them before the '|', or "
             "write the curves yourself, as in y ~ s(x) | g."
         )
-    census = take_census(job, list(formula.uses.columns | formula.uses.keys), na)
+    census = take_census(job, list(formula.uses.columns), na)
     singles = (smooth for smooth, _ in formula.smooths if len(smooth.margins) == 1)
     own = {category_source(smooth.margins[0]).key: smooth for smooth in singles}
     inputs: list[Input] = []
@@ -83,10 +79,6 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
         elif category_source(nodes[0]).key not in own:
             inputs.append(_input(nodes[0], census, na))
             inputs += _calendar(nodes[0], census)
-    for names in formula.absorbed:
-        inner = ", ".join(map(spelled_column, names))
-        text = f"interaction({inner})" if names[1:] else f"C({inner})"
-        inputs.append(Input(text, True, prod(census[name].distinct for name in names), text))
     rows = max((column.rows for column in census.values()), default=0)
     inputs = list({each.marked: each for each in inputs}.values())
     terms = [*_main_terms(inputs, rows), *(smooth.node.label for smooth in own.values()), *kept]

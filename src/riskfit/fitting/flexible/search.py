@@ -19,6 +19,7 @@ from riskfit.fitting.flexible.additive import Additive, Input, pair_term, spelle
 from riskfit.fitting.flexible.screening import joined_block, screen
 from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Loss
+from riskfit.passes.block import CLUSTER
 from riskfit.passes.rows import Rows
 from riskfit.solvers.additive.descent import working_block
 from riskfit.solvers.additive.solve import tune_any
@@ -77,7 +78,9 @@ class Search:
         choice, tried = self._tuned((), restrict, None), set[str]()
         count = choice.fit.system.count
         least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
-        for number, (sizes, most) in enumerate(ROUNDS):
+        # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
+        rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
+        for number, (sizes, most) in enumerate(rounds):
             idle, added = set(choice.pairs) - set(kept), list[str]()
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
             room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)

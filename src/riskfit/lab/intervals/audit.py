@@ -23,8 +23,8 @@ from riskfit.losses import Logistic, Poisson
 RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93, (5000, 10): 0.93}
 CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
 COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
-LINK_FLOOR = 0.92
 SERIES_RISK_FLOORS, SERIES_SLOPE_FLOOR = {0.0: 0.92, 0.5: 0.92, 0.9: 0.85}, 0.93
+LINK_FLOOR, FLEXIBLE_FLOOR = 0.92, 0.86
 SLACK = 2
 
 
@@ -116,6 +116,8 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
             return SERIES_SLOPE_FLOOR, None
         case "links", _:
             return LINK_FLOOR, None
+        case "flexible", _:
+            return FLEXIBLE_FLOOR, None
         case "predictions", "new y":
             return PREDICTION_LIMITS
     return None, None
@@ -134,6 +136,7 @@ def _cells() -> Iterator[Cell]:
         yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
     for loss in (Logistic(), Poisson()):
         yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
+    yield Cell(Case("flexible", scores.INDEPENDENT, 300, trials.flexible), "nonlinear", 5)
     for correlation in SERIES_RISK_FLOORS:
         trial = partial(trials.serial, correlation)
         yield Cell(Case("series", f"correlation {correlation:g}", 200, trial), "gaussian", 3)
@@ -143,6 +146,8 @@ def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:
     # Rivals cost seven fits a sample and have no floor. A prediction trial scores many rows.
     if cell.case.trial in (trials.rivals, trials.predictions):
         replicates = max(replicates // 4, 2)
+    if cell.case.trial is trials.flexible:
+        replicates = max(replicates // 20, 2)
     population = named_population(cell.population, cell.p)
     found = scores.outcomes(cell.case, population, replicates, seed)
     return scores.scored(cell.case, population, found)

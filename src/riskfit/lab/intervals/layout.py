@@ -39,6 +39,7 @@ _OTHERS = {
     ),
     "comparisons": ("Comparing two models, n = 200, p = 3", "{setting}", "{target}"),
     "links": ("Risk under a link, with a wrong formula, n = 300, p = 3", "{setting}", "{method}"),
+    "flexible": ("Risk of a flexible fit, n = 300, p = 5", "{population}", "{method}"),
     "series": ("A time series, n = 200, p = 3", "{setting}", "{target}: {method}"),
 }
 

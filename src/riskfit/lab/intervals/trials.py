@@ -155,6 +155,13 @@ def serial(correlation: float, population: Population, n: int, random: Generator
     }
 
 
+def flexible(population: Population, n: int, random: Generator) -> Hits:
+    """The truth is the flexible fit's mean loss on so many new rows that their error is slight."""
+    model = fit_arrays(*population.draw(random, n), flexible=True)
+    truth = model.evaluate(*population.draw(random, 100 * n)).estimate
+    return {("risk", OURS): _within(model.risk.interval(), truth)}
+
+
 def _within(ends: tuple[float, float], truth: float) -> float:
     return float(ends[0] <= truth <= ends[1])
 

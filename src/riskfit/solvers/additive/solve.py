@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Keys
 from riskfit.errors import RiskfitError, counted
 from riskfit.linalg.algebra import symmetric
 from riskfit.linalg.checksum import TrainingChecksum, make_checksum
@@ -86,7 +86,7 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
         elif errors:
             notes.append(NO_ERRORS.format("this loss has no steady curvature at this fit"))
     if curvature and errors:
-        curvature = with_prior(fit, curvature)
+        curvature = with_prior(fit, curvature, folding.key)
     within = None
     if curvature and isinstance(fit.system, PooledSystem):
         curvature, within = eliminate_pooled(fit.system, fit.factor, curvature)
@@ -109,15 +109,37 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
     )
 
 
-def with_prior(fit: Tuned, curvature: Curvature) -> Curvature:
-    size = fit.scaling.width
-    prior = fit.system.add_penalties(np.zeros((size, size)), fit.factor.strengths, False)
-    return replace(curvature, prior=prior * fit.dispersion)
-
-
 def finished(fit: Tuned) -> Tuned:
     """With the coefficients that minimise the loss itself."""
     return fit if fit.loss.power == 2 else finish(fit)[0]
+
+
+def with_prior(fit: Tuned, curvature: Curvature, key: str | None = None) -> Curvature:
+    """The prior is the penalty times the dispersion.
+
+    A pooled level within one cluster is left out, since the cluster's score has its variance.
+    """
+    size = fit.scaling.width
+    prior = fit.system.add_penalties(np.zeros((size, size)), fit.factor.strengths, False)
+    pools = [term for term, matrix in fit.system.coded.matrices() if matrix.ndim == 1]
+    if key is not None and pools:
+        least, greatest = fit.rows.reduce(partial(_key_ranges, key, size), _least)
+        for term in pools:
+            np.einsum("ii->i", prior)[term.columns] *= (least != ~greatest)[term.columns]
+    return replace(curvature, prior=prior * fit.dispersion)
+
+
+def _least(first: Keys, second: Keys) -> Keys:
+    return np.minimum(first, second)
+
+
+def _key_ranges(key: str, size: int, block: Block) -> Keys:
+    """For each indicator column, the least key of its rows, and the complement of the greatest."""
+    ends = np.full((2, size), np.iinfo(np.uint64).max, np.uint64)
+    for codes in (codes.clip(-1) for codes, values in block.terms if values is None):
+        np.minimum.at(ends[0], codes, block.keys[key])
+        np.minimum.at(ends[1], codes, ~block.keys[key])
+    return ends
 
 
 def _require_spare_rows(fit: Tuned) -> None:

@@ -15,8 +15,8 @@ from riskfit.losses import Loss, Squared
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
-from riskfit.solvers.additive.pooled import with_pooled
 from riskfit.penalties import Roughness
+from riskfit.solvers.additive.pooled import with_pooled
 from riskfit.solvers.additive.reml import tune
 from riskfit.solvers.additive.system import Factor, PenalisedSystem, inverse_block, make_system
 from riskfit.solvers.squares import first_pass, scaled_products, well_scaled
