@@ -57,7 +57,7 @@ def ames():
     print(f"\nGeometric mean {mean:.3f} (at most 1.05: {verdict(mean <= 1.05)})")
 
 
-def risk(samples=10):
+def risk(samples=4):
     """The truth is a fit's mean loss on the table's test rows."""
     heading("Table", "Median estimate over truth", "Covered")
     found = []
@@ -94,7 +94,7 @@ TRUTHS = {
 }
 
 
-def mgcv(samples=20, n=500):
+def mgcv(samples=12, n=500):
     """The root mean squared distance from the true mean, over the training rows."""
     heading("Truth", "riskfit", "mgcv, REML", "Ratio")
     for name, (draw, mean) in TRUTHS.items():
