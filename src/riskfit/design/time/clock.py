@@ -1,6 +1,5 @@
 """Number the periods of a time column, by the step between its times."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +9,7 @@ import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers, Keys
 from riskfit.design.feed import Job
+from riskfit.design.time.spellings import digit_days, first_day
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.passes.partition import Packed
 from riskfit.passes.runner import anywhere
@@ -47,6 +47,9 @@ class Clock:
     def keys(self, batch: Batch, name: str, na: tuple[str, ...] | None) -> Keys:
         """Each row's period, or 0 if it has no time."""
         column = time_column(batch, name, na)
+        if self.dated and column.kind != "date":
+            days = digit_days(_values(column, local=False))
+            column = column if days is None else Numbers(days, "date")
         if column.kind != "empty" and (column.kind == "date") != self.dated:
             now, before = ("numbers", "dates") if self.dated else ("dates", "numbers")
             raise RiskfitError(
@@ -140,7 +143,7 @@ def time_column(batch: Batch, name: str, na: tuple[str, ...] | None) -> Numbers:
     """The column as numbers or dates, even where it was read as a category."""
     column = batch.columns[name]
     if isinstance(column, Labels):
-        labels = [re.sub(r"^(\d{4})([-/])(\d\d)$", r"\1\2\3\g<2>01", x) for x in column.labels]
+        labels = [first_day(label) for label in column.labels]
         values, is_word = read_numbers(labels, na)
         if (words := np.append(is_word, False)[column.codes]).any():
             row = int(words.argmax())
@@ -162,6 +165,8 @@ def time_column(batch: Batch, name: str, na: tuple[str, ...] | None) -> Numbers:
 def learn_clock(job: Job, name: str, na: tuple[str, ...] | None) -> Clock:
     """One pass over the column, or two if its times have a zone and lie days apart."""
     times, dated, zoned = _distinct_times(job, name, na, local=False)
+    if not dated and (days := _digit_times(job, times)) is not None:
+        times, dated = days, True
     usual = _usual_gap(times, np.diff)
     if local := zoned and usual > 0.9:
         times = _distinct_times(job, name, na, local=True)[0]
@@ -187,7 +192,17 @@ def clock_for(job: Job, name: str, na: tuple[str, ...] | None, fitted: Clock) ->
     """A fit's clock, for another table. Where times have no step, the periods are this table's."""
     if fitted.unit != "rank":
         return fitted
-    return _ranks(fitted, _distinct_times(job, name, na, fitted.local)[0])
+    times, dated, _ = _distinct_times(job, name, na, fitted.local)
+    days = None if dated or not fitted.dated else _digit_times(job, times)
+    return _ranks(fitted, times if days is None else days)
+
+
+def _digit_times(job: Job, times: Store[Packed]) -> Store[Packed] | None:
+    """Distinct numbers as days, if they all spell dates. Counted, 202312 is far from 202401."""
+    if any(digit_days(window) is None for window in overlapping(times)):
+        return None
+    days = (own for (window,) in times if (own := digit_days(window)) is not None)
+    return sorted_distinct(days, job.runner.memory)
 
 
 def _values(column: Numbers, local: bool) -> Floats:
