@@ -7,7 +7,7 @@ from itertools import islice, product
 
 from riskfit.design.formula.absorbed import pooled_columns, split_absorbed
 from riskfit.design.formula.arguments import whole_number
-from riskfit.design.formula.categories import is_category
+from riskfit.design.formula.categories import FACTORS, is_category, read_factor
 from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.formula.functions import BASES, SMOOTHS
 from riskfit.design.formula.lags import Lag, Lagging
@@ -71,6 +71,12 @@ class Formula:
     def sources(self, names: Iterable[str]) -> list[str]:
         """The table's own columns that these come from."""
         return [*dict.fromkeys(self.lags[x].column if x in self.lags else x for x in names)]
+
+    @property
+    def response_lags(self) -> set[str]:
+        """The lagged columns that hold earlier values of the response's own columns."""
+        responses = self.sources(self.response_uses.columns)
+        return {name for name, lag in self.lags.items() if lag.column in responses}
 
     @property
     def learned(self) -> dict[str, Node]:
@@ -138,6 +144,20 @@ class _Expansion:
                     )
                 found[term] = read_smooth(node)
         return found
+
+    def with_baselines(self, terms: list[frozenset[int]]) -> list[frozenset[int]]:
+        """Add `x` for each `x:C(g, baseline)`, which spans the same columns.
+
+        Without it every level has a column. Where absorbed effects determine `x`, the last level
+        would then be aliased, and act as the baseline in place of the one that was named.
+        """
+        based = {
+            i
+            for i, node in self.variables.values()
+            if node.is_call(*FACTORS) and read_factor(node).baseline is not None
+        }
+        rests = (term - based for term in terms if len(term & based) == 1 < len(term))
+        return sorted(dict.fromkeys([*terms, *rests]), key=len)
 
     def chain(self, node: Node, adding: bool) -> _Terms:
         left = self.terms(node.parts[0], adding)
@@ -223,6 +243,8 @@ def _expand(
         [x for x in others if x not in response_uses.columns and x not in keys], lagging
     )
     terms = sorted(expansion.terms(right), key=len)
+    if absorbed:
+        terms = expansion.with_baselines(terms)
     found = expansion.smooths(terms)
     terms = [term for term in terms if term not in found]
     smooths = tuple(

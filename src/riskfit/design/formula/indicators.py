@@ -11,11 +11,16 @@ from riskfit.design.formula.syntax import Node, column_node
 
 
 def fillable_columns(formula: Formula) -> list[str]:
-    """The predictors, less those whose gaps the formula itself deals with through `is.na`."""
+    """The predictors, less those whose gaps the formula itself deals with through `is.na`.
+
+    A lag of the response is left out too. Its gaps in training are mostly the first periods, so
+    a future row whose lag is not yet known would be forecast at their level.
+    """
     uses = formula.uses
     calls = (part for node in uses.conditional.values() for part in node.walk())
     tested = {part.value for call in calls if call.is_call("is.na") for part in call.walk()}
-    return [name for name in uses.columns if name in uses.required or name not in tested]
+    skipped = formula.response_lags | tested.difference(uses.required)
+    return [name for name in uses.columns if name not in skipped]
 
 
 def columns_to_indicate(

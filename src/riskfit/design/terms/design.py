@@ -292,6 +292,11 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
     """R's coding: a category drops its baseline where an earlier term holds the rest of its own."""
     holding: dict[int, list[frozenset[int]]] = {}
     earlier: set[frozenset[int]] = {frozenset()}
+    # An absorbed column's own effects are in the model, as if an earlier term held them.
+    absorbed = set() if formula.pooled else {name for own in formula.absorbed for name in own}
+    for i, variable in variables.items():
+        if variable.levels and variable.source.kind == "name" and variable.source.value in absorbed:
+            earlier.add(frozenset([i]))
     skips, needs_intercept = (
         [],
         not (formula.intercept or (formula.absorbed and not formula.pooled)),

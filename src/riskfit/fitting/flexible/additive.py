@@ -88,6 +88,7 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
         f"pool(is.na({spelled(formula.uses.columns[name])}))"
         for name, column in census.items()
         if 0 < column.gaps < column.rows
+        and name not in formula.response_lags
         and (name in unused["constant"] or (name in used and not column.is_category(na)))
     ]
     terms += [node.label for node in formula.offsets]
