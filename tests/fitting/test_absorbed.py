@@ -275,3 +275,30 @@ def test_a_category_that_is_too_large_is_told_the_remedies():
     data = {"y": np.arange(30_000.0), "id": np.arange(30_000) // 2}
     with pytest.raises(RiskfitError, match=r"y ~ x \| id.*pool\(id\)"):
         riskfit.fit("y ~ C(id)", data)
+
+
+@pytest.mark.parametrize("kind", [int, bool])
+def test_an_event_study_compares_each_year_with_the_named_baseline(kind, tmp_path):
+    data = DATA.assign(treated=(DATA.state < 5).astype(kind))
+    years = [year for year in range(2000, 2007) if year != 2003]
+    dummies = {f"in{year}": 1.0 * data.treated * (data.year == year) for year in years}
+    written = riskfit.fit(f"y ~ {' + '.join(dummies)} | worker + year", data.assign(**dummies))
+    riskfit.fit("y ~ treated:C(year, 2003) | worker + year", data).save(tmp_path / "model.json")
+    model = riskfit.load(tmp_path / "model.json")
+    assert model.terms == ("treated", *(f"treated:C(year, 2003)[{year}]" for year in years))
+    assert_allclose(model.coef, [np.nan, *written.coef])
+    with pytest.raises(RiskfitError, match=r"coefficient 'treated:C\(year, 2003\)\[2003\]'"):
+        model.test("treated:C(year, 2003)[2003] = 0")
+
+
+def test_a_baseline_leaves_the_columns_that_the_effects_do_not_determine():
+    model = riskfit.fit("y ~ x:C(year, 2003) + kind:C(year) | worker + year", DATA)
+    dummies = riskfit.fit("y ~ x:C(year) + kind:C(year) + worker + C(year)", DATA)
+    assert_allclose(model.predict(DATA), dummies.predict(DATA))
+
+
+def test_a_single_treated_unit_is_not_blamed_on_too_many_coefficients():
+    data = DATA[DATA.groupby("worker").y.transform("size") > 1]
+    data = data.assign(treated=1.0 * (data.worker == data.worker.mode()[0]))
+    text = " ".join(str(riskfit.fit("y ~ treated:C(year, 2003) | worker + year", data)).split())
+    assert "one unit has terms of its own" in text

@@ -112,3 +112,38 @@ def test_refusals(panel, formula, options, message):
 def test_a_repeated_time_within_a_series_is_refused(panel):
     with pytest.raises(riskfit.RiskfitError, match=f"row 5 and row {len(panel)}.*same 'store'"):
         riskfit.fit("y ~ lag(x)", pd.concat([panel, panel[5:6]]), **TIMING)
+
+
+@pytest.mark.parametrize("option", [{"missing": "fill"}, {"flexible": True}])
+def test_a_lag_of_the_response_is_never_filled(option):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"t": range(16), "y": random.normal(1, 1, 16).cumsum()})
+    model = riskfit.fit("y ~ lag(y)", data, time="t", **option)
+    assert model.n == 15 and not any("is.na" in text for text in (*model.terms, *model.notes))
+    rows = pd.DataFrame({"t": [15, 16, 17], "y": [data.y[15], np.nan, np.nan]})
+    assert np.isnan(model.predict(rows)).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("step", "spelling"),
+    [
+        *(("M", own) for own in ("%Y%m", "%Y%m%d", "%b %Y", "%Y %B", "%YM%m")),
+        *(("Q", own) for own in ("%YQ%q", "%Y Q%q", "Q%q-%Y")),
+        *((own, "%Y%m%d") for own in "DB"),
+    ],
+)
+def test_a_spelling_of_the_periods_gives_the_fit_of_their_dates(step, spelling):
+    first = pd.Timestamp("2019-12-01")
+    dates = pd.date_range(first, periods=40, freq={"M": "MS", "Q": "QS"}.get(step, step))
+    texts = dates.to_period("Q" if step == "Q" else "D").strftime(spelling)
+    data = pd.DataFrame({"t": dates, "y": np.random.default_rng(0).normal(size=40).cumsum()})
+    spelt = data.assign(t=texts.astype(int) if texts[0].isdigit() else texts)
+    dated, model = (riskfit.fit("y ~ lag(y, 3)", x, time="t", horizon=3) for x in (data, spelt))
+    assert (model.n, model.risk.tested) == (37, dated.risk.tested)
+    assert model.risk.estimate == pytest.approx(dated.risk.estimate)
+    np.testing.assert_allclose(model.predict(spelt.tail(9)), dated.predict(data.tail(9)))
+
+
+def test_a_fit_that_predicts_no_later_row_claims_no_test(panel):
+    text = str(riskfit.fit("y ~ x | t", panel, time="t"))
+    assert "unknown" in text and "Tested by" not in text and "With no predictors" not in text

@@ -43,8 +43,9 @@ def _numbered(text: str, names: Sequence[str], terms: Sequence[str]) -> str:
     places = {spelt: i for i, name in enumerate(names) for spelt in (name, f"`{name}`")}
     present = sorted((name for name in places if name and name in text), key=len, reverse=True)
     pattern = (
-        rf"(?P<name>{'|'.join(map(re.escape, present)) or '(?!)'})(?![\w.\[])"
-        r"|(?P<number>[0-9.]+(?:[eE][-+]?[0-9]+)?)|(?P<symbol>==|[-+*/^()=,;])|\S[^-+*/=,;]*"
+        rf"(?P<name>{'|'.join(map(re.escape, present)) or '(?!)'})(?![\w.:\[])"
+        r"|(?P<number>[0-9.]+(?:[eE][-+]?[0-9]+)?)|(?P<symbol>==|[-+*/^()=,;])|"
+        r"\S(?:\([^()]*\)|\[[^\[\]]*\]|[^-+*/=,;])*"
     )
     pieces, previous = [], None
     for token in re.finditer(pattern, text):

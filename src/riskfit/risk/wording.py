@@ -67,6 +67,12 @@ def no_estimate(unscored: int, rows: int | None = None, others: str = "rows") ->
             f"There is no estimate of the error on new data: {count} cannot be predicted from the "
             f"other {others}, and much of the weight is there. Cap the largest weights."
         )
+    if rows and unscored <= 0.1 * rows:
+        return (
+            f"There is no estimate of the error on new data: {count} cannot be predicted from the "
+            f"other {others}, which leave some coefficient undetermined, as when one unit has "
+            "terms of its own. Leave such terms out, or shrink them with pool() or a penalty."
+        )
     return (
         f"There is no estimate of the error on new data: {count} cannot be predicted from the "
         f"other {others}, since the model has nearly as many coefficients as the data can "

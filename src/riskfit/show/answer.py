@@ -70,8 +70,8 @@ def model_answer(model: FitRecord) -> Answer:
             Line("The same, on the log scale", first.value, first.remark.removesuffix(DEPENDENT)),
         ]
     lines.append(Line("On the training rows", figure(loss, risk.on_training, digits)))
-    baseline = figure(loss, risk.of_constant, digits)
-    lines.append(Line("With no predictors", baseline, _gain(loss, risk, risk.of_constant)))
+    if baseline := figure(loss, risk.of_constant, digits):
+        lines.append(Line("With no predictors", baseline, _gain(loss, risk, risk.of_constant)))
     if not isnan(risk.last_value):
         last, label = risk.of_last_value, "Repeating the last known value"
         lines.append(
@@ -97,7 +97,7 @@ def model_answer(model: FitRecord) -> Answer:
         no_estimate(risk.unscored, model.n, others) if risk.unscored and not risk.tested else ""
     )
     figures = "Losses are" if estimate.calibration else "Figures are"
-    tested = f"\nTested by {printable(risk.tested)}." if risk.tested else ""
+    tested = f"\nTested by {printable(risk.tested)}." if risk.tested and risk.n else ""
     return Answer(tuple(lines), f"{figures} the {weighted}{measure}.{tested}", warning)
 
 
