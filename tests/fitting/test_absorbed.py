@@ -302,3 +302,9 @@ def test_a_single_treated_unit_is_not_blamed_on_too_many_coefficients():
     data = data.assign(treated=1.0 * (data.worker == data.worker.mode()[0]))
     text = " ".join(str(riskfit.fit("y ~ treated:C(year, 2003) | worker + year", data)).split())
     assert "one unit has terms of its own" in text
+
+
+@pytest.mark.filterwarnings("error")
+def test_models_of_effects_alone_are_compared():
+    ranking = riskfit.compare(["y ~ 1 | worker + year", "y ~ 1 | worker"], DATA)
+    assert ranking["model"].to_list() == ["y ~ 1 | worker + year", "y ~ 1 | worker"]

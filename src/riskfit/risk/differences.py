@@ -93,7 +93,7 @@ def paired_differences(
     variances = squares / weight**2 * units / (units - 1)
 
     widest = max(entrant.whitening.rank if entrant.whitening else 1 for entrant in entrants)
-    stride = ceil(count * widest**2 / OVERLAP_WORK)
+    stride = max(ceil(count * widest**2 / OVERLAP_WORK), 1)
     sums = rows.reduce(partial(_overlaps, entrants, best, stride), _add_each, "Comparing")
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(entrants))
     for k, entrant in enumerate(entrants):
