@@ -71,11 +71,17 @@ CLOCKS = {
 }
 
 
-@pytest.mark.parametrize("name", CLOCKS)
-def test_a_hole_gives_a_gap_on_every_regular_clock(name):
+@pytest.mark.parametrize(
+    ("name", "holes"),
+    [
+        *((name, [11, 12]) for name in CLOCKS),
+        *((x, range(1, 40, 4)) for x in ("month ends", "month text", "quarters", "years", "weeks")),
+    ],
+)
+def test_a_hole_gives_a_gap_on_every_regular_clock(name, holes):
     times, step = CLOCKS[name]
     y = pd.Series(np.random.default_rng(0).normal(size=40))
-    data = pd.DataFrame({"t": times, "y": y}).drop(index=[11, 12])
+    data = pd.DataFrame({"t": times, "y": y}).drop(index=holes)
     model = riskfit.fit("y ~ lag(y, 2)", data[::-1], time="t")
     expected = model.coef[0] + model.coef[1] * y.where(y.index.isin(data.index)).shift(2)
     np.testing.assert_allclose(model.predict(data), expected[data.index])

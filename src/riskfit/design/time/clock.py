@@ -175,7 +175,7 @@ def learn_clock(job: Job, name: str, na: tuple[str, ...] | None) -> Clock:
     if not usual:
         return clock
     if not dated and all((window == np.floor(window)).all() for (window,) in times):
-        return replace(clock, step=_common_step(times))
+        return replace(clock, step=_common_step(times, np.diff))
     # Fractions such as twelfths of a year are often written to a few digits.
     step = _regular_step(times, np.diff, usual, 2 / MICROSECONDS_A_DAY if dated else usual / 40)
     if dated and usual > 27 and (not step or step >= 365):
@@ -185,7 +185,20 @@ def learn_clock(job: Job, name: str, na: tuple[str, ...] | None) -> Clock:
     if step:
         exact = round(step * MICROSECONDS_A_DAY) / MICROSECONDS_A_DAY if dated else step
         return replace(clock, step=exact or step)
-    return _ranks(clock, times)
+    return (dated and usual >= 7 and _calendar_clock(clock, times)) or _ranks(clock, times)
+
+
+def _calendar_clock(clock: Clock, times: Store[Packed]) -> Clock | None:
+    """Months or weeks, if every date is on the same day of one, however many holes there are."""
+    first = np.array([clock.origin])
+    for shift in (0, 1):  # The day after a month's last is a first.
+        day = _day_of_month(first + shift)
+        if all((_day_of_month(window + shift) == day).all() for (window,) in times):
+            step = _common_step(times, _month_gaps)
+            return replace(clock, unit="month", origin=float(_months(first)[0]), step=step)
+    if not any((gaps % 7).any() for gaps in _gaps(times, np.diff)):
+        return replace(clock, step=_common_step(times, np.diff))
+    return None
 
 
 def clock_for(job: Job, name: str, na: tuple[str, ...] | None, fitted: Clock) -> Clock:
@@ -211,6 +224,11 @@ def _values(column: Numbers, local: bool) -> Floats:
 
 def _months(days: Floats) -> Floats:
     return np.asarray(moments(days).astype("M8[M]").view(np.int64), np.float64)
+
+
+def _day_of_month(days: Floats) -> Floats:
+    """The days, with any fraction, since the month began."""
+    return np.asarray(days - moments(days).astype("M8[M]").astype("M8[D]").view(np.int64))
 
 
 def _month_gaps(days: Floats) -> Floats:
@@ -265,10 +283,10 @@ def _regular_step(
     return float(total / near) if near >= USUAL_SHARE * count else 0.0
 
 
-def _common_step(times: Iterable[Packed]) -> float:
+def _common_step(times: Iterable[Packed], measure: Callable[[Floats], Floats]) -> float:
     """The greatest common divisor of the gaps between whole numbers."""
     step = 0
-    for gaps in _gaps(times, np.diff):
+    for gaps in _gaps(times, measure):
         whole = gaps.clip(max=2.0**62).astype(np.int64)
         step = 1 if step == 1 or whole.min() == 1 else int(np.gcd.reduce(whole, initial=step))
     return float(step)
