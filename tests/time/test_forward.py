@@ -231,3 +231,12 @@ def test_a_forecast_is_flagged_only_past_the_horizon(series):
     model = riskfit.fit("y ~ t", series, time="t", horizon=5)
     flags = model.predict_interval({"t": [60, 64, 65]}, 0.5)["flag"].to_list()
     assert flags == [None, None, "outside the training range of t"]
+
+
+@pytest.mark.parametrize("function", ["log", "sqrt"])
+def test_a_transformed_response_is_not_corrected_in_hindsight(function):
+    """A constant trails a trend alike on every scale, when y varies this little."""
+    data = {"t": np.arange(60), "y": 1000 + np.arange(60.0)}
+    ranking = riskfit.compare(["y ~ 1", f"{function}(y) ~ 1"], data, time="t")
+    expected = np.mean(np.square((np.arange(30, 60) + 1) / 2))
+    assert ranking["risk"].to_list() == pytest.approx([expected] * 2, rel=0.01)

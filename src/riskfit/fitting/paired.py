@@ -30,12 +30,13 @@ from riskfit.fitting.timing import correlated_date, default_note, timed
 from riskfit.holdout.choice import hold_out
 from riskfit.holdout.forward import sourced
 from riskfit.losses import Huber, Loss
-from riskfit.model.prediction import conversion
-from riskfit.model.record import FitRecord, Inputs
+from riskfit.model.prediction import Conversion, conversion
+from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.block import Block
 from riskfit.passes.periods import find_periods
 from riskfit.passes.rows import Rows
 from riskfit.penalties import as_penalty
+from riskfit.risk.curves import steps
 from riskfit.risk.differences import Differences, Entrant, Together, paired_differences
 from riskfit.risk.forward_differences import forward_differences
 from riskfit.tables.batch import Batch
@@ -179,6 +180,19 @@ def _settled(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | No
     return Huber(min(deltas)) if loss == Huber() and deltas else loss
 
 
+def _conversion(found: Estimate, inverse: Inverse | None) -> Conversion:
+    """In time, a mean is that of normal errors with the training rows' variance.
+
+    Smearing with the later rows' own errors would remove the forecasts' bias in hindsight.
+    """
+    convert = conversion(found, inverse)
+    if not (inverse and convert.smearing and found.risk.tested and found.loss.power == 2):
+        return convert
+    variance = found.risk.training
+    values = [[inverse.rate * variance / 2], [0.0 if inverse.rate else variance]]
+    return replace(convert, smearing=steps(np.zeros(0), np.array(values)))
+
+
 def _entrant(fit: Fit, method: Method, inverse: Inverse | None, loss: Loss) -> Entrant:
     found, design, curvature = fit.estimate, fit.design, fit.solution.curvature
     held_out = fit.measured.held_out or hold_out(fit.rows, fit.solution, method.folding.key)
@@ -194,7 +208,7 @@ def _entrant(fit: Fit, method: Method, inverse: Inverse | None, loss: Loss) -> E
     entrant = Entrant(
         found.predictor,
         held_out,
-        partial(conversion(found, inverse).scored, loss),
+        partial(_conversion(found, inverse).scored, loss),
         inverse.slope if inverse else np.ones_like,
         found.risk.parameters,
         found.whitening,
