@@ -106,10 +106,9 @@ def large():
         with pq.ParquetWriter(path, schema, use_dictionary=False, compression="none") as writer:
             for first in range(0, 5_000_000, 100_000):
                 writer.write_table(pa.table(panel(first=first)))
-        for absorbed in ("worker + year", "worker"):
-            output, peak = process("-c", code, f"y ~ {NUMBERS} | {absorbed}", path)
-            goal = f"2 GB, {verdict(peak < 2000)}"
-            row(absorbed, *map(seconds, json.loads(output)), f"{peak:,.0f} MB", goal)
+        output, peak = process("-c", code, f"y ~ {NUMBERS} | worker + year", path)
+    goal = f"2 GB, {verdict(peak < 2000)}"
+    row("With 10 years", *map(seconds, json.loads(output)), f"{peak:,.0f} MB", goal)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,9 @@ class Scores:
         return out
 
     def counts(self, block: Block) -> Floats:
-        return 1.0 - is_singleton(self.emptied, block) if self.emptied else np.ones(block.size)
+        if not self.emptied:
+            return np.ones(block.size)
+        return np.where(is_singleton(self.emptied, block), 0.0, 1.0)
 
 
 def make_scores(rows: Rows, whitening: Whitening) -> Scores:

@@ -79,13 +79,13 @@ class KeyedSums:
         if (np.diff(places) == 1).all():
             self.room[places[0] : places[-1] + 1] += other.sums
         else:
-            self.room[places] += other.sums
+            self.room[places] = self.room.take(places, axis=0) + other.sums
         return self
 
     def by_code(self) -> Floats:
         """The sums in the keys' order, where the keys are the numbers from 0."""
         codes = self.index.keys.view(np.int64)
-        return self.sums if (np.diff(codes) > 0).all() else self.sums[codes.argsort()]
+        return self.sums if (np.diff(codes) > 0).all() else self.sums.take(codes.argsort(), axis=0)
 
 
 def keyed_sums(
