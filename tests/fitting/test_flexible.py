@@ -108,3 +108,16 @@ def test_a_stray_word_among_numbers_is_still_refused():
     data = {"x": [*map(str, np.linspace(0, 1, 99)), "oops"], "y": np.arange(100)}
     with pytest.raises(RiskfitError, match="oops"):
         riskfit.fit("y ~ .", data, flexible=True)
+
+
+def test_rows_without_a_response_play_no_part():
+    table = raw_table(300).select("y", "a", "b")
+    more = pl.concat([table, pl.DataFrame({"a": [None, 1e9]})], how="diagonal")
+    alone, beside = (riskfit.fit("y ~ .", rows, flexible=True) for rows in (table, more))
+    assert beside.formula == alone.formula
+    assert beside.risk.estimate == pytest.approx(alone.risk.estimate)
+
+
+def test_a_category_that_seldom_repeats_keeps_only_the_levels_that_do():
+    table = raw_table(300).select("y", "a", address=np.array([f"at {i % 270}" for i in range(300)]))
+    assert "pool(address, k=30)" in riskfit.fit("y ~ .", table, flexible=True).formula

@@ -61,8 +61,13 @@ class Census:
 
     @property
     def sound_levels(self) -> int | None:
-        """How many levels are not very rare, if the rest are too few to show how levels vary."""
+        """How many levels are not very rare, if the rest are too few to show how levels vary.
+
+        Where most rows have a level to themselves, as with addresses, it is those that repeat.
+        """
         counts = np.array([*self.labels.values(), self.gaps])
+        if self.is_text and self.distinct > HANDFUL and self.repeated < 0.5:
+            return int(np.count_nonzero(counts > 1))
         rare = np.count_nonzero((counts > 0) & (counts < least_support(self.rows)))
         return int(np.count_nonzero(counts) - rare) if self.is_text and 0 < rare < 10 else None
 
@@ -81,30 +86,38 @@ class Census:
         return "boolean" in self.kinds or (self.whole and coded)
 
 
-def take_census(job: Job, names: Sequence[str], na: tuple[str, ...] | None) -> dict[str, Census]:
-    """One pass over every row of these columns."""
+def take_census(
+    job: Job, names: Sequence[str], required: Sequence[str], na: tuple[str, ...] | None
+) -> dict[str, Census]:
+    """One pass over these columns, in the rows that have every `required` one."""
     if not names:
         return {}
-    task, merge = partial(_count, na, names), merge_each(*[Census.merge] * len(names))
-    request = Request(tuple(names), frozenset(), (), na)
+    task, merge = partial(_count, na, names, required), merge_each(*[Census.merge] * len(names))
+    request = Request(tuple(dict.fromkeys([*names, *required])), frozenset(), (), na)
     found = job.runner.reduce(job.feed(request), partial(anywhere, task), merge, "Reading")
     if found is None:
         raise RiskfitError(NO_ROWS)
     return dict(zip(names, found, strict=True))
 
 
-def _count(na: tuple[str, ...] | None, names: Sequence[str], batch: Batch) -> list[Census]:
+def _count(
+    na: tuple[str, ...] | None, names: Sequence[str], required: Sequence[str], batch: Batch
+) -> list[Census]:
     evaluator, found = Evaluator(batch, na), []
+    lacking = [gaps for gaps in map(evaluator.gaps, required) if gaps is not None]
+    rows = ~np.logical_or.reduce(lacking) if lacking else slice(None)
+    size = len(np.empty(batch.size, bool)[rows])
     for name in names:
         column, gaps = batch.columns[name], evaluator.gaps(name)
-        census = Census(batch.size, 0 if gaps is None else int(gaps.sum()), set())
+        census = Census(size, 0 if gaps is None else int(gaps[rows].sum()), set())
         if isinstance(column, Numbers):
-            values = np.asarray(column.values, np.float64)
+            values = np.asarray(column.values, np.float64)[rows]
             values = values[np.isfinite(values)]
             if len(values):
                 census.kinds, census.numbers = {column.kind}, distinct_values(values)
         else:
-            counts = np.bincount(column.codes[column.codes >= 0]).tolist()
+            codes = column.codes[rows]
+            counts = np.bincount(codes[codes >= 0]).tolist()
             pairs, missing = zip(column.labels, counts, strict=False), missing_labels(na)
             census.labels = Counter({x: n for x, n in pairs if n and x not in missing})
             census.kinds = {"category" if column.declared else "text"}

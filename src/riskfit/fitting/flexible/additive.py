@@ -61,7 +61,7 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
             "A flexible fit pools its categories, and absorbs none. Put them before the '|', or "
             "write the curves yourself, as in y ~ s(x) | g."
         )
-    census = take_census(job, list(formula.uses.columns), na)
+    census = take_census(job, list(formula.uses.columns), list(formula.response_uses.required), na)
     singles = (smooth for smooth, _ in formula.smooths if len(smooth.margins) == 1)
     own = {category_source(smooth.margins[0]).key: smooth for smooth in singles}
     inputs: list[Input] = []
