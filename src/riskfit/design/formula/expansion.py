@@ -123,7 +123,7 @@ class _Expansion:
         if node.kind == "chain" and node.tags[0] == "|":
             raise node.error(
                 "'|' has no meaning inside a term. For an effect that is shrunk, write pool(g), "
-                "and to absorb one, y ~ x | g."
+                "and to absorb one, y ~ x | g. For rows that come in groups, give cluster=."
             )
         own = self.lagging.variables(node)
         self.spend(node, 10 * len(own), len(own))

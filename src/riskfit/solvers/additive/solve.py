@@ -89,7 +89,7 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
         curvature = with_prior(fit, curvature, folding.key)
     within = None
     if curvature and isinstance(fit.system, PooledSystem):
-        curvature, within = eliminate_pooled(fit.system, fit.factor, curvature)
+        curvature, within = eliminate_pooled(fit.system, fit.factor, curvature, folding.key)
     return Solution(
         fit.loss,
         fit.predictor,
