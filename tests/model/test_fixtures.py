@@ -1,4 +1,4 @@
-"""Model files of every kind, saved by earlier releases, give what they gave then.
+"""Model files of every kind, saved by this and earlier releases, give what they gave then.
 
 They were fitted to the example penguins. Never save them again: add a folder for a new version.
 """
@@ -16,7 +16,9 @@ from riskfit.model.storage.schema import VERSION
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
 def test_an_old_file_opens_whole(path):
     record = json.loads(path.parent.with_suffix(".json").read_text())
     model = riskfit.load(path)
@@ -57,5 +59,5 @@ def test_an_old_file_that_contradicts_itself_is_refused(change, tmp_path):
         riskfit.load(tmp_path / "old.json")
 
 
-def test_every_earlier_version_has_fixtures():
-    assert all((FIXTURES / f"version-{earlier}").is_dir() for earlier in range(1, VERSION))
+def test_every_version_has_fixtures():
+    assert all((FIXTURES / f"version-{each}").is_dir() for each in range(1, VERSION + 1))
