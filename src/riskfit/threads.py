@@ -26,7 +26,7 @@ def _controller() -> Any:
 
 def _set_for_dask_workers() -> bool:
     """Dask limits its worker processes through the environment of the process that starts them."""
-    started = "distributed" in sys.modules and "MALLOC_TRIM_THRESHOLD_" in os.environ
+    started = bool(sys.modules.get("distributed")) and "MALLOC_TRIM_THRESHOLD_" in os.environ
     ones = all(os.environ.get(name) == "1" for name in LIMITS[:3])
     return started and ones and sys.modules["multiprocessing"].parent_process() is None
 

@@ -34,6 +34,8 @@ def everything(data):
     ]:
         model = riskfit.fit("y ~ scale(x) + g", data, weights="w", **options)
         found += [figures(model), model.predict_interval(data)["upper"]]
+    for formula, options in [("y ~ x | c + g", {}), ("y ~ x + g", {"flexible": True})]:
+        found.append(riskfit.fit(formula, data, **options).predict(data))
     found += [model.evaluate(data).interval(), model.importance(data)["spread"]]
     for kind in ("residuals", "quantiles"):
         axes = model.plot(data, kind, ax=Figure().subplots())
