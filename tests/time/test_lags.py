@@ -153,3 +153,10 @@ def test_a_spelling_of_the_periods_gives_the_fit_of_their_dates(step, spelling):
 def test_a_fit_that_predicts_no_later_row_claims_no_test(panel):
     text = str(riskfit.fit("y ~ x | t", panel, time="t"))
     assert "unknown" in text and "Tested by" not in text and "With no predictors" not in text
+
+
+@pytest.mark.parametrize("response", ["diff(y)", "diff(log(w))"])
+def test_a_change_does_not_pass_for_the_response_itself(panel, response):
+    model = riskfit.fit(f"{response} ~ x", panel, **TIMING)
+    with pytest.raises(riskfit.RiskfitError, match="convert the result"):
+        model.predict(panel, scale="response")

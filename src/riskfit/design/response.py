@@ -7,6 +7,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.design.formula.expressions import Uses, note_variable
+from riskfit.design.formula.lags import LAGGED
 from riskfit.design.formula.syntax import Node
 from riskfit.errors import RiskfitError, quoted
 
@@ -64,7 +65,8 @@ def response_inverse(response: Node) -> Inverse | None:
     inner, uses = natural_response(response), Uses()
     note_variable(inner, uses)
     # A ratio of columns is a quantity in its own right, but y/1000 would pass for y.
-    if inner.kind != "name" and (len(uses.columns) < 2 or inner.kind != "chain"):
+    lagged = any(node.tags == LAGGED for node in inner.walk())
+    if inner.kind != "name" and (lagged or len(uses.columns) < 2 or inner.kind != "chain"):
         raise RiskfitError(
             f"scale='response' undoes log, log1p, log2, log10 and sqrt, but not "
             f"{quoted(response.label)}. Predict on the fitted scale and convert the result."
