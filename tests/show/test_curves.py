@@ -68,3 +68,16 @@ def test_the_report_shows_every_curve_and_pair(tmp_path):
     described = " ".join(re.findall(r'alt="([^"]*)"', (tmp_path / "r").read_text("utf-8")))
     assert all(re.search(rf"\b{name}\b", described) for name in extra)
     assert "surface over x and z" in described and "surface over w and g" in described
+
+
+def test_levels_beyond_the_commonest_k_have_no_effect():
+    model = riskfit.fit("y ~ 0 + pool(g, k=2)", TABLE)
+    effects = model.effects("g")
+    close(effects["estimate"], model.predict({"g": effects["level"]}))
+    assert (effects["estimate"] != 0).sum() == 2
+
+
+@pytest.mark.parametrize("term", ["s(w)", "pool(g)"])
+def test_a_tuned_term_is_not_tested_as_if_it_were_free(term):
+    with pytest.raises(riskfit.RiskfitError, match=r"no Wald test.*compare"):
+        MODEL.test(term)

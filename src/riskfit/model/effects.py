@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from riskfit.design.terms.bases import LevelMargin
 from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import frame
@@ -23,11 +26,14 @@ def level_effects(model: FitRecord, name: str) -> "pl.DataFrame":
             variable = design.variables[term.categories[0][0]]
             labels.append(term.label)
             if name in (term.label, variable.source.label) or wanted == {*design.columns_of(term)}:
-                assert variable.levels
+                margin = term.basis.margins[0]
+                assert variable.levels and isinstance(margin, LevelMargin)
+                # With `k`, the rarer levels have no column, and so no effect.
+                estimates = np.append(model.coef[term.start : term.stop], 0)
                 return frame(
                     {
                         "level": list(map(variable.shown, variable.levels.labels)),
-                        "estimate": model.coef[term.start : term.stop],
+                        "estimate": estimates[margin.columns[:-1].clip(-1)],
                         "rows": variable.levels.counts,
                     }
                 )

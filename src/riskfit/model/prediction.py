@@ -13,7 +13,7 @@ from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.losses import Family, Loss, Predictions
-from riskfit.model.averaging import average_shift
+from riskfit.model.averaging import average_shift, unseen_margins
 from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
@@ -66,8 +66,8 @@ class Conversion:
         if self.family == loss or not (self.family or self.inverse or isinstance(loss, Family)):
             return predictions
         fitted, response = predictions.values, self.quantiles(predictions.response)
-        grouped = fitted if predictions.offset is None else fitted - predictions.offset
-        return loss.predictions(response, self.centres(fitted, grouped))
+        combined = fitted if predictions.offset is None else fitted - predictions.offset
+        return loss.predictions(response, self.centres(fitted, combined))
 
 
 def conversion(estimate: Estimate, inverse: Inverse | None, continuous: bool = True) -> Conversion:
@@ -154,7 +154,8 @@ def predictions(
     """Each batch's predictions. `interval` is a level and a kind; `keep` names columns to copy."""
     design, convert = model.design, scale_conversion(model, scale)
     kind = interval and checked_choice("kind", interval[1], KINDS)
-    ends = interval and _ends(model.estimate, checked_level(interval[0]), kind or "")
+    level = checked_level(interval[0]) if interval else 0.0
+    ends = _ends(model.estimate, level, kind) if kind else None
     if design.formula.family and not convert.family and kind not in (None, "mean"):
         raise RiskfitError("On the link's scale there is an interval only for kind='mean'.")
     weights = model.inputs.weights if kind == "gaussian" else None
@@ -162,19 +163,22 @@ def predictions(
 
     def predict(encoded: Encoded) -> Predicted:
         block, flags = encoded.block, None
-        grouped = model.estimate.predictor.combined(block) + average_shift(model, encoded)
-        fitted = grouped if block.offset is None else grouped + block.offset
-        values = convert.centres(fitted, grouped)[None]
+        combined = model.estimate.predictor.combined(block) + average_shift(model, encoded)
+        fitted = combined if block.offset is None else combined + block.offset
+        values = convert.centres(fitted, combined)[None]
         if ends:
-            reach = ends(block, grouped)
-            flags = flag_rows(model, encoded, fitted, reach)
+            offsets = ends(block, combined)
+            if (margins := unseen_margins(model, encoded, level)).any():
+                family = None if kind == "mean" else convert.family
+                offsets = _widened(offsets, margins, fitted, family)
+            flags = flag_rows(model, encoded, fitted, offsets)
             if kind == "mean":
-                bounds = convert.centres(fitted + reach, grouped)
+                bounds = convert.centres(fitted + offsets, combined)
             elif convert.family:
-                bounds = convert.family.bounds(fitted, reach)
+                bounds = convert.family.bounds(fitted, offsets)
                 bounds = bounds.round() if model.estimate.response_kind else bounds
             else:
-                bounds = convert.quantiles(fitted + reach)
+                bounds = convert.quantiles(fitted + offsets)
             values = np.concatenate([values, bounds])
         evaluator = encoded.evaluator
         if evaluator.index is not None:
@@ -199,11 +203,25 @@ def predictions(
         yield from each_encoded(job, design, reading, False, unseen_rule(unseen), predict)
 
 
+def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | None) -> Floats:
+    """An interval's offsets, with each half and a margin of the linear predictor added in squares.
+
+    Under a `family` the offsets are Pearson residuals, and so the margin is turned into those.
+    """
+    if family:
+        ends = family.mean((fitted + np.outer([-1, 1], margins)).clip(-200, 200))
+        margins = np.array([family.errors(Predictions(end, 0 * fitted, fitted)) for end in ends])
+    with np.errstate(invalid="ignore"):
+        half = (offsets[1] - offsets[0]) / 2
+        growth = np.nan_to_num(np.hypot(half, margins) - half)
+    return np.asarray(offsets + [[-1], [1]] * growth)
+
+
 def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
     """What to add to predictions for their bounds, or under a link the Pearson residuals."""
     if kind == "empirical":
-        offsets = estimate.interval_offsets(level)
-        return lambda _, fitted: offsets.at(fitted)
+        curves = estimate.interval_offsets(level)
+        return lambda _, fitted: curves.at(fitted)
     if estimate.predictor.effects:
         raise RiskfitError(
             f"The '{kind}' interval needs the effects' covariance, which absorbing them leaves "
@@ -214,7 +232,8 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
     if not suits or whitening is None or covariance is None:
         losses = "squared loss" if kind == "gaussian" else "squared loss, or one with a link,"
         raise RiskfitError(
-            f"The '{kind}' interval is for {losses} with no penalty. Use kind='empirical'."
+            f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit. "
+            "Use kind='empirical'."
         )
     degrees_of_freedom = (
         covariance.degrees_of_freedom

@@ -17,6 +17,7 @@ def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str], level: fl
     whitening, covariance = model.estimate.whitening, model.estimate.covariance
     if whitening is None or covariance is None:
         what = "a penalty" if model.penalty else f"the {model.loss.name} loss"
+        what = "flexible=True" if model.inputs.flexible else what
         raise RiskfitError(f"This fit, with {what}, has no standard errors, and so no tests.")
     parts = list(hypothesis) if isinstance(hypothesis, list | tuple) else [hypothesis]
     texts = [part for part in parts if isinstance(part, str)]
@@ -36,6 +37,11 @@ def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str], level: fl
 
 def _restrictions(model: FitRecord, text: str) -> Floats:
     terms = _find_terms(model.design, text)
+    if any(term.basis for term in terms) or text in model.design.labels[len(model.design.terms) :]:
+        raise RiskfitError(
+            f"{quoted(text)} is tuned or absorbed, so it has no Wald test. To see whether it "
+            "helps, give compare the formula with it and without it."
+        )
     if not terms:
         return read_restrictions(text, model.terms, [term.label for term in model.design.terms])
     columns = [i for x in terms for i in range(x.start, x.stop) if not model.estimate.aliased[i]]
