@@ -65,7 +65,7 @@ def calibration(model: Model, ax: Axes | None = None) -> Axes:
     Example:
         >>> model = riskfit.fit("sex ~ body_mass_g", "examples/penguins.csv", loss="logistic")
         >>> riskfit.plots.calibration(model).get_ylabel()
-        'Share of yes'
+        'Share of male'
     """
     return single(model, None, "calibration", ax)
 

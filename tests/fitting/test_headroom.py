@@ -40,14 +40,14 @@ def test_the_gain_is_the_approximation_error_and_the_first_term_removes_it(extra
     richer = riskfit.fit(f"{formula} + {term}", rows)
     close(richer.risk.estimate, rows["noise"].var(), 0.02)
     close(gain, model.risk.estimate - richer.risk.estimate, 1e-9)
-    assert "at least" in str(found).split("\n")[0] and term in str(found).split("\n")[0]
+    assert "removes about" in str(found).split("\n")[0] and term in str(found).split("\n")[0]
 
 
 def test_a_line_is_enough_where_the_truth_is_linear():
     for seed in range(3):
         rows = table(0, 2500, seed)
         found = riskfit.fit("y ~ x + z + g", rows).headroom(rows)
-        assert str(found).startswith("A line is enough") and "at least" not in str(found)
+        assert str(found).startswith("A line is enough") and "removes about" not in str(found)
         assert found.suggestions.schema == {"term": pl.String, "gain": pl.Float64}
         assert found.suggestions.is_empty()
 

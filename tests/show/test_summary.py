@@ -125,3 +125,10 @@ def test_significant_digits(value, text):
 def test_a_narrow_interval_gets_the_digits_that_part_its_ends():
     digits = digits_apart(1.00012, 1.00019)
     assert significant(1.00012, digits) != significant(1.00019, digits)
+
+
+@pytest.mark.parametrize("terms", ["x", "1"])
+def test_absorbed_categories_are_named(terms):
+    text = str(riskfit.fit(f"y ~ {terms} | g + h", sample()))
+    assert "Absorbed, and listed by effects(): g (4 levels), h (2 levels)." in text
+    assert ("Estimate" in text) == (terms == "x")

@@ -128,10 +128,10 @@ def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
     exact = headroom.risk <= ROUNDING * abs(risk.baseline)
     interval = "" if exact else f"95% interval {share(low)} to {share(high)}"
     if is_clear(headroom):
-        verdict = f"A freer shape removes at least {share(headroom.gain)} of the {noun}."
+        verdict = f"A freer shape removes about {share(headroom.gain)} of the {noun}."
         if len(headroom.suggestions):
             verdict += f" Add {printable(headroom.suggestions['term'][0])} first."
-        shape = Line("A freer shape removes", f"at least {share(headroom.gain)}", interval)
+        shape = Line("A freer shape removes", share(headroom.gain), interval)
     else:
         plain = all(variable.node.kind == "name" for variable in model.design.variables.values())
         verdict = (

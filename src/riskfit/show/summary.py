@@ -15,7 +15,7 @@ FIRST_COLUMN = 60
 _ERRORS = {
     "classical": "Standard errors assume a straight line and constant noise.",
     "HC": "Standard errors are robust ({}): they hold if the truth curves or the noise varies.",
-    "CR": "Standard errors are clustered ({}): they hold if a cluster's rows are alike.",
+    "CR": "Standard errors are clustered ({}): they allow for a cluster's rows being alike.",
 }
 
 
@@ -49,7 +49,7 @@ def errors_line(model: FitRecord) -> str:
         return f"Standard errors are Newey and West's ({kind}): they allow for nearby periods."
     if kind.startswith("CR") and not model.inputs.clusters and model.risk.tested:
         runs = f"{covariance.degrees_of_freedom + 1:,.0f} runs of periods"
-        return f"Standard errors are from {runs} ({kind}): they hold if errors persist."
+        return f"Standard errors are from {runs} ({kind}): they allow for errors that persist."
     if kind.startswith("CR") and len(clusters := model.inputs.clusters) == 2:
         return printable(
             f"Standard errors are two-way clustered ({kind}), by {' and '.join(clusters)}."
@@ -89,11 +89,8 @@ def bullets(notes: Sequence[str]) -> str:
 
 
 def _table(table: TermTable, last: str = "") -> str:
-    if not table.rows:
-        return ""
-    return "\n".join(
-        filter(None, [aligned(table.rows), fill(" ".join(table.remarks), WIDTH), last])
-    )
+    remarks = fill(" ".join(table.remarks), WIDTH)
+    return "\n".join(filter(None, [aligned(table.rows), remarks, last])) if table.rows else remarks
 
 
 def summary(model: FitRecord) -> str:

@@ -66,8 +66,11 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
         remarks.append(f"There is no room for {counted(rest, 'more row')}.")
     if remarks or any(len(own) > longest for _, own in groups):
         remarks.append("tidy() or --json gives every coefficient.")
-    if not rows and not remarks:
-        return TermTable([], [])
+    if design.absorbed and not design.formula.pooled:
+        names = (f"{x.label} ({counted(len(x.counts), 'level')})" for x in design.absorbed)
+        remarks.append(f"Absorbed, and listed by effects(): {printable(', '.join(names))}.")
+    if not rows:
+        return TermTable([], remarks)
     width = len(_HEADER) if model.estimate.covariance else 2
     return TermTable([row[:width] for row in (_HEADER, *_fitted_names(rows[:MOST_ROWS]))], remarks)
 

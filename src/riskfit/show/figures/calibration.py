@@ -20,9 +20,10 @@ def calibration_chart(model: FitRecord) -> Chart:
     low, high = (observed + np.outer([-1.96, 1.96], errors)).clip(*family.ends)
     ends = [min(predicted.min(), low.min()), max(predicted.max(), high.max())]
     name = literal(model.design.formula.response.label, 24)
-    guess, outcome = (
-        ("probability", "Share of yes") if family.takes_words else (name, f"Mean {name}")
-    )
+    guess, outcome = name, f"Mean {name}"
+    if family.takes_words:
+        guess, yes = "probability", (model.design.outcomes or ["yes"])[-1]
+        outcome = f"Share of {literal(yes, 24)}"
 
     def draw(ax: Axes) -> None:
         ax.plot(ends, ends, "--", color=GREY, linewidth=1.2, label="Predictions come true")

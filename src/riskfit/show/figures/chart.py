@@ -12,8 +12,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from riskfit.arrays import Array
 from riskfit.errors import RiskfitError
+from riskfit.model.record import FitRecord
 from riskfit.show.figures.summaries import Cloud
-from riskfit.show.style import BLUE, CHART_INCHES, GREY, VERMILION, add_legend
+from riskfit.show.style import BLUE, CHART_INCHES, GREY, VERMILION, add_legend, literal
 
 # A cell with up to this many rows is drawn as a dot.
 SPARSE = 2
@@ -80,6 +81,13 @@ def draw_cloud(ax: Axes, cloud: Cloud) -> None:
     x, y = cloud.points[:, alone]
     size, opacity = (14, 0.7) if few else (6, 0.55)
     ax.scatter(x, y, size, color=BLUE, alpha=opacity, linewidths=0, rasterized=not few, zorder=2)
+
+
+def prediction_label(model: FitRecord, response: str, limit: int = 24) -> str:
+    """The label of an axis of predictions."""
+    if outcomes := model.design.outcomes:
+        return f"Probability of {literal(outcomes[1], limit)}"
+    return f"Predicted {literal(response, limit)}"
 
 
 def cloud_words(cloud: Cloud) -> str:

@@ -16,6 +16,7 @@ from riskfit.show.figures.chart import (
     draw_cloud,
     legend_above,
     name_rows,
+    prediction_label,
     zero_line,
 )
 from riskfit.show.figures.scan import MOST_POINTS, Scan
@@ -79,7 +80,7 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
             ax.set_ylim(*np.array([-0.1, 0.1]) * np.ptp(ax.get_xlim()))
         else:
             name_rows(ax, scan.worst[scan.worst["residual"] != 0], "fitted", "residual")
-        x_label = f"Predicted {literal(response, 32)}"
+        x_label = prediction_label(model, response, 32)
         set_labels(ax, "Residuals against fitted values", x_label, "Error: actual − predicted")
         if banded or trended:
             legend_above(ax, 0.1)

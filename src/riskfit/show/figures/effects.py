@@ -21,6 +21,7 @@ from riskfit.show.figures.chart import (
     legend_above,
     list_down,
     number_axis,
+    prediction_label,
     room,
 )
 from riskfit.show.figures.listing import has_order, line_height, side_labels
@@ -51,6 +52,7 @@ class _Effect:
 
     name: str
     response: str
+    axis_label: str
     values: Array
     counts: Floats
     levels: int
@@ -152,7 +154,8 @@ def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _
         values, counts, curves = values[order], counts[order], curves[:, :, order]
     response = model.design.formula.response
     label = (inverse.inner if (inverse := outer_inverse(response)) else response).label
-    return _Effect(name, label, values, counts, levels, partner or "", settings, curves)
+    axis_label = prediction_label(model, label)
+    return _Effect(name, label, axis_label, values, counts, levels, partner or "", settings, curves)
 
 
 def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Chart:
@@ -203,7 +206,9 @@ def _draw_curves(effect: _Effect, dots: Floats, dated: bool, ax: Axes) -> None:
         marker = "o" if np.isfinite(middle).sum() <= 12 else ""
         ax.plot(effect.values, middle, dashes, color=colour, linewidth=2, marker=marker, ms=4)
     number_axis(ax, dated)
-    _label(ax, effect, literal(effect.name), f"Predicted {literal(effect.response, 24)}")
+    if len(effect.values) == 2 and not dated:
+        ax.set_xticks(effect.values)
+    _label(ax, effect, literal(effect.name), effect.axis_label)
 
 
 def _draw_levels(effect: _Effect, ax: Axes) -> None:
@@ -214,13 +219,16 @@ def _draw_levels(effect: _Effect, ax: Axes) -> None:
         colour = COLOURS[i]
         ax.hlines(places, low, high, color=colour, linewidth=1.4)
         ax.plot(middle, places, _MARKERS[i], color=colour, markersize=4 if count > 1 else 5)
+        # Beside absorbed effects, bars are for the change from one level, which then has none.
+        for x, y in zip(middle[low == high], places[low == high], strict=True):
+            ax.annotate("reference", (x, y), (6, -3), textcoords="offset points", size=8, c=GREY)
     list_down(ax, side_labels(effect.values[shown].tolist()))
     if count > 1:
         ax.grid(False, axis="y")
         for place in range(0, len(shown), 2):
             ax.axhspan(place - 0.5, place + 0.5, color=GREY, alpha=0.09, linewidth=0, zorder=0)
     some = f"The {len(shown)} commonest of {effect.levels:,}" * (len(shown) < effect.levels)
-    _label(ax, effect, f"Predicted {literal(effect.response, 24)}", some)
+    _label(ax, effect, effect.axis_label, some)
 
 
 def _draw_small(effects: list[_Effect], ax: Axes) -> None:

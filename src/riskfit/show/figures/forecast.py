@@ -8,7 +8,8 @@ from riskfit.risk.backtest import BAND_LEVEL, Backtest
 from riskfit.risk.mean import Mean
 from riskfit.risk.wording import figure
 from riskfit.show.figures.chart import Chart, Inapplicable, legend_above, number_axis
-from riskfit.show.style import BLUE, GREY, INK, VERMILION, set_labels
+from riskfit.show.names import shortened
+from riskfit.show.style import BLUE, GREY, INK, VERMILION, literal, set_labels
 
 _MEANS = " Where a point covers several rows, it is their mean."
 
@@ -31,7 +32,7 @@ def forecast_chart(model: FitRecord) -> Chart:
         f"Each forecast was made from earlier rows alone, {model.risk.tested}. The band is the "
         f"{band} for a single row.{_MEANS}"
     )
-    return Chart(heading, reading, f"{response} over time, with its forecasts.", draw)
+    return Chart(heading, reading, f"{shortened(response)} over time, with its forecasts.", draw)
 
 
 def errors_chart(model: FitRecord) -> Chart:
@@ -66,4 +67,4 @@ def _backtest(model: FitRecord) -> Backtest:
 def _label(ax: Axes, model: FitRecord, heading: str, y: str) -> None:
     clock = model.inputs.clock
     number_axis(ax, bool(clock and clock.dated))
-    set_labels(ax, heading, model.inputs.time or "", y)
+    set_labels(ax, heading, literal(model.inputs.time or ""), literal(y, 32))

@@ -13,6 +13,7 @@ from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, checked_choice
 from riskfit.model.record import FitRecord
 from riskfit.show.figures import diagnostics, effects, estimates
+from riskfit.show.figures.calendar import with_calendar_columns
 from riskfit.show.figures.calibration import calibration_chart
 from riskfit.show.figures.chart import Chart, Inapplicable
 from riskfit.show.figures.coefficients import coefficients_chart
@@ -52,6 +53,7 @@ def sections(
     model: FitRecord, scan: Scan, most_effects: int, every_smooth: bool = False
 ) -> tuple[list[Chart], list[Chart]]:
     """The charts of what the model says, and those of how far to trust it."""
+    model = with_calendar_columns(model)
 
     def applicable(*kinds: str) -> list[Chart]:
         charts = []
@@ -119,7 +121,7 @@ def single(
             scan_rows(model, data)
     else:
         chosen = [] if predictor is None else [predictor]
-        chart = _OF_ROWS[kind](model, _scan(model, data), *chosen)
+        chart = _OF_ROWS[kind](with_calendar_columns(model), _scan(model, data), *chosen)
     return drawn(chart, ax)
 
 

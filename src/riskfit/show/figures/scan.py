@@ -16,6 +16,7 @@ from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
 from riskfit.model.importance import merge_spreads, term_spreads
 from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.record import FitRecord
+from riskfit.show.figures.calendar import calendar_calls, with_calendar_columns
 from riskfit.show.figures.summaries import (
     Cloud,
     Distribution,
@@ -84,7 +85,7 @@ class Scan:
 def scan_rows(model: FitRecord, data: Any) -> Scan:
     """Summarise the training rows in one pass. Other data is refused."""
     total: Scan | None = None
-    work = partial(_scan_batch, model, label_columns(model.design), only_number(model.design))
+    work = partial(_scan_batch, model, with_calendar_columns(model).design)
     with open_rows(model, as_table(model, data), training_columns(model), periods=True) as job:
         for first, part in each_diagnosed(model, job, work):
             for rows in (part.worst, part.influential, part.sample):
@@ -124,7 +125,27 @@ def _standardised(model: FitRecord, batch: Diagnosed) -> Floats:
     return batch.loo_residual * np.sqrt(share) / model.estimate.statistics.sigma
 
 
-def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Diagnosed) -> Scan:
+def _columns(model: FitRecord, drawn: Design, batch: Diagnosed, picks: Array) -> dict[str, Array]:
+    """Some rows' values in each column that the `drawn` design reads. Labels are objects."""
+    evaluator, uses, calls = (
+        batch.encoded.evaluator,
+        drawn.formula.uses,
+        calendar_calls(model.design),
+    )
+    columns, labels, uses = {}, label_columns(drawn), drawn.formula.uses
+    for name in uses.columns:
+        if name in labels:
+            column = evaluator.labels(calls.get(name) or column_node(name))
+            texts = ["(present)"] * len(column.labels) if name in uses.gaps_only else column.labels
+            columns[name] = np.array([*texts, GAP], object)[column.codes[picks]]
+        elif name in calls:
+            columns[name] = evaluator.variable(calls[name])[picks]
+        else:
+            columns[name] = evaluator.unfilled(name)[batch.rows[picks]].astype(np.float64)
+    return columns
+
+
+def _scan_batch(model: FitRecord, drawn: Design, batch: Diagnosed) -> Scan:
     block, evaluator, many = batch.encoded.block, batch.encoded.evaluator, model.n > MOST_POINTS
     fitted, residual, standardised = batch.fitted, batch.residual, _standardised(model, batch)
     fields = (batch.rows, fitted, residual, standardised, batch.leverage, batch.cooks_distance)
@@ -138,36 +159,23 @@ def _scan_batch(model: FitRecord, labels: set[str], only: str | None, batch: Dia
         random = np.random.default_rng(residual[:4].copy().view(np.uint64))
         count = random.binomial(block.size, MOST_POINTS / model.n)
         picks = np.sort(random.choice(block.size, count, replace=False))
-    columns = {}
-    for name in model.design.formula.uses.columns:
-        if name in labels:
-            column = evaluator.labels(column_node(name))
-            alike = name in model.design.formula.uses.gaps_only
-            texts = ["(present)"] * len(column.labels) if alike else column.labels
-            columns[name] = np.array([*texts, GAP], object)[column.codes[picks]]
-        else:
-            columns[name] = evaluator.unfilled(name)[batch.rows[picks]].astype(np.float64)
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
-    groups, nothing = (
-        cuts.searchsorted(model.estimate.predictor.combined(block), "right"),
-        np.zeros(0),
-    )
+    groups = cuts.searchsorted(model.estimate.predictor.combined(block), "right")
     parts = (np.ones(block.size), fitted, residual)
-    pairs = (
-        (evaluator.numbers(only), block.predictions(residual).response)
-        if only
-        else (nothing, nothing)
-    )
+    x, y = np.zeros(0), np.zeros(0)
+    if only := only_number(drawn):
+        node = calendar_calls(model.design).get(only) or column_node(only)
+        x, y = evaluator.variable(node), block.predictions(residual).response
     return Scan(
         make_cloud(fitted, residual, many),
         make_cloud(fitted, fitted + residual, many),
         make_cloud(batch.leverage, standardised, many),
-        make_cloud(*pairs, many),
+        make_cloud(x, y, many),
         make_distribution(standardised, many),
         np.array([np.bincount(groups, weights * part, len(cuts) + 1) for part in parts]),
         rows(largest(np.abs(residual), NOTABLE)),
         rows(largest(batch.cooks_distance, NOTABLE)),
         rows(picks),
-        columns,
+        _columns(model, drawn, batch, picks),
         term_spreads(model, batch.encoded) or [],
     )

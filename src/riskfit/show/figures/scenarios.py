@@ -72,11 +72,14 @@ def encode_columns(model: FitRecord, values: Mapping[str, Array]) -> Encoded:
 
 
 def _curve_errors(model: FitRecord, encoded: Encoded, changed: Collection[str]) -> Floats:
-    """The standard error of the changed columns' own curves about their means, or NaN if none."""
+    """The standard error of the changed column's own curves about their means, or NaN if none.
+
+    With two changed columns it is NaN, since the doubt about their pair is not known.
+    """
     variances = []
     terms = (term for term in model.design.terms if term.basis)
     for term, smooth in zip(terms, model.estimate.smooths, strict=False):
-        if smooth.covariance is None or set(changed).isdisjoint(model.design.columns_of(term)):
+        if smooth.covariance is None or list(changed) != model.design.columns_of(term):
             continue
         assert term.basis
         x = encoded.evaluator.variable(model.design.variables[term.numbers[0]].node)
@@ -105,11 +108,12 @@ def levels_of(design: Design, scan: Scan, name: str) -> tuple[Array, Floats]:
 def number_grid(model: FitRecord, scan: Scan, name: str, trimmed: bool = False) -> Floats:
     """Values across a column's training range. One with just two, such as 0 and 1, has those.
 
-    If `trimmed`, tails that would take up most of the range are left out.
+    If `trimmed`, tails that would take up most of the range are left out. In a periodic term even
+    steps could trace a cycle that is not there, so the rows' own values are used.
     """
     values = np.unique(np.append(scan.columns[name], model.ranges.get(name, ())))
     values = np.asarray(values[~np.isnan(values)])
-    if len(values) <= 2:
+    if len(values) <= 2 or _is_periodic(model.design, name):
         return values
     if trimmed:
         low, high = np.nanquantile(
@@ -120,6 +124,12 @@ def number_grid(model: FitRecord, scan: Scan, name: str, trimmed: bool = False) 
     # Quantiles follow a curve where the rows are crowded, as near zero under a logarithm.
     crowded = np.quantile(values, np.linspace(0, 1, 30), method="nearest")
     return np.union1d(np.linspace(values[0], values[-1], 100), crowded)
+
+
+def _is_periodic(design: Design, name: str) -> bool:
+    parts = (part for variable in design.variables.values() for part in variable.node.walk())
+    cycles = (part for part in parts if part.is_call("sin", "cos") or "%%" in part.tags)
+    return any(node.value == name for cycle in cycles for node in cycle.walk())
 
 
 def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
