@@ -92,3 +92,33 @@ def test_one_row_in_each_cluster_is_leave_one_out():
 def test_a_single_cluster_is_refused():
     with pytest.raises(riskfit.RiskfitError, match="single cluster"):
         riskfit.fit("y ~ x", sample(clusters=1), cluster="c")
+
+
+@pytest.mark.parametrize(
+    ("count", "terms", "options"),
+    [
+        (60, "pool(g)", {}),
+        (60, "pool(g)", {"loss": "huber"}),
+        (60, "g", {"flexible": True}),
+        (2100, "pool(g)", {}),
+    ],
+)
+def test_pooled_effects_of_the_clusters_do_not_widen_the_intervals(count, terms, options):
+    """A new cluster gets no effect, so the fit without them is about as good and as certain."""
+    random, g = np.random.default_rng(0), np.repeat(np.arange(count), 6)
+    x, noise = random.normal(size=(2, len(g)))
+    data = {"x": x, "g": [f"g{i}" for i in g], "y": x + 2 * random.normal(size=count)[g] + noise}
+    pooled = riskfit.fit(f"y ~ x + {terms}", data, cluster="g", **options)
+    plain = riskfit.fit("y ~ x", data, cluster="g", loss=pooled.loss)
+    widths = [np.diff(model.risk.log_interval())[0] for model in (pooled, plain)]
+    # A curve has a few more degrees of freedom than the line.
+    assert widths[0] == pytest.approx(widths[1], rel=0.25 if "flexible" in options else 0.12)
+    assert np.isnan(pooled.risk.regret)
+    assert "unlimited" not in str(pooled)
+    if not options:
+        errors = []
+        for model in (pooled, plain):
+            row = riskfit.compare([model, "y ~ 1"], data, cluster="g").row(1, named=True)
+            errors.append(row["difference_high"] - row["difference_low"])
+        # It is somewhat wider, since the intercept's error is not taken to cancel.
+        assert errors[1] < errors[0] < 2 * errors[1]

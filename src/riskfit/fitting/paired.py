@@ -24,7 +24,7 @@ from riskfit.fitting.preparation import (
     eliminated,
     training_reading,
 )
-from riskfit.fitting.settling import settled, with_known_clusters
+from riskfit.fitting.settling import settled, shared_parameters, with_known_clusters
 from riskfit.fitting.single import Fit
 from riskfit.fitting.timing import correlated_date, default_note, timed
 from riskfit.holdout.choice import hold_out
@@ -214,6 +214,9 @@ def _entrant(fit: Fit, method: Method, inverse: Inverse | None, loss: Loss) -> E
         found.whitening,
         covariance,
     )
+    if found.clusters and (shared := shared_parameters(fit.rows, fit.solution, method)):
+        share = shared / found.clusters
+        return replace(entrant, parameters=shared, covariance=None, largest_share=share)
     if not (design.absorbed and curvature):
         return entrant
     # The regret is taken to be spread evenly over the parameters.

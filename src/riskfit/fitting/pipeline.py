@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from riskfit.fitting.absorbed import measure_absorbed
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method, require_tunable
 from riskfit.fitting.response import require_varied_response, separation_error
+from riskfit.fitting.settling import shared_parameters
 from riskfit.fitting.shortcut import measure_least_squares
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
@@ -146,6 +148,7 @@ def _held_out_risk(rows: Rows, solution: Solution, method: Method, measured: Mea
         jackknife = measured.meats[jackknife_kind(method.folding.key)]
         regret = expected_regret(solution.curvature, jackknife)
         parameters -= len(jackknife.unidentified)
+    shared = shared_parameters(rows, solution, method)
 
     unscored, moments = rows.count - losses.scored, losses.held_out
     if unscored:
@@ -159,7 +162,8 @@ def _held_out_risk(rows: Rows, solution: Solution, method: Method, measured: Mea
         parameters=parameters,
         training=losses.training,
         baseline=losses.baseline,
-        regret=regret if moments.count else Regret(),
+        regret=regret if moments.count and not shared else Regret(),
+        largest_share=shared / losses.clusters if shared and losses.clusters else inf,
         clustered_rows=None if method.key is None else losses.scored * (not unscored),
     )
     return replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation)

@@ -5,8 +5,9 @@ from dataclasses import replace
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.fitting.method import Method
 from riskfit.passes.block import CLUSTER
-from riskfit.passes.nesting import NESTINGS
+from riskfit.passes.nesting import NESTINGS, nested_smooths
 from riskfit.passes.rows import Rows
+from riskfit.solvers.solution import Solution
 
 # Leaving clusters out needs a column for each absorbed level that is not nested in them.
 MOST_DUMMIES = 2_000
@@ -50,6 +51,18 @@ def settled(rows: Rows, method: Method) -> Method:
 
 def with_known_clusters(method: Method) -> Method:
     return replace(method, folding=replace(method.folding, key=None), known_clusters=True)
+
+
+def shared_parameters(rows: Rows, solution: Solution, method: Method) -> float | None:
+    """The degrees of freedom that bear on a new cluster, if shrunk effects are nested in clusters.
+
+    A new cluster gets none of those effects, however many rows there are. So neither the
+    jackknife's moves in them nor the gap that they open to the training risk is regret.
+    """
+    if method.folding.key != CLUSTER or not (nested := rows.once(nested_smooths)):
+        return None
+    own = sum(term.degrees_of_freedom for term in solution.smooths if term.label in nested)
+    return max(solution.parameters - own, 1)
 
 
 def _require_least_squares(method: Method) -> None:

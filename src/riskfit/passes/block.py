@@ -43,6 +43,8 @@ class Layout:
     pooled: str | None = None
     # For each of a block's `levels`, whether that category has effects with no penalty of its own.
     unshrunk: tuple[bool, ...] = ()
+    # For each of them too, the labels of the `s` and `pool` terms that shrink its effects.
+    shrunk_by: tuple[tuple[str, ...], ...] = ()
 
     @property
     def width(self) -> int:

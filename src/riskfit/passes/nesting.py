@@ -31,13 +31,25 @@ class Nesting:
 def find_nesting(key: str, rows: Rows) -> Nesting:
     """It takes a pass, unless the first rows show that no category is nested."""
     count = len(rows.layout.absorbed)
-    wanted = (not rows.layout.pooled,) * count + rows.layout.unshrunk
+    nested, clusters = _nested(key, (not rows.layout.pooled,) * count + rows.layout.unshrunk, rows)
+    return Nesting(nested[:count], any(nested), clusters)
+
+
+def nested_smooths(rows: Rows) -> set[str]:
+    """The labels of the `s` and `pool` terms that have a category nested in the clusters."""
+    layout = rows.layout
+    users = [(layout.pooled,) if layout.pooled else ()] * len(layout.absorbed) + [*layout.shrunk_by]
+    nested, _ = _nested(CLUSTER, [*map(bool, users)], rows)
+    return {label for own, labels in zip(nested, users, strict=True) if own for label in labels}
+
+
+def _nested(key: str, wanted: Sequence[bool], rows: Rows) -> tuple[tuple[bool, ...], int]:
+    """Which of the wanted categories are nested, and the number of clusters if any is."""
     possible = rows.first(partial(_possible, key, wanted)) if any(wanted) else ()
     if not any(possible):
-        return Nesting((False,) * count, False)
+        return (False,) * len(wanted), 0
     clusters, found = rows.reduce(partial(_summarise, key, possible), _merge, "Counting clusters")
-    nested = tuple(pairs is not None for pairs in found)
-    return Nesting(nested[:count], any(nested), len(clusters))
+    return tuple(pairs is not None for pairs in found), len(clusters)
 
 
 def _possible(key: str, wanted: Sequence[bool], block: Block) -> list[bool]:

@@ -55,6 +55,8 @@ class Entrant:
     # With absorbed categories: what makes the rows that are whitened, and each one's tr M².
     working: Callable[[Block], Block] = copy
     absorbed: Mapping[frozenset[str], float] = field(default_factory=dict)
+    # Without a covariance, the most that the regret can be, as a share of the risk.
+    largest_share: float = 1.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -98,7 +100,8 @@ def paired_differences(
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(entrants))
     for k, entrant in enumerate(entrants):
         if entrant.covariance is None:
-            own[k] /= max(entrant.parameters, 1)
+            largest = (entrant.largest_share * risks[k]) ** 2
+            own[k] = min(own[k], largest) / max(entrant.parameters, 1)
             continue
         own[k] = _trace(entrant.covariance, sums[2 * k + 1] / sums[0], entrant.covariance)
         if (other := entrants[best].covariance) is not None:

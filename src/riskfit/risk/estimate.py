@@ -242,20 +242,22 @@ def make_risk(
     training: Mean = Mean(),
     baseline: Mean = Mean(),
     regret: Regret = Regret(),  # noqa: B008
+    largest_share: float = inf,
     clustered_rows: int | None = None,
 ) -> Risk:
     """From held-out losses ℓ with mean R, for the n rows or, given `clustered_rows`, clusters.
 
     With m₂ and m₃ the moments of w·(ℓ - R)/mean(w), c = sqrt(m₂/(n - 1)·k)/R and
     g = max(m₃, 0)/(m₂^1.5·√n). Held-out losses share training rows, for which k allows: it is
-    (n + p)/(n - p) for rows, and 1 + 2ρ/max(R - ρ, R/10) for clusters.
+    (n + p)/(n - p) for rows, and 1 + 2ρ/max(R - ρ, R/10) for clusters, with ρ/R at most the
+    `largest_share`.
     """
     held_out, count = losses.average, losses.count
     if clustered_rows is None:
         degrees = count - parameters
         inflation = (count + parameters) / degrees if degrees > 0 else nan
     else:
-        degrees, share = count - 1, _regret_share(held_out, training, regret)
+        degrees, share = count - 1, min(_regret_share(held_out, training, regret), largest_share)
         inflation = 1 + 2 * share / max(1 - share, 0.1)
     # Two rows that predict one another have the same loss, which says nothing of its spread.
     enough = count > (2 if parameters and clustered_rows is None else 1)

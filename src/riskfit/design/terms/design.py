@@ -213,6 +213,11 @@ def make_design(
         unshrunk=tuple(
             any(i in own for own in categories) for i in variables if variables[i].levels
         ),
+        shrunk_by=tuple(
+            tuple(term.label for term in terms if term.basis and i in term.basis.variables)
+            for i in variables
+            if variables[i].levels
+        ),
     )
     levels = _outcomes(formula, levels) | {
         v.node.key: v.levels for v in variables.values() if v.levels
