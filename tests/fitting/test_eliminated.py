@@ -115,3 +115,12 @@ def test_it_forecasts_as_the_coded_category_does(monkeypatch):
     monkeypatch.setattr(pooling, "MOST_CODED", 50)
     model = riskfit.fit("y ~ x + pool(g)", data, time="t")
     assert model.risk.estimate == pytest.approx(coded.risk.estimate, rel=1e-6)
+
+
+def test_a_comparison_has_an_interval_where_pooled_levels_cross_the_clusters():
+    random = np.random.default_rng(0)
+    g, cluster = np.tile(np.arange(2100), 3), random.integers(40, size=6300)
+    data = {"g": g, "c": cluster, "y": random.normal(size=2100)[g] + random.normal(size=6300)}
+    worse = riskfit.compare(["y ~ pool(g)", "y ~ 1"], data, cluster="c").row(1, named=True)
+    # Two rows of a level, with as much noise as signal, explain two thirds of its variance of 1.
+    assert 0.3 < worse["difference_low"] < 2 / 3 < worse["difference_high"] < 1

@@ -219,8 +219,10 @@ def _entrant(fit: Fit, method: Method, inverse: Inverse | None, loss: Loss) -> E
         return replace(entrant, parameters=shared, covariance=None, largest_share=share)
     if not (design.absorbed and curvature):
         return entrant
-    # The regret is taken to be spread evenly over the parameters.
-    each = (found.risk.regret / found.risk.parameters) ** 2
+    # The regret is taken to be spread evenly over the parameters. Folds of clusters give none.
+    risk = found.risk
+    regret = max(risk.estimate - risk.training, 0) / 2 if np.isnan(risk.regret) else risk.regret
+    each = (regret / risk.parameters) ** 2
     absorbed = {frozenset(own.columns): each * len(own.counts) for own in design.absorbed}
     return replace(
         entrant, whitening=curvature.whitening, working=curvature.working, absorbed=absorbed
