@@ -308,3 +308,16 @@ def test_a_single_treated_unit_is_not_blamed_on_too_many_coefficients():
 def test_models_of_effects_alone_are_compared():
     ranking = riskfit.compare(["y ~ 1 | worker + year", "y ~ 1 | worker"], DATA)
     assert ranking["model"].to_list() == ["y ~ 1 | worker + year", "y ~ 1 | worker"]
+
+
+@pytest.mark.parametrize("cluster", ["state", ["state", "year"], ["year", "state"]])
+def test_cr1_gives_no_error_to_the_effect_on_a_single_treated_cluster(cluster):
+    random = np.random.default_rng(0)
+    state, year = np.repeat(np.arange(30), 8), np.tile(np.arange(8), 30)
+    x, y = random.normal(size=(2, 240))
+    data = {"state": state, "year": year, "x": x, "y": y, "law": (state == 0) & (year > 3)}
+    absorbed, dummies = (
+        riskfit.fit(formula, data, cluster=cluster, vcov="CR1")
+        for formula in ("y ~ law + x | state + year", "y ~ law + x + C(state) + C(year)")
+    )
+    assert np.isnan(absorbed.se).tolist() == np.isnan(dummies.se[1:3]).tolist() == [True, False]

@@ -16,15 +16,16 @@ from riskfit.covariance.absorbed import (
     make_scores,
     score_products,
 )
-from riskfit.covariance.meats import expected_regret, find_meats, row_meats, second_power
+from riskfit.covariance.meats import Meat, expected_regret, find_meats, row_meats, second_power
 from riskfit.covariance.rows import ResponseScales, RowSums, row_sums, whitened_meat
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method
+from riskfit.fitting.settling import is_jackknife_cheap
 from riskfit.fitting.shortcut import measure_least_squares
 from riskfit.holdout.one_step import ByRows, one_step
 from riskfit.linalg.algebra import orthonormal
 from riskfit.linalg.whitening import Whitening
-from riskfit.passes.block import CLUSTER, Block
+from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
 from riskfit.passes.budget import affordable
 from riskfit.passes.keyed import KeyedSums, keyed_sums
 from riskfit.passes.nesting import NESTINGS
@@ -108,34 +109,54 @@ def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurem
     if rows.layout.pooled:
         return measured
     if method.folding.key or method.vcov == "CR3":
-        return _with_clusters_left_out(rows, solution, method, measured)
-    return measured
+        measured = _with_clusters_left_out(rows, solution, method, measured)
+    if method.vcov != "CR1":
+        return measured
+    # CR1's scores are near zero along a direction that one cluster determines, which only the
+    # jackknife can find.
+    meats = dict(measured.meats)
+    directions = [meats["CR1"].unidentified]
+    for key in (CLUSTER, SECOND_CLUSTER)[: 1 + method.two_way]:
+        if key == CLUSTER and "CR3" in meats:
+            directions.append(meats["CR3"].unidentified)
+        elif is_jackknife_cheap(rows, rows.once(NESTINGS[key])):
+            directions.append(_jackknife(rows, solution, key).unidentified)
+    meat = replace(meats["CR1"], unidentified=orthonormal(np.concatenate(directions)))
+    return replace(measured, meats={**meats, "CR1": meat})
+
+
+def _jackknife(rows: Rows, solution: Solution, key: str) -> Meat:
+    """The meat from leaving out each of a key's clusters, with the levels nested in it."""
+    curvature, within = solution.curvature, solution.within
+    assert curvature is not None and within is not None
+    if not all(nested := rows.once(NESTINGS[key]).absorbed):
+        curvature = with_dummies(rows, within, nested)[1]
+    meat = find_meats(curvature, ["CR3"], key)["CR3"]
+    return last_coordinates(meat, curvature.whitening, within.whitening)
 
 
 def _with_clusters_left_out(
     rows: Rows, solution: Solution, method: Method, measured: Measurement
 ) -> Measurement:
     """With the jackknife's meat and, unless the clusters are known, their held-out losses."""
-    curvature, within = solution.curvature, solution.within
-    assert curvature is not None and within is not None
-    nested = rows.once(NESTINGS[CLUSTER]).absorbed
-    if not all(nested):
-        squares, curvature = with_dummies(rows, within, nested)
     if method.known_clusters:
-        jackknife = find_meats(curvature, ["CR3"], CLUSTER)["CR3"]
-    else:
-        dummies = replace(solution, least_squares=squares, curvature=curvature)
-        found = measure_least_squares(curvature.rows, dummies, replace(method, vcov="CR3"))
-        jackknife = found.meats["CR3"]
-        measured = replace(
-            measured,
-            losses=found.losses,
-            held_out=one_step(solution.predictor, curvature, CLUSTER),
-            regret=expected_regret(curvature, jackknife),
-            parameters=solution.parameters - len(jackknife.unidentified),
-        )
-    jackknife = last_coordinates(jackknife, curvature.whitening, within.whitening)
-    return replace(measured, meats={**measured.meats, "CR3": jackknife})
+        jackknife = _jackknife(rows, solution, CLUSTER)
+        return replace(measured, meats={**measured.meats, "CR3": jackknife})
+    within = solution.within
+    assert within is not None
+    squares, curvature = with_dummies(rows, within, rows.once(NESTINGS[CLUSTER]).absorbed)
+    dummies = replace(solution, least_squares=squares, curvature=curvature)
+    found = measure_least_squares(curvature.rows, dummies, replace(method, vcov="CR3"))
+    jackknife = found.meats["CR3"]
+    own = last_coordinates(jackknife, curvature.whitening, within.whitening)
+    return replace(
+        measured,
+        losses=found.losses,
+        meats={**measured.meats, "CR3": own},
+        held_out=one_step(solution.predictor, curvature, CLUSTER),
+        regret=expected_regret(curvature, jackknife),
+        parameters=solution.parameters - len(jackknife.unidentified),
+    )
 
 
 @dataclass(frozen=True, slots=True, eq=False)

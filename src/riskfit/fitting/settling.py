@@ -5,7 +5,7 @@ from dataclasses import replace
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.fitting.method import Method
 from riskfit.passes.block import CLUSTER
-from riskfit.passes.nesting import NESTINGS, nested_smooths
+from riskfit.passes.nesting import NESTINGS, Nesting, nested_smooths
 from riskfit.passes.rows import Rows
 from riskfit.solvers.solution import Solution
 
@@ -35,18 +35,27 @@ def settled(rows: Rows, method: Method) -> Method:
             )
         method = method if method.vcov_given else replace(method, vcov="CR1")
         return with_known_clusters(method) if nesting.any else method
-    pairs = zip(rows.layout.absorbed, nesting.absorbed, strict=True)
-    dummies = sum(len(counts) for counts, nested in pairs if not nested)
+    dummies = _dummies(rows, nesting)
     if method.vcov_given and method.vcov == "CR3" and rows.layout.absorbed:
         _require_jackknife(method, dummies)
-    costly = dummies and (
-        dummies > MOST_DUMMIES
-        or rows.count * dummies**2 > JACKKNIFE_WORK
-        or nesting.clusters > JACKKNIFE_CLUSTERS
-    )
+    costly = dummies and not is_jackknife_cheap(rows, nesting)
     if costly and not method.vcov_given:
         method = replace(method, vcov="CR1")
     return with_known_clusters(method) if nesting.any or costly else method
+
+
+def is_jackknife_cheap(rows: Rows, nesting: Nesting) -> bool:
+    dummies = _dummies(rows, nesting)
+    return (
+        dummies <= MOST_DUMMIES
+        and rows.count * dummies**2 <= JACKKNIFE_WORK
+        and nesting.clusters <= JACKKNIFE_CLUSTERS
+    )
+
+
+def _dummies(rows: Rows, nesting: Nesting) -> int:
+    pairs = zip(rows.layout.absorbed, nesting.absorbed, strict=True)
+    return sum(len(counts) for counts, nested in pairs if not nested)
 
 
 def with_known_clusters(method: Method) -> Method:
