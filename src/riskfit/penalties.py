@@ -130,7 +130,7 @@ class Roughness:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SmoothFit:
-    """What was tuned for an `s` or `pool` term: each penalty's strength, and the term's freedom.
+    """The strengths that were chosen for an `s` or `pool` term, and its degrees of freedom.
 
     Where the model has no covariance matrix, a curve has the `covariance` of its own coefficients.
     `spread` is the weighted standard deviation of the term's part of the training predictions.
@@ -157,7 +157,18 @@ _KINDS: dict[str, type[Penalty]] = {kind.name: kind for kind in (Ridge, Lasso, E
 
 
 def as_penalty(penalty: object) -> Penalty:
-    """From a Penalty, or text such as `ridge`, `lasso:0.1` or `elastic_net:0.1:0.9`."""
+    """The penalty that `fit` would use.
+
+    Args:
+        penalty: A `Penalty`, or text such as `ridge`, `lasso:0.1` or `elastic_net:0.1:0.9`.
+
+    Returns:
+        A `Penalty`.
+
+    Example:
+        >>> riskfit.penalties.as_penalty("lasso:0.1")
+        Lasso(strength=0.1)
+    """
     if isinstance(penalty, Ridge | Lasso | ElasticNet):
         return penalty
     if not isinstance(penalty, str):

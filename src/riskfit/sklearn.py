@@ -39,6 +39,13 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     intercept_ : float
     risk_ : riskfit.Risk
     model_ : riskfit.Model
+
+    Examples
+    --------
+    >>> from riskfit.sklearn import RiskRegressor
+    >>> X, y = [[0], [1], [2], [3]], [0, 2, 1, 3]
+    >>> round(RiskRegressor().fit(X, y).risk_.estimate, 2)
+    1.33
     """
 
     def __init__(

@@ -18,7 +18,7 @@ from support import close, matrix, sample
 
 import riskfit
 from riskfit import RiskfitError, plots
-from riskfit.show.figures.estimates import deviations
+from riskfit.show.figures.coefficients import deviations
 from riskfit.show.figures.scan import scan_rows
 from riskfit.show.squares import Squares
 from riskfit.show.style import BLUE, GREY, literal, new_figure, save_figure

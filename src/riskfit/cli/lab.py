@@ -167,7 +167,7 @@ def _list(library: Any, as_json: bool) -> None:
     if as_json:
         o.print_json({"experiments": about, "populations": library.POPULATIONS})
         return
-    print("Experiments, in the order of the argument. Run one with: riskfit lab NAME\n")
+    print("Experiments, each of which builds on the last. Run one with: riskfit lab NAME\n")
     for name, text in about.items():
         print(fill(f"  {name:<15}{text}", 100, subsequent_indent=" " * 17))
     print("\n" + fill("Populations: " + ", ".join(library.POPULATIONS), 100))

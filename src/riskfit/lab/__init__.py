@@ -18,7 +18,7 @@ from riskfit.lab.result import Result
 from riskfit.lab.theory import regret_terms, uniform_gap, uniform_gap_point
 
 POPULATIONS = tuple(RECIPES)
-# In the order of the argument.
+# In the order in which each builds on the last.
 EXPERIMENTS = (
     "losses",
     "squares",

@@ -17,6 +17,7 @@ from riskfit.show.style import (
     INK,
     ORANGE,
     PURPLE,
+    SKY,
     VERMILION,
     add_legend,
     literal,
@@ -34,6 +35,13 @@ LOOKS: tuple[dict[str, Any], ...] = (
 )
 
 
+# The bars for noise, approximation error and regret.
+RISK_PARTS: tuple[dict[str, Any], ...] = tuple(
+    {"color": colour, "hatch": hatch, "edgecolor": "white"}
+    for colour, hatch in ((SKY, ""), (ORANGE, "//"), (VERMILION, "xx"))
+)
+
+
 def series(
     ax: Axes, x: Floats | Sequence[int], named: Mapping[str, Floats], marked: bool = True
 ) -> None:
@@ -45,6 +53,10 @@ def size_axis(ax: Axes, sizes: Sequence[int]) -> None:
     ax.set_xscale("log")
     ax.set_xticks(sizes, [f"{n:,}" for n in sizes])
     ax.xaxis.set_minor_locator(NullLocator())
+
+
+def degree_axis(ax: Axes, degrees: Sequence[int]) -> None:
+    ax.set_xticks(degrees[:: 1 + len(degrees) // 13])
 
 
 def log_axis(ax: Axes) -> None:

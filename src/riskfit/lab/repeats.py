@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_count
-from riskfit.lab.populations.base import Population
+from riskfit.lab.populations.base import Population, checked_size
 from riskfit.passes.progress import Progress
 
 Item = TypeVar("Item")
@@ -49,7 +49,7 @@ def checked_sizes(population: Population, sizes: Any, usual: Sequence[int]) -> l
         factor = 2 ** ((4 * population.p - 1) // usual[0]).bit_length()
         sizes = [n * factor for n in usual]
     listing = sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
-    found = sorted({population.checked_size(n, population.p + 2) for n in listing})
+    found = sorted({checked_size(population, n, population.p + 2) for n in listing})
     if not found:
         raise RiskfitError("Give at least one sample size.")
     return found
@@ -65,7 +65,7 @@ def checked_plan(replicates: object, seed: object) -> tuple[int, int]:
 def one_sample(population: Population, n: object, usual: int, seed: int) -> tuple[Floats, Floats]:
     """One sample's x and y. Without `n`, the `usual` size is doubled until both of them vary."""
     for size in [usual << k for k in range(8)] if n is None else [n]:
-        X, y = population.sample(population.checked_size(size, 4), seed)
+        X, y = population.sample(checked_size(population, size, 4), seed)
         if np.ptp(X) and np.ptp(y):
             return X[:, 0], y
     raise RiskfitError(

@@ -11,8 +11,7 @@ import polars as pl
 
 from riskfit.errors import printable
 from riskfit.rounding import significant
-from riskfit.show.answer import WIDTH
-from riskfit.show.summary import aligned
+from riskfit.show.text import WIDTH, aligned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,8 +22,14 @@ if TYPE_CHECKING:
 class Result:
     """An experiment's table, conclusion and figure. Print it, or unpack it as `table, figure`.
 
-    `facts` are the numbers behind the `conclusion`. `body` is how the table prints, where the
-    plain columns would not do.
+    Attributes:
+        title: What was measured, and on which population.
+        table: The measurements, as a Polars frame.
+        conclusion: What they show, in a sentence or two.
+        facts: The numbers in the conclusion, by name.
+        charts: How many axes the figure has, each `chart` inches wide and high.
+        draw: Draws on those axes.
+        body: The table as text, where its plain columns would not do.
     """
 
     title: str

@@ -20,7 +20,7 @@ class RegretTerms(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """L̂ - L at the best coefficients plus s, which is constant + 2·slope's + s'·curvature·s."""
+    """L̂ - L at the best coefficients plus s, which is constant + 2·slope·s + s'·curvature·s."""
 
     constant: float
     slope: Floats

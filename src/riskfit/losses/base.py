@@ -49,6 +49,11 @@ class Loss(ABC):
         """What the summary's figures are, such as `root mean squared error`."""
 
     @property
+    def noun(self) -> str:
+        """What a better model has less of, in a summary's sentences."""
+        return "error" if self.power else "misses" if self.indicator else "loss"
+
+    @property
     def text(self) -> str:
         """The short text that `as_loss` turns back into this loss."""
         return self.name
@@ -62,7 +67,7 @@ class Loss(ABC):
         return Predictions(response, response - predicted)
 
     def errors(self, predictions: Predictions) -> Floats:
-        """The misses on a scale where they are about alike, for prediction intervals."""
+        """The residuals, scaled to have about one variance, for prediction intervals."""
         return predictions.residuals
 
     def scaled_losses(self, predictions: Predictions) -> tuple[Floats, float]:
@@ -75,7 +80,7 @@ class Loss(ABC):
 
     @property
     def one_step_reach(self) -> float:
-        """How far one Newton step may move a prediction and still be as good as a refit."""
+        """How far leaving a row out may move a prediction, if one Newton step is to find that."""
         return 0.0
 
     @property

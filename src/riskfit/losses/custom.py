@@ -17,7 +17,7 @@ class Custom(Differentiable):
     """Wraps an object whose `value`, `derivative` and `curvature` map residuals to arrays.
 
     Scoring needs only `value`. A model file holds no code, so a loaded model's has its label but
-    no `functions`.
+    no `functions`. `fit` does the wrapping, so give it the object itself as `loss`.
     """
 
     functions: Any
@@ -55,8 +55,9 @@ class Custom(Differentiable):
     def check(self) -> None:
         """Refuse what cannot be minimised, judged at residuals from 1e-8 to 1e8 on both sides.
 
-        Between two close residuals, a convex function's rise is between what the slopes at the two
-        ends would give. So is a slope's, by the curvatures, but for a few places where they jump.
+        Between two close residuals, a convex function's difference quotient lies between its
+        derivatives at those two. That checks `derivative` against `value`, and then `curvature`
+        against `derivative`, where a few failures are allowed since a curvature may jump.
         """
         lacking = [name for name in METHODS if not callable(getattr(self.functions, name, None))]
         if lacking and self.functions is not None:
@@ -108,7 +109,7 @@ class Custom(Differentiable):
 
 
 def _disagreements(heights: Floats, slopes: Floats, spans: Floats) -> int:
-    """How many rises lie outside their ends' slopes. Each array has a row for each end."""
+    """How many difference quotients lie outside the slopes at their ends, which are the rows."""
     rises, ends = heights[1] - heights[0], slopes * spans
     # A function such as sqrt(1 + r²) - 1 is rounded as 1 is, however small it gets.
     noise = 1e-12 * np.abs(heights).max(axis=0) + 1e-7 * np.median(np.abs(heights))

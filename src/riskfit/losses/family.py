@@ -12,7 +12,7 @@ from riskfit.losses.base import Loss, Predictions
 
 
 def exp(values: Floats) -> Floats:
-    """Several times faster than NumPy's, and silent when it overflows."""
+    """The exponential: several times faster than NumPy's, and silent when it overflows."""
     out = np.empty(np.shape(values))
     _native.exponentials(np.ravel(values), out.reshape(-1))
     return out
@@ -65,11 +65,11 @@ class Family(Loss):
         """Each row's loss, minus its slope in η, and its curvature."""
 
     def slopes(self, predictions: Predictions) -> tuple[Floats, Floats]:
-        """The last two of the `derivatives`."""
+        """Minus each row's slope in η, and its curvature, without the cost of its loss."""
         return self.derivatives(predictions)[1:]
 
     def familiar(self, predictions: Predictions) -> Floats:
-        """Each row's part of a figure that anyone can read: here, its squared error."""
+        """Each row's squared error in the response's units, which the summary also shows."""
         return np.square(predictions.response - self.mean(predictions.values.clip(-200, 200)))
 
     def outside(self, response: Floats) -> Mask:
@@ -105,6 +105,7 @@ class Family(Loss):
         return (self.mean(linear) + errors * np.sqrt(self.variance(linear))).clip(*self.ends)
 
     def refusal(self, fault: str) -> RiskfitError:
+        """The error for responses outside the domain. `fault` says what was found."""
         return RiskfitError(
             f"The {self.name} loss needs responses that are {self.domain}, but {fault}."
         )

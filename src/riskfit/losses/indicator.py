@@ -25,7 +25,7 @@ class Indicator(ResidualLoss):
         return np.heaviside(excess, 0.0)
 
     def slack(self, response: Floats) -> Floats:
-        """How much of each residual could be rounding. A response of zero inherits the others'."""
+        """How much of each residual could be rounding, from its response and a typical one."""
         sizes = np.abs(response)
         others = sizes[sizes > 0]
         usual = np.median(others[:: len(others) // 1024 + 1]) if len(others) else 0.0

@@ -20,7 +20,19 @@ _WITH_NUMBER: dict[str, Callable[..., Loss]] = {
 
 
 def as_loss(loss: object) -> Loss:
-    """From a Loss, its short text such as `quantile:0.9`, or a user's own object."""
+    """The loss that `fit` would use.
+
+    Args:
+        loss: A `Loss`, its short text, or your own object with `value`, `derivative` and
+            `curvature` methods.
+
+    Returns:
+        A `Loss`.
+
+    Example:
+        >>> riskfit.losses.as_loss("quantile:0.9")
+        Quantile(level=0.9)
+    """
     # A subclass from elsewhere may redefine anything, so it is a user's own object too.
     if isinstance(loss, Loss) and type(loss).__module__.startswith("riskfit.losses."):
         return loss

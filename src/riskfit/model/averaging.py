@@ -1,8 +1,6 @@
 """A level that the fit never saw: the mean effect that it is given, and the doubt about that."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +10,7 @@ from riskfit.design.terms.bases import LevelMargin
 from riskfit.design.terms.blocks import Encoded
 from riskfit.design.terms.design import Term
 from riskfit.distributions import critical
+from riskfit.model.coding import coded_entries, coefficients_by_code
 from riskfit.model.record import FitRecord
 
 
@@ -93,16 +92,13 @@ def unseen_margins(model: FitRecord, encoded: Encoded, level: float) -> Floats:
 
 def _tables(model: FitRecord, encoded: Encoded) -> Iterator[_Table | None]:
     """For each term, its table or else None."""
-    design, coded = model.design, iter(encoded.block.terms)
-    by_code = np.zeros(design.layout.width)
-    by_code[design.layout.places] = np.nan_to_num(model.coef)
-    for term in design.terms:
+    design, by_code = model.design, coefficients_by_code(model)
+    for term, entries in zip(design.terms, coded_entries(design, encoded.block), strict=True):
         sizes = [design.variables[i].columns(skip) for i, skip in term.categories]
         width = term.stop - term.start
-        # Penalised terms come last, and have no column for an unseen level.
-        count = width // prod(sizes) if sizes and width and not term.basis else 0
-        numbers = [1.0 if x is None else x for _, x in islice(coded, count)]
-        if not numbers or encoded.averaged.keys().isdisjoint(dict(term.categories)):
+        numbers = [1.0 if x is None else x for _, x in entries]
+        # A penalised term has no column for an unseen level.
+        if term.basis or not numbers or encoded.averaged.keys().isdisjoint(dict(term.categories)):
             yield None
             continue
         table = by_code[term.first_code :][:width].reshape([*sizes, len(numbers)], order="F")

@@ -32,7 +32,7 @@ COLUMNS = ("fitted", "residual", "loo_residual", "leverage", "cooks_distance")
 class Diagnosed:
     """A batch's rows that were used. `rows` counts from the start of the batch.
 
-    The last three hold for least squares alone, and are otherwise NaN.
+    `loo_residual`, `leverage` and `cooks_distance` are NaN except under least squares.
     """
 
     encoded: Encoded
@@ -47,12 +47,7 @@ class Diagnosed:
 def training_columns(model: FitRecord) -> list[str]:
     """The names of the columns that the fit read: its response, predictors and weights."""
     formula, weights = model.design.formula, model.inputs.weights
-    return [
-        *formula.response_uses.columns,
-        *formula.uses.columns,
-        *formula.uses.keys,
-        *filter(None, [weights]),
-    ]
+    return [*formula.response_uses.columns, *formula.uses.names, *filter(None, [weights])]
 
 
 def each_diagnosed(
@@ -76,7 +71,7 @@ def each_diagnosed(
             result = function(_diagnose(model, leverage, encoded))
         return encoded.evaluator.batch.size, (block_cross_products(scaling, encoded.block), result)
 
-    first, strangers = 0, False
+    first, has_unseen = 0, False
     total: CrossProducts | None = None
     for unseen, (size, done) in each_encoded(
         job,
@@ -86,12 +81,12 @@ def each_diagnosed(
         "missing",
         lambda encoded: (encoded.unseen or encoded.averaged, work(encoded)),
     ):
-        strangers |= bool(unseen)
+        has_unseen |= bool(unseen)
         if done:
             total = total.merge(done[0]) if total else done[0]
             yield first, done[1]
         first += size
-    if strangers or total is None or not estimate.checksum.matches(scaling, total):
+    if has_unseen or total is None or not estimate.checksum.matches(scaling, total):
         raise _other_data(model, total.count if total else 0)
 
 

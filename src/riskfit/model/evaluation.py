@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,10 @@ from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
-from riskfit.losses import Loss, Predictions
+from riskfit.losses import Loss, Predictions, as_loss
 from riskfit.model.averaging import average_shift
-from riskfit.model.new_rows import add_unseen, require_seen
-from riskfit.model.prediction import Conversion
+from riskfit.model.new_rows import add_unseen, open_rows, require_seen, unseen_rule
+from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
@@ -53,6 +54,31 @@ class _Scored:
 
 
 def evaluate(
+    model: FitRecord,
+    table: Any,
+    loss: object,
+    unseen: str,
+    scale: str,
+    weighted: bool,
+    encoding: str | None,
+    client: Any,
+) -> Risk:
+    """`Model.evaluate`, on a table of named columns."""
+    scored, formula = model.loss if loss is None else as_loss(loss), model.design.formula
+    convert, unseen = scale_conversion(model, scale), unseen_rule(unseen)
+    if formula.family and not convert.family:
+        raise RiskfitError("A risk is on the response's scale, not the link's. Leave scale out.")
+    if convert.inverse and loss is None and not scored.unitless:
+        raise RiskfitError(
+            f"The loss {quoted(scored.text)} is in the fitted scale's units. "
+            "With scale='response', give a loss in the response's."
+        )
+    wanted = [*formula.response_uses.columns, *formula.uses.names]
+    with open_rows(model, table, wanted, encoding, client, periods=True) as job:
+        return _risk(model, job, scored, convert, unseen, weighted)
+
+
+def _risk(
     model: FitRecord, job: Job, loss: Loss, convert: Conversion, unseen: str, weighted: bool
 ) -> Risk:
     design, inputs, names = model.design, model.inputs, job.table.names
@@ -88,6 +114,8 @@ def evaluate(
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Shifted(Block):
+    """A block with what its unseen levels add to its predictions."""
+
     shift: Floats | float = 0.0
 
 

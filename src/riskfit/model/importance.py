@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.design.terms.statistics import Spread, spread_of
 from riskfit.errors import RiskfitError
 from riskfit.model.averaging import term_shifts
+from riskfit.model.coding import coded_entries, coefficients_by_code
 from riskfit.model.new_rows import as_table, each_encoded, open_rows
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
@@ -23,22 +22,14 @@ from riskfit.passes.runner import merged
 def contributions(model: FitRecord, block: Block) -> Iterator[Floats]:
     """For each term in turn, its columns times their coefficients, summed on each row."""
     design, coefficients = model.design, np.nan_to_num(model.coef)
-    # The last place stays 0, for the rows at a baseline level.
-    by_code = np.zeros(design.layout.width)
-    by_code[design.layout.places] = coefficients
-    dense, coded = iter(block.dense), iter(block.terms)
-    for term in design.terms:
+    by_code, dense = coefficients_by_code(model), iter(block.dense)
+    for term, entries in zip(design.terms, coded_entries(design, block), strict=True):
         total = np.zeros(block.size)
-        if term.basis:
-            for codes, values in islice(coded, term.basis.nonzeros):
-                total += by_code[codes.clip(-1)] * (1.0 if values is None else values)
-        elif not term.categories:
+        for codes, values in entries:
+            total += by_code[codes.clip(-1)] * (1.0 if values is None else values)
+        if not (term.basis or term.categories):
             for coefficient in coefficients[term.start : term.stop]:
                 total += coefficient * block.values(next(dense))
-        elif term.stop > term.start:
-            cells = prod(design.variables[i].columns(skip) for i, skip in term.categories)
-            for codes, values in islice(coded, (term.stop - term.start) // cells):
-                total += by_code[codes.clip(-1)] * (1.0 if values is None else values)
         yield total
 
 
@@ -59,7 +50,7 @@ def importance(model: FitRecord, data: Any, unseen: str, encoding: str | None) -
     """The columns `term` and `spread`, largest first, over the rows that have a prediction."""
     design = model.design
     reading = design_reading(design, model.inputs.na, response=False)
-    table, wanted = as_table(model, data), [*design.formula.uses.columns, *design.formula.uses.keys]
+    table, wanted = as_table(model, data), design.formula.uses.names
     with open_rows(model, table, wanted, encoding) as job:
         work = partial(term_spreads, model)
         total = merged(merge_spreads, each_encoded(job, design, reading, False, unseen, work))

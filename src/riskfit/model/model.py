@@ -10,8 +10,6 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest
 from riskfit.design.feed import open_job
-from riskfit.errors import RiskfitError, quoted
-from riskfit.losses import as_loss
 from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
 from riskfit.model.effects import level_effects
 from riskfit.model.habits import missing_attribute
@@ -34,8 +32,15 @@ if TYPE_CHECKING:
 class Model(FitRecord):
     """A fitted linear predictor with its risk on new data. Print it for a summary.
 
-    `coef`, `se` and `vcov` are in the order of `terms`, with NaN where they do not exist. Where a
-    method takes `data`, a model from `fit_arrays` takes X, or (X, y), or (X, y, weights).
+    It comes from `fit`, `fit_arrays` or `load`. Where a method takes `data`, a model from
+    `fit_arrays` takes X, or (X, y), or (X, y, weights).
+
+    Attributes:
+        coef: The coefficients, in the order of `terms`, with NaN for an aliased column.
+        se: Their standard errors, with NaN where there is none.
+        vcov: Their covariance matrix.
+        dropped: How many of the table's rows were left out.
+        notes: The summary's remarks.
     """
 
     @property
@@ -224,22 +229,9 @@ class Model(FitRecord):
             >>> round(risk.estimate), risk.n, risk.dropped
             (203, 2, 1)
         """
-        scored = self.loss if loss is None else as_loss(loss)
-        convert, unseen = prediction.scale_conversion(self, scale), unseen_rule(unseen)
-        if self.design.formula.family and not convert.family:
-            raise RiskfitError(
-                "A risk is on the response's scale, not the link's. Leave scale out."
-            )
-        if convert.inverse and loss is None and not scored.unitless:
-            raise RiskfitError(
-                f"The loss {quoted(scored.text)} is in the fitted scale's units. "
-                "With scale='response', give a loss in the response's."
-            )
-        wanted = [*self.design.formula.response_uses.columns, *self.design.formula.uses.columns]
-        wanted += self.design.formula.uses.keys
-        table, encoding = as_table(self, data, y), encoding or self.inputs.encoding
-        with open_rows(self, table, wanted, encoding, client, periods=True) as job:
-            return evaluation.evaluate(self, job, scored, convert, unseen, weighted)
+        return evaluation.evaluate(
+            self, as_table(self, data, y), loss, unseen, scale, weighted, encoding, client
+        )
 
     def importance(
         self, data: Any, unseen: str = "error", *, encoding: str | None = None

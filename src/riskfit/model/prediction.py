@@ -193,7 +193,7 @@ def predictions(
             reading.request, kept=(*dict.fromkeys([*keep, *design.formula.uses.keys]),)
         ),
     )
-    wanted = [*design.formula.uses.columns, *design.formula.uses.keys, *keep]
+    wanted = [*design.formula.uses.names, *keep]
     with open_rows(model, as_table(model, data), wanted, encoding) as job:
         if weights is not None and weights not in job.table.names:
             raise RiskfitError(

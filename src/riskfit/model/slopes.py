@@ -87,7 +87,7 @@ def slopes(
     if not own:
         advice = suggestion(column, predictors)
         raise RiskfitError(f"No term of the model uses a column {quoted(column)}. {advice}")
-    wanted = [*predictors, *design.formula.uses.keys, *([] if by is None else [by])]
+    wanted = [*design.formula.uses.names, *([] if by is None else [by])]
     with open_rows(model, as_table(model, data), wanted, encoding) as job:
         weights = model.inputs.weights if model.inputs.weights in job.table.names else None
         reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
@@ -210,7 +210,7 @@ def _side(question: _Question, encoded: Encoded) -> _Side:
 
 
 def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
-    """The finite-difference step for each value: relative to it, but within the column's scale."""
+    """The rows with the column a step up and down. A step is relative to the value or the range."""
     model, base = question.model, encoded.evaluator
     values = base.raw(column).astype(np.float64)
     sizes = np.abs(base.kept(values))
@@ -276,17 +276,17 @@ def _inference(model: FitRecord, means: Floats, level: float) -> dict[str, Any]:
     """Estimates with delta-method errors and intervals. Each row is a gradient, then its value."""
     gradients, covariance = np.nan_to_num(means[:, :-1]), model.estimate.covariance
     estimates = np.where(_undetermined(model, gradients), np.nan, means[:, -1])
-    errors, reach = np.full((2, len(means)), np.nan)
+    errors, margin = np.full((2, len(means)), np.nan)
     if covariance and model.estimate.whitening:
         loadings, scales = model.estimate.whitening.loadings(model.design.layout)
         loadings = times(gradients * scales, loadings.T)
         errors = np.where(np.isnan(estimates), np.nan, covariance.of_combinations(loadings))
-        reach = errors * critical(level, covariance.degrees_of_freedom)
+        margin = errors * critical(level, covariance.degrees_of_freedom)
     return {
         "estimate": estimates,
         "std_error": errors,
-        "conf_low": estimates - reach,
-        "conf_high": estimates + reach,
+        "conf_low": estimates - margin,
+        "conf_high": estimates + margin,
     }
 
 

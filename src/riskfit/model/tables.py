@@ -20,7 +20,7 @@ def term_columns(model: FitRecord, level: float) -> dict[str, Floats]:
     """The columns of `tidy`, by Student's t on n - p degrees, or G - 1 for G clusters."""
     covariance = model.estimate.covariance
     degrees_of_freedom = np.nan if covariance is None else covariance.degrees_of_freedom
-    reach = critical(checked_level(level), degrees_of_freedom) * model.se
+    margin = critical(checked_level(level), degrees_of_freedom) * model.se
     with np.errstate(all="ignore"):
         statistic = model.coef / model.se
         return {
@@ -28,8 +28,8 @@ def term_columns(model: FitRecord, level: float) -> dict[str, Floats]:
             "std_error": model.se,
             "statistic": statistic,
             "p_value": two_sided_p(statistic, degrees_of_freedom),
-            "conf_low": model.coef - reach,
-            "conf_high": model.coef + reach,
+            "conf_low": model.coef - margin,
+            "conf_high": model.coef + margin,
         }
 
 

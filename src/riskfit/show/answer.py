@@ -13,8 +13,7 @@ from riskfit.risk.estimate import Risk
 from riskfit.risk.mean import Mean
 from riskfit.risk.wording import DEPENDENT, Line, figure, headline, interval_digits, no_estimate
 from riskfit.rounding import percentage, significant
-
-WIDTH = 88
+from riskfit.show.text import WIDTH
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +80,7 @@ def model_answer(model: FitRecord) -> Answer:
         )
     if not isnan(risk.best) and risk.estimate > 0:
         share = 1 - (risk.best / risk.estimate) ** (1 / (loss.power or 1))
-        noun = "error" if loss.power else "loss"
-        remark = f"more rows could remove about {percentage(share)} of the {noun}"
+        remark = f"more rows could remove about {percentage(share)} of the {loss.noun}"
         remark = remark if share >= 0.001 else "more rows could remove under 0.1% of it"
         lines.append(Line("With unlimited rows", figure(loss, Mean(risk.best), digits), remark))
     if estimate.calibration is not None and not isnan(estimate.calibration.familiar):
@@ -128,6 +126,5 @@ def _gain(loss: Loss, risk: Risk, baseline: Mean) -> str:
         return ""
     if change > -1e-9:
         return "the model is no better than this"
-    noun = "error" if loss.power else "misses" if loss.indicator else "loss"
     share = "over 99.9%" if -inf < change < log(1e-3) else percentage(-expm1(change))
-    return f"the model removes {share} of the {noun}"
+    return f"the model removes {share} of the {loss.noun}"

@@ -12,8 +12,8 @@ from riskfit.model.record import FitRecord
 from riskfit.risk.mean import Mean
 from riskfit.risk.wording import Line, figure, interval_digits
 from riskfit.rounding import percentage
-from riskfit.show.answer import WIDTH, Answer, model_answer
-from riskfit.show.summary import aligned
+from riskfit.show.answer import Answer, model_answer
+from riskfit.show.text import WIDTH, aligned
 
 if TYPE_CHECKING:
     import polars as pl
@@ -38,6 +38,7 @@ class Headroom(Generic[Fitted]):
         model: The flexible fit, to the same columns and rows.
         risk: The original's held-out risk, on the rows that both can predict.
         gain: That risk less the flexible fit's. It is negative if the flexible fit is the worse.
+        std_error: That of the gain, for Student's t on `degrees_of_freedom`.
         suggestions: `term, gain`, best first: terms to add to the formula, each with the fall in
             held-out risk from adding it alone. There are none unless the gain's 95% interval is
             above zero.
@@ -67,8 +68,8 @@ class Headroom(Generic[Fitted]):
             >>> model.headroom(data).interval()[0] > 0
             True
         """
-        reach = critical(checked_level(level), self.degrees_of_freedom) * self.std_error
-        return self.gain - reach, self.gain + reach
+        margin = critical(checked_level(level), self.degrees_of_freedom) * self.std_error
+        return self.gain - margin, self.gain + margin
 
     def __str__(self) -> str:
         words = headroom_words(self)
@@ -122,13 +123,12 @@ def _share(headroom: Headroom[Fitted], gain: float) -> str:
 
 def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
     model, loss, risk = headroom.original, headroom.original.loss, headroom.original.risk
-    noun = "error" if loss.power else "misses" if loss.indicator else "loss"
 
     share, (low, high) = partial(_share, headroom), headroom.interval()
     exact = headroom.risk <= ROUNDING * abs(risk.baseline)
     interval = "" if exact else f"95% interval {share(low)} to {share(high)}"
     if is_clear(headroom):
-        verdict = f"A freer shape removes about {share(headroom.gain)} of the {noun}."
+        verdict = f"A freer shape removes about {share(headroom.gain)} of the {loss.noun}."
         if len(headroom.suggestions):
             verdict += f" Add {printable(headroom.suggestions['term'][0])} first."
         shape = Line("A freer shape removes", share(headroom.gain), interval)
@@ -164,6 +164,6 @@ def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
         verdict,
         Answer(lines[:-2] if headroom.model is model else lines, summary.measure),
         [["Add to the formula", "Removes"], *terms] if terms else [],
-        f"Each share is of the {noun}, for adding that term alone. The flexible fit finds its own "
-        "terms: flexible=True, or --flexible.",
+        f"Each share is of the {loss.noun}, for adding that term alone. The flexible fit finds "
+        "its own terms: flexible=True, or --flexible.",
     )

@@ -1,13 +1,8 @@
 """Long names, cut to fit a figure or a page while they can still be told apart."""
 
-from unicodedata import combining, east_asian_width
+from unicodedata import east_asian_width
 
 from riskfit.errors import printable
-
-
-def display_width(text: str) -> int:
-    """The columns that the text takes in a terminal."""
-    return sum((not combining(x)) + (east_asian_width(x) in "WF") for x in text)
 
 
 def shortened(text: str, limit: int = 60) -> str:

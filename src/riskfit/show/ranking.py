@@ -10,7 +10,7 @@ from riskfit.errors import counted, listed, printable, quoted
 from riskfit.losses import Loss
 from riskfit.risk.differences import Differences
 from riskfit.rounding import significant
-from riskfit.show.summary import aligned, bullets
+from riskfit.show.text import aligned, bullets
 
 
 class Ranking(pl.DataFrame):
@@ -36,15 +36,16 @@ class Ranking(pl.DataFrame):
 def ranking(
     names: Sequence[str],
     found: Differences,
-    reach: Floats,
+    margins: Floats,
     level: float,
     loss: Loss,
     units: str,
     dropped: int,
     known_clusters: bool,
 ) -> Ranking:
+    """The models, best first. `margins` are half the widths of their differences' intervals."""
     order = found.risks.argsort(kind="stable")
-    names, risks, reach = [names[i] for i in order], found.risks[order], reach[order]
+    names, risks, margins = [names[i] for i in order], found.risks[order], margins[order]
     differences = risks - risks[0]
     table = Ranking(
         {
@@ -52,12 +53,12 @@ def ranking(
             "n": np.full(len(names), found.count),
             "risk": risks,
             "difference": differences,
-            "difference_low": differences - reach,
-            "difference_high": differences + reach,
+            "difference_low": differences - margins,
+            "difference_high": differences + margins,
         }
     )
     tied = [
-        name for name, near in zip(names[1:], differences[1:] <= reach[1:], strict=True) if near
+        name for name, near in zip(names[1:], differences[1:] <= margins[1:], strict=True) if near
     ]
     worse = [name for name in names[1:] if name not in tied]
     notes = [f"{quoted(names[0])} predicts clearly better than {listed(worse)}."] if worse else []

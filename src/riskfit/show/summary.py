@@ -1,16 +1,13 @@
 """A model's summary as plain text: the answer, the coefficients, and then any notes."""
 
 import re
-from collections.abc import Sequence
 from textwrap import fill
 
 from riskfit.errors import printable
 from riskfit.model.record import FitRecord
-from riskfit.show.answer import WIDTH, model_answer
-from riskfit.show.names import display_width
-from riskfit.show.terms import Remark, TermTable, coefficient_table, smooth_table
-
-FIRST_COLUMN = 60
+from riskfit.show.answer import model_answer
+from riskfit.show.terms import TermTable, coefficient_table, smooth_table
+from riskfit.show.text import WIDTH, aligned, bullets
 
 _ERRORS = {
     "classical": "Standard errors assume a straight line and constant noise.",
@@ -55,37 +52,6 @@ def errors_line(model: FitRecord) -> str:
             f"Standard errors are two-way clustered ({kind}), by {' and '.join(clusters)}."
         )
     return _ERRORS.get(kind, _ERRORS["CR" if kind.startswith("CR") else "HC"]).format(kind)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Rows as a text table, with the first column flush left and the others flush right.
-
-    A first cell that is too long for its column has a line to itself.
-    """
-    figures = [row[1:] for row in rows if not isinstance(row[-1], Remark)]
-    widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
-    sizes = [display_width(row[0]) for row in rows]
-    first = max((size for size in sizes if size <= FIRST_COLUMN), default=0)
-    lines = []
-    for (name, *cells), size in zip(rows, sizes, strict=True):
-        start = name + (" " * (first - size) if size <= first else "\n" + " " * first)
-        rest = cells if cells and isinstance(cells[0], Remark) else map(str.rjust, cells, widths)
-        lines.append("  ".join([start, *rest]).rstrip())
-    return "\n".join(lines)
-
-
-def bullets(notes: Sequence[str]) -> str:
-    return "\n".join(
-        fill(
-            printable(note),
-            WIDTH,
-            initial_indent="- ",
-            subsequent_indent="  ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for note in notes
-    )
 
 
 def _table(table: TermTable, last: str = "") -> str:

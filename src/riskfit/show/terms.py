@@ -11,6 +11,7 @@ from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
 from riskfit.rounding import p_value, significant
 from riskfit.show.names import shortened
+from riskfit.show.text import Remark
 
 # Past this many rows, the terms with the most coefficients are folded to one row each.
 USUAL_ROWS = 40
@@ -18,13 +19,6 @@ MOST_ROWS = 500
 LONGEST_NAME = 40
 
 _HEADER = ["Term", "Estimate", "Std. error", "95% low", "95% high", "p"]
-
-
-class Remark(str):
-    """Words that take the place of all of a row's figures."""
-
-    __slots__ = ()
-    spans = True
 
 
 @dataclass(frozen=True, slots=True)

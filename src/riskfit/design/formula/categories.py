@@ -12,7 +12,7 @@ from riskfit.design.formula.arguments import (
     literals,
     whole_number,
 )
-from riskfit.design.formula.syntax import Node
+from riskfit.design.formula.syntax import Node, call_node
 
 MOST_INTERVALS = 1_000
 
@@ -124,8 +124,7 @@ def crossed_factors(call: Node) -> list[Node]:
         if tag not in ("", "drop"):
             raise part.error("The call should be interaction(a, b).")
         if not tag:
-            place = part.source, part.start, part.stop
-            factors.append(Node("call", "factor", f"factor(;{part.key})", *place, (part,), ("",)))
+            factors.append(call_node("factor", part))
     if not factors:
         raise call.error("The call should be interaction(a, b).")
     return factors

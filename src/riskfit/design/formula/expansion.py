@@ -57,6 +57,8 @@ class Formula:
     pooled: str | None = None
     # The columns whose `is.na` terms the text lacks, and which were added to mark filled gaps.
     indicated: tuple[str, ...] = ()
+    # The columns that are not the table's own, but those of some periods earlier.
+    lags: Mapping[str, Lag] = field(default_factory=dict)
 
     @property
     def used(self) -> list[int]:
@@ -64,9 +66,6 @@ class Formula:
         return sorted(
             {i for term in (*self.terms, *(own for _, own in self.smooths)) for i in term}
         )
-
-    # The columns that are not the table's own, but those of some periods earlier.
-    lags: Mapping[str, Lag] = field(default_factory=dict)
 
     def sources(self, names: Iterable[str]) -> list[str]:
         """The table's own columns that these come from."""
@@ -84,7 +83,7 @@ class Formula:
         return self.response_uses.learned | self.uses.learned
 
     def eliminating(self, label: str, fill: bool) -> "Formula":
-        """With this `pool` term read by its keys. With `fill`, its gaps are a level."""
+        """This formula, with a `pool` term as its absorbed category. `fill` gives gaps a level."""
         return _expand(self.text, self.others, self.aliases, label, fill).under(self.family)
 
     def under(self, loss: Loss | None) -> "Formula":
@@ -98,6 +97,8 @@ class Formula:
 
 
 class _Expansion:
+    """Applies the term operators to a right-hand side, and numbers the variables that it meets."""
+
     def __init__(self, others: Sequence[str], lagging: Lagging) -> None:
         self.lagging = lagging
         self.others, self.dotted = others, False
@@ -200,13 +201,14 @@ class _Expansion:
         return terms
 
     def spend(self, node: Node, work: int, terms: int) -> None:
+        """Refuse a formula that has too many terms, or that would take too long to expand."""
         self.work += work
         if terms > MOST_COLUMNS or self.work > _MOST_WORK:
             raise node.error(f"This makes too many terms: the limit is {MOST_COLUMNS:,} columns.")
 
 
 def read_formula(text: str, others: Sequence[str] = (), aliases: Aliases = ()) -> Formula:
-    """`others` are the columns that '.' may stand for; those in the response are left out."""
+    """Parse and expand a formula. '.' stands for the `others`, less the response's columns."""
     if not isinstance(text, str):
         raise RiskfitError(
             f"The formula must be text such as 'y ~ x + z', not a {type(text).__name__}. "

@@ -54,6 +54,11 @@ class Uses:
     filled_keys: set[str] = field(default_factory=set)
 
     @property
+    def names(self) -> list[str]:
+        """Every column that is read, the absorbed categories' included."""
+        return [*self.columns, *self.keys]
+
+    @property
     def gaps_only(self) -> set[str]:
         """The columns that only `is.na` reads, which may be of any type."""
         return self.columns.keys() - self.numbers - self.labels - self.bare
@@ -223,6 +228,7 @@ def _note_call(node: Node, uses: Uses, whole: bool) -> None:
 
 
 def _unmoved(category: Node) -> bool:
+    """Whether its levels are in the order listed, with no baseline moved to the front."""
     return category.is_call("cut") or read_factor(category).baseline is None
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from riskfit.design.formula.categories import category_source
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.expressions import note_variable
-from riskfit.design.formula.syntax import Node, column_node
+from riskfit.design.formula.syntax import Node, call_node, column_node
 
 
 def fillable_columns(formula: Formula) -> list[str]:
@@ -64,8 +64,7 @@ def without_indicators(formula: Formula) -> Formula:
 
 
 def _indicator(name: str) -> Node:
-    column, text = column_node(name), f"is.na({spelled_column(name)})"
-    return Node("call", "is.na", f"is.na(;{column.key})", text, 0, len(text), (column,), ("",))
+    return call_node("is.na", column_node(name), f"is.na({spelled_column(name)})")
 
 
 def spelled_column(name: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from riskfit.design.formula.arguments import arguments, constants, named_constant
-from riskfit.design.formula.syntax import Node, parse
+from riskfit.design.formula.syntax import Node, compound_key, parse
 
 SHIFTS = ("lag", "diff")
 # The tags of a lagged column's node. Its name is itself the way to spell it.
@@ -100,7 +100,7 @@ def _steps(call: Node) -> list[int]:
 
 
 def _rebuilt(node: Node, parts: list[Node], place: Node) -> Node:
-    key = f"{node.value}({','.join(node.tags)};{','.join(part.key for part in parts)})"
+    key = compound_key(node.value, node.tags, parts)
     return Node(
         node.kind, node.value, key, place.source, place.start, place.stop, tuple(parts), node.tags
     )

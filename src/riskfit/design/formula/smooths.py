@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from riskfit.design.formula.arguments import arguments, whole_number
 from riskfit.design.formula.categories import is_category
 from riskfit.design.formula.functions import BASES, SMOOTHS
-from riskfit.design.formula.syntax import Node
+from riskfit.design.formula.syntax import Node, call_node
 
 MOST_FUNCTIONS = 200
 # A margin's basis functions, by the spline's degree and the number of margins.
@@ -40,14 +40,10 @@ def read_smooth(call: Node) -> Smooth:
     if call.value == "pool":
         given = arguments(call, ("g", "k?"))
         inner = given["g"]
-        if call.tags.count("") > 1:
+        if call.tags.count("") > 1 or (inner.kind == "chain" and ":" in inner.tags):
             raise call.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
         most = whole_number(given["k"], 1, 10**9) if "k" in given else None
-        if inner.kind == "chain" and ":" in inner.tags:
-            raise inner.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
-        place = inner.source, inner.start, inner.stop
-        factor = Node("call", "C", f"C(;{inner.key})", *place, (inner,), ("",))
-        return Smooth(call, (inner if is_category(inner) else factor,), levels=most)
+        return Smooth(call, (inner if is_category(inner) else call_node("C", inner),), levels=most)
     if "by" in call.tags:
         raise call.error("For a curve in x at each level of g, write s(x, g).")
     if call.tags.count("") > 2:

@@ -75,6 +75,18 @@ def column_node(name: str, place: Node | None = None) -> Node:
     return Node("name", name, repr(name), *where)
 
 
+def compound_key(value: str, tags: Iterable[str], parts: Iterable[Node]) -> str:
+    """The `key` of a call, a prefix or a chain."""
+    return f"{value}({','.join(tags)};{','.join(part.key for part in parts)})"
+
+
+def call_node(function: str, argument: Node, text: str | None = None) -> Node:
+    """A call that the formula only implies. It is labelled as its argument, or else by `text`."""
+    where = (text, 0, len(text)) if text else (argument.source, argument.start, argument.stop)
+    key = compound_key(function, [""], [argument])
+    return Node("call", function, key, *where, (argument,), ("",))
+
+
 def located(source: str, start: int, stop: int, message: str) -> RiskfitError:
     """A refusal that shows the formula, with a mark under the place."""
     first, stop = max(start - 50, 0), min(stop, start + 40)
@@ -131,8 +143,7 @@ class _Parser:
         return found
 
     def node(self, kind: Kind, value: str, start: int, parts: list[Node], tags: list[str]) -> Node:
-        key = f"{value}({','.join(tags)};{','.join(part.key for part in parts)})"
-        stop = self.tokens[self.at - 1].stop
+        key, stop = compound_key(value, tags, parts), self.tokens[self.at - 1].stop
         return Node(kind, value, key, self.source, start, stop, tuple(parts), tuple(tags))
 
     def expression(self, above: int, depth: int) -> Node:

@@ -90,13 +90,11 @@ def _draw(
     drawing.finish(ax, "The population, and three predictors", *drawing.names(source), 3)
 
     names, below = [name[0].upper() + name[1:] for name in table["predictor"]], 0.0
-    looks = ((style.SKY, ""), (style.ORANGE, "//"), (style.VERMILION, "xx"))
-    for first, (_, part, amount, _), (colour, hatch) in zip(
-        range(3), table.rows(), looks, strict=True
-    ):
+    for first, (_, part, amount, _) in enumerate(table.rows()):
         label = f"{part.capitalize()} {significant(amount)}"
-        look = {"color": colour, "hatch": hatch, "edgecolor": "white", "label": label}
-        axes[1].bar(names[first:], amount, 0.6, bottom=below, **look)
+        axes[1].bar(
+            names[first:], amount, 0.6, bottom=below, label=label, **drawing.RISK_PARTS[first]
+        )
         below += amount
         place = {"xytext": (0, 3), "textcoords": "offset points", "ha": "center"}
         axes[1].annotate(significant(below), (first, below), color=style.INK, **place)

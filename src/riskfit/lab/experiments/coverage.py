@@ -12,7 +12,7 @@ from riskfit.lab.intervals import scores
 from riskfit.lab.populations.choice import chosen
 from riskfit.lab.repeats import checked_plan, checked_sizes, tracked
 from riskfit.lab.result import Result
-from riskfit.show.summary import aligned
+from riskfit.show.text import aligned
 
 
 def coverage(

@@ -9,6 +9,7 @@ import polars as pl
 from riskfit import fit, fit_arrays
 from riskfit.arrays import Floats
 from riskfit.lab.polynomials import checked_degree, polynomials
+from riskfit.lab.populations.base import checked_size
 from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.repeats import checked_plan, repeated
 from riskfit.lab.result import Result
@@ -51,19 +52,19 @@ def headroom(
     """
     source, (replicates, seed) = one_predictor(population, p), checked_plan(replicates, seed)
     degree = checked_degree(degree)
-    n, family = source.checked_size(n, 2 * degree + 6), polynomials(source, degree)
+    n, classes = checked_size(source, n, 2 * degree + 6), polynomials(source, degree)
 
     def measure(X: Floats, y: Floats) -> list[list[float]]:
         ceiling = fit("y ~ x", {"x": X[:, 0], "y": y}, flexible=True).risk.estimate
-        found, columns = [], family.basis(X[:, 0])
+        found, columns = [], classes.basis(X[:, 0])
         for size in range(2, degree + 2):
             model = fit_arrays(columns[:, 1:size], y)
-            regret = np.square(np.nan_to_num(model.coef) - family.best[:size]).sum()
+            regret = np.square(np.nan_to_num(model.coef) - classes.best[:size]).sum()
             found.append([ceiling, model.risk.best - ceiling, regret, model.risk.regret])
         return found
 
     found = np.nanmean(repeated(measure, source, [n], replicates, seed)[0], axis=0).T
-    missed = family.floors[1:] - source.noise
+    missed = classes.floors[1:] - source.noise
     table = pl.DataFrame(
         {
             "degree": range(1, degree + 1),
@@ -75,7 +76,7 @@ def headroom(
             "estimated_regret": found[3],
         }
     )
-    risks = family.floors[1:] + found[2]
+    risks = classes.floors[1:] + found[2]
     line = {name: significant(value) for name, value in table.row(0, named=True).items()}
     facts = {"best_degree": int(risks.argmin()) + 1, "least_risk": float(risks.min())}
     conclusion = (
@@ -90,18 +91,15 @@ def headroom(
 
 def _draw(table: pl.DataFrame, axes: Any) -> None:
     from riskfit.lab import drawing
-    from riskfit.show import style
 
     degrees = table["degree"].to_list()
-    looks = ((style.SKY, ""), (style.ORANGE, "//"), (style.VERMILION, "xx"))
     axes[1].sharey(axes[0])
     titles = {"": "What the risk is made of", "estimated_": "riskfit's estimates"}
     for ax, (prefix, title) in zip(axes, titles.items(), strict=False):
         below = np.zeros(len(degrees))
-        for (part, label), (colour, hatch) in zip(PARTS.items(), looks, strict=True):
+        for (part, label), look in zip(PARTS.items(), drawing.RISK_PARTS, strict=True):
             heights = table[prefix + part].to_numpy()
-            look = {"color": colour, "hatch": hatch, "edgecolor": "white", "label": label}
-            ax.bar(degrees, heights, 0.7, bottom=below, **look)
+            ax.bar(degrees, heights, 0.7, bottom=below, label=label, **look)
             below = below + heights
         ax.grid(visible=False, axis="x")
         drawing.finish(ax, title, "Degree", "Mean risk", 2)
@@ -113,4 +111,4 @@ def _draw(table: pl.DataFrame, axes: Any) -> None:
     drawing.series(axes[2], degrees, named)
     drawing.finish(axes[2], "One falls as the other rises", "Degree", "Risk above the noise")
     for ax in axes:
-        ax.set_xticks(degrees[:: 1 + len(degrees) // 13])
+        drawing.degree_axis(ax, degrees)

@@ -11,7 +11,7 @@ import polars as pl
 from riskfit import fit_arrays
 from riskfit.arrays import Floats
 from riskfit.lab.polynomials import checked_degree, polynomials
-from riskfit.lab.populations.base import Population
+from riskfit.lab.populations.base import Population, checked_size
 from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.repeats import checked_plan, generator, repeated
 from riskfit.lab.result import Result
@@ -54,8 +54,8 @@ def overfitting(
     """
     source, (replicates, seed) = one_predictor(population, p), checked_plan(replicates, seed)
     degree = checked_degree(degree)
-    n, family = source.checked_size(n, degree + 3), polynomials(source, degree)
-    basis, best, floors = family.basis, family.best, family.floors
+    n, classes = checked_size(source, n, degree + 3), polynomials(source, degree)
+    basis, best, floors = classes.basis, classes.best, classes.floors
     radius = sqrt(source.best_risk)
 
     def measure(X: Floats, y: Floats) -> list[list[float]]:
@@ -124,5 +124,5 @@ def _draw(
     for ax, (title, label, names, columns) in zip(axes[1:], charts, strict=True):
         drawing.series(ax, degrees, {text: table[name].to_numpy() for name, text in names.items()})
         drawing.log_axis(ax)
-        ax.set_xticks(degrees[:: 1 + len(degrees) // 13])
+        drawing.degree_axis(ax, degrees)
         drawing.finish(ax, title, "Degree", label, columns)

@@ -19,17 +19,20 @@ from riskfit.lab.repeats import checked_plan, tracked
 from riskfit.lab.result import Result
 from riskfit.losses import Logistic, Poisson
 
-# By rows and coefficients.
+# The least coverage that passes, by the numbers of rows and coefficients.
 RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93, (5000, 10): 0.93}
 CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
 COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
 SERIES_RISK_FLOORS, SERIES_SLOPE_FLOOR = {0.0: 0.92, 0.5: 0.92, 0.9: 0.85}, 0.93
 LINK_FLOOR, FLEXIBLE_FLOOR = 0.92, 0.86
+# A cell may miss its limit by this many Monte Carlo errors.
 SLACK = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Cell:
+    """A case on one named population with `p` coefficients."""
+
     case: Case
     population: str
     p: int

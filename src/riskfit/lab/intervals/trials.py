@@ -21,6 +21,7 @@ PREDICTION_LEVEL, NEW_ROWS, CLUSTER_ROWS = 0.9, 1000, 20
 
 
 def rows(population: Population, n: int, random: Generator) -> Hits:
+    """A trial of the default fit to independent rows."""
     X, y = population.draw(random, n)
     model = fit_arrays(X, y, intercept=population.intercept)
     regret = population.regret(model.coef)
@@ -95,6 +96,7 @@ def clustered(unequal: bool, population: Population, clusters: int, random: Gene
 
 
 def predictions(population: Population, n: int, random: Generator) -> Hits:
+    """The shares of new rows inside their intervals: of all, and of the highest predictions."""
     model = fit_arrays(*population.draw(random, n), intercept=population.intercept)
     X, y = population.draw(random, NEW_ROWS)
     hits = {}
@@ -177,5 +179,5 @@ def _covers_slope(population: Population, model: Model) -> float:
 
 
 def _usual_interval_covers(losses: Floats, risk: float) -> float:
-    reach = NORMAL_QUANTILE * losses.std(ddof=1) / sqrt(len(losses))
-    return float(abs(losses.mean() - risk) <= reach)
+    margin = NORMAL_QUANTILE * losses.std(ddof=1) / sqrt(len(losses))
+    return float(abs(losses.mean() - risk) <= margin)

@@ -127,7 +127,7 @@ class Population(ABC):
             ((50, 1), (50,))
         """
         random = np.random.default_rng(checked_count("The seed", seed, 0))
-        return self.draw(random, self.checked_size(n, 1))
+        return self.draw(random, checked_size(self, n, 1))
 
     def regret(self, coef: Any) -> float:
         """How much worse some coefficients are than the best: (β - β*)'·E[xx']·(β - β*).
@@ -190,28 +190,15 @@ class Population(ABC):
         """
         return np.column_stack([np.ones(len(X)), X]) if self.intercept else X
 
-    def checked_size(self, n: object, least: int) -> int:
-        """Refuse a sample size that is too small, or too large for memory.
-
-        Args:
-            n: The number of rows.
-            least: The fewest rows that will do.
-
-        Returns:
-            n, as a whole number.
-
-        Example:
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
-            >>> population.checked_size(50, least=3)
-            50
-        """
-        rows = checked_count("The sample size", n, least)
-        require_room(rows, self.p)
-        return rows
-
     def __repr__(self) -> str:
         return f"Population({printable(self.name)}, p={self.p}, best_risk={self.best_risk:.6g})"
+
+
+def checked_size(population: Population, n: object, least: int) -> int:
+    """A sample size, unless it is too small or too large for memory."""
+    rows = checked_count("The sample size", n, least)
+    require_room(rows, population.p)
+    return rows
 
 
 def require_room(rows: int, columns: int) -> None:

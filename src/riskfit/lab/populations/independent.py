@@ -14,6 +14,8 @@ from riskfit.model.matrices import default_names
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Independent(Population):
+    """Each predictor has its own distribution, and y is the `curve` plus `errors` of mean 0."""
+
     marginals: Sequence[Marginal]
     curve: Callable[[Floats], Floats]
     errors: Callable[[Generator, Floats], Floats]

@@ -15,12 +15,15 @@ from riskfit.fitting.api import least_squares
 from riskfit.fitting.preparation import table_formula, training_reading, wanted_columns
 from riskfit.lab.populations.base import Population, require_room
 from riskfit.lab.populations.quadrature import Marginal, discrete
+from riskfit.linalg.scaling import unscaled
 from riskfit.model.record import Inputs
 from riskfit.passes.block import Block, Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Resampled(Population):
+    """Each row of `X` and `y` is equally likely."""
+
     X: Floats
     y: Floats
 
@@ -67,7 +70,7 @@ def _keys(X: Floats) -> Any:
 
 def table_population(data: Any, text: str, encoding: str) -> Resampled:
     """The population of the rows and columns that `fit` would use, less any aliased column."""
-    inputs = Inputs(None, None, None, encoding)
+    inputs = Inputs(encoding=encoding)
     with open_job(data, wanted_columns([text], inputs), encoding) as job:
         formulas = [table_formula(job, text, inputs)]
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
@@ -98,10 +101,4 @@ def table_population(data: Any, text: str, encoding: str) -> Resampled:
 
 def _matrix(layout: Layout, block: Block) -> Floats:
     """The design's columns in the formula's order, and then the response."""
-    matrix = np.zeros((block.size, layout.width))
-    for codes, values in block.terms:
-        rows = (codes >= 0).nonzero()[0]
-        matrix[rows, codes[rows]] = 1 if values is None else values[rows]
-    columns = [np.ones(block.size), *map(block.values, [*block.dense, block.response])]
-    matrix[:, layout.coded :] = np.column_stack(columns)
-    return matrix[:, [*layout.places, -1]]
+    return unscaled(layout, block).written(block)[:, [*layout.places, -1]]

@@ -34,7 +34,7 @@ class Inapplicable(RiskfitError):
 class Chart:
     """One plot with its words. `reading` is its caption, and `description` its alternative text.
 
-    A chart that lists things down its side would like room for that many `lines`.
+    `lines` is how many lines of labels it lists down its side, which sets its height.
     """
 
     heading: str

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,7 +17,6 @@ from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
 from riskfit.rounding import significant
 from riskfit.show.figures.chart import Chart, Inapplicable, list_down, room
-from riskfit.show.figures.estimates import column_spreads, deviations
 from riskfit.show.figures.listing import has_order, line_height, side_labels
 from riskfit.show.figures.summaries import largest
 from riskfit.show.names import shortened
@@ -30,7 +29,7 @@ def coefficients_chart(
     model: FitRecord, contributions: Sequence[Spread] = (), keep: str | Sequence[str] | None = None
 ) -> Chart:
     """The strongest coefficients, on comparable scales, or those in `keep`, as they are."""
-    sizes = _strengths(model, contributions)
+    sizes = _sizes(model, contributions)
     if keep is not None:
         sizes[~_kept(model, keep)] = np.nan
     elif model.design.layout.intercept and model.rank > 1:
@@ -92,6 +91,20 @@ def coefficients_chart(
     )
 
 
+def deviations(model: FitRecord) -> Floats:
+    """Each design column's weighted standard deviation on the training rows."""
+    scaling = model.estimate.predictor.scaling
+    squares, sums = model.estimate.checksum.sums[:2, :-1]
+    weight = sums[scaling.coded]
+    spread = np.sqrt((squares / weight - np.square(sums / weight)).clip(0))
+    return cast(Floats, (spread / scaling.column_scales())[model.design.layout.places])
+
+
+def column_spreads(model: FitRecord) -> Floats:
+    """|coefficient|·sd(column): how far each column moves the predictions. NaN if aliased."""
+    return np.abs(model.coef) * deviations(model)
+
+
 def _draw_estimates(ax: Axes, values: Floats, low: Floats, high: Floats, unknown: Mask) -> None:
     places, margin = np.arange(len(values)), ax.get_yaxis_transform()
     ax.axvline(0, color=GREY, linewidth=0.9)
@@ -108,7 +121,7 @@ def _draw_estimates(ax: Axes, values: Floats, low: Floats, high: Floats, unknown
         ax.text(1.02, place, text, transform=margin, va="center", size=8, c=GREY)
 
 
-def _strengths(model: FitRecord, contributions: Sequence[Spread]) -> Floats:
+def _sizes(model: FitRecord, contributions: Sequence[Spread]) -> Floats:
     """How far each coefficient moves the predictions, which decides those that are drawn.
 
     A term's columns may cancel, so each is capped at the spread of the term's whole contribution.

@@ -85,8 +85,9 @@ def small_effect_charts(model: FitRecord, scan: Scan, skipped: int) -> Iterator[
         own = found[start : start + ACROSS * DOWN]
         yield Chart(
             f"Effects {start + 1} to {start + len(own)}, in brief",
-            "Each has its own scales. Under its name is the gap between its least and greatest "
-            "prediction. A line is a number, with its 95% band, and dots are a category's levels.",
+            "Each has its own scales. Under its name is the difference between its least and "
+            "greatest prediction. A line is a number, with its 95% band, and dots are a category's "
+            "levels.",
             f"Small plots of the effects of {', '.join(shortened(x.name) for x in own)}.",
             partial(_draw_small, own),
             5 * ceil(len(own) / ACROSS) - 3,
@@ -108,6 +109,7 @@ def effect_chart(model: FitRecord, scan: Scan, predictor: str | None = None) -> 
 
 
 def _natural(model: FitRecord, values: Floats) -> Floats:
+    """Predictions with any log or square root of the response undone."""
     inverse = outer_inverse(model.design.formula.response)
     values = inverse.undo(values) if inverse else values
     return np.where(np.abs(values) < 1e300, values, np.nan)
@@ -244,9 +246,9 @@ def _draw_small(effects: list[_Effect], ax: Axes) -> None:
         middle, low, high = bottom + 0.1 + 0.5 * (curves - least) / extent
         ax.fill_between(x, low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
         ax.plot(x, middle, "o" if effect.levels else "-", color=COLOURS[0], ms=2.5, linewidth=1.4)
-        gap = significant(np.nanmax(curves[0]) - np.nanmin(curves[0]), 2)
+        span = significant(np.nanmax(curves[0]) - np.nanmin(curves[0]), 2)
         ax.text(x[0], bottom + 0.82, literal(effect.name, 20), size=7, color=INK)
-        ax.text(x[0], bottom + 0.66, gap, size=8, color=GREY)
+        ax.text(x[0], bottom + 0.66, span, size=8, color=GREY)
     ax.set(xlim=(0, ACROSS), ylim=(min(bottom, -2), 1))
     ax.set_axis_off()
     set_labels(ax, "More effects")

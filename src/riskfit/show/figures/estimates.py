@@ -1,7 +1,6 @@
 """Charts drawn from the model alone: the risk against the number of rows, and penalty paths."""
 
 from math import isfinite
-from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,24 +18,11 @@ from riskfit.show.figures.chart import (
     logarithmic_x,
     zero_line,
 )
+from riskfit.show.figures.coefficients import column_spreads, deviations
 from riskfit.show.figures.summaries import largest
 from riskfit.show.style import BLUE, COLOURS, GREY, VERMILION, add_legend, literal, set_labels
 
 MOST_PATHS = 60
-
-
-def deviations(model: FitRecord) -> Floats:
-    """Each design column's weighted standard deviation on the training rows."""
-    scaling = model.estimate.predictor.scaling
-    squares, sums = model.estimate.checksum.sums[:2, :-1]
-    weight = sums[scaling.coded]
-    spread = np.sqrt((squares / weight - np.square(sums / weight)).clip(0))
-    return cast(Floats, (spread / scaling.column_scales())[model.design.layout.places])
-
-
-def column_spreads(model: FitRecord) -> Floats:
-    """|coefficient|·sd(column): how far each column moves the predictions. NaN if aliased."""
-    return np.abs(model.coef) * deviations(model)
 
 
 def _shown(model: FitRecord, risks: Floats) -> Floats:

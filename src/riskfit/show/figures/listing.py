@@ -18,7 +18,7 @@ def line_height(names: Sequence[str]) -> float:
 
 
 def has_order(variable: Variable) -> bool:
-    """Numbers, dates and intervals have, and so have levels that someone put in an order."""
+    """Whether a category's levels are numbers, dates or intervals, or were given an order."""
     assert variable.levels
     labels = [label for label in variable.levels.labels[1:] if label != GAP]
     counted = all(re.match(r"[-+(\[]*\.?[0-9]", label) for label in labels)

@@ -48,16 +48,16 @@ class Scenario:
         block, out = encoded.block, np.full((3, size), np.nan)
         if not block.size:
             return out
-        fitted, reach = estimate.predictor.predict(block), np.full(block.size, np.nan)
+        fitted, margin = estimate.predictor.predict(block), np.full(block.size, np.nan)
         # With absorbed effects at their means, only changes are determined and have an interval.
         origin = encode_columns(self.model, self.typical).block if design.absorbed else None
         fitted[estimate.checksum.undetermined(estimate.predictor.scaling, block, origin)] = np.nan
         if estimate.covariance and estimate.whitening:
-            reach = estimate.covariance.of_predictions(estimate.whitening, block, origin)
-            reach *= special.stdtrit(estimate.covariance.degrees_of_freedom, 0.975)
+            margin = estimate.covariance.of_predictions(estimate.whitening, block, origin)
+            margin *= special.stdtrit(estimate.covariance.degrees_of_freedom, 0.975)
         else:
-            reach = special.ndtri(0.975) * _curve_errors(self.model, encoded, changes)
-        out[:, encoded.evaluator.kept(np.arange(size))] = fitted, fitted - reach, fitted + reach
+            margin = special.ndtri(0.975) * _curve_errors(self.model, encoded, changes)
+        out[:, encoded.evaluator.kept(np.arange(size))] = fitted, fitted - margin, fitted + margin
         return design.formula.family.mean(out) if design.formula.family else out
 
 

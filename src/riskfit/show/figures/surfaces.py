@@ -27,7 +27,7 @@ CELLS, MOST_LEVELS = 48, 12
 # A number with no more values than this is drawn as a category is.
 FEW_VALUES = 5
 # A cell this many steps from every sampled row is left blank.
-REACH = 5
+FURTHEST = 5
 
 _SHADES = LinearSegmentedColormap.from_list("parts", [BLUE, "#FAF7F2", VERMILION])
 
@@ -123,8 +123,8 @@ def _chart(model: FitRecord, sample: Encoded, term: Term) -> Chart:
     np.add.at(rows, tuple(cells[:, (cells >= 0).all(axis=0)]), 1)
     heights -= (heights * rows).sum() / max(rows.sum(), 1)
     # Rows of one level say nothing of the next level's cells.
-    steps = [REACH + 1 if side.labels else 1 for side in sides]
-    heights[ndimage.distance_transform_edt(rows == 0, steps) > REACH] = np.nan
+    steps = [FURTHEST + 1 if side.labels else 1 for side in sides]
+    heights[ndimage.distance_transform_edt(rows == 0, steps) > FURTHEST] = np.nan
     if sides[0].labels and not sides[1].labels:
         sides, heights = sides[::-1], heights.T
 

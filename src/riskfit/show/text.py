@@ -1,0 +1,53 @@
+"""Lay out plain text for a terminal: tables and lists."""
+
+from collections.abc import Sequence
+from textwrap import fill
+from unicodedata import combining, east_asian_width
+
+from riskfit.errors import printable
+
+# The width of a paragraph, and the most that a table's first column may take.
+WIDTH, FIRST_COLUMN = 88, 60
+
+
+class Remark(str):
+    """Words that take the place of all of a row's figures."""
+
+    __slots__ = ()
+    spans = True
+
+
+def display_width(text: str) -> int:
+    """The columns that the text takes in a terminal."""
+    return sum((not combining(x)) + (east_asian_width(x) in "WF") for x in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Rows as a text table, with the first column flush left and the others flush right.
+
+    A first cell that is too long for its column has a line to itself.
+    """
+    figures = [row[1:] for row in rows if not isinstance(row[-1], Remark)]
+    widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
+    sizes = [display_width(row[0]) for row in rows]
+    first = max((size for size in sizes if size <= FIRST_COLUMN), default=0)
+    lines = []
+    for (name, *cells), size in zip(rows, sizes, strict=True):
+        start = name + (" " * (first - size) if size <= first else "\n" + " " * first)
+        rest = cells if cells and isinstance(cells[0], Remark) else map(str.rjust, cells, widths)
+        lines.append("  ".join([start, *rest]).rstrip())
+    return "\n".join(lines)
+
+
+def bullets(notes: Sequence[str]) -> str:
+    return "\n".join(
+        fill(
+            printable(note),
+            WIDTH,
+            initial_indent="- ",
+            subsequent_indent="  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for note in notes
+    )
