@@ -214,3 +214,11 @@ def test_augment_knows_the_training_rows(block_rows):
 def test_refusals(call, words):
     with pytest.raises(riskfit.RiskfitError, match=words):
         call()
+
+
+@pytest.mark.parametrize("options", [{"missing": "fill"}, {"flexible": True}])
+def test_a_gap_is_flagged_only_in_a_column_that_had_none(options):
+    x, z, y = np.random.default_rng(0).normal(size=(3, 100))
+    model = riskfit.fit("y ~ x + z", {"x": np.where(x > 0.5, np.nan, x), "z": z, "y": y}, **options)
+    flags = model.predict_interval({"x": [None, 0.0], "z": [0.0, None]}, 0.8)["flag"]
+    assert flags.to_list() == [None, "no z, so its training mean was used"]

@@ -160,3 +160,9 @@ def test_a_change_does_not_pass_for_the_response_itself(panel, response):
     model = riskfit.fit(f"{response} ~ x", panel, **TIMING)
     with pytest.raises(riskfit.RiskfitError, match="convert the result"):
         model.predict(panel, scale="response")
+
+
+def test_a_row_without_its_past_is_flagged_with_the_lag(panel):
+    model = riskfit.fit("y ~ lag(y, 2)", panel, **TIMING)
+    flags = model.predict_interval(panel[panel.t == panel.t.max()])["flag"]
+    assert set(flags) == {"no lag(y, 2): these rows lack that earlier value"}

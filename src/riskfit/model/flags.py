@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from riskfit.arrays import Floats, Integers, Mask
+from riskfit.design.formula.indicators import columns_to_indicate
 from riskfit.design.terms.blocks import Encoded
 from riskfit.model.record import FitRecord
 
@@ -24,6 +25,10 @@ def flag_rows(
             own[rows & (own == 0)] = len(reasons)
             reasons.append(reason)
     positions = np.ones(evaluator.batch.size, np.int64)
+    for name in model.design.formula.lags:
+        if name in evaluator.columns and (gaps := evaluator.gaps(name)) is not None:
+            positions[gaps & (positions == 1)] = len(reasons)
+            reasons.append(f"no {name}: these rows lack that earlier value")
     positions[slice(None) if evaluator.index is None else evaluator.index] = own
     return positions, reasons
 
@@ -49,6 +54,8 @@ def _doubts(
             "outside 0 to 1" if binary else "a negative count",
             (fitted < 0) | binary & (fitted > 1),
         )
+    categories = [own.node.key for own in model.design.variables.values() if own.levels]
+    unmarked = columns_to_indicate(model.design.formula, model.design.fills, categories)
     # A forecast lies beyond the training times by design, and the risk allows for that.
     clock, trend = model.inputs.clock, model.inputs.time in model.ranges
     for name, (low, high) in model.ranges.items():
@@ -56,8 +63,7 @@ def _doubts(
         if trend and clock and name == model.inputs.time:
             high = clock.later(high, model.inputs.horizon)
         yield f"outside the training range of {name}", (values < low) | (values > high)
-        unmarked = name in model.design.fills and name not in model.design.formula.indicated
-        if unmarked and (gaps := encoded.evaluator.gaps(name)) is not None:
+        if name in unmarked and (gaps := encoded.evaluator.gaps(name)) is not None:
             yield f"no {name}, so its training mean was used", encoded.evaluator.kept(gaps)
     for position, codes in encoded.levels.items():
         variable = model.design.variables[position]
