@@ -35,8 +35,9 @@ class HeldOutRows(NamedTuple):
 class LeftOut(NamedTuple):
     """Some clusters, each with its score s = Z'We and the move d = (I - Z'WZ)⁻¹s.
 
-    Without the cluster, the fit is less by d. `unidentified` are the directions that one cluster
-    alone determines. `rows` come in several blocks only if they are a single cluster's.
+    Leaving the cluster out takes d from the whitened coefficients. `unidentified` are the
+    directions that one cluster alone determines. `rows` come in several blocks only if they are a
+    single cluster's.
     """
 
     keys: Keys

@@ -48,7 +48,7 @@ class WaldTest:
 def wald_test(
     hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covariance, level: float
 ) -> WaldTest:
-    """Each restriction is missed by its gap, and moves with z by its row of `loadings`."""
+    """`gaps` are Rβ - r, and `loadings` is R in the covariance's whitened coordinates."""
     from scipy import special
 
     sizes = np.abs(loadings).max(axis=1)

@@ -55,7 +55,7 @@ class Sourced(Block):
 def sourced(
     prepare: Callable[[Batch], Block], design: Design, reading: Reading, batch: Batch
 ) -> Block:
-    """What `prepare` makes of a batch, with the rows that the reading could use."""
+    """The block that `prepare` makes of a batch, with the batch's usable rows attached."""
     block, request = prepare(batch), reading.request
     if block.size < batch.size:
         evaluator = Evaluator(batch, request.na, reading.numeric, design.learned, reading.fills)

@@ -29,7 +29,7 @@ MOST_REFITS = 200
 
 @dataclass(frozen=True, eq=False)
 class Mended(HeldOut):
-    """Each of the `few` has a predictor that was fitted without it, or else keeps its step."""
+    """One Newton step, except for the `few` rows or clusters that have refitted `predictors`."""
 
     step: OneStep
     few: SingledOut
@@ -48,7 +48,7 @@ class Mended(HeldOut):
 
 
 def mended(rows: Rows, solution: Solution, step: OneStep, key: str | None) -> HeldOut | None:
-    """None if too many rows or clusters would need a refit."""
+    """The step, with refits where it is inaccurate, or None if too many would be needed."""
     assert isinstance(solution.loss, Family) and solution.refit_few is not None
     assert solution.curvature is not None
     # This bounds every row's doubt, and spares most large fits the pass.

@@ -17,7 +17,7 @@ class History:
         self._held: tuple[Integers, Keys | None, Floats] | None = None
 
     def add(self, periods: Integers, series: Keys | None, values: Floats) -> None:
-        """The next window, with values shaped (count, rows) and one row at most for each place."""
+        """The next window, with values shaped (count, rows). No series has a period twice."""
         if self._held is not None:
             kept = self._needed(int(periods.min()))
             earlier, own, known = self._held

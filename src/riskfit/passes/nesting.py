@@ -29,7 +29,7 @@ class Nesting:
 
 
 def find_nesting(key: str, rows: Rows) -> Nesting:
-    """It takes a pass, unless the first rows show that no category is nested."""
+    """Which categories are nested in a key. It takes a pass, unless the first rows show none."""
     count = len(rows.layout.absorbed)
     nested, clusters = _nested(key, (not rows.layout.pooled,) * count + rows.layout.unshrunk, rows)
     return Nesting(nested[:count], any(nested), clusters)

@@ -104,7 +104,7 @@ class Periods:
 
 
 def find_periods(rows: Rows) -> Periods:
-    """One pass. Use it through `rows.once`."""
+    """The rows' different periods, in one pass. Use it through `rows.once`."""
     windows = sorted_distinct(
         rows.stream(_distinct_periods, "Counting periods"), rows.runner.memory
     )

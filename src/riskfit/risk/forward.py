@@ -39,7 +39,7 @@ class ForwardLosses:
 def score_forward(
     rows: Rows, loss: Loss, scaling: Scaling, held_out: Predict, constant: Predict, grid: Grid
 ) -> ForwardLosses:
-    """One pass."""
+    """Score the forward predictions and the best constant, in one pass."""
     merge, totals = merge_each(LossMoments.merge, Histogram.merge, add), list[Any]()
 
     def shares() -> Iterator[tuple[Columns, LossMoments]]:

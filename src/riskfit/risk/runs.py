@@ -59,7 +59,7 @@ def period_correlation(windows: Iterable[Packed]) -> PeriodCorrelation:
 def residual_correlation(
     rows: Rows, loss: Loss, scaling: Scaling, predict: Predict
 ) -> PeriodCorrelation:
-    """That of some predictions' residuals. It takes one pass."""
+    """The correlation of some predictions' residuals from period to period, in one pass."""
     blocks = rows.stream(partial(_residuals, loss, scaling, predict), "Ordering the periods")
     return period_correlation(sort_rows(blocks, rows.runner.memory))
 
@@ -75,7 +75,7 @@ def row_weights(scaling: Scaling, block: Block) -> Floats:
 
 
 def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:
-    """Given each run's total weight and loss. The interval is never narrower than for rows."""
+    """The risk from each run's total weight and loss. Its interval is at least that for rows."""
     rows = make_risk(loss, by_row)
     by_run = cluster_moments(totals, by_row.exponent)
     if by_run.count < 2:

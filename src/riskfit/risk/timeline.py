@@ -40,7 +40,7 @@ class TimedRows(NamedTuple):
     offset: Floats | None = None
 
     def scored(self) -> "TimedRows":
-        """Those that were predicted."""
+        """The rows that were predicted."""
         missing = np.isnan(self.losses)
         first = len(missing) if missing.all() else int(missing.argmin())
         rows = ~missing if missing[first:].any() else slice(first, None)

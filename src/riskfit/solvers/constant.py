@@ -1,4 +1,4 @@
-"""The best constant for many rows, and for all but one of them, from rows that a fit has held."""
+"""The leave-one-out predictions of the best constant, from the rows that a fit has whitened."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -56,9 +56,12 @@ def join(blocks: Sequence[WhitenedBlock]) -> WhitenedBlock:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Axes:
-    """A row's coordinates z: the scattered columns times `scales`, then the whitening's other ones.
+    """The coordinates z in which the iterative solvers work.
 
-    Each has Σwz² = 1. A step s in them has the residuals r - z's, where r is the whitening's own.
+    Coded columns that stay sparse ("scattered" ones) come first, times their `scales`. The rest are
+    the whitening's. Each has Σwz² = 1.
+
+    A step s in them has the residuals r - z·s, where r is the whitening's own.
     `lookup` gives each scattered column's coordinate, or -1 if it is aliased.
     """
 
@@ -109,7 +112,7 @@ class Axes:
         )
 
     def fitted(self, whitened: WhitenedBlock, step: Floats, start: Floats | None = None) -> Floats:
-        """z's for each row, added to any `start`."""
+        """z·step for each row, added to any `start`."""
         out = np.empty(len(whitened.weights))
         _native.add_columns(whitened.dense, step[self.coded :], start, out)
         if self.coded:

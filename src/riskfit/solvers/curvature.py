@@ -41,7 +41,7 @@ def _unchanged(block: Block) -> Block:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Curvature:
-    """The least-squares problem. For squared loss it is the fit's own, and the defaults hold.
+    """A loss about its minimum, as weighted least squares. The defaults are for squared loss.
 
     Attributes:
         rows: Its rows, which `working` makes from the design's.

@@ -1,4 +1,4 @@
-"""The fit that hits most rows: exactly along a line of fits, and on small problems exactly."""
+"""Exact searches for the fit with most hits: along a line of fits, or over all of them."""
 
 from itertools import combinations, product
 from math import comb

@@ -83,11 +83,12 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Course:
-    """Shapes by their width, which falls from `first` to `least` or until it is small `enough`.
+    """A schedule of smoothing: the width falls from `first` to `least`, or until it is `enough`.
 
-    The last stage has this `precision`, in which no more than `curvature` counts: a few rows at a
-    sharp corner must not hide what the others have yet to gain. A loss that `flattens` may have no
-    minimum, and is followed only until it has all but gone.
+    `shape` gives the smoothed loss at a width. The last stage is solved to this `precision`, which
+    is judged with the total curvature capped at `curvature`: a few rows at a sharp corner must not
+    hide what the others have yet to gain. A loss that `flattens` may have no minimum, and is
+    followed only until it is nearly zero.
     """
 
     shape: Callable[[float], Shape]
@@ -163,7 +164,7 @@ def _slopes(
 def _search(
     objective: Objective, query: Query, start: Sums, direction: Floats
 ) -> Asking[tuple[Query, Sums]]:
-    """A step along the direction at which the slope has eased.
+    """A line search for a point at which the slope is at most 0.8 of the first, in size.
 
     Slopes decide, since one gross outlier can leave the other rows no digit of the value.
     """

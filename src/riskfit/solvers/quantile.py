@@ -48,7 +48,7 @@ class _Band:
         return sketch(self.measure(whitened)[1], np.ones(len(whitened.weights)))
 
     def split(self, count: int, whitened: WhitenedBlock) -> tuple[list[WhitenedBlock], Floats]:
-        """The rows inside; and each fold's negative gradient outside, and last Σwz of all rows."""
+        """The rows inside, and a matrix: each fold's negative gradient outside, and then Σwz."""
         residuals, scores = self.measure(whitened)
         outside = scores > self.radius
         slopes = whitened.weights * outside * (self.level - (residuals < 0))
@@ -112,7 +112,7 @@ def _course(training: WhitenedRows, level: float) -> Course:
 
 
 def _approach(training: WhitenedRows, level: float, support: float) -> Descent | None:
-    """Differentiable less and less, until only this many rows feel it."""
+    """Fit ever less smoothed losses, until only `support` rows lie in the rounded corner."""
     rows, count = _band_rows(training, level), training.count
     if count <= max(FEW_ROWS, 2 * rows) and affordable(training.runner, count * training.row_bytes):
         return None
@@ -151,7 +151,7 @@ def _solve(
 def _within(
     training: WhitenedRows, band: _Band, fits: list[int | None]
 ) -> dict[int | None, Floats]:
-    """Those of the fits that the band is wide enough for."""
+    """Solve on the rows in the band. A fit that moves an outside row across it is left out."""
     axes, scales = training.axes, training.scales
     inside, sums = training.reduce(partial(band.split, training.folds.count), merge_each(add, add))
     descents, lean = sums[:-1], _lean(axes, sums[-1] / sqrt(scales.weight))
@@ -179,7 +179,7 @@ def _within(
 
 
 def _lean(axes: Axes, mean: Floats) -> Floats:
-    """Of equally good fits the lowest on average is taken, and a little tilt parts any others."""
+    """The direction that breaks ties: the lowest mean prediction wins, and then a slight tilt."""
     return mean + 1e-4 * np.sin(np.arange(1, axes.rank + 1))
 
 

@@ -1,6 +1,6 @@
-"""What Newton's method asks about a point, and the passes that answer.
+"""Requests for a loss's value, gradient and Hessian, and the passes that compute them.
 
-A fit is a generator that yields its next question, so that one pass serves many fits.
+A fit is a generator that yields its next request, so that one pass serves many fits.
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""A weighted sample of many rows, whose fit is a close start for the fit to all of them."""
+"""A leverage-weighted sample of many rows, whose fit is a warm start for the fit to all."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -47,9 +47,9 @@ class Simplex:
         return other
 
     def solve(self, fold: int | None, outside: Floats, total: float, lean: Floats) -> Floats | None:
-        """The step that minimises Σwρ(r - z's) - outside's, or None if that has no minimum.
+        """The step that minimises Σwρ(r - z·s) - outside·s, or None if that has no minimum.
 
-        Of several minima it is the one with the least lean's. `total` is the weight of all rows.
+        Of several minima it is the one with the least lean·s. `total` is the weight of all rows.
         """
         whitened, rank = self.whitened, self.axes.rank
         weights = whitened.without(fold)

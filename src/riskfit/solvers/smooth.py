@@ -69,7 +69,11 @@ def descend_folds(
 
 
 def smooth_course(loss: Differentiable, scales: Scales, precision: float = FINE) -> Course:
-    """It first stretches a loss that is straight at a typical residual, or steep at the largest."""
+    """The schedule for a differentiable loss.
+
+    If the loss is straight at a typical residual, or steep at the largest, the first stages stretch
+    it until it is about quadratic there.
+    """
     typical = scales.typical or scales.spread or 1.0
     sizes = typical / 2.0 ** np.arange(200)
     bent = _elasticity(loss, sizes).min(axis=0) >= 0.05

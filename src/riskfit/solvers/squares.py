@@ -28,7 +28,7 @@ WIDE = 600
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LeastSquares:
-    """The solution, as the centre of a whitening.
+    """A least-squares fit. Its coefficients are the last row of the `whitening`'s map.
 
     `squares` is the residual sum of squares in scaled units, found by subtraction and so good
     only as a guide. A leverage within `tolerance` of 1 cannot be told from 1.

@@ -95,7 +95,7 @@ class WhitenedRows:
 
     @cached_property
     def sample(self) -> "WhitenedRows | None":
-        """A sample with about the same sums, if the rows are many. It is alike in any budget."""
+        """A weighted sample, if the rows are many. The memory budget does not change it."""
         size = sample_size(self.count, self.axes.rank)
         if size is None:
             return None

@@ -49,7 +49,7 @@ def with_dummies(
 
 
 def _joined(first: Whitening, second: Whitening) -> Whitening:
-    """That of two orthogonal sets of columns, the second dense, in the first's unit."""
+    """One whitening for two orthogonal sets of columns, the second dense, in the first's unit."""
     own, other, size = first.scaling, second.scaling, first.scaling.width - 1
     scale = np.concatenate([own.scale[:-1], other.scale[:-1], own.scale[-1:]])
     scaling = replace(own, shift=np.zeros(len(scale)), scale=scale, exact=own.exact or other.exact)

@@ -34,7 +34,7 @@ class Within:
         return _left(self.effects, self.working(block))
 
     def whole_whitening(self) -> Whitening:
-        """That of `whole_block`, in which z'z and the residual are those of a fit with dummies.
+        """Whitens `whole_block`, so that z'z and the residual are those of a fit with dummies.
 
         z has one more coordinate, which is the root of the row's distance. The response is the
         original, and its residual takes away the column of its effects.

@@ -40,7 +40,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class _Penalised(Objective):
-    """A step is the coefficients of the kernels' columns, in the response's units.
+    """Loss plus penalty. A step is the kernels' columns' coefficients, in the response's units.
 
     `deviations` standardise them on this fit's rows. The strengths are for the total loss.
     """

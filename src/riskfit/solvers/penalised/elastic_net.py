@@ -64,7 +64,7 @@ class _Solver:
         return path
 
     def _forget_factor(self) -> None:
-        """It has the last strengths on b² on its diagonal."""
+        """Drop the Cholesky factor, whose diagonal includes the previous strengths on b²."""
         self._active[-1] = 0
 
     def _solve(self, thresholds: Floats, squares: Floats, found: Floats, dual: bool) -> bool:
@@ -87,7 +87,7 @@ class _Solver:
         return solved == len(found) or (dual and self._dual(thresholds, squares, found))
 
     def _dual(self, threshold: Floats, square: Floats, found: Floats) -> bool:
-        """With one unknown for each row, where there are many coefficients."""
+        """Solve the dual problem, which has an unknown for each row and so suits a wide design."""
         columns, response = self._problem.columns, self._problem.response
         assert columns is not None and response is not None
         if self._centre.any():

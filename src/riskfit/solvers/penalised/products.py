@@ -73,8 +73,10 @@ class Standardised:
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """What a matrix that summarises rows is: their cross-products or, if `wide`, the rows
-    themselves times their root weights. With more columns than rows, that is the smaller.
+    """How a matrix summarises some rows.
+
+    It is their cross-products or, if `wide`, the rows themselves times their root weights, which
+    with more columns than rows is the smaller. `ones` is the place of the column of ones.
     """
 
     wide: bool
@@ -190,7 +192,7 @@ class FoldProducts:
 
 
 def fold_products(rows: Rows, scaling: Scaling, folds: Folds) -> FoldProducts:
-    """One pass. The rows must have been counted."""
+    """Summarise each fold, in one pass. The rows must have been counted."""
     width, held = scaling.width, None
     form = Form(rows.count < width, scaling.coded, rows.layout.intercept)
     if form.wide:
