@@ -1,6 +1,6 @@
 import pytest
 
-from riskfit.tables.formats import access
+from riskfit.tables.formats import records
 
 
 @pytest.fixture
@@ -20,8 +20,7 @@ def save(tmp_path, monkeypatch):
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Make a few hundred bytes take the route of a huge file."""
-    monkeypatch.setattr(access, "BLOCK", 97)
-    monkeypatch.setattr(access, "FIRST_BLOCK", 64)
+    monkeypatch.setattr(records, "BLOCK", 97)
 
 
 @pytest.fixture(params=["small", "large"])

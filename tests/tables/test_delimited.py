@@ -9,7 +9,7 @@ from tables.helpers import batches_of, places, read, refusal
 
 from riskfit.errors import RiskfitError
 from riskfit.tables import open_table, source
-from riskfit.tables.formats import access
+from riskfit.tables.formats import records
 
 pytestmark = pytest.mark.usefixtures("either_size")
 
@@ -176,8 +176,7 @@ def test_damaged_files_fare_the_same_wherever_they_are_cut(save, monkeypatch):
             text.insert(generator.randrange(6, len(text)), generator.choice(b'",\n \0\xe9x'))
         path = save(bytes(text))
         with monkeypatch.context() as patch:
-            patch.setattr(access, "FIRST_BLOCK", generator.randrange(30, 90))
-            patch.setattr(access, "BLOCK", generator.randrange(30, 90))
+            patch.setattr(records, "BLOCK", generator.randrange(30, 90))
             careful = outcome(path)
         assert outcome(path) == careful
 

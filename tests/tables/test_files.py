@@ -167,8 +167,8 @@ def test_parts_share_the_conventions(save):
 def test_text_is_parsed_once_however_passes_overlap(save, tiny_blocks, monkeypatch, memory):
     path = save("y\n" + "".join(f"{i}\n" for i in range(300)))
     table, request = open_table(path, ["y"], memory=memory), Request(("y",))
-    readings, blocks = [], File.blocks
-    monkeypatch.setattr(File, "blocks", lambda *args: readings.append(1) or blocks(*args))
+    readings, start = [], File.open
+    monkeypatch.setattr(File, "open", lambda *args: readings.append(1) or start(*args))
     next(table.batches(request))
     pairs = list(zip(table.batches(request), table.batches(request), strict=True))
     for batches in (*zip(*pairs, strict=True), table.batches(request)):

@@ -1,7 +1,5 @@
 """A file's bytes: what format they are in, and whether they are still those that were opened."""
 
-import codecs
-import io
 import os
 import re
 import stat
@@ -11,18 +9,13 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain, repeat
 from typing import IO, Any
 
 import pyarrow as pa
 
-from riskfit.errors import RiskfitError, printable, quoted
+from riskfit.errors import RiskfitError, printable
 from riskfit.spill import temporary_folder_error
 from riskfit.tables.formats.sources import STANDARD_INPUT
-
-FIRST_BLOCK = 1 << 18
-BLOCK = 1 << 22
-LONGEST_ROW = 1 << 26
 
 # How the files of each format start, and their extensions. Anything else is text.
 _FORMATS = {
@@ -77,43 +70,6 @@ class File:
     @property
     def packing(self) -> str | None:
         return _COMPRESSIONS.get(self.start[:2]) or _COMPRESSIONS.get(self.start[:4])
-
-    def blocks(self, encoding: str) -> Iterator[bytes]:
-        """Whole lines in UTF-8, each ending in a line feed. The first block is short.
-
-        Bytes that are not in the encoding stay invalid, for `require_text` to find.
-        """
-        sizes, rest, returns = chain([FIRST_BLOCK], repeat(BLOCK)), b"", False
-        newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        with self.open() as raw, pa.input_stream(raw, self.packing) as stream:
-            blocks = iter(lambda: stream.read(next(sizes)), b"")
-            if encoding != "utf-8":
-                texts = codecs.iterdecode(blocks, encoding, "surrogateescape")
-                blocks = (text.encode(errors="surrogatepass") for text in texts)
-            for block in chain([next(blocks, b"").removeprefix(codecs.BOM_UTF8)], blocks):
-                if returns := returns or b"\r" in block:
-                    block = newlines.decode(block.decode("latin-1")).encode("latin-1")
-                if end := block.rfind(b"\n") + 1:
-                    yield rest + memoryview(block)[:end]
-                    rest = b""
-                if len(rest := rest + block[end:]) > LONGEST_ROW:
-                    raise RiskfitError(f"A line of {self.name} has no end within 64 MB.")
-        yield from [rest + b"\n"] * bool(rest)
-
-    def require_text(self, data: bytes, encoding: str, line: int) -> None:
-        """Refuse blocks, from `line` on, that were in another encoding. UTF-16 shows as zeros."""
-        try:
-            _ = data.isascii() or data.decode()
-            position = data.find(b"\0", 0, 4 * (line == 1))
-        except UnicodeDecodeError as error:
-            position = error.start
-        if position >= 0:
-            line += data.count(b"\n", 0, position)
-            raise RiskfitError(
-                f"The text at line {line} of {self.name} is not in the encoding "
-                f"{quoted(encoding)}. Give the right one with --encoding (in Python, encoding=): "
-                "old Windows files are often cp1252, and Excel's Unicode text is utf-16."
-            )
 
     @contextmanager
     def reading(self, kind: str, *faults: type[Exception]) -> Iterator[None]:

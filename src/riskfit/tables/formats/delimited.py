@@ -15,7 +15,7 @@ from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats import layout
 from riskfit.tables.formats.access import File
 from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header, Rows, filled
-from riskfit.tables.formats.records import Records, read_records, split
+from riskfit.tables.formats.records import Records, as_utf8, read_records, split, stretches
 from riskfit.tables.values.arrow import lengths, matches, octets, take
 from riskfit.tables.values.cells import read_cells
 from riskfit.tables.values.conventions import Conventions
@@ -24,7 +24,7 @@ from riskfit.tables.values.spellings import number_gaps
 from riskfit.tables.values.text import Text, tidied
 from riskfit.threads import ordered_map
 
-_HEAD_LINES = TITLE_ROWS + 50
+_HEAD_LINES, _HEAD_SIZE = TITLE_ROWS + 50, 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,12 +135,11 @@ def open_delimited(
 ) -> Contents:
     lines: list[bytes] = []
     with file.reading("text"):
-        blocks = file.blocks(encoding)
-        while len(lines) <= 10 and (block := next(blocks, None)):
-            lines += block.splitlines(keepends=True)
-        whole = len(lines) <= _HEAD_LINES and not next(blocks, None)
+        for head, last in stretches(file, encoding, _HEAD_SIZE):
+            lines += as_utf8(head, file, encoding, len(lines) + 1).splitlines(keepends=True)
+            if (whole := last and len(lines) <= _HEAD_LINES) or len(lines) > 10:
+                break
     data = b"".join(lines[:_HEAD_LINES])
-    file.require_text(data, encoding, 1)
     # R's write.table puts spaces between quoted names.
     usable = [x for x in ",;\t|" if x.encode() in data] + [" "] * bool(re.match(b'".*?" "', data))
     # A file of one column needs a separator that it does not hold.

@@ -1,6 +1,5 @@
 """One or many files as a table."""
 
-import codecs
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -89,7 +88,13 @@ def file_table(
     source: Source, wanted: Collection[str], encoding: str, memory: int, threads: int | None
 ) -> OpenTable:
     """Text and workbooks are parsed once and kept; Parquet and Arrow are read in every pass."""
-    schema = Schema(frozenset(wanted), _codec(encoding), source.sheet, source.separator, threads)
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise RiskfitError(
+            f"{quoted(str(encoding))} is not an encoding. Try utf-8, cp1252, latin-1 or utf-16."
+        ) from None
+    schema = Schema(frozenset(wanted), encoding, source.sheet, source.separator, threads)
     files, cache = [open_file(*found) for found in find_files(source)], Cache(memory)
     names = schema.columns(files[0], first := schema.open(files[0]))[0]
     named = first.header.named
@@ -113,8 +118,7 @@ def file_table(
     def batches(request: Request) -> Iterator[Batch]:
         for file in files:
             file.check()
-        found = whole.batches(request) if whole.quick else cache.replay(whole.batches, request)
-        return ahead(found, threads or allowed_threads())
+        return whole.batches(request) if whole.quick else cache.replay(whole.batches, request)
 
     def parts() -> list[Reader]:
         if piped := [file.name for file in files if file.copy is not None]:
@@ -124,13 +128,3 @@ def file_table(
     whole, size = reader(files, first, []), sum(file.size for file in files)
     hint = first.rows_hint and first.rows_hint * size // files[0].size
     return OpenTable(names, batches, parts, cache.clear, hint)
-
-
-def _codec(encoding: str) -> str:
-    try:
-        "a".encode(encoding)
-    except (LookupError, TypeError, ValueError):
-        raise RiskfitError(
-            f"{quoted(str(encoding))} is not an encoding. Try utf-8, cp1252, latin-1 or utf-16."
-        ) from None
-    return codecs.lookup(encoding).name.removesuffix("-sig")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from io import TextIOWrapper
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import pyarrow as pa
 from pyarrow import csv
 
 from riskfit.arrays import Integers, Mask
-from riskfit.errors import RiskfitError
-from riskfit.tables.formats import access
-from riskfit.tables.formats.access import LONGEST_ROW, File
+from riskfit.errors import RiskfitError, quoted
+from riskfit.tables.formats.access import File
 from riskfit.tables.values.arrow import Strings, cut, octets, take
 
+BLOCK = 1 << 22
+_LONGEST_ROW = 1 << 26
 _QUOTED = rb'"(?:[^"]++|"")*+'
 
 
@@ -117,33 +119,57 @@ def split(data: bytes, separator: str, line: int) -> tuple[Records, bytes, int]:
     return records, data[offsets[-1] :], int(lines[-1])
 
 
-def _stretches(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Each block, and whether it is the last. That is never short, as notes are sought in it."""
-    held = next(blocks, b"")
-    for block in blocks:
-        if len(block) < access.BLOCK // 2:
-            held += block
-        else:
+def stretches(file: File, encoding: str, size: int) -> Iterator[tuple[str, bool]]:
+    """Whole lines, about `size` characters at a time, and whether they are the last.
+
+    The last stretch is never short, as notes are sought in it. Bytes that are not in the encoding
+    become surrogates, which `as_utf8` refuses.
+    """
+
+    def lines() -> str:
+        start, end = text.read(size), text.readline(_LONGEST_ROW)
+        if len(end) == _LONGEST_ROW:
+            raise RiskfitError(f"A line of {file.name} has no end within 64 MB.")
+        return start + end
+
+    with file.open() as raw, pa.input_stream(raw, file.packing) as stream:
+        text = TextIOWrapper(stream, encoding, "surrogateescape")
+        held = lines().removeprefix("\ufeff")
+        while len(following := lines()) >= size // 2:
             yield held, False
-            held = block
-    yield held.rstrip(b"\n") + b"\n", True
+            held = following
+    yield (held + following).rstrip("\n") + "\n", True
+
+
+def as_utf8(text: str, file: File, encoding: str, line: int) -> bytes:
+    """The text from `line` on, unless it was in another encoding. UTF-16 shows as zeros."""
+    try:
+        if line > 1 or "\0" not in text[:4]:
+            return text.encode()
+    except UnicodeEncodeError as error:
+        line += text.count("\n", 0, error.start)
+    raise RiskfitError(
+        f"The text at line {line} of {file.name} is not in the encoding {quoted(encoding)}. "
+        "Give the right one with --encoding (in Python, encoding=): old Windows files are often "
+        "cp1252, and Excel's Unicode text is utf-16."
+    )
 
 
 def read_records(file: File, encoding: str, separator: str) -> Iterator[tuple[Records, bool]]:
     """All of a file's records, a stretch at a time, and whether each stretch is the last."""
-    line, rest = 1, bytearray()
-    for data, last in _stretches(file.blocks(encoding)):
+    line, rest = 1, ""
+    for text, last in stretches(file, encoding, BLOCK):
         stray = False
-        if rest and b'"' not in data.replace(b'""', b""):
-            rest += data
+        if rest and '"' not in text.replace('""', ""):
+            rest += text
         else:
-            file.require_text(data := bytes(rest) + data, encoding, line)
+            data = as_utf8(rest + text, file, encoding, line)
             records, unclosed, line = split(data, separator, line)
-            rest = bytearray(unclosed)
+            rest = unclosed.decode()
             yield records, last and not rest
             # More text can mend the record only if a closing quote would.
             stray = bool(rest) and not len(split(unclosed + b'"\n', separator, line)[0])
-        if rest and (last or stray or len(rest) > LONGEST_ROW):
+        if rest and (last or stray or len(rest) > _LONGEST_ROW):
             raise RiskfitError(
                 f"The row at line {line} of {file.name} has a quote that is not closed, "
                 "or has no end. The file may be cut off."

@@ -27,7 +27,7 @@ def missing_labels(na: Sequence[str] | None) -> frozenset[str]:
 @lru_cache(maxsize=64)
 def number_gaps(na: tuple[str, ...] | None) -> frozenset[str]:
     """The spellings of a missing value among numbers, in their usual letter cases."""
-    words = ("nan", "-nan", *(_AMONG_NUMBERS if na is None else ()))
+    words = ("nan", *(_AMONG_NUMBERS if na is None else ()))
     cased = {case(word) for word in words for case in (str.lower, str.upper, str.capitalize)}
     return missing_labels(na) | cased | {"", "NaN"} | ({"NaT"} if na is None else set())
 
