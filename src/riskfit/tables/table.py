@@ -78,7 +78,10 @@ class Reader:
 
 @dataclass(frozen=True, slots=True)
 class OpenTable:
-    """A `Table`. A `local` one is read in this process even if there are workers."""
+    """A `Table`. A `local` one is read in this process even if there are workers.
+
+    A `columnar` one decodes the columns that are asked for, and only those, in every pass.
+    """
 
     names: Sequence[str]
     batches: Callable[[Request], Iterator[Batch]]
@@ -86,6 +89,7 @@ class OpenTable:
     close: Callable[[], None] = lambda: None
     rows_hint: int | None = None
     local: bool = False
+    columnar: bool = False
 
 
 def ahead(items: Iterator[Item], threads: int) -> Iterator[Item]:

@@ -76,6 +76,8 @@ class Delimited:
         firsts = octets(records.texts)[sizes.cumsum() - sizes]
         letters = list((self.separator + name[0].lower() + name[0].upper()).encode())
         odd = (firsts <= ord('"')) | (firsts > 127) | np.isin(firsts, letters, kind="table")
+        if not odd.any():
+            return records, notes
         blank = rf"[\s\x{{a0}}\x{{feff}}\x{ord(self.separator):02x}]"
         named = rf'(?i)^(?:{blank}|")*(?:$|{re.escape(name)}(?:{blank}|"))'
         odd[odd.copy()] = matches(take(records.texts, odd), named)

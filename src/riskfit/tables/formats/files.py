@@ -112,7 +112,7 @@ def file_table(
     def reader(own: list[File], opened: Contents | None, leading: list[File]) -> Reader:
         """What the first rows leave open is sought in the `leading` files, and then in its own."""
         conventions = replace(known, frames=partial(schema.frames, leading + own, opened, known))
-        quick = own[0].format in ("Parquet", "Arrow")
+        quick = all(file.format in ("Parquet", "Arrow") for file in own)
         return Reader(partial(schema.frames, own, opened, conventions), conventions, quick)
 
     def batches(request: Request) -> Iterator[Batch]:
@@ -127,4 +127,4 @@ def file_table(
 
     whole, size = reader(files, first, []), sum(file.size for file in files)
     hint = first.rows_hint and first.rows_hint * size // files[0].size
-    return OpenTable(names, batches, parts, cache.clear, hint)
+    return OpenTable(names, batches, parts, cache.clear, hint, columnar=whole.quick)
