@@ -1,5 +1,8 @@
 """One table gives one model, whatever its format, frame type and size."""
 
+import re
+from collections import Counter
+from dataclasses import replace
 from datetime import date, timedelta
 
 import dask.dataframe as dd
@@ -9,6 +12,7 @@ import pytest
 from support import close
 
 import riskfit
+from riskfit.tables import open_table
 
 
 def random_table(seed):
@@ -58,3 +62,46 @@ def test_one_table_gives_one_model(save, either_size, seed):
         assert (model.terms, model.n) == (models[0].terms, models[0].n)
         close(model.coef, coefficients, 1e-7)
         close(model.se, models[0].se, 1e-9)
+
+
+SECOND_FILES = {
+    "clean": {},
+    "a gap in a number": {"x": pl.when(pl.col("n") != 7).then("x")},
+    "a gap in the text": {"g": pl.when(pl.col("n") != 7).then("g")},
+    "both on one row": {name: pl.when(pl.col("n") != 7).then(name) for name in "gx"},
+    "an infinity": {"x": pl.col("x") / pl.col("n")},
+    "a code for a gap": {"x": pl.when(pl.col("n") < 3).then(-999).otherwise("x")},
+    "amounts": {"x": pl.format("${}", "n")},
+    "words": {"n": pl.lit("many")},
+}
+
+
+@pytest.mark.parametrize("change", SECOND_FILES)
+def test_numbers_that_the_survey_skips_in_a_columnar_file_are_still_checked(save, change):
+    def outcome(data):
+        try:
+            model = riskfit.fit("y ~ x + g + n", data)
+        except riskfit.RiskfitError as error:
+            return re.sub(r"row \d+( of \S+arrow)?", "", str(error))
+        return model.n, model.notes, list(model.ranges.items()), model.coef.round(9).tolist()
+
+    y, x = np.random.default_rng(0).normal(size=(2, 60))
+    frame = pl.DataFrame({"y": y, "x": x, "n": np.arange(60) % 30, "g": list("abc") * 20})
+    frames = frame[:30], frame[30:].with_columns(**SECOND_FILES[change])
+    for number, own in enumerate(frames):
+        own.write_ipc(f"{number}.arrow")
+    assert outcome("*.arrow") == outcome(lambda: iter(frames))
+
+
+def test_the_numbers_of_a_columnar_file_skip_the_survey(save):
+    y, x = np.random.default_rng(0).normal(size=(2, 600_000))
+    pl.DataFrame({"y": y, "x": x, "g": ["a", "b"] * 300_000}).write_ipc("data.arrow")
+    table, decoded = open_table("data.arrow", "yxg"), Counter()
+
+    def batches(request):
+        for batch in table.batches(request):
+            decoded.update(dict.fromkeys(batch.columns, batch.size))
+            yield batch
+
+    riskfit.fit("y ~ x + g", replace(table, batches=batches))
+    assert decoded["g"] - decoded["x"] == 600_000

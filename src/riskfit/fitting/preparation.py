@@ -1,8 +1,12 @@
 """From a formula and an open table to rows that a solver can pass over."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeGuard
+
+import numpy as np
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
@@ -18,8 +22,10 @@ from riskfit.fitting.flexible.additive import Additive, make_additive
 from riskfit.linalg.cross_products import CrossProducts
 from riskfit.losses import Family, Loss, as_loss
 from riskfit.model.record import Inputs
-from riskfit.passes.rows import Rows
+from riskfit.passes.block import Block
+from riskfit.passes.rows import CHANGED, Rows
 from riskfit.solvers.squares import first_pass
+from riskfit.tables.batch import Batch, Column, Numbers
 from riskfit.tables.values.spellings import MISSING_CODES
 
 # Past this many columns a survey costs little beside the cross-products, and counts the rows.
@@ -133,6 +139,13 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
                 design = design.absorbing(absorbed.values())
                 rows = _trusting_rows(job, design, reading, rows.count).held()
             return Prepared(design, rows, None, reading)
+        if getattr(job.table, "columnar", False) and not formula.absorbed:
+            # Whatever goes wrong, the full survey finds the cause and words it.
+            with suppress(RiskfitError):
+                if not rows.first(is_trusted) and (
+                    prepared := _partly_surveyed(job, formula, reading)
+                ):
+                    return prepared
     learned = learn_designs(job, [formula], reading)
     rows = learned.rows(job, learned.designs[0])
     return Prepared(
@@ -142,6 +155,47 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
         learned.reading,
         additive,
     )
+
+
+def _partly_surveyed(job: Job, formula: Formula, reading: Reading) -> Prepared | None:
+    """Spare a file's plain numbers one decoding, by surveying only its other columns."""
+    head = next(job.feed(reading.request).batches())
+    trusted = [x for x in head.columns if x != reading.weights and _is_complete(head.columns[x])]
+    learned = learn_designs(job, [formula], reading, trusted)
+    design, layout = learned.designs[0], learned.designs[0].layout
+    prepare = partial(_checked_block, learned.prepare(design), trusted)
+    rows = job.rows(layout, learned.reading.request, prepare)
+    if not _is_clean(products := rows.once(first_pass)[1]):
+        return None
+    dense = {
+        x.label: layout.places[x.start] - layout.coded - 1
+        for x in design.terms
+        if x.label in trusted
+    }
+    ranges = learned.survey.ranges | {
+        x: tuple(products.ranges[:, i].tolist()) for x, i in dense.items()
+    }
+    learned.survey.ranges = {name: ranges[name] for name in head.columns if name in ranges}
+    return Prepared(design, rows, learned, learned.reading)
+
+
+def _is_number(column: Column) -> TypeGuard[Numbers]:
+    return isinstance(column, Numbers) and column.kind == "number" and not column.unit
+
+
+def _is_complete(column: Column) -> bool:
+    return _is_number(column) and not np.isnan(column.values).any()
+
+
+def _checked_block(
+    prepare: Callable[[Batch], Block], trusted: Sequence[str], batch: Batch
+) -> Block:
+    """The cross-products show a gap in a trusted column, unless its row is dropped."""
+    block = prepare(batch)
+    check = _is_number if block.size == batch.size else _is_complete
+    if not all(check(batch.columns[name]) for name in trusted):
+        raise RiskfitError(CHANGED)
+    return block
 
 
 def _trusting_rows(job: Job, design: Design, reading: Reading, count: int | None = None) -> Rows:

@@ -1,6 +1,6 @@
 """Make designs from formulas, by passes that learn their transforms, column types and levels."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -53,7 +53,10 @@ class Learned:
         return job.rows(design.layout, self.reading.request, self.prepare(design), self.survey.used)
 
 
-def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Learned:
+def learn_designs(
+    job: Job, formulas: Sequence[Formula], reading: Reading, trusted: Collection[str] = ()
+) -> Learned:
+    """The survey does not read the `trusted` columns, which are taken for numbers with no gap."""
     for formula in formulas:
         refuse_ambiguous_syntax(formula)
     calls = {key: call for formula in formulas for key, call in formula.learned.items()}
@@ -71,14 +74,14 @@ def learn_designs(job: Job, formulas: Sequence[Formula], reading: Reading) -> Le
         if f.response_uses.bare - f.response_uses.numbers
     }
     doubtful = tuple(node for node in surveyed.values() if node.kind == "name" or is_category(node))
-    survey = _survey(job, reading, doubtful, states)
+    survey = _survey(job, reading, doubtful, states, trusted)
     # Arithmetic on numerals that are stored as text shows that they are not codes.
     equated = {name for f in formulas for name in f.uses.numbers - f.uses.calculated}
     if text := survey.to_reread() - (set(reading.numeric) - equated):
         request = replace(reading.request, labels=reading.request.labels | text)
         reading = replace(reading, request=request)
         text &= survey.numerals.keys()
-        survey = _survey(job, reading, doubtful, states)
+        survey = _survey(job, reading, doubtful, states, trusted)
     codes = tuple(
         counts.node.value
         for counts in survey.labels.values()
@@ -136,8 +139,17 @@ def fill_advice(formulas: Sequence[Formula], survey: Survey) -> str:
 
 
 def _survey(
-    job: Job, reading: Reading, doubtful: tuple[Node, ...], states: Mapping[str, transforms.State]
+    job: Job,
+    reading: Reading,
+    doubtful: tuple[Node, ...],
+    states: Mapping[str, transforms.State],
+    trusted: Collection[str],
 ) -> Survey:
+    # A column that is also a key is still read as one.
+    columns = tuple(name for name in reading.request.columns if name not in trusted)
+    numeric = tuple(name for name in reading.numeric if name not in trusted)
+    reading = replace(reading, request=replace(reading.request, columns=columns), numeric=numeric)
+    doubtful = tuple(x for x in doubtful if x.kind != "name" or x.value not in trusted)
     task = partial(anywhere, partial(survey_batch, reading, doubtful, states))
     survey = job.runner.reduce(job.feed(reading.request), task, Survey.merge, "Reading")
     if survey is None:
