@@ -58,7 +58,7 @@ def test_predict_evaluate_and_compare(run):
     assert strict(run(*options, "--json")) == expected.to_dicts()
     risk = strict(run("evaluate", "m.json", PENGUINS, "--json"))
     close([risk["n"], risk["dropped"], risk["risk"]], [model.n, 2, model.risk.training])
-    assert "342 held-out rows" in run("evaluate", "m.json", PENGUINS)
+    assert "These are the 342 training rows" in run("evaluate", "m.json", PENGUINS)
     ranked = strict(run("compare", PENGUINS, "body_mass_g ~ year", "m.json", "--json"))
     assert [row["model"] for row in ranked["models"]] == ["m.json", "body_mass_g ~ year"]
 

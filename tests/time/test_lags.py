@@ -166,3 +166,25 @@ def test_a_row_without_its_past_is_flagged_with_the_lag(panel):
     model = riskfit.fit("y ~ lag(y, 2)", panel, **TIMING)
     flags = model.predict_interval(panel[panel.t == panel.t.max()])["flag"]
     assert set(flags) == {"no lag(y, 2): these rows lack that earlier value"}
+
+
+@pytest.mark.parametrize("clock", ["numbers", "quarters", "months", "uneven"])
+def test_evaluate_takes_lags_from_the_training_rows_and_scores_only_later_ones(clock, tmp_path):
+    random = np.random.default_rng(0)
+    times = {
+        "numbers": np.arange(60),
+        "quarters": 2001 + np.arange(60) / 4,
+        "months": pd.date_range("2001-01-31", periods=60, freq="ME"),
+        "uneven": random.uniform(1, 9, 60).cumsum(),
+    }[clock]
+    y = random.normal(size=60).cumsum()
+    data = pd.DataFrame({"t": times, "y": y})
+    # Rows that await their response are not training rows.
+    riskfit.fit("y ~ lag(y)", data.assign(y=data.y[:45]), time="t").save(tmp_path / "m.json")
+    model, line = riskfit.load(tmp_path / "m.json"), np.polyfit(y[:44], y[1:45], 1)
+    for rows in (data, data[44:]):
+        risk = model.evaluate(rows)
+        assert (risk.n, risk.dropped) == (15, 0)
+        assert risk.estimate == pytest.approx(np.mean((y[45:] - np.polyval(line, y[44:-1])) ** 2))
+    assert model.evaluate(data[:30]).n == 29
+    assert "These are the 44 training rows" in str(model.evaluate(data[:45]))

@@ -70,6 +70,8 @@ def make_model(kind: type[Record], fit: Fit, learned: Learned | None, inputs: In
     estimate = replace(
         estimate, response_kind=response_kind(rows, design, estimate, solution.ranges)
     )
+    if inputs.clock and estimate.backtest:
+        inputs = replace(inputs, clock=inputs.clock.counted_from(estimate.backtest.end))
     notes = (
         *response_notes(design, estimate),
         *solution.notes,

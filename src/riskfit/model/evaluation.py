@@ -1,9 +1,10 @@
 """A fitted model's risk on rows that it has not seen."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from math import isclose
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
 from riskfit.design.terms.blocks import Encoded, Unseen, design_reading, encode
 from riskfit.design.terms.reading import Reading
+from riskfit.design.time.clock import ORIGIN
+from riskfit.design.time.timing import after_origin
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
@@ -93,23 +96,40 @@ def _risk(
     time = inputs.time if inputs.time in names else None
     reading = reading.in_time(time, None)
     prepare = partial(_encode, model, reading, unseen == "average")
-    rows = job.rows(design.layout, reading.request, partial(_block, prepare))
     predict = partial(_predictions, loss, model.estimate.predictor, convert)
     task = partial(_score_batch, prepare, reading, loss, model.estimate.predictor.scaling, predict)
-    total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
-    if total is None or not total.survey.rows:
+    for own, tested in _rows_to_score(model, job):  # noqa: B007
+        rows = own.rows(design.layout, reading.request, partial(_block, prepare))
+        total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
+        if total is not None and total.survey.rows:
+            break
+    else:
         raise RiskfitError(NO_ROWS)
     if unseen == "error":
         require_seen(total.unseen)
     dropped = total.survey.rows - total.survey.used
     if total.moments is None:
-        raise RiskfitError(f"{NO_ROWS} Dropped {counted(dropped, 'row')}: {total.causes()}.")
+        advice = " Give the earlier rows too, which supply the lags." * bool(design.formula.lags)
+        causes = f"Dropped {counted(dropped, 'row')}: {total.causes()}."
+        raise RiskfitError(f"{NO_ROWS} {causes}{advice}")
     risk = (
         new_rows_risk(rows, loss, predict, total.moments)
         if time is None
         else later_rows_risk(rows, loss, predict)
     )
-    return replace(risk, dropped=dropped, dropped_causes=total.causes())
+    fitted = model.estimate
+    if risk.n == fitted.checksum.count and isclose(risk.estimate, fitted.risk.training):
+        risk = replace(risk, on_training=risk.held_out)
+    return replace(risk, dropped=dropped, dropped_causes=total.causes(), tested=tested)
+
+
+def _rows_to_score(model: FitRecord, job: Job) -> Iterator[tuple[Job, str]]:
+    """The choices in turn, with their words. Training rows may be there only to supply lags."""
+    clock = model.inputs.clock
+    if clock and model.design.formula.lags and model.estimate.risk.n:
+        since = f"predicting the rows after {clock.spelled(ORIGIN)}, where the training rows end"
+        yield after_origin(job, clock), since
+    yield job, ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

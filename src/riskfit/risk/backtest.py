@@ -22,6 +22,7 @@ class Backtest:
 
     Where rows were forecast, all cover those rows alone. Elsewhere only `actual` is known.
     `lower` and `upper` are those of a single row's interval, and `loss` leaves out an `exponent`.
+    `end` is the time of the last period.
     """
 
     times: Floats
@@ -31,6 +32,7 @@ class Backtest:
     upper: Floats
     loss: Floats
     exponent: float
+    end: float
 
 
 def make_backtest(
@@ -52,8 +54,9 @@ def make_backtest(
             else linear + reach
         )
     actual = np.where(weights > 0, actual, np.divide(*np.asarray(every)[::-1]))
-    exponent = timeline.by_row.exponent
-    return Backtest(times_of(runs.starts), actual, forecast, ends[0], ends[1], losses, exponent)
+    exponent, times = timeline.by_row.exponent, times_of(runs.starts)
+    end = float(times_of(periods.at(np.array([periods.count - 1])))[0])
+    return Backtest(times, actual, forecast, ends[0], ends[1], losses, exponent, end)
 
 
 def _values(loss: Loss, rows: TimedRows) -> Iterator[Floats]:

@@ -208,6 +208,12 @@ class Risk:
 
     def __str__(self) -> str:
         loss, ends = as_loss(self.loss), self.ends(0.95)
+        if not self.parameters and self.training == self.estimate:
+            own = wording.headline(loss, self.held_out, ends, "the training rows", False)
+            return (
+                f"{own.label} {own.value}\nThese are the {self.n:,} training rows, so the figure "
+                "is too low for new data. For that, see the fit's summary or give other rows."
+            )
         dependent = not isnan(self.serial_correlation)
         first = wording.headline(
             loss, self.held_out, ends, "later rows" if self.tested else "new data", dependent

@@ -32,6 +32,7 @@ class Clock:
 
     Times with no usual step have the unit `rank`: each of a table's distinct times is a period.
     `dated` times are days since 1970, and `local` ones are read on the column's own clock.
+    A fitted model's origin is the last period of its training rows.
     """
 
     unit: Literal["value", "month", "rank"]
@@ -41,8 +42,13 @@ class Clock:
     local: bool
 
     def saved(self) -> "Clock":
-        """What a model keeps of it, which is none of the table's times."""
+        """What a model keeps of it, which leaves out the table's distinct times."""
         return Clock(self.unit, self.origin, self.step, self.dated, self.local)
+
+    def counted_from(self, time: float) -> "Clock":
+        """The same periods, with the origin at one of their times."""
+        origin = float(_months(np.asarray(time))) if self.unit == "month" else time
+        return replace(self, origin=origin)
 
     def keys(self, batch: Batch, name: str, na: tuple[str, ...] | None) -> Keys:
         """Each row's period, or 0 if it has no time."""

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from riskfit.design.feed import Job, View, some_rows
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.terms.reading import PERIOD_MARK
-from riskfit.design.time.clock import Clock
+from riskfit.design.time.clock import ORIGIN, Clock
 from riskfit.design.time.lagged import LaggedTable
 from riskfit.tables.batch import Batch, Request
 
@@ -35,6 +37,30 @@ class InTime(View):
         if self.last is None:
             return batch
         return some_rows(batch, ((periods > 0) & (periods <= self.last)).nonzero()[0])
+
+
+@dataclass(frozen=True, slots=True)
+class _After(View):
+    """Leaves out the rows up to and including a time, from a view that gives their periods."""
+
+    view: InTime
+    time: float
+
+    def request(self, request: Request) -> Request:
+        return self.view.request(request)
+
+    def batch(self, request: Request, batch: Batch) -> Batch:
+        batch = self.view.batch(request, batch)
+        periods = batch.keys[self.view.time + PERIOD_MARK]
+        rows = periods.nonzero()[0]
+        later = self.view.clock.times_of(periods[rows].astype(np.int64)) > self.time
+        return some_rows(batch, rows[later])
+
+
+def after_origin(job: Job, clock: Clock) -> Job:
+    """A job in time, on the rows that are later than a clock's origin."""
+    assert isinstance(job.view, InTime)
+    return replace(job, view=_After(job.view, float(clock.times_of(np.array([ORIGIN]))[0])))
 
 
 def in_time(
