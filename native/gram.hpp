@@ -32,7 +32,7 @@ void dots(const double* a, const double* b, Index pitch, Index rows, double* out
 class Gram {
    public:
     explicit Gram(Tile& tile)
-        : tile_(tile), pitch_(round_up(tile.slots, 4)), size_(pitch_ * (tile.slots + tile.scattered + 1)),
+        : tile_(tile), pitch_(round_up(tile.slots, larger<Index>(4, lanes))), size_(pitch_ * (tile.slots + tile.scattered + 1)),
           recent_(size_), hi_(size_), lo_(size_), norms_(2 * pitch_),
           by_row_(tile.terms ? tile.capacity * pitch_ : 0), runs_(tile) {}
 
@@ -126,6 +126,9 @@ class Gram {
 
    private:
     void add_to(double* out, const double* left, const double* right, Index end) {
+        // Eight lanes come with twice the registers.
+        if constexpr (lanes == 8)
+            for (; end >= 18; end -= 6) band<6>(out, left, right, end - 6);
         for (; end >= 3; end -= 3) band<3>(out, left, right, end - 3);
         if (end == 2) band<2>(out, left, right, 0);
         if (end == 1) band<1>(out, left, right, 0);
@@ -136,7 +139,7 @@ class Gram {
         for (Index c = 0; c < r + Height; c += 4) {
             // Narrow designs make fewer calls than they have columns to fetch.
             const char* ahead = tile_.ahead.take(left);
-            const char* further = tile_.slots < 20 ? tile_.ahead.take(left) : ahead;
+            const char* further = tile_.slots < 20 + 2 * Height * (Height > 3) ? tile_.ahead.take(left) : ahead;
             const Index width = r + Height - c;
             const auto kernel = width > 3 ? dots<Height, 4> : width > 2 ? dots<Height, 3> : dots<Height, 2>;
             kernel(left + r * pitch, right + c * pitch, pitch, tile_.rows, out + r * pitch_ + c, pitch_,
@@ -173,15 +176,16 @@ INLINE void multiply_rows(const Tile& tile, const double* factor, double* to, do
     }
 }
 
-void moments(const Block& block, bool exact, Pair out, double* low, double* high) {
-    Tile tile(block);
+// The cross-products of the tile's rows up to its `stop`.
+void sum_products(Tile& tile, bool exact, Pair out) {
     Gram gram(tile);
-    const Index size = block.weights ? tile.slots * tile.pitch : 0;
+    const bool weights = tile.block.weights;
+    const Index size = weights ? tile.slots * tile.pitch : 0;
     Scratch<double> weighted(size), rounding(exact ? size : 0);
-    const double* left = block.weights ? weighted : tile.values;
-    double* left_lo = block.weights && exact ? static_cast<double*>(rounding) : nullptr;
+    const double* left = weights ? weighted : tile.values;
+    double* left_lo = weights && exact ? static_cast<double*>(rounding) : nullptr;
     while (tile.advance()) {
-        if (block.weights) multiply_rows(tile, tile.weights, weighted, left_lo);
+        if (weights) multiply_rows(tile, tile.weights, weighted, left_lo);
         if (exact) {
             gram.add_exact(left, left_lo, tile.values);
             gram.scatter<true>(left, left_lo, tile.weights, out);
@@ -192,6 +196,20 @@ void moments(const Block& block, bool exact, Pair out, double* low, double* high
         gram.end_tile();
     }
     gram.write(out);
+}
+
+// Those of each run of consecutive rows, which ends before its entry of `stops`.
+void run_moments(const Block& block, const Index* stops, Index runs, double* grams) {
+    Tile tile(block);
+    for (Index k = 0; k < runs; ++k) {
+        tile.stop = larger(stops[k], tile.start);
+        sum_products(tile, false, {grams + k * tile.width * tile.width, nullptr});
+    }
+}
+
+void moments(const Block& block, bool exact, Pair out, double* low, double* high) {
+    Tile tile(block);
+    sum_products(tile, exact, out);
     for (Index c = 0; c <= block.dense; ++c) {
         low[c] = -greatest(-load(tile.low + c * lanes));
         high[c] = greatest(load(tile.high + c * lanes));

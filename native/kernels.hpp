@@ -93,8 +93,8 @@ struct ResidualJob {
 struct ResidualSums {
     Tally tally;
     double squares, deviations, baseline, regret, regret_squares, reach, lone;
-    // Of u = e sqrt(w): its sum, and the sum and sum of squares of neighbours' products.
-    double total, neighbours, neighbour_squares;
+    // Of u = e sqrt(w): its sum, the sum and sum of squares of neighbours' products, and its ends.
+    double total, neighbours, neighbour_squares, first, last;
 };
 
 // Whitened rows (the residual last), sorted so that cluster g is rows bounds[g] to bounds[g + 1].
@@ -234,6 +234,7 @@ struct Kernels {
     void (*whiten_columns)(const Block&, const Whitener&, double* columns);
     Index (*lasso)(const LassoJob&);
     bool (*dual_elastic_net)(const DualJob&);
+    void (*run_moments)(const Block&, const Index* stops, Index runs, double* grams);
     void (*fold_moments)(const Block&, const std::uint8_t* labels, Index folds, double* grams);
     void (*fold_combine)(const Block&, const std::uint8_t* labels, const double* coefficients, double* out);
     Extremes (*extremes)(const double* values, const Index* index, Index rows);

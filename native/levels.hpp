@@ -20,6 +20,21 @@ inline Index checked(Index position, Index size) {
     return position;
 }
 
+// The SplitMix64 scrambler.
+inline Key scrambled(Key bits) {
+    bits += 0x9E3779B97F4A7C15;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
+// Rows in no order of level would each wait for memory, so a later row's entries are fetched.
+inline void fetch_ahead(const double* table, Index pitch, const Code* codes, Index i, Index rows) {
+    if (i + 16 >= rows || codes[i + 16] == codes[i + 15]) return;
+    const auto start = reinterpret_cast<std::uintptr_t>(table) + codes[i + 16] * pitch * sizeof(double);
+    for (Index j = 0; j < pitch + 7; j += 8) __builtin_prefetch(reinterpret_cast<const void*>(start + j * sizeof(double)));
+}
+
 // A row for each level, `pitch` apart.
 struct Table {
     const double* values;
@@ -58,10 +73,21 @@ inline void add_rows(double* sums, Index levels, Index pitch, const Code* codes,
                      const double* shift, const double* weights) {
     const Index width = columns.size();
     for (Index i = 0; i < rows; ++i) {
+        fetch_ahead(sums, pitch, codes, i, rows);
         double* to = sums + checked(codes[i], levels) * pitch;
         const double weight = weights ? weights[i] : 1;
         to[0] += weight;
         for (Index j = 0; j < width; ++j) to[j + 1] += weight * (columns[j][i] - shift[j]);
+    }
+}
+
+// Adds each row of a table to its level's row of `sums`.
+inline void add_table(double* sums, Index levels, const Code* codes, const Table& more) {
+    for (Index i = 0; i < more.levels; ++i) {
+        fetch_ahead(sums, more.width, codes, i, more.levels);
+        double* to = sums + checked(codes[i], levels) * more.width;
+        const double* from = more[i];
+        for (Index j = 0; j < more.width; ++j) to[j] += from[j];
     }
 }
 
@@ -219,6 +245,7 @@ inline void row_forms(const Envelope& m, const Shares& shares, const Code* codes
                       Index rows, double* out) {
     const Products product(m, shares);
     for (Index i = 0; i < rows; ++i) {
+        if (!shares.starts) fetch_ahead(shares.table.values, shares.table.pitch, codes, i, rows);
         double total = 0;
         for (const Code* own : others) total -= 2 * product(codes[i], own[i]);
         for (const Code* a : others)

@@ -47,13 +47,12 @@ template <class Array> Pair pair(const Array& array, Index size) {
     return {data, data + size};
 }
 
-// The kernels for most work, and those for cross-products and whitening of many dense columns.
 struct Build {
     std::string name;
-    const Kernels *usual, *wide;
+    const Kernels* kernels;
 };
 
-// The first is the default. AVX-512 can gain only where multiply-adds take nearly all the time.
+// The first is the default.
 std::vector<Build> supported() {
     std::vector<Build> builds;
 #ifdef RISKFIT_X86
@@ -63,19 +62,16 @@ std::vector<Build> supported() {
 #else
     const bool eight_lanes = fma && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
 #endif
-    if (fma && eight_lanes) builds.push_back({"avx2+avx512", &avx2, &avx512});
-    if (eight_lanes) builds.push_back({"avx512", &avx512, &avx512});
-    if (fma) builds.push_back({"avx2", &avx2, &avx2});
+    if (eight_lanes) builds.push_back({"avx512", &avx512});
+    if (fma) builds.push_back({"avx2", &avx2});
 #endif
-    builds.push_back({"portable", &portable, &portable});
+    builds.push_back({"portable", &portable});
     return builds;
 }
 
-const Kernels *active = nullptr, *active_wide = nullptr;
+const Kernels* active = nullptr;
 
-void use(const Build& build) { active = build.usual, active_wide = build.wide; }
-
-const Kernels* for_columns(Index dense) { return dense >= 64 ? active_wide : active; }
+void use(const Build& build) { active = build.kernels; }
 
 Type type_of(const Strided& array) {
     if (array.dtype() == nb::dtype<double>()) return Type::float64;
@@ -217,6 +213,12 @@ levels::Shares shares(const StridedMatrix& values, const Compressed& rows) {
 void bind_levels(nb::module_& m) {
     using levels::Code, levels::Key;
 
+    m.def("scramble", [](In<Key> bits, Out<Key> out) {
+        Key* scrambled = sized(out, bits.size());
+        Unlocked unlocked;
+        std::transform(bits.data(), bits.data() + bits.size(), scrambled, levels::scrambled);
+    }, "bits"_a, "out"_a.noconvert());
+
     m.def("look_up", [](Out<Code> slots, Out<Key> known, Index count, bool add, In<Key> queries, Out<Code> codes) {
         const Index room = known.size();
         const int bits = __builtin_ctzll(slots.size() | Key(1) << 32);
@@ -237,6 +239,14 @@ void bind_levels(nb::module_& m) {
         Unlocked unlocked;
         levels::add_rows(sums.data(), sums.shape(0), sums.shape(1), codes.data(), rows, data, less, w);
     }, "sums"_a.noconvert(), "codes"_a, "columns"_a, "shift"_a, "weights"_a.none());
+
+    m.def("add_table", [](Out<double> sums, In<Code> codes, StridedMatrix more) {
+        const levels::Table rows = table(more);
+        require(sums.ndim() == 2 && Index(sums.shape(1)) == rows.width, "the sums do not fit");
+        const Code* own = sized(codes, rows.levels);
+        Unlocked unlocked;
+        levels::add_table(sums.data(), sums.shape(0), own, rows);
+    }, "sums"_a.noconvert(), "codes"_a, "more"_a);
 
     m.def("subtract_rows", [](std::vector<In<double>> columns, In<double> shift, std::vector<StridedMatrix> matrices,
                               std::vector<In<Code>> codes, Out<double> out) {
@@ -319,7 +329,7 @@ NB_MODULE(_native, m) {
     m.def("moments", [](const HeldBlock& b, bool exact, Out<double> gram, Out<double> ranges) {
         const Pair out = pair(gram, b.width * b.width), ends = pair(ranges, b.block.dense + 1);
         Unlocked unlocked;
-        for_columns(b.block.dense)->moments(b.block, exact, out, ends.hi, ends.lo);
+        active->moments(b.block, exact, out, ends.hi, ends.lo);
     }, "block"_a, "exact"_a, "gram"_a.noconvert(), "ranges"_a.noconvert());
 
     m.def("residual_sums", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact,
@@ -331,7 +341,7 @@ NB_MODULE(_native, m) {
                               histogram(grid, counts, cells, b.block.rows), sized(meat, b.width * b.width),
                               sized(second, b.width * b.width), sized(lone, b.width)};
         Unlocked unlocked;
-        return numbers(for_columns(b.block.dense)->residual_sums(b.block, whitener, job));
+        return numbers(active->residual_sums(b.block, whitener, job));
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "settings"_a, "second_power"_a, "grid"_a,
        "counts"_a.noconvert().none(), "cells"_a.noconvert().none(), "meat"_a.noconvert(),
        "second"_a.noconvert().none(), "lone"_a.noconvert());
@@ -340,14 +350,14 @@ NB_MODULE(_native, m) {
         const Whitener whitener = b.whitener(map, coupling, exact);
         const Pair both = pair(out, b.block.rows);
         Unlocked unlocked;
-        for_columns(b.block.dense)->diagnose(b.block, whitener, both.hi, both.lo);
+        active->diagnose(b.block, whitener, both.hi, both.lo);
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
 
     m.def("whiten", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact, Out<double> out) {
         const Whitener whitener = b.whitener(map, coupling, exact);
         double* rows = sized(out, b.block.rows * b.width);
         Unlocked unlocked;
-        for_columns(b.block.dense)->whiten(b.block, whitener, rows);
+        active->whiten(b.block, whitener, rows);
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
 
     m.def("combine", [](const HeldBlock& b, In<double> coefficients, bool exact, Out<double> out) {
@@ -446,7 +456,7 @@ NB_MODULE(_native, m) {
         require(a.shape(1) == b.shape(1), "the matrices do not fit");
         double* sums = sized(out, a.shape(0) * b.shape(0));
         Unlocked unlocked;
-        if (out.size()) for_columns(std::min(a.shape(0), b.shape(0)))->product(matrix(a), matrix(b), sums);
+        if (out.size()) active->product(matrix(a), matrix(b), sums);
     }, "a"_a, "b"_a, "out"_a.noconvert());
 
     m.def("factor", [](In<double> gram, Out<double> lower, Out<double> inverse, Index columns,
@@ -485,8 +495,16 @@ NB_MODULE(_native, m) {
         const Whitener whitener = b.whitener(map, coupling, exact);
         double* columns = sized(out, b.block.rows * (b.width + 1 - (b.block.expand ? 0 : b.block.coded)));
         Unlocked unlocked;
-        for_columns(b.block.dense)->whiten_columns(b.block, whitener, columns);
+        active->whiten_columns(b.block, whitener, columns);
     }, "block"_a, "map"_a, "coupling"_a, "exact"_a, "out"_a.noconvert());
+
+    m.def("run_moments", [](const HeldBlock& b, In<Index> stops, Out<double> grams) {
+        const Index runs = stops.size();
+        require_within(stops.data(), runs, 0, b.block.rows + 1);
+        double* sums = sized(grams, runs * b.width * b.width);
+        Unlocked unlocked;
+        active->run_moments(b.block, stops.data(), runs, sums);
+    }, "block"_a, "stops"_a, "grams"_a.noconvert());
 
     m.def("fold_moments", [](const HeldBlock& b, In<std::uint8_t> labels, Out<double> grams) {
         const Index folds = grams.size() / (b.width * b.width);

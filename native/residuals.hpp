@@ -75,7 +75,8 @@ ResidualSums sum_residuals(const Block& block, const Whitener& whitener, const R
             total += own, neighbours += product;
             neighbour_squares = multiply_add(product, product, neighbour_squares);
         }
-        rooted[0] = rooted[tile.count];
+        if (!tile.start) out.first = rooted[1];
+        out.last = rooted[0] = rooted[tile.count];
         out.total += sum(total), out.neighbours += sum(neighbours), out.neighbour_squares += sum(neighbour_squares);
         for (Index i = tile.count; i < rows; ++i) losses[i] = not_a_number;
         const double others = 1 - per_weight, scored = out.tally.count;

@@ -76,7 +76,9 @@ INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
 
 // NaN becomes `least`. Compilers make a comparison with a constant into two instructions.
 INLINE Vec clamped(Vec v, Vec least, Vec most) {
-#if LANES == 4 && defined(__FMA__)
+#if LANES == 8 && defined(__AVX512F__)
+    return _mm512_min_pd(_mm512_max_pd(v, least), most);
+#elif LANES == 4 && defined(__FMA__)
     return _mm256_min_pd(_mm256_max_pd(v, least), most);
 #else
     return smaller(larger(v, least), most);
@@ -88,14 +90,23 @@ INLINE Vec root(Vec v) {
     return v;
 }
 
-INLINE double sum(Vec v) {
-    double total = v[0];
-    UNROLL for (int l = 1; l < lanes; ++l) total += v[l];
-    return total;
+// Joins the lanes in pairs, so that few steps wait for another.
+template <class Join> INLINE double across(Vec v, Join join) {
+    UNROLL for (int half = lanes / 2; half; half /= 2) {
+        Vec other{};
+        UNROLL for (int l = 0; l < lanes; ++l) other[l] = v[l ^ half];
+        v = join(v, other);
+    }
+    return v[0];
 }
 
+INLINE double sum(Vec v) { return across(v, [](Vec a, Vec b) { return a + b; }); }
+INLINE double greatest(Vec v) { return across(v, [](Vec a, Vec b) { return larger(b, a); }); }
+
 INLINE bool any(Bits marks) {
-#if LANES == 4 && defined(__FMA__)
+#if LANES == 8 && defined(__AVX512F__)
+    return _mm512_movepi64_mask((__m512i)marks);
+#elif LANES == 4 && defined(__FMA__)
     return _mm256_movemask_pd((Vec)marks);
 #else
     std::int64_t found = 0;
@@ -104,15 +115,15 @@ INLINE bool any(Bits marks) {
 #endif
 }
 
-INLINE double greatest(Vec v) {
-    double most = v[0];
-    UNROLL for (int l = 1; l < lanes; ++l) most = larger(v[l], most);
-    return most;
-}
-
 // Adds the sums of four vectors to four consecutive numbers.
 INLINE void add_sums(double* to, const Vec* v) {
-#if LANES == 4 && defined(__FMA__)
+#if LANES == 8 && defined(__AVX512F__)
+    const Vec a = _mm512_unpacklo_pd(v[0], v[1]) + _mm512_unpackhi_pd(v[0], v[1]);
+    const Vec b = _mm512_unpacklo_pd(v[2], v[3]) + _mm512_unpackhi_pd(v[2], v[3]);
+    const Vec pairs = _mm512_shuffle_f64x2(a, b, 0x44) + _mm512_shuffle_f64x2(a, b, 0xee);
+    const Vec all = _mm512_shuffle_f64x2(pairs, pairs, 0x08) + _mm512_shuffle_f64x2(pairs, pairs, 0x0d);
+    _mm256_storeu_pd(to, _mm256_loadu_pd(to) + _mm512_castpd512_pd256(all));
+#elif LANES == 4 && defined(__FMA__)
     Vec a = _mm256_hadd_pd(v[0], v[1]), b = _mm256_hadd_pd(v[2], v[3]);
     store(to, load(to) + (_mm256_permute2f128_pd(a, b, 0x21) + _mm256_blend_pd(a, b, 0xc)));
 #else

@@ -53,10 +53,11 @@ class Tile {
         for (Index i = 0; i < (block.dense + 1) * lanes; ++i) low[i] = infinity, high[i] = -infinity;
     }
 
-    // Packs the next rows, with zeros after the last. False when there are none.
+    // Packs the next rows, with zeros after the last. False when there are none before the `stop`.
     bool advance() {
         start += count;
-        count = smaller(capacity, block.rows - start);
+        const Index before = count;
+        count = smaller(capacity, stop - start);
         if (count <= 0) return false;
         rows = round_up(count, 3 * lanes);
         if (ones) expand_terms();
@@ -65,7 +66,7 @@ class Tile {
         if (block.weights)
             for (Index i = 0; i < rows; i += lanes)
                 store(weights + i, block.weight_scale * load_some(block.weights + start + smaller(i, count), count - i, 0));
-        else if (!start || count < capacity)
+        else if (count != before)
             std::memcpy(weights, slot(ones), rows * sizeof(double));
         for (Index c = 0; c <= block.dense; ++c) switch (block.columns[c].type) {
                 case Type::float64: pack<double>(c); break;
@@ -88,6 +89,7 @@ class Tile {
     const Index scattered, terms;  // coded columns, and their terms, that are not in the tile
     const Index ones, slots, width, capacity, pitch;
     Index start = 0, count = 0, rows = 0;  // `rows` is `count` with its padding
+    Index stop = block.rows;
     Scratch<double> values, weights, low, high;
     Lookahead ahead;
 

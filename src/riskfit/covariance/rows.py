@@ -101,11 +101,7 @@ def row_sums(
         positions,
     )
     squares, deviations, baseline, _, regret_squares, reach, found = numbers[15:22]
-    total, products, product_squares = numbers[22:]
-    outer = block.select(np.array([0, block.size - 1]))
-    weights = scaling.weights(outer)
-    ends = whitening.diagnose(outer)[0] / scaling.response_unit
-    first, last = (ends if weights is None else ends * np.sqrt(weights)).tolist()
+    total, products, product_squares, first, last = numbers[22:]
     return RowSums(
         from_kernel(numbers, scales.mean_square, scaling.response_unit**2),
         histogram,

@@ -1,7 +1,5 @@
 """Cross-products and predictions for rows that are labelled with their folds."""
 
-from itertools import pairwise
-
 import numpy as np
 
 from riskfit import _native
@@ -10,9 +8,6 @@ from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block
 from riskfit.passes.periods import Runs, periods_of
 from riskfit.passes.sorting import is_ascending
-
-# The kernel takes turns among its folds, which suits the cache only while they are few.
-RUNS_AT_ONCE = 16
 
 
 def fold_grams(scaling: Scaling, count: int, block: Block, labels: Array) -> Floats:
@@ -25,16 +20,13 @@ def fold_grams(scaling: Scaling, count: int, block: Block, labels: Array) -> Flo
 def run_grams(scaling: Scaling, runs: Runs, block: Block) -> tuple[int, Floats]:
     """The first run that has rows, and the cross-products of each from there to the last."""
     labels = runs.of(periods_of(block))
-    order = None if is_ascending(labels) else labels.argsort(kind="stable")
-    labels = labels if order is None else labels[order]
-    first, stop, grams = int(labels[0]), int(labels[-1]) + 1, []
-    starts = np.arange(first, stop, RUNS_AT_ONCE, dtype=labels.dtype)
-    cuts = pairwise([*labels.searchsorted(starts).tolist(), block.size])
-    for start, (i, j) in zip(starts, cuts, strict=True):
-        own = block.between(i, j) if order is None else block.select(order[i:j])
-        count = min(RUNS_AT_ONCE, stop - int(start))
-        grams.append(fold_grams(scaling, count, own, (labels[i:j] - start).astype(np.uint8)))
-    return first, np.concatenate(grams)
+    if not is_ascending(labels):
+        order = labels.argsort(kind="stable")
+        block, labels = block.select(order), labels[order]
+    own = np.arange(int(labels[0]), int(labels[-1]) + 1).astype(labels.dtype)
+    grams = np.zeros((len(own), scaling.width, scaling.width))
+    _native.run_moments(scaling.bind(block), labels.searchsorted(own, "right"), grams)
+    return int(labels[0]), grams
 
 
 def fold_combine(scaling: Scaling, combinations: Floats, block: Block, labels: Array) -> Floats:

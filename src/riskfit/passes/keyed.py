@@ -76,10 +76,7 @@ class KeyedSums:
         if len(self.index) > len(self.room):
             self.room = np.zeros((2 * len(self.index), known.shape[1]))
             self.room[: len(known)] = known
-        if (np.diff(places) == 1).all():
-            self.room[places[0] : places[-1] + 1] += other.sums
-        else:
-            self.room[places] = self.room.take(places, axis=0) + other.sums
+        _native.add_table(self.room, places, other.sums)
         return self
 
     def by_code(self) -> Floats:

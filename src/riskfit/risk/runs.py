@@ -71,7 +71,7 @@ def _residuals(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> 
 
 def row_weights(scaling: Scaling, block: Block) -> Floats:
     weights = scaling.weights(block)
-    return np.ones(block.size) if weights is None else weights
+    return np.broadcast_to(1.0, block.size) if weights is None else weights
 
 
 def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:

@@ -63,6 +63,7 @@ class Evaluator:
         self.batch, self.na, self.learned = batch, na, learned or {}
         self.columns, self.fills = dict(batch.columns), fills or {}
         self.index: Integers | None = None
+        self._dropped = np.zeros(0, np.int64)
         self.size = batch.size
         self._extremes: dict[str, tuple[float, float, bool]] = {}
         for name in numeric:
@@ -109,9 +110,14 @@ class Evaluator:
 
     def range(self, name: str) -> tuple[float, float]:
         """The least and the greatest value on the rows kept; inf and -inf if there is none."""
+        low, high, _ = self._scanned(name)
         if self.index is None:
-            return self._scanned(name)[:2]
-        return _native.extremes(_floats(self.unfilled(name)), self.index)[:2]
+            return low, high
+        # The dropped rows are mostly few, and hold neither end.
+        least, most, _ = _native.extremes(values := _floats(self.unfilled(name)), self._dropped)
+        if low < least and most < high:
+            return low, high
+        return _native.extremes(values, self.index)[:2]
 
     def lacking(self, node: Node) -> dict[str, Mask]:
         """The rows on which a variable is missing, by the column or call that is the cause.
@@ -138,7 +144,8 @@ class Evaluator:
         """Leave out the batch's rows that any of the masks marks."""
         masks = [mask for mask in dropped if mask is not None]
         if masks:
-            self.index = (~reduce(np.logical_or, masks)).nonzero()[0]
+            unwanted = reduce(np.logical_or, masks)
+            self.index, self._dropped = (~unwanted).nonzero()[0], unwanted.nonzero()[0]
             self.size = len(self.index)
 
     def kept(self, values: Array) -> Array:

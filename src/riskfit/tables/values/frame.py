@@ -1,7 +1,8 @@
 """Rows as their source holds them, and the one way from those to a batch."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,11 +17,14 @@ MOST_ROWS = 262_144
 _MOST_CELLS = 4_194_304
 # A chunk this long is worth a batch of its own; shorter ones are copied together.
 _LONG_CHUNK = 16_384
+# The Polars types that the kernels read in place.
+_FLOATS, _INTEGERS = ("Float64", "Float32"), ("Int64", "Int32")
 
 
 def batch_rows(request: Request) -> int:
-    """Wide batches are shorter, so that each takes about the same memory."""
-    return max(256, min(MOST_ROWS, _MOST_CELLS // max(1, len(request.columns))))
+    """A power of two, as blocks are. Wide batches are shorter, to take about the same memory."""
+    rows = max(256, min(MOST_ROWS, _MOST_CELLS // max(1, len(request.columns))))
+    return 1 << (rows.bit_length() - 1)
 
 
 def is_index(name: str) -> bool:
@@ -30,7 +34,12 @@ def is_index(name: str) -> bool:
 
 def library(thing: object) -> str:
     """The package that a value's type comes from, found without importing any."""
-    packages = (kind.__module__.partition(".")[0] for kind in type(thing).__mro__)
+    return _library(type(thing))
+
+
+@lru_cache
+def _library(own: type) -> str:
+    packages = (kind.__module__.partition(".")[0] for kind in own.__mro__)
     return next((name for name in packages if name in ("polars", "pandas", "pyarrow", "dask")), "")
 
 
@@ -39,7 +48,7 @@ def unwrapped(column: Any) -> Any:
     if (source := library(column)) not in ("polars", "pandas"):
         return column
     kind = type(column.dtype).__name__ if source == "polars" else ""
-    if kind in ("Float64", "Float32") or (kind in ("Int64", "Int32") and not column.has_nulls()):
+    if kind in _FLOATS or (kind in _INTEGERS and not column.has_nulls()):
         # Polars fills gaps three times as fast as it converts them.
         return (column.fill_null(np.nan) if column.has_nulls() else column).to_numpy()
     from riskfit.tables.values.cells import to_arrow
@@ -74,9 +83,10 @@ class Frame:
         for end in sorted({end for name in names for end in _chunk_ends(self.columns[name])}):
             if end - cuts[-1] >= _LONG_CHUNK:
                 cuts.append(end)
+        whole = replace(self, columns={name: _viewed(self.columns[name]) for name in names})
         for low, high in pairwise([*cuts, self.size]):
             for start in range(low, high, step):
-                yield self.slice(names, start, min(start + step, high))
+                yield whole.slice(names, start, min(start + step, high))
 
     def cells(self, name: str, exact: bool) -> Any:
         """A column as `Values` or as `Text`."""
@@ -150,6 +160,14 @@ def _compact(column: Any) -> Any:
     import pyarrow as pa
 
     return pa.chunked_array([pa.concat_arrays([x]) for x in getattr(column, "chunks", [column])])
+
+
+def _viewed(column: Any) -> Any:
+    """A NumPy view of a Polars column that allows one, since that is far quicker to slice."""
+    plain = hasattr(column, "n_chunks") and type(column.dtype).__name__ in (*_FLOATS, *_INTEGERS)
+    return (
+        column.to_numpy() if plain and column.n_chunks() == 1 and not column.has_nulls() else column
+    )
 
 
 def _chunk_ends(column: Any) -> Iterable[int]:
