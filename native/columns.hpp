@@ -27,68 +27,75 @@ Extremes extremes(const double* values, const Index* index, Index rows) {
     return extremes_of(rows, [=](Index i) { return values[i]; });
 }
 
-// Cox and de Boor's recurrence, which touches only the splines that are not zero at a point.
+// Cox and de Boor's recurrence, for the splines that are not zero between the middle knots of `near`.
+INLINE void recurrence(Vec x, const Vec* near, const int degree, int derivative, Vec* value) {
+    value[0] = splat(1);
+    UNROLL for (int j = 1; j <= degree; ++j) {
+        const bool slope = j > degree - derivative;
+        Vec carried{};
+        UNROLL for (int n = 0; n < j; ++n) {
+            const Vec left = near[degree + n - j], right = near[degree + n];
+            const Vec share = (slope ? double(j) * value[n] : value[n]) / (right - left);
+            value[n] = slope ? carried - share : carried + share * (right - x);
+            carried = slope ? share : share * (x - left);
+        }
+        value[j] = carried;
+    }
+}
+
+// Splines are written out for so many rows at a time, since whole columns may share a set of the cache.
+constexpr Index stretch = 128;
+
+// Householder's reflection of each column of a count x stretch matrix.
+void reflect(double* matrix, Index count, const double* mirror) {
+    for (Index i = 0; i < stretch; i += lanes) {
+        Vec along{};
+        for (Index k = 0; k < count; ++k)
+            if (mirror[k]) along += mirror[k] * load(matrix + k * stretch + i);
+        for (Index k = 0; k < count; ++k)
+            if (mirror[k]) store(matrix + k * stretch + i, load(matrix + k * stretch + i) - mirror[k] * along);
+    }
+}
+
 INLINE void splines_of_degree(const SplineJob& job, const int degree) {
     const Index rows = job.rows, count = job.splines;
     const double* knots = job.knots;
-    constexpr Index stretch = 128;
     Scratch<double> written(job.first ? 0 : count * stretch);
     for (Index i = 0; i < rows; i += lanes) {
-        const Vec x = load_some(job.x + i, rows - i, 0);
+        const Vec given = load_some(job.x + i, rows - i, knots[0]);
+        const Vec x = job.mirrors ? clamped(given, splat(knots[0]), splat(knots[count])) : given;
         Bits first{};
         for (Index k = degree + 1; k < count; ++k) first -= x >= knots[k];
-        Vec near[2 * most_degrees], value[most_degrees + 1];
+        Vec near[2 * most_degrees], value[most_degrees + 1], slope[most_degrees + 1];
         UNROLL for (int k = 0; k < 2 * degree; ++k) {
             Vec knot{};
             UNROLL for (int l = 0; l < lanes; ++l) knot[l] = knots[first[l] + 1 + k];
             near[k] = knot;
         }
-        value[0] = splat(1);
-        UNROLL for (int j = 1; j <= degree; ++j) {
-            const bool slope = j > degree - job.derivative;
-            Vec carried{};
-            UNROLL for (int n = 0; n < j; ++n) {
-                const Vec left = near[degree + n - j], right = near[degree + n];
-                const Vec share = (slope ? double(j) * value[n] : value[n]) / (right - left);
-                value[n] = slope ? carried - share : carried + share * (right - x);
-                carried = slope ? share : share * (x - left);
-            }
-            value[j] = carried;
+        recurrence(x, near, degree, job.derivative, value);
+        if (job.mirrors && any(x != given)) {
+            recurrence(x, near, degree, 1, slope);
+            UNROLL for (int n = 0; n <= degree; ++n) value[n] += slope[n] * (given - x);
         }
         double* out = job.out + i;
         if (job.first) {
             UNROLL for (int n = 0; n <= degree; ++n) store_some(out + n * rows, rows - i, value[n]);
             for (Index l = 0; l < smaller(lanes, rows - i); ++l) job.first[i + l] = std::int32_t(first[l]);
-        } else {
-            // A stretch of each row at a time, since the rows may all fall in one set of the cache.
-            const Index at = i % stretch, done = smaller(at + lanes, at + rows - i);
-            UNROLL for (int n = 0; n <= degree; ++n)
-                UNROLL for (int l = 0; l < lanes; ++l) written[(first[l] + n) * stretch + at + l] = value[n][l];
-            if (done < stretch && i + lanes < rows) continue;
-            for (Index k = 0; k < count; ++k) std::memcpy(out - at + k * rows, written + k * stretch, done * sizeof(double));
-            clear<double>(written, count * stretch);
+            continue;
         }
+        const Index at = i % stretch, done = smaller(at + lanes, at + rows - i);
+        UNROLL for (int n = 0; n <= degree; ++n)
+            UNROLL for (int l = 0; l < lanes; ++l) written[(first[l] + n) * stretch + at + l] = value[n][l];
+        if (done < stretch && i + lanes < rows) continue;
+        for (int m = 0; job.mirrors && m < 2; ++m) reflect(written, count, job.mirrors + m * count);
+        for (Index k = 0; k < job.kept; ++k)
+            std::memcpy(out - at + k * rows, written + (count - job.kept + k) * stretch, done * sizeof(double));
+        clear<double>(written, count * stretch);
     }
 }
 
 void splines(const SplineJob& job) {
     job.degree == 3 ? splines_of_degree(job, 3) : splines_of_degree(job, job.degree);
-}
-
-// Householder's reflection of each column of a count x rows matrix, but for its first entry.
-void reflect(double* matrix, Index count, Index rows, const double* mirror) {
-    double along[256];
-    for (Index start = 0; start < rows; start += 256) {
-        const Index size = smaller<Index>(256, rows - start);
-        double* part = matrix + start;
-        clear(along, size);
-        for (Index k = 0; k < count; ++k)
-            if (const double factor = mirror[k])
-                for (Index i = 0; i < size; ++i) along[i] += factor * part[k * rows + i];
-        for (Index k = 1; k < count; ++k)
-            if (const double factor = mirror[k])
-                for (Index i = 0; i < size; ++i) part[k * rows + i] -= factor * along[i];
-    }
 }
 
 // Orthonormal polynomials of t = (x - centre) / unit, by b p' = (t - a) p - b_before p_before.

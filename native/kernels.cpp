@@ -15,6 +15,6 @@ const Kernels BUILD = {exponentials, logarithms, logistic, add_columns, newton_r
                        newton_pass, leave_held_out,
                        moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
                        accumulate, leave_clusters_out, whiten_columns, lasso, dual_elastic_net,
-                       run_moments, fold_moments, fold_combine, extremes, splines, reflect, polynomials, simplex};
+                       run_moments, fold_moments, fold_combine, extremes, splines, polynomials, simplex};
 
 }  // namespace riskfit

@@ -145,11 +145,13 @@ constexpr int most_degrees = 20;
 // B-splines or a derivative of theirs. Beyond the ends, the outermost polynomial pieces go on.
 struct SplineJob {
     const double* x;
-    Index rows, splines;
+    Index rows, splines, kept;
     const double* knots;  // splines + degree + 1 of them, with each end degree + 1 times
     int degree, derivative;
     std::int32_t* first;  // receives each row's first spline that may not be zero; or null
-    double* out;          // splines x rows or, with `first`, the degree + 1 splines from there on
+    // For natural splines, which are straight beyond the ends: two reflections of the splines. Or null.
+    const double* mirrors;
+    double* out;          // kept x rows: the last splines or, with `first`, those from there on
 };
 
 // Sums of p^2 and p^2 t, for the polynomial p of the highest degree.
@@ -239,7 +241,6 @@ struct Kernels {
     void (*fold_combine)(const Block&, const std::uint8_t* labels, const double* coefficients, double* out);
     Extremes (*extremes)(const double* values, const Index* index, Index rows);
     void (*splines)(const SplineJob&);
-    void (*reflect)(double* matrix, Index count, Index rows, const double* mirror);
     // Writes degree x rows values or, where `out` is null, gives the sums.
     PolynomialSums (*polynomials)(const double* x, Index rows, const double* state, Index degree, double* out);
     // The steps taken, which are fewer than the most at a minimum; or -1 if there is no minimum.

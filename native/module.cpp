@@ -532,21 +532,17 @@ NB_MODULE(_native, m) {
     }, "values"_a, "index"_a.none());
 
     m.def("splines", [](In<double> x, In<double> knots, int degree, int derivative,
-                        std::optional<Out<std::int32_t>> first, Out<double> out) {
+                        std::optional<Out<std::int32_t>> first, std::optional<In<double>> mirrors, Out<double> out) {
         const Index rows = x.size(), count = Index(knots.size()) - degree - 1;
         require(0 <= degree && degree <= most_degrees && degree < count, "the knots do not fit the degree");
-        const SplineJob job{x.data(), rows, count, knots.data(), degree, derivative, sized(first, rows),
-                            sized(out, (first ? degree + 1 : count) * rows)};
+        require(out.ndim() == 2 && Index(out.shape(0)) <= count, "there are not so many splines");
+        const Index kept = first ? degree + 1 : out.shape(0);
+        const SplineJob job{x.data(), rows, count, kept, knots.data(), degree, derivative, sized(first, rows),
+                            sized(mirrors, 2 * count), sized(out, kept * rows)};
         Unlocked unlocked;
         active->splines(job);
-    }, "x"_a, "knots"_a, "degree"_a, "derivative"_a, "first"_a.noconvert().none(), "out"_a.noconvert());
-
-    m.def("reflect", [](Out<double> matrix, In<double> mirror) {
-        require(matrix.ndim() == 2, "columns are reflected in a matrix");
-        const double* own = sized(mirror, matrix.shape(0));
-        Unlocked unlocked;
-        active->reflect(matrix.data(), matrix.shape(0), matrix.shape(1), own);
-    }, "matrix"_a.noconvert(), "mirror"_a);
+    }, "x"_a, "knots"_a, "degree"_a, "derivative"_a, "first"_a.noconvert().none(), "mirrors"_a.none(),
+       "out"_a.noconvert());
 
     m.def("polynomials", [](In<double> x, std::vector<double> state, std::optional<Out<double>> out) {
         require(state.size() >= 3, "the state is too short");

@@ -130,6 +130,8 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
     formula = additive.formula if additive else eliminated(job, formula, inputs)
     reading = training_reading([formula], inputs)
+    # These take many passes, in each of which keys would be made again.
+    keyed = formula.absorbed or inputs.time is not None
     if _is_plain(formula) and not (reading.fills or additive):
         design = make_design(formula, {}, {})
         rows = _trusting_rows(job, design, reading)
@@ -137,9 +139,9 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
             if formula.absorbed:
                 absorbed = learn_absorbed(job, reading, formula.absorbed, {}, ())
                 design = design.absorbing(absorbed.values())
-                rows = _trusting_rows(job, design, reading, rows.count).held()
-            return Prepared(design, rows, None, reading)
-        if getattr(job.table, "columnar", False) and not formula.absorbed:
+                rows = _trusting_rows(job, design, reading, rows.count)
+            return Prepared(design, rows.held() if keyed else rows, None, reading)
+        if getattr(job.table, "columnar", False) and not keyed:
             # Whatever goes wrong, the full survey finds the cause and words it.
             with suppress(RiskfitError):
                 if not rows.first(is_trusted) and (
@@ -150,7 +152,7 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     rows = learned.rows(job, learned.designs[0])
     return Prepared(
         learned.designs[0],
-        rows.held() if formula.absorbed else rows,
+        rows.held() if keyed else rows,
         learned,
         learned.reading,
         additive,

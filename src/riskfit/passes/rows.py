@@ -99,7 +99,9 @@ class Rows:
             return self
         blocks = self.collect(copy, "Reading")
         feed = replace(self.feed, batches=partial(iter, blocks))
-        return Rows(self.layout, feed, copy, self.runner, self.count)
+        held = Rows(self.layout, feed, copy, self.runner, self.count)
+        held._results = dict(self._results)
+        return held
 
     def once(self, function: Callable[["Rows"], Summary]) -> Summary:
         """The function's result on these rows, which is computed only the first time."""

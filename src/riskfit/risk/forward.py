@@ -48,7 +48,7 @@ def score_forward(
             totals[:] = merge(totals, sums) if totals else sums
             yield share
 
-    timeline = make_timeline(loss, scaling, shares(), rows.runner.memory)
+    timeline = make_timeline(loss, scaling, shares(), rows.runner)
     baseline, counts, sums = totals
     calibration = make_calibration(sums) if len(sums) else None
     return ForwardLosses(timeline, baseline.average, make_bands(grid, counts), calibration)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from math import isnan, nan
 
 import numpy as np
@@ -71,7 +71,15 @@ def _residuals(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> 
 
 def row_weights(scaling: Scaling, block: Block) -> Floats:
     weights = scaling.weights(block)
-    return np.broadcast_to(1.0, block.size) if weights is None else weights
+    return _ones(block.size) if weights is None else weights
+
+
+@lru_cache(1)
+def _ones(size: int) -> Floats:
+    """One array serves block after block."""
+    ones = np.ones(size)
+    ones.flags.writeable = False
+    return ones
 
 
 def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:

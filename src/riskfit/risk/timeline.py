@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from riskfit.passes.block import SERIES, Block
 from riskfit.passes.partition import Packed
 from riskfit.passes.periods import Periods, Runs, find_periods, periods_of
 from riskfit.passes.rows import Rows
+from riskfit.passes.runner import Runner
 from riskfit.passes.sorting import sort_rows
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import LossMoments, loss_moments
 from riskfit.risk.runs import MOST_RISK_RUNS, period_correlation, risk_from_runs, row_weights
 from riskfit.risk.scoring import Predict
 from riskfit.spill import Store
+from riskfit.threads import ordered_map
 
 Columns = dict[str, Array]
 
@@ -59,6 +62,7 @@ class Timeline:
     names: tuple[str, ...]
     windows: Store[Packed]
     by_row: LossMoments
+    threads: int | None
 
     def __iter__(self) -> Iterator[TimedRows]:
         for window in self.windows:
@@ -69,11 +73,13 @@ class Timeline:
 
     def totals(self, runs: Runs, values: Callable[[TimedRows], Iterable[Floats]]) -> Floats:
         """Each run's total weight of scored rows, and its weighted totals of their values."""
-        found = []
-        for rows in map(TimedRows.scored, self):
-            weighted = (own * rows.weights for own in values(rows))
-            found.append([runs.sums(rows.periods, own) for own in (rows.weights, *weighted)])
-        return np.asarray(np.sum(found, axis=0))
+
+        def own(window: TimedRows) -> list[Floats]:
+            rows = window.scored()
+            weighted = (column * rows.weights for column in values(rows))
+            return [runs.sums(rows.periods, column) for column in (rows.weights, *weighted)]
+
+        return reduce(add, map(np.array, ordered_map(own, self, self.threads)))
 
     def risk(self, periods: Periods, last: int) -> Risk:
         """From runs of the `last` so many periods, whose number suits the errors' correlation."""
@@ -105,7 +111,7 @@ def timed_rows(
 
 
 def make_timeline(
-    loss: Loss, scaling: Scaling, shares: Iterable[tuple[Columns, LossMoments]], memory: int
+    loss: Loss, scaling: Scaling, shares: Iterable[tuple[Columns, LossMoments]], runner: Runner
 ) -> Timeline:
     names: dict[str, Any] = {}
     moments = []
@@ -116,15 +122,16 @@ def make_timeline(
             moments.append(own)
             yield tuple(columns.values())
 
-    windows = sort_rows(blocks(), memory)
-    return Timeline(loss, scaling, tuple(names), windows, reduce(LossMoments.merge, moments))
+    windows = sort_rows(blocks(), runner.memory)
+    by_row = reduce(LossMoments.merge, moments)
+    return Timeline(loss, scaling, tuple(names), windows, by_row, runner.threads)
 
 
 def later_rows_risk(rows: Rows, loss: Loss, predict: Predict) -> Risk:
     """The risk of predictions for rows in time that played no part in them."""
     scaling, periods = rows.first(partial(unscaled, rows.layout)), find_periods(rows)
     shares = rows.stream(partial(_share, loss, scaling, predict), "Scoring")
-    return make_timeline(loss, scaling, shares, rows.runner.memory).risk(periods, periods.count)
+    return make_timeline(loss, scaling, shares, rows.runner).risk(periods, periods.count)
 
 
 def _share(
