@@ -89,7 +89,8 @@ INLINE void splines_of_degree(const SplineJob& job, const int degree) {
         if (done < stretch && i + lanes < rows) continue;
         for (int m = 0; job.mirrors && m < 2; ++m) reflect(written, count, job.mirrors + m * count);
         for (Index k = 0; k < job.kept; ++k)
-            std::memcpy(out - at + k * rows, written + (count - job.kept + k) * stretch, done * sizeof(double));
+            for (Index j = 0; j < done; j += lanes)
+                store_some(out - at + k * rows + j, done - j, load(written + (count - job.kept + k) * stretch + j));
         clear<double>(written, count * stretch);
     }
 }

@@ -250,9 +250,10 @@ class Evaluator:
             values = self._evaluate(node, inner)
         if values.ndim == 0:
             values = np.full(self.size, values)
-        finite = np.isfinite(values)
-        if not finite.all():
-            raise self.undefined(node, int(finite.reshape(-1, self.size).all(axis=0).argmin()))
+        low, high, gaps = _native.extremes(_floats(values), None)
+        if gaps or low == -np.inf or high == np.inf:
+            finite = np.isfinite(values).reshape(-1, self.size)
+            raise self.undefined(node, int(finite.all(axis=0).argmin()))
         return values
 
     def undefined(self, node: Node, row: int) -> RiskfitError:
