@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.interpolate import BSpline
+from scipy.interpolate import BSpline, CubicSpline
 from support import close
 
 from riskfit import _native
@@ -25,6 +25,17 @@ def test_splines_are_scipys_within_and_beyond_the_knots(degree, rows):
     written = np.zeros_like(found)
     np.put_along_axis(written, first + np.arange(degree + 1)[:, None], values, axis=0)
     assert (written == found).all()
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("rows", [0, 7, 1003])
+def test_natural_splines_are_scipys_through_the_knots_and_straight_beyond(rows, intercept):
+    knots, x = sorted(set(KNOTS)), np.random.default_rng(rows).normal(size=rows)
+    heights = splines.natural_spline(np.array(knots), knots, intercept)
+    assert np.linalg.matrix_rank(heights) == len(heights) == len(knots) - 1 + intercept
+    curves, inside = CubicSpline(knots, heights, 1, "natural"), x.clip(knots[0], knots[-1])
+    expected = curves(inside) + curves(inside, 1) * (x - inside)
+    close(splines.natural_spline(x, knots, intercept), expected, 1e-12, 1e-13)
 
 
 @pytest.mark.parametrize("rows", [1, 5, 16, 37])

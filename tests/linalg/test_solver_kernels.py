@@ -41,6 +41,13 @@ def test_folds_and_panels(build, rows, dense, expand, picked):
     weights = np.ones(rows) if block.weights is None else block.weights
     grams = [np.tril(written.T * (weights * (labels == k)) @ written) for k in range(4)]
     close(fold_grams(scaling, 4, block, labels), grams, 1e-11, 1e-10)
+    stops = np.array([0, rows // 3, rows // 3, rows // 2, rows])
+    runs, found = stops.searchsorted(np.arange(rows), "right"), np.zeros((5, width, width))
+    _native.run_moments(scaling.bind(block), stops, found)
+    grams = [np.tril(written.T * (weights * (runs == k)) @ written) for k in range(5)]
+    close(found, grams, 1e-11, 1e-10)
+    with pytest.raises(ValueError, match="outside"):
+        _native.run_moments(scaling.bind(block), stops + 1, found)
     table = random.normal(size=(4, width))
     close(
         fold_combine(scaling, table, block, labels), (written * table[labels]).sum(1), 1e-11, 1e-12

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -34,18 +33,13 @@ def is_index(name: str) -> bool:
 
 def library(thing: object) -> str:
     """The package that a value's type comes from, found without importing any."""
-    return _library(type(thing))
-
-
-@lru_cache
-def _library(own: type) -> str:
-    packages = (kind.__module__.partition(".")[0] for kind in own.__mro__)
+    packages = (kind.__module__.partition(".")[0] for kind in type(thing).__mro__)
     return next((name for name in packages if name in ("polars", "pandas", "pyarrow", "dask")), "")
 
 
 def unwrapped(column: Any) -> Any:
     """A Polars or pandas column as a NumPy or Arrow array, in place if possible."""
-    if (source := library(column)) not in ("polars", "pandas"):
+    if isinstance(column, np.ndarray) or (source := library(column)) not in ("polars", "pandas"):
         return column
     kind = type(column.dtype).__name__ if source == "polars" else ""
     if kind in _FLOATS or (kind in _INTEGERS and not column.has_nulls()):
