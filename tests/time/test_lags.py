@@ -188,3 +188,17 @@ def test_evaluate_takes_lags_from_the_training_rows_and_scores_only_later_ones(c
         assert risk.estimate == pytest.approx(np.mean((y[45:] - np.polyval(line, y[44:-1])) ** 2))
     assert model.evaluate(data[:30]).n == 29
     assert "These are the 44 training rows" in str(model.evaluate(data[:45]))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%b %Y", "%Y Q%q"])
+def test_periods_in_text_give_seasons_and_trends(spelling):
+    periods = pd.period_range("2001", periods=40, freq="Q" if "q" in spelling else "M")
+    dates, y = periods.to_timestamp(), np.random.default_rng(0).normal(size=40)
+    text = {"t": list(periods.strftime(spelling)), "y": y}
+    model = riskfit.fit("y ~ I(t) + C(quarter(t))", text, time="t")
+    days = (dates - pd.Timestamp(0)).days.to_numpy()
+    X = np.column_stack([np.ones(40), days, *(dates.quarter == q for q in (2, 3, 4))])
+    for rows in (text, pd.DataFrame({"t": dates})):
+        assert model.predict(rows) == pytest.approx(X @ np.linalg.lstsq(X, y)[0])
+    with pytest.raises(riskfit.RiskfitError, match="fitted to numbers"):
+        riskfit.fit("y ~ t", {"t": range(40), "y": y}).predict(text)

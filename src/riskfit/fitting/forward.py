@@ -186,5 +186,6 @@ def _notes(
     elif left_out:
         yield (
             f"{start}, since the earlier rows lack their levels. predict refuses such rows too. "
-            "A category of the time itself, such as its year, cannot be forecast."
+            "A category of the time itself, such as its year, cannot be forecast. For a trend in "
+            "a time t that is text, write I(t)."
         )

@@ -1,4 +1,4 @@
-"""The parts of a date: its year, month, day of the month, week or year, and hour."""
+"""The parts of a date: its year, quarter, month, day of the month, week or year, and hour."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +23,10 @@ def _year(times: Array) -> Array:
     return times.astype("M8[Y]").view(np.int64)
 
 
+def _quarter(times: Array) -> Array:
+    return _count("M", "Y", times) // 3
+
+
 def _weekday(times: Array) -> Array:
     # The first day of 1970 was a Thursday.
     return (times.astype("M8[D]").view(np.int64) + 3) % 7
@@ -30,6 +34,7 @@ def _weekday(times: Array) -> Array:
 
 CALENDAR: dict[str, Callable[[Floats], Floats]] = {
     "year": partial(_part, _year, 1970),
+    "quarter": partial(_part, _quarter, 1),
     "month": partial(_part, partial(_count, "M", "Y"), 1),
     "day": partial(_part, partial(_count, "D", "M"), 1),
     "weekday": partial(_part, _weekday, 1),

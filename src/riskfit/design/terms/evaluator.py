@@ -36,6 +36,7 @@ from riskfit.design.terms.levels import (
     spelled_date,
     with_gap_label,
 )
+from riskfit.design.time.spellings import first_day
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
@@ -74,6 +75,9 @@ class Evaluator:
         values, is_word = read_numbers(column.labels, self.na)
         words = np.append(is_word, False)[column.codes]
         if words.any():
+            days, is_other = read_numbers([*map(first_day, column.labels)], self.na)
+            if np.isnan(values).all() and not np.append(is_other, False)[column.codes].any():
+                return Numbers(np.append(days, np.nan)[column.codes], "date")
             row, count = int(words.argmax()), np.count_nonzero(words)
             remedy = "If that means a missing value, list it in na."
             if count > 1 and np.isnan(values).all():
@@ -179,7 +183,8 @@ class Evaluator:
 
     def require_kind(self, name: str, dates: bool, unit: str | None) -> None:
         """Refuse serial numbers for dates, and another clock or unit than that of the fit."""
-        column = self.batch.columns[name]
+        column, read = self.batch.columns[name], self.columns[name]
+        column = read if isinstance(read, Numbers) and read.kind == "date" else column
         if not isinstance(column, Numbers) or column.kind == "empty":
             return
         remedy, units = "", (column.unit, unit)
