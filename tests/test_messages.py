@@ -23,6 +23,7 @@ def refusal(call, *arguments):
     [
         ("sqr", "mean 'sqrt'"),
         ("Log", "mean 'log'"),
+        ("i", "C(x, -1)"),
         ("foo", "add a column"),
         ("lug", "add a column"),
     ],
@@ -65,3 +66,20 @@ def test_coefficients_are_plain_but_for_the_pointer_from_a_name():
     assert type(model.coef * 2) is type(model.coef[1:]) is np.ndarray
     assert type(model.coef.sum()) is type(model.coef @ model.se) is np.float64
     assert repr(model.coef).startswith("array(")
+
+
+def test_an_exposure_without_a_log_link_is_remarked_on():
+    data = {"claims": [1, 3, 2, 5, 1, 8], "years": [1, 2, 2, 3, 1, 5]}
+
+    def notes(response, loss):
+        return " ".join(riskfit.fit(f"{response} ~ offset(log(years))", data, loss=loss).notes)
+
+    assert "does not scale it" in notes("claims", "squared")
+    assert "does not scale it" not in notes("claims", "poisson") + notes("log(claims)", "squared")
+
+
+def test_a_panel_without_clusters_is_told_to_name_them():
+    random, firm = np.random.default_rng(0), np.repeat(np.arange(40), 12)
+    y = random.normal(size=(40, 12)).cumsum(axis=1).ravel()
+    model = riskfit.fit("y ~ x | firm", {"y": y, "x": random.normal(size=480), "firm": firm})
+    assert "cluster=" in " ".join(model.notes)

@@ -157,9 +157,9 @@ def fit_notes(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
 
 def dependence_note(correlation: float) -> str:
     return (
-        f"Neighbouring rows' errors are correlated ({correlation:.2f}), as in a time series. "
-        "Unless the rows are only sorted, the intervals are too narrow: name the column "
-        "that orders them as time= (on the command line, --time)."
+        f"Neighbouring rows' errors are correlated ({correlation:.2f}). Unless the rows are only "
+        "sorted, the intervals are too narrow. If they come in groups, as in a panel, name that "
+        "column as cluster= (--cluster). For a time series, name its order as time= (--time)."
     )
 
 

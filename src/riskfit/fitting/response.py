@@ -7,6 +7,7 @@ from operator import not_
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.design.formula.expansion import Formula
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.fitting.notes import named_columns
@@ -46,6 +47,17 @@ def response_notes(design: Design, estimate: Estimate) -> Iterator[str]:
             f"{name} looks like a count, and squared loss can predict a negative one. For counts, "
             "use loss='poisson'."
         )
+    elif not design.formula.family and _has_exposure(design.formula):
+        yield (
+            f"Under this loss the offset's log is added to {name}, and does not scale it. For a "
+            "rate with an exposure, use loss='poisson'."
+        )
+
+
+def _has_exposure(formula: Formula) -> bool:
+    """Whether the response is a plain column, and an offset is a log."""
+    logged = any(node.is_call("log", "np.log") for own in formula.offsets for node in own.walk())
+    return logged and formula.response.kind == "name"
 
 
 def require_varied_response(rows: Rows, design: Design) -> None:

@@ -120,7 +120,7 @@ def require_seen(unseen: Unseen) -> None:
                 for name, counts in unseen.items()
             )
             + " With unseen='average' such a level gets the mean effect, and with "
-            "unseen='missing' its row gets no prediction."
+            "unseen='missing' its row gets no prediction (on the command line, --unseen)."
         )
 
 

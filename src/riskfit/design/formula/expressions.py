@@ -197,6 +197,8 @@ def _note_call(node: Node, uses: Uses, whole: bool) -> None:
     name = node.value
     if name == "offset":
         raise node.error("An offset is a term of its own, as in y ~ x + offset(log(z)).")
+    if name == "i":
+        raise node.error("For fixest's i(x, ref=-1) write C(x, -1). For arithmetic, write I().")
     if name == "as.character":
         raise node.error("For a category write C(x), and for numbers as.numeric(as.character(x)).")
     if name not in _KNOWN:
