@@ -101,7 +101,7 @@ def test_padded_codes_that_come_late_in_a_large_file():
     assert riskfit.fit("y ~ x", {"y": Y, "x": ["01", "2.5"] * 20}).terms[1] == "x"
 
 
-@pytest.mark.parametrize("code", [-999, -9999, -99999])
+@pytest.mark.parametrize("code", [-999, -999.9, -9999, -99999])
 @pytest.mark.parametrize(
     ("formula", "loss"), [("y ~ x", "squared"), ("x ~ y", "huber"), ("y ~ poly(x, 2)", "squared")]
 )

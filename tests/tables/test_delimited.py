@@ -1,3 +1,4 @@
+import bz2
 import csv
 import gzip
 import io
@@ -47,6 +48,7 @@ SAME = {
     "gaps": CLEAN.replace(",,", ",n/a,", 3).replace(",,", ",#N/A,", 3).replace(",,", ",NULL,"),
     "signs": CLEAN.replace("-2.25", "(2.25)", 2).replace("-2.25", "−2.25").replace("10", "+1e1"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
 }
 
@@ -123,6 +125,7 @@ def test_an_unusual_separator_is_given(save):
 def test_a_row_of_totals_is_refused_but_a_firm_called_total_is_not(save):
     body = "g,y\n" + "a,2\nb,3\n" * 40
     assert "line 82 of data.csv, is a row of totals" in refusal(save(body + "Total,200\n\n"), "y")
+    assert "row of totals ('Sum')" in refusal(save("y,g\n" + "2,a\n" * 40 + "80,Sum\n"), "y")
     assert read(save(body + "Total,2\n"), "y")["y"][-1] == 2
 
 
@@ -132,7 +135,7 @@ def test_an_empty_line_in_a_lone_column_is_a_gap(save):
     assert read(save("x\n1,5\n2\n"), "x") == {"x": [1.5, 2]}
 
 
-@pytest.mark.parametrize("variant", ["gzip", "zstd"])
+@pytest.mark.parametrize("variant", ["gzip", "zstd", "bzip2"])
 def test_a_cut_off_archive_is_refused(save, variant):
     assert "data.csv as text; it may be corrupt or cut off" in refusal(
         save(SAME[variant][:-6]), "y"

@@ -1,7 +1,10 @@
+import bz2
 import io
+import lzma
 import os
 import pickle
 import random
+import re
 import sys
 from datetime import date, datetime
 from pathlib import Path
@@ -205,6 +208,57 @@ def test_a_sheet_as_people_lay_it_out(save):
     expected = {"y": [1.234, 2.5, None], "id": ["7", "007", "true"], "day": [1, 1.5, 12]}
     assert gather(batches, expected) == expected
     assert places(batches) == [f"row {row} of sheet 'Data' in book.xlsx" for row in (4, 6, 7)]
+
+
+SALES = [[f"shop {i}", i * i % 17 + 0.5, 20 - i] for i in range(12)]
+SUMS = [sum(row[i] for row in SALES) for i in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ([*SALES, ["", *SUMS]], 14),
+        ([["All", *SUMS], *SALES], 2),
+        ([*SALES[:3], ["World", *SUMS], *SALES[3:]], 5),
+        ([*SALES, ["Total", *SUMS], ["Mean", *(total / 12 for total in SUMS)]], 14),
+        ([*SALES, ["North", *SUMS], *SALES, ["South", *SUMS]], 14),
+    ],
+)
+def test_a_row_of_totals_is_refused_wherever_it_is(save, rows, line):
+    rows = [["g", "y", "x"], *rows]
+    path = save("".join(",".join(map(str, row)) + "\n" for row in rows))
+    for data in (path, [save("g,y,x\na,1,2\n", "first.csv"), path], workbook(Data=rows)):
+        assert re.search(rf"at \w+ {line} of .* row of totals", refusal(data, "y", "x"))
+
+
+def test_rows_that_add_up_by_chance_or_by_doubling_are_data(save):
+    chance = [(1, 1), (1, 1), (1, 1), (3, 3)]
+    for rows in (chance, [(2**i, 3 * 2**i) for i in range(30)], [(1, 2)] * 10 + [(10, 7)]):
+        path = save("y,x\n" + "".join(f"{y},{x}\n" for y, x in rows))
+        assert read(path, "y", "x")["y"] == [y for y, _ in rows]
+
+
+def test_a_folder_neither_repeats_nor_skips_a_table(save):
+    save("y\n1\n", "sales/2024/a.csv")
+    save(bz2.compress(b"y\n2\n"), "sales/b.csv.bz2")
+    assert read("sales", "y") == {"y": [1, 2]}
+    os.symlink("2024", "sales/latest")
+    for data in ("sales", "sales/*/*.csv"):
+        assert "'sales/2024/a.csv' and 'sales/latest/a.csv' are one file" in refusal(data, "y")
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (lzma.compress(b"y\n1\n"), "an xz file"),
+        (b'[\n  {"y": 1}\n]', "a JSON file"),
+        (b'{"y": 1}\n{"y": 2}\n', "a JSON file"),
+        (b"SQLite format 3\0\xff", "an SQLite file"),
+        (b"PK\x03\x04", "zip archive"),
+    ],
+)
+def test_other_formats_are_named(save, content, kind):
+    assert kind in refusal(save(content), "y")
 
 
 def test_choosing_a_sheet(save):

@@ -53,17 +53,25 @@ class Cache:
 
 @dataclass(frozen=True, slots=True)
 class Reader:
-    """A table's rows, or a worker's part of them. `frames` starts afresh at each call."""
+    """A table's rows, or a worker's part of them. `frames` starts afresh at each call.
+
+    The first batch of each file must pass the `check`.
+    """
 
     frames: Callable[[Request], Iterable[Frame]]
     conventions: Conventions
     quick: bool = False
+    check: Callable[[Batch], None] | None = None
 
     def batches(self, request: Request, cache: Cache | None = None) -> Iterator[Batch]:
         """Refuses a column that has dates in one batch and numbers in another, or loses a zone."""
         first: dict[str, str] = {}
+        file = None
         for frame in self.frames(request):
             batch = frame.batch(request, self.conventions, cache)
+            if self.check and batch.origin.name != file:
+                self.check(batch)
+            file = batch.origin.name
             for name, column in batch.columns.items():
                 if isinstance(column, Numbers) and column.kind != "empty":
                     dates = "times with a zone" if column.unit == ZONED else "dates"

@@ -36,11 +36,11 @@ def refuse_missing_codes(
         low, high = batches[:, 0].min(), batches[:, 1].max()
         for code, count in zip(_CODES, batches[:, 2:].sum(axis=0), strict=True):
             far = low <= high and max(low - code, code - high) > min(high - low, -code / 2)
-            if far and count > 1 and f"{code:.0f}" not in spelled:
+            if far and count > 1 and f"{code:g}" not in spelled:
                 raise RiskfitError(
-                    f"Column {quoted(name)} holds {code:.0f} on {count:,.0f} rows, far from its "
+                    f"Column {quoted(name)} holds {code:g} on {count:,.0f} rows, far from its "
                     f"other values ({low:g} to {high:g}). If that means a missing value, give "
-                    f"--na={code:.0f} (in Python, na=[{code:.0f}]). If it is a measurement, shift "
+                    f"--na={code:g} (in Python, na=[{code:g}]). If it is a measurement, shift "
                     "or rescale the column first."
                 )
 

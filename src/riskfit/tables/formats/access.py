@@ -23,7 +23,7 @@ _FORMATS = {
     "Arrow": (rb"ARROW1\0|\xff{4}", ".arrow .ipc .feather"),
     "a workbook": (rb"PK\x03\x04|\xd0\xcf\x11\xe0", ".xlsx"),
 }
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh\d1AY&SY"}
 # Formats that are not read: how each starts, its extensions, and what loads it.
 _FOREIGN = {
     "a Stata": (rb"<stata_dta>|[\x66-\x73][\1\2]\x01\0", ".dta", "pandas.read_stata(path)"),
@@ -31,6 +31,9 @@ _FOREIGN = {
     "a SAS": (rb"\0{12}\xc2\xea\x81|HEADER RECORD\*", ".sas7bdat .xpt", "pandas.read_sas(path)"),
     "an R": (rb"RD[XA][23]\n", ".rds .rda .rdata", "pyreadr.read_r(path)"),
     "an old Excel (.xls)": (rb"\x09[\0\2\4\x08].\0", "", "pandas.read_excel(path)"),
+    "an xz": (rb"\xfd7zXZ\0", "", "pandas.read_csv(path)"),
+    "an SQLite": (rb"SQLite format 3\0", "", "pandas.read_sql(query, connection)"),
+    "a JSON": (rb'\[?\s*\{\s*"', "", "pandas.read_json(path)"),
 }
 
 
@@ -69,7 +72,7 @@ class File:
 
     @property
     def packing(self) -> str | None:
-        return _COMPRESSIONS.get(self.start[:2]) or _COMPRESSIONS.get(self.start[:4])
+        return next((x for x, start in _COMPRESSIONS.items() if re.match(start, self.start)), None)
 
     @contextmanager
     def reading(self, kind: str, *faults: type[Exception]) -> Iterator[None]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.tables.batch import Origin, Request
-from riskfit.tables.formats import layout
+from riskfit.tables.formats import layout, totals
 from riskfit.tables.formats.access import File
 from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header, Rows, filled
 from riskfit.tables.formats.records import Records, as_utf8, read_records, split, stretches
@@ -66,8 +66,10 @@ class Delimited:
             tail = records[-TITLE_ROWS:]
             count, notes = layout.end_of_data(rows := tail.rows(), self.header, self._origin(tail))
             records = records[: len(records) - len(tail) + count]
-            if count and layout.says_total(rows[count - 1]):
-                layout.refuse_totals(records.rows(), self._origin(records), complete=skipped > 0)
+            if count and totals.total_title(rows[count - 1]):
+                totals.refuse_titled_total(
+                    records.rows(), self._origin(records), complete=skipped > 0
+                )
         # An empty row is how a table of one column writes a gap.
         if len(self.header.names) == 1:
             return records, notes

@@ -15,6 +15,7 @@ from riskfit.tables.formats.delimited import open_delimited
 from riskfit.tables.formats.frames import refuse_duplicates, require
 from riskfit.tables.formats.layout import Contents
 from riskfit.tables.formats.sources import Source, find_files
+from riskfit.tables.formats.totals import refuse_sums
 from riskfit.tables.formats.workbook import open_sheet
 from riskfit.tables.table import Cache, OpenTable, Reader, ahead
 from riskfit.tables.values.arrow import strings
@@ -113,7 +114,8 @@ def file_table(
         """What the first rows leave open is sought in the `leading` files, and then in its own."""
         conventions = replace(known, frames=partial(schema.frames, leading + own, opened, known))
         quick = all(file.format in ("Parquet", "Arrow") for file in own)
-        return Reader(partial(schema.frames, own, opened, conventions), conventions, quick)
+        frames = partial(schema.frames, own, opened, conventions)
+        return Reader(frames, conventions, quick, None if quick else refuse_sums)
 
     def batches(request: Request) -> Iterator[Batch]:
         for file in files:

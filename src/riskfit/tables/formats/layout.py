@@ -7,21 +7,18 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 from unicodedata import normalize
 
-import numpy as np
-
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.values.arrow import strings
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import Frame
-from riskfit.tables.values.meanings import NUMBER, WORD, interpret
+from riskfit.tables.values.meanings import WORD, interpret
 from riskfit.tables.values.text import Text, encode_cells, spell, tidied
 
 Rows: TypeAlias = list[list[Any]]
 
 TITLE_ROWS = 200
 
-_TOTAL = re.compile(r"(?i)(?:grand )?(?:total|totals|totale|totaal|sum|summe|gesamt)\b")
 _NOTE = re.compile(r"(?i)(?:data )?(?:sources?|(?:foot)?notes?|quelle|fuente)(?: ?:|$)|[#*†©]")
 
 
@@ -146,29 +143,3 @@ def refuse_second_header(rows: Rows, header: Header, origin: Origin) -> None:
         alike = names[0] in map(_folded, row[: first + 1])
         if alike and list(map(_folded, filled(row))) == names:
             raise RiskfitError(f"The header is duplicated at {origin.locate(number)}. Delete it.")
-
-
-def says_total(row: Sequence[Any]) -> bool:
-    return any(map(_TOTAL.match, filled(row)[:1]))
-
-
-def refuse_totals(rows: Rows, origin: Origin, complete: bool) -> None:
-    """Refuse a last row that `says_total` and has a column's sum, or a sum not yet worked out.
-
-    Unless the rows are the `complete` table, exceeding their sum is all that a total can show.
-    """
-    title, *others = filled(last := rows[-1])
-    if any(title in filled(row) for row in rows[:-1]):
-        return
-    cells = columns(rows, range(len(last)))
-    meanings = interpret(cells.labels, None, cells.typed)
-    values = np.where((meanings.kinds == NUMBER) & np.isfinite(meanings.values), meanings.values, 0)
-    values = np.pad(values, [(0, 0), (0, 1)])[:, cells.codes].reshape(-1, len(rows))
-    total, above = values[:, -1], values[:, :-1].sum(axis=1)
-    adds_up = (above != 0) & np.isclose(total, above, rtol=1e-3, atol=0)
-    exceeds = (total > above) & (above > 0) & (not complete)
-    if (last[1:] and not others) or (adds_up | exceeds).any():
-        raise RiskfitError(
-            f"The last row, {origin.locate(len(rows) - 1)}, is a row of totals "
-            f"({quoted(title)}), not an observation. Delete it."
-        )

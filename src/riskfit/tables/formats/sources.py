@@ -22,7 +22,7 @@ STANDARD_INPUT = "-"
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _PATTERN = re.compile(r"[*?[]")
 _DATA = re.compile(
-    r"(?i)\.(?:(?:csv|tsv|tab)(?:\.gz|\.zstd?)?|parquet|pq|arrows?|ipc|feather|xlsx)$"
+    r"(?i)\.(?:(?:csv|tsv|tab)(?:\.(?:gz|zstd?|bz2|xz|zip))?|parquet|pq|arrows?|ipc|feather|xlsx)$"
 )
 # Tables whose log says which files count: what marks each, and what reads it.
 _LOGGED = {
@@ -126,8 +126,15 @@ def _expand(path: str) -> list[Found]:
         files, fault = [], f"There is no file or folder {quoted(path, 300)}.{advice}"
     if not files:
         raise RiskfitError(fault)
-    _refuse_logged(files)
-    return [(file, _partitions(file, root)) for file in sorted(set(files), key=_natural)]
+    _refuse_logged(files := sorted(set(files), key=_natural))
+    names: dict[str, str] = {}
+    for file in files:
+        if (first := names.setdefault(os.path.realpath(file), file)) != file:
+            raise RiskfitError(
+                f"{quoted(first, 300)} and {quoted(file, 300)} are one file, so its rows would "
+                "count twice. Remove the link, or give a pattern that leaves it out."
+            )
+    return [(file, _partitions(file, root)) for file in files]
 
 
 def _match(pattern: str) -> tuple[str, list[str]]:

@@ -8,14 +8,14 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from riskfit.errors import RiskfitError, listed, quoted, suggestion
 from riskfit.tables.batch import Origin, Request
-from riskfit.tables.formats import layout
+from riskfit.tables.formats import layout, totals
 from riskfit.tables.formats.access import File
 from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header
 from riskfit.tables.values.frame import Frame
 
 
 def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Contents:
-    kind = "a workbook"
+    kind = "a workbook (unpack any other zip archive first)"
     if file.start.startswith(b"\xd0\xcf"):
         kind = "an old Excel (.xls) workbook (save it as .xlsx, or load it with pandas.read_excel)"
     with file.reading(kind, CalamineError), file.open() as stream:
@@ -56,8 +56,8 @@ def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> 
 
     def frames(request: Request, *_: object) -> Iterator[Frame]:
         layout.refuse_second_header(rows, header, origin)
-        if rows and layout.says_total(rows[-1]):
-            layout.refuse_totals(rows, origin, complete=True)
+        if rows:
+            totals.refuse_titled_total(rows, origin, complete=True)
         columns = {name: layout.columns(rows, [header.named[name]]) for name in request.needed}
         return Frame(columns, len(rows), origin, notes).cut(request)
 

@@ -38,8 +38,8 @@ _CLOCK = (
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<part>\d{1,6})\d*)?)? ?(?P<half>[ap]m)? ?"
     r"(?P<zone>z|utc|gmt|[-+](?P<east>\d\d)(?::?(?P<more>\d\d))?)?)?$"
 )
-# Only the full hh:mm:ss is a time of day, since 1:10 may be a ratio and 09:00 a shift's name.
-TIME_OF_DAY = r"^(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?$"
+# Only the full h:mm:ss is a time of day, since 1:10 may be a ratio and 09:00 a shift's name.
+TIME_OF_DAY = r"^(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?$"
 
 
 def read_dates(texts: Strings) -> tuple[Array, Array]:

@@ -63,7 +63,7 @@ def read_numerals(texts: Strings) -> Floats:
     values[:, plain] = to_numpy(take(texts, plain).cast(pa.float64()))
     values[1, to_numpy(pc.match_substring(texts, "."))] = np.nan
     # Of the plain numbers, only one such as 1.250 has a second reading.
-    rest = matches(texts, r"^[-+]?\d{1,3}\.\d{3}(?:$|[eE])|^[-+(]?[\d.]*[, ')]|^[\d.].*-$")
+    rest = matches(texts, r"^[-+]?\d{1,3}\.\d{3}(?:$|[.eE])|^[-+(]?[\d.]*[, ')]|^[\d.].*-$")
     for row, mark in enumerate(MARKS if rest.any() else ()):
         found, numerals = plain_numerals(take(texts, rest), mark)
         values[row, rest.nonzero()[0][found]] = to_numpy(numerals.cast(pa.float64()))

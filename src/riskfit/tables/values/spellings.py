@@ -8,7 +8,7 @@ from string import ascii_lowercase
 MARKS = (".", ",")
 ORDERS = ("dmy", "mdy", "ymd")
 # Numbers that surveys and instruments write for a gap.
-MISSING_CODES = frozenset((-999.0, -9999.0, -99999.0))
+MISSING_CODES = frozenset((-999.0, -999.9, -999.99, -9999.0, -9999.9, -99999.0))
 PLAIN_NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 _IN_TEXT = frozenset(("NA", "NaN", "nan", "."))
