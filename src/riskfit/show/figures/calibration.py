@@ -35,7 +35,9 @@ def calibration_chart(model: FitRecord) -> Chart:
     return Chart(
         "Do the predictions come true?",
         "Rows are grouped by a prediction that was made without them. Each dot is what a group "
-        "turned out to be, with a 95% interval. Dots above the line were predicted too low.",
+        "turned out to be, with a 95% interval. Dots above the line were predicted too low."
+        + " The intervals take the rows as independent, so here they may be too narrow."
+        * bool(model.inputs.clusters or model.inputs.time),
         f"What happened against what was predicted, in {len(predicted)} groups. The predictions "
         f"run from {significant(predicted[0])} to {significant(predicted[-1])}.",
         draw,
