@@ -121,3 +121,12 @@ def test_rows_without_a_response_play_no_part():
 def test_a_category_that_seldom_repeats_keeps_only_the_levels_that_do():
     table = raw_table(300).select("y", "a", address=np.array([f"at {i % 270}" for i in range(300)]))
     assert "pool(address, k=30)" in riskfit.fit("y ~ .", table, flexible=True).formula
+
+
+def test_months_in_text_are_a_trend_and_a_season_and_no_id():
+    index = np.arange(96)
+    truth = index / 20 + 2 * (index % 12 == 11)
+    months = [f"{2010 + i // 12}-{i % 12 + 1:02}" for i in index]
+    y = truth + np.random.default_rng(0).normal(0, 0.1, 96)
+    model = riskfit.fit("y ~ t", {"t": [None, *months[1:]], "y": y}, flexible=True, time=False)
+    assert model.predict({"t": months[1:]}) == pytest.approx(truth[1:], abs=0.25)

@@ -11,10 +11,11 @@ from riskfit.design.feed import Job
 from riskfit.design.survey.kinds import HANDFUL, stray_words
 from riskfit.design.survey.knots import DistinctValues, distinct_values, least_support
 from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.time.spellings import first_day
 from riskfit.errors import RiskfitError
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import anywhere, merge_each
-from riskfit.tables import missing_labels
+from riskfit.tables import date_days, missing_labels
 from riskfit.tables.batch import Batch, Numbers, Request
 
 # Labels are counted until there are this many.
@@ -75,6 +76,12 @@ class Census:
     def is_text(self) -> bool:
         """Whether a formula takes the bare column as a category, whatever its labels spell."""
         return bool(self.labels) and not self.numbers
+
+    @property
+    def is_periods(self) -> bool:
+        """Whether it is text in which every label is a month or a quarter, such as `2024-01`."""
+        days = ((label, first_day(label)) for label in self.labels)
+        return self.is_text and all(day != own and date_days(day) is not None for own, day in days)
 
     def is_category(self, na: tuple[str, ...] | None) -> bool:
         """Numbers with stray words are not, so that the survey refuses them."""

@@ -74,6 +74,8 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
         elif len(nodes) == 2:
             a, b = (_input(node, census, na) for node in nodes)
             kept.append(pair_term(a, b) if a.category or b.category else f"{a.text}:{b.text}")
+        elif periods := _periods(nodes[0], census):
+            inputs += periods
         elif reason := _useless(nodes[0], census, na):
             unused[reason].append(nodes[0].value)
         elif category_source(nodes[0]).key not in own:
@@ -134,6 +136,16 @@ def _useless(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | Non
     dotted = node.source[node.start : node.stop] == "."
     numbered = dotted and column.whole and "date" not in column.kinds and _ID.fullmatch(node.value)
     return "an ID" if numbered or column.is_category(na) else ""
+
+
+def _periods(node: Node, census: Mapping[str, Census]) -> list[Input]:
+    """A trend for months or quarters in text and, if there are over twelve, their season."""
+    column, name = census[node.value] if node.kind == "name" else None, spelled(node)
+    if not (column and column.distinct > 1 and column.is_periods):
+        return []
+    season = Input(f"month({name})", True, 12, f"C(month({name}))")
+    trend = Input(f"I({name})", False, column.distinct, f"I({name})")
+    return [trend, *[season] * (column.distinct > 12)]
 
 
 def _calendar(node: Node, census: Mapping[str, Census]) -> Iterator[Input]:
