@@ -166,13 +166,21 @@ def test_compare_ranks_by_the_same_later_rows(series):
     assert riskfit.compare(models, series)["risk"][0] == pytest.approx(risks["y ~ x"])
 
 
-def test_prediction_intervals_come_from_the_forward_errors():
+def test_prediction_intervals_come_from_the_forward_errors_with_their_bias_either_way():
     t = np.arange(200)
     data = {"t": t, "y": np.random.default_rng(0).normal(size=200).cumsum()}
-    errors = backtest("y ~ 1", pd.DataFrame(data), 10).eval("y - forecast").sort_values()
+    errors = backtest("y ~ 1", pd.DataFrame(data), 10).eval("y - forecast").sort_values().to_numpy()
+    bias = stats.trim_mean(errors, 0.05) - stats.trim_mean(data["y"] - data["y"].mean(), 0.05)
+    ends = np.sort(errors - 2 * bias * (np.arange(100) % 2))[[4, 95]]
     row = riskfit.fit("y ~ 1", data, time="t", horizon=10).predict_interval({"t": [0]}, 0.9).row(0)
-    ends = errors.iloc[[4, 95]].tolist()
     assert [row[1] - row[0], row[2] - row[0]] == pytest.approx(ends, rel=0.04)
+
+
+@pytest.mark.parametrize("loss", ["squared", "quantile:0.9"])
+def test_prediction_intervals_keep_the_skew_of_unbiased_errors(loss):
+    data = {"t": np.arange(4000) // 400, "y": np.random.default_rng(0).exponential(size=4000)}
+    ends = riskfit.fit("y ~ 1", data, time="t", loss=loss).predict_interval({"t": [0]}, 0.8)
+    assert ends.select("lower", "upper").row(0) == pytest.approx(-np.log([0.9, 0.1]), abs=0.12)
 
 
 @pytest.mark.parametrize("change", ["none", "size", "level"])

@@ -76,7 +76,7 @@ def measure_forward(fit: TimedFit, solution: Solution, method: Method, horizon: 
     risk = replace(
         timeline.risk(periods, periods.tested),
         parameters=float(solution.parameters),
-        on_training=own.training,
+        on_training=own.losses.training,
         of_constant=scored.constant,
         of_last_value=last_value_loss(timeline, horizon),
         tested=f"predicting {clock.duration(horizon)} ahead, from {clock.spelled(first)} on",
@@ -89,12 +89,15 @@ def measure_forward(fit: TimedFit, solution: Solution, method: Method, horizon: 
         *_notes(clock, schedule, failures, left_out, risk.n),
         *drift_notes(loss, drift, timeline.by_row.exponent),
     )
+    # A forecast that ran too high through the tested periods is as likely to run too low next.
+    bias = scored.bands.usual_residual() - own.losses.bands.usual_residual()
+    bands = scored.bands.either_way(bias)
     losses = FitLosses(
         timeline.by_row,
         risk.n,
         risk.on_training,
         scored.constant,
-        scored.bands,
+        bands,
         calibration=scored.calibration,
     )
     return Measurement(
@@ -105,7 +108,7 @@ def measure_forward(fit: TimedFit, solution: Solution, method: Method, horizon: 
         vcov=own.vcov,
         held_out=held_out,
         risk=risk,
-        backtest=make_backtest(timeline, periods, scored.bands, clock.times_of) if risk.n else None,
+        backtest=make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
         notes=notes,
     )
 

@@ -1,4 +1,4 @@
-"""What a fit in time takes from its own residuals: its training loss, statistics and meat."""
+"""What a fit in time takes from its own residuals: its training losses, statistics and meat."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,10 +14,8 @@ from riskfit.passes.block import CLUSTER
 from riskfit.passes.folds import Folding
 from riskfit.passes.periods import Periods
 from riskfit.passes.rows import Rows
-from riskfit.risk.mean import Mean
-from riskfit.risk.moments import LossMoments
 from riskfit.risk.runs import residual_correlation
-from riskfit.risk.scoring import block_losses, predictions_of
+from riskfit.risk.scoring import FitLosses, predictions_of, score_fit
 from riskfit.risk.statistics import FitStatistics
 from riskfit.solvers.solution import Solution
 
@@ -25,7 +23,7 @@ from riskfit.solvers.solution import Solution
 class InSample(NamedTuple):
     """`vcov` is the kind of covariance to report, which is among the `meats` if there are any."""
 
-    training: Mean
+    losses: FitLosses
     meats: Mapping[str, Meat]
     vcov: str
     reach: float
@@ -51,16 +49,14 @@ def in_sample(rows: Rows, solution: Solution, method: Method, periods: Periods) 
     plain = with_known_clusters(settled(rows, plain)) if key else plain
     if curvature and solution.refit is None:
         found = measure(rows, solution, plain)
-        own = InSample(
-            found.losses.training, found.meats, plain.vcov, found.reach, found.statistics
-        )
+        own = InSample(found.losses, found.meats, plain.vcov, found.reach, found.statistics)
     else:
-        losses = rows.reduce(partial(block_losses, loss, scaling, predict), LossMoments.merge)
+        losses = score_fit(rows, loss, solution.predictor, predict, predict, solution.grid, None)
         if solution.within:
             meats = measure(rows, replace(solution, refit=None), plain).meats
         else:
             meats = find_meats(curvature, [plain.vcov], None) if curvature else {}
-        own = InSample(losses.average, meats, plain.vcov, solution.reach, FitStatistics())
+        own = InSample(losses, meats, plain.vcov, solution.reach, FitStatistics())
 
     if not (curvature and by_rows):
         return own

@@ -1,7 +1,7 @@
 """Held-out residuals in groups of similar predictions: prediction intervals, and smearing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import ceil, floor
 
@@ -68,6 +68,22 @@ class Bands:
         if self.centres is None or len(starts) == 1:
             return steps(self.cuts[np.array(starts[1:], int) - 1], values)
         return Curves(_group_means(self.centres, self.sizes(), starts), values)
+
+    def usual_residual(self) -> float:
+        """The mean of the middle nine tenths of all the residuals, or 0 if there are none."""
+        below = np.append(0, self.table().sum(axis=0).cumsum())
+        counts = np.diff(below.clip(0.05 * below[-1], 0.95 * below[-1]))
+        return float(np.average(_RESIDUALS, weights=counts)) * self.unit if below[-1] else 0.0
+
+    def either_way(self, bias: float) -> "Bands":
+        """As if a bias in the residuals had been the opposite on every other row."""
+        groups, bins = np.divmod(self.cells, SHAPE[1])
+        moved, table = np.diff(self.counts.cumsum() // 2, prepend=0), self.table()
+        table[groups, bins] -= moved
+        bins = RESIDUAL_EDGES[1:-1].searchsorted(_RESIDUALS[bins] - 2 * bias / self.unit)
+        np.add.at(table, (groups, bins), moved)
+        cells = table.ravel().nonzero()[0]
+        return replace(self, cells=cells, counts=table.ravel()[cells])
 
     def sizes(self) -> Floats:
         """How many rows each group has."""
