@@ -52,3 +52,19 @@ def test_intervals_cover_new_levels(loss):
     new = rows(np.arange(100, 3000))
     ends = model.predict_interval(new, 0.9, unseen="average")
     assert 0.86 < ((ends["lower"] <= new["y"]) & (new["y"] <= ends["upper"])).mean() < 0.95
+
+
+def test_pooled_clusters_have_intervals_and_means_whether_known_or_new():
+    random = np.random.default_rng(0)
+    effects = random.normal(0, 0.75, 4000)
+
+    def rows(levels):
+        y = np.exp(effects[levels] + random.normal(0, 0.5, len(levels)))
+        return pl.DataFrame({"g": levels.astype(str), "y": y})
+
+    model = riskfit.fit("log(y) ~ pool(g)", rows(np.arange(2000) % 100), cluster="g")
+    known, new = rows(np.arange(4000) % 100), rows(np.arange(100, 4000))
+    for own in (known, new):
+        ends = model.predict_interval(own, 0.9, scale="response")
+        assert 0.86 < ((ends["lower"] <= own["y"]) & (own["y"] <= ends["upper"])).mean() < 0.94
+    close(model.predict(known, scale="response").mean(), known["y"].mean(), 0.06)

@@ -88,8 +88,12 @@ def measure_any(
         meats = {"HC3": Meat(left.meat, curvature.spare_rows, none, left.fourth_powers)}
     elif curvature:
         meats = find_meats(curvature, kinds, key)
+    # A held-out cluster's errors include its effect, which a known cluster's prediction has too.
+    # So the bands take each row's own error, as if it were left out with the mean leverage.
+    nested = shared_parameters(rows, solution, method)
+    inflation = rows.count / (rows.count - solution.parameters) if nested else None
     losses = score_fit(
-        rows, solution.loss, solution.predictor, predict, baseline, solution.grid, key
+        rows, solution.loss, solution.predictor, predict, baseline, solution.grid, key, inflation
     )
     return Measurement(losses, meats, solution.reach, held_out=held_out)
 

@@ -71,10 +71,14 @@ def score_fit(
     baseline: Predict,
     grid: Grid,
     key: str | None,
+    inflation: float | None = None,
 ) -> FitLosses:
-    """Score the fit, its held-out predictions and the baseline. Clusters take a second pass."""
+    """Score the fit, its held-out predictions and the baseline. Clusters take a second pass.
+
+    Given an `inflation`, the bands are of the fit's own errors times that, not of held-out ones.
+    """
     centre = rows.first(partial(_usual_error, loss, predictor))
-    summarise = partial(_score_block, loss, predictor, held_out, baseline, grid, centre)
+    summarise = partial(_score_block, loss, predictor, held_out, baseline, grid, centre, inflation)
     merge = merge_each(_MERGE_LOSSES, Histogram.merge, NeighbourSums.merge, add)
     (training, by_row, constant), counts, neighbours, sums = rows.reduce(
         summarise, merge, "Estimating the risk"
@@ -134,6 +138,7 @@ def _score_block(
     baseline: Predict,
     grid: Grid,
     centre: float,
+    inflation: float | None,
     block: Block,
 ) -> tuple[tuple[LossMoments, ...], Histogram, NeighbourSums, Floats]:
     # Short runs of rows stay in the cache, and reuse their memory.
@@ -152,7 +157,9 @@ def _score_block(
             calibration.append(calibration_sums(loss, others, constant, weights))
         # The histogram's predictions are without any offset.
         fitted[start : start + step] = run.values(run.response) - own.residuals
-        residuals[start : start + step] = loss.errors(others)
+        residuals[start : start + step] = (
+            loss.errors(own) * inflation if inflation else loss.errors(others)
+        )
     counts = histogram(grid, fitted, residuals)
     return (
         reduce(_MERGE_LOSSES, moments),
