@@ -132,7 +132,8 @@ class Roughness:
 class SmoothFit:
     """The strengths that were chosen for an `s` or `pool` term, and its degrees of freedom.
 
-    Where the model has no covariance matrix, a curve has the `covariance` of its own coefficients.
+    Where the model has no covariance matrix, a curve has the `covariance` of its own coefficients,
+    and a pooled category has only their variances.
     `spread` is the weighted standard deviation of the term's part of the training predictions.
     """
 

@@ -81,3 +81,11 @@ def test_levels_beyond_the_commonest_k_have_no_effect():
 def test_a_tuned_term_is_not_tested_as_if_it_were_free(term):
     with pytest.raises(riskfit.RiskfitError, match=r"no Wald test.*compare"):
         MODEL.test(term)
+
+
+def test_a_flexible_fit_s_pooled_levels_have_bars(tmp_path):
+    table = TABLE.select("g", y=(pl.col("g") == "b") + RANDOM.normal(0, 0.2, 1500))
+    riskfit.fit("y ~ g", table, flexible=True).save(tmp_path / "model.json")
+    ax = plots.effect(riskfit.load(tmp_path / "model.json"), table)
+    halves = np.ptp(np.array(ax.collections[0].get_segments())[..., 0], axis=1) / 2
+    close(halves, np.full(5, 1.96 * 0.2 * np.sqrt(0.8 / 300)), 0.1)

@@ -104,7 +104,8 @@ def check_fit(file: ModelFile, design: Design) -> None:
     require(len(file.smooths) == len(layout.smooths) + bool(layout.pooled), "smooths")
     for fit, term in zip(file.smooths, layout.smooths, strict=False):
         require(fit.label == term.label and fit.degrees_of_freedom >= 0, "smooths")
-        require(fit.covariance is None or _finite(fit.covariance, term.size, term.size), "smooths")
+        shape = [term.size] * (1 + term.curve)
+        require(fit.covariance is None or _finite(fit.covariance, *shape), "smooths")
     inputs, clock = file.inputs, file.inputs.clock
     require((inputs.time is None) == (clock is None) and inputs.horizon > 0, "inputs")
     require(

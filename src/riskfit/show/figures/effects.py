@@ -169,7 +169,7 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
         words.append(f"Its effect may depend on {other}, so it is shown for a few values of that.")
     if np.isfinite(effect.curves[:, 1]).any():
         mark = "A bar" if effect.levels else "Shading"
-        what = "prediction itself" if model.estimate.covariance else "curve about its mean"
+        what = "prediction itself" if model.estimate.covariance else "effect about its mean"
         what = "change from a typical row" if model.design.absorbed else what
         words.append(f"{mark} is a 95% interval for the {what}, not for single rows.")
         design = model.design

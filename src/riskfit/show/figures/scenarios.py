@@ -82,6 +82,10 @@ def _curve_errors(model: FitRecord, encoded: Encoded, changed: Collection[str]) 
         if smooth.covariance is None or list(changed) != model.design.columns_of(term):
             continue
         assert term.basis
+        if term.categories:
+            ((codes, _),) = term.basis.entries([encoded.levels[term.categories[0][0]]])
+            variances.append(np.append(smooth.covariance, np.nan)[codes.clip(-1)])
+            continue
         x = encoded.evaluator.variable(model.design.variables[term.numbers[0]].node)
         codes, values = map(np.array, zip(*term.basis.entries([x]), strict=True))
         own = smooth.covariance[codes[:, None], codes]

@@ -199,6 +199,8 @@ def smooth_fits(fit: Tuned, banded: bool) -> tuple[SmoothFit, ...]:
     freedoms = system.degrees_of_freedom(factor).tolist()
     for term, own, freedom in zip(system.terms, strengths, freedoms, strict=True):
         covariance = _posterior(fit, term) if banded and term.curve else None
+        if banded and term.label.startswith("pool(") and term.label != fit.rows.layout.pooled:
+            covariance = _level_variances(fit, term)
         found.append(
             SmoothFit(term.label, tuple(own.tolist()), freedom, covariance, _spread(fit, term))
         )
@@ -226,6 +228,12 @@ def _posterior(fit: Tuned, term: Roughness) -> Floats:
         along = np.einsum("ij,j->i", inverse, centre)
         inverse -= along * along[:, None] / (along * centre).sum()
     return inverse * fit.dispersion * fit.scaling.response_unit**2
+
+
+def _level_variances(fit: Tuned, term: Roughness) -> Floats:
+    """The posterior variance of each pooled level's effect, less the levels' mean."""
+    matrix = _posterior(fit, term)
+    return np.asarray(matrix.diagonal() - 2 * matrix.mean(axis=0) + matrix.mean())
 
 
 def _largest(move: Predictor, block: Block) -> float:
