@@ -191,7 +191,7 @@ struct NewtonJob {
 
 struct NewtonSums {
     double loss, curvature, curvature_squares, curvature_reach, slope_squares;
-    double largest_pull, largest_leverage, largest_slope;
+    double largest_shift, largest_leverage, largest_slope;
 };
 
 // A loss, or a smooth stand-in for one. `parameter` is Huber's delta or the quantile's level.

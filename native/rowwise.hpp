@@ -115,7 +115,7 @@ void add_columns(const Matrix& columns, const double* factors, const double* sta
 
 // NewtonSums, a lane at a time.
 struct NewtonLanes {
-    Vec loss{}, curvature{}, squares{}, reach{}, slope_squares{}, pull{}, leverage{}, slopes{};
+    Vec loss{}, curvature{}, squares{}, reach{}, slope_squares{}, shift{}, leverage{}, slopes{};
 
     INLINE void add(Vec w, Vec value, Vec slope, Vec bend, Vec distance) {
         const Vec weighted = w * bend, score = magnitude(w * slope);
@@ -124,14 +124,14 @@ struct NewtonLanes {
         squares = multiply_add(weighted, weighted, squares);
         reach = multiply_add(weighted, distance, reach);
         slope_squares = multiply_add(w * slope, slope, slope_squares);
-        pull = larger(score * distance, pull);
+        shift = larger(score * distance, shift);
         leverage = larger(weighted * distance, leverage);
         slopes = larger(score + weighted, slopes);
     }
 
     NewtonSums totals() const {
         return {sum(loss),          sum(curvature), sum(squares),       sum(reach),
-                sum(slope_squares), greatest(pull), greatest(leverage), greatest(slopes)};
+                sum(slope_squares), greatest(shift), greatest(leverage), greatest(slopes)};
     }
 };
 

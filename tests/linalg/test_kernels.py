@@ -101,7 +101,7 @@ def test_second_pass(build, storage, coded, expand, exact):
         close(sums.held_out.mean, np.average(held_out**2, weights=w) * unit**2)
         close([sums.squares, sums.deviations], [w @ e**2, w @ (y - 0.2) ** 2])
         close(sums.regret_squares, np.square(w**2 * distances * held_out**2).sum())
-        close(sums.reach, distances.max())
+        close(sums.largest_distance, distances.max())
         for meat, squares in zip(sums.meats, [held_out**2, held_out * e], strict=True):
             close(residuals.whitened_meat(whitening, meat), z.T * (w**2 * squares) @ z, 1e-8, 1e-10)
         edges = [histogram.FITTED_EDGES * 1.3 + 0.1, histogram.RESIDUAL_EDGES * 0.7]

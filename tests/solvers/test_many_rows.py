@@ -79,9 +79,9 @@ def test_a_fused_pass_equals_the_python_losses(build, shape, count, width):
     rows = WhitenedBlock(z, none, none, residuals, distances, targets, w, none, observed, targets)
     predictions = Predictions(observed, residuals - step @ z - 0.2, targets)
     values, slopes, curvatures, secants = shape.derivatives(predictions)
-    c, pull = w * curvatures, w * abs(slopes)
+    c, scores = w * curvatures, w * abs(slopes)
     expected = [w @ values, c.sum(), c @ c, c @ distances, w @ slopes**2]
-    expected += [max(pull * distances), max(c * distances), max(pull + c)]
+    expected += [max(scores * distances), max(c * distances), max(scores + c)]
 
     sums = fused.fused_sums(shape.kernel, rows, step, 0.01, 0.2)
     general, weights, response = shape.working(predictions, w, distances, 0.01)

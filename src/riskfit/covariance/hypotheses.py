@@ -46,15 +46,15 @@ class WaldTest:
 
 
 def wald_test(
-    hypothesis: str, loadings: Floats, gaps: Floats, covariance: Covariance, level: float
+    hypothesis: str, loadings: Floats, differences: Floats, covariance: Covariance, level: float
 ) -> WaldTest:
-    """`gaps` are Rβ - r, and `loadings` is R in the covariance's whitened coordinates."""
+    """`differences` are Rβ - r, and `loadings` is R in the covariance's whitened coordinates."""
     from scipy import special
 
     sizes = np.abs(loadings).max(axis=1)
-    if not (sizes.all() and np.isfinite(sizes).all() and np.isfinite(gaps).all()):
+    if not (sizes.all() and np.isfinite(sizes).all() and np.isfinite(differences).all()):
         raise RiskfitError("Each restriction needs a coefficient, and finite numbers.")
-    loadings, gaps = loadings / sizes[:, None], gaps / sizes
+    loadings, differences = loadings / sizes[:, None], differences / sizes
     if relies_on(loadings, covariance.unidentified).any():
         raise RiskfitError(
             f"{quoted(hypothesis)} involves a coefficient that a single row or cluster determines, "
@@ -62,7 +62,7 @@ def wald_test(
         )
     # Orthonormal restrictions keep the columns' ill-conditioning from being squared.
     frame, triangle = np.linalg.qr(loadings.T)
-    if len(gaps) > len(frame) or np.abs(triangle.diagonal()).min() < 1e-13:
+    if len(differences) > len(frame) or np.abs(triangle.diagonal()).min() < 1e-13:
         raise RiskfitError("The restrictions repeat or contradict one another.")
     variances, axes = np.linalg.eigh(frame.T @ covariance.whitened @ frame)
     if variances[0] < -1e-12 * np.abs(covariance.whitened).max():
@@ -75,25 +75,30 @@ def wald_test(
             f"The {covariance.kind} covariance is singular for {quoted(hypothesis)}: the fit is "
             "exact, or there are too few rows or clusters for so many restrictions."
         )
-    along = axes.T @ np.linalg.solve(triangle.T, gaps)
+    along = axes.T @ np.linalg.solve(triangle.T, differences)
     with np.errstate(over="ignore"):
         statistic = float(np.square(along / np.sqrt(variances)).mean())
-    p_value = float(special.fdtrc(len(gaps), covariance.degrees_of_freedom, statistic))
+    p_value = float(special.fdtrc(len(differences), covariance.degrees_of_freedom, statistic))
     test = WaldTest(
-        hypothesis, statistic, len(gaps), covariance.degrees_of_freedom, p_value, covariance.kind
+        hypothesis,
+        statistic,
+        len(differences),
+        covariance.degrees_of_freedom,
+        p_value,
+        covariance.kind,
     )
-    if len(gaps) > 1:
+    if len(differences) > 1:
         return test
     estimate, error = (
-        float(gaps[0] * sizes[0]),
+        float(differences[0] * sizes[0]),
         float(covariance.of_combinations(loadings)[0] * sizes[0]),
     )
-    reach = error * critical(level, covariance.degrees_of_freedom)
+    margin = error * critical(level, covariance.degrees_of_freedom)
     return replace(
         test,
         estimate=estimate,
         std_error=error,
-        conf_low=estimate - reach,
-        conf_high=estimate + reach,
+        conf_low=estimate - margin,
+        conf_high=estimate + margin,
         level=level,
     )

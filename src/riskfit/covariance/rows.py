@@ -42,7 +42,7 @@ class RowSums:
         baseline: The same about the other rows' mean.
         regret_squares: Σ(whℓ)².
         log_weights: Σ log w, of the weights as they were given.
-        reach: The largest z'z.
+        largest_distance: The largest z'z.
         meats: HC3's meat, and any other that was asked for, as the kernel leaves them.
         unidentified: z for the rows of leverage 1.
     """
@@ -55,7 +55,7 @@ class RowSums:
     baseline: float
     regret_squares: float
     log_weights: float
-    reach: float
+    largest_distance: float
     meats: Floats
     unidentified: list[Floats]
 
@@ -68,7 +68,7 @@ class RowSums:
         self.baseline += other.baseline
         self.regret_squares += other.regret_squares
         self.log_weights += other.log_weights
-        self.reach = max(self.reach, other.reach)
+        self.largest_distance = max(self.largest_distance, other.largest_distance)
         self.meats += other.meats
         self.unidentified += other.unidentified
         return self
@@ -100,7 +100,7 @@ def row_sums(
         None if power is None else meats[1],
         positions,
     )
-    squares, deviations, baseline, _, regret_squares, reach, found = numbers[15:22]
+    squares, deviations, baseline, _, regret_squares, largest_distance, found = numbers[15:22]
     total, products, product_squares, first, last = numbers[22:]
     return RowSums(
         from_kernel(numbers, scales.mean_square, scaling.response_unit**2),
@@ -111,7 +111,7 @@ def row_sums(
         baseline,
         regret_squares,
         0.0 if block.weights is None else float(np.log(block.weights).sum()),
-        reach,
+        largest_distance,
         meats,
         [whitening.whiten(block.select(positions[: int(found)]))[:, :-1]] if found else [],
     )

@@ -103,7 +103,7 @@ def measure_forward(fit: TimedFit, solution: Solution, method: Method, horizon: 
     return Measurement(
         losses,
         own.meats,
-        own.reach,
+        own.largest_distance,
         own.statistics,
         vcov=own.vcov,
         held_out=held_out,

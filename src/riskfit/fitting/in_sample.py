@@ -26,7 +26,7 @@ class InSample(NamedTuple):
     losses: FitLosses
     meats: Mapping[str, Meat]
     vcov: str
-    reach: float
+    largest_distance: float
     statistics: FitStatistics
 
 
@@ -49,14 +49,16 @@ def in_sample(rows: Rows, solution: Solution, method: Method, periods: Periods) 
     plain = with_known_clusters(settled(rows, plain)) if key else plain
     if curvature and solution.refit is None:
         found = measure(rows, solution, plain)
-        own = InSample(found.losses, found.meats, plain.vcov, found.reach, found.statistics)
+        own = InSample(
+            found.losses, found.meats, plain.vcov, found.largest_distance, found.statistics
+        )
     else:
         losses = score_fit(rows, loss, solution.predictor, predict, predict, solution.grid, None)
         if solution.within:
             meats = measure(rows, replace(solution, refit=None), plain).meats
         else:
             meats = find_meats(curvature, [plain.vcov], None) if curvature else {}
-        own = InSample(losses, meats, plain.vcov, solution.reach, FitStatistics())
+        own = InSample(losses, meats, plain.vcov, solution.largest_distance, FitStatistics())
 
     if not (curvature and by_rows):
         return own

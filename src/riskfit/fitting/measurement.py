@@ -21,7 +21,7 @@ class Measurement:
 
     losses: FitLosses
     meats: Mapping[str, Meat]
-    reach: float
+    largest_distance: float
     statistics: FitStatistics = field(default_factory=FitStatistics)
     held_out: HeldOut | None = None
     regret: Regret | None = None

@@ -95,7 +95,7 @@ def measure_any(
     losses = score_fit(
         rows, solution.loss, solution.predictor, predict, baseline, solution.grid, key, inflation
     )
-    return Measurement(losses, meats, solution.reach, held_out=held_out)
+    return Measurement(losses, meats, solution.largest_distance, held_out=held_out)
 
 
 def _measure_by_folds(
@@ -128,7 +128,7 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
         bands=bands,
         checksum=solution.checksum,
         whitening=squares.whitening if squares else None,
-        reach=measured.reach,
+        largest_distance=measured.largest_distance,
         tolerance=squares.tolerance if squares else 0.0,
         covariance=covariance,
         statistics=measured.statistics,

@@ -77,7 +77,7 @@ def measure_least_squares(rows: Rows, solution: Solution, method: Method) -> Mea
         losses = FitLosses(held_out, scored, training, baseline, bands, clusters.count)
 
     if solution.smooths:
-        return Measurement(losses, meats, sums.reach)
+        return Measurement(losses, meats, sums.largest_distance)
     intercept = rows.layout.intercept
     statistics = fit_statistics(
         rows.count,
@@ -88,7 +88,7 @@ def measure_least_squares(rows: Rows, solution: Solution, method: Method) -> Mea
         scaling.response_unit / sqrt(scaling.weight_scale),
         sums.log_weights,
     )
-    return Measurement(losses, meats, sums.reach, statistics)
+    return Measurement(losses, meats, sums.largest_distance, statistics)
 
 
 def _score_clusters(

@@ -9,9 +9,10 @@ from riskfit.arrays import Floats, Integers, Mask
 from riskfit.holdout.base import HeldOut
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
+from riskfit.risk.wording import allowed_unscored
 
-# One row may be left out, or this share of them, unless they have over this share of the weight.
-ALLOWED_SHARE, ALLOWED_WEIGHT = 0.02, 0.2
+# Unscored rows are allowed only up to this share of the weight.
+ALLOWED_WEIGHT = 0.2
 _NONE = np.iinfo(np.int64).max
 
 
@@ -21,7 +22,7 @@ def too_many_unscored(rows: Rows, held_out: HeldOut, unscored: int) -> int:
     Such rows are the hardest to predict, so a risk without them would be too low. A row whose level
     is left out with it does not count, since `predict` refuses a level that the fit never saw.
     """
-    allowed = max(1, ALLOWED_SHARE * rows.count)
+    allowed = allowed_unscored(rows.count)
     if unscored <= allowed and not rows.weighted:
         return 0
     ends = rows.reduce(partial(_group_ranges, held_out), _merge_ranges, "Counting levels")

@@ -79,6 +79,6 @@ def _doubts(
         "a combination that the training rows lack",
         estimate.checksum.undetermined(scaling, block),
     )
-    if estimate.whitening is not None and estimate.reach and not trend:
-        far = estimate.whitening.diagnose(block)[1] > estimate.reach * (1 + 1e-6)
+    if estimate.whitening is not None and estimate.largest_distance and not trend:
+        far = estimate.whitening.diagnose(block)[1] > estimate.largest_distance * (1 + 1e-6)
         yield "further from the centre than any training row", far

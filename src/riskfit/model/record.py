@@ -64,10 +64,11 @@ class Inputs:
 class Estimate:
     """An estimator's result. The loss and the penalty have the parameters that the fit chose.
 
-    `aliased` is in the formula's order, and `reach` is the largest z'z of a training row, or 0
-    if unknown. A leverage within `tolerance` of 1 is 1. The predictor, whitening and checksum
-    share one scaling, and a covariance needs a whitening. `response_kind` is `binary` or `count`
-    if the training responses were all 0 or 1, or all whole, and that matters under this loss.
+    `aliased` is in the formula's order, and `largest_distance` is the largest z'z of a training
+    row, or 0 if unknown. A leverage within `tolerance` of 1 is 1. The predictor, whitening and
+    checksum share one scaling, and a covariance needs a whitening. `response_kind` is `binary` or
+    `count` if the training responses were all 0 or 1, or all whole, and that matters under this
+    loss.
     """
 
     loss: Loss
@@ -77,7 +78,7 @@ class Estimate:
     bands: Bands
     checksum: TrainingChecksum
     whitening: Whitening | None = None
-    reach: float = 0.0
+    largest_distance: float = 0.0
     tolerance: float = 0.0
     covariance: Covariance | None = None
     statistics: FitStatistics = field(default_factory=FitStatistics)

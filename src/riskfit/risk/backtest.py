@@ -47,11 +47,11 @@ def make_backtest(
     with np.errstate(invalid="ignore"):
         actual, losses, linear, *rest = np.array(totals) / weights
         forecast = rest.pop(0) if isinstance(loss, Family) else linear
-        reach = bands.offsets(BAND_LEVEL).at(np.nan_to_num(linear - sum(rest)))
+        offsets = bands.offsets(BAND_LEVEL).at(np.nan_to_num(linear - sum(rest)))
         ends = (
-            loss.bounds(loss.linear(forecast), reach)
+            loss.bounds(loss.linear(forecast), offsets)
             if isinstance(loss, Family)
-            else linear + reach
+            else linear + offsets
         )
     actual = np.where(weights > 0, actual, np.divide(*np.asarray(every)[::-1]))
     exponent, times = timeline.by_row.exponent, times_of(runs.starts)

@@ -41,10 +41,14 @@ def forward_differences(
     )
     risks = totals.sum(axis=1) / sizes.sum()
     best, units = int(risks.argmin()), int(np.count_nonzero(sizes))
-    gaps = (risks - risks[best])[:, None]
-    by_run = np.square(totals - totals[best] - gaps * sizes).sum(axis=1) * units / max(units - 1, 1)
+    differences = (risks - risks[best])[:, None]
+    by_run = (
+        np.square(totals - totals[best] - differences * sizes).sum(axis=1)
+        * units
+        / max(units - 1, 1)
+    )
     by_row = sum(
-        np.square((losses - losses[best] - gaps) * weights).sum(axis=1)
+        np.square((losses - losses[best] - differences) * weights).sum(axis=1)
         for _, weights, losses, _ in windows
     )
     errors = np.sqrt(np.maximum(by_run, by_row * count / (count - 1))) / sizes.sum()

@@ -59,10 +59,15 @@ def basis_of_estimate(loss: Loss, mean: Mean, ends: tuple[Mean, Mean], rows: int
     return text
 
 
+def allowed_unscored(rows: int) -> float:
+    """How many of so many rows a risk may leave out."""
+    return max(1, 0.02 * rows)
+
+
 def no_estimate(unscored: int, rows: int | None = None, others: str = "rows") -> str:
     """Why a fit with that many unscored rows has no risk, and the remedy."""
     count = counted(unscored, "row") if rows is None else f"{unscored:,} of the {rows:,} rows"
-    if rows and unscored <= max(1, 0.02 * rows):
+    if rows and unscored <= allowed_unscored(rows):
         return (
             f"There is no estimate of the error on new data: {count} cannot be predicted from the "
             f"other {others}, and much of the weight is there. Cap the largest weights."

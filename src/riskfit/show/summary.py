@@ -11,7 +11,7 @@ from riskfit.show.text import WIDTH, aligned, bullets
 
 _ERRORS = {
     "classical": "Standard errors assume a straight line and constant noise.",
-    "HC": "Standard errors are robust ({}): they hold if the truth curves or the noise varies.",
+    "HC": "Standard errors are robust ({}): they allow for curves and for noise that varies.",
     "CR": "Standard errors are clustered ({}): they allow for a cluster's rows being alike.",
 }
 

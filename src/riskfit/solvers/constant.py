@@ -62,7 +62,7 @@ def constant_by_rows(
         width, step, sums, move = _descend(training, course, precision, width, start)
     except RiskfitError:
         return None
-    largest = max(sums.largest_leverage, sums.largest_pull / min(width, loss.one_step_reach))
+    largest = max(sums.largest_leverage, sums.largest_shift / min(width, loss.one_step_reach))
     if largest > SLIGHT * sums.curvature or (course.flattens and abs(move[0]) > LEAST_MOVE):
         return None
     return partial(_predict, training.axes.whitening.scaling, step[0], sums.curvature, slopes)

@@ -129,7 +129,7 @@ def make_curvature(
         dispersion,
         loadings,
         flat,
-        largest_shift=gain * sums.largest_pull / (1 - leverage) if leverage < 0.5 else inf,
+        largest_shift=gain * sums.largest_shift / (1 - leverage) if leverage < 0.5 else inf,
         largest_slope=sums.largest_slope,
         left_rows=left_rows,
     )

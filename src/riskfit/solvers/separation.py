@@ -27,7 +27,10 @@ class Separation(RiskfitError):
 def has_minimum(training: WhitenedRows, stage: Stage) -> bool:
     axes = training.axes
     # This bounds the move of every row, and spares most fits the pass.
-    if sqrt(training.reach * (1 + axes.coded)) * np.hypot.reduce(stage.move) < LEAST_MOVE / 10:
+    if (
+        sqrt(training.largest_distance * (1 + axes.coded)) * np.hypot.reduce(stage.move)
+        < LEAST_MOVE / 10
+    ):
         return True
     return training.reduce(partial(_largest_move, axes, stage.move), max) <= LEAST_MOVE
 

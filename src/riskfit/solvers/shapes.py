@@ -63,7 +63,7 @@ class Sums:
     curvature_squares: float
     curvature_reach: float
     slope_squares: float
-    largest_pull: float = 0.0
+    largest_shift: float = 0.0
     largest_leverage: float = 0.0
     largest_slope: float = 0.0
     products: Floats = field(init=False)
@@ -76,7 +76,7 @@ class Sums:
         self.curvature_squares += other.curvature_squares
         self.curvature_reach += other.curvature_reach
         self.slope_squares += other.slope_squares
-        self.largest_pull = max(self.largest_pull, other.largest_pull)
+        self.largest_shift = max(self.largest_shift, other.largest_shift)
         self.largest_leverage = max(self.largest_leverage, other.largest_leverage)
         self.largest_slope = max(self.largest_slope, other.largest_slope)
         with np.errstate(all="ignore"):

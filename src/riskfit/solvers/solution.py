@@ -44,7 +44,8 @@ class Solution:
         total_loss: About Σw·loss with the scaled weights, where there is `refit_few`.
         least_squares: The least-squares fit to the same design, unless there is a penalty.
         curvature: The loss about its minimum, where that gives standard errors.
-        reach: The largest z'z of a row in the least-squares whitening, if the solver met it.
+        largest_distance: The largest z'z of a row in the least-squares whitening, if the solver met
+            it.
         clusters: How many there are, if the solver dealt them into folds.
         constant: The best constant without each fold, if the solver found that on its way.
         constant_by_rows: Finds the best constant without each row, if the solver has a quick way.
@@ -66,7 +67,7 @@ class Solution:
     total_loss: float = 0.0
     least_squares: LeastSquares | None = None
     curvature: Curvature | None = None
-    reach: float = 0.0
+    largest_distance: float = 0.0
     clusters: int | None = None
     constant: Refits | None = None
     constant_by_rows: Callable[[], Callable[[Block], Predictions] | None] = lambda: None

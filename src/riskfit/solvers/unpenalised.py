@@ -120,7 +120,7 @@ def solve_unpenalised(rows: Rows, loss: Loss, folding: Folding) -> Solution:
         total_loss=found.total_loss,
         constant_by_rows=found.constant_by_rows,
         curvature=curvature,
-        reach=training.reach,
+        largest_distance=training.largest_distance,
         clusters=training.folds.clusters,
         notes=found.notes if curvature else (*found.notes, NO_ERRORS.format(why)),
     )

@@ -49,7 +49,7 @@ class NullSpace(NamedTuple):
 
 
 class WhitenedRows:
-    """The training rows in the coordinates of `axes`. `reach` is their largest z'z.
+    """The training rows in the coordinates of `axes`. `largest_distance` is their largest z'z.
 
     Functions of a whitened block must be pure and must pickle, as those that `Rows` takes do.
     """
@@ -68,7 +68,7 @@ class WhitenedRows:
             self._held = self.rows.collect(lambda block: list(self._blocks(block)))
         summarise = partial(_sketches, float(axes.whitening.scaling.shift[-1]))
         merge = merge_each(QuantileSketch.merge, QuantileSketch.merge, max)
-        response, residuals, self.reach = self.reduce(summarise, merge)
+        response, residuals, self.largest_distance = self.reduce(summarise, merge)
         self.scales = Scales(
             response.total, response.typical(), residuals.typical(), residuals.largest()
         )

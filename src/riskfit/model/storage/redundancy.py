@@ -52,7 +52,7 @@ def _check_extremes(record: FitRecord, call: Node, start: int) -> None:
     estimate, layout = record.estimate, record.design.layout
     state = record.design.learned.get(call.key)
     ends = _range(record, call) if state else None
-    largest = estimate.reach or (np.inf if record.inputs.weights else 1.0)
+    largest = estimate.largest_distance or (np.inf if record.inputs.weights else 1.0)
     if not (state and ends):
         return
     scaling, (squares, sums, _) = estimate.predictor.scaling, estimate.checksum.sums
