@@ -94,6 +94,15 @@ def test_other_options_find_the_pair_too(options, block_rows):
     assert "s(a, b" in found.formula and found.risk.estimate < 0.25 * found.risk.baseline
 
 
+def test_batches_do_not_change_the_folds():
+    data = raw_table(200).select("y", "a", "b", "floor area")
+    whole, batched = (
+        riskfit.fit("y ~ .", source, flexible=True)
+        for source in (data, lambda: data.iter_slices(70))
+    )
+    assert batched.risk.estimate == pytest.approx(whole.risk.estimate, rel=1e-8)
+
+
 def test_compare_chooses_again_on_the_common_rows():
     data = raw_table(400)
     fitted = riskfit.fit("y ~ a + b + `floor area` + town", data, flexible=True)

@@ -70,6 +70,18 @@ def test_eliminated_categories_give_the_same_model_on_workers(client, data, form
 
 
 @pytest.mark.parametrize(
+    ("formula", "flexible"), [("y ~ s(x, k=8) + pool(g)", False), ("I(y + x * w) ~ x + w", True)]
+)
+def test_tuned_terms_give_the_same_model_on_workers(client, data, formula, flexible):
+    paths = [data[1] / "part0.parquet", data[1] / "part1.parquet"]
+    expected = riskfit.fit(formula, data[0][:2200], flexible=flexible)
+    model = riskfit.fit(formula, paths, client=client, flexible=flexible)
+    assert model.formula == expected.formula
+    close(model.risk.interval(), expected.risk.interval(), 1e-7)
+    close(model.predict(data[0]), expected.predict(data[0]), 1e-6, 1e-7)
+
+
+@pytest.mark.parametrize(
     ("loss", "penalty", "cluster"),
     [
         ("squared", "lasso", None),

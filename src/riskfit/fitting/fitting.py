@@ -1,7 +1,7 @@
 """One design on its rows: solved, plainly or flexibly, and measured by the hold-out that suits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from riskfit.design.feed import Job
@@ -17,7 +17,9 @@ from riskfit.fitting.forward import TimedFit, measure_forward
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method
 from riskfit.fitting.pipeline import measure, solve_design
+from riskfit.fitting.smoothing import Smoothing, Trials
 from riskfit.holdout.forward import MOST_FITS
+from riskfit.passes.periods import find_periods
 from riskfit.passes.rows import Rows
 from riskfit.solvers.solution import Solution
 
@@ -39,12 +41,17 @@ class Fitting:
     learned: Learned | None
     additive: Additive | None
     method: Method
+    trials: Trials = field(default_factory=Trials)
 
-    def solve(self, design: Design, rows: Rows) -> tuple[Design, Rows, Solution]:
+    def solve(
+        self, design: Design, rows: Rows, smoothing: Smoothing | None = None
+    ) -> tuple[Design, Rows, Solution]:
         """The solution, with the design and rows that a flexible fit chose."""
+        smoothing = smoothing or self._smoothing(rows)
         if search := self._search():
-            return solve_flexible(search, self.method)
-        return design, rows, solve_design(rows, design, self.method)
+            return solve_flexible(search, self.method, smoothing)
+        method = replace(self.method, multipliers=smoothing.multipliers(design, self.reading))
+        return design, rows, solve_design(rows, design, method)
 
     def measure(
         self, design: Design, rows: Rows, solution: Solution
@@ -73,9 +80,16 @@ class Fitting:
         design = self.learned.designs[self.position]
         return Search(self.job, self.additive, self.learned, design, self.method.loss)
 
-    def _refit(self, job: Job) -> tuple[Design, Solution]:
+    def _smoothing(self, rows: Rows) -> Smoothing:
+        horizon, flexible = self.method.horizon, self.additive is not None
+        if horizon is None or not (rows.layout.smooths or rows.layout.pooled):
+            return Smoothing()
+        periods = rows.once(find_periods)
+        return self.trials.best(self.job, self.reading, periods, horizon, self._refit, flexible)
+
+    def _refit(self, job: Job, smoothing: Smoothing | None = None) -> tuple[Design, Solution]:
         """On another job's rows, from which levels, transforms and choices are learned anew."""
         learned = learn_designs(job, self.formulas, self.reading)
         start, own = learned.designs[self.position], replace(self, job=job, learned=learned)
-        design, _, solution = own.solve(start, learned.rows(job, start))
+        design, _, solution = own.solve(start, learned.rows(job, start), smoothing)
         return design, solution

@@ -1,6 +1,7 @@
 """The choices that make a fit, checked before any row is read."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
 from riskfit.covariance.serial import HAC, hac_kind
@@ -16,7 +17,8 @@ from riskfit.penalties import ColumnPenalty, as_penalty
 class Method:
     """A loss, any penalties, what is held out (rows, or a key's clusters), and a covariance.
 
-    With `known_clusters`, rows are held out, and clusters give only the intervals.
+    With `known_clusters`, rows are held out, and clusters give only the intervals. The
+    strengths that REML finds for `s` and `pool` terms are scaled by their labels' `multipliers`.
     """
 
     loss: Loss
@@ -27,6 +29,7 @@ class Method:
     vcov_given: bool = False
     known_clusters: bool = False
     clustered: bool = False
+    multipliers: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def horizon(self) -> int | None:

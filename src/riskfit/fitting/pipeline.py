@@ -47,10 +47,10 @@ CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
 def solve(rows: Rows, method: Method) -> Solution:
     """The coefficients that minimise the mean loss plus the penalties."""
     if rows.layout.absorbed and not rows.layout.pooled:
-        return solve_absorbed(rows, method.loss)
+        return solve_absorbed(rows, method.loss, method.multipliers)
     if rows.layout.smooths or rows.layout.pooled:
         require_tunable(method)
-        return solve_additive(rows, method.loss, method.folding)
+        return solve_additive(rows, method.loss, method.folding, method.multipliers)
     if method.penalties:
         return solve_penalised(rows, method.loss, method.penalties, method.folding)
     return solve_unpenalised(rows, method.loss, method.folding)

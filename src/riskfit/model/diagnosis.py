@@ -118,7 +118,7 @@ def _leverage(
     for found, category in zip(counted, design.absorbed, strict=True):
         if not np.array_equal(found.by_code()[:, 0], category.counts):
             raise _other_data(model, rows.count)
-    solution = solve_absorbed(rows.held(), estimate.loss)
+    solution = solve_absorbed(rows.held(), estimate.loss, {})
     assert solution.within and solution.least_squares
     scale = (
         solution.least_squares.whitening.scaling.weight_scale

@@ -1,6 +1,6 @@
 """What every solver gives: the fit, and what hold-outs and covariances need to know about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from riskfit.arrays import Floats, Mask
@@ -51,6 +51,8 @@ class Solution:
         constant_by_rows: Finds the best constant without each row, if the solver has a quick way.
         notes: Remarks that only this solver can make.
         smooths: What was tuned for each `s` or `pool` term.
+        smoother: The predictor with those strengths multiplied, by term. Under a loss other than
+            the squared, it is one Newton step's.
         retuned: Whether only `refit` allows for the choices that the fit made from the response.
         within: What any absorbed categories leave of the rows.
     """
@@ -75,5 +77,6 @@ class Solution:
     path: PenaltyPath | None = None
     notes: tuple[str, ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
+    smoother: Callable[[Mapping[str, float]], Predictor] | None = None
     retuned: bool = False
     within: Within | None = None

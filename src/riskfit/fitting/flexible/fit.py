@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from operator import add, attrgetter
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method, require_tunable
 from riskfit.fitting.pipeline import measure_any, solve_design
 from riskfit.fitting.response import require_varied_response, separation_error
+from riskfit.fitting.smoothing import Smoothing
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
 from riskfit.holdout.one_step import one_step
@@ -22,7 +24,7 @@ from riskfit.passes.rows import Rows
 from riskfit.risk.scoring import Predict, predictions_of
 from riskfit.solvers.additive.curvature import squares_curvature
 from riskfit.solvers.additive.solve import additive_solution, finished
-from riskfit.solvers.additive.tuned import squares_at, without_fold
+from riskfit.solvers.additive.tuned import smoothed, squares_at, without_fold
 from riskfit.solvers.separation import Separation
 from riskfit.solvers.solution import Solution
 
@@ -33,17 +35,20 @@ MOST_STORED = 200_000
 ROW_FOLDS = 5
 
 
-def solve_flexible(search: Search, method: Method) -> tuple[Design, Rows, Solution]:
+def solve_flexible(
+    search: Search, method: Method, smoothing: Smoothing
+) -> tuple[Design, Rows, Solution]:
     require_tunable(method)
     rows = search.rows(search.design)
     if not rows.layout.smooths:
         solution = replace(solve_design(rows, search.design, method), notes=search.additive.notes)
         return search.design, rows, solution
     require_varied_response(rows, search.design)
-    choice = search.choose()
+    choice = search.choose() if smoothing.pairs else search.without_pairs()
     design, rows = choice.design, choice.fit.rows
+    fit = smoothed(choice.fit, smoothing.multipliers(design, search.learned.reading))
     try:
-        solution = additive_solution(choice.fit, method.folding, flexible=True)
+        solution = additive_solution(fit, method.folding, flexible=True)
     except Separation as error:
         raise separation_error(rows, design, error.direction) from None
     return design, rows, replace(solution, notes=search.additive.notes)
@@ -66,7 +71,8 @@ def _rechosen(search: Search, rows: Rows, method: Method) -> HeldOut:
     """
     by_rows = method.loss.power == 2 and method.folding.key is None
     folds = method.folding.folds(rows, ROW_FOLDS) if by_rows else method.folding.folds(rows)
-    residuals = np.zeros(rows.count)
+    # A row's fold goes by its position, which is known only once a pass has counted the blocks.
+    residuals = np.zeros(search.rows(search.design).reduce(attrgetter("size"), add, "Reading"))
     for fold in range(folds.count):
         rows.runner.progress.stage = f"Fold {fold + 1} of {folds.count}. "
         choice = search.choose(partial(without_fold, folds=folds, fold=fold))

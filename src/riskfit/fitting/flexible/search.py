@@ -40,6 +40,10 @@ MOST_WIDTH, SCREENED_WIDTH = 2600, 400
 BLOCK_ROWS = 1 << 15
 
 
+def _every_row(rows: Rows) -> Rows:
+    return rows
+
+
 class Candidate(NamedTuple):
     gain: float
     columns: int
@@ -73,7 +77,7 @@ class Search:
     design: Design
     loss: Loss
 
-    def choose(self, restrict: Restrict = lambda rows: rows) -> Choice:
+    def choose(self, restrict: Restrict = _every_row) -> Choice:
         """Every choice is made on the rows that `restrict` leaves a weight."""
         choice, tried = self._tuned((), restrict, None), set[str]()
         count = choice.fit.system.count
@@ -98,6 +102,9 @@ class Search:
             if number and set(added).isdisjoint(kept):
                 break
         return choice if kept == choice.pairs else self._tuned(kept, restrict, choice)
+
+    def without_pairs(self) -> Choice:
+        return self._tuned((), _every_row, None)
 
     def rows(self, design: Design) -> Rows:
         rows = self._counted.alike(design.layout, self.learned.prepare(design))

@@ -1,5 +1,6 @@
 """Solve least squares with absorbed categories, and give the fit in the design's own columns."""
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -24,14 +25,14 @@ from riskfit.solvers.absorbed.within import make_within, within_places, within_r
 from riskfit.solvers.additive.curvature import squares_curvature
 from riskfit.solvers.additive.solve import smooth_fits, with_prior
 from riskfit.solvers.additive.system import make_system
-from riskfit.solvers.additive.tuned import Tuned, tune_system
+from riskfit.solvers.additive.tuned import Tuned, smoothed, tune_system
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.limits import require_moderate, require_spare_rows
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.squares import EPSILON, LeastSquares, scaled_products, solve_rounded
 
 
-def solve_absorbed(rows: Rows, loss: Loss) -> Solution:
+def solve_absorbed(rows: Rows, loss: Loss, multipliers: Mapping[str, float]) -> Solution:
     """Three passes: the columns' own cross-products, their sums by level, and what is left."""
     layout = rows.layout
     scaling, products = scaled_products(rows.mapped(replace(layout, intercept=True), copy))
@@ -42,6 +43,7 @@ def solve_absorbed(rows: Rows, loss: Loss) -> Solution:
     left, noise = within_rows(rows, effects), _rounding(layout, projection, scaling, products)
     if layout.smooths:
         fit = _tuned(rows, left, scaling, products, noise, rows.count - projection.rank)
+        fit = smoothed(fit, multipliers)
         gram = fit.system.add_penalties(symmetric(fit.system.gram), fit.factor.strengths)
         curvature, smooths = with_prior(fit, squares_curvature(fit)), smooth_fits(fit, False)
         own, residual = fit.parameters, fit.dispersion * (fit.system.count - fit.parameters)
@@ -65,9 +67,13 @@ def solve_absorbed(rows: Rows, loss: Loss) -> Solution:
         effects,
         dummy_distances(rows, projection),
     )
+
+    def with_effects(own: Predictor) -> Predictor:
+        return replace(own, effects=_centred(layout, _combined(effects, own)))
+
     return Solution(
         loss,
-        replace(plain, effects=_centred(layout, _combined(effects, plain))),
+        with_effects(plain),
         whitening.aliased(layout),
         _checksum(layout, projection, effects, squares, gram),
         products.ranges,
@@ -76,6 +82,7 @@ def solve_absorbed(rows: Rows, loss: Loss) -> Solution:
         least_squares=squares,
         curvature=curvature,
         smooths=smooths,
+        smoother=(lambda own: with_effects(smoothed(fit, own).predictor)) if smooths else None,
         within=within,
     )
 

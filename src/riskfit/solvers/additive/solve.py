@@ -1,5 +1,6 @@
 """From rows with `s` or `pool` terms, and a convex loss, to their solution."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -23,7 +24,14 @@ from riskfit.solvers.additive.curvature import LEVERAGE_TOLERANCE, loss_curvatur
 from riskfit.solvers.additive.descent import finish, residual_profile, tune_loss
 from riskfit.solvers.additive.pooled import PooledSystem
 from riskfit.solvers.additive.system import inverse_block
-from riskfit.solvers.additive.tuned import TOLERANCE, Tuned, squares_at, tune_squares, without_fold
+from riskfit.solvers.additive.tuned import (
+    TOLERANCE,
+    Tuned,
+    smoothed,
+    squares_at,
+    tune_squares,
+    without_fold,
+)
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.limits import require_moderate
 from riskfit.solvers.separation import LEAST_MOVE, Separation
@@ -37,8 +45,11 @@ AMPLE = 200
 FOLD_TOLERANCE = 0.05
 
 
-def solve_additive(rows: Rows, loss: Loss, folding: Folding) -> Solution:
-    return additive_solution(tune_any(rows, loss), folding)
+def solve_additive(
+    rows: Rows, loss: Loss, folding: Folding, multipliers: Mapping[str, float]
+) -> Solution:
+    """With REML's strengths, times any `multipliers` for the terms of those labels."""
+    return additive_solution(smoothed(tune_any(rows, loss), multipliers), folding)
 
 
 def tune_any(
@@ -104,6 +115,7 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
         clusters=folds.clusters,
         notes=tuple(notes),
         smooths=smooth_fits(fit, banded=not (curvature and errors)),
+        smoother=lambda multipliers: smoothed(tuned, multipliers).predictor,
         retuned=by_folds,
         within=within,
     )

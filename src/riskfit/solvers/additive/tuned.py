@@ -1,5 +1,6 @@
 """A fit at tuned strengths, and the least-squares one from which every loss starts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -17,7 +18,7 @@ from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
 from riskfit.penalties import Roughness
 from riskfit.solvers.additive.pooled import with_pooled
-from riskfit.solvers.additive.reml import tune
+from riskfit.solvers.additive.reml import WIDEST, tune
 from riskfit.solvers.additive.system import Factor, PenalisedSystem, inverse_block, make_system
 from riskfit.solvers.squares import first_pass, scaled_products, well_scaled
 
@@ -81,10 +82,26 @@ def tune_system(
 ) -> Tuned:
     system, factor = system.started(start)
     factor = tune(system, factor, tolerance, rows.runner.progress)
-    squares = max(factor.squares - float(factor.penalties.sum()), 1e-14 * system.gram[-1, -1])
-    dispersion = squares / max(system.count - system.parameters(factor), 1)
     predictor = system.predictor(scaling, factor)
-    return Tuned(rows, Squared(), products, system, factor, predictor, dispersion)
+    return Tuned(rows, Squared(), products, system, factor, predictor, _dispersion(system, factor))
+
+
+def smoothed(fit: Tuned, multipliers: Mapping[str, float]) -> Tuned:
+    """The minimum of the fit's system once its terms' strengths are multiplied, by label."""
+    system, strengths = fit.system, fit.factor.strengths
+    factors = np.array([multipliers.get(term.label, 1.0) for term, _ in system.matrices()])
+    if (factors == 1).all():
+        return fit
+    greatest = system.balanced_strengths() * np.exp(WIDEST)
+    factor = system.factor(np.minimum(strengths * factors, greatest))
+    dispersion = _dispersion(system, factor) if fit.loss.power == 2 else fit.dispersion
+    predictor = system.predictor(fit.scaling, factor)
+    return replace(fit, factor=factor, predictor=predictor, dispersion=dispersion)
+
+
+def _dispersion(system: PenalisedSystem, factor: Factor) -> float:
+    squares = max(factor.squares - float(factor.penalties.sum()), 1e-14 * system.gram[-1, -1])
+    return float(squares / max(system.count - system.parameters(factor), 1))
 
 
 def squares_at(rows: Rows, other: Tuned) -> Tuned:
