@@ -91,6 +91,12 @@ def test_another_unit_or_clock_is_refused_by_a_saved_model():
             riskfit.load("model.json").predict({"x": new})
 
 
+@pytest.mark.parametrize("mark", "\u200b\u200e\xad")
+def test_a_level_with_an_invisible_mark_is_a_slip(mark):
+    with pytest.raises(RiskfitError, match="Spell them alike"):
+        riskfit.fit("y ~ x", {"y": Y, "x": ["a"] * 19 + ["a" + mark] + ["b"] * 20})
+
+
 def test_padded_codes_that_come_late_in_a_large_file():
     path = saved(
         "y,zip\n" + "1,10001\n2,10001\n3,20002\n" * 20_000 + "7,02134\n" * 5 + "3,20002\n" * 9000

@@ -106,6 +106,25 @@ def test_inch_marks_are_not_quotes(save):
     assert read(path, "y", "size") == {"y": [1, 2] * 20, "size": ['5" nail', '3"'] * 20}
 
 
+@pytest.mark.parametrize(("first", "last"), [('"', '"'), ('"He said', '12"')])
+@pytest.mark.parametrize("between", [0, 30])
+def test_stray_quotes_do_not_swallow_rows(save, first, last, between):
+    rows = f"1,2,{first}\n" + "3,,a\n" * between + f"5,6,{last}\n"
+    message = refusal(save(CLEAN + rows), "y")
+    assert f"line 38 of data.csv is closed only at line {39 + between}" in message
+
+
+def test_a_cell_of_several_lines_may_hold_separators(save):
+    cells = ["Main Street\n12, Oslo", "a\nb, c\nd, 4"]
+    assert read(save("y,g\n" + "".join(f'1,"{x}"\n' for x in cells)), "g") == {"g": cells}
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_measurements_are_not_taken_for_row_names(save, separator):
+    text = "y,x\n" + "".join(f"{i}.5,{i},7\n" for i in range(20))
+    assert "3 fields, but the header has 2" in refusal(save(text.replace(",", separator)), "y")
+
+
 def test_header_faults(save):
     assert "'x' is duplicated" in refusal(save("y,x,x\n1,2,3\n"), "y")
     assert "Did you mean 'price'?" in refusal(save("Title\nprice;x\n1;2\n"), "prise", "x")

@@ -10,6 +10,8 @@ from riskfit.errors import RiskfitError, listed, quoted
 
 HANDFUL = 20
 
+# Spaces, control characters, and the marks of no width that come with text pasted from the web.
+_INVISIBLE = re.compile(r"[\s\x00-\x1f\xad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 # A number with any short text after it, which is captured.
 _SUFFIXED = re.compile(r"[-+(]?[0-9][0-9., ]*+([^\d\s]{1,12}(?:[/^][^\s]{1,4})?)")
 
@@ -67,7 +69,7 @@ def refuse_slips(name: str, counts: Mapping[str, int]) -> list[str]:
     """Levels that are spelt almost alike. One that is much the rarer is refused, as a slip."""
     groups: dict[str, list[str]] = {}
     for label in counts:
-        plain = re.sub(r"[\s\x00-\x1f]", "", normalize("NFKC", label).casefold()).rstrip(".")
+        plain = _INVISIBLE.sub("", normalize("NFKC", label).casefold()).rstrip(".")
         groups.setdefault(plain, []).append(label)
     twins = [sorted(group, key=counts.__getitem__) for group in groups.values() if group[1:]]
     for rare, *_, usual in twins:

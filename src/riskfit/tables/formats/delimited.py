@@ -16,7 +16,7 @@ from riskfit.tables.formats import layout, totals
 from riskfit.tables.formats.access import File
 from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header, Rows, filled
 from riskfit.tables.formats.records import Records, as_utf8, read_records, split, stretches
-from riskfit.tables.values.arrow import lengths, matches, octets, take
+from riskfit.tables.values.arrow import lengths, matches, octets, strings, take
 from riskfit.tables.values.cells import read_cells
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import Frame
@@ -62,6 +62,7 @@ class Delimited:
         """The records that are rows of data, and a remark on any notes that were below them."""
         skipped, notes = int(np.searchsorted(records.lines, self.line, "right")), tuple[str, ...]()
         records = records[skipped:]
+        self._refuse_swallowed_rows(records)
         if last:
             tail = records[-TITLE_ROWS:]
             count, notes = layout.end_of_data(rows := tail.rows(), self.header, self._origin(tail))
@@ -88,6 +89,27 @@ class Delimited:
         alike = records[odd & ~empty][:100]
         layout.refuse_second_header(alike.rows(), self.header, self._origin(alike))
         return records[~empty], notes
+
+    def _refuse_swallowed_rows(self, records: Records) -> None:
+        """Two stray quotes, such as ditto marks, would make one cell of the rows between them.
+
+        Each line of such a record has a row's fields, with numbers where the first has them.
+        """
+        if not records.quotes or self.usual == 1:
+            return
+        # Only the last record's length cannot be told from where the next starts.
+        long = records[np.diff(records.lines, append=np.inf) > 1]
+        for line, text in zip(long.lines.tolist(), long.texts.to_pylist(), strict=True):
+            rows = text[:-1].split("\n")
+            if all(row.count(self.separator) == self.usual - 1 for row in rows):
+                cells = strings(self.separator.join(rows).split(self.separator))
+                numbers = matches(cells, r"^\s*[-+]?[\d.,]*\d\s*$").reshape(len(rows), -1)
+                if (numbers[0] & numbers[1:]).sum() > 1:
+                    raise RiskfitError(
+                        f"A quote at line {line} of {self.file.name} is closed only at line "
+                        f"{line + len(numbers) - 1}, so the rows between would become one cell. "
+                        "Remove these quotes, or double them within a quoted cell."
+                    )
 
     def _frame(self, records: Records, request: Request, conventions: Conventions) -> Frame:
         """Arrow converts the columns that began as plain numbers, unless that hides a doubt."""
@@ -179,7 +201,12 @@ def _has_row_names(rows: Rows, width: int, records: Records) -> bool:
     longer = sum(len(row) == width + 1 and bool(row[-1].strip()) for row in rows)
     if 2 * longer <= len(rows) or len(set(names) - {""}) < len(rows):
         return False
-    if records.separator != "," or str(records.texts[1]).startswith('"'):
+    if str(records.texts[1]).startswith('"'):
+        return True
+    # Fractions are measurements, so it is some other column that lacks its name.
+    if 2 * sum(bool(re.fullmatch(r"-?\d+[.,]\d+", name)) for name in names) > len(names):
+        return False
+    if records.separator != ",":
         return True
     # Decimal commas without quotes also add a field, but their whole parts do not count up.
     if not all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
