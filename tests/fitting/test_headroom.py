@@ -1,6 +1,7 @@
 """Headroom, on populations whose approximation error is known."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -41,6 +42,12 @@ def test_the_gain_is_the_approximation_error_and_the_first_term_removes_it(extra
     close(richer.risk.estimate, rows["noise"].var(), 0.02)
     close(gain, model.risk.estimate - richer.risk.estimate, 1e-9)
     assert "removes about" in str(found).split("\n")[0] and term in str(found).split("\n")[0]
+
+
+def test_a_large_gain_that_chance_could_explain_is_not_called_enough():
+    found = riskfit.fit("y ~ x", data := table(X**2, n=200)).headroom(data)
+    doubtful = replace(found, std_error=found.gain, suggestions=found.suggestions.clear())
+    assert str(doubtful).startswith("These rows cannot tell") and "enough" not in str(doubtful)
 
 
 def test_a_line_is_enough_where_the_truth_is_linear():

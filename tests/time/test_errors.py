@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import riskfit
+from riskfit.covariance import serial
 from riskfit.fitting import in_sample
 
 
@@ -61,6 +62,7 @@ def test_many_short_runs_from_their_cross_products(shuffled, monkeypatch):
     runs = data.assign(run=data.t * 295 // 20_000)
     expected = riskfit.fit("y ~ . - t", runs, cluster="run", weights="w")
     monkeypatch.setattr(in_sample, "find_meats", None)
+    monkeypatch.setattr(serial, "WORKING_BYTES", 400_000)
     model = riskfit.fit("y ~ . - t", data, time="t", weights="w")
     np.testing.assert_allclose(model.se, expected.se, rtol=1e-10)
 

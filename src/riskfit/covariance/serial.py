@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from riskfit.linalg.algebra import symmetric, times
 from riskfit.linalg.by_fold import run_grams
 from riskfit.linalg.whitening import Whitening
 from riskfit.passes.block import CLUSTER, Block
-from riskfit.passes.budget import affordable
+from riskfit.passes.budget import WORKING_BYTES, affordable
 from riskfit.passes.partition import Packed
 from riskfit.passes.periods import Periods, Runs, period_sums, periods_of
 from riskfit.passes.rows import Rows
@@ -56,19 +56,22 @@ def short_runs_meat(curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
     """
     rows, whitening = curvature.rows, curvature.whitening
     scaling, rank = whitening.scaling, whitening.rank
-    if scaling.exact or not affordable(rows.runner, 32 * len(runs) * scaling.width**2):
+    if scaling.exact or not affordable(rows.runner, 8 * len(runs) * scaling.width**2):
         return None
     grams = np.zeros((len(runs) + 1, scaling.width, scaling.width))
     for first, own in rows.stream(partial(run_grams, scaling, runs), "Leaving runs out"):
         grams[first : first + len(own)] += own
-    whiten = whitening.map[0, np.append(whitening.kept, -1)]
-    grams = whiten @ symmetric(grams[1:]) @ whiten.T
-    leverages, scores = grams[:, :-1, :-1], grams[:, :-1, -1:]
-    if not np.einsum("kii->k", leverages).max() < 0.5:
-        return None
-    moves, scores = np.linalg.solve(np.eye(rank) - leverages, scores)[..., 0].T, scores[..., 0].T
-    sums = ClusterSums(len(runs), times(moves, moves, 1), times(scores, scores, 1), np.nan, [])
-    return cluster_meats(curvature, sums)[kind]
+    whiten, parts = whitening.map[0, np.append(whitening.kept, -1)], []
+    step = max(WORKING_BYTES // (32 * scaling.width**2), 1)
+    for start in range(1, len(grams), step):
+        own = whiten @ symmetric(grams[start : start + step]) @ whiten.T
+        leverages, scores = own[:, :-1, :-1], own[:, :-1, -1:]
+        if not np.einsum("kii->k", leverages).max() < 0.5:
+            return None
+        moves = np.linalg.solve(np.eye(rank) - leverages, scores)
+        moves, scores = (times(x[..., 0].T, x[..., 0].T, 1) for x in (moves, scores))
+        parts.append(ClusterSums(len(own), moves, scores, np.nan, []))
+    return cluster_meats(curvature, reduce(ClusterSums.merge, parts))[kind]
 
 
 def hac_meat(curvature: Curvature, kind: str, periods: Periods, unidentified: Floats) -> Meat:

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 # A risk under this share of the baseline's is that of an exact fit.
 ROUNDING = 1e-12
-# A gain of this share of the risk is too large to pass over, if the rows leave it open.
+# A gain of this share of the risk is too large to pass over, if the rows leave it open. So is half
+# of it, if that is the estimate.
 LARGE = 0.2
 
 Fitted = TypeVar("Fitted", bound=FitRecord)
@@ -138,7 +139,12 @@ def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
             f"{'A line' if plain else 'This formula'} is enough, as far as these rows can tell: a "
             "flexible fit to the same columns does not predict clearly better."
         )
-        if high > LARGE * headroom.risk and not exact:
+        if headroom.gain > LARGE / 2 * headroom.risk and not exact:
+            verdict = (
+                f"These rows cannot tell. A flexible fit removes {share(headroom.gain)} of the "
+                f"{loss.noun} on them, but chance could explain that."
+            )
+        elif high > LARGE * headroom.risk and not exact:
             verdict += f" The rows are too few to rule out a gain of {share(high)}."
         shape = Line("A freer shape removes", "nothing clear", interval)
     summary = model_answer(model)

@@ -17,7 +17,9 @@ def calibration_chart(model: FitRecord) -> Chart:
             "link, such as 'logistic' or 'poisson'."
         )
     _, predicted, observed, errors = calibration.groups
-    low, high = (observed + np.outer([-1.96, 1.96], errors)).clip(*family.ends)
+    # The standard errors are those of independent rows.
+    independent = not (model.inputs.clusters or model.inputs.time)
+    low, high = (observed + np.outer([-1.96, 1.96], errors * independent)).clip(*family.ends)
     ends = [min(predicted.min(), low.min()), max(predicted.max(), high.max())]
     name = literal(model.design.formula.response.label, 24)
     guess, outcome = name, f"Mean {name}"
@@ -35,9 +37,8 @@ def calibration_chart(model: FitRecord) -> Chart:
     return Chart(
         "Do the predictions come true?",
         "Rows are grouped by a prediction that was made without them. Each dot is what a group "
-        "turned out to be, with a 95% interval. Dots above the line were predicted too low."
-        + " The intervals take the rows as independent, so here they may be too narrow."
-        * bool(model.inputs.clusters or model.inputs.time),
+        f"turned out to be{', with a 95% interval' * independent}. Dots above the line were "
+        "predicted too low.",
         f"What happened against what was predicted, in {len(predicted)} groups. The predictions "
         f"run from {significant(predicted[0])} to {significant(predicted[-1])}.",
         draw,
