@@ -29,7 +29,8 @@ def _opened(file: File, **options: Any) -> Iterator[Any]:
 
             yield ParquetFile(
                 stream,
-                buffer_size=1 << 20,
+                # A longer page is read in place, with no copy through the buffer.
+                buffer_size=1 << 16,
                 pre_buffer=False,
                 page_checksum_verification=True,
                 # In nanoseconds, Spark's times after 2262 would wrap round.
