@@ -5,18 +5,20 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import chain, islice
 from math import ceil
 from pathlib import Path
-from threading import current_thread, main_thread
+from threading import Lock, current_thread, main_thread
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# The limit is the whole process's, so fits on several threads take turns to set and restore it.
+_BLAS_LIMIT = Lock()
 
 
 @cache
@@ -72,6 +74,22 @@ def allowed_threads() -> int:
         # A library that loaded after Dask's change has taken it for a limit.
         limits += [max(pools, default=0)] if overwritten else pools
     return min(limit for limit in limits if limit)
+
+
+@cache
+def _blas() -> Any:
+    """NumPy and SciPy each bring a library, and only those that are loaded can be found."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's last digits change with its threads, which also spin for long on a busy machine."""
+    with _BLAS_LIMIT, _blas().limit(limits=1):
+        yield
 
 
 def ordered_map(

@@ -42,6 +42,15 @@ def test_thread_limits_in_the_environment_change_no_digit():
     assert one[2:] == two[2:]
 
 
+def test_blas_threads_change_no_digit_of_a_wide_tuned_fit():
+    table, fits = sample(2000, clusters=600), []
+    for count in (2, 1):
+        with threadpoolctl.threadpool_limits(count):
+            fits.append(riskfit.fit("y ~ x + pool(c)", table).coef.tobytes())
+            assert max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()) >= count
+    assert fits[0] == fits[1]
+
+
 def test_threadpoolctl_limits_the_threads():
     with threadpoolctl.threadpool_limits(1):
         assert allowed_threads() == 1

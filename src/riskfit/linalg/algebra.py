@@ -9,7 +9,7 @@ import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats
-from riskfit.threads import ordered_map
+from riskfit.threads import one_blas_thread, ordered_map
 
 STRIP, LAPACK_WIDTH = 96, 400
 # Multiplications that are worth a thread, and that one call may take without delaying Ctrl-C.
@@ -121,8 +121,7 @@ def orthonormal(vectors: Floats) -> Floats:
 def triangular_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float]:
     """`blocked_inverse_factor` of a float64 lower triangle, which it may overwrite.
 
-    LAPACK takes a wide matrix that has no aliased column, in a third of the time. Its last digits
-    depend on its thread count.
+    LAPACK takes a wide matrix that has no aliased column, in a third of the time.
     """
     size = len(noise)
     if size > LAPACK_WIDTH and (found := _lapack_inverse(lower, noise)):
@@ -141,16 +140,21 @@ def _lapack_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float] | None
     matrix = lower.copy()
     # The response's own pivot may be zero or less, so it is raised out of the way.
     matrix[dropped, dropped], matrix[-1, -1] = 1, 1e100
-    upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+    with one_blas_thread():
+        upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
     if failed or (np.delete(upper.diagonal() <= noise, dropped)).any():
         return None
     pivot = float(lower[-1, -1] - np.square(upper[:-1, -1]).sum())
     upper[-1, -1] = 1
-    inverse = lapack.dtrtri(upper, overwrite_c=True)[0].T
+    with one_blas_thread():
+        inverse = lapack.dtrtri(upper, overwrite_c=True)[0].T
     inverse[dropped] = 0
     return inverse, pivot
 
 
 def column_products(matrix: Floats) -> Floats:
     """a'a, by BLAS where the matrix is as large as those that LAPACK factors."""
-    return matrix.T @ matrix if len(matrix) > LAPACK_WIDTH else times(matrix.T, matrix.T, 1)
+    if len(matrix) <= LAPACK_WIDTH:
+        return times(matrix.T, matrix.T, 1)
+    with one_blas_thread():
+        return matrix.T @ matrix
