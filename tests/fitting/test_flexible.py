@@ -77,6 +77,17 @@ def test_choices_do_not_flatter_the_risk_of_pure_noise():
     assert 1 < np.mean(ratios) < 1.25
 
 
+def test_pairs_do_not_follow_the_noisiest_rows(monkeypatch):
+    monkeypatch.setattr("riskfit.fitting.flexible.fit.RECHOSEN", 0)
+    for seed in range(1, 4):
+        random = np.random.default_rng(seed)
+        # Most rows are all zeros, with no noise, and g has no effect.
+        size = random.integers(0, 7, 500) * (random.random(500) < 0.3)
+        data = dict(zip("xzy", random.poisson(np.outer([5, 1, 20], size)), strict=True))
+        data["g"] = [f"g{i}" for i in random.integers(0, 12, 500)]
+        assert ", g," not in riskfit.fit("y ~ .", data, flexible=True).formula
+
+
 def test_a_matrix_keeps_the_place_of_a_column_that_is_left_out(tmp_path):
     X = np.column_stack([np.ones(200), np.linspace(-1, 1, 200)])
     riskfit.fit_arrays(X, X[:, 1] ** 2, flexible=True).save(tmp_path / "model.json")

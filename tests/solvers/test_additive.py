@@ -120,6 +120,16 @@ def test_new_rows_stay_flat_get_the_mean_and_are_flagged(tmp_path):
     )
 
 
+def test_levels_with_no_column_get_the_mean_of_the_others():
+    data = sample(300, levels=4).with_row_index()
+    rare = pl.col("index") < 2
+    data = data.with_columns(
+        g=pl.when(rare).then(pl.lit("rare")).otherwise("g"), y=pl.col("y") + 9 * rare
+    )
+    found = riskfit.fit("y ~ pool(g, k=4)", data).predict({"g": sorted(set(data["g"]))})
+    assert found[-1] == pytest.approx(found[:-1].mean(), abs=1e-3)
+
+
 def test_few_rows_are_scored_by_strengths_that_they_had_no_say_in():
     ratios = []
     for seed in range(8):

@@ -10,6 +10,9 @@ from riskfit.arrays import Floats
 from riskfit.design.terms.bases import LevelMargin, Margin, SplineMargin
 from riskfit.penalties import Roughness
 
+# How many times a pooled level's penalty holds the levels' mean at 0.
+HELD = 1e4
+
 
 class _Part(NamedTuple):
     """A matrix, and its eigenvalues in a basis that makes all of a margin's parts diagonal."""
@@ -23,7 +26,7 @@ def roughness(label: str, start: int, margins: Sequence[Margin], degree: int) ->
     first, size = margins[0], int(np.prod([margin.size for margin in margins]))
     curve = len(margins) == 1 and isinstance(first, SplineMargin)
     if len(margins) == 1 and isinstance(first, LevelMargin):
-        parts = [_Part(np.ones(size), np.ones(size))]
+        parts = [_pooling(first)]
     elif isinstance(first, SplineMargin) and curve:
         parts = [_bending(first) if degree == 3 else _broken_line(first.size)]
     elif degree == 1:
@@ -33,6 +36,17 @@ def roughness(label: str, start: int, margins: Sequence[Margin], degree: int) ->
     parts = [part for part in parts if part.spectrum.any()]
     spectra = np.array([part.spectrum for part in parts]).reshape(-1, size)
     return Roughness(label, start, size, tuple(part.matrix for part in parts), spectra, curve)
+
+
+def _pooling(margin: LevelMargin) -> _Part:
+    """Levels with no column get 0, so the others' mean is held there.
+
+    Else those levels would share an effect, which one outlier among a few rows could set.
+    """
+    ones = np.ones(margin.size)
+    if (margin.columns[:-1] >= 0).all() or not margin.size:
+        return _Part(ones, ones)
+    return _Part(np.eye(margin.size) + HELD / margin.size, np.append(ones[1:], 1 + HELD))
 
 
 def _bending(margin: SplineMargin) -> _Part:

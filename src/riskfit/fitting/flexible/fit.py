@@ -8,6 +8,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.design.terms.design import Design
+from riskfit.fitting.flexible.confirming import without_each_row
 from riskfit.fitting.flexible.search import Choice, Search
 from riskfit.fitting.measurement import Measurement
 from riskfit.fitting.method import Method, require_tunable
@@ -16,13 +17,11 @@ from riskfit.fitting.response import require_varied_response, separation_error
 from riskfit.fitting.smoothing import Smoothing
 from riskfit.holdout.base import HeldOut
 from riskfit.holdout.choice import hold_out
-from riskfit.holdout.one_step import one_step
 from riskfit.holdout.stored import Stored
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
 from riskfit.risk.scoring import Predict, predictions_of
-from riskfit.solvers.additive.curvature import squares_curvature
 from riskfit.solvers.additive.solve import additive_solution, finished
 from riskfit.solvers.additive.tuned import smoothed, squares_at, without_fold
 from riskfit.solvers.separation import Separation
@@ -84,8 +83,7 @@ def _rechosen(search: Search, rows: Rows, method: Method) -> HeldOut:
 
 
 def _without_each_row(choice: Choice, rows: Rows) -> Predict:
-    fit = squares_at(rows, choice.fit)
-    return one_step(fit.predictor, squares_curvature(fit), None)
+    return without_each_row(squares_at(rows, choice.fit))
 
 
 def _as_fitted(choice: Choice) -> Predict:

@@ -16,11 +16,13 @@ from riskfit.design.survey.knots import place_knots
 from riskfit.design.survey.learning import Learned
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.fitting.flexible.additive import Additive, Input, pair_term, spelled
+from riskfit.fitting.flexible.confirming import is_confirmed, without_each_row
 from riskfit.fitting.flexible.screening import joined_block, screen
 from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Loss
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.rows import Rows
+from riskfit.risk.scoring import Predict
 from riskfit.solvers.additive.descent import working_block
 from riskfit.solvers.additive.solve import tune_any
 from riskfit.solvers.additive.tuned import Tuned, evidence
@@ -50,13 +52,17 @@ class Candidate(NamedTuple):
     term: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Choice:
     """The design with the `pairs` that were chosen, and its tuned fit."""
 
     pairs: tuple[str, ...]
     design: Design
     fit: Tuned
+
+    @cached_property
+    def held_out(self) -> Predict:
+        return without_each_row(self.fit)
 
     def strengths(self, design: Design) -> Floats:
         """The fit's strengths for another design's terms, with 0 for a term that is new."""
@@ -97,8 +103,11 @@ class Search:
                     added.append(term)
                     room -= columns
             if added:
-                choice = self._tuned((*kept, *added), restrict, choice)
-                kept = _useful(choice, max(LEAST_GAIN, least / 2))
+                wider = self._tuned((*kept, *added), restrict, choice)
+                useful = _useful(wider, max(LEAST_GAIN, least / 2))
+                new = len(set(added).intersection(useful))
+                if new and self._is_confirmed(choice, wider, new, restrict):
+                    choice, kept = wider, useful
             if number and set(added).isdisjoint(kept):
                 break
         return choice if kept == choice.pairs else self._tuned(kept, restrict, choice)
@@ -128,6 +137,15 @@ class Search:
         fit = tune_any(restrict(self.rows(design)), self.loss, None, start, tolerance)
         return Choice(pairs, design, fit)
 
+    def _joined(self, *designs: Design) -> Rows:
+        """The first design's rows, with the others' entries too."""
+        prepares = [self.learned.prepare(design) for design in designs]
+        return self._counted.alike(designs[0].layout, partial(joined_block, prepares))
+
+    def _is_confirmed(self, before: Choice, after: Choice, terms: int, restrict: Restrict) -> bool:
+        joined = restrict(self._joined(before.design, after.design))
+        return is_confirmed(joined, after.fit.loss, before.held_out, after.held_out, terms)
+
     def _screened(
         self, choice: Choice, sizes: Sequence[int], restrict: Restrict
     ) -> Iterator[Candidate]:
@@ -137,9 +155,11 @@ class Search:
         margins = [(self._margins(own, size), size != FINE_CURVE) for size, own in groups.items()]
         if not margins:
             return
-        prepares = [self.learned.prepare(design) for design in (choice.design, *dict(margins))]
-        joined = self._counted.alike(choice.design.layout, partial(joined_block, prepares))
-        found = screen(restrict(joined), working_block(choice.fit), margins)
+        found = screen(
+            restrict(self._joined(choice.design, *dict(margins))),
+            working_block(choice.fit),
+            margins,
+        )
         for (size, inputs), (design, paired), gains in zip(
             groups.items(), margins, found, strict=True
         ):

@@ -18,7 +18,8 @@ from riskfit.passes.block import Block
 from riskfit.solvers.absorbed.systems import transposed_times
 from riskfit.solvers.additive.pooled import PooledSystem, level_sums, level_table
 from riskfit.solvers.additive.reml import tune
-from riskfit.solvers.additive.tuned import TOLERANCE, Tuned, as_predictor
+from riskfit.solvers.additive.system import as_predictor
+from riskfit.solvers.additive.tuned import TOLERANCE, Tuned
 from riskfit.solvers.newton import Course, Objective, Stage, follow
 from riskfit.solvers.penalised.descent import loss_course
 from riskfit.solvers.profile import Profile, profile_of
@@ -211,8 +212,8 @@ def _moved(fit: Tuned, stage: Stage) -> Tuned:
 
 def _predictor(scaling: Scaling, step: Floats, response: int = 1) -> Predictor:
     own, effects = np.split(step, [scaling.width - 1])
-    predictor = as_predictor(scaling, np.append(own / -scaling.response_unit, response))
-    return replace(predictor, effects=(np.append(effects, 0),)) if len(effects) else predictor
+    combination = np.append(own / -scaling.response_unit, response)
+    return as_predictor(scaling, combination, effects if len(effects) else None)
 
 
 def _level_table(fit: Tuned, sums: Sums) -> Floats:

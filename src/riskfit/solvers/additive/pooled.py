@@ -20,7 +20,7 @@ from riskfit.penalties import Roughness
 from riskfit.solvers.absorbed.projection import require_room_for_levels
 from riskfit.solvers.absorbed.systems import transposed_times
 from riskfit.solvers.absorbed.within import written_columns
-from riskfit.solvers.additive.system import Factor, PenalisedSystem
+from riskfit.solvers.additive.system import Factor, PenalisedSystem, as_predictor
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -71,8 +71,7 @@ class PooledSystem(PenalisedSystem):
 
     def predictor(self, scaling: Scaling, factor: Factor) -> Predictor:
         effects = self._effects(factor.map[-1], factor.strengths[-1]) * scaling.response_unit
-        combination = PenalisedSystem.predictor(self, scaling, factor).combination
-        return Predictor(scaling, combination, (np.append(effects, 0),))
+        return as_predictor(scaling, factor.map[-1], effects)
 
     def _effects(self, combination: Floats, strength: float) -> Floats:
         effects: Floats = np.einsum("ij,j->i", self.levels, combination) / (self.totals + strength)

@@ -133,11 +133,12 @@ def with_prior(fit: Tuned, curvature: Curvature, key: str | None = None) -> Curv
     """
     size = fit.scaling.width
     prior = fit.system.add_penalties(np.zeros((size, size)), fit.factor.strengths, False)
-    pools = [term for term, matrix in fit.system.coded.matrices() if matrix.ndim == 1]
+    pools = [term for term in fit.system.coded.terms if term.label.startswith("pool")]
     if key is not None and pools:
         least, greatest = fit.rows.reduce(partial(_key_ranges, key, size), _least)
         for term in pools:
-            np.einsum("ii->i", prior)[term.columns] *= (least != ~greatest)[term.columns]
+            shared = (least != ~greatest)[term.columns]
+            prior[term.columns, term.columns] *= shared & shared[:, None]
     return replace(curvature, prior=prior * fit.dispersion)
 
 
@@ -174,11 +175,11 @@ def _refits(fit: Tuned, folds: Folds, retuned: bool) -> Refits:
             own = squares_at(rest, fit)
             own = own if fit.loss.power == 2 else replace(own, predictor=fit.predictor)
         predictors.append(finished(own).predictor)
-        probes.append(fold_probe(own))
+        probes.append(_fold_probe(own))
     return Refits(folds, predictors, probes)
 
 
-def fold_probe(fit: Tuned) -> Predictor | None:
+def _fold_probe(fit: Tuned) -> Predictor | None:
     """Is far from zero on the rows whose predictions the fit's rows do not determine."""
     probe = _checksum(fit).probe
     return (

@@ -54,7 +54,7 @@ class PenalisedSystem:
         return self
 
     def predictor(self, scaling: Scaling, factor: Factor) -> Predictor:
-        return Predictor(scaling, np.array([factor.map[-1], np.zeros(len(factor.map))]))
+        return as_predictor(scaling, factor.map[-1])
 
     @property
     def penalised(self) -> int:
@@ -139,6 +139,12 @@ class PenalisedSystem:
         given = balanced if strengths is None else np.where(strengths > 0, strengths, balanced)
         factor = self.factor(given.clip(balanced / 1e3, balanced * 1e3), find_aliases=True)
         return replace(self, dropped=np.append(factor.map.diagonal()[:-1] == 0, False)), factor
+
+
+def as_predictor(scaling: Scaling, combination: Floats, effects: Floats | None = None) -> Predictor:
+    """With any `effects` of an eliminated category, whose mean is 0."""
+    levels = () if effects is None else (np.append(effects, 0),)
+    return Predictor(scaling, np.array([combination, np.zeros(len(combination))]), levels)
 
 
 def make_system(layout: Layout, gram: Floats, count: int) -> PenalisedSystem:

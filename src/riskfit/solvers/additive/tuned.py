@@ -130,10 +130,6 @@ def evidence(fit: Tuned, term: Roughness) -> float:
     return float(-pivot / fit.dispersion - 2 * np.log(map.diagonal()[:-1]).sum() + penalty)
 
 
-def as_predictor(scaling: Scaling, combination: Floats) -> Predictor:
-    return Predictor(scaling, np.array([combination, np.zeros(len(combination))]))
-
-
 def without_fold(rows: Rows, folds: Folds, fold: int) -> Rows:
     """The same rows, with no weight on those of one fold."""
     return rows.mapped(rows.layout, partial(_unweighted_fold, folds, fold))
