@@ -287,3 +287,15 @@ def test_termination_leaves_no_partial_file():
         child.terminate()
     assert child.returncode == 128 + signal.SIGTERM
     assert sorted(os.listdir()) == ["model.json", "new.parquet"]
+
+
+@pytest.mark.parametrize("gap", ["NULL", "n/a", "#N/A", "\\N"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | k"])
+def test_a_gap_among_numbered_groups_is_not_one_more_group(gap, formula, tmp_path):
+    random = np.random.default_rng(0)
+    data = pl.DataFrame({"y": random.random(90), "x": random.random(90), "k": np.arange(90) % 9})
+    written = data.with_columns(pl.col("k").cast(pl.String).replace("4", gap))
+    written.write_csv(tmp_path / "data.csv")
+    expected = riskfit.fit(formula, data.filter(pl.col("k") != 4), cluster="k")
+    for table in (written, tmp_path / "data.csv"):
+        close(riskfit.fit(formula, table, cluster="k").se, expected.se)

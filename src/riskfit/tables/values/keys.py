@@ -8,7 +8,7 @@ from riskfit.arrays import Array, Keys
 from riskfit.hashing import mixed
 from riskfit.tables.values.arrow import Strings, among, lengths, matches, octets, take, to_numpy
 from riskfit.tables.values.numbers import Values, are_whole
-from riskfit.tables.values.spellings import missing_labels, sentinels
+from riskfit.tables.values.spellings import missing_labels, number_gaps, sentinels
 from riskfit.tables.values.text import Text, encode_values
 
 _MISSING = np.uint64(0)
@@ -36,7 +36,9 @@ def read_keys(column: Values | Text, na: tuple[str, ...] | None) -> Keys:
         fits = abs(to_numpy(digits.cast(pa.float64()))) < 2**63
         integers = to_numpy(take(digits, fits).cast(pa.int64()))
         keys[whole.nonzero()[0][fits]] = _integer_keys(integers, na)
-    keys[among(labels, missing_labels(na))] = _MISSING
+    gaps = among(labels, number_gaps(na))
+    numeric = whole.any() and (whole | gaps).all()
+    keys[gaps if numeric else among(labels, missing_labels(na))] = _MISSING
     return np.append(keys, _MISSING).take(column.codes)
 
 
