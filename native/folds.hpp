@@ -38,7 +38,7 @@ class Subset {
 struct FoldSums {
     FoldSums(const Block& whole, Index* picks, Index count, double* gram, FoldSums* earlier)
         : rows(whole, picks, count), tile(rows.block), sums(tile),
-          weighted(whole.weights ? tile.slots * tile.pitch : 0), out{gram, nullptr}, earlier(earlier) {}
+          weighted(whole.weights ? round_up(tile.slots, 4) * tile.pitch : 0), out{gram, nullptr}, earlier(earlier) {}
 
     // Meanwhile the whole block's rows from `ahead` on are fetched, unless it is negative.
     bool advance(Index ahead) {

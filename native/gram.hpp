@@ -76,9 +76,7 @@ class Gram {
     void scatter(const double* left, const double* left_lo, const double* factor, Pair out) {
         const Index slots = tile_.slots, pitch = tile_.pitch, width = tile_.width;
         if (!Exact && tile_.terms) runs_.add_products(factor, out.hi);
-        if (!Exact && tile_.terms)
-            for (Index j = 0; j < slots; ++j)
-                for (Index i = 0; i < tile_.count; ++i) by_row_[i * pitch_ + j] = left[j * pitch + i];
+        if (!Exact && tile_.terms) transpose(left, pitch, by_row_, pitch_, slots, tile_.count);
         for (Index t = 0; t < tile_.terms; ++t)
             for (Index i = 0; i < tile_.count; ++i) {
                 const Index code = tile_.code(t, i);
@@ -180,7 +178,7 @@ INLINE void multiply_rows(const Tile& tile, const double* factor, double* to, do
 void sum_products(Tile& tile, bool exact, Pair out) {
     Gram gram(tile);
     const bool weights = tile.block.weights;
-    const Index size = weights ? tile.slots * tile.pitch : 0;
+    const Index size = weights ? round_up(tile.slots, 4) * tile.pitch : 0;
     Scratch<double> weighted(size), rounding(exact ? size : 0);
     const double* left = weights ? weighted : tile.values;
     double* left_lo = weights && exact ? static_cast<double*>(rounding) : nullptr;

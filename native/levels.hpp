@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <stdexcept>
+#include <type_traits>
 #include <vector>
 
 #include "kernels.hpp"
@@ -68,16 +69,37 @@ inline Index look_up(Code* slots, int bits, Key* known, Index& count, Index room
     return size;
 }
 
+// Calls `visit` on up to four columns at a time, with the first one's position. Their addresses then
+// stay in registers.
+template <class Visit> void in_fours(Index width, Visit visit) {
+    Index j = 0;
+    for (; j + 4 <= width; j += 4) visit(j, std::integral_constant<int, 4>{});
+    if (j + 2 <= width) visit(j, std::integral_constant<int, 2>{}), j += 2;
+    if (j < width) visit(j, std::integral_constant<int, 1>{});
+}
+
+// So many rows are taken at a time, and their levels' entries stay in the cache meanwhile.
+constexpr Index run = 256;
+
 // Adds each row's weight, and then its weighted and shifted columns, to its level's row of `sums`.
 inline void add_rows(double* sums, Index levels, Index pitch, const Code* codes, Index rows, const Columns& columns,
                      const double* shift, const double* weights) {
-    const Index width = columns.size();
-    for (Index i = 0; i < rows; ++i) {
-        fetch_ahead(sums, pitch, codes, i, rows);
-        double* to = sums + checked(codes[i], levels) * pitch;
-        const double weight = weights ? weights[i] : 1;
-        to[0] += weight;
-        for (Index j = 0; j < width; ++j) to[j + 1] += weight * (columns[j][i] - shift[j]);
+    double *entries[run], own[run];
+    for (Index start = 0; start < rows; start += run) {
+        const Index count = std::min(run, rows - start);
+        for (Index i = 0; i < count; ++i) {
+            entries[i] = sums + checked(codes[start + i], levels) * pitch;
+            *entries[i]++ += own[i] = weights ? weights[start + i] : 1;
+        }
+        in_fours(columns.size(), [&](Index first, auto width) {
+            const double* from[width];
+            double less[width], values[width];
+            for (int j = 0; j < width; ++j) from[j] = columns[first + j] + start, less[j] = shift[first + j];
+            for (Index i = 0; i < count; ++i) {
+                for (int j = 0; j < width; ++j) values[j] = own[i] * (from[j][i] - less[j]);
+                for (int j = 0; j < width; ++j) entries[i][first + j] += values[j];
+            }
+        });
     }
 }
 
@@ -94,7 +116,6 @@ inline void add_table(double* sums, Index levels, const Code* codes, const Table
 // Each shifted column, less each table's entry for the row's level. `out` has a column after another.
 inline void subtract_rows(const Columns& columns, const double* shift, const std::vector<Table>& tables,
                           const std::vector<const Code*>& codes, Index rows, double* out) {
-    constexpr Index run = 256;
     const double* entries[run];
     for (Index start = 0; start < rows; start += run) {
         const Index count = std::min(run, rows - start);

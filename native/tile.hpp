@@ -12,6 +12,21 @@ constexpr Index tile_rows = 192;
 constexpr int pack_lanes = LANES < 4 ? LANES : 4;
 typedef double Packed __attribute__((vector_size(8 * pack_lanes)));
 
+// to[c][r] = from[r][c]. Both have room for a height and a width that are multiples of four.
+INLINE void transpose(const double* from, Index from_pitch, double* to, Index to_pitch, Index height, Index width) {
+    typedef double Four __attribute__((vector_size(32), aligned(8)));
+    for (Index r = 0; r < height; r += 4)
+        for (Index c = 0; c < width; c += 4) {
+            Four v[4];
+            UNROLL for (int k = 0; k < 4; ++k) v[k] = *reinterpret_cast<const Four*>(from + (r + k) * from_pitch + c);
+            auto put = [&](int k, const Four& row) { *reinterpret_cast<Four*>(to + (c + k) * to_pitch + r) = row; };
+            UNROLL for (int k = 0; k < 2; ++k) {
+                const Four a{v[0][k], v[1][k], v[0][k + 2], v[1][k + 2]}, b{v[2][k], v[3][k], v[2][k + 2], v[3][k + 2]};
+                put(k, Four{a[0], a[1], b[0], b[1]}), put(k + 2, Four{a[2], a[3], b[2], b[3]});
+            }
+        }
+}
+
 // Addresses that the next tile will read. Inner loops fetch them while they compute.
 class Lookahead {
    public:

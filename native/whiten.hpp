@@ -11,9 +11,9 @@ class TileWhitener {
     TileWhitener(Tile& tile, const Whitener& whitener)
         : tile_(tile), whitener_(whitener), groups_((tile.slots + 3) / 4),
           hi_(groups_ * 4 * tile.slots), lo_(whitener.exact ? groups_ * 4 * tile.slots : 0),
-          extra_hi_(tile.terms ? tile.slots * tile.pitch : 0),
+          extra_hi_(tile.terms ? groups_ * 4 * tile.pitch : 0),
           extra_lo_(tile.terms ? tile.slots * tile.pitch : 0), largest_(tile.slots),
-          across_(round_up(tile.slots, lanes)), by_code_(tile.scattered * across_),
+          across_(round_up(tile.slots, larger<Index>(4, lanes))), by_code_(tile.scattered * across_),
           by_row_(tile.terms ? tile.capacity * across_ : 0), runs_(tile), leverage(tile.pitch) {
         for (Index j = 0; j < tile.slots; ++j)
             for (Index c = 0; c < tile.scattered; ++c)
@@ -57,8 +57,7 @@ class TileWhitener {
             for (Index i = 0; i < count; ++i)
                 if (const Index code = tile_.code(t, i); code >= 0)
                     add_scaled(by_row_ + i * across, by_code_ + code * across, tile_.value(t, i), across);
-        for (Index j = 0; j < tile_.slots; ++j)
-            for (Index i = 0; i < rows; ++i) extra_hi_[j * pitch + i] = by_row_[i * across + j];
+        transpose(by_row_, across, extra_hi_, pitch, rows, tile_.slots);
     }
 
     void gather_exact() {

@@ -1,5 +1,7 @@
 """The command line: results on standard output, and a refusal as a few lines on standard error."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -54,6 +56,9 @@ def _terminate(number: int, _frame: object) -> None:
 
 
 def main() -> None:
+    # Searching the imported modules for garbage, now or at exit, would slow a small fit by half.
+    gc.freeze()
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _terminate)
     # A name that the terminal's encoding lacks is spelt out rather than fatal.
     getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
