@@ -88,6 +88,15 @@ def test_pairs_do_not_follow_the_noisiest_rows(monkeypatch):
         assert ", g," not in riskfit.fit("y ~ .", data, flexible=True).formula
 
 
+def test_few_rows_get_few_columns_and_more_for_a_curve_that_needs_them(monkeypatch):
+    monkeypatch.setattr("riskfit.fitting.flexible.fit.RECHOSEN", 0)
+    random = np.random.default_rng(0)
+    X = random.random((300, 10))
+    mean = np.sin(40 * X[:, 0])
+    found = riskfit.fit_arrays(X, mean + 0.2 * random.normal(size=300), flexible=True)
+    assert len(found.coef) < 200 and np.std(found.predict(X) - mean) < 0.12
+
+
 def test_a_matrix_keeps_the_place_of_a_column_that_is_left_out(tmp_path):
     X = np.column_stack([np.ones(200), np.linspace(-1, 1, 200)])
     riskfit.fit_arrays(X, X[:, 1] ** 2, flexible=True).save(tmp_path / "model.json")

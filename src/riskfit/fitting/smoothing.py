@@ -35,7 +35,7 @@ TREND_MULTIPLIERS, OTHER_MULTIPLIERS = (1.0, 10.0, 1e3, 1e8), (1.0, 30.0, 1e6)
 # What may change, to what, and by how many standard errors it must gain. A trend is forecast where
 # it has no rows, so REML says least about that.
 CHANGES: tuple[tuple[str, tuple[Any, ...], float], ...] = (
-    ("trend", TREND_MULTIPLIERS, 0.5),
+    ("trend", TREND_MULTIPLIERS, 0.75),
     ("others", OTHER_MULTIPLIERS, 1.5),
     ("pairs", (True, False), 1.5),
 )

@@ -19,8 +19,8 @@ from riskfit.errors import RiskfitError, listed
 
 # The columns that the curves may take up between them, and likewise the categories.
 CURVE_COLUMNS, LEVEL_COLUMNS = 800, 1500
-# Nor do the curves have more than one column for this many rows.
-ROWS_PER_KNOT = 4
+# Past enough knots for a plain shape, the curves have one column for this many rows.
+ENOUGH_KNOTS, ROWS_PER_KNOT = 12, 4
 _ID = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|key|index|row_?(name|number)?s?)|id[\W_].*|unnamed: 0|pid|obs)"
     r"|.*[a-z](Id|ID)|\.\.\.1|"
@@ -169,7 +169,8 @@ def _main_terms(inputs: Sequence[Input], rows: int) -> Iterator[str]:
     """Bases are cut down where there are few rows, or so many columns that the fit would drag."""
     usual = DEFAULT_SIZES[1, 1]
     numbers = [min(each.distinct, usual) for each in inputs if not each.category]
-    knots = max(min(_cap(numbers, min(CURVE_COLUMNS, rows // ROWS_PER_KNOT)), usual), 6)
+    knots = max(_cap(numbers, rows // ROWS_PER_KNOT), ENOUGH_KNOTS)
+    knots = max(min(knots, _cap(numbers, min(CURVE_COLUMNS, rows))), 6)
     levels = max(_cap([each.distinct for each in inputs if each.category], LEVEL_COLUMNS), 12)
     for each in inputs:
         if each.category:

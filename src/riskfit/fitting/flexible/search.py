@@ -28,8 +28,9 @@ from riskfit.solvers.additive.solve import tune_any
 from riskfit.solvers.additive.tuned import Tuned, evidence
 
 Restrict: TypeAlias = Callable[[Rows], Rows]
-# A pair's knots on each side, from coarse to fine, and those of a second, finer curve.
-PAIR_SIZES, FINE_CURVE = (7, 20, 32), 200
+# A pair's knots on each side, from coarse to fine, and those of a second, finer curve, which has
+# fewer where the rows are few.
+PAIR_SIZES, FINE_CURVE, ROWS_PER_FINE_KNOT = (7, 20, 32), 200, 6
 # Each round screens at these sizes, and adds at most this many terms. A pair that shows at size 3
 # comes in at 7.
 ROUNDS = (((3, 7), 16), ((7, 20, 32, FINE_CURVE), 10), ((7, 20, 32, FINE_CURVE), 8))
@@ -151,8 +152,12 @@ class Search:
     ) -> Iterator[Candidate]:
         """One pass, which screens at all the sizes."""
         ranked = _by_importance(choice.fit, self.additive.inputs)
-        groups = {size: own for size in sizes if (own := _screened_inputs(ranked, size))}
-        margins = [(self._margins(own, size), size != FINE_CURVE) for size, own in groups.items()]
+        knots = min(FINE_CURVE, max(self.learned.survey.used // ROWS_PER_FINE_KNOT, 2))
+        groups = {size: own for size in sizes if (own := _screened_inputs(ranked, size, knots))}
+        margins = [
+            (self._margins(own, knots if size == FINE_CURVE else size), size != FINE_CURVE)
+            for size, own in groups.items()
+        ]
         if not margins:
             return
         found = screen(
@@ -216,10 +221,10 @@ def _by_importance(fit: Tuned, inputs: Sequence[Input]) -> list[Input]:
     return [inputs[i] for i in np.argsort(squares, kind="stable")]
 
 
-def _screened_inputs(ranked: Sequence[Input], size: int) -> list[Input]:
+def _screened_inputs(ranked: Sequence[Input], size: int, fine_knots: int) -> list[Input]:
     """As many as there is room for, or none if a coarser size has shown all that they could."""
     if size == FINE_CURVE:
-        return [each for each in ranked if not each.category and each.distinct > 60][:16]
+        return [x for x in ranked if not x.category and x.distinct > 0.3 * fine_knots][:16]
     room = SCREENED_WIDTH * (1 if size > PAIR_SIZES[0] else 2)
     widths = np.cumsum([_width(each, size) for each in ranked])
     inputs = list(ranked[: int(widths.searchsorted(room, "right"))])
