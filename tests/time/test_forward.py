@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.signal import lfilter
 
 import riskfit
 from riskfit.fitting import fitting, forward, smoothing
@@ -225,20 +224,20 @@ def test_effects_and_curves_are_learned_from_earlier_rows(panel, formula):
     assert risk.estimate == pytest.approx(risk_of(backtest(formula, data, tuned="s(" in formula)))
 
 
-def persistent(seed, count=64):
-    """A curve in x, and noise that persists but has no trend."""
-    x, noise = np.random.default_rng(seed).normal(size=(2, count))
-    y = np.sin(2 * x) + lfilter([0.6], [1, -0.8], noise)
+def swinging(count):
+    """A curve in x, and errors that persist for a while, but have turned six periods on."""
+    x, noise = np.random.default_rng(0).normal(size=(2, count))
+    y = 2 * np.sin(2 * x) + np.sin(np.arange(count) / 2.5) + 0.3 * noise
     return pd.DataFrame({"t": range(count), "x": x, "y": y, "g": list("ab") * (count // 2)})
 
 
 @pytest.mark.parametrize("effects", ["", " | g"])
 def test_a_trend_is_smoothed_until_it_forecasts(effects, monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_FITS", 2)
-    data, formula = persistent(1, 200), "y ~ s(t) + s(x, k=8)" + effects
+    monkeypatch.setattr(fitting, "MOST_FITS", 1)
+    data, formula = swinging(96), "y ~ s(t) + s(x, k=8)" + effects
     (trend, curve), (chasing, _) = (
         riskfit.fit(formula, data, **timing).estimate.smooths
-        for timing in ({"time": "t", "horizon": 12}, {"time": False})
+        for timing in ({"time": "t", "horizon": 6}, {"time": False})
     )
     assert trend.degrees_of_freedom < 5 < curve.degrees_of_freedom
     assert chasing.degrees_of_freedom > 15
@@ -247,7 +246,7 @@ def test_a_trend_is_smoothed_until_it_forecasts(effects, monkeypatch):
 def test_smoothing_is_chosen_from_earlier_rows_alone(monkeypatch):
     monkeypatch.setattr(fitting, "MOST_FITS", 2)
     monkeypatch.setattr(smoothing, "RUNS", 4)
-    data, formula, options = persistent(1), "y ~ s(t) + s(x, k=8)", {"time": "t", "horizon": 6}
+    data, formula, options = swinging(64), "y ~ s(t) + s(x, k=8)", {"time": "t", "horizon": 6}
     tested = riskfit.fit(formula, data, **options).estimate.backtest
     forecast, earlier, later = tested.forecast[tested.times >= 48], data[:43], data[48:]
     np.testing.assert_allclose(forecast, riskfit.fit(formula, earlier, **options).predict(later))
