@@ -61,7 +61,7 @@ def ames():
     print(f"\nGeometric mean {mean:.3f} (at most 1.05: {verdict(mean <= 1.05)})")
 
 
-def risk(samples=4):
+def risk(samples=16):
     """The truth is a fit's mean loss on the table's test rows."""
     heading("Table", "Median estimate over truth", "Covered")
     found = []
