@@ -101,16 +101,18 @@ class Trials:
         return _clearly_best(trials) if len(trials) > 1 else Smoothing()
 
 
+@np.errstate(all="ignore")
 def _clearly_best(trials: list[Trial]) -> Smoothing:
     """From REML's, make each change in turn whose gain over the runs is beyond their noise."""
     best, logs = Smoothing(), np.array([list(trial.values()) for trial in trials])
-    losses = dict(zip(trials[0], np.exp(logs - logs.max(initial=-1e300)).T, strict=True))
+    unit = max(trial[best] for trial in trials)
+    losses = dict(zip(trials[0], np.exp(logs - unit).T, strict=True))
     for name, values, errors in CHANGES:
         tried = [own for x in values if (own := best._replace(**{name: x})) in losses]
         gains = losses[best] - np.array([losses[own] for own in tried])
         clear = gains.mean(axis=1) - errors * gains.std(axis=1, ddof=1) / len(trials) ** 0.5
-        if clear.max() > 1e-9 * losses[best].mean():
-            best = tried[int(clear.argmax())]
+        if (clear > 1e-9 * losses[best].mean()).any():
+            best = tried[int(np.nanargmax(clear))]
     return best
 
 
