@@ -14,7 +14,8 @@ from riskfit.passes.rows import Rows
 from riskfit.passes.runner import MEMORY, Feed, Runner
 from riskfit.passes.workers import ParsedPart, keep_parsed
 from riskfit.tables import open_table
-from riskfit.tables.batch import Batch, Column, Numbers, Origin, Part, Request, Table
+from riskfit.tables.batch import Batch, Column, Numbers, Origin, Request
+from riskfit.tables.table import Reader, Table
 
 
 class View:
@@ -76,7 +77,7 @@ def open_job(
             "client must be a Dask client, as from dask.distributed.Client(address)."
         )
     table = open_table(data, wanted, encoding=encoding, memory=budget, threads=threads)
-    if getattr(table, "local", False):
+    if table.local:
         client = None
     runner = Runner(threads, budget, client)
     try:
@@ -88,7 +89,7 @@ def open_job(
 
 
 def _read_part(
-    request: Request, view: Callable[[Iterable[Batch]], Iterator[Batch]], part: Part | ParsedPart
+    request: Request, view: Callable[[Iterable[Batch]], Iterator[Batch]], part: Reader | ParsedPart
 ) -> Iterator[Batch]:
     return view(part if isinstance(part, ParsedPart) else part.batches(request))
 

@@ -1,35 +1,21 @@
 """From a formula and an open table to rows that a solver can pass over."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TypeGuard
-
-import numpy as np
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import fillable_columns
-from riskfit.design.survey.absorbed import learn_absorbed
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.survey.pooling import with_largest_pooled
-from riskfit.design.terms.blocks import is_trusted, trusting_block
-from riskfit.design.terms.design import Design, make_design
+from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, checked_choice, quoted
 from riskfit.fitting.flexible.additive import Additive, make_additive
-from riskfit.linalg.cross_products import CrossProducts
+from riskfit.fitting.unsurveyed import unsurveyed_rows
 from riskfit.losses import Family, Loss, as_loss
 from riskfit.model.record import Inputs
-from riskfit.passes.block import Block
-from riskfit.passes.rows import CHANGED, Rows
-from riskfit.solvers.squares import first_pass
-from riskfit.tables.batch import Batch, Column, Numbers
-from riskfit.tables.values.spellings import MISSING_CODES
-
-# Past this many columns a survey costs little beside the cross-products, and counts the rows.
-MOST_UNSURVEYED = 256
+from riskfit.passes.rows import Rows
 
 
 def make_inputs(
@@ -130,88 +116,11 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
     formula = additive.formula if additive else eliminated(job, formula, inputs)
     reading = training_reading([formula], inputs)
+    found = None if additive else unsurveyed_rows(job, formula, reading)
+    if found is None:
+        learned = learn_designs(job, [formula], reading)
+        found = learned.designs[0], learned.rows(job, learned.designs[0]), learned
+    design, rows, survey = found
     # These take many passes, in each of which keys would be made again.
-    keyed = formula.absorbed or inputs.time is not None
-    if _is_plain(formula) and not (reading.fills or additive):
-        design = make_design(formula, {}, {})
-        rows = _trusting_rows(job, design, reading)
-        if rows.first(is_trusted) and _is_clean(rows.once(first_pass)[1]):
-            if formula.absorbed:
-                absorbed = learn_absorbed(job, reading, formula.absorbed, {}, ())
-                design = design.absorbing(absorbed.values())
-                rows = _trusting_rows(job, design, reading, rows.count)
-            return Prepared(design, rows.held() if keyed else rows, None, reading)
-        if getattr(job.table, "columnar", False) and not keyed:
-            # Whatever goes wrong, the full survey finds the cause and words it.
-            with suppress(RiskfitError):
-                if not rows.first(is_trusted) and (
-                    prepared := _partly_surveyed(job, formula, reading)
-                ):
-                    return prepared
-    learned = learn_designs(job, [formula], reading)
-    rows = learned.rows(job, learned.designs[0])
-    return Prepared(
-        learned.designs[0],
-        rows.held() if keyed else rows,
-        learned,
-        learned.reading,
-        additive,
-    )
-
-
-def _partly_surveyed(job: Job, formula: Formula, reading: Reading) -> Prepared | None:
-    """Spare a file's plain numbers one decoding, by surveying only its other columns."""
-    head = next(job.feed(reading.request).batches())
-    trusted = [x for x in head.columns if x != reading.weights and _is_complete(head.columns[x])]
-    learned = learn_designs(job, [formula], reading, trusted)
-    design, layout = learned.designs[0], learned.designs[0].layout
-    prepare = partial(_checked_block, learned.prepare(design), trusted)
-    rows = job.rows(layout, learned.reading.request, prepare)
-    if not _is_clean(products := rows.once(first_pass)[1]):
-        return None
-    dense = {
-        x.label: layout.places[x.start] - layout.coded - 1
-        for x in design.terms
-        if x.label in trusted
-    }
-    ranges = learned.survey.ranges | {
-        x: tuple(products.ranges[:, i].tolist()) for x, i in dense.items()
-    }
-    learned.survey.ranges = {name: ranges[name] for name in head.columns if name in ranges}
-    return Prepared(design, rows, learned, learned.reading)
-
-
-def _is_number(column: Column) -> TypeGuard[Numbers]:
-    return isinstance(column, Numbers) and column.kind == "number" and not column.unit
-
-
-def _is_complete(column: Column) -> bool:
-    return _is_number(column) and not np.isnan(column.values).any()
-
-
-def _checked_block(
-    prepare: Callable[[Batch], Block], trusted: Sequence[str], batch: Batch
-) -> Block:
-    """The cross-products show a gap in a trusted column, unless its row is dropped."""
-    block = prepare(batch)
-    check = _is_number if block.size == batch.size else _is_complete
-    if not all(check(batch.columns[name]) for name in trusted):
-        raise RiskfitError(CHANGED)
-    return block
-
-
-def _trusting_rows(job: Job, design: Design, reading: Reading, count: int | None = None) -> Rows:
-    return job.rows(design.layout, reading.request, partial(trusting_block, design, reading), count)
-
-
-def _is_clean(products: CrossProducts) -> bool:
-    """Whether the rows had no gap, and no column ends at a number that often stands for one."""
-    return products.finite() and MISSING_CODES.isdisjoint(products.ranges.flat)
-
-
-def _is_plain(formula: Formula) -> bool:
-    bare = not formula.family and all(
-        node.kind == "name" for node in (formula.response, *formula.variables)
-    )
-    single = all(len(term) == 1 for term in formula.terms)
-    return bare and single and not formula.squared and len(formula.terms) <= MOST_UNSURVEYED
+    rows = rows.held() if formula.absorbed or inputs.time is not None else rows
+    return Prepared(design, rows, survey, survey.reading if survey else reading, additive)

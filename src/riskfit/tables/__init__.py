@@ -4,16 +4,16 @@ Whatever needs Arrow is imported on first use, so that arrays of numbers never w
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any, cast
+from typing import Any
 
 from riskfit.arrays import Floats, Mask
 from riskfit.errors import checked_count
 from riskfit.spill import MEMORY
-from riskfit.tables.batch import Table
 from riskfit.tables.formats.frames import as_frame, memory_table, require
 from riskfit.tables.formats.sources import Source, as_source, input_files, source
 from riskfit.tables.formats.streams import stream_table
 from riskfit.tables.output.atomic import atomic_path
+from riskfit.tables.table import Table
 from riskfit.tables.values.spellings import missing_labels
 
 __all__ = ["Source", "atomic_path", "input_files", "missing_labels", "open_table", "source"]
@@ -41,8 +41,8 @@ def open_table(
         from riskfit.tables.formats.files import file_table
 
         return file_table(named, wanted, encoding, memory, threads)
-    elif all(callable(getattr(data, method, None)) for method in ("batches", "parts", "close")):
-        return cast(Table, data)
+    elif isinstance(data, Table):
+        return data
     else:
         table = stream_table(data, memory)
     require(wanted, dict.fromkeys(table.names))

@@ -1,8 +1,8 @@
 """What every table is read into: batches of typed NumPy columns."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from riskfit.arrays import Array, Codes, Integers, Keys
 
@@ -117,42 +117,3 @@ class Request:
         return replace(
             self, columns=others(self.columns), keys=others(self.keys), kept=others(self.kept)
         )
-
-
-class Part(Protocol):
-    """Some rows of a table that a worker can read by itself. A part pickles."""
-
-    @property
-    def quick(self) -> bool:
-        """Whether it should be read again in each pass, rather than parsed once and kept."""
-        ...
-
-    def batches(self, request: Request) -> Iterator[Batch]:
-        """Read the part from its source. The cuts depend on the data and the request alone."""
-        ...
-
-
-class Table(Protocol):
-    """Rows that can be read any number of times, always in the same batches."""
-
-    @property
-    def names(self) -> Sequence[str]:
-        """Every column's name, in order."""
-        ...
-
-    @property
-    def rows_hint(self) -> int | None:
-        """About how many rows there are, if that is cheap to know; for progress only."""
-        ...
-
-    def batches(self, request: Request) -> Iterator[Batch]:
-        """Read in this process, parsing text once for a request even if a reading is abandoned."""
-        ...
-
-    def parts(self) -> Sequence[Part]:
-        """The same rows, in order, as parts for workers. A part may be a Dask `Delayed`."""
-        ...
-
-    def close(self) -> None:
-        """Release whatever was kept between readings."""
-        ...

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from riskfit.errors import RiskfitError, quoted
 from riskfit.spill import Spill, Store
-from riskfit.tables.batch import ZONED, Batch, Numbers, Part, Request
+from riskfit.tables.batch import ZONED, Batch, Numbers, Request
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import Frame
 
@@ -55,7 +55,8 @@ class Cache:
 class Reader:
     """A table's rows, or a worker's part of them. `frames` starts afresh at each call.
 
-    The first batch of each file must pass the `check`.
+    A worker reads a `quick` one again in each pass, and keeps any other's batches. The first batch
+    of each file must pass the `check`.
     """
 
     frames: Callable[[Request], Iterable[Frame]]
@@ -85,15 +86,22 @@ class Reader:
 
 
 @dataclass(frozen=True, slots=True)
-class OpenTable:
-    """A `Table`. A `local` one is read in this process even if there are workers.
+class Table:
+    """Rows that can be read any number of times, always in the same batches.
 
-    A `columnar` one decodes the columns that are asked for, and only those, in every pass.
+    Attributes:
+        names: Every column's name, in order.
+        batches: Reads in this process. Text is parsed once, even if a reading is abandoned.
+        parts: The same rows, in order, for workers. Each is a `Reader`, or a Dask `Delayed` one.
+        close: Releases whatever was kept between readings.
+        rows_hint: About how many rows there are, if that is cheap to know; for progress only.
+        local: Whether it is read in this process even if there are workers.
+        columnar: Whether each pass decodes the columns that are asked for, and only those.
     """
 
     names: Sequence[str]
     batches: Callable[[Request], Iterator[Batch]]
-    parts: Callable[[], Sequence[Part]]
+    parts: Callable[[], Sequence[Any]]
     close: Callable[[], None] = lambda: None
     rows_hint: int | None = None
     local: bool = False

@@ -1,6 +1,6 @@
-"""A table with more columns: those of its own, as they were some periods earlier in each series."""
+"""Read a table with more columns: its own, as they were some periods earlier in each series."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,7 +13,8 @@ from riskfit.passes.block import chunk_rows
 from riskfit.passes.history import History
 from riskfit.passes.partition import Packed
 from riskfit.passes.sorting import sort_rows
-from riskfit.tables.batch import Batch, Column, Labels, Numbers, Part, Request, Table
+from riskfit.tables.batch import Batch, Column, Labels, Numbers, Request
+from riskfit.tables.table import Table
 
 
 class _MixedTypes(Exception):
@@ -60,7 +61,7 @@ class _Found:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class LaggedTable:
+class LaggedReader:
     """The `lags` are found once, by sorting their columns by period and back, in this process."""
 
     table: Table
@@ -70,20 +71,6 @@ class LaggedTable:
     series: str | None
     memory: int
     _found: dict[object, _Found] = field(default_factory=dict)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.table.names
-
-    @property
-    def rows_hint(self) -> int | None:
-        return self.table.rows_hint
-
-    def parts(self) -> Sequence[Part]:
-        raise AssertionError("A part cannot find its lags alone.")
-
-    def close(self) -> None:
-        self.table.close()
 
     def batches(self, request: Request) -> Iterator[Batch]:
         own = request.without(self.lags)

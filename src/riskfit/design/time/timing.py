@@ -9,7 +9,7 @@ from riskfit.design.feed import Job, View, some_rows
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.terms.reading import PERIOD_MARK
 from riskfit.design.time.clock import ORIGIN, Clock
-from riskfit.design.time.lagged import LaggedTable
+from riskfit.design.time.lagged import LaggedReader
 from riskfit.tables.batch import Batch, Request
 
 
@@ -69,7 +69,8 @@ def in_time(
     """The same job, in which `time` gives periods and the formulas' lags are columns."""
     view = InTime(clock, time)
     if lags := {name: lag for formula in formulas for name, lag in formula.lags.items()}:
-        table = LaggedTable(job.table, lags, clock, time, series, job.runner.memory)
+        reader = LaggedReader(job.table, lags, clock, time, series, job.runner.memory)
+        table = replace(job.table, batches=reader.batches, local=True, columnar=False)
         return Job(table, replace(job.runner, client=None), view)
     return replace(job, view=view)
 

@@ -17,7 +17,7 @@ from riskfit.tables.formats.layout import Contents
 from riskfit.tables.formats.sources import Source, find_files
 from riskfit.tables.formats.totals import refuse_sums
 from riskfit.tables.formats.workbook import open_sheet
-from riskfit.tables.table import Cache, OpenTable, Reader, ahead
+from riskfit.tables.table import Cache, Reader, Table, ahead
 from riskfit.tables.values.arrow import strings
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import Frame
@@ -87,7 +87,7 @@ class Schema:
 
 def file_table(
     source: Source, wanted: Collection[str], encoding: str, memory: int, threads: int | None
-) -> OpenTable:
+) -> Table:
     """Text and workbooks are parsed once and kept; Parquet and Arrow are read in every pass."""
     try:
         "a".encode(encoding)
@@ -129,4 +129,4 @@ def file_table(
 
     whole, size = reader(files, first, []), sum(file.size for file in files)
     hint = first.rows_hint and first.rows_hint * size // files[0].size
-    return OpenTable(names, batches, parts, cache.clear, hint, columnar=whole.quick)
+    return Table(names, batches, parts, cache.clear, hint, columnar=whole.quick)

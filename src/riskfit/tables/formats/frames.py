@@ -10,7 +10,7 @@ import numpy as np
 
 from riskfit.errors import RiskfitError, counted, quoted, suggestion
 from riskfit.tables.batch import Request
-from riskfit.tables.table import Cache, OpenTable, Reader
+from riskfit.tables.table import Cache, Reader, Table
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import MOST_ROWS, Frame, is_index, library
 
@@ -113,7 +113,7 @@ def frame_reader(*frames: Frame) -> Reader:
     return Reader(partial(_cut, frames[-1:]), Conventions(partial(_cut, frames)))
 
 
-def memory_table(frame: Frame, memory: int) -> OpenTable:
+def memory_table(frame: Frame, memory: int) -> Table:
     """Numbers are views, made afresh in each pass. What is made from text is kept."""
     names, size, cache = tuple(frame.columns), frame.size, Cache(memory)
 
@@ -124,4 +124,4 @@ def memory_table(frame: Frame, memory: int) -> OpenTable:
         ]
 
     batches = partial(frame_reader(frame).batches, cache=cache)
-    return OpenTable(names, batches, parts, cache.clear, size)
+    return Table(names, batches, parts, cache.clear, size)

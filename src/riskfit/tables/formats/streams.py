@@ -10,12 +10,12 @@ from typing import Any
 from riskfit.errors import RiskfitError, printable
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats.frames import as_frame, first_rows, frame_reader, require
-from riskfit.tables.table import Cache, OpenTable, Reader
+from riskfit.tables.table import Cache, Reader, Table
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import Frame, batch_rows, is_index, library, unwrapped
 
 
-def stream_table(data: Any, memory: int) -> OpenTable:
+def stream_table(data: Any, memory: int) -> Table:
     if library(data) == "polars" and hasattr(data, "collect_batches"):
         return query_table(data, memory)
     if library(data) == "dask" and hasattr(data, "to_delayed") and hasattr(data, "columns"):
@@ -48,9 +48,7 @@ def _frames(run: Callable[[], Iterable[Any]], request: Request) -> Iterator[Fram
         first += frame.size
 
 
-def _run_once(
-    names: Sequence[str], run: Callable[[Request], Iterable[Any]], memory: int
-) -> OpenTable:
+def _run_once(names: Sequence[str], run: Callable[[Request], Iterable[Any]], memory: int) -> Table:
     """A table whose rows are kept. Workers could only run it again, and get other rows."""
     cache = Cache(memory)
 
@@ -61,10 +59,10 @@ def _run_once(
         return cache.replay(lambda own: _frames(partial(run, own), own), own)
 
     reader = Reader(frames, Conventions(frames))
-    return OpenTable(names, reader.batches, lambda: [reader], cache.clear, local=True)
+    return Table(names, reader.batches, lambda: [reader], cache.clear, local=True)
 
 
-def generated_table(start: Callable[[], Any]) -> OpenTable:
+def generated_table(start: Callable[[], Any]) -> Table:
     """Each call of `start` gives an iterator over the same frames."""
     probe = start()
     if not hasattr(probe, "__iter__") or as_frame(probe) is not None:
@@ -76,10 +74,10 @@ def generated_table(start: Callable[[], Any]) -> OpenTable:
         raise RiskfitError("A function given as data must return a new iterator at each call.")
     frames = partial(_frames, start)
     reader = Reader(frames, Conventions(frames), quick=True)
-    return OpenTable(tuple(first[0].columns), reader.batches, lambda: [reader])
+    return Table(tuple(first[0].columns), reader.batches, lambda: [reader])
 
 
-def query_table(query: Any, memory: int) -> OpenTable:
+def query_table(query: Any, memory: int) -> Table:
     """A Polars LazyFrame. No public interface tells whether a second run gives the same rows."""
     import polars as pl
 
@@ -104,7 +102,7 @@ def query_table(query: Any, memory: int) -> OpenTable:
     return _run_once([name for name in names if not is_index(name)], run, memory)
 
 
-def dask_table(frame: Any, memory: int) -> OpenTable:
+def dask_table(frame: Any, memory: int) -> Table:
     """A Dask DataFrame. Its rows are numbered within each partition when workers read them."""
     from dask import delayed
 
