@@ -30,7 +30,7 @@ def test_nist(name, build):
 
 
 @pytest.mark.parametrize("name", NIST)
-def test_nist_keeps_its_digits_in_a_long_table(name):
+def test_nist_keeps_its_digits_in_a_long_table(name, build):
     """Repeated rows have the same solution, and must find the exact path by their condition."""
     case = reference("nist/certified.json")[name]
     table = pl.read_csv(REFERENCE / "nist" / f"{name}.csv", infer_schema_length=None)

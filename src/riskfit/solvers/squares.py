@@ -272,5 +272,6 @@ def _accurate(
     spreads = np.sqrt(np.einsum("ij,ij->j", factor, factor))
     spreads[layout.coded] = sqrt((np.einsum("ij,j->i", factor, origin) ** 2).sum())
     errors = EPSILON * sqrt(worst) * size * spreads
-    allowed = (1e-10 if wide else 2e-13) * np.maximum(values, sqrt(squares) * spreads)
+    # Where rows repeat, so do their roundings, and the error is up to five times this estimate.
+    allowed = (1e-10 if wide else 2e-14) * np.maximum(values, sqrt(squares) * spreads)
     return bool((errors <= allowed)[layout.places].all())
