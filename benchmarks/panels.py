@@ -5,13 +5,12 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
-from time import process_time
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import agree, heading, machine, process, row, seconds, verdict
+from harness import agree, heading, machine, process, race, row, seconds, verdict
 
 import riskfit
 
@@ -33,23 +32,12 @@ def panel(workers=100_000, firms=1, distant=0.0, first=0):
     return pd.DataFrame({"y": y, **{f"x{i}": own for i, own in enumerate(x)}, **labels})
 
 
-def least_time(contenders, rounds):
-    """Each one's least CPU time and last result, over rounds that take them in turn."""
-    times, results = {name: [] for name in contenders}, {}
-    for _ in range(rounds):
-        for name, call in contenders.items():
-            start = process_time()
-            results[name] = call()
-            times[name].append(process_time() - start)
-    return {name: min(own) for name, own in times.items()}, results
-
-
 def against_pyfixest(work, data, absorbed, target, rounds):
     import pyfixest
 
     formula = f"y ~ {NUMBERS} | {absorbed}"
     options = {"demeaner": pyfixest.LsmrDemeaner()} if "firm" in absorbed else {}
-    times, fits = least_time(
+    times, fits = race(
         {
             "ours": lambda: riskfit.fit(formula, data, cluster="worker"),
             "theirs": lambda: pyfixest.feols(formula, data, {"CRV1": "worker"}, **options),
@@ -87,7 +75,7 @@ def pooled():
     g, x = random.integers(0, levels, 250_000), random.normal(size=250_000)
     effects, noise = random.normal(size=levels)[g] / 2, random.normal(size=250_000)
     data = {"y": x + effects + noise, "x": x, "g": g}
-    times, fits = least_time({"": lambda: riskfit.fit("y ~ x + pool(g)", data)}, 2)
+    times, fits = race({"": lambda: riskfit.fit("y ~ x + pool(g)", data)}, 2)
     ideal = (np.bincount(g, effects + noise) / (np.bincount(g) + 4))[g]
     ratio = np.mean((fits[""].predict(data) - x - effects) ** 2) / np.mean((ideal - effects) ** 2)
     heading("pool(g)", "Time", "Squared error over ideal shrinkage's", "Target")

@@ -67,11 +67,7 @@ INLINE void splines_of_degree(const SplineJob& job, const int degree) {
         Bits first{};
         for (Index k = degree + 1; k < count; ++k) first -= x >= knots[k];
         Vec near[2 * most_degrees], value[most_degrees + 1], slope[most_degrees + 1];
-        UNROLL for (int k = 0; k < 2 * degree; ++k) {
-            Vec knot{};
-            UNROLL for (int l = 0; l < lanes; ++l) knot[l] = knots[first[l] + 1 + k];
-            near[k] = knot;
-        }
+        UNROLL for (int k = 0; k < 2 * degree; ++k) near[k] = pick(knots + 1 + k, count - degree, first);
         recurrence(x, near, degree, job.derivative, value);
         if (job.mirrors && any(x != given)) {
             recurrence(x, near, degree, 1, slope);

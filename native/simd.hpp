@@ -52,6 +52,16 @@ INLINE void store_some(double* to, Index count, Vec value) {
     for (Index l = 0; l < count; ++l) to[l] = value[l];
 }
 
+// The entries at these positions of a table that has `count` of them.
+INLINE Vec pick(const double* table, [[maybe_unused]] Index count, Bits positions) {
+#if LANES == 8 && defined(__AVX512F__)
+    if (count <= 8) return _mm512_permutexvar_pd((__m512i)positions, _mm512_maskz_loadu_pd((1 << count) - 1, table));
+#endif
+    Vec v{};
+    UNROLL for (int l = 0; l < lanes; ++l) v[l] = table[positions[l]];
+    return v;
+}
+
 // a * b + c, rounded once.
 INLINE double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
 INLINE Vec fused(Vec a, Vec b, Vec c) {

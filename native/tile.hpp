@@ -8,7 +8,7 @@ namespace {
 // A multiple of three vectors for every width of vector.
 constexpr Index tile_rows = 192;
 
-// Columns are packed at most four rows at a time: eight are slow to collect from strided memory.
+// Scattered rows are packed at most four at a time, since eight are slow to collect.
 constexpr int pack_lanes = LANES < 4 ? LANES : 4;
 typedef double Packed __attribute__((vector_size(8 * pack_lanes)));
 
@@ -130,10 +130,8 @@ class Tile {
         data += start * stride;
         auto one = [=](Index i) { return double(read<T>(data + i * stride)); };
         if (stride != sizeof(T)) return pack_with(c, one);
-        typedef T Several __attribute__((vector_size(sizeof(T) * pack_lanes)));
-        pack_with(c, one, [=](Index i) {
-            return __builtin_convertvector(read<Several>(data + i * sizeof(T)), Packed);
-        });
+        typedef T Several __attribute__((vector_size(sizeof(T) * lanes)));
+        pack_with(c, one, [=](Index i) { return __builtin_convertvector(read<Several>(data + i * sizeof(T)), Vec); });
     }
 
     template <class One> INLINE void pack_with(Index c, One one) {
@@ -145,25 +143,27 @@ class Tile {
     }
 
     template <class One, class Several> INLINE void pack_with(Index c, One one, Several several) {
+        using Values = decltype(several(0));
+        constexpr Index step = sizeof(Values) / sizeof(double);
         double* to = slot(ones + 1 + c);
-        const Packed shift = block.shift[c] - Packed{}, scale = block.scale[c] - Packed{};
-        Packed least = read<Packed>(low + c * lanes), most = read<Packed>(high + c * lanes);
-        auto put = [&](Index i, Packed v) {
+        const Values shift = block.shift[c] - Values{}, scale = block.scale[c] - Values{};
+        Values least = read<Values>(low + c * lanes), most = read<Values>(high + c * lanes);
+        auto put = [&](Index i, Values v) {
             least = smaller(v, least);
             most = larger(v, most);
-            *reinterpret_cast<Packed*>(to + i) = (v - shift) * scale;
+            *reinterpret_cast<Values*>(to + i) = (v - shift) * scale;
         };
         const Index present = count;
         Index i = 0;
-        _Pragma("GCC unroll 4") for (; i + pack_lanes <= present; i += pack_lanes) put(i, several(i));
+        _Pragma("GCC unroll 4") for (; i + step <= present; i += step) put(i, several(i));
         if (i < present) {
-            Packed v{};
-            for (int l = 0; l < pack_lanes; ++l) v[l] = one(smaller(i + l, present - 1));
+            Values v{};
+            for (int l = 0; l < step; ++l) v[l] = one(smaller(i + l, present - 1));
             put(i, v);
         }
         if (present < rows) clear(to + present, rows - present);
-        *reinterpret_cast<Packed*>(low + c * lanes) = least;
-        *reinterpret_cast<Packed*>(high + c * lanes) = most;
+        *reinterpret_cast<Values*>(low + c * lanes) = least;
+        *reinterpret_cast<Values*>(high + c * lanes) = most;
     }
 
     void plan_lookahead() {

@@ -41,7 +41,7 @@ def unsurveyed_rows(job: Job, formula: Formula, reading: Reading) -> Found | Non
             with suppress(RiskfitError):
                 return _partly_surveyed(job, formula, reading)
         return None
-    if not _is_clean(rows.once(first_pass)[1]):
+    if rows.first(_has_early_gap) or not _is_clean(rows.once(first_pass)[1]):
         return None
     if formula.absorbed:
         design = design.absorbing(learn_absorbed(job, reading, formula.absorbed, {}, ()).values())
@@ -92,6 +92,11 @@ def _checked_block(
 
 def _trusting_rows(job: Job, design: Design, reading: Reading, count: int | None = None) -> Rows:
     return job.rows(design.layout, reading.request, partial(trusting_block, design, reading), count)
+
+
+def _has_early_gap(block: Block) -> bool:
+    """Most gappy tables show it at once, before threads have started on several blocks."""
+    return bool(np.isnan([column[:256] for column in (*block.dense, block.response)]).any())
 
 
 def _is_clean(products: CrossProducts) -> bool:

@@ -64,7 +64,8 @@ class Evaluator:
         self.batch, self.na, self.learned = batch, na, learned or {}
         self.columns, self.fills = dict(batch.columns), fills or {}
         self.index: Integers | None = None
-        self._dropped = np.zeros(0, np.int64)
+        # A mask of the rows left out, until `range` first needs their positions.
+        self._dropped: Array = np.zeros(0, bool)
         self.size = batch.size
         self._extremes: dict[str, tuple[float, float, bool]] = {}
         for name in numeric:
@@ -117,6 +118,8 @@ class Evaluator:
         low, high, _ = self._scanned(name)
         if self.index is None:
             return low, high
+        if self._dropped.dtype == bool:
+            self._dropped = self._dropped.nonzero()[0]
         # The dropped rows are mostly few, and hold neither end.
         least, most, _ = _native.extremes(values := _floats(self.unfilled(name)), self._dropped)
         if low < least and most < high:
@@ -148,8 +151,8 @@ class Evaluator:
         """Leave out the batch's rows that any of the masks marks."""
         masks = [mask for mask in dropped if mask is not None]
         if masks:
-            unwanted = reduce(np.logical_or, masks)
-            self.index, self._dropped = (~unwanted).nonzero()[0], unwanted.nonzero()[0]
+            self._dropped = reduce(np.logical_or, masks)
+            self.index = (~self._dropped).nonzero()[0]
             self.size = len(self.index)
 
     def kept(self, values: Array) -> Array:
