@@ -43,8 +43,11 @@ def unwrapped(column: Any) -> Any:
         return column
     kind = type(column.dtype).__name__ if source == "polars" else ""
     if kind in _FLOATS or (kind in _INTEGERS and not column.has_nulls()):
-        # Polars fills gaps three times as fast as it converts them.
-        return (column.fill_null(np.nan) if column.has_nulls() else column).to_numpy()
+        if column.has_nulls():
+            # This is several times as fast as converting gaps, and starts no query as filling does.
+            gap = type(column)([np.nan], dtype=column.dtype)
+            column = column.zip_with(column.is_not_null(), gap)
+        return column.to_numpy()
     from riskfit.tables.values.cells import to_arrow
 
     return to_arrow(column)
