@@ -1,13 +1,10 @@
 """A fit with an eliminated pooled category, in the form in which absorbed ones are measured."""
 
-from copy import copy
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from riskfit.passes.nesting import find_nesting
-from riskfit.passes.rows import Rows
 from riskfit.solvers.absorbed.projection import Effects, Projection
 from riskfit.solvers.absorbed.within import Within, make_within, written_columns
 from riskfit.solvers.additive.pooled import PooledSystem
@@ -16,12 +13,12 @@ from riskfit.solvers.curvature import Curvature
 
 
 def eliminate_pooled(
-    system: PooledSystem, factor: Factor, curvature: Curvature, key: str | None
+    system: PooledSystem, factor: Factor, curvature: Curvature, nested: bool
 ) -> tuple[Curvature, Within]:
     """Each column loses its level's shrunk mean m/(W + λ), and a row's leverage gains w/(W + λ).
 
-    The `curvature` is the fit's, with the factor's map as its whitening. If the category is nested
-    in the clusters, which `key` names, their scores hold its variance, and the prior does not.
+    The `curvature` is the fit's, with the factor's map as its whitening. If the category is
+    `nested` in the clusters, their scores hold its variance, and the prior does not.
     """
     scaling, layout = curvature.whitening.scaling, curvature.rows.layout
     strength, ones = factor.strengths[-1], [] if layout.intercept else [layout.coded]
@@ -34,13 +31,8 @@ def eliminate_pooled(
         (0,),
         [np.ascontiguousarray(np.delete(means, ones, axis=1)) if ones else means],
     )
-    if curvature.prior is not None and not (key and _is_nested(curvature.rows, key)):
+    if curvature.prior is not None and not nested:
         bias = system.shrunk_products(strength) * (strength * (curvature.dispersion or 0))
         curvature = replace(curvature, prior=curvature.prior + bias)
     projection = Projection((0,), scaling.weight_scale, totals, np.zeros(1, np.int64))
     return make_within(curvature, projection, effects, projection.distances)
-
-
-def _is_nested(rows: Rows, key: str) -> bool:
-    """`find_nesting` passes over a pooled category, so it is shown as a plain absorbed one."""
-    return find_nesting(key, rows.mapped(replace(rows.layout, pooled=None), copy)).absorbed[0]

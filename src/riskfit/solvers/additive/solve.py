@@ -17,6 +17,7 @@ from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Family, Loss
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folding, Folds
+from riskfit.passes.nesting import nested_smooths
 from riskfit.passes.rows import Rows
 from riskfit.penalties import Roughness, SmoothFit
 from riskfit.solvers.absorbed.pooled import eliminate_pooled
@@ -100,7 +101,8 @@ def additive_solution(fit: Tuned, folding: Folding, flexible: bool = False) -> S
         curvature = with_prior(fit, curvature, folding.key)
     within = None
     if curvature and isinstance(fit.system, PooledSystem):
-        curvature, within = eliminate_pooled(fit.system, fit.factor, curvature, folding.key)
+        nested = folding.key is not None and layout.pooled in rows.once(nested_smooths)
+        curvature, within = eliminate_pooled(fit.system, fit.factor, curvature, nested)
     return Solution(
         fit.loss,
         fit.predictor,
