@@ -1,6 +1,6 @@
 """One pass over the training rows, for all that the figures show of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.formula.syntax import column_node
+from riskfit.design.formula.expressions import Uses
+from riskfit.design.formula.syntax import Node, column_node
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import GAP
 from riskfit.design.terms.statistics import Spread
@@ -85,7 +86,11 @@ class Scan:
 def scan_rows(model: FitRecord, data: Any) -> Scan:
     """Summarise the training rows in one pass. Other data is refused."""
     total: Scan | None = None
-    work = partial(_scan_batch, model, with_calendar_columns(model).design)
+    drawn, calls = with_calendar_columns(model).design, calendar_calls(model.design)
+    columns = partial(_columns, drawn.formula.uses, label_columns(drawn), calls)
+    name = only_number(drawn)
+    only = None if name is None else calls.get(name) or column_node(name)
+    work = partial(_scan_batch, model, columns, only)
     with open_rows(model, as_table(model, data), training_columns(model), periods=True) as job:
         for first, part in each_diagnosed(model, job, work):
             for rows in (part.worst, part.influential, part.sample):
@@ -125,14 +130,11 @@ def _standardised(model: FitRecord, batch: Diagnosed) -> Floats:
     return batch.loo_residual * np.sqrt(share) / model.estimate.statistics.sigma
 
 
-def _columns(model: FitRecord, drawn: Design, batch: Diagnosed, picks: Array) -> dict[str, Array]:
-    """Some rows' values in each column that the `drawn` design reads. Labels are objects."""
-    evaluator, uses, calls = (
-        batch.encoded.evaluator,
-        drawn.formula.uses,
-        calendar_calls(model.design),
-    )
-    columns, labels, uses = {}, label_columns(drawn), drawn.formula.uses
+def _columns(
+    uses: Uses, labels: set[str], calls: Mapping[str, Node], batch: Diagnosed, picks: Array
+) -> dict[str, Array]:
+    """Some rows' values in each column, or calendar call, that is drawn. Labels are objects."""
+    evaluator, columns = batch.encoded.evaluator, {}
     for name in uses.columns:
         if name in labels:
             column = evaluator.labels(calls.get(name) or column_node(name))
@@ -145,7 +147,12 @@ def _columns(model: FitRecord, drawn: Design, batch: Diagnosed, picks: Array) ->
     return columns
 
 
-def _scan_batch(model: FitRecord, drawn: Design, batch: Diagnosed) -> Scan:
+def _scan_batch(
+    model: FitRecord,
+    columns: Callable[[Diagnosed, Array], dict[str, Array]],
+    only: Node | None,
+    batch: Diagnosed,
+) -> Scan:
     block, evaluator, many = batch.encoded.block, batch.encoded.evaluator, model.n > MOST_POINTS
     fitted, residual, standardised = batch.fitted, batch.residual, _standardised(model, batch)
     fields = (batch.rows, fitted, residual, standardised, batch.leverage, batch.cooks_distance)
@@ -163,9 +170,8 @@ def _scan_batch(model: FitRecord, drawn: Design, batch: Diagnosed) -> Scan:
     groups = cuts.searchsorted(model.estimate.predictor.combined(block), "right")
     parts = (np.ones(block.size), fitted, residual)
     x, y = np.zeros(0), np.zeros(0)
-    if only := only_number(drawn):
-        node = calendar_calls(model.design).get(only) or column_node(only)
-        x, y = evaluator.variable(node), block.predictions(residual).response
+    if only is not None:
+        x, y = evaluator.variable(only), block.predictions(residual).response
     return Scan(
         make_cloud(fitted, residual, many),
         make_cloud(fitted, fitted + residual, many),
@@ -176,6 +182,6 @@ def _scan_batch(model: FitRecord, drawn: Design, batch: Diagnosed) -> Scan:
         rows(largest(np.abs(residual), NOTABLE)),
         rows(largest(batch.cooks_distance, NOTABLE)),
         rows(picks),
-        _columns(model, drawn, batch, picks),
+        columns(batch, picks),
         term_spreads(model, batch.encoded) or [],
     )
