@@ -18,7 +18,7 @@ import numpy as np
 from riskfit.design.feed import Job, some_rows
 from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
-from riskfit.design.terms.reading import PERIOD_MARK, Reading
+from riskfit.design.terms.reading import Reading
 from riskfit.design.time.timing import until
 from riskfit.errors import RiskfitError
 from riskfit.linalg.predictor import Predictor
@@ -55,11 +55,10 @@ class Smoothing(NamedTuple):
 
     def multipliers(self, design: Design, reading: Reading) -> dict[str, float]:
         """By the label of each term."""
-        time = reading.keys.get(PERIOD, "").removesuffix(PERIOD_MARK)
         trends = {
             smooth.node.label
             for smooth, _ in design.formula.smooths
-            if any(node.kind == "name" and node.value == time for node in smooth.margins)
+            if any(node.kind == "name" and node.value == reading.time for node in smooth.margins)
         }
         return {label: self.trend if label in trends else self.others for label in design.labels}
 
@@ -138,9 +137,8 @@ def _trial(
     predictors = {
         key: solution.smoother(dict(zip(labels, key, strict=True))) for key in dict.fromkeys(keys)
     }
-    time = training.keys[PERIOD].removesuffix(PERIOD_MARK)
     reading = design_reading(design, training.request.na, True, training.weights)
-    reading = reading.in_time(time, None)
+    reading = reading.in_time(training.time, None)
     rows = job.rows(design.layout, reading.request, partial(_later_block, design, reading, first))
     found = rows.reduce(
         partial(_losses, solution.loss, list(predictors.values())),

@@ -8,7 +8,7 @@ from riskfit import _native
 from riskfit.arrays import Floats, Mask
 from riskfit.errors import checked_number
 from riskfit.losses.base import Predictions
-from riskfit.losses.family import Family, exp
+from riskfit.losses.family import Family, bounded, exp
 
 
 class LogLink(Family):
@@ -67,7 +67,7 @@ class Poisson(LogLink):
         return 2 * (predictions.response - means), 2 * means
 
     def errors(self, predictions: Predictions) -> Floats:
-        means = self.mean(predictions.values.clip(-200, 200))
+        means = self.mean(bounded(predictions.values))
         return (predictions.response - means) / np.sqrt(means)
 
 

@@ -18,6 +18,11 @@ def exp(values: Floats) -> Floats:
     return out
 
 
+def bounded(linear: Floats) -> Floats:
+    """A linear predictor, held where a mean and its square neither overflow nor vanish."""
+    return linear.clip(-200, 200)
+
+
 class Family(Loss):
     """A convex loss of the linear predictor η, whose best predictor gives the mean through a link.
 
@@ -70,7 +75,7 @@ class Family(Loss):
 
     def familiar(self, predictions: Predictions) -> Floats:
         """Each row's squared error in the response's units, which the summary also shows."""
-        return np.square(predictions.response - self.mean(predictions.values.clip(-200, 200)))
+        return np.square(predictions.response - self.mean(bounded(predictions.values)))
 
     def outside(self, response: Floats) -> Mask:
         """Which responses are not in the domain."""
@@ -96,12 +101,12 @@ class Family(Loss):
 
     def errors(self, predictions: Predictions) -> Floats:
         """Pearson's residuals."""
-        linear = predictions.values.clip(-200, 200)
+        linear = bounded(predictions.values)
         return (predictions.response - self.mean(linear)) / np.sqrt(self.variance(linear))
 
     def bounds(self, linear: Floats, errors: Floats) -> Floats:
         """The responses that have these Pearson residuals, kept within the domain."""
-        linear = linear.clip(-200, 200)
+        linear = bounded(linear)
         return (self.mean(linear) + errors * np.sqrt(self.variance(linear))).clip(*self.ends)
 
     def refusal(self, fault: str) -> RiskfitError:

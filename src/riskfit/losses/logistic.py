@@ -7,7 +7,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.losses.base import Predictions
-from riskfit.losses.family import Family, exp
+from riskfit.losses.family import Family, bounded, exp
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Logistic(Family):
         return _slopes(predictions.values, predictions.response)
 
     def errors(self, predictions: Predictions) -> Floats:
-        excess, variance = _slopes(predictions.values.clip(-200, 200), predictions.response)
+        excess, variance = _slopes(bounded(predictions.values), predictions.response)
         return excess / np.sqrt(variance)
 
 

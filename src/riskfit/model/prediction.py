@@ -13,6 +13,7 @@ from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.losses import Family, Loss, Predictions
+from riskfit.losses.family import bounded
 from riskfit.model.averaging import average_shift, unseen_margins
 from riskfit.model.flags import flag_rows
 from riskfit.model.new_rows import as_table, each_encoded, open_rows, unseen_rule
@@ -209,7 +210,7 @@ def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | 
     Under a `family` the offsets are Pearson residuals, and so the margin is turned into those.
     """
     if family:
-        ends = family.mean((fitted + np.outer([-1, 1], margins)).clip(-200, 200))
+        ends = family.mean(bounded(fitted + np.outer([-1, 1], margins)))
         margins = np.array([family.errors(Predictions(end, 0 * fitted, fitted)) for end in ends])
     with np.errstate(invalid="ignore"):
         half = (offsets[1] - offsets[0]) / 2

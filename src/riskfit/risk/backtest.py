@@ -8,6 +8,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Integers
 from riskfit.losses import Family, Loss
+from riskfit.losses.family import bounded
 from riskfit.passes.periods import Periods
 from riskfit.risk.bands import Bands
 from riskfit.risk.timeline import TimedRows, Timeline
@@ -64,6 +65,6 @@ def _values(loss: Loss, rows: TimedRows) -> Iterator[Floats]:
     linear = rows.response - rows.errors if rows.linear is None else rows.linear
     yield from (rows.response, rows.losses, linear)
     if isinstance(loss, Family):
-        yield loss.mean(linear.clip(-200, 200))
+        yield loss.mean(bounded(linear))
     if rows.offset is not None:
         yield rows.offset

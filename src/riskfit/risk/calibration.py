@@ -8,6 +8,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.losses import Family, Predictions
+from riskfit.losses.family import bounded
 from riskfit.risk.moments import sum_present
 
 # Predictions are binned on the link's scale, this many bins to a unit, up to this far from 0.
@@ -39,7 +40,7 @@ def calibration_sums(
 
     A last column starts with the totals of `Family.familiar` for the model and for the baseline.
     """
-    linear, sums = held_out.values.clip(-200, 200), np.zeros((BINS + 1, 5))
+    linear, sums = bounded(held_out.values), np.zeros((BINS + 1, 5))
     places = (linear + FURTHEST) * PER_UNIT
     _native.calibrate(places, family.mean(linear), held_out.response, weights, sums[:-1])
     scored = (linear == linear) * (1.0 if weights is None else weights)

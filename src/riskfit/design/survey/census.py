@@ -113,7 +113,7 @@ def _count(
     evaluator, found = Evaluator(batch, na), []
     lacking = [gaps for gaps in map(evaluator.gaps, required) if gaps is not None]
     rows = ~np.logical_or.reduce(lacking) if lacking else slice(None)
-    size = len(np.empty(batch.size, bool)[rows])
+    size = batch.size if isinstance(rows, slice) else int(rows.sum())
     for name in names:
         column, gaps = batch.columns[name], evaluator.gaps(name)
         census = Census(size, 0 if gaps is None else int(gaps[rows].sum()), set())

@@ -36,6 +36,11 @@ class Reading:
     filled_keys: frozenset[str] = frozenset()
     fills: Mapping[str, float] = field(default_factory=dict)
 
+    @property
+    def time(self) -> str | None:
+        """The column that gives the rows their periods, if one does."""
+        return self.keys[PERIOD].removesuffix(PERIOD_MARK) if PERIOD in self.keys else None
+
     def filling(self, fills: Mapping[str, float], required: Collection[str]) -> "Reading":
         """The same reading, in which gaps are filled. Those in `required` still drop their rows."""
         optional = self.optional | fills.keys() - {*required, self.weights}
