@@ -192,7 +192,7 @@ def test_damaged_files_fare_the_same_wherever_they_are_cut(save, monkeypatch):
         return read(path, "y", "g", labels=["y", "g"]), places(batches)
 
     generator = random.Random(1)
-    for _ in range(50):
+    for _ in range(100):
         text = list(CLEAN.replace("b c", '"b,\nc"').encode())
         for _ in range(generator.randint(1, 3)):
             text.insert(generator.randrange(6, len(text)), generator.choice(b'",\n \0\xe9x'))
