@@ -12,7 +12,7 @@
 namespace riskfit {
 
 const Kernels BUILD = {exponentials, logarithms, logistic, add_columns, newton_rows, sketch, calibrate,
-                       newton_pass, leave_held_out,
+                       newton_pass,
                        moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
                        accumulate, leave_clusters_out, whiten_columns, lasso, dual_elastic_net,
                        run_moments, fold_moments, fold_combine, extremes, splines, polynomials, simplex};

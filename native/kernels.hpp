@@ -184,14 +184,13 @@ struct SimplexJob {
 // least-squares fit is Newton's step with the curvatures + damping * secants.
 struct NewtonJob {
     Index rows;
-    const double *values, *slopes, *curvatures, *secants, *weights, *distances;
+    const double *values, *slopes, *curvatures, *secants, *weights;
     double damping;
     double* out;
 };
 
 struct NewtonSums {
-    double loss, curvature, curvature_squares, curvature_reach, slope_squares;
-    double largest_shift, largest_leverage, largest_slope;
+    double loss, curvature, curvature_squares, slope_squares;
 };
 
 // A loss, or a smooth stand-in for one. `parameter` is Huber's delta or the quantile's level.
@@ -200,11 +199,10 @@ struct Shape {
     double parameter, steepness, width, least_curvature;
 };
 
-// Whitened rows, stored by column. Their residuals fall by a `constant` and by the columns times a `step`.
+// Scaled rows, stored by column. Their residuals fall by the columns times a `step`.
 struct HeldRows {
     Index rows, columns;
-    const double *dense, *residuals, *weights, *distances, *observed, *targets, *step;
-    double constant;
+    const double *dense, *residuals, *weights, *observed, *targets, *step;
     Shape shape;
 };
 
@@ -220,7 +218,6 @@ struct Kernels {
     void (*calibrate)(const double* places, const double* means, const double* response, const double* weights,
                       Index rows, Index bins, double* out);
     NewtonSums (*newton_pass)(const HeldRows&, double damping, double* products);
-    double (*leave_held_out)(const HeldRows&, const double* root, double* held_out, double* meat);
     void (*moments)(const Block&, bool exact, Pair gram, double* low, double* high);
     ResidualSums (*residual_sums)(const Block&, const Whitener&, const ResidualJob&);
     void (*diagnose)(const Block&, const Whitener&, double* residual, double* leverage);

@@ -157,16 +157,16 @@ Matrix matrix(const StridedMatrix& m) {
 }
 
 // The dense columns, the residuals, the weights, the distances, the observed responses and the targets.
-using RowArrays = std::tuple<In<double>, In<double>, In<double>, In<double>, In<double>, In<double>>;
+using RowArrays = std::tuple<In<double>, In<double>, In<double>, In<double>, In<double>>;
 using ShapeNumbers = std::tuple<int, double, double, double, double>;
 
-HeldRows held_rows(const RowArrays& arrays, const In<double>& step, double constant, const ShapeNumbers& shape) {
-    const auto& [dense, residuals, weights, distances, observed, targets] = arrays;
+HeldRows held_rows(const RowArrays& arrays, const In<double>& step, const ShapeNumbers& shape) {
+    const auto& [dense, residuals, weights, observed, targets] = arrays;
     const auto [kind, parameter, steepness, width, least] = shape;
     require(Shape::huber <= kind && kind <= Shape::poisson, "no such shape");
     const Index rows = residuals.size(), columns = step.size();
-    return {rows, columns, sized(dense, columns * rows), residuals.data(), sized(weights, rows), sized(distances, rows),
-            sized(observed, rows), sized(targets, rows), step.data(), constant,
+    return {rows, columns, sized(dense, columns * rows), residuals.data(), sized(weights, rows),
+            sized(observed, rows), sized(targets, rows), step.data(),
             {Shape::Kind(kind), parameter, steepness, width, least}};
 }
 
@@ -411,30 +411,20 @@ NB_MODULE(_native, m) {
     }, "columns"_a, "factors"_a, "start"_a.none(), "out"_a.noconvert());
 
     m.def("newton_rows", [](In<double> values, In<double> slopes, In<double> curvatures, In<double> secants,
-                            In<double> weights, In<double> distances, double damping, Out<double> out) {
+                            In<double> weights, double damping, Out<double> out) {
         const Index rows = values.size();
         const NewtonJob job{rows, values.data(), sized(slopes, rows), sized(curvatures, rows), sized(secants, rows),
-                            sized(weights, rows), sized(distances, rows), damping, sized(out, 2 * rows)};
+                            sized(weights, rows), damping, sized(out, 2 * rows)};
         Unlocked unlocked;
         return numbers(active->newton_rows(job));
-    }, "values"_a, "slopes"_a, "curvatures"_a, "secants"_a, "weights"_a, "distances"_a, "damping"_a, "out"_a.noconvert());
+    }, "values"_a, "slopes"_a, "curvatures"_a, "secants"_a, "weights"_a, "damping"_a, "out"_a.noconvert());
 
-    m.def("newton_pass", [](RowArrays rows, In<double> step, double constant, ShapeNumbers shape, double damping,
-                            Out<double> products) {
-        const HeldRows held = held_rows(rows, step, constant, shape);
-        double* out = sized(products, (held.columns + 2) * (held.columns + 2));
+    m.def("newton_pass", [](RowArrays rows, In<double> step, ShapeNumbers shape, double damping, Out<double> products) {
+        const HeldRows held = held_rows(rows, step, shape);
+        double* out = sized(products, (held.columns + 1) * (held.columns + 1));
         Unlocked unlocked;
         return numbers(active->newton_pass(held, damping, out));
-    }, "rows"_a, "step"_a, "constant"_a, "shape"_a, "damping"_a, "products"_a.noconvert());
-
-    m.def("leave_held_out", [](RowArrays rows, In<double> step, ShapeNumbers shape, In<double> root,
-                               Out<double> held_out, Out<double> meat) {
-        const HeldRows held = held_rows(rows, step, 0, shape);
-        const double* factor = sized(root, held.columns * held.columns);
-        double *residuals = sized(held_out, held.rows), *sums = sized(meat, root.size());
-        Unlocked unlocked;
-        return active->leave_held_out(held, factor, residuals, sums);
-    }, "rows"_a, "step"_a, "shape"_a, "root"_a, "held_out"_a.noconvert(), "meat"_a.noconvert());
+    }, "rows"_a, "step"_a, "shape"_a, "damping"_a, "products"_a.noconvert());
 
     m.def("sketch", [](In<double> values, In<double> weights, double stretch, int shift, Index first, Out<double> out) {
         require(0 <= shift && shift < 64, "no such shift");

@@ -1,4 +1,4 @@
-// Whole passes of Newton's method over whitened rows with few columns, for the commonest losses.
+// Whole passes of Newton's method over rows with few columns, for the commonest losses.
 // A tile of rows goes from its residuals to its cross-products without leaving the cache.
 #pragma once
 #include "rowwise.hpp"
@@ -12,14 +12,14 @@ constexpr Index strip_rows = 96;
 // Some rows: their columns, which are read in place, and their losses' derivatives after a step.
 class Strip {
    public:
-    explicit Strip(const HeldRows& held) : held_(held), last_((held.columns + 5) * strip_rows) {}
+    explicit Strip(const HeldRows& held) : held_(held), last_((held.columns + 4) * strip_rows) {}
 
-    bool advance(bool with_values) {
+    bool advance() {
         start += strip_rows;
         count = smaller(strip_rows, held_.rows - start);
         if (count <= 0) return false;
         pitch = held_.rows, columns = held_.dense + start;
-        const double* own[5] = {held_.residuals, held_.weights, held_.distances, held_.observed, held_.targets};
+        const double* own[4] = {held_.residuals, held_.weights, held_.observed, held_.targets};
         for (const double*& array : own) array += start;
         if (count < strip_rows) {
             // The last row is repeated with no weight, which keeps every term finite.
@@ -28,18 +28,18 @@ class Strip {
                 return last_ + j * strip_rows;
             };
             for (Index j = 0; j < held_.columns; ++j) padded(j, columns + j * pitch);
-            for (Index k = 0; k < 5; ++k) own[k] = padded(held_.columns + k, own[k]);
+            for (Index k = 0; k < 4; ++k) own[k] = padded(held_.columns + k, own[k]);
             clear(last_ + (held_.columns + 1) * strip_rows + count, strip_rows - count);
             pitch = strip_rows, columns = last_;
         }
-        weights = own[1], distances = own[2];
+        weights = own[1];
         step(own[0]);
-        differentiate(own[3], own[4], with_values);
+        differentiate(own[2], own[3]);
         return true;
     }
 
     Index start = -strip_rows, count = 0, pitch = 0;
-    const double *columns = nullptr, *weights = nullptr, *distances = nullptr;
+    const double *columns = nullptr, *weights = nullptr;
     alignas(64) double residuals[strip_rows], values[strip_rows] = {}, slopes[strip_rows], curvatures[strip_rows],
         secants[strip_rows];
 
@@ -47,7 +47,7 @@ class Strip {
     void step(const double* from) {
         for (Index i = 0; i < strip_rows; i += 4 * lanes) {
             Vec r[4];
-            UNROLL for (int v = 0; v < 4; ++v) r[v] = load(from + i + v * lanes) - held_.constant;
+            UNROLL for (int v = 0; v < 4; ++v) r[v] = load(from + i + v * lanes);
             for (Index j = 0; j < held_.columns; ++j) {
                 const double* column = columns + j * pitch + i;
                 const Vec factor = splat(-held_.step[j]);
@@ -60,8 +60,8 @@ class Strip {
         }
     }
 
-    // Each case is the `derivatives` of a shape in solvers/shapes.py.
-    void differentiate(const double* observed, const double* targets, bool with_values) {
+    // Each case is the `derivatives` of a smoothed loss in solvers/smoothing.py.
+    void differentiate(const double* observed, const double* targets) {
         const Shape shape = held_.shape;
         const Vec floor = splat(shape.least_curvature);
         auto put = [&](Index i, Vec value, Vec slope, Vec curvature, Vec secant) __attribute__((always_inline)) {
@@ -86,7 +86,7 @@ class Strip {
                 break;
             case Shape::logistic:
                 for (Index i = 0; i < strip_rows; i += lanes) store(secants + i, load(targets + i) - load(residuals + i));
-                logistic(secants, observed, strip_rows, with_values ? values : nullptr, slopes, curvatures);
+                logistic(secants, observed, strip_rows, values, slopes, curvatures);
                 for (Index i = 0; i < strip_rows; i += lanes)
                     store(curvatures + i, larger(floor, load(curvatures + i))), store(secants + i, magnitude(load(slopes + i)));
                 break;
@@ -158,7 +158,7 @@ class StripGram {
     Scratch<double> left;
 };
 
-// `products` is laid out as `moments` leaves it: a column of ones first, and the gradient last.
+// `products` is a lower triangle, with the gradient as its last row.
 NewtonSums newton_pass(const HeldRows& held, double damping, double* products) {
     const Index width = held.columns;
     Strip strip(held);
@@ -166,62 +166,18 @@ NewtonSums newton_pass(const HeldRows& held, double damping, double* products) {
     NewtonLanes sums;
     alignas(64) double damped[strip_rows];
     double* scores = gram.left + width * strip_rows;
-    Vec ones{}, gradient{};
-    while (strip.advance(true)) {
+    while (strip.advance()) {
         for (Index i = 0; i < strip_rows; i += lanes) {
             const Vec w = load(strip.weights + i), slope = load(strip.slopes + i), bend = load(strip.curvatures + i);
             const Vec own = w * (bend + damping * load(strip.secants + i));
-            sums.add(w, load(strip.values + i), slope, bend, load(strip.distances + i));
+            sums.add(w, load(strip.values + i), slope, bend);
             store(damped + i, own), store(scores + i, w * slope);
-            ones += own, gradient += w * slope;
         }
         gram.weigh(strip.columns, strip.pitch, damped);
         gram.add(strip.columns, strip.pitch);
     }
-    gram.write(products + width + 3, width + 2);
-    products[0] = sum(ones), products[(width + 1) * (width + 2)] = sum(gradient);
+    gram.write(products, width + 1);
     return sums.totals();
-}
-
-// With u = root z and leverage h = w curvature u'u, leaving a row out moves the fit by s = w slope u / (1 - h).
-// Writes each residual plus u's, and the lower triangle of the sum of s s'. Gives the sum of |s|^4.
-double leave_held_out(const HeldRows& held, const double* root, double* held_out, double* meat) {
-    const Index width = held.columns;
-    Strip strip(held);
-    StripGram gram(width, width);
-    Scratch<double> whitened(width * strip_rows);
-    alignas(64) double squares[strip_rows];
-    Vec fourth{};
-    while (strip.advance(false)) {
-        const double* columns = strip.columns;
-        const Index pitch = strip.pitch;
-        for (Index i = 0; i < strip_rows; i += 4 * lanes) {
-            Vec distance[4] = {};
-            for (Index r = 0; r < width; ++r) {
-                Vec u[4] = {};
-                for (Index c = 0; c <= r; ++c)
-                    UNROLL for (int v = 0; v < 4; ++v)
-                        u[v] = multiply_add(load(columns + c * pitch + i + v * lanes), splat(root[r * width + c]), u[v]);
-                UNROLL for (int v = 0; v < 4; ++v) {
-                    store(whitened + r * strip_rows + i + v * lanes, u[v]);
-                    distance[v] = multiply_add(u[v], u[v], distance[v]);
-                }
-            }
-            UNROLL for (int v = 0; v < 4; ++v) {
-                const Index at = i + v * lanes;
-                const Vec w = load(strip.weights + at);
-                const Vec score = w * load(strip.slopes + at) / (1 - w * load(strip.curvatures + at) * distance[v]);
-                const Vec shift = score * distance[v];
-                store(squares + at, score * score), store(strip.residuals + at, load(strip.residuals + at) + shift);
-                fourth = multiply_add(score * shift, score * shift, fourth);
-            }
-        }
-        std::memcpy(held_out + strip.start, strip.residuals, strip.count * sizeof(double));
-        gram.weigh(whitened, strip_rows, squares);
-        gram.add(whitened, strip_rows);
-    }
-    gram.write(meat, width);
-    return sum(fourth);
 }
 
 }  // namespace

@@ -115,24 +115,17 @@ void add_columns(const Matrix& columns, const double* factors, const double* sta
 
 // NewtonSums, a lane at a time.
 struct NewtonLanes {
-    Vec loss{}, curvature{}, squares{}, reach{}, slope_squares{}, shift{}, leverage{}, slopes{};
+    Vec loss{}, curvature{}, squares{}, slope_squares{};
 
-    INLINE void add(Vec w, Vec value, Vec slope, Vec bend, Vec distance) {
-        const Vec weighted = w * bend, score = magnitude(w * slope);
+    INLINE void add(Vec w, Vec value, Vec slope, Vec bend) {
+        const Vec weighted = w * bend;
         loss = multiply_add(w, value, loss);
         curvature += weighted;
         squares = multiply_add(weighted, weighted, squares);
-        reach = multiply_add(weighted, distance, reach);
         slope_squares = multiply_add(w * slope, slope, slope_squares);
-        shift = larger(score * distance, shift);
-        leverage = larger(weighted * distance, leverage);
-        slopes = larger(score + weighted, slopes);
     }
 
-    NewtonSums totals() const {
-        return {sum(loss),          sum(curvature), sum(squares),       sum(reach),
-                sum(slope_squares), greatest(shift), greatest(leverage), greatest(slopes)};
-    }
+    NewtonSums totals() const { return {sum(loss), sum(curvature), sum(squares), sum(slope_squares)}; }
 };
 
 NewtonSums newton_rows(const NewtonJob& given) {
@@ -142,7 +135,7 @@ NewtonSums newton_rows(const NewtonJob& given) {
         const Vec w = load_some(job.weights + i, count, 0), slope = load_some(job.slopes + i, count, 0);
         const Vec bend = load_some(job.curvatures + i, count, 1);
         const Vec damped = bend + job.damping * load_some(job.secants + i, count, 0);
-        sums.add(w, load_some(job.values + i, count, 0), slope, bend, load_some(job.distances + i, count, 0));
+        sums.add(w, load_some(job.values + i, count, 0), slope, bend);
         store_some(job.out + i, count, w * damped);
         store_some(job.out + job.rows + i, count, slope / damped);
     });

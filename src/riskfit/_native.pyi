@@ -59,26 +59,16 @@ def newton_rows(
     curvatures: Floats,
     secants: Floats,
     weights: Floats,
-    distances: Floats,
     damping: float,
     out: Floats,
 ) -> list[float]: ...
 def newton_pass(
     rows: Sequence[Floats],
     step: Floats,
-    constant: float,
     shape: tuple[int, float, float, float, float],
     damping: float,
     products: Floats,
 ) -> list[float]: ...
-def leave_held_out(
-    rows: Sequence[Floats],
-    step: Floats,
-    shape: tuple[int, float, float, float, float],
-    root: Floats,
-    held_out: Floats,
-    meat: Floats,
-) -> float: ...
 def sketch(
     values: Floats, weights: Floats, stretch: float, shift: int, first: int, out: Floats
 ) -> None: ...

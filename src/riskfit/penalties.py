@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import nan
 from numbers import Real
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number, printable, quoted, suggestion
@@ -99,20 +99,12 @@ class ElasticNet(Penalty):
         return f"{self.name}:{'' if self.strength is None else float(self.strength)}:{self.share}"
 
 
-@dataclass(frozen=True)
-class ColumnPenalty:
-    """A penalty on some of a design's columns, given by position, or on all but the intercept."""
-
-    penalty: Penalty
-    columns: tuple[int, ...] | None = None
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Roughness:
     """The penalty Σλ·b'Sb on one term's `size` coefficients b, from the kernels' column `start`.
 
     Each of the `matrices` S has its own strength λ, and one that is diagonal is a vector. They are
-    all diagonal in one basis, where they have the `spectra`. A `curve` has an unpenalised constant,
+    all diagonal in one basis, where they have the `spectra`. A curve has an unpenalised constant,
     which it gives up to the intercept.
     """
 
@@ -121,7 +113,7 @@ class Roughness:
     size: int
     matrices: tuple[Floats, ...]
     spectra: Floats
-    curve: bool
+    kind: Literal["curve", "surface", "pool"]
 
     @property
     def columns(self) -> slice:

@@ -88,12 +88,9 @@ def blocked_inverse_factor(
 def inverse_root(matrix: Floats, noise: Floats) -> Floats:
     """A lower-triangular R with R'R the inverse, and a zero row for a column within its noise."""
     size = len(matrix)
-    gram, noise = np.zeros((2, size + 1, size + 1)), np.append(noise, 0)
-    gram[0, :size, :size] = matrix
-    inverse = (
-        inverse_factor(gram, noise, 1) if size <= STRIP else blocked_inverse_factor(gram, noise, 1)
-    )
-    return inverse[0][0, :size, :size]
+    lower = np.zeros((1, size + 1, size + 1))
+    lower[0, :size, :size] = matrix
+    return inverse_of_factor(lower, np.append(noise, 0))[0][0, :size, :size]
 
 
 def solved(root: Floats, vector: Floats) -> Floats:
@@ -118,18 +115,28 @@ def orthonormal(vectors: Floats) -> Floats:
     return times(root[root.diagonal() != 0], vectors.T, 1)
 
 
-def triangular_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float]:
-    """`blocked_inverse_factor` of a float64 lower triangle, which it may overwrite.
+def inverse_of_factor(
+    lower: Floats, noise: Floats, threads: int | None = 1
+) -> tuple[Floats, float]:
+    """`inverse_factor` with one response, in the precision of a triangle that it may overwrite.
 
-    LAPACK takes a wide matrix that has no aliased column, in a third of the time.
+    That has a high-order part and perhaps a low-order one, and so has the result. LAPACK takes a
+    wide matrix that has no aliased column, in a third of the time.
     """
     size = len(noise)
-    if size > LAPACK_WIDTH and (found := _lapack_inverse(lower, noise)):
-        return found
-    gram = np.zeros((2, size, size))
-    gram[0] = np.tril(lower)
-    inverse, pivots = blocked_inverse_factor(gram, noise, 1)
-    return inverse[0], float(pivots[0])
+    if len(lower) == 1:
+        if size > LAPACK_WIDTH and (found := _lapack_inverse(lower[0], noise)):
+            return found[0][None], found[1]
+        gram = np.zeros((2, size, size))
+        gram[0] = lower[0]
+        inverse, pivots = (
+            inverse_factor(gram, noise, 1)
+            if size <= STRIP + 32
+            else blocked_inverse_factor(gram, noise, threads)
+        )
+        return inverse[:1], float(pivots[0])
+    inverse, pivots = inverse_factor(lower, noise, 1)
+    return inverse, float(pivots[0])
 
 
 def _lapack_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float] | None:
@@ -158,3 +165,15 @@ def column_products(matrix: Floats) -> Floats:
         return times(matrix.T, matrix.T, 1)
     with one_blas_thread():
         return matrix.T @ matrix
+
+
+def scaled_exactly(row: Floats, size: float) -> Floats:
+    """A double-double row times a float64, by Dekker's exact product of halves."""
+    high, (a, b), (c, d) = row[0] * size, _halves(row[0]), _halves(np.asarray(size))
+    return np.array([high, ((a * c - high) + a * d + b * c) + b * d + row[1] * size])
+
+
+def _halves(values: Floats) -> tuple[Floats, Floats]:
+    spread = values * (2**27 + 1)
+    high = spread - (spread - values)
+    return high, values - high

@@ -13,7 +13,11 @@ from riskfit.passes.sorting import is_ascending
 def fold_grams(scaling: Scaling, count: int, block: Block, labels: Array) -> Floats:
     """Each fold's weighted cross-products, as a lower triangle in the kernels' order."""
     grams = np.zeros((count, scaling.width, scaling.width))
-    _native.fold_moments(scaling.bind(block), labels, grams)
+    if is_ascending(labels):
+        stops = labels.searchsorted(np.arange(count).astype(labels.dtype), "right")
+        _native.run_moments(scaling.bind(block), stops, grams)
+    else:
+        _native.fold_moments(scaling.bind(block), labels, grams)
     return grams
 
 

@@ -52,21 +52,3 @@ def _sums(scaling: Scaling, products: CrossProducts) -> Floats:
     )
 
 
-def make_checksum(
-    layout: Layout, scaling: Scaling, products: CrossProducts, whitening: Whitening | None
-) -> TrainingChecksum:
-    probe = None
-    if whitening is not None and whitening.rank < len(layout.places):
-        probe = _probe(layout, whitening, products)
-    return TrainingChecksum(products.count, _sums(scaling, products), probe)
-
-
-def _probe(layout: Layout, whitening: Whitening, products: CrossProducts) -> Floats:
-    """An arbitrary mix of the aliased columns, less what the other columns explain of it."""
-    gram, aliased = symmetric(products.gram[0]), layout.places[whitening.aliased(layout)]
-    sizes = np.sqrt(gram.diagonal()[aliased] / gram[layout.coded, layout.coded])
-    mix = np.zeros((1, layout.width))
-    mix[0, aliased] = (2 + np.sin(np.arange(len(aliased)))) / np.where(sizes > 0, sizes, 1)
-    probe = whitening.combine(-times(times(mix, gram), whitening.map[0, whitening.kept])[0])
-    probe[0] += mix[0]
-    return probe

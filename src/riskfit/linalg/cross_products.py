@@ -1,13 +1,15 @@
 """The first pass: weighted cross-products of the columns and the response."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats
-from riskfit.linalg.scaling import Scaling
+from riskfit.linalg.scaling import Scaling, sampled_scaling
 from riskfit.passes.block import Block
+from riskfit.passes.rows import Rows
 
 
 @dataclass(slots=True, eq=False)
@@ -34,8 +36,15 @@ class CrossProducts:
 
 def block_cross_products(scaling: Scaling, block: Block) -> CrossProducts:
     width = scaling.width
-    products = CrossProducts(
-        block.size, np.zeros((2, width, width)), np.empty((2, len(scaling.scale)))
-    )
+    count = block.size if block.weights is None else int(np.count_nonzero(block.weights))
+    products = CrossProducts(count, np.zeros((2, width, width)), np.empty((2, len(scaling.scale))))
     _native.moments(scaling.bind(block), scaling.exact, products.gram, products.ranges)
     return products
+
+
+def first_pass(rows: Rows) -> tuple[Scaling, CrossProducts]:
+    """Cross-products in float64. In rows that no survey has counted, a gap ends the pass."""
+    scaling = rows.first(partial(sampled_scaling, rows.layout))
+    summarise = partial(block_cross_products, scaling)
+    stop = None if rows.known_count else lambda products: not products.finite()
+    return scaling, rows.reduce(summarise, CrossProducts.merge, stop=stop)

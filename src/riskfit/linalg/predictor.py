@@ -1,5 +1,6 @@
 """A linear predictor, held to more digits than its coefficients show."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
+from riskfit.linalg.algebra import scaled_exactly
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
 
@@ -37,6 +39,16 @@ class Predictor:
         bound = self.scaling.bind(block, zeros)
         return self._combine(bound, block, -1, exact or self.scaling.exact)
 
+    def plus(self, move: "Predictor", length: float = 1.0) -> "Predictor":
+        """With a multiple of another's coefficients and effects added."""
+        combination = self.combination.copy()
+        if self.scaling.exact:
+            _native.accumulate(combination, scaled_exactly(move.combination, length))
+        else:
+            combination[0] += length * move.combination[0]
+        effects = (a + length * b for a, b in zip(self.effects, move.effects, strict=True))
+        return Predictor(self.scaling, combination, tuple(effects))
+
     def coefficients(self, layout: Layout) -> Floats:
         """In the columns' own units and the formula's order."""
         with np.errstate(over="ignore"):
@@ -53,3 +65,10 @@ class Predictor:
         for effects, codes in zip(self.effects, block.absorbed, strict=False):
             out -= sign * effects.take(codes)
         return out
+
+
+def as_predictor(scaling: Scaling, combination: Floats, effects: Iterable[Floats] = ()) -> Predictor:
+    """From a combination that may lack its low-order part, and effects that lack their mean."""
+    both = np.zeros((2, scaling.width))
+    both[: len(np.atleast_2d(combination))] = combination
+    return Predictor(scaling, both, tuple(np.append(own, 0) for own in effects))

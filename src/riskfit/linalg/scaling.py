@@ -1,6 +1,7 @@
 """The shifts and scales under which the kernels read a design, and the precision that they use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -43,6 +44,14 @@ class Scaling:
         """A block's weights, on the scale of every sum that the kernels give."""
         return None if block.weights is None else block.weights * self.weight_scale
 
+    def row_weights(self, block: Block) -> Floats:
+        """The same, with ones for a block that has none."""
+        return _ones(block.size) if block.weights is None else block.weights * self.weight_scale
+
+    def for_residuals(self) -> "Scaling":
+        """For blocks whose response has been replaced by residuals, which need no shift."""
+        return replace(self, shift=np.append(self.shift[:-1], 0))
+
     def bind(self, block: Block, response: Array | None = None) -> _native.Block:
         return _native.Block(
             block.size,
@@ -60,18 +69,27 @@ class Scaling:
 
     def written(self, block: Block) -> Floats:
         """Every scaled column of the block in full, in the kernels' order."""
-        out = np.zeros((block.size, self.width))
+        out = np.empty((self.width, block.size))
+        out[: self.coded], out[self.coded] = 0, 1
         for codes, values in block.terms:
             present = (codes >= 0).nonzero()[0]
-            out[present, codes[present]] = 1 if values is None else values[present]
-        out[:, self.coded] = 1
-        dense = np.column_stack([*map(block.values, block.dense), block.values(block.response)])
-        out[:, self.coded + 1 :] = (dense - self.shift) * self.scale
-        return out
+            out[codes[present], present] += 1 if values is None else values[present]
+        columns = zip((*block.dense, block.response), self.shift, self.scale, strict=True)
+        for own, (column, shift, scale) in zip(out[self.coded + 1 :], columns, strict=True):
+            np.multiply(np.subtract(block.values(column), shift, out=own), scale, out=own)
+        return out.T
 
     def origin(self) -> Block:
         """One row of zeros, whose prediction is the intercept."""
         return Block(1, [np.zeros((1, len(self.scale) - 1))], np.zeros(1))
+
+
+@lru_cache(1)
+def _ones(size: int) -> Floats:
+    """One array serves block after block."""
+    ones = np.ones(size)
+    ones.flags.writeable = False
+    return ones
 
 
 def _scale_for(sizes: Floats) -> Floats:
@@ -99,7 +117,7 @@ def sampled_scaling(layout: Layout, block: Block) -> Scaling:
     sample[~np.isfinite(sample)] = 0
     sample.sort(axis=1)
     plain = unscaled(layout, block)
-    shift = sample[:, SAMPLE // 2].copy() if layout.intercept else plain.shift
+    shift = sample[:, SAMPLE // 2].copy() if layout.has_constant else plain.shift
     scale = _scale_for(np.maximum(sample[:, -1] / 2 - shift / 2, shift / 2 - sample[:, 0] / 2))
     return Scaling(layout.coded, shift, scale, plain.weight_scale, False, plain.expand)
 
@@ -108,6 +126,6 @@ def exact_scaling(layout: Layout, ranges: Floats, weight_scale: float) -> Scalin
     """For double-double sums: shift only where that is exact, within a factor of two (Sterbenz)."""
     low, high = ranges
     narrow = (low > high / 2) | (high < low / 2)
-    shift = np.where(narrow & layout.intercept, low / 2 + high / 2, 0.0)
+    shift = np.where(narrow & layout.has_constant, low / 2 + high / 2, 0.0)
     scale = _scale_for(np.maximum(high - shift, shift - low))
     return Scaling(layout.coded, shift, scale, weight_scale, True, _few_coded(layout))

@@ -10,8 +10,6 @@ from riskfit import _native
 from riskfit.arrays import Floats, Integers
 from riskfit.errors import RiskfitError
 
-# A factor may take this many multiplications, which is a full matrix of about 2,500 columns.
-MOST_WORK = 5e9
 MOST_ITERATIONS = 20_000
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats, Integers, Mask
-from riskfit.linalg.algebra import times
+from riskfit.linalg.algebra import column_products, scaled_exactly, times
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
@@ -62,7 +62,7 @@ class Whitening:
         """W'sizes in double-double, since the rows of W cancel where columns are near collinear."""
         total = np.zeros((2, self.scaling.width))
         for size, row in zip(sizes, self.kept, strict=True):
-            _native.accumulate(total, _scaled(self.map[:, row], size))
+            _native.accumulate(total, scaled_exactly(self.map[:, row], size))
         return total
 
     def loadings(self, layout: Layout) -> tuple[Floats, Floats]:
@@ -73,9 +73,13 @@ class Whitening:
         return loadings[layout.places], self.scaling.column_scales()[layout.places]
 
 
-def make_whitening(scaling: Scaling, map: Floats, threads: int | None = None) -> Whitening:
-    coded = map[0, : 0 if scaling.expand else scaling.coded, : scaling.coded].T
-    coupling = np.zeros(0) if scaling.expand else times(coded, coded, threads)
+def make_whitening(scaling: Scaling, map: Floats) -> Whitening:
+    """`map` may lack its low-order part."""
+    if len(map) == 1:
+        map, high = np.zeros((2, *map.shape[1:])), map[0]
+        map[0] = high
+    coded = map[0, : scaling.coded, : scaling.coded]
+    coupling = np.zeros(0) if scaling.expand else column_products(coded)
     return Whitening(scaling, map, map[0].diagonal()[:-1].nonzero()[0], coupling)
 
 
@@ -89,13 +93,3 @@ def relies_on(vectors: Floats, directions: Floats) -> Mask:
     )
 
 
-def _scaled(row: Floats, size: float) -> Floats:
-    """A double-double row times a float64, by Dekker's exact product of halves."""
-    high, (a, b), (c, d) = row[0] * size, _halves(row[0]), _halves(np.asarray(size))
-    return np.array([high, ((a * c - high) + a * d + b * c) + b * d + row[1] * size])
-
-
-def _halves(values: Floats) -> tuple[Floats, Floats]:
-    spread = values * (2**27 + 1)
-    high = spread - (spread - values)
-    return high, values - high

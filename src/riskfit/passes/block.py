@@ -39,16 +39,41 @@ class Layout:
     indicators: tuple[int, ...] = ()
     smooths: tuple[Roughness, ...] = ()
     absorbed: tuple[Integers, ...] = ()
-    # The term's label, if the only absorbed category is a pooled one, whose effects are shrunk.
-    pooled: str | None = None
+    # For each of those, the label of its `pool` term, or None if its effects are not shrunk.
+    pooled: tuple[str | None, ...] = ()
     # For each of a block's `levels`, whether that category has effects with no penalty of its own.
     unshrunk: tuple[bool, ...] = ()
-    # For each of them too, the labels of the `s` and `pool` terms that shrink its effects.
+    level_counts: tuple[int, ...] = ()
+    # Whether a pooled category has one row for each level.
+    pools_rows: bool = False
+    # Whether those effects give each of its levels an intercept, and not only slopes.
+    intercepts: tuple[bool, ...] = ()
+    # The labels of the `s` and `pool` terms that shrink its effects.
     shrunk_by: tuple[tuple[str, ...], ...] = ()
 
     @property
     def width(self) -> int:
         return self.coded + self.dense + 2
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether a column can be shifted without changing the fit."""
+        return self.intercept or None in self.pooled
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether there is an `s` or `pool` term."""
+        return bool(self.smooths or any(self.pooled))
+
+    @property
+    def sizes(self) -> list[int]:
+        """How many levels each of a block's `categories` has."""
+        return [*map(len, self.absorbed), *self.level_counts]
+
+    def unshrunk_categories(self, intercepts: bool = False) -> list[int]:
+        """Those of a block's `categories` with effects, or `intercepts`, that no term shrinks."""
+        coded = self.intercepts if intercepts else self.unshrunk
+        return [i for i, own in enumerate([*(x is None for x in self.pooled), *coded]) if own]
 
     @property
     def block_rows(self) -> int:
@@ -88,6 +113,16 @@ class Block:
     offset: Floats | None = None
     absorbed: Sequence[Codes] = ()
 
+    @property
+    def categories(self) -> list[Codes]:
+        """Each row's level of the absorbed categories, and then of the others."""
+        return [*self.absorbed, *self.levels]
+
+    @property
+    def responses(self) -> Floats:
+        """As they were observed, before any link or offset."""
+        return self.values(self.response) if self.observed is None else self.observed
+
     def values(self, column: Array) -> Floats:
         """This block's rows of the response or of a dense column."""
         return np.asarray(column if self.index is None else column[self.index], dtype=np.float64)
@@ -99,6 +134,13 @@ class Block:
             return Predictions(targets, residuals)
         targets = targets if self.offset is None else targets + self.offset
         return Predictions(self.observed, residuals, targets, self.offset)
+
+    def with_response(self, response: Floats, weights: Floats | None) -> "Block":
+        """The same columns, with another response and other weights."""
+        if self.index is not None:
+            response, picked = np.empty(len(self.response)), response
+            response[self.index] = picked
+        return replace(self, response=response, weights=weights, observed=None, offset=None)
 
     def select(self, rows: Integers) -> "Block":
         """The given rows, without copying the dense columns."""

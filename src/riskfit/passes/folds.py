@@ -1,13 +1,14 @@
-"""Which fold each row is held out in: a function of its position, or of its cluster."""
+"""Deal rows into folds, by position, cluster or period, and list the splits that are made of them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Integers, Keys
+from riskfit.arrays import Array, Floats, Integers, Keys, Mask
 from riskfit.hashing import mixed
 from riskfit.passes.block import Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
@@ -15,9 +16,16 @@ from riskfit.passes.rows import Rows
 
 FOLDS = 10
 # The labels repeat after this many rows. It is prime, so that no cycle in the data keeps step.
-PERIOD = 8191
+CYCLE = 8191
 # Up to this many clusters are dealt out evenly. More are hashed, which leaves no fold empty.
 LISTED_CLUSTERS = 4096
+
+
+class Split(NamedTuple):
+    """A fit is made without the `excluded` folds, and scored on the `tested` ones."""
+
+    excluded: tuple[int, ...]
+    tested: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,37 +53,86 @@ class Folds:
             return self.labels[self.listed.searchsorted(keys)]
         return (mixed(keys ^ np.uint64(self.salt)) % np.uint64(self.count)).astype(np.uint8)
 
-    def held_out(self) -> range:
-        """The folds that are each scored by a fit to the others."""
-        return range(self.count)
+    def splits(self, without: tuple[int, ...] = ()) -> list[Split]:
+        """Those that hold out each fold in turn, among the folds that are left `without` some."""
+        folds = (k for k in range(self.count) if k not in without)
+        return [Split(tuple(sorted({*without, k})), (k,)) for k in folds]
 
-    def trials(self, excluded: tuple[int, ...]) -> list[tuple[tuple[int, ...], int]]:
-        """To tune a fit without these folds: what each trial leaves out, and the fold it tests."""
-        return [(tuple(sorted({*excluded, k})), k) for k in range(self.count) if k not in excluded]
-
-    def split(self, labels: Array) -> Iterator[tuple[int, Integers]]:
+    def rows_by_fold(self, labels: Array) -> Iterator[tuple[int, Integers]]:
         """Each fold that has rows, and which rows."""
-        for fold in range(self.count):
-            if len(rows := (labels == fold).nonzero()[0]):
-                yield fold, rows
+        for fold in np.bincount(labels).nonzero()[0].tolist():
+            yield fold, (labels == fold).nonzero()[0]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SingledOut(Folds):
-    """A fold for each of a few `listed` clusters or rows, and a last one for all the rest."""
+    """Folds of a few `listed` clusters or rows, and a last one, never tested, for all the rest."""
 
     def of(self, block: Block) -> Array:
         assert self.listed is not None
-        groups = groups_of(block, self.key)
-        places = self.listed.searchsorted(groups).clip(max=len(self.listed) - 1)
-        return np.where(self.listed[places] == groups, places, len(self.listed)).astype(np.uint8)
+        units = units_of(block, self.key)
+        places = self.listed.searchsorted(units).clip(max=len(self.listed) - 1)
+        return np.where(self.listed[places] == units, self.labels[places], np.uint8(self.count - 1))
+
+    def splits(self, without: tuple[int, ...] = ()) -> list[Split]:
+        return Folds.splits(self, without)[:-1]
 
 
-def groups_of(block: Block, key: str | None) -> Keys:
+def single_out(units: Keys, key: str | None, most: int) -> SingledOut:
+    """Deal these rows or clusters, in their order, among at most so many folds."""
+    count, order = min(len(units), most), units.argsort()
+    return SingledOut(count + 1, (order % count).astype(np.uint8), key, None, units[order])
+
+
+def units_of(block: Block, key: str | None) -> Keys:
     """Each row's cluster or, with no key, its position."""
     if key is None:
         return np.arange(block.first, block.first + block.size, dtype=np.uint64)
     return block.keys[key]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Selection:
+    """The rows that a fit is made to: those outside the `excluded` folds and the `absent` levels.
+
+    `absent` has a mask of levels for some of a block's `categories`, by position.
+    """
+
+    folds: Folds | None = None
+    excluded: tuple[int, ...] = ()
+    absent: tuple[tuple[int, Mask], ...] = ()
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.excluded or self.absent)
+
+    def lacks(self, block: Block) -> Mask:
+        """Which rows have an absent level."""
+        lacking = np.zeros(block.size, bool)
+        for position, levels in self.absent:
+            lacking |= levels.take(block.categories[position])
+        return lacking
+
+    def keeps(self, block: Block) -> Mask:
+        kept = ~self.lacks(block)
+        if self.folds and self.excluded:
+            fitted = np.ones(self.folds.count, bool)
+            fitted[list(self.excluded)] = False
+            kept &= fitted.take(self.folds.of(block))
+        return kept
+
+    def weighted(self, block: Block) -> Block:
+        """The block, with no weight on the other rows."""
+        if self.is_everything:
+            return block
+        kept = self.keeps(block).astype(np.float64)
+        return replace(block, weights=kept if block.weights is None else kept * block.weights)
+
+    def of(self, rows: Rows) -> Rows:
+        return rows if self.is_everything else rows.mapped(rows.layout, self.weighted)
+
+
+EVERYTHING = Selection()
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,15 +142,11 @@ class Folding:
     key: str | None
     seed: int
 
-    def penalty_folds(self, rows: Rows, tuned: bool) -> Folds:
-        """The folds on which a penalised fit is tested and, if it is to be `tuned`, tuned."""
-        return self.folds(rows)
-
     def folds(self, rows: Rows, count: int = FOLDS) -> Folds:
         """Row or cluster i is in fold permutation[i] % count. The rows must have been counted."""
         random, key = np.random.default_rng(self.seed), self.key
         if key is None:
-            units, listed = min(rows.count, PERIOD), None
+            units, listed = min(rows.count, CYCLE), None
         else:
             listed = rows.reduce(partial(_few_keys, key), _merge_keys, "Counting clusters")
             require_clusters(units := len(listed))

@@ -1,14 +1,14 @@
 """The periods that some rows lie in, runs of them, and folds that test later rows on earlier."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers
 from riskfit.errors import RiskfitError, counted
 from riskfit.passes.block import PERIOD, Block
-from riskfit.passes.folds import FOLDS, Folding, Folds
+from riskfit.passes.folds import FOLDS, Folding, Folds, Split
 from riskfit.passes.partition import Packed
 from riskfit.passes.rows import Rows
 from riskfit.passes.sorting import distinct, is_ascending, sorted_distinct
@@ -127,44 +127,43 @@ def period_sums(periods: Integers, values: Floats) -> tuple[Integers, Floats]:
 class ForwardFolds(Folds):
     """Folds of consecutive periods. `labels` has the first period of every fold but the first.
 
-    Each of the `tests` is a fold, and the first fold that lies too near it to be fitted.
+    Each of the `tested` runs of periods has a split, which fits the periods up to its cutoff.
     """
 
-    tests: tuple[tuple[int, int], ...] = ()
+    forward: tuple[Split, ...] = ()
+    tested: Runs = field(default_factory=lambda: Runs(np.zeros(0, np.int64)))
+    cutoffs: tuple[int, ...] = ()
 
     def of(self, block: Block) -> Array:
         return Runs(self.labels).of(periods_of(block))
 
-    def held_out(self) -> range:
-        return range(0)
+    def splits(self, without: tuple[int, ...] = ()) -> list[Split]:
+        return list(self.forward)
 
-    def trials(self, excluded: tuple[int, ...]) -> list[tuple[tuple[int, ...], int]]:
-        return [(tuple(range(near, self.count)), fold) for fold, near in self.tests]
+
+def forward_folds(tested: Runs, horizon: int) -> ForwardFolds:
+    """Each run is predicted from the rows that lie at least `horizon` periods before it."""
+    cutoffs = tested.starts - horizon
+    starts = np.union1d(cutoffs + 1, tested.starts)
+    count, runs = len(starts) + 1, tested.of(starts)
+    splits = tuple(
+        Split(tuple(range(first, count)), tuple(((runs == run).nonzero()[0] + 1).tolist()))
+        for run, first in enumerate(Runs(starts).of(cutoffs + 1).tolist(), 1)
+    )
+    return ForwardFolds(
+        count, starts, forward=splits, tested=tested, cutoffs=tuple(cutoffs.tolist())
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class ForwardFolding(Folding):
-    """Tunes by predicting the later half of the periods, in runs, from `horizon` before each."""
+    """Tests the later half of the periods, in runs, from `horizon` before each."""
 
     horizon: int = 1
 
-    def penalty_folds(self, rows: Rows, tuned: bool) -> Folds:
-        if not tuned:
-            return ForwardFolds(1, np.zeros(0, np.int64))
+    def folds(self, rows: Rows, count: int = FOLDS) -> Folds:
+        """A run is left out if fewer than two periods would predict it."""
         periods = rows.once(find_periods)
-        tested = periods.runs(FOLDS, periods.tested)
-        # Each fold must start at a period that has rows, so that none is empty.
-        too_near = tested.starts - self.horizon + 1
-        ranks = np.sum([window.searchsorted(too_near) for (window,) in periods.windows], axis=0)
-        if not (possible := ranks > 1).any():
-            raise RiskfitError(
-                f"With {counted(periods.count, 'period')} and a horizon of {self.horizon:,}, a "
-                "penalty's strength cannot be chosen. Give one, as in 'ridge:0.1'."
-            )
-        tested, too_near = Runs(tested.starts[possible]), periods.at(ranks[possible])
-        starts = np.union1d(too_near, tested.starts)
-        near = Runs(starts).of(too_near)
-        tests = tuple(
-            (fold, int(near[run - 1])) for fold, run in enumerate(tested.of(starts), 1) if run
-        )
-        return ForwardFolds(len(starts) + 1, starts, tests=tests)
+        tested = periods.runs(count, periods.tested).starts
+        second = periods.at(np.array([min(1, periods.count - 1)]))[0]
+        return forward_folds(Runs(tested[tested - self.horizon >= second]), self.horizon)

@@ -1,12 +1,14 @@
 """The rows of a design, as something that can be passed over again and again."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from operator import iadd
+from operator import iadd, not_
 from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
 
 from riskfit.errors import RiskfitError
 from riskfit.passes.block import Block, Layout
@@ -92,14 +94,16 @@ class Rows:
     def unweighted(self) -> "Rows":
         return self.mapped(self.layout, partial(replace, weights=None))
 
-    def held(self) -> "Rows":
-        """The same rows, prepared once and kept, if they fit in this process's memory budget."""
-        row_bytes = 8 * (self.layout.dense + 2 * self.layout.terms + len(self.layout.absorbed) + 4)
-        if self.runner.client is not None or self.count * row_bytes > self.runner.memory:
+    def held(self, change: Callable[[Block], Block] = copy, more_bytes: int = 0) -> "Rows":
+        """The same rows, prepared once and kept, if they fit in this process's memory budget.
+
+        Blocks that are kept have the `change` made to them, which takes `more_bytes` for each row.
+        """
+        layout = self.layout
+        size = 8 * (layout.dense + 2 * layout.terms + len(layout.absorbed) + 4) + more_bytes
+        if self.runner.client is not None or self.count * size > self.runner.memory:
             return self
-        blocks = self.collect(copy, "Reading")
-        feed = replace(self.feed, batches=partial(iter, blocks))
-        held = Rows(self.layout, feed, copy, self.runner, self.count)
+        held = listed_rows(layout, self.collect(change, "Reading"), self.runner)
         held._results = dict(self._results)
         return held
 
@@ -180,6 +184,25 @@ class Rows:
 
     def _task(self, summarise: Callable[[Block], Summary]) -> Callable[[Any, Place], Any]:
         return partial(_summarise, self.prepare, summarise, self._numbering.starts)
+
+
+def has_whole_responses(rows: Rows) -> bool:
+    """Whether every response is a whole number. Use it through `rows.once`."""
+    return rows.reduce(_is_whole, min, "Reading", stop=not_)
+
+
+def _is_whole(block: Block) -> bool:
+    return bool((np.floor(values := block.responses) == values).all())
+
+
+def listed_rows(layout: Layout, blocks: Sequence[Block], runner: Runner) -> Rows:
+    """Blocks that are in this process's memory, and know their positions."""
+    count = sum(block.size for block in blocks)
+    feed = Feed(partial(iter, blocks), list, iter, count)
+    rows = Rows(layout, feed, copy, replace(runner, client=None), count)
+    rows._numbering.record({(0, i): block.size for i, block in enumerate(blocks)})
+    rows._head, rows._whole = blocks[0], len(blocks) == 1
+    return rows
 
 
 @dataclass(slots=True)

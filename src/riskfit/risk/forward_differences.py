@@ -13,7 +13,7 @@ from riskfit.passes.periods import Periods, periods_of
 from riskfit.passes.rows import Rows
 from riskfit.passes.sorting import sort_rows
 from riskfit.risk.differences import Differences, Entrant, entrant_losses
-from riskfit.risk.runs import MOST_RISK_RUNS, period_correlation, row_weights
+from riskfit.risk.runs import MOST_RISK_RUNS, period_correlation
 
 
 def forward_differences(
@@ -61,7 +61,7 @@ def _scored(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Packed:
     losses = np.array([entrant_losses(entrant, loss, own) for entrant, own in pairs])
     errors = np.array([loss.errors(entrant.convert(own)) for entrant, own in pairs])
     weights, common = (
-        row_weights(entrants[0].predictor.scaling, rows),
+        entrants[0].predictor.scaling.row_weights(rows),
         ~np.isnan(losses).any(axis=0),
     )
     unit = min(entrant.predictor.scaling.response_unit for entrant in entrants)

@@ -66,20 +66,7 @@ def residual_correlation(
 
 def _residuals(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> Packed:
     residuals = loss.errors(predict(block)) / scaling.response_unit
-    return periods_of(block), residuals, row_weights(scaling, block)
-
-
-def row_weights(scaling: Scaling, block: Block) -> Floats:
-    weights = scaling.weights(block)
-    return _ones(block.size) if weights is None else weights
-
-
-@lru_cache(1)
-def _ones(size: int) -> Floats:
-    """One array serves block after block."""
-    ones = np.ones(size)
-    ones.flags.writeable = False
-    return ones
+    return periods_of(block), residuals, scaling.row_weights(block)
 
 
 def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:

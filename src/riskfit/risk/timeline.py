@@ -19,7 +19,7 @@ from riskfit.passes.runner import Runner
 from riskfit.passes.sorting import sort_rows
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import LossMoments, loss_moments
-from riskfit.risk.runs import MOST_RISK_RUNS, period_correlation, risk_from_runs, row_weights
+from riskfit.risk.runs import MOST_RISK_RUNS, period_correlation, risk_from_runs
 from riskfit.risk.scoring import Predict
 from riskfit.spill import Store
 from riskfit.threads import ordered_map
@@ -98,7 +98,7 @@ def timed_rows(
         stored = np.log(losses) + exponent if loss.logarithmic else losses
     columns = {
         "periods": periods_of(block),
-        "weights": row_weights(scaling, block),
+        "weights": scaling.row_weights(block),
         "response": np.ascontiguousarray(predictions.response),
         "losses": stored,
         "errors": loss.errors(predictions),

@@ -1,1 +1,1 @@
-"""Minimise one family of losses through passes."""
+"""From rows, a loss and penalties to a `Solution`, by Newton steps that are each a `System`."""

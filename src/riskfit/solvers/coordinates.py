@@ -1,4 +1,4 @@
-"""Rows as an iterative solver wants them: whitened, but with categories left as codes."""
+"""Rows as the simplex and the indicator search want them: whitened, with categories as codes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Predictions
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
+from riskfit.solvers.fits import Fit
 
 
 class WhitenedBlock(NamedTuple):
@@ -24,7 +25,6 @@ class WhitenedBlock(NamedTuple):
 
     `codes` has a row for each term, where -1 is none, and `values` has as many rows or, if every
     value is 1, none. `residuals` are from the centre of the axes, and `distances` are z'z.
-    `observed` and `targets` are those of `Predictions`.
     """
 
     dense: Floats
@@ -35,15 +35,13 @@ class WhitenedBlock(NamedTuple):
     response: Floats
     weights: Floats
     folds: Array
-    observed: Floats
-    targets: Floats
 
     def select(self, rows: Integers) -> "WhitenedBlock":
         return WhitenedBlock._make(array.take(rows, -1) for array in self)
 
-    def without(self, fold: int | None) -> Floats:
-        """The weights, with zeros for a fold that is held out."""
-        return self.weights if fold is None else self.weights * (self.folds != fold)
+    def without(self, excluded: tuple[int, ...]) -> Floats:
+        """The weights, with zeros for the folds that are held out."""
+        return self.weights * ~np.isin(self.folds, excluded) if excluded else self.weights
 
     def terms(self) -> list[tuple[Codes, Floats | None]]:
         values = self.values if len(self.values) else [None] * len(self.codes)
@@ -56,7 +54,7 @@ def join(blocks: Sequence[WhitenedBlock]) -> WhitenedBlock:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Axes:
-    """The coordinates z in which the iterative solvers work.
+    """The coordinates z in which those work.
 
     Coded columns that stay sparse ("scattered" ones) come first, times their `scales`. The rest are
     the whitening's. Each has Σwz² = 1.
@@ -77,15 +75,7 @@ class Axes:
     def coded(self) -> int:
         return len(self.scales)
 
-    def blocks(self, folds: Folds, block: Block) -> Iterator[WhitenedBlock]:
-        """Short enough to stay in the cache, unless a wide summary needs more rows to repay it."""
-        dense = self.rank - self.coded
-        step = max(max(1 << 18, 8 * self.coded**2) // (dense + 4), 4 * dense)
-        labels = folds.of(block)
-        for start in range(0, block.size, step):
-            yield self.whiten(block.between(start, start + step), labels[start : start + step])
-
-    def whiten(self, block: Block, folds: Array) -> WhitenedBlock:
+    def whiten(self, folds: Folds | None, block: Block) -> WhitenedBlock:
         whitening, scaling, scattered = self.whitening, self.whitening.scaling, len(self.lookup) - 1
         out = np.empty((scaling.width - scattered + 1, block.size))
         _native.whiten_columns(
@@ -97,18 +87,15 @@ class Axes:
         codes = [self.lookup.take(np.maximum(column, -1)) for column, _ in terms]
         valued = terms if any(values is not None for _, values in terms) else ()
         values = [np.ones(block.size) if values is None else values for _, values in valued]
-        weights, response = scaling.weights(block), block.values(block.response)
         return WhitenedBlock(
             out[:-2] if len(kept) == len(out) - 2 else out[kept],
             np.array(codes, np.int32).reshape(-1, block.size),
             np.array(values).reshape(-1, block.size),
             out[-2],
             out[-1],
-            response,
-            np.ones(block.size) if weights is None else weights,
-            folds,
-            response if block.observed is None else block.observed,
-            response if block.offset is None else response + block.offset,
+            block.values(block.response),
+            scaling.row_weights(block),
+            folds.of(block) if folds else np.zeros(block.size, np.uint8),
         )
 
     def fitted(self, whitened: WhitenedBlock, step: Floats, start: Floats | None = None) -> Floats:
@@ -124,9 +111,6 @@ class Axes:
     def left(self, whitened: WhitenedBlock, step: Floats) -> Floats:
         """The residuals after a step."""
         return self.fitted(whitened, -step, whitened.residuals)
-
-    def predictions(self, whitened: WhitenedBlock, step: Floats) -> Predictions:
-        return Predictions(whitened.observed, self.left(whitened, step), whitened.targets)
 
     def sums(self, whitened: WhitenedBlock, scores: Floats) -> Floats:
         """Σ score·z."""
@@ -150,34 +134,17 @@ class Axes:
         out[:, self.coded :] = whitened.dense.T
         return out
 
-    def gram(
-        self, whitened: WhitenedBlock, weights: Floats, response: Floats | None = None
-    ) -> Floats:
-        """Σ weight·z·z' as the kernel leaves it: add these up, and give the sum to `completed`."""
-        block = self.as_block(whitened, weights, response)
-        gram: Floats = block_cross_products(self.scaling(), block).gram[0]
-        return gram
-
-    def fold_grams(self, count: int, whitened: WhitenedBlock) -> Floats:
-        return fold_grams(
-            self.scaling(), count, self.as_block(whitened, whitened.weights), whitened.folds
-        )
-
-    def with_response(self, gram: Floats) -> Floats:
-        """Σ weight·response·z."""
-        places, scales = self.places()
-        return gram[-1:].take(places) * scales
-
-    def completed(self, gram: Floats) -> Floats:
-        places, scales = self.places()
-        return symmetric(gram[places][:, places]) * scales * scales[:, None]
-
-    def fully_whitened(self, vectors: Floats) -> Floats:
-        """Sums of z, each a row, in fully whitened coordinates."""
-        kept, out = self.whitening.kept[: self.coded], vectors.copy()
-        corner = self.whitening.map[0][np.ix_(kept, kept)] / self.scales
-        out[:, : self.coded] = times(vectors[:, : self.coded], corner, 1)
-        return out
+    def gram(self, whitened: WhitenedBlock, weights: Floats) -> Floats:
+        """Σ weight·z·z'."""
+        count = self.rank - self.coded + 1
+        scaling = Scaling(self.coded, np.zeros(count), np.ones(count), 1.0, False, not self.coded)
+        columns, terms = [whitened.dense.T], whitened.terms()
+        block = Block(len(weights), columns, whitened.distances, None, terms, weights)
+        # The kernels add a column of ones after the coded ones.
+        places = np.delete(np.arange(self.rank + 1), self.coded)
+        scales = np.append(self.scales, np.ones(self.rank - self.coded))
+        gram = block_cross_products(scaling, block).gram[0][places][:, places]
+        return symmetric(gram) * scales * scales[:, None]
 
     def movement(self, step: Floats) -> Floats:
         """What a step adds to a predictor's combination."""
@@ -193,10 +160,15 @@ class Axes:
         _native.accumulate(combination, self.movement(step))
         return Predictor(self.whitening.scaling, combination)
 
-    def centred(self, step: Floats) -> "Axes":
-        map = self.whitening.map.copy()
-        map[:, -1] = self.predictor(step).combination
-        return replace(self, whitening=replace(self.whitening, map=map))
+    def step_to(self, predictor: Predictor) -> Floats:
+        """The step that gives another's predictions."""
+        from scipy.linalg import solve_triangular
+
+        whitening, kept = self.whitening, self.whitening.kept
+        change = (whitening.map[:, -1] - predictor.combination).sum(axis=0)[kept]
+        root = whitening.map[0][np.ix_(kept, kept)]
+        root[: self.coded, : self.coded] = np.diag(self.scales)
+        return np.asarray(solve_triangular(root.T, change * whitening.scaling.response_unit))
 
     def _coded_sums(
         self, whitened: WhitenedBlock, scores: Floats, groups: Integers | int, count: int
@@ -208,28 +180,15 @@ class Axes:
             out += np.bincount(codes + (groups * size + 1), weights, len(out))
         return out.reshape(count, size)[:, 1:] * self.scales
 
-    def scaling(self) -> Scaling:
-        """Under which the kernels read the result of `as_block`."""
-        count = self.rank - self.coded + 1
-        return Scaling(self.coded, np.zeros(count), np.ones(count), 1.0, False, not self.coded)
 
-    def as_block(
-        self, whitened: WhitenedBlock, weights: Floats | None, response: Floats | None = None
-    ) -> Block:
-        """The coordinates as a design's columns. The kernels want a response, and any serves."""
-        response = whitened.distances if response is None else response
-        return Block(len(response), [whitened.dense.T], response, None, whitened.terms(), weights)
-
-    def places(self) -> tuple[Integers, Floats]:
-        """The kernels add a column of ones after the coded ones."""
-        places = np.arange(self.rank)
-        places[self.coded :] += 1
-        return places, np.append(self.scales, np.ones(self.rank - self.coded))
-
-
-def make_axes(whitening: Whitening, products: CrossProducts) -> Axes:
+def make_axes(fit: Fit) -> Axes:
+    """Those of a fit's least squares, centred on the fit itself."""
+    assert fit.objective.start
+    whitening, squares = fit.objective.start.whitening, fit.objective.squares.products.squares()
+    map = whitening.map.copy()
+    map[:, -1] = fit.predictor.combination
     scattered = 0 if whitening.scaling.expand else whitening.scaling.coded
     kept = whitening.kept[whitening.kept < scattered]
     lookup = np.full(scattered + 1, -1, np.int32)
     lookup[kept] = np.arange(len(kept))
-    return Axes(whitening, lookup, products.gram[0].diagonal()[kept] ** -0.5)
+    return Axes(replace(whitening, map=map), lookup, squares[kept] ** -0.5)

@@ -1,204 +1,194 @@
-"""Damped Newton's method, on a shape that is sharpened in stages."""
+"""One damped Newton loop for every convex loss, on a smoothed loss that is sharpened in stages."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import inf, isfinite, sqrt
+from functools import partial
+from math import exp, inf, isfinite, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Floats, Mask
+from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
-from riskfit.linalg.algebra import inverse_root, solved
-from riskfit.solvers.coordinates import Axes
-from riskfit.solvers.queries import Asking, Query
-from riskfit.solvers.shapes import Shape, Sums
+from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Custom, Family
+from riskfit.passes.shared import Pass, Passes
+from riskfit.solvers.least_squares import with_more_digits
+from riskfit.solvers.objective import Objective
+from riskfit.solvers.problem import Point, Sums
+from riskfit.solvers.smoothing import ROUGH, SmoothingSchedule, Totals
+from riskfit.solvers.system import System, make_system
 
 MOST_STEPS, MOST_TRIALS = 300, 60
-# A stage has converged when a step moves the rows that matter by this share of the width.
-# That step is still taken, and leaves far less.
-ROUGH, FINE = 0.03, 1e-6
 ROUNDING = 1e-15
-
-
-class Objective(ABC):
-    """The total loss of the rows outside the `excluded` folds, plus any penalty on the step."""
-
-    excluded: tuple[int, ...]
-
-    @property
-    def column_norm(self) -> float:
-        """About sqrt(Σwz²), for each coordinate z of a step."""
-        return 1.0
-
-    @abstractmethod
-    def negative_gradient(self, sums: Sums) -> Floats:
-        """Of the loss alone."""
-
-    @abstractmethod
-    def newton_step(self, step: Floats, sums: Sums) -> Floats:
-        """From this step to the minimum of the loss's quadratic approximation plus the penalty."""
-
-    def penalty(self, step: Floats, direction: Floats) -> tuple[float, float, float]:
-        """The penalty, and its slopes along the direction just before and just after this step."""
-        return 0.0, 0.0, 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class Unpenalised(Objective):
-    """Steps are in the coordinates of `axes`, of which only the `free` ones move."""
-
-    axes: Axes
-    free: Mask
-    excluded: tuple[int, ...] = ()
-
-    def negative_gradient(self, sums: Sums) -> Floats:
-        return self.axes.with_response(sums.products)
-
-    def newton_step(self, step: Floats, sums: Sums) -> Floats:
-        hessian = self.axes.completed(sums.products) * (self.free * self.free[:, None])
-        # Curvature that rounding has swamped is replaced, so that no direction is given up.
-        diagonal = np.einsum("ii->i", hessian)
-        diagonal += 2e-14 * diagonal.max()
-        root = inverse_root(hessian, np.zeros(len(step)))
-        return solved(root, self.negative_gradient(sums) * self.free)
+# Curvature that rounding has swamped is replaced by this share, so that no direction is given up.
+SWAMPED = 1e-13
+# Past this exponent, a penalty is as good as nothing beside the loss.
+LARGEST_EXPONENT = 500
 
 
 class Stage(NamedTuple):
-    """The minimum at one width, and the last `move` towards it, with the `sums` before that.
-
-    Those have no `products`, which may be large.
-    """
+    """The minimum at one width, with the totals from before the last move towards it."""
 
     width: float
-    step: Floats
-    sums: Sums
-    move: Floats
-
-    @property
-    def support(self) -> float:
-        return self.sums.support
+    predictor: Predictor
+    totals: Totals
 
 
-@dataclass(frozen=True, slots=True)
-class Course:
-    """A schedule of smoothing: the width falls from `first` to `least`, or until it is `enough`.
+@dataclass(frozen=True, slots=True, eq=False)
+class NewtonState:
+    """The loss at a `point`: its totals, and the system that approximates it there."""
 
-    `shape` gives the smoothed loss at a width. The last stage is solved to this `precision`, which
-    is judged with the total curvature capped at `curvature`: a few rows at a sharp corner must not
-    hide what the others have yet to gain. A loss that `flattens` may have no minimum, and is
-    followed only until it is nearly zero.
-    """
-
-    shape: Callable[[float], Shape]
-    first: float
-    least: float
-    enough: Callable[[float, Sums], bool] = lambda *_: False
-    precision: float = ROUGH
-    curvature: float = inf
-    flattens: bool = False
+    point: Point
+    totals: Totals
+    system: System
 
 
-def follow(objective: Objective, course: Course, width: float, step: Floats) -> Asking[list[Stage]]:
-    """The minimum at each width. Near a kink it is linear in the width, which predicts the next."""
+class Descent(NamedTuple):
+    """The minimum at each width, and the last `move`, with the `state` that it was made from."""
+
+    stages: list[Stage]
+    state: NewtonState
+    move: Predictor
+
+
+def state_at(objective: Objective, point: Point) -> Passes[NewtonState]:
+    """It takes one pass."""
+    structure, wide = objective.structure, objective.problem.wide
+    sums: Sums = yield Pass(partial(point.sums, structure.categories, wide), Sums.merge)
+    sums.products.count = objective.squares.products.count
+    with np.errstate(all="ignore"):
+        system = make_system(structure, sums.products, point.predictor, objective.weight)
+    stiffness = system.stiffness * exp(min(sums.totals.exponent, LARGEST_EXPONENT))
+    return NewtonState(point, sums.totals, replace(system, stiffness=stiffness, damping=SWAMPED))
+
+
+def follow(
+    objective: Objective, schedule: SmoothingSchedule, width: float, start: Predictor
+) -> Passes[Descent]:
+    """From a width on. Near a corner the minimum is linear in the width, which predicts the next."""
     stages: list[Stage] = []
-    factor = 4.0
+    factor, width = 4.0, max(min(width, schedule.first), schedule.least)
     while True:
-        last = width <= course.least
-        query = Query(objective.excluded, course.shape(width), step, 1e-4)
-        precision, curvature = (course.precision, course.curvature) if last else (ROUGH, inf)
-        step, move, sums, count = yield from _minimise(
-            objective, query, precision, curvature, course.flattens
-        )
-        stages.append(Stage(width, step, replace(sums), move))
-        if last or course.enough(width, sums):
-            return stages
-        factor = min(factor * 3, 100) if count <= 2 else max(factor / 2, 4) if count > 4 else factor
-        following = max(width / factor, course.least)
+        last = width <= schedule.least
+        point = Point(schedule.smoothed(width), start, objective.selection, 1e-4)
+        precision, cap = (schedule.precision, schedule.curvature) if last else (ROUGH, inf)
+        state, move, steps = yield from _minimise(objective, point, precision, cap)
+        start = state.point.predictor.plus(move)
+        stages.append(Stage(width, start, state.totals))
+        if last or schedule.enough(width, state.totals):
+            return Descent(stages, state, move)
+        factor = min(factor * 3, 100) if steps <= 2 else max(factor / 2, 4) if steps > 4 else factor
+        following = max(width / factor, schedule.least)
         if len(stages) > 1:
-            step = step + (step - stages[-2].step) * (width - following) / (
-                stages[-2].width - width
-            )
+            change = start.plus(stages[-2].predictor, -1)
+            start = start.plus(change, (width - following) / (stages[-2].width - width))
         width = following
 
 
 def _minimise(
-    objective: Objective, query: Query, precision: float, curvature: float, flattens: bool
-) -> Asking[tuple[Floats, Floats, Sums, int]]:
-    sums = yield query
-    first = sums.loss
-    for count in range(1, MOST_STEPS):
-        if not isfinite(sums.loss + sums.curvature + sums.slope_squares):
+    objective: Objective, point: Point, precision: float, cap: float
+) -> Passes[tuple[NewtonState, Predictor, int]]:
+    state = yield from state_at(objective, point)
+    # A loss with a link may have no minimum, and is followed only until it is nearly zero.
+    floor = 1e-12 * state.totals.loss if isinstance(objective.problem.loss, Family) else -inf
+    for steps in range(1, MOST_STEPS):
+        totals = state.totals
+        if not isfinite(totals.loss + totals.curvature + totals.slope_squares):
             break
-        direction = objective.newton_step(query.step, sums)
-        decrement = -_slopes(objective, query.step, sums, direction)[2]
-        allowed = (precision * query.shape.width) ** 2 * min(sums.curvature, curvature)
-        # Rounding in the residuals, and in the sum of their slopes, is a gain that is not there.
-        allowed += np.square(ROUNDING * query.step).sum() * sums.curvature_reach
-        length = objective.column_norm * float(np.hypot.reduce(direction))
-        allowed += ROUNDING * length * sqrt(sums.slope_squares)
-        if decrement <= allowed or (flattens and sums.loss <= 1e-12 * first):
-            return query.step + direction, direction, sums, count
-        direction *= sums.first_length(decrement)
-        query, sums = yield from _search(objective, query, sums, direction)
-    raise not_converged()
+        move = objective.step((yield from with_more_digits(state.system, state.point.working_block)))
+        decrement = -_slopes(objective, state, move)[2]
+        allowed = (precision * point.smoothed.width) ** 2 * min(totals.curvature, cap)
+        if decrement <= allowed + _rounding(objective, state, move, decrement) or totals.loss <= floor:
+            return state, move, steps
+        # A loss that overflows is followed by its logarithm, whose Hessian is less by the gradient².
+        length = 1 / max(1 - decrement / totals.loss, 1 / 8) if totals.exponent else 1.0
+        state = yield from _search(objective, state, move, length)
+    raise not_converged(objective)
 
 
-def not_converged() -> RiskfitError:
+def _rounding(objective: Objective, state: NewtonState, move: Predictor, decrement: float) -> float:
+    """The gain that rounding, in the residuals and in the sum of their slopes, could seem to offer."""
+    totals, predictor = state.totals, state.point.predictor
+    unit, mean = predictor.scaling.response_unit, totals.curvature / objective.weight
+    effects = max((float(np.abs(own).max()) for own in predictor.effects), default=0.0)
+    noise = (ROUNDING * effects) ** 2 * totals.curvature
+    if predictor.scaling.exact:
+        length = sqrt(abs(decrement) / mean) if mean else 0.0
+    else:
+        length = unit * _norm(move, objective.squares.products.squares())
+        sizes = state.system.products.squares() * (totals.curvature / state.system.weight)
+        noise += (ROUNDING * unit * _norm(predictor, sizes)) ** 2
+    return noise + ROUNDING * length * sqrt(totals.slope_squares)
+
+
+def _norm(predictor: Predictor, squares: Floats) -> float:
+    return float(np.hypot.reduce(predictor.combination[0, :-1] * np.sqrt(squares[:-1].clip(0))))
+
+
+def not_converged(objective: Objective) -> RiskfitError:
+    own = "A loss of your own must be convex, with a continuous derivative that agrees with its value. "
     return RiskfitError(
-        "The fit did not converge. A loss of your own must be convex, with a continuous derivative "
-        "that agrees with its value. Otherwise try fewer terms, or less extreme weights."
+        "The fit did not converge. "
+        + own * isinstance(objective.problem.loss, Custom)
+        + "Try fewer terms, or less extreme weights."
     )
 
 
-def _slopes(
-    objective: Objective, step: Floats, sums: Sums, direction: Floats
-) -> tuple[float, float, float]:
-    """The penalty, and the slopes of loss plus penalty just before and just after this step."""
-    own = -float(np.einsum("i,i->", objective.negative_gradient(sums), direction))
-    penalty, before, after = (x * sums.penalty_factor for x in objective.penalty(step, direction))
-    return penalty, own + before, own + after
+def _slopes(objective: Objective, state: NewtonState, move: Predictor) -> tuple[float, float, float]:
+    """The penalty, and the slopes of loss plus penalty along a move, just before and just after."""
+    system, unit = state.system, move.scaling.response_unit
+    factor = exp(-min(state.totals.exponent, LARGEST_EXPONENT))
+    with np.errstate(all="ignore"):
+        own = -2 * system.stiffness * factor * unit * system.descent(move) * unit
+        penalty, before, after = objective.penalty(state.point.predictor, move)
+    return penalty * factor, own + before * factor, own + after * factor
+
+
+def _height(totals: Totals, penalty: float, slope: float) -> tuple[float, float]:
+    """The value and slope that a line search follows, given those of loss plus penalty."""
+    value = totals.loss + penalty
+    return (log(value) + totals.exponent, slope / value) if totals.exponent else (value, slope)
 
 
 def _search(
-    objective: Objective, query: Query, start: Sums, direction: Floats
-) -> Asking[tuple[Query, Sums]]:
+    objective: Objective, start: NewtonState, move: Predictor, length: float
+) -> Passes[NewtonState]:
     """A line search for a point at which the slope is at most 0.8 of the first, in size.
 
     Slopes decide, since one gross outlier can leave the other rows no digit of the value.
     """
-    penalty, _, slope = _slopes(objective, query.step, start, direction)
-    first, slope = start.height(penalty, slope)
-    descent, low, high = -slope, (0.0, first, slope), None
-    length, damping, best = 1.0, max(query.damping / 10, 1e-12), None
+    penalty, _, slope = _slopes(objective, start, move)
+    first, slope = _height(start.totals, penalty, slope)
+    descent, low, high, usual = -slope, (0.0, first, slope), None, length
+    damping, best = max(start.point.damping / 10, 1e-12), None
     for trial in range(MOST_TRIALS):
-        asked = query._replace(step=query.step + length * direction, damping=damping)
-        sums = yield asked
-        penalty, before, after = _slopes(objective, asked.step, sums, direction)
-        # At a penalty's kink, the slope is the one nearest to zero.
-        value, slope = sums.height(penalty, max(before, min(after, 0.0)))
+        predictor = start.point.predictor.plus(move, length)
+        point = replace(start.point, predictor=predictor, damping=damping)
+        state = yield from state_at(objective, point)
+        penalty, before, after = _slopes(objective, state, move)
+        # At a penalty's corner, the slope is the one nearest to zero.
+        value, slope = _height(state.totals, penalty, max(before, min(after, 0.0)))
         if slope <= 0 and isfinite(value):
-            low, best = (length, value, slope), (asked, sums)
+            low, best = (length, value, slope), state
             if slope >= -0.8 * descent:
                 break
         elif slope <= 0.8 * descent and value <= first + 1e-13 * abs(first):
-            return asked, sums
+            return state
         else:
             high = (length, value, slope)
         if high is None:
             length *= 8
             continue
-        if high[0] <= 1:
-            damping = min(max(30 * query.damping, 1e-4), 1.0)
+        if high[0] <= usual:
+            damping = min(max(30 * start.point.damping, 1e-4), 1.0)
         length = low[0] + (high[0] - low[0]) * _between(low, high, trial)
     if best is None:
-        raise not_converged()
+        raise not_converged(objective)
     return best
 
 
 def _between(low: tuple[float, ...], high: tuple[float, ...], trial: int) -> float:
-    """Where two tangents cross, which finds a kink, or for a parabola where the slope is zero."""
+    """Where two tangents cross, which finds a corner, or for a parabola where the slope is zero."""
     span, rise = high[0] - low[0], high[2] - low[2]
     if not isfinite(rise + high[1]):
         return 0.1

@@ -12,7 +12,6 @@ from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.linalg.algebra import times
 from riskfit.solvers.coordinates import Axes, WhitenedBlock
-from riskfit.solvers.newton import not_converged
 
 # Residuals are shaken by this share of their size, so that ties cannot make the steps cycle.
 JITTER = 1e-11
@@ -28,11 +27,8 @@ class Simplex:
     At first the members are the coordinates themselves, marked -1, which cost nothing to leave.
     """
 
-    def __init__(
-        self, axes: Axes, whitened: WhitenedBlock, level: float, start: Floats, size: float
-    ) -> None:
-        self.axes, self.whitened, self.level, self.start = axes, whitened, level, start
-        self.exact = axes.left(whitened, start)
+    def __init__(self, axes: Axes, whitened: WhitenedBlock, level: float, size: float) -> None:
+        self.axes, self.whitened, self.level, self.exact = axes, whitened, level, whitened.residuals
         shake = np.random.default_rng(0).uniform(-1, 1, len(self.exact))
         self.residuals = self.exact + JITTER * size * shake
         self.sides = np.where(self.residuals > 0, 1.0, -1.0)
@@ -46,13 +42,13 @@ class Simplex:
             setattr(other, name, getattr(self, name).copy())
         return other
 
-    def solve(self, fold: int | None, outside: Floats, total: float, lean: Floats) -> Floats | None:
-        """The step that minimises Σwρ(r - z·s) - outside·s, or None if that has no minimum.
+    def solve(self, excluded: tuple[int, ...], outside: Floats, total: float, lean: Floats) -> Floats | None:
+        """The step that minimises Σwρ(r - z·s) - outside·s, or None if none is found.
 
         Of several minima it is the one with the least lean·s. `total` is the weight of all rows.
         """
         whitened, rank = self.whitened, self.axes.rank
-        weights = whitened.without(fold)
+        weights = whitened.without(excluded)
         floors = np.where(weights > 0, PARALLEL * np.sqrt(whitened.distances), np.inf)
         stuck, ties = np.zeros(rank, bool), np.array([10 * rank + 50])
         most = max(1, min(100 + 4 * rank, CALL_WORK // (1 + whitened.dense.size + rank**2)))
@@ -87,7 +83,7 @@ class Simplex:
             if steps < most or since_refresh >= 100 + 4 * rank:
                 self._refresh()
                 since_refresh = 0
-        raise not_converged()
+        return None
 
     def _refresh(self) -> None:
         """One Newton step for the inverse clears the rounding that its updates have gathered."""
@@ -101,4 +97,4 @@ class Simplex:
             step += np.einsum(
                 "j,jk->k", targets - np.einsum("jk,k->j", self.matrix, step), self.edges
             )
-        return self.start + step
+        return step

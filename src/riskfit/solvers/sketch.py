@@ -1,16 +1,23 @@
-"""A mergeable histogram with logarithmic bins, which gives quantiles to 0.2% at any scale."""
+"""The sizes of residuals, in a mergeable histogram that gives quantiles to 0.2% at any scale."""
 
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats, Integers
+from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Loss
+from riskfit.passes.block import Block
+from riskfit.risk.histogram import Grid, make_grid
 
 # A bin is a float64 with all but 8 bits of its fraction shifted away.
 SHIFT = 44
 # Keeps the bins' edges off round numbers, which rounding would put on either side.
 STRETCH = 1.0012345678987
+# A residual this far below the response's spread is a solver's rounding.
+ZERO = 1e-10
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,3 +88,44 @@ def sketch(values: Floats, weights: Floats, noise: Floats | float = 0.0) -> Quan
     totals = np.zeros((last + 1 - first, 2))
     _native.sketch(values, weights, STRETCH, SHIFT, first, totals)
     return QuantileSketch(first, totals, zeros)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Profile:
+    """How large a fit's residuals are, and where its predictions lie.
+
+    `moments` are the count, sum and sum of squares of the predictions less the shift. The fit
+    passes through `exact` rows.
+    """
+
+    residuals: QuantileSketch
+    moments: Floats
+    exact: int
+
+    def merge(self, other: "Profile") -> "Profile":
+        residuals = self.residuals.merge(other.residuals)
+        return Profile(residuals, self.moments + other.moments, self.exact + other.exact)
+
+    def grid(self, shift: float, spread: float) -> Grid:
+        """A histogram's grid that tells residuals apart from 2^-16 to 2^16 of the typical one."""
+        _, mean, square = self.moments / max(self.moments[0], 1)
+        typical = self.residuals.typical() or ZERO * spread
+        return make_grid(shift + float(mean), sqrt(max(square - mean**2, 0)), 16 * typical)
+
+
+def block_profile(
+    loss: Loss, predictor: Predictor, spread: float, noise: float, block: Block
+) -> Profile:
+    """A residual within the `noise` is zero. `spread` is the response's."""
+    if block.weights is not None and not block.weights.all():
+        block = block.select(block.weights.nonzero()[0])
+    if not block.size:
+        return Profile(sketch(np.zeros(0), np.zeros(0)), np.zeros(3), 0)
+    own, response = block.predictions(predictor.residuals(block)), block.values(block.response)
+    magnitudes, noises = np.abs(own.residuals), noise + 2.0**-51 * np.abs(response)
+    # A gross outlier's response and residual keep no digit of its prediction.
+    usual = magnitudes <= 1e6 * spread
+    fitted = (response - predictor.scaling.shift[-1] - own.residuals) * usual
+    moments = np.array([usual.sum(), fitted.sum(), np.einsum("i,i->", fitted, fitted)])
+    errors = sketch(loss.errors(own), predictor.scaling.row_weights(block), noises)
+    return Profile(errors, moments, int(np.count_nonzero(magnitudes <= noises)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,18 +24,18 @@ class _Part(NamedTuple):
 def roughness(label: str, start: int, margins: Sequence[Margin], degree: int) -> Roughness:
     """For a term whose columns begin at the kernels' column `start`."""
     first, size = margins[0], int(np.prod([margin.size for margin in margins]))
-    curve = len(margins) == 1 and isinstance(first, SplineMargin)
+    kind: Literal["curve", "surface", "pool"] = "surface"
     if len(margins) == 1 and isinstance(first, LevelMargin):
-        parts = [_pooling(first)]
-    elif isinstance(first, SplineMargin) and curve:
-        parts = [_bending(first) if degree == 3 else _broken_line(first.size)]
+        kind, parts = "pool", [_pooling(first)]
+    elif len(margins) == 1 and isinstance(first, SplineMargin):
+        kind, parts = "curve", [_bending(first) if degree == 3 else _broken_line(first.size)]
     elif degree == 1:
         parts = [reduce(_product, map(_local, margins))]
     else:
         parts = _surface(*margins)
     parts = [part for part in parts if part.spectrum.any()]
     spectra = np.array([part.spectrum for part in parts]).reshape(-1, size)
-    return Roughness(label, start, size, tuple(part.matrix for part in parts), spectra, curve)
+    return Roughness(label, start, size, tuple(part.matrix for part in parts), spectra, kind)
 
 
 def _pooling(margin: LevelMargin) -> _Part:

@@ -4,7 +4,7 @@ That is NP-hard. Small problems are enumerated, and the others get a search of b
 sample of the rows, whose result must then beat the squared and absolute fits on all of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import iadd
@@ -12,21 +12,25 @@ from operator import iadd
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
+from riskfit.errors import counted
 from riskfit.hashing import mixed
 from riskfit.linalg.algebra import inverse_root, solved, times
-from riskfit.losses import Indicator, Squared
-from riskfit.passes.block import Block
+from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Exponential, Indicator
+from riskfit.passes.block import Block, Layout
 from riskfit.passes.budget import require_memory
-from riskfit.passes.folds import Folds
-from riskfit.solvers.coordinates import Axes, WhitenedBlock, join
-from riskfit.solvers.exponential import Steep
+from riskfit.passes.folds import EVERYTHING, Folds, Selection
+from riskfit.passes.rows import Rows, listed_rows
+from riskfit.passes.runner import Runner
+from riskfit.passes.shared import run
+from riskfit.solvers.coordinates import Axes, WhitenedBlock, join, make_axes
+from riskfit.solvers.fits import Fit, constant_fit, descend
 from riskfit.solvers.lines import PARALLEL, best_of_all, best_on_lines, enumerable
-from riskfit.solvers.newton import Course, Unpenalised, follow
-from riskfit.solvers.quantile import solve_quantile
-from riskfit.solvers.queries import block_sums, run
-from riskfit.solvers.smooth import descend, descend_folds, smooth_course
-from riskfit.solvers.whitened import NOISE, WhitenedRows, null_space
+from riskfit.solvers.objective import first_objective
+from riskfit.solvers.smoothing import SmoothingSchedule, Steep
 
+# What is left of a column of length 1 when float64 cross-products cannot tell it from the others.
+NOISE = 3e-7
 SAMPLE, JUDGES = 20_000, 384
 # Fits through random rows are tried up to this rank, and the best few of them are refined.
 ELEMENTAL_RANK, FINALISTS = 24, 3
@@ -34,18 +38,10 @@ MOST_ROUNDS = 200
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Consensus:
-    """The step for all rows and then one without each fold. The first has `matched` rows."""
-
-    steps: list[Floats]
-    proved: bool
-    matched: int
-
-
-@dataclass(frozen=True, slots=True, eq=False)
 class _Search:
     """One fit's rows. `votes` are their weights as whole numbers."""
 
+    runner: Runner
     axes: Axes
     whitened: WhitenedBlock
     tolerance: float
@@ -64,7 +60,7 @@ class _Search:
     def refit(self, step: Floats, weights: Floats) -> Floats:
         """Weighted least squares, which leaves alone what these weights do not determine."""
         weights = weights * self.whitened.weights
-        gram = self.axes.completed(self.axes.gram(self.whitened, weights))
+        gram = self.axes.gram(self.whitened, weights)
         root = inverse_root(gram, np.full(len(gram), NOISE * gram.diagonal().max() ** 0.5))
         return step + solved(root, self.axes.sums(self.whitened, weights * self.left(step)))
 
@@ -103,20 +99,16 @@ class _Search:
             return step
         if not self.tolerance:
             return max(self.refit(step, hit.astype(np.float64)), step, key=self.hits)
-        own, size = self.whitened.select(hit.nonzero()[0]), self.tolerance
-        free = null_space(self.axes.completed(self.axes.gram(own, own.weights))).free
-        own = own._replace(weights=np.ones(hit.sum()), residuals=self.left(step)[hit])
-        move = np.zeros(len(step))
-        for first, least in (
-            (size / 2, size / 30),
-            (size / 100, size / 1e4),
-            (size / 1e5, size / 1e8),
-        ):
-            course = Course(partial(Steep, 0), first, least)
-            fit = follow(Unpenalised(self.axes, free), course, first, move)
-            move = run(partial(block_sums, self.axes, whitened=own), [fit])[0][-1].step
-            if self.hits(step + move) >= self.hits(step):
-                return step + move
+        # The least largest residual is the limit of ever steeper exponential losses.
+        columns, size = self.axes.written(self.whitened.select(hit.nonzero()[0])), self.tolerance
+        layout = Layout(False, 0, 0, False, len(step), np.arange(1, len(step) + 1))
+        block = Block(len(columns), list(columns.T), self.left(step)[hit])
+        rows = listed_rows(layout, [block], self.runner)
+        fit = constant_fit(first_objective(rows, Exponential(), None, EVERYTHING))
+        for first, least in ((2, 30), (100, 1e4), (1e5, 1e8)):
+            fit = run(rows, descend(fit, SmoothingSchedule(partial(Steep, 0), size / first, size / least)))
+            if self.hits(moved := step + fit.predictor.coefficients(layout)) >= self.hits(step):
+                return moved
         return step
 
     def enumerate(self, start: Floats, free: Mask) -> tuple[float, Floats]:
@@ -136,44 +128,57 @@ class _Search:
         return found[0][0], max(reversed([step for _, step in found]), key=self.hits)
 
 
-def solve_consensus(training: WhitenedRows, loss: Indicator, seed: int) -> Consensus:
-    folds = list(range(training.folds.count))
-    absolute = solve_quantile(training, 0.5, folds)
-    descent = descend(training, smooth_course(Squared(), training.scales))
-    squared = [descent.step, *descend_folds(training, descent, folds)]
-    axes, whitened, fits = training.axes, _sample(training), [None, *folds]
+def fewest_misses(
+    fit: Fit,
+    loss: Indicator,
+    folds: Folds | None,
+    starts: Mapping[tuple[int, ...], Sequence[Predictor]],
+    seed: int,
+) -> tuple[list[Predictor], list[str]]:
+    """The fit without each set of folds, given its absolute and squared ones; and notes on the first."""
+    rows, axes, fits = fit.objective.problem.rows, make_axes(fit), list(starts)
+    whitened = _sample(rows, axes, folds)
     # Half the slack, so that a hit here survives the rounding of a prediction.
-    slack, votes = (
-        loss.slack(whitened.response) / 2,
-        np.ceil(whitened.weights / whitened.weights.max() * 2**36),
-    )
-    whole, random = (
-        _Search(axes, whitened, loss.tolerance, slack, votes),
-        np.random.default_rng(seed),
-    )
+    slack = loss.slack(whitened.response) / 2
+    votes, random = np.ceil(whitened.weights / whitened.weights.max() * 2**36), np.random.default_rng(seed)
+    whole = _Search(rows.runner, axes, whitened, loss.tolerance, slack, votes)
     exact = enumerable(len(votes), axes.rank, loss.tolerance)
     elemental = [[]] * len(fits) if exact else _elemental(whole, fits, random)
     choices, proved = [], False
-    for number, fold in enumerate(fits):
-        training.runner.progress.show("Searching", number, len(fits))
-        rows = whitened.without(fold).nonzero()[0]
-        search = replace(
-            whole, whitened=whitened.select(rows), slack=slack[rows], votes=votes[rows]
-        )
-        starts = [absolute[number], squared[number]]
-        if not len(rows) or not training.free(fold).any():
-            step = starts[0]
+    for number, excluded in enumerate(fits):
+        rows.runner.progress.show("Searching", number, len(fits))
+        kept = whitened.without(excluded).nonzero()[0]
+        search = replace(whole, whitened=whitened.select(kept), slack=slack[kept], votes=votes[kept])
+        steps = [axes.step_to(own) for own in starts[excluded]]
+        gram = axes.gram(whitened, whitened.without(excluded) * (rows.count / len(votes)))
+        free = inverse_root(gram, np.full(axes.rank, NOISE)).diagonal() != 0
+        if not len(kept) or not free.any():
+            step = steps[0]
         elif exact:
-            most, step = search.enumerate(starts[0], training.free(fold))
-            proved |= fold is None and len(rows) == training.count and search.hits(step) >= most
+            most, step = search.enumerate(steps[0], free)
+            proved |= len(kept) == rows.count and search.hits(step) >= most
         else:
-            step = _improve(search, starts, elemental[number], random)
-        choices.append((fold, [step, *starts]))
-    hits = training.reduce(partial(_count, axes, loss, choices), iadd)
+            step = _improve(search, steps, elemental[number], random)
+        choices.append([axes.predictor(step), *starts[excluded]])
+    hits = rows.reduce(partial(_count, loss, folds, fits, choices), iadd)
     best = (hits[..., 0] >= hits[..., 0].max(axis=1, keepdims=True) * (1 - 1e-13)).argmax(axis=1)
-    steps = [steps[i] for (_, steps), i in zip(choices, best, strict=True)]
-    return Consensus(
-        steps, proved or hits[0, best[0], 1] == training.count, int(hits[0, best[0], 1])
+    matched = int(hits[0, best[0], 1])
+    notes = list(_notes(loss, proved or matched == rows.count, matched, axes.rank))
+    return [own[i] for own, i in zip(choices, best, strict=True)], notes
+
+
+def _notes(loss: Indicator, proved: bool, matched: int, rank: int) -> Iterator[str]:
+    if not loss.tolerance and matched <= rank:
+        yield (
+            f"The mismatch loss has nothing to find: the fit matches {counted(matched, 'row')}, no "
+            "more than its coefficients could match in any data. Use a threshold, as in "
+            "'threshold:0.5', or the absolute loss."
+        )
+    yield (
+        "This fit is proved optimal: no other misses fewer training rows."
+        if proved
+        else "This fit is not proved optimal: the problem is too large to search in full. It "
+        "misses no more training rows than the squared and absolute fits do."
     )
 
 
@@ -189,7 +194,7 @@ def _improve(
 
 
 def _elemental(
-    search: _Search, fits: list[int | None], random: "np.random.Generator"
+    search: _Search, fits: list[tuple[int, ...]], random: "np.random.Generator"
 ) -> list[list[Floats]]:
     """For each fit, the best of many steps through p random rows, none of which it holds out.
 
@@ -218,31 +223,30 @@ def _elemental(
     ]
 
 
-def _sample(training: WhitenedRows) -> WhitenedBlock:
-    count, runner = min(training.count, SAMPLE), training.runner
+def _sample(rows: Rows, axes: Axes, folds: Folds | None) -> WhitenedBlock:
+    count = min(rows.count, SAMPLE)
     what = f"The search for the fewest misses must hold {count:,} rows"
-    require_memory(runner, count * training.row_bytes, what)
-    choose = partial(_chosen, training.axes, training.folds, count / training.count)
-    return join(training.rows.reduce(choose, iadd, "Sampling"))
+    require_memory(rows.runner, count * (8 * (axes.rank - axes.coded + 4) + 12 * rows.layout.terms), what)
+    return join(rows.reduce(partial(_chosen, axes, folds, count / rows.count), iadd, "Sampling"))
 
 
-def _chosen(axes: Axes, folds: Folds, share: float, block: Block) -> list[WhitenedBlock]:
+def _chosen(axes: Axes, folds: Folds | None, share: float, block: Block) -> list[WhitenedBlock]:
     draws = mixed(np.arange(block.first, block.first + block.size, dtype=np.uint64))
-    rows = (draws <= share * 2.0**64).nonzero()[0]
-    return [axes.whiten(block.select(rows), folds.of(block)[rows])] if len(rows) else []
+    return [axes.whiten(folds, block).select((draws <= share * 2.0**64).nonzero()[0])]
 
 
 def _count(
-    axes: Axes,
     loss: Indicator,
-    choices: list[tuple[int | None, list[Floats]]],
-    whitened: WhitenedBlock,
+    folds: Folds | None,
+    fits: list[tuple[int, ...]],
+    choices: list[list[Predictor]],
+    block: Block,
 ) -> Floats:
-    """The training weight, and the number of rows, that each of each fit's steps hits."""
-    reaches, out = loss.tolerance + loss.slack(whitened.response), np.zeros((len(choices), 3, 2))
-    for totals, (fold, steps) in zip(out, choices, strict=True):
-        weights = whitened.without(fold)
-        for total, step in zip(totals, steps, strict=True):
-            hit = np.abs(axes.left(whitened, step)) <= reaches
+    """The training weight, and the number of rows, that each of each fit's choices hits."""
+    reaches, out = loss.tolerance + loss.slack(block.values(block.response)), np.zeros((len(fits), 3, 2))
+    for totals, excluded, predictors in zip(out, fits, choices, strict=True):
+        weights = predictors[0].scaling.row_weights(Selection(folds, excluded).weighted(block))
+        for total, predictor in zip(totals, predictors, strict=True):
+            hit = np.abs(predictor.residuals(block)) <= reaches
             total[:] = (weights * hit).sum(), hit.sum()
     return out

@@ -1,4 +1,4 @@
-"""Tune every penalty's strength by restricted maximum likelihood (REML)."""
+"""Tune the strengths of `s` and `pool` terms by restricted maximum likelihood (REML)."""
 
 from math import log
 from typing import NamedTuple
@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.linalg.algebra import inverse_of_factor
 from riskfit.passes.progress import Progress
-from riskfit.solvers.additive.system import Factor, PenalisedSystem
+from riskfit.penalties import Roughness
+from riskfit.solvers.system import Factor
 
 MOST_ROUNDS = 100
 # The logarithm of how far a strength may go from the balanced one, and move in a round.
@@ -23,12 +25,8 @@ class _Round(NamedTuple):
     steps: Floats
 
 
-def tune(
-    system: PenalisedSystem,
-    start: Factor,
-    tolerance: float,
-    progress: Progress,
-    dispersion: float | None = None,
+def maximise_likelihood(
+    start: Factor, tolerance: float, progress: Progress, dispersion: float | None = None
 ) -> Factor:
     """Repeat λ ← σ²·d/(b'Sb), where d = λ·tr(S_λ⁻S) - λ·tr(H⁻¹S), until little is left to gain.
 
@@ -36,8 +34,8 @@ def tune(
     lengthened. σ² is the `dispersion`, or is estimated too. The `tolerance` is on twice the log
     likelihood.
     """
-    balanced = np.log(system.balanced_strengths())
-    best, boost = _round(system, start, dispersion), np.ones(len(balanced))
+    system, balanced = start.system, np.log(start.system.balanced_strengths())
+    best, boost = _round(start, dispersion), np.ones(len(balanced))
     for done in range(MOST_ROUNDS):
         progress.show("Tuning the strengths", done, None)
         now = np.log(best.factor.strengths)
@@ -45,7 +43,7 @@ def tune(
         moves = (now + moves).clip(balanced - WIDEST, balanced + WIDEST) - now
         if (np.abs(best.slopes) * np.minimum(np.abs(moves), 1)).sum() <= tolerance:
             break
-        trial = _round(system, system.factor(np.exp(now + moves)), dispersion)
+        trial = _round(system.factor(np.exp(now + moves), start.ridge), dispersion)
         if trial.criterion > best.criterion:
             if boost.max() < 0.3:
                 break
@@ -60,17 +58,17 @@ def tune(
     return best.factor
 
 
-def _round(system: PenalisedSystem, factor: Factor, dispersion: float | None) -> _Round:
+def _round(factor: Factor, dispersion: float | None) -> _Round:
     ranks, log_determinant = [], 0.0
-    unpenalised = np.count_nonzero(factor.map.diagonal()[:-1]) - system.penalised
-    for term, strengths in zip(system.terms, system.by_term(factor.strengths), strict=True):
+    structure, products = factor.system.structure, factor.system.products
+    for term, strengths in zip(structure.terms, structure.by_term(factor.strengths), strict=True):
         spectra = strengths[:, None] * term.spectra[:, term.spectra.any(axis=0)]
         ranks.append((spectra / spectra.sum(axis=0)).sum(axis=1))
         log_determinant += float(np.log(spectra.sum(axis=0)).sum())
     if dispersion is None:
         # What an exact fit leaves is rounding.
-        squares = max(factor.squares, 1e-13 * float(system.gram[-1, -1]), 1e-200)
-        spare = max(system.count - int(unpenalised), 1)
+        squares = max(factor.squares, 1e-13 * float(products.squares()[-1]), 1e-200)
+        spare = max(products.count - factor.rank + structure.penalised, 1)
         dispersion, misfit = squares / spare, spare * log(squares)
     else:
         misfit = factor.squares / dispersion
@@ -78,3 +76,16 @@ def _round(system: PenalisedSystem, factor: Factor, dispersion: float | None) ->
     penalties = np.maximum(factor.penalties / dispersion, 1e-10)
     criterion = misfit + factor.log_determinant - log_determinant
     return _Round(factor, criterion, penalties - freedom, np.log(freedom / penalties))
+
+
+def evidence(factor: Factor, dispersion: float, term: Roughness) -> float:
+    """Twice the log likelihood that would be lost without a term whose penalty has full rank.
+
+    With V its block of H⁻¹ and S its penalty, that is b'V⁻¹b/σ² + log|VS|.
+    """
+    structure, own = factor.system.structure, factor.predictor.combination[0, term.columns]
+    strengths = structure.by_term(factor.strengths)[structure.terms.index(term)]
+    lower = np.block([[factor.inverse_block(term), np.zeros((term.size, 1))], [own, 0]])
+    map, pivot = inverse_of_factor(lower[None], np.zeros(term.size + 1))
+    penalty = np.log(strengths @ term.spectra).sum()
+    return float(-pivot / dispersion - 2 * np.log(map[0].diagonal()[:-1]).sum() + penalty)

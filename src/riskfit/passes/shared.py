@@ -1,0 +1,75 @@
+"""Work that asks for its passes over the rows, so that one pass can serve many fits.
+
+Such work is a generator. It yields a `Pass`, and is sent the merged summary.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+from riskfit.passes.block import Block
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import Merge, merge_each
+from riskfit.threads import ordered_map
+
+Result = TypeVar("Result")
+
+
+class Pass(NamedTuple):
+    """How to summarise a block, and how to merge two summaries. Both must pickle."""
+
+    summarise: Callable[[Block], Any]
+    merge: Merge[Any]
+
+
+Passes: TypeAlias = Generator[Pass, Any, Result]
+
+
+class _Done(NamedTuple):
+    result: Any
+
+
+def run(rows: Rows, work: Passes[Result], doing: str = "Fitting") -> Result:
+    """The work's result, with each pass that it asks for made over these rows."""
+    asked = _advanced((work, None))
+    while isinstance(asked, Pass):
+        asked = _advanced((work, rows.reduce(*asked, doing)))
+    return cast(Result, asked.result)
+
+
+def together(
+    works: Iterable[Passes[Result]], most: int, threads: int | None = 1
+) -> Passes[list[Result]]:
+    """Each work's result. Up to `most` share each pass, and between passes they use `threads`."""
+    waiting, results = enumerate(works), {}
+    asking: dict[int, tuple[Passes[Result], Pass]] = {}
+    ready: dict[int, tuple[Passes[Result], Any]] = {}
+    while True:
+        ready |= {i: (work, None) for i, work in islice(waiting, most - len(asking) - len(ready))}
+        if ready:
+            advanced = ordered_map(_advanced, ready.values(), threads)
+            for (i, (work, _)), asked in zip(ready.items(), advanced, strict=True):
+                if isinstance(asked, Pass):
+                    asking[i] = work, asked
+                else:
+                    results[i] = asked.result
+            ready = {}
+        elif asking:
+            summarisers, merges = zip(*(asked for _, asked in asking.values()), strict=True)
+            found = yield Pass(partial(_each, summarisers), merge_each(*merges))
+            ready = {i: (asking[i][0], own) for i, own in zip(asking, found, strict=True)}
+            asking, found = {}, None
+        else:
+            return [results[i] for i in sorted(results)]
+
+
+def _advanced(pair: tuple[Passes[Any], Any]) -> Pass | _Done:
+    try:
+        return pair[0].send(pair[1])
+    except StopIteration as stop:
+        return _Done(stop.value)
+
+
+def _each(summarisers: Sequence[Callable[[Block], Any]], block: Block) -> tuple[Any, ...]:
+    return tuple(summarise(block) for summarise in summarisers)

@@ -1,0 +1,303 @@
+"""Minimise a loss plus penalties on a design's rows, and do so again without some of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.errors import RiskfitError, counted
+from riskfit.linalg.algebra import inverse_root, times
+from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.scaling import sampled_scaling
+from riskfit.losses import Absolute, Indicator, Loss, PiecewiseLinear, Squared
+from riskfit.passes.budget import affordable
+from riskfit.passes.folds import EVERYTHING, Folding, Folds, Selection, Split
+from riskfit.passes.periods import ForwardFolds
+from riskfit.passes.rows import Rows
+from riskfit.passes.shared import Passes, run, together
+from riskfit.penalties import Penalty, PenaltyPath
+from riskfit.solvers import quantile
+from riskfit.solvers.fits import (
+    TOLERANCE,
+    Fit,
+    descend,
+    first_fit,
+    from_sample,
+    refit_on,
+    smoothed,
+    tune_terms,
+    with_minimum,
+)
+from riskfit.solvers.indicator_search import fewest_misses
+from riskfit.solvers.objective import OVERWHELMING, Objective, first_objective
+from riskfit.solvers.paths import (
+    THREADED_WIDTH,
+    best_strength,
+    degrees_of_freedom,
+    follow_path,
+    held_out_losses,
+    null_fit,
+    strength_grid,
+)
+from riskfit.solvers.solution import Solution, Tuning, make_solution, residual_profile
+
+# Enough for strengths whose only use is to score a fold.
+FOLD_TOLERANCE = 0.05
+# Below this share of its mean square, a column's variance has fewer than seven digits.
+LEAST_VARIANCE = 1e-9
+
+
+class Separation(RiskfitError):
+    """The fit improves without end along `direction`, whose combination has no response."""
+
+    def __init__(self, direction: Predictor) -> None:
+        super().__init__("The loss has no minimum, so there is no finite fit. Use a penalty.")
+        self.direction = direction
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Refit:
+    """A fit without some rows.
+
+    Attributes:
+        probe: Is far from zero on the rows whose predictions those that are left do not determine.
+        selection: Those rows, and the levels that they leave with no effect.
+        strengths: Those of its terms.
+        finite: Whether the loss has a minimum there.
+    """
+
+    predictor: Predictor
+    probe: Predictor | None
+    selection: Selection
+    strengths: Floats
+    finite: bool
+
+
+def solve(
+    rows: Rows,
+    loss: Loss,
+    penalty: Penalty | None,
+    folding: Folding,
+    multipliers: Mapping[str, float] | None = None,
+) -> Solution:
+    """With REML's strengths, times any `multipliers` for the terms of those labels.
+
+    A penalty with no strength has it chosen on the `folding`'s splits.
+    """
+    fit = start(rows, loss, penalty)
+    tuning = _choose_strength(fit, folding) if penalty else Tuning(fit, fit)
+    fit = tuning.pilot
+    if not (fit.objective.problem.is_quadratic and fit.objective.start):
+        fit = run(fit.objective.problem.rows, tune_terms(fit))
+    return finish(smoothed(fit, multipliers or {}), tuning, folding.seed)
+
+
+def start(
+    rows: Rows,
+    loss: Loss,
+    penalty: Penalty | None = None,
+    selection: Selection = EVERYTHING,
+    strengths: Floats | None = None,
+    tolerance: float = TOLERANCE,
+) -> Fit:
+    """Where Newton's method begins. The loss has been given any scale that it left to the fit."""
+    if not (penalty or rows.layout.is_tuned):
+        _refuse_exact_fit(rows)
+    objective = first_objective(rows, loss, penalty, selection)
+    if objective.start and not rows.layout.is_tuned:
+        _require_spare_rows(rows.count, objective.start.factor.rank)
+    _require_even_weights(objective)
+    rows = objective.problem.rows
+    if not loss.needs_scale:
+        return run(rows, first_fit(objective, strengths, tolerance))
+    if penalty and rows.count > 2 * rows.layout.width:
+        median = start(rows, Absolute(), None, selection, strengths, 1)
+    else:
+        median = run(rows, first_fit(_under(objective, Absolute()), strengths, 1))
+    if not median.objective.problem.penalty:
+        sampled = from_sample(median := run(rows, tune_terms(median, 1)))
+        median = median.at(sampled.predictor) if sampled else _minimum(median, 0)[0]
+    typical = residual_profile(median, sampled=False)[0].residuals.typical()
+    objective = _under(objective, loss.with_scale(typical))
+    if penalty or rows.layout.is_tuned:
+        return run(rows, first_fit(objective, strengths, tolerance))
+    scales = median.scales._replace(typical=typical or median.scales.typical)
+    return replace(median.restarted(), objective=objective, scales=scales)
+
+
+def _under(objective: Objective, loss: Loss) -> Objective:
+    return replace(objective, problem=replace(objective.problem, loss=loss))
+
+
+def finish(fit: Fit, tuning: Tuning | None = None, seed: int = 0) -> Solution:
+    """The minimum of the loss itself, at the fit's strengths."""
+    rows = fit.objective.problem.rows
+    fit, neighbour, notes = _minimum(fit, seed)
+    fit, finite = run(rows, with_minimum(fit))
+    if not finite:
+        raise Separation(fit.move)
+    solution = make_solution(fit, replace(tuning or Tuning(fit, fit), pilot=neighbour or fit), notes)
+    if rows.layout.is_tuned and not fit.objective.problem.penalty:
+        _require_spare_rows(rows.count, max(ceil(solution.degrees_of_freedom - 1 + 1e-6), 2))
+    return solution
+
+
+def _minimum(fit: Fit, seed: int) -> tuple[Fit, Fit | None, list[str]]:
+    """The fit at its minimum, any other that refits should start from, and remarks."""
+    problem = fit.objective.problem
+    loss, rows = problem.loss, problem.rows
+    if isinstance(loss, Indicator):
+        assert fit.objective.start
+        median = _minimum(replace(fit, objective=_under(fit.objective, Absolute())), seed)[0]
+        starts = {(): [median.predictor, fit.objective.start.factor.predictor]}
+        (predictor,), notes = fewest_misses(median, loss, None, starts, seed)
+        return fit.at(predictor), median, notes
+    if not problem.is_quadratic and (sampled := from_sample(fit)):
+        fit = replace(fit, stages=sampled.stages[-1:])
+    if isinstance(loss, PiecewiseLinear) and problem.is_plain:
+        fit = quantile.approach(fit, float(loss.level))
+        if found := quantile.finish(fit, float(loss.level), None, [()]):
+            return fit.at(found[()]), None, []
+    return run(rows, descend(fit)), None, []
+
+
+def _choose_strength(fit: Fit, folding: Folding) -> Tuning:
+    """The penalty's own strength or, if it has none, the one of least held-out loss."""
+    problem = fit.objective.problem
+    rows, penalty = problem.rows, problem.penalty
+    assert penalty
+    null = run(rows, null_fit(run(rows, tune_terms(fit.having(strength=OVERWHELMING), 1))))
+    if penalty.strength is not None:
+        pilot = null.fit.having(strength=float(penalty.strength))
+        return Tuning(pilot, null.fit, np.array([pilot.objective.strength]), null)
+    grid, folds = strength_grid(null), folding.folds(rows)
+    if len(folds.splits()) < (1 if isinstance(folds, ForwardFolds) else 3):
+        raise too_few_folds(folds)
+    # Any terms keep, along the path, the strengths that suit its middle.
+    middle = run(rows, tune_terms(null.fit.having(strength=float(grid[len(grid) // 2])), 1))
+    trial = null.fit.having(strengths=middle.objective.strengths)
+    problem.sum_by_fold(folds)
+    works = [held_out_losses(trial, grid, folds, [()]), follow_path(trial, grid)]
+    (risks,), path = run(rows, together(works, 2))  # type: ignore[arg-type]
+    pilot = trial.having(strength=float(grid[chosen := best_strength(risks)]))
+    if not problem.is_quadratic:
+        pilot = pilot.at(path.predictor(chosen, pilot.predictor.scaling))
+    found = np.array([path.predictor(k, problem.scaling).coefficients(rows.layout) for k in range(len(grid))])
+    table = PenaltyPath(grid, risks, degrees_of_freedom(null, path.combinations, grid), found)
+    return Tuning(pilot, trial, grid, null, table, folds)
+
+
+def too_few_folds(folds: Folds) -> RiskfitError:
+    if isinstance(folds, ForwardFolds):
+        return RiskfitError(
+            "With so few periods before the horizon, a penalty's strength cannot be chosen. Give "
+            "one, as in 'ridge:0.1'."
+        )
+    units = counted(folds.count, "usable row" if folds.clusters is None else "cluster")
+    return RiskfitError(
+        f"With {units}, a penalty cannot be tested. It needs 2 at a given strength, as in "
+        "'ridge:0.1', and 3 to choose the strength."
+    )
+
+
+def refit(
+    solution: Solution, folds: Folds, splits: Sequence[Split], retune: bool = False, seed: int = 0
+) -> list[Refit]:
+    """Solve again without each split's rows, from the solution's coefficients and strengths.
+
+    A penalty's strength is chosen again if it was chosen, and with `retune` the terms' are too.
+    """
+    tuning, loss = solution.tuning, solution.loss
+    if isinstance(loss, Indicator):
+        median = replace(solution, loss=Absolute())
+        squares = replace(tuning.pilot, objective=_under(tuning.pilot.objective, Squared()))
+        least = replace(solution, loss=Squared(), tuning=Tuning(squares, squares))
+        medians, means = (refit(own, folds, splits) for own in (median, least))
+        pairs = zip(splits, medians, means, strict=True)
+        starts = {x.excluded: [a.predictor, b.predictor] for x, a, b in pairs}
+        found = fewest_misses(tuning.pilot, loss, folds, starts, seed)[0]
+        return [replace(own, predictor=x) for own, x in zip(means, found, strict=True)]
+    neighbour, excluded = tuning.pilot, [split.excluded for split in splits]
+    problem = neighbour.objective.problem
+    problem.sum_by_fold(folds)
+    finished: Mapping[tuple[int, ...], Predictor] = {}
+    if isinstance(loss, PiecewiseLinear) and problem.is_plain:
+        finished = quantile.finish(neighbour, float(loss.level), folds, excluded)
+    strengths = [neighbour.objective.strength] * len(splits)
+    if tuning.path:
+        risks = run(problem.rows, held_out_losses(tuning.trial, tuning.grid, folds, excluded))
+        strengths = [float(tuning.grid[best_strength(own)]) for own in risks]
+
+    def work(number: int, own: tuple[int, ...]) -> Passes[Refit]:
+        problem.rows.runner.progress.show("Fitting the folds", number, len(splits))
+        fit = yield from refit_on(neighbour.having(strength=strengths[number]), Selection(folds, own))
+        fit = (yield from tune_terms(fit, FOLD_TOLERANCE)) if retune else fit
+        return (yield from finish_refit(fit, finished.get(own)))
+
+    threads = problem.rows.runner.threads if problem.scaling.width >= THREADED_WIDTH else 1
+    works = (work(*pair) for pair in enumerate(excluded))
+    return run(problem.rows, together(works, problem.sharing, threads), "Fitting the folds")
+
+
+def finish_refit(fit: Fit, finished: Predictor | None = None) -> Passes[Refit]:
+    """The minimum on a selection of the rows, unless it has been `finished` already."""
+    fit, finite = (fit.at(finished), True) if finished else (yield from with_minimum((yield from descend(fit))))
+    objective, absent = fit.objective, dict(fit.objective.selection.absent)
+    if levels := objective.squares.levels:
+        absent |= {k: levels.weights(k) == 0 for k in range(len(levels.tables))}
+    selection = replace(objective.selection, absent=tuple(x for x in absent.items() if x[1].any()))
+    probe = objective.start.probe if objective.start else None
+    return Refit(fit.predictor, probe, selection, objective.strengths, finite)
+
+
+def on_all_rows(fit: Fit) -> Solution:
+    """The solution on all of a problem's rows, at the strengths that a fit has."""
+    return finish(run(fit.objective.problem.rows, refit_on(fit, EVERYTHING)))
+
+
+def _require_spare_rows(count: int, rank: int) -> None:
+    if not rank:
+        raise RiskfitError("Every column of the design is zero, so there is nothing to fit.")
+    if count <= rank:
+        raise RiskfitError(
+            f"With {counted(count, 'usable row')} and at least as many coefficients, the fit would "
+            "be exact whatever the truth. Use fewer terms, more rows, or a penalty such as 'ridge'."
+        )
+
+
+def _refuse_exact_fit(rows: Rows) -> None:
+    """With far more columns than rows, the rows' own cross-products give the rank much sooner."""
+    count, layout = rows.known_count, rows.layout
+    if not (count and 2 * count <= layout.width and affordable(rows.runner, 8 * count * layout.width)):
+        return
+    scaling = rows.first(partial(sampled_scaling, layout))
+    with np.errstate(all="ignore"):
+        matrix = np.concatenate(rows.collect(scaling.written))[:, layout.places]
+        matrix /= np.abs(matrix).max(axis=0).clip(1e-300)
+    if np.isfinite(matrix).all():
+        gram = times(matrix, matrix)
+        root = inverse_root(gram, 1e-6 * np.sqrt(gram.diagonal()))
+        _require_spare_rows(count, int(np.count_nonzero(root.diagonal())) or 1)
+
+
+def _require_even_weights(objective: Objective) -> None:
+    """A few very heavy rows leave the others no digit of a variance, which then passes for zero."""
+    problem, layout = objective.problem, objective.structure.layout
+    lost = _lost_columns(objective)
+    if not (lost and problem.rows.weighted) or layout.is_tuned:
+        return
+    even = first_objective(problem.rows.unweighted(), Squared(), problem.penalty, EVERYTHING)
+    if lost > _lost_columns(even):
+        raise RiskfitError(
+            "The weights are too uneven: a few rows outweigh the others so far that some columns "
+            "cannot be told apart. Cap the largest weights."
+        )
+
+
+def _lost_columns(objective: Objective) -> int:
+    squares = objective.squares.products.squares() / objective.weight
+    faint = objective.covered & (objective.deviations**2 < LEAST_VARIANCE * squares)
+    return int((objective.structure.dropped | faint)[objective.structure.layout.places].sum())
