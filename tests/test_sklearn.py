@@ -141,3 +141,13 @@ def test_losses_with_a_link_agree_with_scikit_learn(loss, peer):
         peer.predict_proba(X)[:, 1] if loss == "logistic" else peer.predict(X),
         1e-6,
     )
+
+
+def test_any_text_is_a_group_and_a_gap_is_an_error():
+    X, y = np.random.default_rng(0).normal(size=(2, 40, 1))
+    found = RiskRegressor().fit(X, y[:, 0], groups=["NA", "", "1", "1.0"] * 10)
+    right = RiskRegressor().fit(X, y[:, 0], groups=[0, 1, 2, 3] * 10)
+    assert found.model_.n == 40 and found.risk_.estimate == pytest.approx(right.risk_.estimate)
+    for groups in ([0, 1, 2, np.nan], ["a", "b", "c", None], ["a", "b", "c", np.nan]):
+        with pytest.raises(ValueError, match="NaN"):
+            RiskRegressor().fit(X, y[:, 0], groups=groups * 10)

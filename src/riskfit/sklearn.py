@@ -4,10 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from riskfit.arrays import Floats
-from riskfit.errors import missing_extra
+from riskfit.arrays import Floats, Integers
+from riskfit.errors import RiskfitError, missing_extra
 from riskfit.fitting.api import fit_arrays
 from riskfit.losses import Family, as_loss
+from riskfit.model.matrices import cluster_vectors
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -18,6 +19,22 @@ except ImportError as error:
 __all__ = ["RiskRegressor"]
 
 _MATRIX = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+
+
+def _group_codes(groups: Any) -> Integers | list[Integers]:
+    """Numbers for the groups, so that no label is read as a gap or as another's spelling."""
+    codes = []
+    for own in cluster_vectors(groups).values():
+        labels = np.asarray(own, dtype=object if isinstance(own, list | tuple) else None)
+        try:
+            if (labels.dtype == object and None in labels.tolist()) or (labels != labels).any():
+                raise TypeError
+            codes.append(np.unique(labels, return_inverse=True)[1])
+        except TypeError:
+            raise RiskfitError(
+                "groups contains NaN or None, or mixes text with numbers. Give each row a group."
+            ) from None
+    return codes if codes[1:] else codes[0]
 
 
 class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -68,7 +85,8 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             X: A matrix, sparse or not, or a frame of numbers, with a row for each observation.
             y: The response.
             sample_weight: A weight for each row.
-            groups: Each row's group. Whole groups are then left out to estimate the risk.
+            groups: Each row's group. Whole groups are then left out to estimate the risk. Any
+                text is a group, even `NA`, and NaN or None is an error.
 
         Returns:
             The regressor itself, fitted.
@@ -90,7 +108,7 @@ class RiskRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             weights=None
             if sample_weight is None
             else _check_sample_weight(sample_weight, X, dtype=np.float64),
-            cluster=groups,
+            cluster=None if groups is None else _group_codes(groups),
             names=getattr(self, "feature_names_in_", None),
             seed=int(state.randint(2**31))
             if isinstance(state, np.random.RandomState)

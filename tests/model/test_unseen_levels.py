@@ -68,3 +68,32 @@ def test_pooled_clusters_have_intervals_and_means_whether_known_or_new():
         ends = model.predict_interval(own, 0.9, scale="response")
         assert 0.86 < ((ends["lower"] <= own["y"]) & (own["y"] <= ends["upper"])).mean() < 0.94
     close(model.predict(known, scale="response").mean(), known["y"].mean(), 0.06)
+
+
+@pytest.mark.parametrize(("levels", "flexible"), [(4, True), (4, False), (2100, False)])
+def test_unseen_holds_for_pooled_levels(levels, flexible):
+    random = np.random.default_rng(0)
+    codes = np.arange(max(200, 2 * levels)) % levels
+    rows = {"g": [f"shop {i}" for i in codes], "y": codes % 4 + random.normal(size=len(codes))}
+    model = riskfit.fit("y ~ g" if flexible else "y ~ pool(g)", rows, flexible=flexible)
+    new = {"g": ["shop 1", "shop 2", "stall"], "y": [1, 2, 3]}
+    assert np.isfinite(model.predict(new)).all() and model.evaluate(new).averaged == 1
+    assert np.isnan(model.predict(new, unseen="missing")).tolist() == [False, False, True]
+    assert model.evaluate(new, unseen="missing").dropped == 1
+    for level, unseen in (("stall", "error"), ("Shop 1", None), ("shop  1 ", None)):
+        with pytest.raises(riskfit.RiskfitError, match="never saw"):
+            model.predict({"g": [level]}, unseen=unseen)
+        assert model.predict({"g": [level]}, unseen="average")[0] == model.predict(new)[2]
+
+
+def test_a_flexible_fit_counts_its_fills_and_skips_unseen_rows():
+    random = np.random.default_rng(0)
+    rows = {"g": ["a", "b"] * 50, "h": ["c", "c", "d", "d"] * 25, "x": random.normal(size=100)}
+    rows["y"] = np.arange(100) % 2 + rows["x"] + random.normal(size=100)
+    model = riskfit.fit("y ~ g + h + x", rows, flexible=True)
+    new = {"g": ["a", "b", "a"], "h": ["c", "d", "e"], "x": [0, None, None], "y": [0, 1, 2]}
+    risk = model.evaluate(new)
+    assert (risk.averaged, risk.filled) == (1, 2) and "filled in 2 rows" in str(risk)
+    known = {name: values[:2] for name, values in new.items()}
+    found = model.slopes(new, "g", unseen="missing")["estimate"][0]
+    assert found == pytest.approx(model.slopes(known, "g")["estimate"][0])

@@ -28,6 +28,7 @@ def fit(
     loss: o.Loss = "squared",
     penalty: o.Penalty = None,
     weights: o.Weights = None,
+    counts: o.Counts = None,
     cluster: o.Cluster = None,
     time: o.Time = None,
     horizon: o.Horizon = None,
@@ -76,7 +77,7 @@ def fit(
     budget, encoding = o.size_in_bytes(memory), encoding or "utf-8"
     # Opened here, so that the report need not read standard input again.
     wanted = wanted_columns([formula], make_inputs(weights, cluster, na, encoding))
-    wanted += [name for name in (time, series) if name is not None]
+    wanted += [name for name in (time, series, counts) if name is not None]
     table = open_table(files, wanted, encoding=encoding, memory=int(budget), threads=threads)
     with o.connect(scheduler) as client:
         model = riskfit.fit(
@@ -85,6 +86,7 @@ def fit(
             loss=loss,
             penalty=penalty,
             weights=weights,
+            counts=counts,
             cluster=cluster,
             time=o.time_option(time, no_time),
             horizon=1 if horizon is None else horizon,
@@ -142,7 +144,7 @@ def predict(
         str, Option(metavar="empirical|gaussian|mean", help="The kind of interval.")
     ] = "empirical",
     scale: o.Scale = "fitted",
-    unseen: o.Unseen = "error",
+    unseen: o.Unseen = None,
     as_json: o.Json = False,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
@@ -197,7 +199,7 @@ def evaluate(
     data: o.Data,
     loss: o.Loss = None,
     scale: o.Scale = "fitted",
-    unseen: o.Unseen = "error",
+    unseen: o.Unseen = None,
     weighted: Annotated[bool, Option(help="Apply the weights that the fit used.")] = True,
     as_json: o.Json = False,
     encoding: o.Encoding = None,
@@ -235,6 +237,8 @@ def evaluate(
                 "n": risk.n,
                 "dropped": risk.dropped,
                 "dropped_causes": risk.dropped_causes or None,
+                "averaged": risk.averaged,
+                "filled": risk.filled,
                 "risk": risk.estimate,
                 "risk_low": low,
                 "risk_high": high,
@@ -249,9 +253,13 @@ def compare(
     formulas: Annotated[
         list[str], Argument(metavar="FORMULA...", help="Two or more formulas or saved models.")
     ],
+    refit: Annotated[
+        bool | None, Option(help="Fit a saved model again on other rows, or score it as it is.")
+    ] = None,
     loss: o.Loss = None,
     penalty: o.Penalty = None,
     weights: o.Weights = None,
+    counts: o.Counts = None,
     cluster: o.Cluster = None,
     time: o.Time = None,
     horizon: o.Horizon = None,
@@ -291,9 +299,11 @@ def compare(
         table = riskfit.compare(
             models,
             files,
+            refit=refit,
             loss=loss,
             penalty=penalty,
             weights=weights,
+            counts=counts,
             cluster=cluster,
             time=o.time_option(time, no_time),
             horizon=horizon,

@@ -33,6 +33,9 @@ Penalty = Annotated[
     Option(metavar="NAME", help="ridge, lasso or elastic_net: tuned, or as in ridge:0.1."),
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="Weigh the rows by this column.")]
+Counts = Annotated[
+    str | None, Option(metavar="COLUMN", help="Each row stands for this many identical rows.")
+]
 Cluster = Annotated[
     list[str] | None,
     Option(
@@ -59,10 +62,11 @@ Na = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="Fixes the folds of other losses and penalties.")]
 Unseen = Annotated[
-    str,
+    str | None,
     Option(
         metavar="error|missing|average",
-        help="Refuse a level that the fit never saw, skip its row, or give it the mean effect.",
+        help="Refuse a level that the fit never saw, skip its row, or give it the mean effect. "
+        "Left out, only a new pooled level gets the mean.",
     ),
 ]
 Flexible = Annotated[

@@ -109,6 +109,11 @@ def some_rows(batch: Batch, rows: Integers) -> Batch:
     if not len(rows) or rows[-1] - rows[0] == len(rows) - 1:
         start = int(rows[0]) if len(rows) else 0
         return _between(batch, start, start + len(rows))
+    return rows_at(batch, rows)
+
+
+def rows_at(batch: Batch, rows: Integers) -> Batch:
+    """A copy of the rows at these positions, which may repeat."""
     origin = batch.origin
     numbers = origin.first + rows if origin.numbers is None else origin.numbers[rows]
     return _picked(batch, rows, len(rows), replace(origin, numbers=numbers))

@@ -1,5 +1,6 @@
 """Undo a response's log or square root, to answer in the units of the column itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
@@ -9,7 +10,7 @@ from riskfit.arrays import Floats
 from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.formula.lags import LAGGED
 from riskfit.design.formula.syntax import Node
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, listed, quoted
 
 _RATES = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10), "sqrt": 0.0}
 
@@ -58,6 +59,19 @@ def natural_response(response: Node) -> Node:
     """The response with any log or square root undone."""
     inverse = outer_inverse(response)
     return inverse.inner if inverse else _unwrapped(response)
+
+
+def common_inverses(responses: Sequence[Node]) -> list[Inverse | None]:
+    """What takes each response to the common scale."""
+    if len({response.key for response in responses}) == 1:
+        return [None] * len(responses)
+    if len({natural_response(response).key for response in responses}) > 1:
+        labels = listed(dict.fromkeys(response.label for response in responses))
+        raise RiskfitError(
+            f"The models have different responses: {labels}. "
+            "Only a response and its log or square root can be compared."
+        )
+    return list(map(outer_inverse, responses))
 
 
 def response_inverse(response: Node) -> Inverse | None:

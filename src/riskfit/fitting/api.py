@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.design.counts import MOST_CELLS, looks_like_cells, written_out
 from riskfit.design.feed import open_job
-from riskfit.design.formula.expansion import MOST_COLUMNS
-from riskfit.errors import RiskfitError
+from riskfit.design.formula.expansion import MOST_COLUMNS, read_formula
+from riskfit.errors import RiskfitError, quoted
 from riskfit.fitting.method import make_method
 from riskfit.fitting.preparation import (
     checked_missing,
@@ -41,6 +42,7 @@ def fit(
     loss: object = "squared",
     penalty: object = None,
     weights: str | None = None,
+    counts: str | None = None,
     cluster: str | Sequence[str] | None = None,
     time: str | Literal[False] | None = None,
     horizon: int = 1,
@@ -66,6 +68,8 @@ def fit(
             `huber`, `quantile:0.9`, `logistic`, `poisson`, `gamma`, `tweedie:1.5`, or an object.
         penalty: `ridge`, `lasso` or `elastic_net`, tuned unless given a strength: `ridge:0.1`.
         weights: A column of weights. A row of weight zero is not counted.
+        counts: A column that says how many identical rows each row stands for. Everything is as if
+            they were written out, and takes as long.
         cluster: A column that names each row's group. The risk is then for new groups. A list of
             two gives two-way errors, and the risk is for new groups of the first.
         time: A column of dates or numbers that orders the rows, which need not be sorted. The risk
@@ -96,14 +100,23 @@ def fit(
         >>> round(model.risk.estimate**0.5)
         357
     """
-    inputs = with_time(make_inputs(weights, cluster, na, encoding, missing), time, horizon, series)
+    inputs = make_inputs(weights, cluster, na, encoding, missing, counts)
+    inputs = with_time(inputs, time, horizon, series)
     method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible, inputs.ahead)
-    with open_job(
-        data, wanted_columns([formula], inputs), inputs.encoding, memory, threads, client
-    ) as job:
-        return fit_model(
+    wanted = [*wanted_columns([formula], inputs), *filter(None, [counts])]
+    with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
+        job = written_out(job, [read_formula(formula)], counts)
+        model = fit_model(
             Model, job, formula, made_flexible(inputs, formula) if flexible else inputs, method
         )
+        small = model.n + model.dropped <= MOST_CELLS and not job.table.repeated
+        if weights and small and looks_like_cells(job, model.design.formula, weights, inputs.na):
+            note = (
+                f"These rows look like the cells of a table. If {quoted(weights)} counts the cases "
+                "in each, give it as counts= (--counts): weights do not add to the number of rows."
+            )
+            return replace(model, notes=(note, *model.notes))
+        return model
 
 
 def fit_arrays(

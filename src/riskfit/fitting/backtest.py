@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from riskfit.design.counts import written_out
 from riskfit.design.feed import open_job
 from riskfit.fitting.method import make_method
 from riskfit.fitting.paired import own_method
@@ -18,5 +19,6 @@ def with_backtest(model: Record, data: Any) -> Record:
         return model
     method = make_method(*own_method(model), None, len(inputs.clusters), 0, horizon=inputs.ahead)
     with open_job(data, wanted_columns([formula], inputs), inputs.encoding) as job:
+        job = written_out(job, [model.design.formula], inputs.counts)
         backtest = fit_model(FitRecord, job, formula, inputs, method).estimate.backtest
     return replace(model, estimate=replace(model.estimate, backtest=backtest))

@@ -1,24 +1,33 @@
-"""Refit several models on the rows that all of them can use, and rank them."""
+"""Rank several models, refitted or as they are, on the rows that all of them can use."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
+from riskfit.design.counts import written_out
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import without_indicators
+from riskfit.design.response import common_inverses, natural_response
+from riskfit.design.time.clock import ORIGIN, clock_for
+from riskfit.design.time.timing import in_time
 from riskfit.distributions import critical
-from riskfit.errors import RiskfitError, checked_level
+from riskfit.errors import RiskfitError, checked_level, listed, quoted
 from riskfit.fitting.method import make_method
-from riskfit.fitting.paired import Paired, fit_together, own_method
+from riskfit.fitting.paired import Paired, fit_together, own_method, settled_loss
 from riskfit.fitting.preparation import (
     make_inputs,
     read_for,
     table_formula,
     wanted_columns,
 )
-from riskfit.fitting.timing import with_time
-from riskfit.losses import Huber, as_loss
+from riskfit.fitting.timing import timed, with_time
+from riskfit.losses import Huber, Loss, as_loss
+from riskfit.model.evaluation import as_present
 from riskfit.model.model import Model
+from riskfit.model.ranking import differences_as_fitted, was_fitted_to
 from riskfit.model.record import Inputs
 from riskfit.passes.runner import MEMORY
 
@@ -30,9 +39,11 @@ def compare(
     models: Mapping[str, Model | str] | Sequence[Model | str],
     data: Any,
     *,
+    refit: bool | None = None,
     loss: object = None,
     penalty: object = None,
     weights: str | None = None,
+    counts: str | None = None,
     cluster: str | Sequence[str] | None = None,
     time: str | Literal[False] | None = None,
     horizon: int | None = None,
@@ -56,9 +67,12 @@ def compare(
     Args:
         models: Two or more formulas or fitted models, in a list or in a dict by name.
         data: As for `fit`. Only rows that every model can use are compared.
+        refit: For a model that was fitted to other rows. True fits its recipe again on these, and
+            False scores it as it is, as `evaluate` would. Left out, that case is refused.
         loss: Scores them all, and fits the formulas.
         penalty: For the formulas.
         weights: As for `fit`.
+        counts: As for `fit`.
         cluster: As for `fit`.
         time: As for `fit`. Every model then predicts the same later rows.
         horizon: As for `fit`.
@@ -91,11 +105,28 @@ def compare(
         _shared("encoding", encoding, [model.inputs.encoding for model in known]),
         _shared("missing", missing, [m.inputs.missing for m in known if not m.inputs.flexible])
         or "drop",
+        counts,
     )
     inputs = _shared_time(inputs, [model.inputs for model in known], time, horizon, series)
     # Huber's delta is chosen by each fit, so two choices are still one loss.
     losses = [Huber() if isinstance(model.loss, Huber) else model.loss for model in known]
     scored = as_loss(_shared("loss", loss, losses) or "squared")
+    wanted = [x for own in (m.design.formula for m in known) for x in own.sources(own.named)]
+    wanted += filter(None, [counts])
+    if refit not in (None, True, False):
+        raise RiskfitError("refit must be True or False.")
+    if refit is not None and not refit:
+        if len(known) < len(named):
+            raise RiskfitError(
+                "refit=False scores fitted models as they are, and a formula is not one. Fit it to "
+                "other rows first, or give refit=True."
+            )
+        # As in `evaluate`, the models' clusters and time apply only if the rows have them.
+        lagged = any(model.design.formula.lags for model in known)
+        wanted += filter(None, [inputs.weights, inputs.cluster if cluster else None])
+        wanted += filter(None, [inputs.time, inputs.series] if lagged or time else [])
+        with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
+            return _as_fitted(job, list(named), known, inputs, scored, level)
     clustered = inputs.cluster is not None
     methods = [
         make_method(
@@ -107,29 +138,74 @@ def compare(
         )
         for m in named.values()
     ]
-    wanted = wanted_columns((text for text in named.values() if isinstance(text, str)), inputs)
-    wanted += [
-        name for model in known for name in model.design.formula.sources(model.design.formula.named)
-    ]
+    wanted += wanted_columns((text for text in named.values() if isinstance(text, str)), inputs)
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
+        for name, model in () if refit else named.items():
+            if isinstance(model, Model) and not was_fitted_to(model, job):
+                raise RiskfitError(
+                    f"Model {quoted(name)} was fitted to other rows than these. To score it as it "
+                    "is, give refit=False (--no-refit). To fit its recipe again on these rows, "
+                    "give refit=True (--refit)."
+                )
+        inputs = _shared_counts(job, inputs, known)
         given = [_formula(job, m, read_for(inputs, scored), flexible) for m in named.values()]
+        job = written_out(job, [formula for formula, _ in given], inputs.counts)
         paired = fit_together(job, list(named), given, methods, inputs, scored)
     return _ranking(list(named), paired, level)
+
+
+def _as_fitted(
+    job: Job, names: list[str], models: list[Model], inputs: Inputs, loss: Loss, level: float
+) -> "Ranking":
+    from riskfit.show.ranking import ranking
+
+    seen = [name for name, model in zip(names, models, strict=True) if was_fitted_to(model, job)]
+    inputs = as_present(_shared_counts(job, inputs, models), job.table.names)
+    formulas = [model.design.formula for model in models]
+    job = written_out(job, formulas, inputs.counts)
+    clocks = [m.inputs.clock for m in models if m.inputs.clock and m.inputs.time == inputs.time]
+    if clocks and inputs.time is not None:
+        # Lags follow the clock of the model whose training rows end last.
+        latest = max(clocks, key=lambda own: own.times_of(np.array([ORIGIN]))[0])
+        clock = clock_for(job, inputs.time, inputs.na, latest)
+        job = in_time(job, formulas, clock, inputs.time, inputs.series)
+        inputs = replace(inputs, clock=latest)
+    else:
+        job, inputs = timed(job, formulas, inputs)
+    inverses = common_inverses([formula.response for formula in formulas])
+    loss = settled_loss(loss, [model.loss for model in models], inverses)
+    found, degrees, dropped, notes = differences_as_fitted(job, models, inputs, loss)
+    units = natural_response(formulas[0].response) if any(inverses) else formulas[0].response
+    reach = critical(level, degrees) * found.errors
+    table = ranking(names, found, reach, level, loss, units.label, dropped, False)
+    table.notes += ("The models were scored as they are, with no refit.", *notes)
+    if seen:
+        table.notes += (
+            f"These are the training rows of {listed(seen)}, so that risk is too low. For a "
+            "held-out one, give refit=True.",
+        )
+    return table
+
+
+def _shared_counts(job: Job, inputs: Inputs, models: list[Model]) -> Inputs:
+    """A model's counts apply if the rows have that column."""
+    own = [m.inputs.counts if m.inputs.counts in job.table.names else None for m in models]
+    return replace(inputs, counts=_shared("counts", inputs.counts, own))
 
 
 def _ranking(names: list[str], paired: Paired, level: float) -> "Ranking":
     from riskfit.show.ranking import ranking
 
-    found, survey, in_time = (
+    found, survey, is_timed = (
         paired.differences,
         paired.learned.survey,
         paired.inputs.time is not None,
     )
     reach = critical(level, paired.degrees_of_freedom) * found.errors
-    dropped = survey.rows - (survey.used if in_time else found.count)
+    dropped = survey.rows - (survey.used if is_timed else found.count)
     known = any(fit.estimate.known_clusters for fit in paired.fits)
     table = ranking(names, found, reach, level, paired.loss, paired.units, dropped, known)
-    if in_time:
+    if is_timed:
         risk = min((fit.estimate.risk for fit in paired.fits), key=lambda risk: risk.n)
         table.notes += (f"Tested by {risk.tested}.",)
     table.notes += paired.notes
@@ -166,15 +242,15 @@ def _shared_time(
     inputs: Inputs, own: list[Inputs], time: object, horizon: object, series: object
 ) -> Inputs:
     """If any model is in time, all are: their risks must be for the same rows."""
-    timed = [other for other in own if other.time is not None and time is not False]
-    if time is None and not timed and any(other.untimed for other in own):
+    dated = [other for other in own if other.time is not None and time is not False]
+    if time is None and not dated and any(other.untimed for other in own):
         time = False
-    horizon = _shared("horizon", horizon, [other.horizon for other in timed])
+    horizon = _shared("horizon", horizon, [other.horizon for other in dated])
     return with_time(
         inputs,
-        _shared("time", time, [other.time for other in timed]),
+        _shared("time", time, [other.time for other in dated]),
         1 if horizon is None else horizon,
-        _shared("series", series, [other.series for other in timed if other.series is not None]),
+        _shared("series", series, [other.series for other in dated if other.series is not None]),
     )
 
 

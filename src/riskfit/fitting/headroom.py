@@ -116,7 +116,7 @@ def _freed(design: Design) -> Formula:
     for columns in formula.absorbed:
         names = ", ".join(map(spelled_column, columns))
         added.append(f"pool(interaction({names}))" if columns[1:] else f"pool({names})")
-    text = " + ".join([_around_bar(formula)[0], *added])
+    text = " + ".join([_around_bar(formula)[0], *added, *["1"] * (not formula.intercept)])
     return read_formula(text, formula.others, formula.aliases).under(formula.family)
 
 

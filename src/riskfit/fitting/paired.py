@@ -10,11 +10,11 @@ import numpy as np
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula
-from riskfit.design.response import Inverse, natural_response, outer_inverse
+from riskfit.design.response import Inverse, common_inverses, natural_response
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
-from riskfit.errors import RiskfitError, listed, quoted
+from riskfit.errors import RiskfitError, quoted
 from riskfit.fitting.fitting import Fitting
 from riskfit.fitting.flexible.additive import Additive, make_additive
 from riskfit.fitting.method import Method
@@ -79,7 +79,7 @@ def fit_together(
         for own, flexible in given
     ]
     formulas = [each.formula if isinstance(each, Additive) else each for each in starts]
-    inverses = _inverses(formulas)
+    inverses = common_inverses([formula.response for formula in formulas])
     learned = learn_designs(job, formulas, _reading(starts, formulas, inputs))
     together, fits = _together(job, learned, inputs), []
     passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
@@ -101,7 +101,7 @@ def fit_together(
                 paired = fit_together(job, names, given, ahead, dated, loss)
                 return replace(paired, notes=(default_note(*date),))
             break
-    scored = _settled(loss, [fit.estimate.loss for fit in fits], inverses)
+    scored = settled_loss(loss, [fit.estimate.loss for fit in fits], inverses)
     entrants = [_entrant(*each, scored) for each in zip(fits, methods, inverses, strict=True)]
     degrees: float
     if inputs.time is None:
@@ -121,20 +121,6 @@ def own_method(model: FitRecord) -> tuple[object, object]:
     if model.penalty and model.estimate.path:
         return model.loss, replace(as_penalty(model.penalty), strength=None)
     return model.loss, model.penalty
-
-
-def _inverses(formulas: Sequence[Formula]) -> list[Inverse | None]:
-    """What takes each response to the common scale."""
-    responses = [formula.response for formula in formulas]
-    if len({response.key for response in responses}) == 1:
-        return [None] * len(responses)
-    if len({natural_response(response).key for response in responses}) > 1:
-        labels = listed(dict.fromkeys(response.label for response in responses))
-        raise RiskfitError(
-            f"The models have different responses: {labels}. "
-            "Only a response and its log or square root can be compared."
-        )
-    return list(map(outer_inverse, responses))
 
 
 def _reading(
@@ -173,7 +159,7 @@ def _named_fit(name: str, fitting: Fitting, design: Design, rows: Rows) -> Fit:
     return Fit(design, rows, solution, measured, estimate)
 
 
-def _settled(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
+def settled_loss(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
     """A delta that was left to the fits is the least that one has in the common units."""
     chosen = (own for own, inverse in zip(fitted, inverses, strict=True) if not inverse)
     deltas = [own.delta for own in chosen if isinstance(own, Huber) and own.delta]

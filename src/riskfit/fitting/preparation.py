@@ -19,16 +19,29 @@ from riskfit.passes.rows import Rows
 
 
 def make_inputs(
-    weights: object, cluster: object, na: object, encoding: object, missing: object = "drop"
+    weights: object,
+    cluster: object,
+    na: object,
+    encoding: object,
+    missing: object = "drop",
+    counts: object = None,
 ) -> Inputs:
     encoding = str(encoding or "utf-8")
     if not isinstance(weights, str | None):
         raise RiskfitError("weights must name one column of the data.")
+    if not isinstance(counts, str | None):
+        raise RiskfitError("counts must name one column of the data.")
     first, second = _cluster_columns(cluster)
     spellings = na if isinstance(na, Iterable) and not isinstance(na, str) else [na]
     listed = None if na is None else tuple(map(str, spellings))
     return Inputs(
-        weights, first, listed, encoding, second_cluster=second, missing=checked_missing(missing)
+        weights,
+        first,
+        listed,
+        encoding,
+        second_cluster=second,
+        missing=checked_missing(missing),
+        counts=counts,
     )
 
 
@@ -74,8 +87,13 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
                 f"The table has a column {quoted(name)}. Put it in `backticks` to use it, "
                 "or write the number out."
             )
+    if formula.tallies and inputs.family != "logistic":
+        raise formula.response.error(
+            "cbind(yes, no) counts successes and failures, and needs loss='logistic'. For two "
+            "responses, fit each one."
+        )
     if formula.dotted:
-        others = [n for n in names if n not in (inputs.weights, *inputs.clusters)]
+        others = [n for n in names if n not in (inputs.weights, inputs.counts, *inputs.clusters)]
         formula = read_formula(text, others)
     return formula.under(as_loss(inputs.family) if inputs.family else None)
 

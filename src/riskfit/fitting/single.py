@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from math import nan
 from typing import NamedTuple, TypeVar
 
 from riskfit.design.feed import Job
@@ -58,8 +59,10 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
             if model.risk.n:
                 return replace(model, notes=(default_note(*found), *model.notes))
     solution, measured = fitting.measure(design, rows, solution)
-    if found:
-        measured = replace(measured, losses=replace(measured.losses, serial_correlation=found[1]))
+    if found or job.table.repeated:
+        # A row's repeats are neighbours, and alike, without being dependent.
+        losses = replace(measured.losses, serial_correlation=found[1] if found else nan)
+        measured = replace(measured, losses=losses)
     estimate = conclude(rows, solution, method, measured)
     return make_model(kind, Fit(design, rows, solution, measured, estimate), learned, inputs)
 

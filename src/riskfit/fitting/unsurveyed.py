@@ -31,7 +31,7 @@ Found: TypeAlias = tuple[Design, Rows, Learned | None]
 
 def unsurveyed_rows(job: Job, formula: Formula, reading: Reading) -> Found | None:
     """None if the formula or the rows need the full survey."""
-    if reading.fills or not _is_plain(formula):
+    if reading.fills or formula.both_sides or not _is_plain(formula):
         return None
     design = make_design(formula, {}, {})
     rows = _trusting_rows(job, design, reading)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers
+from riskfit.design.counts import TABLE_ROW
 from riskfit.design.feed import Job
 from riskfit.design.terms.blocks import Encoded, design_reading, encode
 from riskfit.design.terms.design import Design
@@ -42,6 +43,12 @@ class Diagnosed:
     loo_residual: Floats
     leverage: Floats
     cooks_distance: Floats
+
+    @property
+    def table_rows(self) -> Integers:
+        """`rows` or, for a table of counts, the positions in it of the rows that they repeat."""
+        kept = self.encoded.evaluator.batch.kept
+        return kept[TABLE_ROW][self.rows] if TABLE_ROW in kept else self.rows
 
 
 def training_columns(model: FitRecord) -> list[str]:
@@ -85,7 +92,7 @@ def each_diagnosed(
         if done:
             total = total.merge(done[0]) if total else done[0]
             yield first, done[1]
-        first += size
+        first += 0 if job.table.repeated else size
     if has_unseen or total is None or not estimate.checksum.matches(scaling, total):
         raise _other_data(model, total.count if total else 0)
 
@@ -99,7 +106,7 @@ def _other_data(model: FitRecord, count: int) -> RiskfitError:
 
 
 def augment_columns(model: FitRecord, job: Job) -> dict[str, Array]:
-    batches = each_diagnosed(model, job, attrgetter("rows", *COLUMNS))
+    batches = each_diagnosed(model, job, attrgetter("table_rows", *COLUMNS))
     pieces = [(rows + first, *rest) for first, (rows, *rest) in batches]
     return dict(zip(("row", *COLUMNS), map(np.concatenate, zip(*pieces, strict=True)), strict=True))
 

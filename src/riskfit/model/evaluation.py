@@ -1,7 +1,7 @@
 """A fitted model's risk on rows that it has not seen."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from math import isclose
@@ -12,7 +12,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
-from riskfit.design.terms.blocks import Encoded, Unseen, design_reading, encode
+from riskfit.design.terms.blocks import Encoded, Unseen, design_reading
 from riskfit.design.terms.reading import Reading
 from riskfit.design.time.clock import ORIGIN
 from riskfit.design.time.timing import after_origin
@@ -21,9 +21,9 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions, as_loss
 from riskfit.model.averaging import average_shift
-from riskfit.model.new_rows import add_unseen, open_rows, require_seen, unseen_rule
+from riskfit.model.new_rows import add_unseen, encode_new, open_rows, require_seen, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
-from riskfit.model.record import FitRecord
+from riskfit.model.record import FitRecord, Inputs
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import anywhere, merged
@@ -41,11 +41,15 @@ class _Scored:
     moments: LossMoments | None
     survey: Survey
     unseen: Unseen
+    averaged: int
+    filled: int
 
     def merge(self, other: "_Scored") -> "_Scored":
         self.moments = merged(LossMoments.merge, [self.moments, other.moments])
         self.survey.merge(other.survey)
         add_unseen(self.unseen, other.unseen)
+        self.averaged += other.averaged
+        self.filled += other.filled
         return self
 
     def causes(self) -> str:
@@ -60,7 +64,7 @@ def evaluate(
     model: FitRecord,
     table: Any,
     loss: object,
-    unseen: str,
+    unseen: str | None,
     scale: str,
     weighted: bool,
     encoding: str | None,
@@ -82,7 +86,7 @@ def evaluate(
 
 
 def _risk(
-    model: FitRecord, job: Job, loss: Loss, convert: Conversion, unseen: str, weighted: bool
+    model: FitRecord, job: Job, loss: Loss, convert: Conversion, unseen: str | None, weighted: bool
 ) -> Risk:
     design, inputs, names = model.design, model.inputs, job.table.names
     weights = inputs.weights if weighted else None
@@ -91,21 +95,19 @@ def _risk(
             f"The model was fitted with the weights {quoted(weights)}, which these rows lack. "
             "Add them, or pass weighted=False to count every row once."
         )
-    clusters = inputs.clusters[:1] if inputs.cluster in names else ()
-    reading = design_reading(design, inputs.na, True, weights, clusters)
-    time = inputs.time if inputs.time in names else None
-    reading = reading.in_time(time, None)
-    prepare = partial(_encode, model, reading, unseen == "average")
+    inputs = as_present(replace(inputs, weights=weights), names)
+    reading = scoring_reading(model, inputs)
+    prepare = partial(shifted_rows, model, reading, unseen)
     predict = partial(_predictions, loss, model.estimate.predictor, convert)
     task = partial(_score_batch, prepare, reading, loss, model.estimate.predictor.scaling, predict)
-    for own, tested in _rows_to_score(model, job):  # noqa: B007
+    for own, tested in rows_to_score(job, [model], inputs):  # noqa: B007
         rows = own.rows(design.layout, reading.request, partial(_block, prepare))
         total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
         if total is not None and total.survey.rows:
             break
     else:
         raise RiskfitError(NO_ROWS)
-    if unseen == "error":
+    if unseen in (None, "error"):
         require_seen(total.unseen)
     dropped = total.survey.rows - total.survey.used
     if total.moments is None:
@@ -114,19 +116,33 @@ def _risk(
         raise RiskfitError(f"{NO_ROWS} {causes}{advice}")
     risk = (
         new_rows_risk(rows, loss, predict, total.moments)
-        if time is None
+        if inputs.time is None
         else later_rows_risk(rows, loss, predict)
     )
     fitted = model.estimate
     if risk.n == fitted.checksum.count and isclose(risk.estimate, fitted.risk.training):
         risk = replace(risk, on_training=risk.held_out)
+    risk = replace(risk, averaged=total.averaged, filled=total.filled)
     return replace(risk, dropped=dropped, dropped_causes=total.causes(), tested=tested)
 
 
-def _rows_to_score(model: FitRecord, job: Job) -> Iterator[tuple[Job, str]]:
+def as_present(inputs: Inputs, names: Collection[str]) -> Inputs:
+    """Without the cluster or the time, if a table lacks that column."""
+    cluster, time = (name if name in names else None for name in (inputs.cluster, inputs.time))
+    return replace(inputs, cluster=cluster, second_cluster=None, time=time)
+
+
+def scoring_reading(model: FitRecord, inputs: Inputs) -> Reading:
+    reading = design_reading(model.design, inputs.na, True, inputs.weights, inputs.clusters)
+    return reading.in_time(inputs.time, None)
+
+
+def rows_to_score(
+    job: Job, models: Sequence[FitRecord], inputs: Inputs
+) -> Iterator[tuple[Job, str]]:
     """The choices in turn, with their words. Training rows may be there only to supply lags."""
-    clock = model.inputs.clock
-    if clock and model.design.formula.lags and model.estimate.risk.n:
+    clock = inputs.clock
+    if clock and any(model.design.formula.lags and model.estimate.risk.n for model in models):
         since = f"predicting the rows after {clock.spelled(ORIGIN)}, where the training rows end"
         yield after_origin(job, clock), since
     yield job, ""
@@ -139,8 +155,9 @@ class _Shifted(Block):
     shift: Floats | float = 0.0
 
 
-def _encode(model: FitRecord, reading: Reading, average: bool, batch: Batch) -> Encoded:
-    encoded = encode(model.design, reading, True, batch, average)
+def shifted_rows(model: FitRecord, reading: Reading, unseen: str | None, batch: Batch) -> Encoded:
+    """New rows, whose block is ready for `scored_predictions`."""
+    encoded = encode_new(model.design, reading, True, unseen, batch)
     own = {field.name: getattr(encoded.block, field.name) for field in fields(Block)}
     return replace(encoded, block=_Shifted(**own, shift=average_shift(model, encoded)))
 
@@ -163,11 +180,19 @@ def _score_batch(
         unusable = reading.unusable(encoded.evaluator, reading.request.columns)
         missing.update({name: int(np.count_nonzero(rows)) for name, rows in unusable.items()})
     moments = block_losses(loss, scaling, predict, block) if block.size else None
-    return _Scored(moments, Survey(batch.size, block.size, +missing), encoded.unseen)
+    evaluator, keys = encoded.evaluator, batch.keys
+    gaps = [*map(evaluator.gaps, reading.fills), *(keys[x] == 0 for x in reading.filled_keys)]
+    filled = [evaluator.kept(rows) for rows in gaps if rows is not None]
+    averaged = [*encoded.averaged.values(), *(codes < 0 for codes in block.absorbed)]
+    counts = (int(np.any(masks, axis=0).sum()) for masks in (averaged, filled))
+    return _Scored(moments, Survey(batch.size, block.size, +missing), encoded.unseen, *counts)
+
+
+def scored_predictions(predictor: Predictor, block: Block) -> Predictions:
+    return block.predictions(predictor.residuals(block) - getattr(block, "shift", 0.0))
 
 
 def _predictions(
     loss: Loss, predictor: Predictor, convert: Conversion, block: Block
 ) -> Predictions:
-    residuals = predictor.residuals(block) - getattr(block, "shift", 0.0)
-    return convert.scored(loss, block.predictions(residuals))
+    return convert.scored(loss, scored_predictions(predictor, block))

@@ -46,7 +46,9 @@ def merge_spreads(first: Sequence[Spread], second: Sequence[Spread]) -> list[Spr
     return list(map(Spread.merge, first, second))
 
 
-def importance(model: FitRecord, data: Any, unseen: str, encoding: str | None) -> dict[str, Any]:
+def importance(
+    model: FitRecord, data: Any, unseen: str | None, encoding: str | None
+) -> dict[str, Any]:
     """The columns `term` and `spread`, largest first, over the rows that have a prediction."""
     design = model.design
     reading = design_reading(design, model.inputs.na, response=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.hypotheses import WaldTest
+from riskfit.design.counts import written_out
 from riskfit.design.feed import open_job
 from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
 from riskfit.model.effects import level_effects
@@ -107,7 +108,7 @@ class Model(FitRecord):
 
         Returns:
             `row`, counted from 0, `fitted` and `residual`, and for least squares `loo_residual,
-            leverage, cooks_distance`.
+            leverage, cooks_distance`. A row that stands for several is listed as many times.
 
         Example:
             >>> import riskfit
@@ -123,7 +124,7 @@ class Model(FitRecord):
     def predict(
         self,
         data: Any,
-        unseen: str = "error",
+        unseen: str | None = None,
         scale: str = "fitted",
         *,
         encoding: str | None = None,
@@ -133,7 +134,9 @@ class Model(FitRecord):
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean effect over the training rows. Left out it is
+                `error`, but a new pooled level gets the mean, unless it is a known one but for
+                case or spacing.
             scale: `fitted`, or `response` to undo a log or square root of the response. Under a
                 loss with a link both give the probability or mean, and `link` the linear predictor.
             encoding: A text file's encoding. Left out, that of the fit.
@@ -156,7 +159,7 @@ class Model(FitRecord):
         data: Any,
         level: float = 0.95,
         kind: str = "empirical",
-        unseen: str = "error",
+        unseen: str | None = None,
         scale: str = "fitted",
         *,
         encoding: str | None = None,
@@ -170,7 +173,9 @@ class Model(FitRecord):
                 squares, `gaussian` assumes constant normal noise, and `mean` is for the line
                 itself.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean effect over the training rows. Left out it is
+                `error`, but a new pooled level gets the mean, unless it is a known one but for
+                case or spacing.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             encoding: A text file's encoding. Left out, that of the fit.
 
@@ -195,7 +200,7 @@ class Model(FitRecord):
         y: Any = None,
         *,
         loss: object = None,
-        unseen: str = "error",
+        unseen: str | None = None,
         scale: str = "fitted",
         weighted: bool = True,
         encoding: str | None = None,
@@ -203,14 +208,16 @@ class Model(FitRecord):
     ) -> Risk:
         """Measure the risk on rows that the model was not fitted to.
 
-        The fit's weights apply, and so do its clusters if the rows have that column.
+        The fit's weights apply, and so do its clusters and counts if the rows have those columns.
 
         Args:
             data: Any table that `fit` takes, with the response and the predictors.
             y: For a model from `fit_arrays`, the response that goes with X.
             loss: The loss to score by. Left out, that of the fit.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean effect over the training rows. Left out it is
+                `error`, but a new pooled level gets the mean, unless it is a known one but for
+                case or spacing.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             weighted: False counts every row once, though the fit had weights.
             encoding: A text file's encoding. Left out, that of the fit.
@@ -218,7 +225,8 @@ class Model(FitRecord):
 
         Returns:
             A `Risk` with its interval. Its `dropped` counts the rows that were left out for a
-            missing value, an unseen level or a weight of zero.
+            missing value, an unseen level or a weight of zero. `averaged` counts those scored
+            with the mean effect for a level, and `filled` those with a filled gap.
 
         Example:
             >>> import riskfit
@@ -234,7 +242,7 @@ class Model(FitRecord):
         )
 
     def importance(
-        self, data: Any, unseen: str = "error", *, encoding: str | None = None
+        self, data: Any, unseen: str | None = None, *, encoding: str | None = None
     ) -> "pl.DataFrame":
         """How far each term of the formula moves the predictions.
 
@@ -244,7 +252,9 @@ class Model(FitRecord):
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean effect over the training rows. Left out it is
+                `error`, but a new pooled level gets the mean, unless it is a known one but for
+                case or spacing.
             encoding: A text file's encoding. Left out, that of the fit.
 
         Returns:
@@ -313,7 +323,7 @@ class Model(FitRecord):
         scale: str = "fitted",
         *,
         level: float = 0.95,
-        unseen: str = "error",
+        unseen: str | None = None,
         encoding: str | None = None,
     ) -> "pl.DataFrame":
         """A column's average marginal effect, through every term that uses it.
@@ -329,6 +339,7 @@ class Model(FitRecord):
             scale: As for `predict`.
             level: The interval's level, between 0 and 1.
             unseen: `error` refuses a level that the fit never saw, and `missing` drops its rows.
+                Left out, as for `predict`.
             encoding: A text file's encoding. Left out, that of the fit.
 
         Returns:
@@ -435,6 +446,7 @@ class Model(FitRecord):
 
         table, wanted = as_table(self, data), wanted_columns([self.formula], self.inputs)
         with open_job(table, wanted, self.inputs.encoding, memory, threads, client) as job:
+            job = written_out(job, [self.design.formula], self.inputs.counts)
             return find_headroom(self, job, seed)
 
     def report(self, data: Any, path: str | PathLike[str], *, headroom: bool = False) -> None:

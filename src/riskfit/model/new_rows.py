@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from riskfit.design.counts import written_out
 from riskfit.design.feed import Job, open_job
 from riskfit.design.terms.blocks import Encoded, Unseen, encode
 from riskfit.design.terms.design import Design
@@ -25,10 +26,18 @@ Result = TypeVar("Result")
 
 # Past this many distinct labels, unseen ones are counted as rows only.
 MOST_UNSEEN = 1000
+RULES = ("error", "missing", "average")
 
 
-def unseen_rule(unseen: str) -> str:
-    return checked_choice("unseen", unseen, ("error", "missing", "average"))
+def unseen_rule(unseen: str | None, choices: tuple[str, ...] = RULES) -> str | None:
+    return None if unseen is None else checked_choice("unseen", unseen, choices)
+
+
+def encode_new(
+    design: Design, reading: Reading, response: bool, rule: str | None, batch: Batch
+) -> Encoded:
+    """`encode`, under a value of `unseen`."""
+    return encode(design, reading, response, batch, rule == "average", "none" if rule else "new")
 
 
 def as_table(model: FitRecord, data: Any, y: Any = None) -> Any:
@@ -69,13 +78,18 @@ def open_rows(
     encoding: str | None = None,
     client: Any = None,
     periods: bool = False,
+    repeated: bool = True,
 ) -> Iterator[Job]:
-    """Open a table, with any lags among the `wanted` columns, and its `periods` if it has any."""
+    """Open a table, with any lags among the `wanted` columns, and its `periods` if it has any.
+
+    A row is `repeated` by the fit's counts, if the table has them.
+    """
     formula, inputs = model.design.formula, model.inputs
     lagged = not formula.lags.keys().isdisjoint(wanted)
     timing = [name for name in (inputs.time, inputs.series) if lagged and name is not None]
     wanted = [*formula.sources(wanted), *timing]
     with open_job(table, wanted, encoding or inputs.encoding, client=client) as job:
+        job = written_out(job, [formula], inputs.counts) if repeated else job
         time, clock = inputs.time, inputs.clock
         if clock and time is not None and time in job.table.names and (lagged or periods):
             clock = clock_for(job, time, inputs.na, clock)
@@ -89,22 +103,22 @@ def each_encoded(
     design: Design,
     reading: Reading,
     response: bool,
-    rule: str,
+    rule: str | None,
     function: Callable[[Encoded], Result],
 ) -> Iterator[Result]:
     """Encode each batch of new rows, and yield the function's result for it.
 
-    `rule` is the value of `unseen`. Under `error`, the refusal waits until all rows are counted.
+    `rule` is the value of `unseen`. A refusal waits until all rows are counted.
     """
     unseen: Unseen = {}
     feed = job.feed(reading.request, design.layout.block_rows)
 
     def task(batch: Batch) -> tuple[Unseen, Result]:
-        encoded = encode(design, reading, response, batch, rule == "average")
+        encoded = encode_new(design, reading, response, rule, batch)
         return encoded.unseen, function(encoded)
 
     for found, result in job.runner.each(feed, partial(anywhere, task), "Predicting"):
-        if rule == "error":
+        if rule in (None, "error"):
             add_unseen(unseen, found)
         if not unseen:
             yield result

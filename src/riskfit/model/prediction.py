@@ -146,7 +146,7 @@ def frames(
 def predictions(
     model: FitRecord,
     data: Any,
-    unseen: str,
+    unseen: str | None,
     scale: str,
     encoding: str | None,
     interval: tuple[float, str] | None = None,
@@ -195,7 +195,7 @@ def predictions(
         ),
     )
     wanted = [*design.formula.uses.names, *keep]
-    with open_rows(model, as_table(model, data), wanted, encoding) as job:
+    with open_rows(model, as_table(model, data), wanted, encoding, repeated=False) as job:
         if weights is not None and weights not in job.table.names:
             raise RiskfitError(
                 f"A weighted fit's 'gaussian' interval needs the weights {quoted(weights)} of the "

@@ -48,6 +48,8 @@ class Inputs:
     clock: Clock | None = None
     # Whether `time=False` was given, so that no date is ever taken for the time.
     untimed: bool = False
+    # The column that says how many identical rows each row stands for.
+    counts: str | None = None
 
     @property
     def ahead(self) -> int | None:

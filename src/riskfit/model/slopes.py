@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from riskfit.arrays import Floats, Integers
-from riskfit.design.feed import Job
+from riskfit.design.feed import Job, some_rows
 from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.design.formula.syntax import column_node
 from riskfit.design.terms.blocks import Encoded, design_reading, encode, reevaluated
@@ -22,11 +22,11 @@ from riskfit.design.terms.levels import canonical, sorted_labels, typed_labels
 from riskfit.design.terms.nudging import Nudged, moves_with
 from riskfit.design.terms.reading import Reading
 from riskfit.distributions import critical
-from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted, suggestion
+from riskfit.errors import RiskfitError, checked_level, quoted, suggestion
 from riskfit.linalg.algebra import times
 from riskfit.linalg.predictor import Predictor
 from riskfit.model.averaging import average_shift
-from riskfit.model.new_rows import as_table, each_encoded, open_rows
+from riskfit.model.new_rows import as_table, each_encoded, open_rows, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block, Layout
@@ -69,12 +69,12 @@ def slopes(
     by: str | None,
     scale: str,
     level: float,
-    unseen: str,
+    unseen: str | None,
     encoding: str | None,
 ) -> dict[str, Any]:
     """The columns of `Model.slopes`."""
     design, convert, level = model.design, scale_conversion(model, scale), checked_level(level)
-    unseen = checked_choice("unseen", unseen, ("error", "missing"))
+    unseen = unseen_rule(unseen, ("error", "missing"))
     predictors = list(design.formula.uses.columns)
     if not isinstance(column, str) or not isinstance(by, str | None):
         raise RiskfitError("column and by each name one column of the data.")
@@ -131,7 +131,7 @@ def _own_levels(design: Design, name: str | None) -> Sequence[str]:
 
 
 def _levels(
-    job: Job, model: FitRecord, reading: Reading, columns: Sequence[str], unseen: str
+    job: Job, model: FitRecord, reading: Reading, columns: Sequence[str], unseen: str | None
 ) -> Sequence[str]:
     """The levels to contrast, baseline first, or none if the column is to have a derivative."""
     design, column = model.design, columns[0]
@@ -238,8 +238,8 @@ def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
     A level gives None if some row would then have a combination that the fit never saw.
     """
     batch, design = encoded.evaluator.batch, question.model.design
-    codes = np.full(batch.size, -1, np.int32)
-    codes[encoded.evaluator.kept(np.arange(batch.size))] = 0
+    batch = some_rows(batch, encoded.evaluator.kept(np.arange(batch.size)))
+    codes = np.zeros(batch.size, np.int32)
 
     def at(label: str) -> _Side | None:
         columns = {**batch.columns, **dict.fromkeys(question.columns, Labels(codes, [label]))}

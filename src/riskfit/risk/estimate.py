@@ -38,6 +38,7 @@ class Risk:
     `serial_correlation` is the residuals' lag-1 correlation, if a test found one. `unscored` counts
     the rows that no held-out fit could predict, if they are so many that there is no estimate.
     `dropped` counts the rows that `evaluate` or `assess` left out, for the `dropped_causes`.
+    Of those that `evaluate` scored, `averaged` had an unseen level and `filled` a filled gap.
     For a fit in time, `tested` says how far ahead it predicted, and from when.
     """
 
@@ -58,6 +59,8 @@ class Risk:
     dropped_causes: str = ""
     of_last_value: Mean = Mean()
     tested: str = ""
+    averaged: int = 0
+    filled: int = 0
 
     @property
     def estimate(self) -> float:
@@ -228,6 +231,10 @@ class Risk:
             lines.append(f"Tested by {printable(self.tested)}.")
         if self.dropped:
             lines.append(f"Dropped {counted(self.dropped, 'row')}: {self.dropped_causes}.")
+        if self.averaged:
+            lines.append(f"An unseen level got the mean effect in {counted(self.averaged, 'row')}.")
+        if self.filled:
+            lines.append(f"A gap was filled in {counted(self.filled, 'row')}.")
         return "\n".join(lines)
 
     __repr__ = __str__

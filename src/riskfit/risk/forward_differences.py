@@ -17,9 +17,9 @@ from riskfit.risk.runs import MOST_RISK_RUNS, period_correlation, row_weights
 
 
 def forward_differences(
-    rows: Rows, entrants: Sequence[Entrant], loss: Loss, periods: Periods
+    rows: Rows, entrants: Sequence[Entrant], loss: Loss, periods: Periods, last: int = 0
 ) -> tuple[Differences, int]:
-    """The differences, and their degrees of freedom.
+    """The differences, and their degrees of freedom, over the tested or the `last` periods.
 
     The runs suit the entrant whose errors are the most correlated. A standard error is that of the
     runs' mean differences, and no less than that of independent rows.
@@ -34,7 +34,9 @@ def forward_differences(
         period_correlation((own, errors[k], weights) for own, weights, _, errors in windows)
         for k in range(len(entrants))
     )
-    runs = periods.runs(min(found.runs(MOST_RISK_RUNS) for found in correlations), periods.tested)
+    runs = periods.runs(
+        min(found.runs(MOST_RISK_RUNS) for found in correlations), last or periods.tested
+    )
     sizes = np.sum([runs.sums(own, weights) for own, weights, *_ in windows], axis=0)
     totals = np.sum(
         [runs.sums(own, losses * weights) for own, weights, losses, _ in windows], axis=0

@@ -23,6 +23,7 @@ def title(model: FitRecord) -> str:
         "loss": None if model.loss.power == 2 else _short(model.loss.text),
         "penalty": model.penalty and _short(model.penalty),
         "weights": inputs.weights,
+        "counts": inputs.counts,
         "cluster": " and ".join(inputs.clusters),
         "time": inputs.time,
         "series": inputs.series,

@@ -97,6 +97,7 @@ class Table:
         rows_hint: About how many rows there are, if that is cheap to know; for progress only.
         local: Whether it is read in this process even if there are workers.
         columnar: Whether each pass decodes the columns that are asked for, and only those.
+        repeated: Whether it is a table of counts, whose rows are repeated as they are read.
     """
 
     names: Sequence[str]
@@ -106,6 +107,7 @@ class Table:
     rows_hint: int | None = None
     local: bool = False
     columnar: bool = False
+    repeated: bool = False
 
 
 def ahead(items: Iterator[Item], threads: int) -> Iterator[Item]:

@@ -2,7 +2,7 @@
 
 from riskfit.design.formula.categories import FACTORS
 from riskfit.design.formula.smooths import Smooth
-from riskfit.design.formula.syntax import Node
+from riskfit.design.formula.syntax import NO_INSTRUMENTS, Node
 from riskfit.errors import RiskfitError
 
 
@@ -16,10 +16,18 @@ def split_absorbed(right: Node) -> tuple[Node, tuple[tuple[Node, ...], ...]]:
     if len(right.parts) > 2:
         raise right.parts[2].error(
             "A formula has one '|'. Join absorbed categories with +, as in y ~ x | a + b. "
-            "Instrumental variables are not offered."
+            + NO_INSTRUMENTS
         )
     categories = {frozenset(node.value for node in own): own for own in _sum(right.parts[1])}
     return right.parts[0], tuple(categories.values())
+
+
+def on_both_sides(terms: Node, absorbed: tuple[tuple[Node, ...], ...]) -> tuple[Node, ...]:
+    """The absorbed columns that are also written as terms, as ivreg's exogenous ones are."""
+    summed = terms.kind == "chain" and terms.tags[0] in "+-"
+    signed = zip(("+", *terms.tags), terms.parts, strict=True) if summed else [("+", terms)]
+    added = {part.key for sign, part in signed if sign == "+"}
+    return tuple(own[0] for own in absorbed if len(own) == 1 and own[0].key in added)
 
 
 def pooled_columns(smooth: Smooth) -> tuple[str, ...]:
@@ -48,5 +56,5 @@ def _crossed(node: Node) -> list[Node]:
         return [column for part in node.parts for column in _crossed(part)]
     raise node.error(
         "After '|' come the columns to absorb, as in y ~ x | worker + state:year. Put a category "
-        "that is computed before the '|', inside C()."
+        "that is computed before the '|', inside C(). " + NO_INSTRUMENTS
     )

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice, product
 
-from riskfit.design.formula.absorbed import pooled_columns, split_absorbed
+from riskfit.design.formula.absorbed import on_both_sides, pooled_columns, split_absorbed
 from riskfit.design.formula.arguments import whole_number
 from riskfit.design.formula.categories import FACTORS, is_category, read_factor
-from riskfit.design.formula.expressions import Uses, note_variable
+from riskfit.design.formula.expressions import Uses, columns_of, note_variable
 from riskfit.design.formula.functions import BASES, SMOOTHS
-from riskfit.design.formula.lags import Lag, Lagging
+from riskfit.design.formula.lags import SHIFTS, Lag, Lagging
 from riskfit.design.formula.smooths import Smooth, read_smooth
-from riskfit.design.formula.syntax import Node, column_node, parse
+from riskfit.design.formula.syntax import NO_INSTRUMENTS, Node, column_node, parse
 from riskfit.errors import RiskfitError
 from riskfit.losses import Family, Loss
 
@@ -59,6 +59,10 @@ class Formula:
     indicated: tuple[str, ...] = ()
     # The columns that are not the table's own, but those of some periods earlier.
     lags: Mapping[str, Lag] = field(default_factory=dict)
+    # The two counts of `cbind(yes, no)`. The response is then a column that their rows supply.
+    tallies: tuple[Node, ...] = ()
+    # The columns that are written as whole terms both before and after the '|'.
+    both_sides: tuple[Node, ...] = ()
 
     @property
     def used(self) -> list[int]:
@@ -69,7 +73,10 @@ class Formula:
 
     def sources(self, names: Iterable[str]) -> list[str]:
         """The table's own columns that these come from."""
-        return [*dict.fromkeys(self.lags[x].column if x in self.lags else x for x in names)]
+        made = {name: [lag.column] for name, lag in self.lags.items()}
+        if self.tallies:
+            made[self.response.value] = [x for node in self.tallies for x in columns_of(node)]
+        return [*dict.fromkeys(source for name in names for source in made.get(name, [name]))]
 
     @property
     def response_lags(self) -> set[str]:
@@ -226,9 +233,12 @@ def _expand(
     fill: bool = False,
 ) -> Formula:
     tree = parse(text, aliases)
+    if tree.kind == "chain" and tree.tags.count("~") > 1:
+        raise tree.parts[2].error(f"A formula has one '~'. {NO_INSTRUMENTS}")
     if tree.kind != "chain" or tree.tags != ("~",):
         raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")
     written, right = tree.parts
+    written, tallies = _tallied(written)
     (lagging := Lagging()).keep_spellings(tree)
     response, *more = lagging.variables(written)
     if more or is_category(response) or response.is_call(*BASES, *SMOOTHS):
@@ -238,12 +248,12 @@ def _expand(
     response_uses.numbers |= response_uses.bare
 
     right, absorbed = split_absorbed(right)
+    both_sides = on_both_sides(right, absorbed)
+    responses = {*response_uses.columns, *(x for node in tallies for x in columns_of(node))}
     keys = {node.value: node for category in absorbed for node in category}
     if response.kind == "name" and response.value in keys:
         raise keys[response.value].error("The response cannot also be a predictor.")
-    expansion = _Expansion(
-        [x for x in others if x not in response_uses.columns and x not in keys], lagging
-    )
+    expansion = _Expansion([x for x in others if x not in responses and x not in keys], lagging)
     terms = sorted(expansion.terms(right), key=len)
     if absorbed:
         terms = expansion.with_baselines(terms)
@@ -292,7 +302,24 @@ def _expand(
         smooths=smooths,
         absorbed=tuple(tuple(node.value for node in category) for category in absorbed),
         pooled=pooled if keyed else None,
+        tallies=tallies,
+        both_sides=both_sides,
     )
+
+
+def _tallied(response: Node) -> tuple[Node, tuple[Node, ...]]:
+    """For `cbind(yes, no)`, a column of that name and the two counts."""
+    if not response.is_call("cbind"):
+        return response, ()
+    for part in (response, *response.parts):
+        uses = Uses()
+        shifted = any(node.is_call(*SHIFTS) for node in part.walk())
+        if part is not response and not shifted:
+            note_variable(part, uses)
+        if len(response.parts) != 2 or shifted or uses.learned or is_category(part):
+            raise part.error("The response should be cbind(yes, no), with two counts in each row.")
+    name = "cbind({}, {})".format(*(x.source[x.start : x.stop] for x in response.parts))
+    return replace(column_node(name, response), tags=("cbind",)), response.parts
 
 
 def _offset(call: Node, variables: int) -> Node:

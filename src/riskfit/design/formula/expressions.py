@@ -20,6 +20,7 @@ from riskfit.design.formula.functions import (
     LEARNED,
     OPERATORS,
     SMOOTHS,
+    UNCUT_DATE,
 )
 from riskfit.design.formula.syntax import Node
 from riskfit.errors import quoted, suggestion
@@ -214,7 +215,7 @@ def _note_call(node: Node, uses: Uses, whole: bool) -> None:
     first = next(iter(given.values()))
     if name == "is.na" and first.kind == "name":
         uses.columns.setdefault(first.value, first)
-    elif name == "as.Date" and first.kind == "text":
+    elif name in ("as.Date", UNCUT_DATE) and first.kind == "text":
         date_constant(first)
     elif name == "as.numeric" and first.is_call("as.character"):
         _note(arguments(first)["x"], uses)

@@ -99,6 +99,8 @@ PREFIXES: dict[str, Callable[..., Floats]] = {
     "!": _not,
 }
 
+# What `as.Date` means in a model that was saved before it cut a time to its day.
+UNCUT_DATE = "as.Date, uncut"
 _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _PLAIN = ("exp", "expm1", "log1p", "log2", "log10", "sqrt", "abs", "sign", "floor", "ceil", "trunc")
 _UNARY = {
@@ -106,7 +108,8 @@ _UNARY = {
     **{"a" + name: getattr(np, "arc" + name) for name in _TRIGONOMETRIC},
     "ceiling": np.ceil,
     "np.square": np.square,
-    **dict.fromkeys(("as.numeric", "as.character", "as.Date"), np.asarray),
+    **dict.fromkeys(("as.numeric", "as.character", UNCUT_DATE), np.asarray),
+    "as.Date": np.floor,
 }
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(compute) for name, compute in (_UNARY | CALENDAR).items()},

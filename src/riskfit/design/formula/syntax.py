@@ -10,6 +10,7 @@ from riskfit.errors import RiskfitError, printable, quoted
 
 LONGEST = 100_000
 DEEPEST = 32
+NO_INSTRUMENTS = "riskfit has no instrumental variables: for those, use pyfixest or linearmodels."
 
 _TOKEN = re.compile(
     r"""\s*(?:
@@ -132,6 +133,8 @@ class _Parser:
     def unexpected(self, wanted: str) -> RiskfitError:
         token = self.tokens[self.at]
         message = f"Expected {wanted}" + (" at the end." if token.kind == "end" else " here.")
+        if token.kind == "~" and any(other.kind == "~" for other in self.tokens[: self.at]):
+            message = f"A formula has one '~'. {NO_INSTRUMENTS}"
         words = ("name", "number")
         if self.at and token.kind in words and self.tokens[self.at - 1].kind in words:
             message += " Put a column name that has spaces or starts with a digit in `backticks`."

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
+from typing import Literal
 
 import numpy as np
 
 from riskfit.arrays import Array, Codes, Floats, Mask
+from riskfit.design.terms.absorbed import cells_at, spelled_levels
 from riskfit.design.terms.design import Design, Term, Variable
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, match
+from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, match, respelled
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.design.terms.target import outcomes_as_numbers, with_target
 from riskfit.errors import RiskfitError, printable
@@ -20,6 +22,7 @@ from riskfit.passes.rows import CHANGED
 from riskfit.tables.batch import Batch, Numbers
 
 Unseen = dict[str, Counter[str]]
+Pooled = Literal["all", "new", "none"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -119,11 +122,17 @@ def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], bat
 
 
 def encode(
-    design: Design, reading: Reading, response: bool, batch: Batch, average: bool = False
+    design: Design,
+    reading: Reading,
+    response: bool,
+    batch: Batch,
+    average: bool = False,
+    pooled: Pooled = "all",
 ) -> Encoded:
     """Check new rows, leave out those with a gap or an unseen level, and make their block.
 
-    An unseen level keeps its row if it is pooled or a filled gap, or if all are to be `average`d.
+    An unseen level keeps its row if it is a filled gap, or if all are to be `average`d. Of unseen
+    `pooled` levels `all` keep theirs, or `none`, or the `new` ones, which respell no known level.
     """
     evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
     dropped = list(reading.unusable(evaluator, reading.request.columns).values())
@@ -133,19 +142,32 @@ def encode(
         evaluator.require_kind(name, name in design.dates, design.units.get(name))
     levels = _levels(design, evaluator)
     unseen: Unseen = {}
-    pooled = design.pooled_variables()
+    lenient = set() if pooled == "none" else design.pooled_variables()
     for position, codes in levels.items():
         strange, variable = codes == UNSEEN, design.variables[position]
         if design.fills and strange.any():
             column = evaluator.labels(variable.node)
             strange &= np.array([GAP not in x.split(CROSS) for x in column.labels])[column.codes]
-        if strange.any() and not average and position not in pooled:
+        if strange.any() and position in lenient:
+            assert variable.levels
+            column = evaluator.labels(variable.node)
+            strange &= (
+                pooled == "new" and respelled(column.labels, variable.levels.labels)[column.codes]
+            )
+        if strange.any() and not average:
             unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
-    for category in () if average or design.formula.pooled else design.absorbed:
+    eliminated = design.formula.pooled
+    for category in () if average or (eliminated and pooled == "all") else design.absorbed:
         rows = evaluator.kept(np.arange(batch.size))
-        if len(rows := rows[category.codes(batch.keys)[rows] < 0]):
+        rows = rows[category.codes(batch.keys)[rows] < 0]
+        for name in reading.filled_keys:
+            rows = rows[batch.keys[name][rows] != 0]
+        if len(rows) and eliminated and pooled == "new":
+            labels = spelled_levels(cells_at(category.columns, batch, rows))
+            rows = rows[respelled(labels, category.labels)]
+        if len(rows):
             unseen[category.label] = category.count_labels(batch, rows)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][rows] = True

@@ -241,7 +241,8 @@ class Evaluator:
             cut = read_cut(node)
             values = np.broadcast_to(self._evaluate(cut.inner), self.size)
             return intervals(cut, cut.breaks or self.learned[node.key], values)
-        return number_labels(np.broadcast_to(self._evaluate(node), self.size), "number")
+        values = np.broadcast_to(self._evaluate(node), self.size)
+        return number_labels(values, "date" if node.is_call("as.Date") else "number")
 
     def _column_labels(self, name: str) -> Labels:
         column = self.batch.columns[name]
@@ -315,7 +316,7 @@ class Evaluator:
             if column.kind not in ("date", "empty") and not clock:
                 raise call.error(
                     f"Column {quoted(name)} holds numbers, not dates. If they count days since "
-                    f"1970, write {call.value}(as.Date(...))."
+                    f"1970, write {call.value}(I(...))."
                 )
         return local
 

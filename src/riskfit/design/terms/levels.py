@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Codes, Floats
+from riskfit.arrays import Codes, Floats, Mask
 from riskfit.tables import date_days
 from riskfit.tables.batch import Kind, Labels
 
@@ -124,6 +125,19 @@ def typed_labels(labels: Sequence[str]) -> Sequence[str | float]:
         return labels
     whole = all(label.lstrip("-").isdigit() for label in labels)
     return [int(label) if whole else float(label) for label in labels]
+
+
+def respelled(labels: Any, levels: Any) -> Mask:
+    """Which labels are among the levels but for case or spacing. Each is a list, or is in Arrow."""
+    import pyarrow.compute as pc
+
+    from riskfit.tables.values.arrow import strings, to_numpy
+
+    def plain(texts: Any) -> Any:
+        texts = texts.cast("large_string") if hasattr(texts, "cast") else strings(texts)
+        return pc.replace_substring_regex(pc.utf8_lower(texts), r"[\s\pZ]+", "")
+
+    return to_numpy(pc.is_in(plain(labels), value_set=plain(levels)).cast("uint8")) > 0
 
 
 def match(labels: Iterable[str], levels: Sequence[str]) -> Codes:

@@ -10,7 +10,6 @@ from riskfit.design.formula.categories import category_source, is_category
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.functions import BASES
 from riskfit.design.formula.indicators import spelled_column
-from riskfit.design.formula.lags import LAGGED
 from riskfit.design.formula.smooths import DEFAULT_SIZES
 from riskfit.design.formula.syntax import Node
 from riskfit.design.survey.census import Census, take_census
@@ -63,6 +62,11 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
             "A flexible fit pools its categories, and absorbs none. Put them before the '|', or "
             "write the curves yourself, as in y ~ s(x) | g."
         )
+    if not formula.intercept:
+        raise RiskfitError(
+            "A flexible fit needs an intercept, since its curves and pooled levels are centred. "
+            "Keep the intercept or, for a fit through the origin, leave out flexible."
+        )
     census = take_census(job, list(formula.uses.columns), list(formula.response_uses.required), na)
     singles = (smooth for smooth, _ in formula.smooths if len(smooth.margins) == 1)
     own = {category_source(smooth.margins[0]).key: smooth for smooth in singles}
@@ -108,7 +112,7 @@ def pair_term(first: Input, second: Input, size: int = DEFAULT_SIZES[1, 2]) -> s
 
 
 def spelled(node: Node) -> str:
-    return spelled_column(node.value) if node.kind == "name" and node.tags != LAGGED else node.label
+    return spelled_column(node.value) if node.kind == "name" and not node.tags else node.label
 
 
 def _input(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | None) -> Input:

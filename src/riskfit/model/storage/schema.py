@@ -47,6 +47,8 @@ class Risk(Section, frozen=True):
     dropped_causes: str = ""
     of_last_value: Mean = Mean(nan, 0.0)
     tested: str = ""
+    averaged: int = 0
+    filled: int = 0
 
 
 class Statistics(Section, frozen=True):
@@ -81,6 +83,7 @@ class Inputs(Section, frozen=True):
     series: str | None = None
     clock: Clock | None = None
     untimed: bool = False
+    counts: str | None = None
 
 
 class Levels(Section, frozen=True):
@@ -203,3 +206,5 @@ class ModelFile(Section, frozen=True):
     # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
+    # Whether `as.Date` cuts a time to its day. Before version 3 it changed nothing.
+    cuts_dates: bool = False

@@ -155,7 +155,14 @@ def _scan_batch(
 ) -> Scan:
     block, evaluator, many = batch.encoded.block, batch.encoded.evaluator, model.n > MOST_POINTS
     fitted, residual, standardised = batch.fitted, batch.residual, _standardised(model, batch)
-    fields = (batch.rows, fitted, residual, standardised, batch.leverage, batch.cooks_distance)
+    fields = (
+        batch.table_rows,
+        fitted,
+        residual,
+        standardised,
+        batch.leverage,
+        batch.cooks_distance,
+    )
 
     def rows(picks: Array) -> Array:
         return np.rec.fromarrays([field[picks] for field in fields], _ROW).view(_ROW, np.ndarray)
