@@ -11,6 +11,7 @@ import pytest
 from support import close
 
 import riskfit
+from riskfit.model.storage.encoding import checksum, parse
 from riskfit.model.storage.schema import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -61,3 +62,14 @@ def test_an_old_file_that_contradicts_itself_is_refused(change, tmp_path):
 
 def test_every_version_has_fixtures():
     assert all((FIXTURES / f"version-{each}").is_dir() for each in range(1, VERSION + 1))
+
+
+def test_as_date_in_a_file_of_version_2_keeps_the_time_of_day(tmp_path):
+    rows = {"t": [0, 1, 2, 3, 4], "y": [0, 2, 4, 6, 8]}
+    riskfit.fit('y ~ I(as.Date(t) - as.Date("1970-01-02"))', rows).save(path := tmp_path / "m.json")
+    close(riskfit.load(path).predict({"t": [1.5]}), [2], 1e-9)
+    file = parse(path.read_bytes()) | {"version": 2.0}
+    file.pop("cuts_dates", None)
+    path.write_text(json.dumps(file | {"checksum": checksum(file)}))
+    riskfit.load(path).save(path)
+    close(riskfit.load(path).predict({"t": [1.5]}), [3], 1e-9)
