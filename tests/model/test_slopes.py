@@ -93,7 +93,7 @@ def test_absorbed_effects_give_the_slopes_of_dummies(column, by, cluster):
 
 def test_a_column_that_absorbed_effects_determine_has_no_slope():
     model = riskfit.fit("y ~ k * x | c", TABLE)
-    assert model.slopes(TABLE, "k").row(0) == (None,) * 4
+    assert model.slopes(TABLE, "k").row(0)[:4] == (None,) * 4
     close(model.slopes(TABLE, "x")["estimate"], [difference(model, "x").mean()], 1e-7)
 
 
@@ -200,7 +200,8 @@ def test_an_effect_that_the_rows_do_not_determine_is_null():
         u=2 * pl.col("x")
     )
     model = riskfit.fit("y ~ x + u + z + g * C(k)", table)
-    assert model.slopes(table, "x").row(0) == model.slopes(table, "u").row(0) == (None,) * 4
+    for *figures, flag in (model.slopes(table, name).row(0) for name in "xu"):
+        assert figures == [None] * 4 and "do not determine" in flag
     assert model.slopes(table, "g")["estimate"].is_null().to_list() == [False, True]
     close(model.slopes(table, "z").row(0)[:2], [model.coef[3], model.se[3]])
 
@@ -219,3 +220,41 @@ def test_an_effect_that_the_rows_do_not_determine_is_null():
 def test_refusals(formula, column, by, message):
     with pytest.raises(riskfit.RiskfitError, match=message):
         riskfit.fit(formula, TABLE).slopes(TABLE, column, by)
+
+
+@pytest.mark.parametrize("terms", ["d + x", "d * x", "s(x) + d", "x + d:g", "d + pool(c)"])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "squared"])
+def test_zeros_and_ones_change_from_0_to_1(terms, loss):
+    table = TABLE.with_columns(d=(pl.col("z") > 0.5).cast(int), b=(pl.col("y") > 1.5).cast(int))
+    formula = f"log(b + 1) ~ {terms}" if loss == "squared" else f"b ~ {terms}"
+    model = riskfit.fit(formula, table, loss=loss)
+    for rows in (table, table.filter(d=1)):
+        on, off = (model.predict(rows.with_columns(d=d), scale="response") for d in (1, 0))
+        close(model.slopes(rows, "d", scale="response")["estimate"], [(on - off).mean()])
+
+
+def test_a_share_keeps_its_derivative_even_at_its_ends():
+    table = TABLE.with_columns(d=pl.col("z").clip(0, 1), b=pl.col("y") > 1.5)
+    model = riskfit.fit("b ~ d + x", table, loss="logistic")
+    for rows in (table, table.filter(d=0)):
+        close(model.slopes(rows, "d")["estimate"], [difference(model, "d", rows).mean()], 1e-6)
+
+
+def test_a_row_with_a_gap_has_no_slope():
+    random = np.random.default_rng(2)
+    x, known = random.normal(size=1500), random.random(1500) > 0.4
+    table = pl.DataFrame({"x": np.where(known, x, np.nan), "y": 2 * x + random.normal(size=1500)})
+    model = riskfit.fit("y ~ x", table, flexible=True)
+    gaps, rest = model.slopes(table.with_columns(known=known), "x", by="known")["estimate"]
+    assert gaps is None and abs(rest - 2) < 0.3
+    close(model.slopes(table, "x")["estimate"], [rest])
+
+
+@pytest.mark.parametrize("term", ["s(x)", "s(log1p(x))", "s(I(-x))", "s(x, z)", "s(x, g)"])
+def test_the_end_of_a_curve_has_the_slope_inside_it(term):
+    table = TABLE.with_columns(pl.col("x").clip(0, 1.5))
+    model = riskfit.fit(f"y ~ {term}", table)
+    for end, step in [(0, 1e-7), (1.5, -1e-7), (2, 1e-7)]:
+        rows = table.with_columns(x=pl.lit(float(end)))
+        slope = (model.predict(rows.with_columns(x=end + step)) - model.predict(rows)) / step
+        close(model.slopes(rows, "x")["estimate"], [slope.mean()], 1e-3, 1e-9)

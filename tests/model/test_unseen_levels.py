@@ -68,3 +68,81 @@ def test_pooled_clusters_have_intervals_and_means_whether_known_or_new():
         ends = model.predict_interval(own, 0.9, scale="response")
         assert 0.86 < ((ends["lower"] <= own["y"]) & (own["y"] <= ends["upper"])).mean() < 0.94
     close(model.predict(known, scale="response").mean(), known["y"].mean(), 0.06)
+
+
+def shops(levels, n=900):
+    random = np.random.default_rng(0)
+    a, b = random.permutation(n) % levels, random.choice(3, n, p=[0.6, 0.3, 0.1])
+    x, years = random.normal(size=n), random.uniform(1, 2, n)
+    linear = random.normal(0, 0.7, levels)[a] * (1 + x / 3 + b / 3) + b / 2 + x / 3
+    columns = {"a": [f"a{i}" for i in a], "b": [f"b{i}" for i in b], "x": x, "years": years}
+    columns |= {"k": random.poisson(years * np.exp(linear + 1))}
+    columns |= {"yes": linear + random.logistic(size=n) > 0}
+    return pl.DataFrame(columns | {"size": np.exp(linear + random.normal(0, 0.3, n))})
+
+
+def over_levels(model, table, row, pooled):
+    """The mean prediction over the known levels in place of each that is "new"."""
+    rows = row.with_columns(weight=1.0)
+    for name in (name for name in "ab" if row[name][0] == "new"):
+        levels = table.group_by(name).agg(rows=pl.lit(1) if name in pooled else pl.len())
+        rows = rows.drop(name).join(levels, how="cross")
+        rows = rows.with_columns(pl.col("weight") * pl.col("rows")).drop("rows")
+    return np.average(model.predict(rows, scale="response"), weights=rows["weight"])
+
+
+NEW = pl.DataFrame(
+    {
+        "a": ["new", "a1", "a0", "new", "new"],
+        "b": ["b1", "new", "b0", "new", "b2"],
+        "x": [0.5, -1.0, 0.0, 1.0, -0.5],
+        "years": [1.0, 2.0, 3.0, 4.0, 5.0],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("formula", "loss", "pooled"),
+    [
+        ("k ~ x + a + b + offset(log(years))", "poisson", ""),
+        ("k ~ x + a * b", "poisson", ""),
+        ("yes ~ x * a + b", "logistic", ""),
+        ("yes ~ x + pool(a) + b", "logistic", "a"),
+        ("k ~ pool(a) + s(x, a) + pool(b)", "poisson", "ab"),
+        ("log(size) ~ x + a + b", "squared", ""),
+        ("log(size) ~ x | a + b", "squared", ""),
+        ("log(size) ~ x:a + b | a", "squared", ""),
+        ("sqrt(size) ~ x + pool(a) | b", "squared", "a"),
+    ],
+)
+def test_an_unseen_level_gets_the_mean_on_the_scale_asked_for(formula, loss, pooled, tmp_path):
+    table = shops(6)
+    riskfit.fit(formula, table, loss=loss).save(tmp_path / "model.json")
+    model, options = riskfit.load(tmp_path / "model.json"), {"unseen": "average"}
+    expected = np.array([over_levels(model, table, row, pooled) for row in NEW.iter_slices(1)])
+    gap = NEW[:1].with_columns(x=pl.lit(None, pl.Float64))
+    close(model.predict(pl.concat([gap, NEW]), scale="response", **options)[1:], expected)
+    close(model.predict_interval(NEW, scale="response", **options)["prediction"], expected)
+    rows = NEW.with_columns(k=1, yes=True, size=1.0)
+    for scored in {"squared", loss}:
+        risk = model.evaluate(rows, loss=scored, scale="response", **options)
+        close(risk.estimate, riskfit.assess(np.ones(5), expected, loss=scored).estimate)
+
+
+@pytest.mark.parametrize(
+    ("formula", "loss", "levels"),
+    [("log(size) ~ x | a + b", "squared", 400), ("k ~ x + pool(a) + b", "poisson", 2100)],
+)
+def test_many_levels_have_nearly_the_same_mean(formula, loss, levels):
+    table = shops(levels, 3 * levels)
+    model = riskfit.fit(formula, table, loss=loss)
+    expected = [over_levels(model, table, row, "a") for row in NEW.iter_slices(1)]
+    close(model.predict(NEW, unseen="average", scale="response"), expected, 3e-4)
+
+
+def test_a_new_pooled_level_has_about_the_mean_count_and_its_slope():
+    table = shops(100)
+    model = riskfit.fit("k ~ x + pool(a)", table, loss="poisson")
+    new = table.with_columns(a=pl.lit("new"))
+    close(mean := model.predict(new).mean(), table["k"].mean(), 0.03)
+    close(model.slopes(new, "x")["estimate"], [mean * model.coef[1]], 1e-6)

@@ -1,4 +1,4 @@
-"""Clustered meats beside absorbed categories: fixest's CR1, and the exact jackknife."""
+"""Clustered meats beside absorbed categories: CR1, and the exact jackknife."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +10,9 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.covariance.meats import Meat
 from riskfit.covariance.two_way import PAIR, with_pairs
-from riskfit.errors import RiskfitError
 from riskfit.linalg.algebra import orthonormal, times
 from riskfit.linalg.whitening import Whitening
-from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
-from riskfit.passes.nesting import NESTINGS
+from riskfit.passes.block import SECOND_CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
@@ -53,19 +51,15 @@ def score_products(totals: Floats) -> tuple[Floats, int]:
     return times(totals[1:], totals[1:], 1), int(np.count_nonzero(totals[0]))
 
 
-def fixest_meat(
-    rows: Rows, curvature: Curvature, first: tuple[Floats, int], two_way: bool, absorbed: int
+def clustered_meat(
+    rows: Rows, curvature: Curvature, first: tuple[Floats, int], two_way: bool
 ) -> Meat:
-    """G/(G - 1)·(n - 1)/(n - K)·Σss', given the `score_products` of the first cluster column.
+    """G/(G - 1)·(n - 1)/(n - p)·Σss', given the `score_products` of the first cluster column.
 
-    Singletons count in none of n, G and K. K counts the coefficients, a constant, and all but one
-    level of each category that is not nested in a cluster column. Two ways, Σss' is that of each
-    column less that of their pairs, and G is the smaller count. `absorbed` is the effects' rank.
+    Two ways, Σss' is that of each column less that of their pairs, and G is the smaller count.
     """
     (matrix, clusters), rank = first, curvature.whitening.rank
-    nested = np.array(rows.once(NESTINGS[CLUSTER]).absorbed)
     if two_way:
-        nested |= rows.once(NESTINGS[SECOND_CLUSTER]).absorbed
         paired = curvature.rows.mapped(curvature.rows.layout, with_pairs)
         scores, merge = make_scores(rows, curvature.whitening), merge_each(add, add)
         products = partial(reduce_cluster_sums, paired, values=scores, count=rank + 1, merge=merge)
@@ -74,17 +68,7 @@ def fixest_meat(
         )
         matrix, clusters = matrix + second - both, min(clusters, others)
     require_clusters(clusters)
-    counts = rows.once(counts_without_singletons)
-    levels = np.array([np.count_nonzero(own) - 1 for own in counts])
-    count, parameters = int(counts[0].sum()), curvature.parameters or 0
-    if not rows.layout.pooled:
-        parameters += 1 + int(levels[~nested].sum()) - absorbed
-    if count <= parameters:
-        raise RiskfitError(
-            f"CR1 counts {parameters:,.0f} parameters, and only {count:,} rows are not singletons. "
-            "Absorb fewer categories, or use vcov='CR3'."
-        )
-    factor = clusters / (clusters - 1) * (count - 1) / (count - parameters)
+    factor = clusters / (clusters - 1) * (rows.count - 1) / curvature.spare_rows
     return Meat(factor * matrix, clusters - 1, np.zeros((0, rank)))
 
 

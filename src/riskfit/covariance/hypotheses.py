@@ -1,7 +1,7 @@
 """Wald tests of linear restrictions on the coefficients."""
 
 from dataclasses import dataclass, replace
-from math import isnan, nan
+from math import inf, isnan, nan
 
 import numpy as np
 
@@ -9,13 +9,13 @@ from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, printable, quoted
-from riskfit.linalg.whitening import relies_on
 
 
 @dataclass(frozen=True, slots=True)
 class WaldTest:
     """F = (Rβ - r)'(RVR')⁻¹(Rβ - r)/df, on `df` and `df_residual` degrees of freedom.
 
+    Where the dispersion is known `df_residual` is infinite, and df·F is Wald's chi-squared.
     A single restriction also has the `estimate` of its left side less its right side, with a
     standard error and an interval at `level`. For several restrictions these are NaN.
     """
@@ -55,11 +55,6 @@ def wald_test(
     if not (sizes.all() and np.isfinite(sizes).all() and np.isfinite(differences).all()):
         raise RiskfitError("Each restriction needs a coefficient, and finite numbers.")
     loadings, differences = loadings / sizes[:, None], differences / sizes
-    if relies_on(loadings, covariance.unidentified).any():
-        raise RiskfitError(
-            f"{quoted(hypothesis)} involves a coefficient that a single row or cluster determines, "
-            f"so it has no {covariance.kind} test. Merge rare levels, or use vcov='classical'."
-        )
     # Orthonormal restrictions keep the columns' ill-conditioning from being squared.
     frame, triangle = np.linalg.qr(loadings.T)
     if len(differences) > len(frame) or np.abs(triangle.diagonal()).min() < 1e-13:
@@ -68,7 +63,7 @@ def wald_test(
     if variances[0] < -1e-12 * np.abs(covariance.whitened).max():
         raise RiskfitError(
             f"The two-way variance is negative for {quoted(hypothesis)}, as it can be with few "
-            "clusters. Cluster on one column."
+            "clusters. Clustering on one column gives a test that ignores the other's dependence."
         )
     if not variances[0] > 1e-13 * variances[-1]:
         raise RiskfitError(
@@ -78,15 +73,13 @@ def wald_test(
     along = axes.T @ np.linalg.solve(triangle.T, differences)
     with np.errstate(over="ignore"):
         statistic = float(np.square(along / np.sqrt(variances)).mean())
-    p_value = float(special.fdtrc(len(differences), covariance.degrees_of_freedom, statistic))
-    test = WaldTest(
-        hypothesis,
-        statistic,
-        len(differences),
-        covariance.degrees_of_freedom,
-        p_value,
-        covariance.kind,
+    count, spare = len(differences), covariance.degrees_of_freedom
+    p_value = float(
+        special.chdtrc(count, count * statistic)
+        if spare == inf
+        else special.fdtrc(count, spare, statistic)
     )
+    test = WaldTest(hypothesis, statistic, count, spare, p_value, covariance.kind)
     if len(differences) > 1:
         return test
     estimate, error = (

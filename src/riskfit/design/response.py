@@ -69,6 +69,7 @@ def response_inverse(response: Node) -> Inverse | None:
     if inner.kind != "name" and (lagged or len(uses.columns) < 2 or inner.kind != "chain"):
         raise RiskfitError(
             f"scale='response' undoes log, log1p, log2, log10 and sqrt, but not "
-            f"{quoted(response.label)}. Predict on the fitted scale and convert the result."
+            f"{quoted(response.label)}. Predict on the fitted scale and convert the result, "
+            "which gives a typical value and not a mean unless the conversion is linear."
         )
     return outer_inverse(response)

@@ -11,7 +11,7 @@ from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.covariance.absorbed import (
     Scores,
-    fixest_meat,
+    clustered_meat,
     last_coordinates,
     make_scores,
     score_products,
@@ -85,8 +85,7 @@ def measure_absorbed(rows: Rows, solution: Solution, method: Method) -> Measurem
         require_clusters(count)
         losses = replace(losses, held_out=moments, clusters=count)
         if scores:
-            rank = within.projection.rank
-            meats["CR1"] = fixest_meat(rows, curvature, products, method.two_way, rank)
+            meats["CR1"] = clustered_meat(rows, curvature, products, method.two_way)
     measured = Measurement(
         losses,
         meats,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from riskfit.covariance.meats import CLUSTER_KINDS, Meat, find_meats
 from riskfit.covariance.serial import HAC, clustered_by, error_runs, hac_meat, short_runs_meat
+from riskfit.covariance.small_sample import recounted
 from riskfit.fitting.method import Method
 from riskfit.fitting.pipeline import measure
 from riskfit.fitting.settling import settled, with_known_clusters
@@ -39,8 +40,9 @@ def in_sample(rows: Rows, solution: Solution, method: Method, periods: Periods) 
         runs = error_runs(periods, residual_correlation(rows, loss, scaling, predict))
         meat = None if solution.within else short_runs_meat(curvature, kind, runs)
         curvature = replace(curvature, rows=clustered_by(runs, curvature.rows))
+        rows = clustered_by(runs, rows) if solution.within or kind == "CR1" else rows
         if solution.within:
-            rows, solution = clustered_by(runs, rows), replace(solution, curvature=curvature)
+            solution = replace(solution, curvature=curvature)
 
     # The usual passes serve, for the kinds that they know.
     by_rows = kind.startswith(HAC) or (kind in CLUSTER_KINDS and not solution.within)
@@ -60,10 +62,13 @@ def in_sample(rows: Rows, solution: Solution, method: Method, periods: Periods) 
             meats = find_meats(curvature, [plain.vcov], None) if curvature else {}
         own = InSample(losses, meats, plain.vcov, solution.largest_distance, FitStatistics())
 
-    if not (curvature and by_rows):
+    if not (curvature and (by_rows or kind == "CR1")):
         return own
-    if kind.startswith(HAC):
+    if not by_rows:
+        meat = own.meats[kind]
+    elif kind.startswith(HAC):
         meat = hac_meat(curvature, kind, periods, own.meats["HC3"].unidentified)
     elif meat is None:
         meat = find_meats(curvature, [kind], CLUSTER)[kind]
+    meat = meat if method.clustered else recounted(meat, kind, rows, solution, [CLUSTER])
     return own._replace(meats={kind: meat}, vcov=kind)

@@ -13,6 +13,7 @@ from riskfit.covariance.meats import (
     jackknife_kind,
     make_covariance,
 )
+from riskfit.covariance.small_sample import recounted
 from riskfit.covariance.two_way import two_way_meat
 from riskfit.design.terms.design import Design
 from riskfit.fitting.absorbed import measure_absorbed
@@ -29,7 +30,7 @@ from riskfit.holdout.stored import Stored
 from riskfit.holdout.unscored import too_many_unscored
 from riskfit.losses import Predictions
 from riskfit.model.record import Estimate
-from riskfit.passes.block import Block, Layout
+from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.risk.estimate import Regret, Risk, make_risk
 from riskfit.risk.moments import loss_moments
@@ -116,7 +117,12 @@ def conclude(rows: Rows, solution: Solution, method: Method, measured: Measureme
         meat = measured.meats[kind := measured.vcov or method.vcov]
         if method.two_way and not solution.within:
             meat = two_way_meat(curvature, kind, meat)
+        if method.clustered or kind == "HC1":
+            keys = (CLUSTER, SECOND_CLUSTER)[: 1 + method.two_way]
+            meat = recounted(meat, kind, rows, solution, keys)
         covariance = make_covariance(curvature, kind, meat)
+        if kind == "classical" and getattr(solution.loss, "dispersion", None):
+            covariance = replace(covariance, degrees_of_freedom=inf)
     risk, bands = measured.risk or _held_out_risk(rows, solution, method, measured), losses.bands
     if risk.unscored:
         bands = replace(bands, cuts=bands.cuts[:0], cells=bands.cells[:0], counts=bands.counts[:0])

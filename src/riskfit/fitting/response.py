@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from functools import partial
-from operator import not_
+from math import log
+from operator import add, not_
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.fitting.notes import named_columns
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Family
+from riskfit.model.reasons import FEW_ROWS, MATCHED
 from riskfit.model.record import Estimate
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
+from riskfit.risk.statistics import FitStatistics
 
 # Counts start from 0, or from a few and then run far beyond any scale of ratings.
 LARGEST_START, LEAST_GROWTH = 10, 20
@@ -30,6 +33,27 @@ def response_kind(rows: Rows, design: Design, estimate: Estimate, ranges: Floats
         return None
     binary = formula.family.takes_words if formula.family else greatest == 1
     return "binary" if binary else "count"
+
+
+def likelihood_statistics(rows: Rows, estimate: Estimate) -> FitStatistics:
+    """With the log-likelihood, AIC and BIC of R's glm, if the loss is a likelihood and unshrunk."""
+    family = estimate.loss
+    if not isinstance(family, Family) or not family.dispersion:
+        return estimate.statistics
+    if estimate.penalty or estimate.smooths:
+        return estimate.statistics
+    weight, constant = float(rows.count), 0.0
+    if rows.weighted or estimate.response_kind != "binary":
+        weight, constant = rows.reduce(partial(_likelihood_sums, family), add, "Reading").tolist()
+    likelihood = constant - weight * estimate.risk.training / family.dispersion
+    rank = int((~estimate.aliased).sum()) + estimate.absorbed_rank
+    aic, bic = (cost * rank - 2 * likelihood for cost in (2, log(rows.count)))
+    return FitStatistics(log_likelihood=likelihood, aic=aic, bic=bic)
+
+
+def _likelihood_sums(family: Family, block: Block) -> Floats:
+    weights = np.ones(block.size) if block.weights is None else block.weights
+    return np.array([weights.sum(), family.likelihood_constant(_observed(block), weights).sum()])
 
 
 def response_notes(design: Design, estimate: Estimate) -> Iterator[str]:
@@ -90,10 +114,12 @@ def separation_error(rows: Rows, design: Design, direction: Predictor) -> Riskfi
         pairs = zip(variable.levels.labels, own.T, strict=True)
         if levels := [variable.shown(label) for label, end in pairs if _at_one_end(family, end)]:
             same = "never varies" if family.takes_words else "is always 0"
+            sets = family.takes_words and rows.count < FEW_ROWS * len(variable.levels.labels)
+            matched = f" That gives predictions, but no comparison within levels. {MATCHED}" * sets
             return RiskfitError(
                 f"{start}{response} {same} where {quoted(variable.source.label)} is "
                 f"{listed(levels)}. Write pool({printable(variable.source.label)}) or merge "
-                f"levels{penalty}."
+                f"levels{penalty}.{matched}"
             )
     # Columns are scaled to about the same spread, so the direction's entries can be compared.
     moves = np.abs(direction.combination[0])[design.layout.places] * (

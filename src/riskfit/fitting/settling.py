@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.fitting.method import Method
+from riskfit.losses import Logistic
+from riskfit.model.reasons import MATCHED
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.nesting import NESTINGS, Nesting, nested_smooths
 from riskfit.passes.rows import Rows
@@ -77,9 +79,11 @@ def shared_parameters(rows: Rows, solution: Solution, method: Method) -> float |
 def _require_least_squares(method: Method) -> None:
     if method.loss.power != 2 or method.penalties:
         what = "a penalty" if method.penalties else f"the loss {quoted(method.loss.text)}"
+        remedy = "Put them before the '|', as C(g) or, to shrink their levels, as pool(g)."
+        if isinstance(method.loss, Logistic):
+            remedy = f"To predict, write pool(g), which does not compare within levels. {MATCHED}"
         raise RiskfitError(
-            f"Absorbed categories are for least squares, and not for {what}. Put them before the "
-            "'|', as C(g) or, to shrink their levels, as pool(g)."
+            f"Absorbed categories are for least squares, and not for {what}. {remedy}"
         )
 
 

@@ -18,9 +18,10 @@ from riskfit.fitting.preparation import (
     read_for,
     table_formula,
 )
-from riskfit.fitting.response import response_kind, response_notes
+from riskfit.fitting.response import likelihood_statistics, response_kind, response_notes
 from riskfit.fitting.settling import settled
 from riskfit.fitting.timing import correlated_date, default_note, timed
+from riskfit.model.reasons import incidental_bias
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.rows import Rows
 from riskfit.solvers.solution import Solution
@@ -70,9 +71,13 @@ def make_model(kind: type[Record], fit: Fit, learned: Learned | None, inputs: In
     estimate = replace(
         estimate, response_kind=response_kind(rows, design, estimate, solution.ranges)
     )
+    estimate = replace(estimate, statistics=likelihood_statistics(rows, estimate))
+    if biased := incidental_bias(design, estimate):
+        estimate = replace(estimate, covariance=None)
     if inputs.clock and estimate.backtest:
         inputs = replace(inputs, clock=inputs.clock.counted_from(estimate.backtest.end))
     notes = (
+        *filter(None, [biased]),
         *response_notes(design, estimate),
         *solution.notes,
         *measured.notes,

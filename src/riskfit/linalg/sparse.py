@@ -108,5 +108,6 @@ def conjugate_gradients(
         steps += scaled
     raise RiskfitError(
         f"The absorbed effects did not converge in {MOST_ITERATIONS:,} iterations: too few rows "
-        "link their levels. Absorb fewer categories, or cross them, as in worker:firm."
+        "link their levels. Absorb fewer categories, or cross them, as in worker:firm. Either is "
+        "another model."
     )

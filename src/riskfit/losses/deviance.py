@@ -56,6 +56,13 @@ class Poisson(LogLink):
     dispersion = 2.0
     variance_power = 1.0
 
+    def likelihood_constant(self, response: Floats, weights: Floats) -> Floats:
+        """That of the count w·y at its own mean, with the weights as exposure."""
+        from scipy.special import gammaln, xlogy
+
+        counts = weights * response
+        return np.asarray(xlogy(counts, counts) - counts - gammaln(counts + 1))
+
     def derivatives(self, predictions: Predictions) -> tuple[Floats, Floats, Floats]:
         response, means = predictions.response, self.mean(predictions.values)
         excess = response - means

@@ -77,6 +77,10 @@ class Family(Loss):
         """Each row's squared error in the response's units, which the summary also shows."""
         return np.square(predictions.response - self.mean(bounded(predictions.values)))
 
+    def likelihood_constant(self, response: Floats, weights: Floats) -> Floats:
+        """Each row's log-likelihood plus weight·loss/`dispersion`, which no prediction changes."""
+        raise NotImplementedError
+
     def outside(self, response: Floats) -> Mask:
         """Which responses are not in the domain."""
         return (response < self.ends[0]) | (response > self.ends[1])

@@ -50,6 +50,13 @@ class Logistic(Family):
         """The share of wrong calls, when yes is called above even odds."""
         return np.abs(predictions.response - (predictions.values > 0))
 
+    def likelihood_constant(self, response: Floats, weights: Floats) -> Floats:
+        """The log of the binomial coefficient, with the weights as trials."""
+        from scipy.special import gammaln
+
+        yes = weights * response
+        return np.asarray(gammaln(weights + 1) - gammaln(yes + 1) - gammaln(weights - yes + 1))
+
     def derivatives(self, predictions: Predictions) -> tuple[Floats, Floats, Floats]:
         losses = np.empty(predictions.residuals.shape)
         return losses, *_slopes(predictions.values, predictions.response, losses)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Integers
 from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
 from riskfit.design.terms.blocks import Encoded, Unseen, design_reading, encode
@@ -20,7 +20,9 @@ from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions, as_loss
+from riskfit.losses.family import bounded
 from riskfit.model.averaging import average_shift
+from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import add_unseen, open_rows, require_seen, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.record import FitRecord
@@ -95,7 +97,7 @@ def _risk(
     reading = design_reading(design, inputs.na, True, weights, clusters)
     time = inputs.time if inputs.time in names else None
     reading = reading.in_time(time, None)
-    prepare = partial(_encode, model, reading, unseen == "average")
+    prepare = partial(_encode, model, reading, convert, unseen == "average")
     predict = partial(_predictions, loss, model.estimate.predictor, convert)
     task = partial(_score_batch, prepare, reading, loss, model.estimate.predictor.scaling, predict)
     for own, tested in _rows_to_score(model, job):  # noqa: B007
@@ -134,15 +136,31 @@ def _rows_to_score(model: FitRecord, job: Job) -> Iterator[tuple[Job, str]]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Shifted(Block):
-    """A block with what its unseen levels add to its predictions."""
+    """A block with what its unseen levels add to its linear predictors.
+
+    Where a log or root is to be undone, the rows with such levels have `means` of their own.
+    """
 
     shift: Floats | float = 0.0
+    means: tuple[Integers, Floats] | None = None
 
 
-def _encode(model: FitRecord, reading: Reading, average: bool, batch: Batch) -> Encoded:
+def _encode(
+    model: FitRecord, reading: Reading, convert: Conversion, average: bool, batch: Batch
+) -> Encoded:
     encoded = encode(model.design, reading, True, batch, average)
-    own = {field.name: getattr(encoded.block, field.name) for field in fields(Block)}
-    return replace(encoded, block=_Shifted(**own, shift=average_shift(model, encoded)))
+    block, shift, means = encoded.block, average_shift(model, encoded), None
+    if convert.curved_mean:
+        rows, values = level_means(model, reading, encoded, convert.centres)
+        if len(rows) and convert.family:
+            shift = shift + np.zeros(block.size)
+            with np.errstate(divide="ignore"):
+                linear = bounded(convert.family.linear(values.clip(*convert.family.ends)))
+            shift[rows] = linear - model.estimate.predictor.predict(block)[rows]
+        elif len(rows):
+            means = rows, values
+    own = {field.name: getattr(block, field.name) for field in fields(Block)}
+    return replace(encoded, block=_Shifted(**own, shift=shift, means=means))
 
 
 def _block(prepare: Callable[[Batch], Encoded], batch: Batch) -> Block:
@@ -170,4 +188,4 @@ def _predictions(
     loss: Loss, predictor: Predictor, convert: Conversion, block: Block
 ) -> Predictions:
     residuals = predictor.residuals(block) - getattr(block, "shift", 0.0)
-    return convert.scored(loss, block.predictions(residuals))
+    return convert.scored(loss, block.predictions(residuals), getattr(block, "means", None))

@@ -87,7 +87,7 @@ class Model(FitRecord):
         Returns:
             `n, dropped, rank, training_risk, risk, risk_low, risk_high, baseline_risk, regret`, and
             for least squares `r_squared, adj_r_squared, sigma, log_likelihood, aic, bic`, as R
-            defines them.
+            defines them. The logistic and Poisson losses have the last three, as in R's `glm`.
 
         Example:
             >>> import riskfit
@@ -133,7 +133,7 @@ class Model(FitRecord):
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean over the known levels.
             scale: `fitted`, or `response` to undo a log or square root of the response. Under a
                 loss with a link both give the probability or mean, and `link` the linear predictor.
             encoding: A text file's encoding. Left out, that of the fit.
@@ -170,7 +170,7 @@ class Model(FitRecord):
                 squares, `gaussian` assumes constant normal noise, and `mean` is for the line
                 itself.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean over the known levels.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             encoding: A text file's encoding. Left out, that of the fit.
 
@@ -210,7 +210,7 @@ class Model(FitRecord):
             y: For a model from `fit_arrays`, the response that goes with X.
             loss: The loss to score by. Left out, that of the fit.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean over the known levels.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             weighted: False counts every row once, though the fit had weights.
             encoding: A text file's encoding. Left out, that of the fit.
@@ -244,7 +244,7 @@ class Model(FitRecord):
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean effect over the training rows.
+                and `average` gives it the mean over the known levels.
             encoding: A text file's encoding. Left out, that of the fit.
 
         Returns:
@@ -319,8 +319,8 @@ class Model(FitRecord):
         """A column's average marginal effect, through every term that uses it.
 
         For a number that is the mean derivative of the prediction. For a category, or a true/false
-        column, it is the mean change from the baseline to each other level. The means have the
-        fit's weights if the rows have that column. Standard errors are by the delta method.
+        or 0/1 column, it is the mean change from the baseline to each other level. The means have
+        the fit's weights if the rows have that column. Standard errors are by the delta method.
 
         Args:
             data: The rows to average over: any table that `fit` takes, with the predictors.
@@ -333,7 +333,7 @@ class Model(FitRecord):
 
         Returns:
             `estimate, std_error, conf_low, conf_high`, after the `by` column and a category's
-            `level`. An effect that the training rows do not determine is null.
+            `level`. If any figure is null, a last column, `flag`, says why.
 
         Example:
             >>> import riskfit

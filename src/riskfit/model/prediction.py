@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats
+from riskfit.arrays import Array, Floats, Integers
 from riskfit.design.response import Inverse, response_inverse
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.distributions import critical
@@ -16,6 +16,7 @@ from riskfit.losses import Family, Loss, Predictions
 from riskfit.losses.family import bounded
 from riskfit.model.averaging import average_shift, unseen_margins
 from riskfit.model.flags import flag_rows
+from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.smearing import smearing
@@ -40,6 +41,11 @@ class Conversion:
     smearing: Curves | None = None
     family: Family | None = None
 
+    @property
+    def curved_mean(self) -> bool:
+        """Whether predictions are means, and not linear in the coefficients."""
+        return bool(self.family or self.smearing)
+
     def quantiles(self, values: Floats) -> Floats:
         return values if self.inverse is None else self.inverse.undo(values)
 
@@ -62,13 +68,18 @@ class Conversion:
             return np.ones_like(values)
         return self.inverse.slope(values + (self.smearing.at(fitted)[0] if self.smearing else 0))
 
-    def scored(self, loss: Loss, predictions: Predictions) -> Predictions:
-        """The predictions on the new scale, as this loss scores them."""
+    def scored(
+        self, loss: Loss, predictions: Predictions, means: tuple[Integers, Floats] | None = None
+    ) -> Predictions:
+        """The predictions on the new scale, as this loss scores them. Some rows' may be given."""
         if self.family == loss or not (self.family or self.inverse or isinstance(loss, Family)):
             return predictions
         fitted, response = predictions.values, self.quantiles(predictions.response)
         combined = fitted if predictions.offset is None else fitted - predictions.offset
-        return loss.predictions(response, self.centres(fitted, combined))
+        centres = self.centres(fitted, combined)
+        if means:
+            centres[means[0]] = means[1]
+        return loss.predictions(response, centres)
 
 
 def conversion(estimate: Estimate, inverse: Inverse | None, continuous: bool = True) -> Conversion:
@@ -167,6 +178,9 @@ def predictions(
         combined = model.estimate.predictor.combined(block) + average_shift(model, encoded)
         fitted = combined if block.offset is None else combined + block.offset
         values = convert.centres(fitted, combined)[None]
+        if convert.curved_mean:
+            rows, means = level_means(model, reading, encoded, convert.centres)
+            values[0, rows] = means
         if ends:
             offsets = ends(block, combined)
             if (margins := unseen_margins(model, encoded, level)).any():
@@ -223,18 +237,23 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
     if kind == "empirical":
         curves = estimate.interval_offsets(level)
         return lambda _, fitted: curves.at(fitted)
+    other = "kind='empirical'" + ", which is for a row's response and not its mean" * (
+        kind == "mean"
+    )
     if estimate.predictor.effects:
         raise RiskfitError(
             f"The '{kind}' interval needs the effects' covariance, which absorbing them leaves "
-            "out. Use kind='empirical', or write the categories as C(g)."
+            f"out. Write the categories as C(g), or use {other}."
         )
     whitening, covariance = estimate.whitening, estimate.covariance
     suits = estimate.is_least_squares if kind == "gaussian" else estimate.loss.predicts_mean
+    if covariance is None and suits and not (estimate.penalty or estimate.smooths):
+        raise RiskfitError(f"This fit has no standard errors: see its notes. Use {other}.")
     if not suits or whitening is None or covariance is None:
         losses = "squared loss" if kind == "gaussian" else "squared loss, or one with a link,"
         raise RiskfitError(
             f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit. "
-            "Use kind='empirical'."
+            f"Use {other}."
         )
     degrees_of_freedom = (
         covariance.degrees_of_freedom

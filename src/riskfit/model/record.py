@@ -92,6 +92,9 @@ class Estimate:
     response_kind: str | None = None
     # One for each of the design's terms that has a basis, in order.
     smooths: tuple[SmoothFit, ...] = ()
+    # Whether an unseen level gets the levels' mean response. Files before version 3 give it the
+    # response at their mean effect.
+    averages_responses: bool = True
     # For a fit in time. It shows training rows, so it is never saved.
     backtest: Backtest | None = None
 

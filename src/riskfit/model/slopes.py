@@ -16,8 +16,10 @@ from riskfit.arrays import Floats, Integers
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.design.formula.syntax import column_node
+from riskfit.design.terms.bases import SplineMargin
 from riskfit.design.terms.blocks import Encoded, design_reading, encode, reevaluated
 from riskfit.design.terms.design import Design
+from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import canonical, sorted_labels, typed_labels
 from riskfit.design.terms.nudging import Nudged, moves_with
 from riskfit.design.terms.reading import Reading
@@ -25,9 +27,12 @@ from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted, suggestion
 from riskfit.linalg.algebra import times
 from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.whitening import relies_on
 from riskfit.model.averaging import average_shift
+from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, open_rows
 from riskfit.model.prediction import Conversion, scale_conversion
+from riskfit.model.reasons import no_covariance, single_source
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import NO_ROWS
@@ -104,7 +109,8 @@ def slopes(
     order = {label: i for i, label in enumerate(_own_levels(design, by))}
     groups = sorted(sorted_labels(totals), key=lambda label: order.get(label, len(order)))
     sums = np.concatenate([totals[label] for label in groups])
-    columns = _inference(model, sums[:, :-1] / sums[:, -1:], level)
+    with np.errstate(invalid="ignore"):
+        columns = _inference(model, sums[:, :-1] / sums[:, -1:], level)
     if levels:
         columns = {"level": list(levels[1:]) * len(groups)} | columns
     if by is not None:
@@ -147,7 +153,8 @@ def _levels(
         if model.ranges.get(column) == (0, 1):
             if any(each(partial(_is_boolean, column))):
                 return "false", "true"
-            return () if moves else ("0", "1")
+            if not moves or (_was_binary(model, column) and all(each(partial(_is_binary, column)))):
+                return "0", "1"
         if moves:
             return ()
         raise RiskfitError(
@@ -161,6 +168,23 @@ def _levels(
 
 def _is_boolean(column: str, encoded: Encoded) -> bool:
     return getattr(encoded.evaluator.batch.columns[column], "kind", "") == "boolean"
+
+
+def _is_binary(column: str, encoded: Encoded) -> bool:
+    values = encoded.evaluator.kept(encoded.evaluator.unfilled(column))
+    return bool(((values == 0) | (values == 1) | np.isnan(values)).all())
+
+
+def _was_binary(model: FitRecord, column: str) -> bool:
+    """False if the training rows' Σw·x·(1 - x) shows a share. Only a term of its own has that."""
+    design, scaling = model.design, model.estimate.predictor.scaling
+    term = next((x for x in design.terms if x.label == column and not x.categories), None)
+    if term is None or design.absorbed or column in design.fills:
+        return True
+    place, sums = design.layout.places[term.start], model.estimate.checksum.sums
+    shift, scale = (own[place - scaling.coded - 1] for own in (scaling.shift, scaling.scale))
+    square, mean = sums[:2, place] / sums[0, scaling.coded] / [scale**2, scale]
+    return bool(abs(shift * (1 - shift) + mean * (1 - 2 * shift) - square) < 1e-9)
 
 
 def _check_size(groups: int, levels: Sequence[str]) -> None:
@@ -188,6 +212,10 @@ def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats
     labels, groups = _groups(question.by, encoded)
     _check_size(len(labels), question.levels)
     weights = np.ones(block.size) if block.weights is None else block.weights
+    for column in () if question.levels else question.columns:
+        # A gap that was filled is no value, and so has no slope.
+        if (gaps := encoded.evaluator.gaps(column)) is not None:
+            weights = weights * ~encoded.evaluator.kept(gaps)
     sums = np.zeros((len(labels), max(len(question.levels) - 1, 1), len(layout.places) + 2))
     sums[..., -1] = np.bincount(groups, weights)[:, None]
     steps = ((0, _step(question, encoded, column)) for column in question.columns)
@@ -206,7 +234,12 @@ def _side(question: _Question, encoded: Encoded) -> _Side:
     model, convert, block = question.model, question.convert, encoded.block
     fitted = model.estimate.predictor.combined(block) + average_shift(model, encoded)
     linear = fitted if block.offset is None else fitted + block.offset
-    return _Side(block, convert.centres(linear, fitted), convert.derivatives(linear, fitted))
+    side = _Side(block, convert.centres(linear, fitted), convert.derivatives(linear, fitted))
+    for own, function in ((side.values, convert.centres), (side.derivatives, convert.derivatives)):
+        if convert.curved_mean:
+            rows, means = level_means(model, question.reading, encoded, function)
+            own[rows] = means
+    return side
 
 
 def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
@@ -218,8 +251,8 @@ def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
     sizes = np.where(values == 0, typical, np.maximum(np.abs(values), 1e-4 * typical))
     span = np.ptp(model.ranges.get(column, 0)) or np.inf
     steps = np.maximum(STEP * np.minimum(sizes, span), np.spacing(np.abs(values)))
-    ends = values + steps, values - steps
     try:
+        ends = _within_curves(model.design, base, column, values, steps)
         moved = [
             reevaluated(model.design, question.reading, encoded, Nudged(base, column, end))
             for end in ends
@@ -230,6 +263,23 @@ def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
             "Leave out the rows at that edge."
         ) from None
     return _side(question, moved[0]), _side(question, moved[1]), base.kept(ends[0] - ends[1])
+
+
+def _within_curves(
+    design: Design, base: Evaluator, column: str, values: Floats, steps: Floats
+) -> Floats:
+    """The values a step up and down, but with no step off the end of a curve, where it is flat."""
+    ends = values + np.outer([1, -1], steps)
+    rows, leaves = base.kept(np.arange(len(values))), np.zeros(ends.shape, bool)
+    for basis in (term.basis for term in design.terms if term.basis):
+        for position, margin in zip(basis.variables, basis.margins, strict=True):
+            node = design.variables[position].node
+            if isinstance(margin, SplineMargin) and moves_with(node, column):
+                moved = (Nudged(base, column, end).variable(node) for end in ends)
+                inputs = np.array([base.variable(node), *moved])
+                inside = (margin.knots[0] <= inputs) & (inputs <= margin.knots[-1])
+                leaves[:, rows] |= inside[0] != inside[1:]
+    return np.where(leaves & ~leaves.all(axis=0), values, ends)
 
 
 def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
@@ -281,13 +331,27 @@ def _inference(model: FitRecord, means: Floats, level: float) -> dict[str, Any]:
         loadings, scales = model.estimate.whitening.loadings(model.design.layout)
         loadings = times(gradients * scales, loadings.T)
         errors = np.where(np.isnan(estimates), np.nan, covariance.of_combinations(loadings))
+        single = relies_on(loadings, covariance.unidentified)
         margin = errors * critical(level, covariance.degrees_of_freedom)
-    return {
+    columns: dict[str, Any] = {
         "estimate": estimates,
         "std_error": errors,
         "conf_low": estimates - margin,
         "conf_high": estimates + margin,
     }
+
+    def reason(i: int) -> str | None:
+        if np.isnan(estimates[i]):
+            return "The training rows do not determine this effect, or these rows have only gaps."
+        if not covariance:
+            return no_covariance(model)
+        if single[i]:
+            return single_source(model, gradients[i : i + 1])
+        return "The two-way variance is negative." if np.isnan(errors[i]) else None
+
+    if np.isnan(errors).any():
+        columns["flag"] = [*map(reason, range(len(means)))]
+    return columns
 
 
 def _undetermined(model: FitRecord, gradients: Floats) -> Any:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def term_columns(model: FitRecord, level: float) -> dict[str, Floats]:
-    """The columns of `tidy`, by Student's t on n - p degrees, or G - 1 for G clusters."""
+    """The columns of `tidy`, by Student's t on the covariance's degrees of freedom."""
     covariance = model.estimate.covariance
     degrees_of_freedom = np.nan if covariance is None else covariance.degrees_of_freedom
     margin = critical(checked_level(level), degrees_of_freedom) * model.se

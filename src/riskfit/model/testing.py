@@ -10,15 +10,15 @@ from riskfit.covariance.restrictions import read_restrictions
 from riskfit.design.formula.expansion import term_keys
 from riskfit.design.terms.design import Design, Term
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
+from riskfit.linalg.whitening import relies_on
+from riskfit.model.reasons import no_covariance, single_source
 from riskfit.model.record import FitRecord
 
 
 def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str], level: float) -> WaldTest:
     whitening, covariance = model.estimate.whitening, model.estimate.covariance
     if whitening is None or covariance is None:
-        what = "a penalty" if model.penalty else f"the {model.loss.name} loss"
-        what = "flexible=True" if model.inputs.flexible else what
-        raise RiskfitError(f"This fit, with {what}, has no standard errors, and so no tests.")
+        raise RiskfitError(no_covariance(model))
     parts = list(hypothesis) if isinstance(hypothesis, list | tuple) else [hypothesis]
     texts = [part for part in parts if isinstance(part, str)]
     if not texts or len(texts) < len(parts):
@@ -32,7 +32,14 @@ def test_hypothesis(model: FitRecord, hypothesis: str | Sequence[str], level: fl
     with np.errstate(all="ignore"):
         differences = restrictions @ np.append(np.nan_to_num(model.coef), 1)
         loadings = (restrictions[:, :-1] * scales) @ loadings
-    return wald_test(", ".join(texts), loadings, differences, covariance, checked_level(level))
+        single = relies_on(
+            loadings / np.abs(loadings).max(axis=1)[:, None], covariance.unidentified
+        )
+    text = ", ".join(texts)
+    if single.any():
+        reason = single_source(model, restrictions[single, :-1])
+        raise RiskfitError(f"{quoted(text)} has no {covariance.kind} test. {reason}")
+    return wald_test(text, loadings, differences, covariance, checked_level(level))
 
 
 def _restrictions(model: FitRecord, text: str) -> Floats:

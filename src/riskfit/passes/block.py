@@ -19,6 +19,20 @@ PERIOD, SERIES = "period", "series"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Effects:
+    """A term of categories alone, which has an unshrunk effect for each combination of levels.
+
+    `places` are theirs among a block's `levels`, and `sizes` count their levels. `columns`, in the
+    formula's order, are the term's and those of its margins: a and b beside a:b.
+    """
+
+    label: str
+    places: tuple[int, ...]
+    sizes: tuple[int, ...]
+    columns: list[int]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Layout:
     """Where a design's columns stand in the kernels' matrices.
 
@@ -45,6 +59,7 @@ class Layout:
     unshrunk: tuple[bool, ...] = ()
     # For each of them too, the labels of the `s` and `pool` terms that shrink its effects.
     shrunk_by: tuple[tuple[str, ...], ...] = ()
+    effects: tuple[Effects, ...] = ()
 
     @property
     def width(self) -> int:

@@ -35,7 +35,8 @@ def require_clusters(count: int) -> None:
     if count < 2:
         raise RiskfitError(
             "Every row is in a single cluster, so there is no other to test a fit on. "
-            "Give a cluster column with several values, or leave it out."
+            "Give a cluster column with several values, or leave it out for the risk on new rows "
+            "of this cluster."
         )
 
 

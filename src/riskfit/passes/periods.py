@@ -93,7 +93,8 @@ class Periods:
         if self.count < FEWEST_PERIODS:
             raise RiskfitError(
                 f"The rows used lie in {counted(self.count, 'period')}, and testing on later "
-                f"periods needs {FEWEST_PERIODS}. Give a finer time column, or leave time out."
+                f"periods needs {FEWEST_PERIODS}. Give a finer time column, or leave time out for "
+                "the risk on other rows of these periods."
             )
         first, tested = self.at(np.array([0, self.count - self.tested])).tolist()
         if horizon > tested - first:

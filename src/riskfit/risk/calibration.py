@@ -26,11 +26,13 @@ class Calibration:
             response, and the standard error of the difference of those means.
         familiar: The share of wrong calls under logistic loss, or else the mean squared error.
         familiar_baseline: The same for the best constant.
+        total_ratio: The weighted total of the predictions over that of the responses.
     """
 
     groups: Floats
     familiar: float
     familiar_baseline: float
+    total_ratio: float = nan
 
 
 def calibration_sums(
@@ -67,4 +69,5 @@ def make_calibration(sums: Floats, cap_wrong_calls: bool = False) -> Calibration
     if cap_wrong_calls:
         share = float(totals[1].sum() / weight)
         baseline = min(baseline, share, 1 - share)
-    return Calibration(groups, familiar, baseline)
+    predicted, actual = (float(own.sum()) for own in totals)
+    return Calibration(groups, familiar, baseline, predicted / actual if actual else nan)

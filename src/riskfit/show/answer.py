@@ -1,12 +1,13 @@
 """The lines on risk that open a summary, in the terminal and in HTML alike."""
 
 from dataclasses import dataclass, replace
-from math import exp, expm1, inf, isnan, log, sqrt
+from math import exp, expm1, inf, isnan, log, nan, sqrt
 from textwrap import fill
 
 from riskfit.design.response import outer_inverse
 from riskfit.errors import printable
 from riskfit.losses import Loss
+from riskfit.losses.deviance import LogLink
 from riskfit.model.record import FitRecord
 from riskfit.risk.calibration import Calibration
 from riskfit.risk.estimate import Risk
@@ -85,6 +86,10 @@ def model_answer(model: FitRecord) -> Answer:
         lines.append(Line("With unlimited rows", figure(loss, Mean(risk.best), digits), remark))
     if estimate.calibration is not None and not isnan(estimate.calibration.familiar):
         lines.append(_familiar(model, estimate.calibration))
+    ratio = estimate.calibration.total_ratio if estimate.calibration else nan
+    if isinstance(loss, LogLink) and not isnan(ratio):
+        remark = "the total of the held-out predictions over the actual total"
+        lines.append(Line("Predicted over actual", significant(ratio, 3), remark))
     clusters = f"in {estimate.clusters:,} clusters, " if estimate.clusters else ""
     dropped = f"{model.dropped:,}" if model.dropped else "none"
     lines.append(Line("Rows used", f"{model.n:,}", f"{clusters}{dropped} dropped"))

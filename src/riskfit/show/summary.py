@@ -1,6 +1,7 @@
 """A model's summary as plain text: the answer, the coefficients, and then any notes."""
 
 import re
+from math import inf
 from textwrap import fill
 
 from riskfit.errors import printable
@@ -42,6 +43,10 @@ def errors_line(model: FitRecord) -> str:
     if covariance is None:
         return ""
     kind = covariance.kind
+    if covariance.degrees_of_freedom == inf:
+        weights = ", with weights as " + ("exposure" if model.loss.name == "poisson" else "trials")
+        trust = f"Standard errors trust the {model.loss.name} likelihood"
+        return f"{trust}{weights * bool(model.inputs.weights)}. Tests use z."
     if kind.startswith("HAC"):
         return f"Standard errors are Newey and West's ({kind}): they allow for nearby periods."
     if kind.startswith("CR") and not model.inputs.clusters and model.risk.tested:

@@ -1,6 +1,6 @@
 """A frozen design: the columns that a formula makes, given what was learned from the data."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
@@ -18,7 +18,7 @@ from riskfit.design.terms.bases import Basis, LevelMargin, Margin, level_margin,
 from riskfit.design.terms.levels import CROSS, Levels
 from riskfit.design.terms.roughness import roughness
 from riskfit.errors import RiskfitError, listed, printable, quoted
-from riskfit.passes.block import Layout
+from riskfit.passes.block import Effects, Layout
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +218,7 @@ def make_design(
             for i in variables
             if variables[i].levels
         ),
+        effects=tuple(_effects(terms, variables)),
     )
     levels = _outcomes(formula, levels) | {
         v.node.key: v.levels for v in variables.values() if v.levels
@@ -226,6 +227,18 @@ def make_design(
     return Design(
         formula, levels, learned, dated, variables, tuple(terms), tuple(names), layout, knots=knots
     )
+
+
+def _effects(terms: list[Term], variables: Mapping[int, Variable]) -> Iterator[Effects]:
+    """The terms of categories alone that are not a margin of another."""
+    order = [i for i in variables if variables[i].levels]
+    plain = [term for term in terms if term.categories and not (term.numbers or term.basis)]
+    for term in plain:
+        if not any(term.keys < other.keys for other in plain):
+            own, margins = dict(term.categories), (x for x in plain if x.keys <= term.keys)
+            sizes = tuple(variables[i].columns(0) for i in own)
+            columns = [i for margin in margins for i in range(margin.start, margin.stop)]
+            yield Effects(term.label, tuple(map(order.index, own)), sizes, columns)
 
 
 def _basis(

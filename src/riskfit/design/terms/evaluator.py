@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import reduce
 from math import inf
+from typing import Self
 
 import numpy as np
 
@@ -154,6 +155,12 @@ class Evaluator:
             self._dropped = reduce(np.logical_or, masks)
             self.index = (~self._dropped).nonzero()[0]
             self.size = len(self.index)
+
+    def taking(self, rows: Integers) -> Self:
+        """The same on these of its rows, which may repeat."""
+        other = copy(self)
+        other.index, other.size = rows if self.index is None else self.index[rows], len(rows)
+        return other
 
     def kept(self, values: Array) -> Array:
         return values if self.index is None else values[self.index]

@@ -1,6 +1,8 @@
 """Evaluate a design with one column moved a little, to find its derivatives by differences."""
 
-from riskfit.arrays import Floats
+from typing import Self
+
+from riskfit.arrays import Floats, Integers
 from riskfit.design.formula.arguments import arguments
 from riskfit.design.formula.calendar import CALENDAR
 from riskfit.design.formula.categories import is_category
@@ -40,6 +42,11 @@ class Nudged(Evaluator):
     def __init__(self, base: Evaluator, column: str, values: Floats) -> None:
         vars(self).update(vars(base))
         self.base, self.columns = base, base.columns | {column: Numbers(values)}
+
+    def taking(self, rows: Integers) -> Self:
+        other = super().taking(rows)
+        other.base = self.base.taking(rows)
+        return other
 
     def _evaluate(self, node: Node, inner: bool = True) -> Floats:
         if is_step(node):

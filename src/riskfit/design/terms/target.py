@@ -59,5 +59,6 @@ def _require_logarithm(design: Design, evaluator: Evaluator, offset: Floats) -> 
         row, label = int(large.argmax()), " + ".join(x.label for x in design.formula.offsets)
         raise RiskfitError(
             f"{quoted(label)} is {offset[row]:g} at {evaluator.locate(row)}, and the mean would be "
-            "multiplied by the exponential of that. For an exposure, write offset(log(exposure))."
+            "multiplied by the exponential of that. For an exposure, write offset(log(exposure)) "
+            "or, under the Tweedie loss, fit the rate with the exposure as weights."
         )

@@ -131,6 +131,7 @@ class Calibration(Section, frozen=True):
     groups: Floats
     familiar: float
     familiar_baseline: float
+    total_ratio: float = nan
 
 
 class SmoothFit(Section, frozen=True):
@@ -203,3 +204,4 @@ class ModelFile(Section, frozen=True):
     # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
+    averages_responses: bool = False
