@@ -62,7 +62,7 @@ def test_slopes_are_those_of_the_predictions(term, penalty):
 def test_curves_and_pooled_levels(loss):
     table = TABLE.with_columns(y=(2 * pl.col("x")).sin() + pl.col("w") + 1)
     model = riskfit.fit("y ~ s(x) + s(x, z) + pool(k)", table, loss=loss)
-    new = table.with_columns(pl.col("k").replace(0, 9))
+    new = table.with_columns(pl.col("k").replace(0, 9)).sort("x")[1:-1]  # The ends are kinks.
     found = model.slopes(new, "x")
     close(found["estimate"], [difference(model, "x", new).mean()], 1e-4)
     assert found["std_error"][0] > 0

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
-from support import close, sample
+from support import ROOT, close, sample
 
 import riskfit
 
@@ -146,3 +146,10 @@ def test_a_new_pooled_level_has_about_the_mean_count_and_its_slope():
     new = table.with_columns(a=pl.lit("new"))
     close(mean := model.predict(new).mean(), table["k"].mean(), 0.03)
     close(model.slopes(new, "x")["estimate"], [mean * model.coef[1]], 1e-6)
+
+
+def test_a_version_2_file_still_predicts_at_the_mean_effect():
+    model = riskfit.load(ROOT / "tests/model/fixtures/version-2/logistic.json")
+    row = {"body_mass_g": [4500], "species": ["new"]}
+    link = model.predict(row, unseen="average", scale="link")
+    close(model.predict(row, unseen="average"), stats.logistic.cdf(link))

@@ -55,7 +55,7 @@ def level_means(
     unseen = np.zeros((encoded.block.size, len(categories)), bool)
     for i, category in enumerate(categories):
         unseen[category.rows, i] = True
-    rows = unseen.any(axis=1).nonzero()[0]
+    rows = np.flatnonzero(unseen.any(axis=1))
     means = np.empty(len(rows))
     for pattern in np.unique(unseen[rows], axis=0) if len(rows) else ():
         own = (unseen[rows] == pattern).all(axis=1)
@@ -162,5 +162,5 @@ def _binned(points: Floats, masses: Floats) -> tuple[Floats, Floats]:
     if len(points) <= MOST_POINTS:
         return points, masses
     bins = ((points - points.min()) / (np.ptp(points) or 1) * (MOST_POINTS - 1)).astype(np.int64)
-    totals = np.bincount(bins, masses)
+    totals = np.asarray(np.bincount(bins, masses), np.float64)
     return np.bincount(bins, masses * points)[totals > 0] / totals[totals > 0], totals[totals > 0]
