@@ -69,3 +69,17 @@ def test_the_command_line_scores_saved_models(rows, tmp_path):
     command = [sys.executable, "-m", "riskfit", "compare", data, *paths, "--no-refit", "--json"]
     best = json.loads(subprocess.check_output(command))["models"][0]
     assert best["risk"] == pytest.approx(riskfit.load(paths[0]).evaluate(data).estimate)
+
+
+@pytest.mark.parametrize(
+    ("formula", "loss"), [("log(y) ~ x + pool(g)", "squared"), ("y ~ x + pool(g)", "poisson")]
+)
+def test_a_new_pooled_level_is_scored_by_its_mean_over_the_levels(rows, formula, loss):
+    rows = rows.assign(y=rows.y * np.exp(rows.g % 3))
+    models = {x: riskfit.fit(x, rows[:200], loss=loss) for x in (formula, "y ~ x")}
+    new = rows[200:].assign(g=rows.g + 10)
+    found = riskfit.compare(models, new, refit=False)
+    for name, risk in found.select("model", "risk").rows():
+        predicted = models[name].predict(new, scale="response")
+        assert risk == pytest.approx(riskfit.assess(new.y, predicted, loss=loss).estimate)
+        assert risk == pytest.approx(models[name].evaluate(new, scale="response").estimate)

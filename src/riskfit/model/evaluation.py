@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Integers
 from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
 from riskfit.design.terms.blocks import Encoded, Unseen, design_reading
@@ -20,7 +20,9 @@ from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions, as_loss
+from riskfit.losses.family import bounded
 from riskfit.model.averaging import average_shift
+from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import add_unseen, encode_new, open_rows, require_seen, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.record import FitRecord, Inputs
@@ -97,7 +99,7 @@ def _risk(
         )
     inputs = as_present(replace(inputs, weights=weights), names)
     reading = scoring_reading(model, inputs)
-    prepare = partial(shifted_rows, model, reading, unseen)
+    prepare = partial(shifted_rows, model, reading, convert, unseen)
     predict = partial(_predictions, loss, model.estimate.predictor, convert)
     task = partial(_score_batch, prepare, reading, loss, model.estimate.predictor.scaling, predict)
     for own, tested in rows_to_score(job, [model], inputs):  # noqa: B007
@@ -150,16 +152,39 @@ def rows_to_score(
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Shifted(Block):
-    """A block with what its unseen levels add to its predictions."""
+    """A block with what its unseen levels add to its linear predictors.
+
+    Where a log or root is to be undone, the rows with such levels have `means` of their own.
+    """
 
     shift: Floats | float = 0.0
+    means: tuple[Integers, Floats] | None = None
 
 
-def shifted_rows(model: FitRecord, reading: Reading, unseen: str | None, batch: Batch) -> Encoded:
+@dataclass(frozen=True, slots=True, eq=False)
+class _Averaged(Predictions):
+    """Predictions with their block's `means`."""
+
+    means: tuple[Integers, Floats] | None = None
+
+
+def shifted_rows(
+    model: FitRecord, reading: Reading, convert: Conversion, unseen: str | None, batch: Batch
+) -> Encoded:
     """New rows, whose block is ready for `scored_predictions`."""
     encoded = encode_new(model.design, reading, True, unseen, batch)
-    own = {field.name: getattr(encoded.block, field.name) for field in fields(Block)}
-    return replace(encoded, block=_Shifted(**own, shift=average_shift(model, encoded)))
+    block, shift, means = encoded.block, average_shift(model, encoded), None
+    if convert.curved_mean:
+        rows, values = level_means(model, reading, encoded, convert.centres)
+        if len(rows) and convert.family:
+            shift = shift + np.zeros(block.size)
+            with np.errstate(divide="ignore"):
+                linear = bounded(convert.family.linear(values.clip(*convert.family.ends)))
+            shift[rows] = linear - model.estimate.predictor.predict(block)[rows]
+        elif len(rows):
+            means = rows, values
+    own = {field.name: getattr(block, field.name) for field in fields(Block)}
+    return replace(encoded, block=_Shifted(**own, shift=shift, means=means))
 
 
 def _block(prepare: Callable[[Batch], Encoded], batch: Batch) -> Block:
@@ -189,10 +214,17 @@ def _score_batch(
 
 
 def scored_predictions(predictor: Predictor, block: Block) -> Predictions:
-    return block.predictions(predictor.residuals(block) - getattr(block, "shift", 0.0))
+    """On the fitted scale, from which `converted` takes them."""
+    own = block.predictions(predictor.residuals(block) - getattr(block, "shift", 0.0))
+    means = getattr(block, "means", None)
+    return _Averaged(own.response, own.residuals, own.targets, own.offset, means)
+
+
+def converted(convert: Conversion, loss: Loss, predictions: Predictions) -> Predictions:
+    return convert.scored(loss, predictions, getattr(predictions, "means", None))
 
 
 def _predictions(
     loss: Loss, predictor: Predictor, convert: Conversion, block: Block
 ) -> Predictions:
-    return convert.scored(loss, scored_predictions(predictor, block))
+    return converted(convert, loss, scored_predictions(predictor, block))

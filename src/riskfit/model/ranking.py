@@ -17,6 +17,7 @@ from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import Loss
 from riskfit.model.diagnosis import each_diagnosed, training_columns
 from riskfit.model.evaluation import (
+    converted,
     rows_to_score,
     scored_predictions,
     scoring_reading,
@@ -60,7 +61,11 @@ def differences_as_fitted(
     """
     inverses = common_inverses([model.design.formula.response for model in models])
     readings = [scoring_reading(model, inputs) for model in models]
-    encoders = [partial(shifted_rows, *pair, None) for pair in zip(models, readings, strict=True)]
+    scales = ["response" if inverse else "fitted" for inverse in inverses]
+    conversions = list(map(scale_conversion, models, scales))
+    encoders = [
+        partial(shifted_rows, *own, None) for own in zip(models, readings, conversions, strict=True)
+    ]
     request, task = _joint_request(readings), partial(anywhere, partial(_tally, encoders))
     layout = min((model.design.layout for model in models), key=lambda own: own.block_rows)
     for own, tested in rows_to_score(job, models, inputs):  # noqa: B007
@@ -74,10 +79,9 @@ def differences_as_fitted(
     if used < 2:
         raise RiskfitError(" ".join(["Fewer than two rows suit every model.", *notes]))
     entrants = []
-    for model, inverse in zip(models, inverses, strict=True):
-        convert = scale_conversion(model, "response" if inverse else "fitted")
+    for model, convert in zip(models, conversions, strict=True):
         predictor = model.estimate.predictor
-        predict, scored = partial(scored_predictions, predictor), partial(convert.scored, loss)
+        predict, scored = partial(scored_predictions, predictor), partial(converted, convert, loss)
         # No coefficient was fitted to these rows, so none adds to the variance.
         entrants.append(
             Entrant(predictor, predict, scored, np.ones_like, 0, None, None, largest_share=0)

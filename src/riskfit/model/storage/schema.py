@@ -134,6 +134,7 @@ class Calibration(Section, frozen=True):
     groups: Floats
     familiar: float
     familiar_baseline: float
+    total_ratio: float = nan
 
 
 class SmoothFit(Section, frozen=True):
@@ -208,3 +209,4 @@ class ModelFile(Section, frozen=True):
     smooths: tuple[SmoothFit, ...] = ()
     # Whether `as.Date` cuts a time to its day. Before version 3 it changed nothing.
     cuts_dates: bool = False
+    averages_responses: bool = False
