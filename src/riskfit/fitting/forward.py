@@ -174,8 +174,9 @@ def _notes(
 ) -> Iterator[str]:
     if clock.unit == "rank":
         yield (
-            "The times have no regular step, so the periods are the distinct times: a lag or a "
-            "horizon of 1 means the previous time in the table, however long ago."
+            ("Some days or hours never occur" if clock.grid else "The times have no regular step")
+            + ", so the periods are the distinct times: a lag or a horizon of 1 means the previous "
+            f"time in the table, if that is within {clock.longest:.3g}{' days' * clock.dated}."
         )
     start = (
         f"The risk leaves out {counted(left_out, 'later row')}"

@@ -9,7 +9,7 @@ from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import columns_of
 from riskfit.design.survey.learning import Learned
 from riskfit.design.terms.design import Design, used_variables
-from riskfit.design.time.clock import learn_clock
+from riskfit.design.time.steps import learn_clock
 from riskfit.design.time.timing import in_time
 from riskfit.errors import RiskfitError, checked_count, counted, printable, quoted
 from riskfit.model.record import Estimate, Inputs
@@ -47,7 +47,7 @@ def timed(job: Job, formulas: Sequence[Formula], inputs: Inputs) -> tuple[Job, I
         _refuse_short_lags(formula, inputs.horizon)
     if inputs.time is None:
         return job, inputs
-    clock = learn_clock(job, inputs.time, inputs.na)
+    clock = learn_clock(job, inputs.time, inputs.series, inputs.na)
     job = in_time(job, formulas, clock, inputs.time, inputs.series)
     return job, replace(inputs, clock=clock.saved())
 
@@ -90,7 +90,7 @@ def correlated_date(
     if said or learned is None or len(dates) != 1:
         return None
     (date,), predictor = dates, fitted.predictor
-    job = in_time(job, (), learn_clock(job, date, inputs.na), date, None)
+    job = in_time(job, (), learn_clock(job, date, None, inputs.na), date, None)
     rows = replace(learned, reading=learned.reading.in_time(date, None)).rows(job, design)
     found = residual_correlation(
         rows, fitted.loss, predictor.scaling, partial(predictions_of, predictor)

@@ -61,6 +61,8 @@ def _doubts(
     for name, (low, high) in model.ranges.items():
         values = encoded.evaluator.numbers(name)
         if trend and clock and name == model.inputs.time:
+            if name not in model.design.dates:
+                values, (low, high) = map(clock.as_days, (values, np.array([low, high])))
             high = clock.later(high, model.inputs.horizon)
         yield f"outside the training range of {name}", (values < low) | (values > high)
         if name in unmarked and (gaps := encoded.evaluator.gaps(name)) is not None:

@@ -13,7 +13,7 @@ from riskfit.design.feed import Job, open_job
 from riskfit.design.terms.blocks import Encoded, Unseen, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
-from riskfit.design.time.clock import clock_for
+from riskfit.design.time.steps import clock_for
 from riskfit.design.time.timing import in_time
 from riskfit.errors import RiskfitError, checked_choice, counted, listed, quoted
 from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector

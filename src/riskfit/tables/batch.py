@@ -10,6 +10,8 @@ Kind: TypeAlias = Literal["number", "boolean", "date", "numerals", "padded", "em
 
 # The unit of times that had a zone.
 ZONED = "UTC"
+# Time zones by name or, where only offsets were written, as minutes ahead of UTC.
+Zones = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,13 +24,15 @@ class Numbers:
     `numerals` were stored as text by a source that has types, with no gap's spelling to explain it.
     Among `padded` numbers, one was written with a leading zero, as codes are. `unit` is the mark
     that amounts were written with, such as `$` or `mm`, or `ZONED`. Such times are in UTC, and
-    `zone` is their zone's name, or else how far each row's own clock was ahead.
+    `zone` is their zone's name, or else how far each row's own clock was ahead. `home` has
+    the zones of a model's training rows, on whose clock new rows are read.
     """
 
     values: Array
     kind: Kind = "number"
     unit: str = ""
     zone: str | Array = ""
+    home: Zones = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,6 +96,7 @@ def learn_designs(
     refuse_missing_codes(job, formulas, reading, survey)
     units = {name: one_unit(name, found) for name, found in survey.units.items()}
     units = {name: unit for name, unit in units.items() if unit or name in survey.dates}
+    zones = {name: tuple(sorted(own, key=str)) for name, own in survey.zones.items() if own}
     levels = {key: ordered_levels(c.node, survey.labels) for key, c in survey.labels.items()}
     booleans = set() if reading.booleans_are_numbers else survey.columns_of_type("boolean")
     logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
@@ -114,7 +115,7 @@ def learn_designs(
         design = make_design(marked, levels, states, survey.dates, logical, knots)
         design = design.absorbing(absorbed[columns] for columns in formula.absorbed)
         fills = {name: mean for name, mean in reading.fills.items() if name in formula.uses.columns}
-        designs.append(replace(design, units=units, fills=fills))
+        designs.append(replace(design, units=units, zones=zones, fills=fills))
     return Learned(
         tuple(designs),
         reading,

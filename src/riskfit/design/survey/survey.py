@@ -17,6 +17,7 @@ from riskfit.design.terms.transforms import State
 from riskfit.errors import RiskfitError, counted, listed, printable, quoted
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Labels, Numbers
+from riskfit.tables.values.clocks import zones_of
 
 
 @dataclass(slots=True)
@@ -76,6 +77,7 @@ class Survey:
     numerals: dict[str, set[float] | None] = field(default_factory=dict)
     types: dict[str, set[str]] = field(default_factory=dict)
     units: dict[str, set[str]] = field(default_factory=dict)
+    zones: dict[str, set[str | int]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     # Columns with a fraction or a negative number, which codes do not have.
     measures: set[str] = field(default_factory=set)
@@ -92,6 +94,8 @@ class Survey:
         self.measures |= other.measures
         for name, units in other.units.items():
             self.units.setdefault(name, set()).update(units)
+        for name, zones in other.zones.items():
+            self.zones.setdefault(name, set()).update(zones)
         for name, types in other.types.items():
             self.types.setdefault(name, set()).update(types)
         for name, spellings in other.spellings.items():
@@ -172,6 +176,7 @@ def survey_batch(
                 survey.measures.add(name)
             if column.kind == "date":
                 survey.dates.add(name)
+                survey.zones[name] = set(zones_of(column))
             if low == -np.inf or high == np.inf:
                 evaluator.refuse_infinity(name)
         elif isinstance(column, Labels) and (name in unusable or name in survey.filled):

@@ -125,6 +125,9 @@ def encode(
 
     An unseen level keeps its row if it is pooled or a filled gap, or if all are to be `average`d.
     """
+    for name, zones in design.zones.items():
+        if isinstance(times := batch.columns.get(name), Numbers):
+            batch = replace(batch, columns={**batch.columns, name: replace(times, home=zones)})
     evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
     dropped = list(reading.unusable(evaluator, reading.request.columns).values())
     evaluator.keep(dropped)

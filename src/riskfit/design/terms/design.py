@@ -19,6 +19,7 @@ from riskfit.design.terms.levels import CROSS, Levels
 from riskfit.design.terms.roughness import roughness
 from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.passes.block import Layout
+from riskfit.tables.batch import Zones
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,8 @@ class Design:
     layout: Layout
     # The unit at the fit, as in `Numbers`, of each column of amounts or dates, where it is known.
     units: Mapping[str, str] = field(default_factory=dict)
+    # The zones at the fit of each column of times that had one.
+    zones: Mapping[str, Zones] = field(default_factory=dict)
     # The columns whose gaps are filled, each with its training mean, or 0 if it has no numbers.
     fills: Mapping[str, float] = field(default_factory=dict)
     absorbed: tuple[KeyedCategory, ...] = ()

@@ -136,6 +136,7 @@ class LaggedReader:
             return
         pair = order[repeated.argmax() :][:2]
         first, second = (self._locate(request, int(i)) for i in sorted(positions[pair]))
+        step = self.clock.duration(1).removeprefix("1 ")
         remedy = (
             "If they belong to different series, name the column that tells them apart as series."
             if self.series is None
@@ -144,6 +145,8 @@ class LaggedReader:
         raise RiskfitError(
             f"The time {self.clock.spelled(int(periods[pair[0]]))} in {quoted(self.time)} is "
             f"repeated, at {first} and {second}, so a lag has no single value. {remedy}"
+            + f" Times count to the nearest {step}."
+            * ("period" not in step)
         )
 
     def _locate(self, request: Request, position: int) -> str:

@@ -1,11 +1,18 @@
 """Read a period that is not written as a whole date, such as `2024Q1` or `202401`, as a date."""
 
 import re
+from contextlib import suppress
+from datetime import date
+from typing import Literal
 
 import numpy as np
 
 from riskfit.arrays import Floats
 
+# What follows the year in a time written as digits. Left empty, it is a month, or a month and day.
+Digits = Literal["", "week", "quarter"]
+
+_WEEK = r"(?i)(\d{4})[- ]?W(\d\d?)(?:-([1-7]))?"
 _QUARTER = r"(?i)(?P<year>\d{4})[-:. ]?Q(?P<part>[1-4])", r"(?i)Q(?P<part>[1-4])[- ](?P<year>\d{4})"
 _MONTH = (r"(?i)(?P<year>\d{4})(?:[-/]|M)(?P<part>0?[1-9]|1[0-2])",)
 _NAMED = (
@@ -15,7 +22,10 @@ _NAMED = (
 
 
 def first_day(label: str) -> str:
-    """The first day of the month or quarter that the text spells, or else the same text."""
+    """The first day of the ISO week, month or quarter that the text spells, or else the text."""
+    if found := re.fullmatch(_WEEK, label):
+        with suppress(ValueError):
+            return str(date.fromisocalendar(*map(int, found.groups("1"))))
     for pattern in (*_QUARTER, *_MONTH, *_NAMED):
         if found := re.fullmatch(pattern, label):
             year, part = found["year"], found["part"]
@@ -25,22 +35,26 @@ def first_day(label: str) -> str:
     return label
 
 
-def digit_days(numbers: Floats) -> Floats | None:
-    """Days since 1970, if every number spells a month or a day, as 202401 and 20240131 do."""
+def digit_days(numbers: Floats, part: Digits) -> Floats | None:
+    """Days since 1970, if every number spells a date, as 20240131, 202401 and 20241 do."""
     known = ~np.isnan(numbers)
     digits = numbers[known]
-    if not len(digits) or (digits != np.floor(digits)).any():
+    if not len(digits):
         return None
-    digits = digits * 100 + 1 if digits[0] < 1e6 else digits
-    if not 1800_00_00 < digits.min() <= digits.max() < 2200_00_00:
+    base = 10 if part == "quarter" else 100 if part or digits[0] < 1e6 else 10_000
+    if not 1800 * base < digits.min() <= digits.max() < 2200 * base or (digits % 1).any():
         return None
-    year, month, day = (
-        digits.astype(np.int64) // 10**k % m for k, m in ((4, 10**4), (2, 100), (0, 100))
-    )
-    months = (12 * (year - 1970) + month - 1).view("M8[M]")
-    dates = months.astype("M8[D]") + (day - 1)
-    if ((month < 1) | (month > 12) | (dates.astype("M8[M]") != months)).any():
-        return None
+    year, rest = np.divmod(digits.astype(np.int64), base)
+    years = (year - 1970).view("M8[Y]")
+    if part == "week":
+        # An ISO week belongs to the year of its Thursday.
+        thursdays = np.busday_offset(years, rest - 1, "forward", weekmask="Thu")
+        dates, valid = thursdays - 3, thursdays.astype("M8[Y]") == years
+    else:
+        month, day = np.divmod(rest, 100) if base > 100 else (3 * rest - 2 if part else rest, 1)
+        months = years.astype("M8[M]") + (month - 1)
+        dates = months.astype("M8[D]") + (day - 1)
+        valid = (month >= 1) & (month <= 12) & (dates.astype("M8[M]") == months)
     days = np.full(len(numbers), np.nan)
     days[known] = dates.view(np.int64)
-    return days
+    return days if valid.all() else None

@@ -198,7 +198,7 @@ class Search:
         knots = {smooth.node.key: place_knots(smooth, samples) for smooth, _ in formula.smooths}
         logical = {variable.node.key for variable in base.variables.values() if variable.logical}
         made = make_design(formula, levels, base.learned, base.dates, logical, knots)
-        return replace(made, units=base.units, fills=base.fills)
+        return replace(made, units=base.units, zones=base.zones, fills=base.fills)
 
 
 def _useful(choice: Choice, least: float) -> tuple[str, ...]:

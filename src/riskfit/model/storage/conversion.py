@@ -48,6 +48,7 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         learned=tuple(design.learned[key] for key in formula.learned),
         dates=tuple(sorted(design.dates)),
         units=dict(design.units),
+        zones=dict(design.zones),
         absorbed=saved_categories(record),
         outcomes=_copy(schema.Levels, design.levels[formula.response.key])
         if design.outcomes
@@ -115,7 +116,7 @@ def _design(file: schema.ModelFile) -> Design:
     }
     design = make_design(formula, levels, learned, file.dates, logical, knots)
     design = design.absorbing(loaded_categories(file, formula))
-    return replace(design, units=file.units, fills=file.fills)
+    return replace(design, units=file.units, zones=file.zones, fills=file.fills)
 
 
 def _whitening(file: schema.ModelFile, design: Design, scaling: Scaling) -> Whitening | None:

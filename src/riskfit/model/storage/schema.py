@@ -64,6 +64,10 @@ class Clock(Section, frozen=True):
     step: float
     dated: bool
     local: bool
+    zones: tuple[str | int, ...] = ()
+    digits: Literal["", "week", "quarter"] = ""
+    grid: float = 0.0
+    longest: float | None = None
 
 
 class Inputs(Section, frozen=True):
@@ -193,6 +197,7 @@ class ModelFile(Section, frozen=True):
     path: PenaltyPath | None
     absorbed: tuple[Absorbed, ...] = ()
     absorbed_rank: int = 0
+    zones: dict[str, tuple[str | int, ...]] = {}
     pooled: str | None = None
     known_clusters: bool = False
     outcomes: Levels | None = None

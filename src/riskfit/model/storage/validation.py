@@ -111,7 +111,7 @@ def check_fit(file: ModelFile, design: Design) -> None:
     require(
         not design.formula.lags
         if clock is None
-        else clock.step > 0 and isfinite(clock.origin + clock.step),
+        else clock.step > 0 and isfinite(clock.origin + clock.step + clock.grid),
         "inputs",
     )
     _check_risk(file.risk)
