@@ -63,7 +63,7 @@ def test_quarters_and_months_as_digits(base, parts):
     times = base * (2000 + year) + part + 1
     assert_lags(times, np.arange(48) != 17, k=parts)
     trend = riskfit.fit("y ~ t", {"t": times, "y": noise(48)}, time="t")
-    flags = trend.predict_interval({"t": base * (2001 + year[-1]) + np.array([1, 3])})["flag"]
+    flags = trend.predict_interval({"t": base * (2001 + year[-1]) + np.array([1, 3])}, 0.5)["flag"]
     assert ["training range" in (flag or "") for flag in flags] == [False, True]
 
 
@@ -128,6 +128,12 @@ def test_a_calendar_counts_distinct_times_and_knows_a_far_row(name, tmp_path):
     far = pd.DataFrame({"t": [data.t.iloc[-1] + pd.Timedelta(days=91)]})
     found = reloaded(model, tmp_path).predict_interval(pd.concat([data.tail(2), far]))
     assert ["no lag(y, 1)" in (flag or "") for flag in found["flag"]] == [True, False, True]
+
+
+def test_dates_that_are_never_a_step_apart_get_a_remedy():
+    days = pd.to_timedelta(np.random.default_rng(0).integers(3, 40, 60).cumsum(), "D")
+    with pytest.raises(riskfit.RiskfitError, match="follows the clock"):
+        riskfit.fit("y ~ lag(y)", {"t": DAYS[0] + days, "y": noise(60)}, time="t")
 
 
 def test_a_lag_does_not_cross_a_long_hole_in_a_calendar():

@@ -128,6 +128,11 @@ def learn_designs(
 
 def fill_advice(formulas: Sequence[Formula], survey: Survey) -> str:
     """The remedy, if predictors' gaps dropped rows and the other columns' would leave some."""
+    if any(survey.gaps[name] == survey.rows > 0 for own in formulas for name in own.lags):
+        return (
+            " A lag follows the clock, and no row has a value that long before it. For the "
+            "previous row, however long ago, number the rows in order and give that column as time."
+        )
     responses = {name for formula in formulas for name in formula.response_uses.columns}
     predictors = {name for formula in formulas for name in fillable_columns(formula)} - responses
     others = [count for name, count in survey.gaps.items() if name not in predictors]
