@@ -128,7 +128,8 @@ def learn_designs(
 
 def fill_advice(formulas: Sequence[Formula], survey: Survey) -> str:
     """The remedy, if predictors' gaps dropped rows and the other columns' would leave some."""
-    if any(survey.gaps[name] == survey.rows > 0 for own in formulas for name in own.lags):
+    lags = (pair for formula in formulas for pair in formula.lags.items())
+    if any(survey.gaps[name] == survey.rows > survey.gaps[lag.column] for name, lag in lags):
         return (
             " A lag follows the clock, and no row has a value that long before it. For the "
             "previous row, however long ago, number the rows in order and give that column as time."

@@ -166,7 +166,8 @@ def _digits(name: str, times: Store[Packed]) -> Digits | None:
 
 def _distinct_times(job: Job, request: Request, clock: Clock) -> tuple[Store[Packed], Clock]:
     """The different times in order, and the clock with their zones and whether they are dates."""
-    task, dated, zones = partial(anywhere, partial(_batch_times, request, clock)), set(), set()
+    task, dated = partial(anywhere, partial(_batch_times, request, clock)), set()
+    zones: set[str | int] = set()
 
     def blocks() -> Iterator[Floats]:
         feed = job.feed(replace(request, keys=()))
