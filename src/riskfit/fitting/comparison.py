@@ -11,7 +11,8 @@ from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import without_indicators
 from riskfit.design.response import common_inverses, natural_response
-from riskfit.design.time.clock import ORIGIN, clock_for
+from riskfit.design.time.clock import ORIGIN
+from riskfit.design.time.steps import clock_for
 from riskfit.design.time.timing import in_time
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted

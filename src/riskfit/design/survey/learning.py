@@ -96,6 +96,7 @@ def learn_designs(
     refuse_missing_codes(job, formulas, reading, survey)
     units = {name: one_unit(name, found) for name, found in survey.units.items()}
     units = {name: unit for name, unit in units.items() if unit or name in survey.dates}
+    zones = {name: tuple(sorted(own, key=str)) for name, own in survey.zones.items() if own}
     levels = {key: ordered_levels(c.node, survey.labels) for key, c in survey.labels.items()}
     booleans = set() if reading.booleans_are_numbers else survey.columns_of_type("boolean")
     logical = {key for key, node in nodes.items() if is_logical(node, booleans)}
@@ -114,7 +115,7 @@ def learn_designs(
         design = make_design(marked, levels, states, survey.dates, logical, knots)
         design = design.absorbing(absorbed[columns] for columns in formula.absorbed)
         fills = {name: mean for name, mean in reading.fills.items() if name in formula.uses.columns}
-        designs.append(replace(design, units=units, fills=fills))
+        designs.append(replace(design, units=units, zones=zones, fills=fills))
     return Learned(
         tuple(designs),
         reading,
@@ -127,6 +128,12 @@ def learn_designs(
 
 def fill_advice(formulas: Sequence[Formula], survey: Survey) -> str:
     """The remedy, if predictors' gaps dropped rows and the other columns' would leave some."""
+    lags = (pair for formula in formulas for pair in formula.lags.items())
+    if any(survey.gaps[name] == survey.rows > survey.gaps[lag.column] for name, lag in lags):
+        return (
+            " A lag follows the clock, and no row has a value that long before it. For the "
+            "previous row, however long ago, number the rows in order and give that column as time."
+        )
     responses = {name for formula in formulas for name in formula.response_uses.columns}
     predictors = {name for formula in formulas for name in fillable_columns(formula)} - responses
     others = [count for name, count in survey.gaps.items() if name not in predictors]
