@@ -1,5 +1,6 @@
 """Undo a response's log or square root, to answer in the units of the column itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
@@ -9,7 +10,7 @@ from riskfit.arrays import Floats
 from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.formula.lags import LAGGED
 from riskfit.design.formula.syntax import Node
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, listed, quoted
 
 _RATES = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10), "sqrt": 0.0}
 
@@ -60,6 +61,19 @@ def natural_response(response: Node) -> Node:
     return inverse.inner if inverse else _unwrapped(response)
 
 
+def common_inverses(responses: Sequence[Node]) -> list[Inverse | None]:
+    """What takes each response to the common scale."""
+    if len({response.key for response in responses}) == 1:
+        return [None] * len(responses)
+    if len({natural_response(response).key for response in responses}) > 1:
+        labels = listed(dict.fromkeys(response.label for response in responses))
+        raise RiskfitError(
+            f"The models have different responses: {labels}. "
+            "Only a response and its log or square root can be compared."
+        )
+    return list(map(outer_inverse, responses))
+
+
 def response_inverse(response: Node) -> Inverse | None:
     """For scale='response': None where there is nothing to undo."""
     inner, uses = natural_response(response), Uses()
@@ -69,6 +83,7 @@ def response_inverse(response: Node) -> Inverse | None:
     if inner.kind != "name" and (lagged or len(uses.columns) < 2 or inner.kind != "chain"):
         raise RiskfitError(
             f"scale='response' undoes log, log1p, log2, log10 and sqrt, but not "
-            f"{quoted(response.label)}. Predict on the fitted scale and convert the result."
+            f"{quoted(response.label)}. Predict on the fitted scale and convert the result, "
+            "which gives a typical value and not a mean unless the conversion is linear."
         )
     return outer_inverse(response)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from math import nan
 from typing import NamedTuple, TypeVar
 
 from riskfit.design.feed import Job
@@ -18,9 +19,10 @@ from riskfit.fitting.preparation import (
     read_for,
     table_formula,
 )
-from riskfit.fitting.response import response_kind, response_notes
+from riskfit.fitting.response import likelihood_statistics, response_kind, response_notes
 from riskfit.fitting.settling import settled
 from riskfit.fitting.timing import correlated_date, default_note, timed
+from riskfit.model.reasons import incidental_bias
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.rows import Rows
 from riskfit.solvers.solution import Solution
@@ -58,8 +60,10 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
             if model.risk.n:
                 return replace(model, notes=(default_note(*found), *model.notes))
     solution, measured = fitting.measure(design, rows, solution)
-    if found:
-        measured = replace(measured, losses=replace(measured.losses, serial_correlation=found[1]))
+    if found or job.table.repeated:
+        # A row's repeats are neighbours, and alike, without being dependent.
+        losses = replace(measured.losses, serial_correlation=found[1] if found else nan)
+        measured = replace(measured, losses=losses)
     estimate = conclude(rows, solution, method, measured)
     return make_model(kind, Fit(design, rows, solution, measured, estimate), learned, inputs)
 
@@ -70,9 +74,13 @@ def make_model(kind: type[Record], fit: Fit, learned: Learned | None, inputs: In
     estimate = replace(
         estimate, response_kind=response_kind(rows, design, estimate, solution.ranges)
     )
+    estimate = replace(estimate, statistics=likelihood_statistics(rows, estimate))
+    if biased := incidental_bias(design, estimate):
+        estimate = replace(estimate, covariance=None)
     if inputs.clock and estimate.backtest:
         inputs = replace(inputs, clock=inputs.clock.counted_from(estimate.backtest.end))
     notes = (
+        *filter(None, [biased]),
         *response_notes(design, estimate),
         *solution.notes,
         *measured.notes,

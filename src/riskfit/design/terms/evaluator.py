@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import reduce
 from math import inf
+from typing import Self
 
 import numpy as np
 
@@ -155,6 +156,12 @@ class Evaluator:
             self.index = (~self._dropped).nonzero()[0]
             self.size = len(self.index)
 
+    def taking(self, rows: Integers) -> Self:
+        """The same on these of its rows, which may repeat."""
+        other = copy(self)
+        other.index, other.size = rows if self.index is None else self.index[rows], len(rows)
+        return other
+
     def kept(self, values: Array) -> Array:
         return values if self.index is None else values[self.index]
 
@@ -241,7 +248,8 @@ class Evaluator:
             cut = read_cut(node)
             values = np.broadcast_to(self._evaluate(cut.inner), self.size)
             return intervals(cut, cut.breaks or self.learned[node.key], values)
-        return number_labels(np.broadcast_to(self._evaluate(node), self.size), "number")
+        values = np.broadcast_to(self._evaluate(node), self.size)
+        return number_labels(values, "date" if node.is_call("as.Date") else "number")
 
     def _column_labels(self, name: str) -> Labels:
         column = self.batch.columns[name]
@@ -315,7 +323,7 @@ class Evaluator:
             if column.kind not in ("date", "empty") and not clock:
                 raise call.error(
                     f"Column {quoted(name)} holds numbers, not dates. If they count days since "
-                    f"1970, write {call.value}(as.Date(...))."
+                    f"1970, write {call.value}(I(...))."
                 )
         return local
 

@@ -47,6 +47,8 @@ class Risk(Section, frozen=True):
     dropped_causes: str = ""
     of_last_value: Mean = Mean(nan, 0.0)
     tested: str = ""
+    averaged: int = 0
+    filled: int = 0
 
 
 class Statistics(Section, frozen=True):
@@ -64,6 +66,10 @@ class Clock(Section, frozen=True):
     step: float
     dated: bool
     local: bool
+    zones: tuple[str | int, ...] = ()
+    digits: Literal["", "week", "quarter"] = ""
+    grid: float = 0.0
+    longest: float | None = None
 
 
 class Inputs(Section, frozen=True):
@@ -81,6 +87,7 @@ class Inputs(Section, frozen=True):
     series: str | None = None
     clock: Clock | None = None
     untimed: bool = False
+    counts: str | None = None
 
 
 class Levels(Section, frozen=True):
@@ -131,6 +138,7 @@ class Calibration(Section, frozen=True):
     groups: Floats
     familiar: float
     familiar_baseline: float
+    total_ratio: float = nan
 
 
 class SmoothFit(Section, frozen=True):
@@ -193,6 +201,7 @@ class ModelFile(Section, frozen=True):
     path: PenaltyPath | None
     absorbed: tuple[Absorbed, ...] = ()
     absorbed_rank: int = 0
+    zones: dict[str, tuple[str | int, ...]] = {}
     pooled: str | None = None
     known_clusters: bool = False
     outcomes: Levels | None = None
@@ -203,3 +212,6 @@ class ModelFile(Section, frozen=True):
     # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
+    # Whether `as.Date` cuts a time to its day. Before version 3 it changed nothing.
+    cuts_dates: bool = False
+    averages_responses: bool = False
