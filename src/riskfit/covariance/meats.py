@@ -5,7 +5,7 @@ scaled response's units.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import nan
 
@@ -13,13 +13,16 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.clusters import ClusterSums, cluster_sums, leave_clusters_out
-from riskfit.covariance.matrix import Covariance
-from riskfit.covariance.rows import ResponseScales, RowSums, leave_rows_out, whitened_meat
-from riskfit.linalg.algebra import orthonormal, sandwich, times
+from riskfit.covariance.rows import RowSums, leave_rows_out, whitened_meat
+from riskfit.hashing import mixed
+from riskfit.linalg.algebra import orthonormal
+from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
 from riskfit.passes.partition import require_clusters
+from riskfit.passes.rows import Rows
 from riskfit.risk.estimate import Regret, make_regret
 from riskfit.solvers.curvature import Curvature
 
+PAIR = "pair of clusters"
 ROW_KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
 CLUSTER_KINDS = ("CR1", "CR3")
 KINDS = ROW_KINDS + CLUSTER_KINDS
@@ -32,13 +35,17 @@ class Meat:
     """Σss' over independent rows or clusters, for t statistics with these degrees of freedom.
 
     It says nothing along the orthonormal `unidentified` directions, which a single row or cluster
-    determines. A jackknife has Σ|s|⁴ too.
+    determines. With any eliminated effects, there are `lone` such directions, and a jackknife has the
+    `trace` Σ|s|² and the `fourth_powers` Σ|s|⁴. `largest_distance` is the rows' largest z'z.
     """
 
     matrix: Floats
     degrees_of_freedom: int
     unidentified: Floats
+    lone: int = 0
+    trace: float = nan
     fourth_powers: float = nan
+    largest_distance: float = 0.0
 
 
 def jackknife_kind(key: str | None) -> str:
@@ -46,17 +53,15 @@ def jackknife_kind(key: str | None) -> str:
     return "HC3" if key is None else "CR3"
 
 
-def find_meats(curvature: Curvature, kinds: Collection[str], key: str | None) -> dict[str, Meat]:
-    """These kinds at least, from one pass for those of rows and one for those of clusters."""
+def find_meats(rows: Rows, curvature: Curvature, kinds: Collection[str], key: str = CLUSTER) -> dict[str, Meat]:
+    """These kinds at least, from one pass for those of rows and one for those of a key's clusters."""
     meats: dict[str, Meat] = {}
     if not set(kinds).isdisjoint(ROW_KINDS):
-        sums = leave_rows_out(curvature, second_power(kinds), ResponseScales())
-        meats |= row_meats(curvature, kinds, sums)
-    if key is not None:
-        summarise = partial(cluster_sums, curvature.whitening.scaling.response_unit)
-        meats |= cluster_meats(
-            curvature, leave_clusters_out(curvature, key, summarise, ClusterSums.merge)
-        )
+        meats |= row_meats(curvature, kinds, leave_rows_out(rows, curvature, second_power(kinds), False))
+    if not set(kinds).isdisjoint(CLUSTER_KINDS):
+        summarise = partial(cluster_sums, curvature.whitening.scaling.response_unit, False)
+        sums = leave_clusters_out(rows, curvature, key, summarise, ClusterSums.merge)
+        meats |= cluster_meats(curvature, sums)
     return meats
 
 
@@ -67,69 +72,65 @@ def second_power(kinds: Collection[str]) -> int | None:
 
 def row_meats(curvature: Curvature, kinds: Collection[str], sums: RowSums) -> dict[str, Meat]:
     """HC0 is Σ(we)²zz', and HC1 is n/(n - p) times it. HC2 divides by 1 - h, HC3 by its square."""
-    whitening, count, threads = (
-        curvature.whitening,
-        curvature.rows.count,
-        curvature.rows.runner.threads,
-    )
-    spare, unidentified = curvature.spare_rows, _unit_rows(sums.unidentified, whitening.rank)
+    whitening, spare = curvature.whitening, curvature.spare_rows
+    lone = _directions(sums.unidentified, whitening.rank)
+    meat = Meat(lone, spare, lone, sums.lone, sums.regret, sums.regret_squares, sums.largest_distance)
     meats = {}
-    for kind in set(kinds).intersection(ROW_KINDS):
+    for kind in {*kinds, "HC3"}.intersection(ROW_KINDS):
         if kind == "classical":
-            dispersion = curvature.dispersion or sums.squares / spare
-            meats[kind] = Meat(np.eye(whitening.rank) * dispersion, spare, unidentified[:0])
+            matrix = np.eye(whitening.rank) * (curvature.dispersion or sums.squares / spare)
+            meats[kind] = replace(meat, matrix=matrix, unidentified=lone[:0])
         else:
-            matrix = whitened_meat(whitening, sums.meats[int(kind != "HC3")], threads)
-            factor = count / spare if kind == "HC1" else 1
-            meats[kind] = Meat(matrix * factor, spare, unidentified, sums.regret_squares)
+            matrix = whitened_meat(whitening, sums.meats[int(kind != "HC3")])
+            meats[kind] = replace(meat, matrix=matrix * (curvature.count / spare if kind == "HC1" else 1))
     return meats
 
 
 def cluster_meats(curvature: Curvature, sums: ClusterSums) -> dict[str, Meat]:
     """CR3 is (G - 1)/G·Σdd', and CR1 is G/(G - 1)·(n - 1)/(n - p)·Σss', on G - 1 degrees."""
     require_clusters(sums.count)
-    count, rank, shrink = curvature.rows.count, curvature.whitening.rank, 1 - 1 / sums.count
-    unidentified, factor = (
-        _unit_rows(sums.unidentified, rank),
-        (count - 1) / curvature.spare_rows / shrink,
+    shrink, lone = 1 - 1 / sums.count, _directions(sums.unidentified, curvature.whitening.rank)
+    sizes = shrink * sums.regret, shrink**2 * sums.regret_squares, sums.largest_distance
+    jackknife = Meat(shrink * sums.moves, sums.count - 1, lone, sums.lone, *sizes)
+    factor = (curvature.count - 1) / curvature.spare_rows / shrink
+    return {"CR1": replace(jackknife, matrix=factor * sums.scores), "CR3": jackknife}
+
+
+def two_way_meat(rows: Rows, curvature: Curvature, kind: str, first: Meat) -> Meat:
+    """V(a) + V(b) - V(a and b), given the `first` of them. It takes two passes.
+
+    The degrees of freedom, and CR1's factor G/(G - 1), come from the smaller count of clusters.
+    The difference can be negative in some directions, and is left so: a repair would change the
+    variances in every other.
+    """
+    paired = rows.mapped(rows.layout, _with_pairs)
+    second, both = (find_meats(paired, curvature, [kind], key)[kind] for key in (SECOND_CLUSTER, PAIR))
+    degrees = min(first.degrees_of_freedom, second.degrees_of_freedom)
+    a, b, overlap = (
+        meat.matrix
+        * ((1 + 1 / degrees) / (1 + 1 / meat.degrees_of_freedom) if kind == "CR1" else 1)
+        for meat in (first, second, both)
     )
-    return {
-        "CR1": Meat(factor * sums.scores, sums.count - 1, unidentified),
-        "CR3": Meat(
-            shrink * sums.moves, sums.count - 1, unidentified, shrink**2 * sums.fourth_powers
-        ),
-    }
+    unidentified = orthonormal(np.concatenate([first.unidentified, second.unidentified]))
+    return replace(first, matrix=a + b - overlap, degrees_of_freedom=degrees, unidentified=unidentified)
 
 
-def make_covariance(curvature: Curvature, kind: str, meat: Meat) -> Covariance:
-    """Bread, meat and bread, in the design's least-squares whitening and the response's units."""
-    matrix, unidentified, bread = meat.matrix, meat.unidentified, curvature.loadings
-    if curvature.prior is not None and kind != "classical":
-        # What a penalty's bias adds, on average over its prior. The classical kind has it already.
-        whitening = curvature.whitening
-        factor = whitening.map[0, whitening.kept]
-        matrix = matrix + sandwich(factor, curvature.prior, curvature.rows.runner.threads)
-    if bread is not None:
-        threads = curvature.rows.runner.threads
-        matrix = sandwich(bread, matrix, threads)
-        unidentified = orthonormal(
-            np.concatenate([times(unidentified, bread, threads), curvature.flat])
-        )
-    matrix = matrix * curvature.whitening.scaling.response_unit**2
-    return Covariance(kind, matrix, meat.degrees_of_freedom, unidentified)
+def _with_pairs(block: Block) -> Block:
+    pairs = mixed(mixed(block.keys[CLUSTER]) + block.keys[SECOND_CLUSTER])
+    return replace(block, keys={**block.keys, PAIR: pairs})
 
 
 def expected_regret(curvature: Curvature, jackknife: Meat) -> Regret:
-    """tr(HV)/(2Σw), with H the Hessian of the total loss and V the jackknife's covariance."""
+    """tr(HV)/(2Σw), with H the Hessian of the total loss and V the jackknife's covariance.
+
+    For its bound, any eliminated effects' part is taken to be spread evenly over them.
+    """
     unit = curvature.regret_unit * curvature.whitening.scaling.response_unit**2
-    matrix = jackknife.matrix
-    return make_regret(
-        float(matrix.trace()), float(np.square(matrix).sum()), jackknife.fourth_powers, unit
-    )
+    own, squares = float(jackknife.matrix.trace()), float(np.square(jackknife.matrix).sum())
+    if curvature.elimination:
+        own, squares = jackknife.trace, squares + (jackknife.trace - own) ** 2 / curvature.elimination.rank
+    return make_regret(own, squares, jackknife.fourth_powers, unit)
 
 
-def _unit_rows(parts: list[Floats], rank: int) -> Floats:
-    """Different rows' or clusters' directions are orthogonal already, so they need only scaling."""
-    directions = np.concatenate([np.zeros((0, rank)), *parts])
-    lengths: Floats = np.sqrt(np.square(directions).sum(axis=1, keepdims=True))
-    return directions / lengths
+def _directions(parts: list[Floats], rank: int) -> Floats:
+    return orthonormal(np.concatenate([np.zeros((0, rank)), *parts]))

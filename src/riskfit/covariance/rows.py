@@ -1,120 +1,104 @@
-"""One fused pass that leaves out each row of a weighted least-squares problem in turn."""
+"""A pass that leaves out each row of a weighted least-squares problem in turn."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import partial, reduce
 
 import numpy as np
 
-from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.linalg.algebra import sandwich, symmetric, times
+from riskfit.linalg.cross_products import block_cross_products
+from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening
 from riskfit.passes.block import Block
-from riskfit.risk.histogram import Grid, Histogram, blank_histogram
-from riskfit.risk.moments import LossMoments, from_kernel
-from riskfit.risk.serial import NeighbourSums
+from riskfit.passes.rows import Rows
 from riskfit.solvers.curvature import Curvature
-
-
-@dataclass(frozen=True, slots=True)
-class ResponseScales:
-    """What the pass must know to score the rows too, in scaled units.
-
-    They are the response's `mean`, the total `weight`, about the `mean_square` of the residuals,
-    and the histogram's `grid`.
-    """
-
-    mean: float = 0.0
-    weight: float = np.inf
-    mean_square: float = 1.0
-    grid: Grid = Grid(0.0, 1.0, 1.0)  # noqa: RUF009
 
 
 @dataclass(slots=True, eq=False)
 class RowSums:
-    """Sums over rows of weight w, residual e, leverage h and leave-one-out loss ℓ = (e/(1 - h))².
+    """Sums over rows of weight w, residual e and leverage h, with the score s = we/(1 - h).
 
     Attributes:
-        held_out: The moments of ℓ, in the response's units. The rest are in scaled ones.
-        histogram: Of the predictions and their leave-one-out residuals.
         squares: Σwe².
-        deviations: The response's weighted squares about its mean.
-        baseline: The same about the other rows' mean.
-        regret_squares: Σ(whℓ)².
-        log_weights: Σ log w, of the weights as they were given.
+        regret: Σa, where a = s²h/w is a row's part of the jackknife's trace.
+        regret_squares: Σa².
         largest_distance: The largest z'z.
-        meats: HC3's meat, and any other that was asked for, as the kernel leaves them.
-        unidentified: z for the rows of leverage 1.
+        meats: HC3's meat, and any other that was asked for, as the kernels leave them.
+        lone: How many rows have leverage 1.
+        unidentified: The directions that those determine.
+        shifts: If they are kept, how far each row's prediction falls when it is left out.
     """
 
-    held_out: LossMoments
-    histogram: Histogram
-    neighbours: NeighbourSums
     squares: float
-    deviations: float
-    baseline: float
+    regret: float
     regret_squares: float
-    log_weights: float
     largest_distance: float
     meats: Floats
+    lone: int
     unidentified: list[Floats]
+    shifts: list[Floats] = field(default_factory=list)
 
     def merge(self, other: "RowSums") -> "RowSums":
-        self.held_out = self.held_out.merge(other.held_out)
-        self.histogram = self.histogram.merge(other.histogram)
-        self.neighbours = self.neighbours.merge(other.neighbours)
         self.squares += other.squares
-        self.deviations += other.deviations
-        self.baseline += other.baseline
+        self.regret += other.regret
         self.regret_squares += other.regret_squares
-        self.log_weights += other.log_weights
         self.largest_distance = max(self.largest_distance, other.largest_distance)
         self.meats += other.meats
+        self.lone += other.lone
         self.unidentified += other.unidentified
+        self.shifts += other.shifts
         return self
 
 
-def leave_rows_out(curvature: Curvature, power: int | None, scales: ResponseScales) -> RowSums:
+def leave_rows_out(rows: Rows, curvature: Curvature, power: int | None, keep: bool) -> RowSums:
     """With a `power`, a second meat has each squared score divided by (1 - h) to that power."""
-    summarise = partial(row_sums, curvature.whitening, curvature.tolerance, power, scales)
-    return curvature.rows.reduce(summarise, RowSums.merge, "Leaving rows out")
+    return rows.reduce(partial(_block_sums, curvature, power, keep), RowSums.merge, "Leaving rows out")
 
 
-def row_sums(
-    whitening: Whitening, tolerance: float, power: int | None, scales: ResponseScales, block: Block
-) -> RowSums:
-    scaling = whitening.scaling
-    meats = np.zeros((1 if power is None else 2, scaling.width, scaling.width))
-    histogram, positions = blank_histogram(block.size), np.empty(scaling.width, np.int64)
-    numbers = _native.residual_sums(
-        scaling.bind(block),
-        whitening.map,
-        whitening.coupling,
-        scaling.exact,
-        (scales.mean, scales.weight, scales.mean_square, tolerance),
-        power or 0,
-        scales.grid,
-        histogram.counts,
-        histogram.cells,
-        meats[0],
-        None if power is None else meats[1],
-        positions,
-    )
-    squares, deviations, baseline, _, regret_squares, largest_distance, found = numbers[15:22]
-    total, products, product_squares, first, last = numbers[22:]
+def _block_sums(curvature: Curvature, power: int | None, keep: bool, block: Block) -> RowSums:
+    # Short runs of rows stay in the cache.
+    scaling = curvature.whitening.scaling
+    step = max((1 << 18) // (scaling.width - scaling.coded + 8), 64 * scaling.width)
+    runs = (curvature.working(block.between(i, i + step)) for i in range(0, block.size, step))
+    return reduce(RowSums.merge, (_row_sums(curvature, power, keep, run) for run in runs))
+
+
+def _row_sums(curvature: Curvature, power: int | None, keep: bool, block: Block) -> RowSums:
+    whitening, scaling = curvature.whitening, curvature.whitening.scaling
+    out, weights = whitening.columns(block), scaling.row_weights(block)
+    residuals, own = out[-2], out[-1]
+    distances = own + curvature.distances(block) if curvature.distances else own
+    rest = 1 - (leverages := weights * distances)
+    lone = (rest <= curvature.tolerance).nonzero()[0]
+    rest[lone] = np.inf
+    held_out = residuals / rest
+    squares = np.square(weights * held_out)
+    factors = [squares] if power is None else [squares, np.square(weights * residuals) / rest**power]
+    shifts = held_out * leverages * scaling.response_unit if keep else np.zeros(block.size)
+    shifts[lone], shares = np.nan, squares * distances
+    # Most such rows beside absorbed categories determine only an effect.
+    listed = lone[own[lone] > 1e-12 * distances[lone]]
     return RowSums(
-        from_kernel(numbers, scales.mean_square, scaling.response_unit**2),
-        histogram,
-        NeighbourSums(block.size, total, squares, products, product_squares, (first, last)),
-        squares,
-        deviations,
-        baseline,
-        regret_squares,
-        0.0 if block.weights is None else float(np.log(block.weights).sum()),
-        largest_distance,
-        meats,
-        [whitening.whiten(block.select(positions[: int(found)]))[:, :-1]] if found else [],
+        float(np.einsum("i,i,i->", weights, residuals, residuals)),
+        float(shares.sum()),
+        float(np.einsum("i,i->", shares, shares)),
+        float(own.max()),
+        np.array([_products(scaling, block, out, own) for own in factors]),
+        len(lone),
+        [whitening.whiten(block.select(listed))[:, :-1]] if len(listed) else [],
+        [shifts] * keep,
     )
+
+
+def _products(scaling: Scaling, block: Block, columns: Floats, weights: Floats) -> Floats:
+    """The weighted cross-products of the whitened `columns`, beside any that stay scattered."""
+    coded, count = scaling.coded * (not scaling.expand), len(columns) - 1
+    plain = Scaling(coded, np.zeros(count), np.ones(count), 1.0, False, not coded)
+    own = Block(block.size, [columns[:-2].T], columns[-2], None, block.terms if coded else (), weights)
+    # The kernel adds a column of ones.
+    places = np.delete(np.arange(plain.width), coded)
+    return block_cross_products(plain, own).gram[0][places][:, places]
 
 
 def whitened_meat(whitening: Whitening, lower: Floats, threads: int | None = None) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Integers
 from riskfit.covariance.clusters import ClusterSums
-from riskfit.covariance.meats import Meat, cluster_meats
+from riskfit.covariance.meats import Meat, cluster_meats, find_meats
 from riskfit.errors import RiskfitError, quoted
 from riskfit.linalg.algebra import symmetric, times
 from riskfit.linalg.by_fold import run_grams
@@ -49,14 +49,14 @@ def _with_runs(runs: Runs, block: Block) -> Block:
     )
 
 
-def short_runs_meat(curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
+def short_runs_meat(rows: Rows, curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
     """The clustered meat from each run's cross-products, which needs no rows brought together.
 
-    It is None unless float64 is enough, the sums fit in memory, and no run has much leverage.
+    It is None unless float64 is enough, nothing is eliminated, the sums fit in memory, and no run has much leverage.
     """
-    rows, whitening = curvature.rows, curvature.whitening
+    rows, whitening = curvature.working_rows(rows), curvature.whitening
     scaling, rank = whitening.scaling, whitening.rank
-    if scaling.exact or not affordable(rows.runner, 8 * len(runs) * scaling.width**2):
+    if curvature.elimination or scaling.exact or not affordable(rows.runner, 8 * len(runs) * scaling.width**2):
         return None
     grams = np.zeros((len(runs) + 1, scaling.width, scaling.width))
     for first, own in rows.stream(partial(run_grams, scaling, runs), "Leaving runs out"):
@@ -70,29 +70,30 @@ def short_runs_meat(curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
             return None
         moves = np.linalg.solve(np.eye(rank) - leverages, scores)
         moves, scores = (times(x[..., 0].T, x[..., 0].T, 1) for x in (moves, scores))
-        parts.append(ClusterSums(len(own), moves, scores, np.nan, []))
+        parts.append(ClusterSums(len(own), moves, scores, np.nan, np.nan, []))
     return cluster_meats(curvature, reduce(ClusterSums.merge, parts))[kind]
 
 
-def hac_meat(curvature: Curvature, kind: str, periods: Periods, unidentified: Floats) -> Meat:
+def hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> Meat:
     """Σ(1 - |t - u|/(L + 1))·s(t)s(u)' over periods at most L apart, where s is a period's score.
 
     Running sums give each period's weighted sum of earlier scores, at a cost that is the same for
     any L. The degrees of freedom are those of the rows, or of the periods if that is less.
     """
-    rows, rank, lags = curvature.rows, curvature.whitening.rank, int(kind.removeprefix(HAC))
+    robust = find_meats(rows, curvature, ["HC3"])["HC3"]
+    rows, rank, lags = curvature.working_rows(rows), curvature.whitening.rank, int(kind.removeprefix(HAC))
     blocks = rows.stream(partial(_period_scores, curvature.whitening), "Summing scores")
     matrix, known, scores = np.zeros((rank, rank)), np.zeros(0, np.int64), np.zeros((rank, 0))
     for window in sort_rows(blocks, rows.runner.memory):
         own, sums = period_sums(*window)
-        for start in range(0, len(own), step := max((1 << 18) // rank, lags)):
+        for start in range(0, len(own), step := max((1 << 18) // (rank + 1), lags)):
             first = len(known)
             known = np.append(known, own[start : start + step])
             scores = np.hstack([scores, sums[:, start : start + step]])
             matrix += times(scores[:, first:], _earlier(known, scores, lags)[:, first:], 1)
             recent = known > known[-1] - lags
             known, scores = known[recent], scores[:, recent]
-    return Meat(matrix + matrix.T, min(rows.count - rank, periods.count - 1), unidentified)
+    return replace(robust, matrix=matrix + matrix.T, degrees_of_freedom=min(rows.count - rank, periods.count - 1))
 
 
 def _earlier(periods: Integers, scores: Floats, lags: int) -> Floats:

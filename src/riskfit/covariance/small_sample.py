@@ -31,10 +31,10 @@ def recounted(meat: Meat, kind: str, rows: Rows, solution: Solution, keys: Seque
     not nested in the clusters of any of the `keys`. G is the smaller count of those.
     """
     layout, curvature = rows.layout, solution.curvature
-    absorbed = bool(layout.absorbed) and not layout.pooled
+    absorbed = None in layout.pooled
     if kind not in ("HC1", "CR1") or not curvature or not (absorbed or layout.effects):
         return meat
-    view = _all_absorbed(rows) if layout.effects else rows
+    view = _all_absorbed(rows) if layout.effects or any(layout.pooled) else rows
     counts = view.once(counts_without_singletons)
     count = int(counts[0].sum())
     if kind == "HC1":
@@ -49,11 +49,12 @@ def recounted(meat: Meat, kind: str, rows: Rows, solution: Solution, keys: Seque
         clusters = min(map(len, view.reduce(find, merge_each(*[np.union1d] * len(keys)))))
         require_clusters(clusters)
     columns = np.unique([i for effects in layout.effects for i in effects.columns]).astype(int)
-    rank = solution.within.projection.rank if solution.within and absorbed else layout.intercept
+    pooled = sum(len(own) for own, label in zip(layout.absorbed, layout.pooled, strict=True) if label)
+    rank = solution.absorbed_rank - pooled if absorbed else layout.intercept
     rank = max(rank + int((~solution.aliased[columns]).sum()), *map(len, counts))
     levels = np.array([np.count_nonzero(own) - 1 for own in counts])
     parameters = (
-        (curvature.parameters or curvature.whitening.rank) - rank + 1 + levels[~nested].sum()
+        curvature.parameters - rank + 1 + levels[~nested].sum()
     )
     if count <= parameters:
         raise RiskfitError(
@@ -69,11 +70,11 @@ def _all_absorbed(rows: Rows) -> Rows:
     """The same rows, as if the terms of categories alone stood after the '|'. It takes a pass."""
     layout, effects = rows.layout, rows.layout.effects
     counts = rows.reduce(partial(_cell_counts, effects), merge_each(*[add] * len(effects)))
-    kept = () if layout.pooled else layout.absorbed
+    kept = [k for k, label in enumerate(layout.pooled) if label is None]
     lookups = [np.cumsum(own > 0, dtype=np.int32) - 1 for own in counts]
-    absorbed = (*kept, *(own[own > 0] for own in counts))
-    layout = replace(layout, absorbed=absorbed, pooled=None)
-    return rows.mapped(layout, partial(_absorb, effects, lookups, len(kept)))
+    absorbed = (*(layout.absorbed[k] for k in kept), *(own[own > 0] for own in counts))
+    layout = replace(layout, absorbed=absorbed, pooled=(None,) * len(absorbed))
+    return rows.mapped(layout, partial(_absorb, effects, lookups, kept))
 
 
 def _cells(effects: Effects, block: Block) -> Integers:
@@ -86,9 +87,9 @@ def _cell_counts(effects: Sequence[Effects], block: Block) -> tuple[Integers, ..
     return tuple(np.bincount(_cells(own, block), minlength=prod(own.sizes)) for own in effects)
 
 
-def _absorb(effects: Sequence[Effects], lookups: list[Codes], kept: int, block: Block) -> Block:
+def _absorb(effects: Sequence[Effects], lookups: list[Codes], kept: list[int], block: Block) -> Block:
     codes = (lookup[_cells(own, block)] for own, lookup in zip(effects, lookups, strict=True))
-    return replace(block, absorbed=[*block.absorbed[:kept], *codes])
+    return replace(block, absorbed=[*(block.absorbed[k] for k in kept), *codes])
 
 
 def _clusters(keys: Sequence[str], emptied: Sequence[Mask], block: Block) -> tuple[Keys, ...]:

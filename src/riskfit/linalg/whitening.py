@@ -44,6 +44,13 @@ class Whitening:
         out[:, -1] *= scaling.response_unit
         return out if self.rank + 1 == scaling.width else out.take(np.append(self.kept, -1), axis=1)
 
+    def columns(self, block: Block) -> Floats:
+        """A row for each of z's coordinates but the scattered ones, the scaled residual, and z'z."""
+        scaling = self.scaling
+        out = np.empty((scaling.width - scaling.coded * (not scaling.expand) + 1, block.size))
+        _native.whiten_columns(scaling.bind(block), self.map, self.coupling, scaling.exact, out)
+        return out
+
     def diagnose(self, block: Block) -> tuple[Floats, Floats]:
         """Least-squares residuals, and z'z, which times a row's scaled weight is its leverage."""
         scaling = self.scaling

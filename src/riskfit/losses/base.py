@@ -80,7 +80,7 @@ class Loss(ABC):
 
     @property
     def one_step_reach(self) -> float:
-        """How far leaving a row out may move a prediction, if one Newton step is to find that."""
+        """The move over which the curvature changes wholly, or 0 if one Newton step is no guide."""
         return 0.0
 
     @property

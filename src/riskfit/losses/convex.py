@@ -153,7 +153,7 @@ class Huber(Differentiable):
     @property
     def one_step_reach(self) -> float:
         # One step is exact until it takes rows across delta.
-        return self._delta / 2
+        return self._delta
 
     @property
     def needs_scale(self) -> bool:

@@ -42,8 +42,7 @@ class Family(Loss):
     dispersion: ClassVar[float | None] = None
     takes_words: ClassVar[bool] = False
     predicts_mean = True
-    # The rows that one step moves too far are refitted one by one.
-    one_step_reach = np.inf
+    one_step_reach = 1.0
 
     @abstractmethod
     def mean(self, linear: Floats) -> Floats:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from riskfit.arrays import Codes, Floats, Integers, Mask
+from riskfit.arrays import Array, Codes, Floats, Integers, Mask
 from riskfit.losses import Family, Loss
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.folds import Selection
@@ -25,12 +25,12 @@ def unbounded_categories(layout: Layout, loss: Loss, penalty: object) -> list[in
     return [k for k in found if k < len(layout.absorbed) or not penalty]
 
 
-def needed_rows(loss: Loss, unbounded: bool, block: Block) -> list[Mask]:
+def _needed_rows(loss: Loss, unbounded: bool, block: Block) -> list[Mask]:
     """The kinds of row that a level needs one of. For a finite effect, one is away from each end."""
     if not unbounded:
         return [np.ones(block.size, bool)]
-    assert isinstance(loss, Family) and block.observed is not None
-    return [block.observed != end for end in loss.ends if np.isfinite(end)]
+    assert isinstance(loss, Family)
+    return [block.responses != end for end in loss.ends if np.isfinite(end)]
 
 
 def without_absent_levels(
@@ -63,9 +63,41 @@ def _needed_counts(
 ) -> list[KeyedSums]:
     kept, codes = selection.keeps(block) * 1.0, block.categories
     return [
-        keyed_sums(codes[k], [x * 1.0 for x in needed_rows(loss, k in unbounded, block)], kept)
+        keyed_sums(codes[k], [x * 1.0 for x in _needed_rows(loss, k in unbounded, block)], kept)
         for k in categories
     ]
+
+
+def group_numbers(groups: Array) -> Integers:
+    """Folds, positions or keys, as numbers that `sole_groups` can tell from its own marks."""
+    return (groups.astype(np.uint64, copy=False) & np.uint64(NONE >> 1)).view(np.int64)
+
+
+def indispensable_groups(
+    rows: Rows, loss: Loss, penalty: object, groups: Callable[[Block], Array]
+) -> list[tuple[int, Integers]]:
+    """Categories, each with the group without which each of its levels would be unseen, if any.
+
+    That group has all the level's rows, or all those of a kind that its finite effect needs.
+    """
+    sizes, unbounded = rows.layout.sizes, unbounded_categories(rows.layout, loss, penalty)
+    ends = int(np.isfinite(loss.ends).sum()) if isinstance(loss, Family) else 1
+    kinds = [(k, kind) for k in range(len(sizes)) for kind in range(ends if k in unbounded else 1)]
+    pick = partial(_needed_groups, loss, kinds, unbounded, groups)
+    found = zip(kinds, sole_groups(rows, [sizes[k] for k, _ in kinds], pick), strict=True)
+    return [(k, sole) for (k, _), sole in found if (sole != SEVERAL).any()]
+
+
+def _needed_groups(
+    loss: Loss,
+    kinds: list[tuple[int, int]],
+    unbounded: list[int],
+    groups: Callable[[Block], Array],
+    block: Block,
+) -> list[tuple[Codes, Integers]]:
+    own, codes = group_numbers(groups(block)), block.categories
+    masks = (_needed_rows(loss, k in unbounded, block)[kind] for k, kind in kinds)
+    return [(codes[k][rows], own[rows]) for (k, _), rows in zip(kinds, masks, strict=True)]
 
 
 def sole_groups(

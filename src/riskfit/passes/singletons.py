@@ -19,7 +19,7 @@ def counts_without_singletons(rows: Rows) -> Sequence[Integers]:
     rows are removed in turn without being read again.
     """
     counts = rows.layout.absorbed
-    if rows.layout.pooled or all(own.min() > 1 for own in counts):
+    if all(own.min() > 1 for own in counts):
         return counts
     if len(counts) == 1:
         return [np.where(counts[0] > 1, counts[0], 0)]

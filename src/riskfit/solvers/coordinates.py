@@ -77,10 +77,7 @@ class Axes:
 
     def whiten(self, folds: Folds | None, block: Block) -> WhitenedBlock:
         whitening, scaling, scattered = self.whitening, self.whitening.scaling, len(self.lookup) - 1
-        out = np.empty((scaling.width - scattered + 1, block.size))
-        _native.whiten_columns(
-            scaling.bind(block), whitening.map, whitening.coupling, scaling.exact, out
-        )
+        out = whitening.columns(block)
         out[-2] *= scaling.response_unit
         kept = whitening.kept[self.coded :] - scattered
         terms = block.terms if self.coded else ()

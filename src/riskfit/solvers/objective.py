@@ -160,7 +160,7 @@ def first_objective(
             require_memory(rows.runner, size, "This fit must hold each level's mean of every column")
         summarise = partial(structure.categories.sums, scaling)
         products.levels = own.reduce(summarise, merge_levels, "Summing by level")
-    objective = run(rows, make_objective(problem, selection, make_system(structure, products), ranges))
+    objective = run(rows, make_objective(problem, selection, make_system(structure, products), ranges if problem.is_quadratic else None))
     problem = replace(problem, scaling=objective.structure.scaling)
     if not (problem.is_quadratic or wide):
         problem = problem.held(isinstance(loss, PiecewiseLinear) or bool(kernel_of(loss)) or loss.needs_scale)

@@ -77,8 +77,9 @@ class Problem:
             return replace(self, rows=self.rows.held(partial(_packed, scaling), 8 * scaling.width))
         return replace(self, rows=self.rows.held())
 
-    def sum_by_fold(self, folds: Folds) -> None:
+    def sum_by_fold(self, folds: Folds | None) -> None:
         """Keep each fold's cross-products, from which any split's follow with no pass."""
+        assert folds
         rows, size = self.rows, 8 * (folds.count + 2) * self.scaling.width**2
         if not (folds in self._by_fold or self.wide or rows.layout.absorbed) and affordable(
             rows.runner, size / 2

@@ -65,15 +65,15 @@ class Refit:
     Attributes:
         probe: Is far from zero on the rows whose predictions those that are left do not determine.
         selection: Those rows, and the levels that they leave with no effect.
-        strengths: Those of its terms.
-        finite: Whether the loss has a minimum there.
+        rank: How many of the columns they determine.
+        sound: Whether `fit` would take them: the loss has a minimum there, with rows to spare.
     """
 
     predictor: Predictor
     probe: Predictor | None
     selection: Selection
-    strengths: Floats
-    finite: bool
+    rank: int
+    sound: bool
 
 
 def solve(
@@ -87,6 +87,10 @@ def solve(
 
     A penalty with no strength has it chosen on the `folding`'s splits.
     """
+    layout = rows.layout
+    # A penalty has nothing to do where every column is the intercept or has a term's own.
+    others = len(layout.places) - layout.intercept - sum(term.size for term in layout.smooths)
+    penalty = penalty if others or not (layout.smooths or layout.absorbed) else None
     fit = start(rows, loss, penalty)
     tuning = _choose_strength(fit, folding) if penalty else Tuning(fit, fit)
     fit = tuning.pilot
@@ -110,15 +114,15 @@ def start(
     if objective.start and not rows.layout.is_tuned:
         _require_spare_rows(rows.count, objective.start.factor.rank)
     _require_even_weights(objective)
-    rows = objective.problem.rows
+    given, rows = rows, objective.problem.rows
     if not loss.needs_scale:
         return run(rows, first_fit(objective, strengths, tolerance))
     if penalty and rows.count > 2 * rows.layout.width:
-        median = start(rows, Absolute(), None, selection, strengths, 1)
+        median = start(given, Absolute(), None, selection, strengths, 1)
     else:
         median = run(rows, first_fit(_under(objective, Absolute()), strengths, 1))
     if not median.objective.problem.penalty:
-        sampled = from_sample(median := run(rows, tune_terms(median, 1)))
+        sampled = from_sample(median := run(median.objective.problem.rows, tune_terms(median, 1)))
         median = median.at(sampled.predictor) if sampled else _minimum(median, 0)[0]
     typical = residual_profile(median, sampled=False)[0].residuals.typical()
     objective = _under(objective, loss.with_scale(typical))
@@ -250,7 +254,9 @@ def finish_refit(fit: Fit, finished: Predictor | None = None) -> Passes[Refit]:
         absent |= {k: levels.weights(k) == 0 for k in range(len(levels.tables))}
     selection = replace(objective.selection, absent=tuple(x for x in absent.items() if x[1].any()))
     probe = objective.start.probe if objective.start else None
-    return Refit(fit.predictor, probe, selection, objective.strengths, finite)
+    rank = int(np.count_nonzero(~objective.structure.dropped[:-1]))
+    spare = not objective.problem.is_plain or fit.scales.rows > rank
+    return Refit(fit.predictor, probe, selection, rank, finite and spare)
 
 
 def on_all_rows(fit: Fit) -> Solution:

@@ -1,0 +1,170 @@
+"""Measure a fit: its risk on held-out rows or clusters beside the baseline's, and its covariance."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import inf
+from operator import add
+
+import numpy as np
+
+from riskfit.arrays import Floats, Integers
+from riskfit.covariance.matrix import Covariance
+from riskfit.covariance.meats import Meat, expected_regret, find_meats, jackknife_kind
+from riskfit.covariance.sandwich import find_covariance
+from riskfit.holdout.fused import score_least_squares
+from riskfit.holdout.method import Method
+from riskfit.holdout.predictions import HeldOut
+from riskfit.holdout.splits import LEVERAGE, Left, Relearning, chooses_again, hold_out, learned_again
+from riskfit.linalg.whitening import Whitening
+from riskfit.losses import Family, Loss, Predictions
+from riskfit.passes.block import CLUSTER, Block, Layout
+from riskfit.passes.levels import SEVERAL, indispensable_groups
+from riskfit.passes.nesting import nested_smooths
+from riskfit.risk.backtest import Backtest
+from riskfit.risk.estimate import Regret, Risk, make_risk
+from riskfit.risk.moments import loss_moments
+from riskfit.risk.scoring import FitLosses, Predict, score_fit
+from riskfit.risk.wording import allowed_unscored
+from riskfit.solvers.solution import Solution
+from riskfit.solvers.solve import solve
+
+CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
+# Unscored rows are allowed only up to this share of the weight.
+ALLOWED_WEIGHT = 0.2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Measurement:
+    """What the passes after the solver find.
+
+    Attributes:
+        held_out: The held-out predictions, unless a fused pass scored them and kept none.
+        largest_distance: The largest z'z of a training row, or 0 if that says nothing.
+        backtest: For a fit in time, what happened beside what was forecast.
+    """
+
+    risk: Risk
+    losses: FitLosses
+    held_out: HeldOut | None
+    covariance: Covariance | None
+    largest_distance: float
+    backtest: Backtest | None = None
+    notes: tuple[str, ...] = field(default=())
+
+
+def measure(solution: Solution, method: Method, relearning: Relearning | None = None) -> Measurement:
+    """Score every row by a fit that was made without it, or without its cluster."""
+    rows, folding, curvature = solution.rows, method.folding, solution.curvature
+    searched, learns = bool(relearning and relearning.search), bool(relearning and relearning.learns)
+    kinds, jackknife = {method.vcov}, jackknife_kind(folding.key)
+    shared = shared_parameters(solution, method)
+    losses, held_out, meats = None, None, dict[str, Meat]()
+    fuses = curvature and solution.loss.power == 2 and not rows.layout.absorbed
+    if fuses and not (method.known_clusters or shared or chooses_again(solution, folding, searched)):
+        if not (searched and folding.key):
+            losses, meats = score_least_squares(solution, folding.key, kinds)
+    # Unless rows are weighted or clustered, that pass has shown whether any is far from the others.
+    far = folding.key or rows.weighted or not meats or meats["HC3"].largest_distance > LEVERAGE
+    if losses is None or (learns and far):
+        left = hold_out(solution, folding, kinds, relearning)
+        baseline = _baseline(solution, method, left)
+        stepped = left.held_out
+        if relearning and learns:
+            left = learned_again(solution, left, folding.key, relearning, baseline)
+        held_out, meats = left.held_out, left.meats | meats
+        if losses is None or held_out is not stepped:
+            # A held-out cluster's errors include its effect, which a known cluster's prediction has
+            # too. So the bands take each row's own error, as if left out with the mean leverage.
+            inflation = rows.count / (rows.count - solution.parameters) if shared else None
+            losses = score_fit(
+                rows, solution.loss, solution.predictor, held_out, baseline, solution.grid, method.key, inflation
+            )
+    covariance, regret, parameters = None, Regret(), solution.parameters
+    if curvature and not searched:
+        meats |= find_meats(rows, curvature, {*kinds, jackknife} - meats.keys())
+        covariance = find_covariance(rows, solution, method.vcov, method.clusters, meats)
+        regret, parameters = expected_regret(curvature, meats[jackknife]), parameters - meats[jackknife].lone
+    unscored, moments = rows.count - losses.scored, losses.held_out
+    if unscored and (unscored > allowed_unscored(rows.count) or rows.weighted):
+        held_out = held_out or hold_out(solution, folding).held_out
+        unscored = _too_many_unscored(solution, held_out)
+    else:
+        unscored = 0
+    risk = make_risk(
+        solution.loss,
+        loss_moments(np.full(1, np.nan)) if unscored else moments,
+        parameters=parameters,
+        training=losses.training,
+        baseline=losses.baseline,
+        regret=regret if moments.count and not (shared or unscored) else Regret(),
+        largest_share=shared / losses.clusters if shared and losses.clusters else inf,
+        clustered_rows=None if method.key is None else losses.scored * (not unscored),
+    )
+    risk = replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation)
+    return Measurement(risk, losses, held_out, covariance, largest_distance(solution, meats, searched))
+
+
+def largest_distance(solution: Solution, meats: Mapping[str, Meat], searched: bool) -> float:
+    """The largest z'z of a training row. It takes a pass, unless one of the meats found it."""
+    rows, whitening = solution.rows, solution.whitening
+    if whitening is None or rows.layout.absorbed or searched:
+        return 0.0
+    found = max((meat.largest_distance for meat in meats.values()), default=0.0)
+    return found or rows.reduce(partial(_farthest, whitening), max)
+
+
+def _farthest(whitening: Whitening, block: Block) -> float:
+    return float(whitening.diagnose(block)[1].max())
+
+
+def shared_parameters(solution: Solution, method: Method) -> float | None:
+    """The degrees of freedom that bear on a new cluster, if shrunk effects are nested in clusters.
+
+    A new cluster gets none of those effects, however many rows there are. So neither the
+    jackknife's moves in them nor the gap that they open to the training risk is regret.
+    """
+    if method.folding.key != CLUSTER or not (nested := solution.rows.once(nested_smooths)):
+        return None
+    own = sum(term.degrees_of_freedom for term in solution.smooths if term.label in nested)
+    return max(solution.parameters - own, 1)
+
+
+def best_constant(solution: Solution, method: Method) -> Solution:
+    """The same steps on a design of no columns."""
+    return solve(solution.rows.mapped(CONSTANT, without_columns), solution.loss, None, method.folding)
+
+
+def _baseline(solution: Solution, method: Method, left: Left) -> Predict:
+    constant = hold_out(best_constant(solution, method), method.folding, folds=left.folds)
+    return partial(predict_constant, constant.held_out)
+
+
+def without_columns(block: Block) -> Block:
+    return replace(block.between(0, block.size), dense=(), terms=(), levels=(), absorbed=())
+
+
+def predict_constant(held_out: HeldOut, block: Block) -> Predictions:
+    return held_out(without_columns(block))
+
+
+def _too_many_unscored(solution: Solution, held_out: HeldOut) -> int:
+    """How many unscored rows `predict` would have answered, or 0 if those are too few to matter.
+
+    Such rows are the hardest to predict, so a risk without them would be too low. A row whose level
+    is unseen without it does not count, since `predict` refuses that.
+    """
+    rows = solution.rows
+    confined = indispensable_groups(rows, solution.loss, solution.penalty, held_out.groups)
+    count, weight, total = rows.reduce(partial(_answered, held_out, confined), add, "Counting levels")
+    too_many = count > allowed_unscored(rows.count) or (rows.weighted and weight > ALLOWED_WEIGHT * total)
+    return int(count) * bool(too_many)
+
+
+def _answered(held_out: HeldOut, confined: list[tuple[int, Integers]], block: Block) -> Floats:
+    """The count and weight of the unscored rows that `predict` answers, and the total weight."""
+    unscored = np.isnan(held_out.residuals(block))
+    for position, levels in confined:
+        unscored &= levels[block.categories[position]] == SEVERAL
+    weights = np.ones(block.size) if block.weights is None else block.weights
+    return np.array([unscored.sum(), weights[unscored].sum(), weights.sum()])
