@@ -61,3 +61,16 @@ def test_an_old_file_that_contradicts_itself_is_refused(change, tmp_path):
 
 def test_every_version_has_fixtures():
     assert all((FIXTURES / f"version-{each}").is_dir() for each in range(1, VERSION + 1))
+
+
+def test_absorbed_text_of_version_2_is_known_as_it_was_written(tmp_path):
+    """Its keys hash dates, times and truth values in spellings that are no longer their labels."""
+    folder = FIXTURES.with_name("written")
+    record, old = (
+        json.loads((folder / "record.json").read_text()),
+        riskfit.load(folder / "model.json"),
+    )
+    old.save(tmp_path / "new.json")
+    for model in (old, riskfit.load(tmp_path / "new.json")):
+        close(model.predict(record["rows"], unseen="error"), record["predictions"])
+        assert model.effects("t:b")["level"].to_list() == record["levels"]

@@ -4,6 +4,7 @@ import html
 
 import maketables
 import polars as pl
+import pytest
 from support import sample
 
 import riskfit
@@ -52,3 +53,37 @@ def test_names_stay_text():
     assert latex.isascii() and "2 * x" not in latex
     for name in ("body_mass", "x_1", "I(z^2)", f"g={LEVEL}"):
         assert name in word and html.escape(name) in page
+
+
+@pytest.mark.parametrize(
+    ("term", "name", "latex"),
+    [
+        ("g", "g=T.rex", "g=T.rex"),
+        ("x:g", "x × g=a, b]:c_", r"x $\times$ g=a, b]:c\_"),
+        ("`dose [mg_%]`", "dose [mg_%]", r"dose [mg\_\%]"),
+        ("`a:b_`", "a:b_", r"a:b\_"),
+        ("`AUC(0_t)`", "AUC(0_t)", r"AUC(0\_t)"),
+        ("C(`a,b %`)", "a,b %=T.rex", r"a,b \%=T.rex"),
+        ("C(`b %`)", "b %=T.rex", r"b \%=T.rex"),
+        ("C(k_1 %in% c(1, 2))", "k_1 %in% c(1, 2)=1", r"k\_1 \%in\% c(1, 2)=1"),
+    ],
+)
+def test_names_are_not_taken_for_syntax(term, name, latex):
+    k = pl.int_range(pl.len()) % 3
+    g = k.replace_strict({0: "A", 1: "T.rex", 2: "a, b]:c_"})
+    columns = dict.fromkeys(["g", "a,b %", "b %"], g) | {"k_1": k}
+    columns |= dict.fromkeys(["dose [mg_%]", "a:b_", "AUC(0_t)"], pl.col("x"))
+    table = maketables.ETable([riskfit.fit(f"y ~ {term}", TABLE.with_columns(**columns))])
+    assert f"{latex} &" in table.make(type="tex")
+    assert name in [row.cells[0].text for row in table.make(type="docx").tables[0].rows]
+    typst = table.make(type="typst")
+    assert typst.isascii() and ("[mg" in typst) == (r"\[mg" in typst)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1 | c", "y ~ 0 + s(x)", "y ~ 0 + pool(c)"])
+def test_a_model_may_list_no_coefficient(formula):
+    model = riskfit.fit(formula, TABLE)
+    for models in ([model], [model, SQUARED], [SQUARED, model]):
+        table = maketables.ETable(models)
+        assert f"{model.risk.estimate:.3f}" in table.make(type="tex")
+        assert "Risk on new data" in table.make(type="gt").as_raw_html()

@@ -364,3 +364,16 @@ def test_levels_without_an_order_go_by_their_effect(levels, order):
     table = {"g": levels * 4, "y": np.tile([0, 9, 5], 4) + np.arange(12) / 10}
     ax = plots.effect(riskfit.fit("y ~ g", table), table)
     assert [label.get_text() for label in ax.get_yticklabels()] == [levels[i] for i in order]
+
+
+def test_date_axes_ignore_matplotlibs_zone_and_epoch(monkeypatch):
+    times = np.datetime64("2024-03-01T00") + np.arange(96)
+    rows = {"t": times.astype("M8[us]"), "y": np.random.default_rng(0).normal(size=96)}
+    model = riskfit.fit("y ~ t", rows, time=False)
+    monkeypatch.setattr("matplotlib.dates._epoch", "0000-12-31T00:00:00")
+    with matplotlib.rc_context({"timezone": "Asia/Tokyo"}):
+        ax = plots.fit(model, rows)
+        ticks = {label.get_text(): label.get_position()[0] for label in ax.get_xticklabels()}
+        assert ticks["02"] == np.datetime64("2024-03-02").astype(int)
+        assert ax.xaxis.get_major_formatter().get_offset() == "2024-Mar"
+    pyplot.close(ax.figure)

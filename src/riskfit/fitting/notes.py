@@ -11,7 +11,7 @@ from riskfit.covariance.meats import CLUSTER_KINDS
 from riskfit.design.survey.learning import Learned, fill_advice
 from riskfit.design.terms.absorbed import KeyedCategory
 from riskfit.design.terms.design import Design
-from riskfit.design.terms.levels import GAP
+from riskfit.design.terms.levels import CROSS, GAP
 from riskfit.errors import counted, listed, quoted
 from riskfit.model.record import Estimate
 from riskfit.passes.rows import Rows
@@ -89,7 +89,7 @@ def _lone_levels(category: KeyedCategory) -> str:
     lone = (category.counts == 1).nonzero()[0].tolist()
     if not lone:
         return ""
-    names = ", ".join(quoted(category.labels[i].as_py()) for i in lone[:3])
+    names = ", ".join(quoted(category.labels[i].as_py().replace(CROSS, ":")) for i in lone[:3])
     more = f" and {len(lone) - 3:,} more" * (len(lone) > 3)
     return f"{quoted(category.label)} has a single row of {names}{more}"
 

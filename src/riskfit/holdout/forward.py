@@ -76,7 +76,7 @@ class Refit:
         """NaN for a row that it would not predict, such as one with a level that it never saw."""
         out, rows = np.full(batch.size, np.nan), np.arange(batch.size)
         for category in () if self.design.layout.pooled else self.design.absorbed:
-            rows = rows[category.codes(batch.keys)[rows] >= 0]
+            rows = rows[category.codes(batch)[rows] >= 0]
         if len(rows):
             reading = design_reading(self.design, self.na, True)
             encoded = encode(self.design, reading, True, some_rows(batch, rows))

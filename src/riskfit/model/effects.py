@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from riskfit.design.terms.bases import LevelMargin
+from riskfit.design.terms.levels import CROSS
 from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import frame
@@ -54,6 +55,8 @@ def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
     table = frame(
         {"level": pl.Series(category.labels), "estimate": effects, "rows": category.counts}
     )
-    parts = pl.col("level").str.splitn(":", count := len(category.columns)).struct
+    parts = pl.col("level").str.splitn(CROSS, count := len(category.columns)).struct
     keys = [(parts[i].cast(pl.Float64, strict=False), parts[i]) for i in range(count)]
-    return table.sort([key for pair in keys for key in pair], nulls_last=True)
+    table = table.sort([key for pair in keys for key in pair], nulls_last=True)
+    joint = "." if model.design.formula.pooled and not category.verbatim else ":"
+    return table.with_columns(pl.col("level").str.replace_all(CROSS, joint))

@@ -188,12 +188,7 @@ def predictions(
         kept = {name: evaluator.batch.kept[name] for name in keep}
         return Predicted(replace(evaluator.batch, kept=kept), values, flags)
 
-    reading = replace(
-        reading,
-        request=replace(
-            reading.request, kept=(*dict.fromkeys([*keep, *design.formula.uses.keys]),)
-        ),
-    )
+    reading = replace(reading, request=replace(reading.request, kept=(*dict.fromkeys(keep),)))
     wanted = [*design.formula.uses.names, *keep]
     with open_rows(model, as_table(model, data), wanted, encoding) as job:
         if weights is not None and weights not in job.table.names:

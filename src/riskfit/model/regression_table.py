@@ -23,15 +23,52 @@ _LATEX = {sign: "\\" + sign for sign in "_%&#${}"} | {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
+# maketables also parses names by these signs. Where it would go wrong, they travel in full width.
+_WIDE = {sign: _MARK + chr(ord(sign) + 0xFEE0) for sign in "()[]:"}
+_FORMATS = ("tex", "typst", "html", "docx", "plain")
 
 
-def _marked(text: str) -> str:
+def _marked(text: str, hidden: bool = False) -> str:
+    """Text that is safe in every format and, if `hidden`, from being parsed."""
     symbols = getattr(sys.modules.get("maketables.symbols"), "SYMBOLS", None)
     if symbols is None:
         return text
     symbols |= {_MARK + sign: {"tex": spelt} for sign, spelt in _LATEX.items()}
-    symbols[_MARK] = dict.fromkeys(("tex", "typst", "html", "docx", "plain"), "")
-    return "".join(_MARK * (sign in _LATEX) + sign for sign in text)
+    symbols |= {wide: dict.fromkeys(_FORMATS, sign) for sign, wide in _WIDE.items()}
+    for sign in "[]":
+        symbols[_WIDE[sign]]["typst"] = "\\" + sign
+    symbols[_MARK] = dict.fromkeys(_FORMATS, "")
+    marked = "".join(_MARK * (sign in _LATEX) + sign for sign in text)
+    return marked.translate(str.maketrans(_WIDE)) if hidden else marked
+
+
+def _splits(text: str) -> bool:
+    """Whether there is a colon outside brackets, or a bracket without its pair."""
+    while (rest := re.sub(r"[(\[][^][()]*[])]", "", text)) != text:
+        text = rest
+    return not _WIDE.keys().isdisjoint(text)
+
+
+def _row_names(model: FitRecord) -> list[str]:
+    """The coefficients' names, changed only where maketables would misread them."""
+    sources = {v.node.label: v.source.label for v in model.design.variables.values()}
+    names = "|".join(map(re.escape, sorted(sources, key=len, reverse=True))) or "(?!)"
+
+    def part(found: re.Match[str]) -> str:
+        name, level = found.groups()
+        # It shows C(g, ...) as whatever precedes the first comma.
+        wrapped = level and name.startswith("C(")
+        cut = wrapped and re.split(r",|\)\Z", name[2:])[0] != sources[name]
+        if cut or _splits(name) or re.search(r"[][]|::" if level else r"\[|::|C\(", name):
+            name = _marked(sources[name] if wrapped else name, hidden=True)
+        if level is None:
+            return name
+        # It takes a leading T. for the mark of treatment coding.
+        start = _MARK * level.startswith("T.")
+        return f"{name}[{start}{_marked(level, _splits(f'({level})') or ']:' in level)}]"
+
+    pattern = rf"(?s)(?<![^:])({names})(?:\[(.*?)\])?(?=:(?:{names})|\Z)"
+    return [re.sub(pattern, part, name) for name in model.terms]
 
 
 def coefficient_table(model: FitRecord) -> Any:
@@ -41,12 +78,12 @@ def coefficient_table(model: FitRecord) -> Any:
     columns = term_columns(model, 0.95)
     names = {"b": "estimate", "se": "std_error", "t": "statistic", "p": "p_value"}
     names |= {"ci95l": "conf_low", "ci95u": "conf_high"}
-    index = [re.sub(r"(?s)\[.*?\](?=:|\Z)", lambda m: _marked(m[0]), name) for name in model.terms]
-    table = pd.DataFrame({short: columns[name] for short, name in names.items()}, index)
+    table = pd.DataFrame({short: columns[name] for short, name in names.items()}, _row_names(model))
     shown = ~model.estimate.aliased
     for term in model.design.terms:
         shown[term.start : term.stop] &= term.basis is None
-    return table[shown]
+    # maketables adds text to each column as formatted, and an empty one keeps its type.
+    return table[shown] if shown.any() else table[shown].astype(object)
 
 
 def _unlisted(model: FitRecord) -> dict[str, str]:

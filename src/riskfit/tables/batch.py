@@ -10,6 +10,8 @@ Kind: TypeAlias = Literal["number", "boolean", "date", "numerals", "padded", "em
 
 # The unit of times that had a zone.
 ZONED = "UTC"
+# After a key column's name, it names the kept column of the labels that the keys stand for.
+LABEL_MARK = "\0label"
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,9 @@ class Request:
     type is numeric, or if it is plain text and every cell in the batch is missing or reads as a
     number, as true or false, or as a date; otherwise it comes as `Labels`. `na` replaces the usual
     spellings of a missing value. `kept` columns are only copied into results.
+
+    A key is the hash of a cell's label, and `labelled` keys come with those labels. Keys that are
+    `verbatim` hash text as it was written, as the absorbed levels in version 2 model files do.
     """
 
     columns: tuple[str, ...]
@@ -104,6 +109,8 @@ class Request:
     keys: tuple[str, ...] = ()
     na: tuple[str, ...] | None = None
     kept: tuple[str, ...] = ()
+    labelled: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()
 
     @property
     def needed(self) -> tuple[str, ...]:

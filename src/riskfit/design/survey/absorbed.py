@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from riskfit.design.feed import Job
-from riskfit.design.terms.absorbed import KeyedCategory, cells_at, crossed_keys, spelled_levels
+from riskfit.design.terms.absorbed import KeyedCategory, crossed_keys, labels_at
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.design.terms.transforms import State
@@ -21,19 +21,19 @@ from riskfit.tables.batch import Batch
 
 @dataclass(slots=True, eq=False)
 class _Found:
-    """Each level's count of rows, and its cells: an Arrow array a column, in several pieces."""
+    """Each level's count of rows, and its label, in an Arrow array of several pieces."""
 
     counts: KeyedSums
-    cells: list[list[Any]]
+    labels: list[Any]
 
     def merge(self, other: "_Found") -> "_Found":
-        from riskfit.tables.values.arrow import from_numpy
+        from riskfit.tables.values.arrow import take
 
         new, start = self.counts.index.find(other.counts.index.keys) < 0, 0
-        for piece in other.cells:
-            own, start = new[start : start + len(piece[0])], start + len(piece[0])
+        for piece in other.labels:
+            own, start = new[start : start + len(piece)], start + len(piece)
             if own.any():
-                self.cells.append([cells.take(from_numpy(own.nonzero()[0])) for cells in piece])
+                self.labels.append(take(piece, own))
         self.counts.merge(other.counts)
         return self
 
@@ -50,10 +50,10 @@ def learn_absorbed(
         return {}
     import pyarrow as pa
 
-    kept = tuple(dict.fromkeys(name for columns in categories for name in columns))
+    names = tuple(dict.fromkeys(name for columns in categories for name in columns))
     task = partial(anywhere, partial(_find, reading, categories, learned, gappy))
     merge = merge_each(*[_Found.merge] * len(categories))
-    feed = job.feed(replace(reading.request, kept=kept))
+    feed = job.feed(replace(reading.request, labelled=names))
     found = job.runner.reduce(feed, task, merge, "Finding levels")
     if found is None:
         raise RiskfitError(NO_ROWS)
@@ -61,7 +61,7 @@ def learn_absorbed(
         columns: KeyedCategory(
             columns,
             own.counts.index,
-            pa.concat_arrays(list(map(spelled_levels, own.cells))),
+            pa.concat_arrays(own.labels),
             own.counts.sums[:, 0].astype(np.int64),
         )
         for columns, own in zip(categories, found, strict=True)
@@ -86,5 +86,5 @@ def _find(
         examples = np.empty(len(index), np.int64)
         examples[codes] = rows
         counts = KeyedSums(index, np.bincount(codes)[:, None].astype(np.float64))
-        found.append(_Found(counts, [cells_at(columns, batch, examples)]))
+        found.append(_Found(counts, [labels_at(columns, batch, examples)]))
     return tuple(found)

@@ -1,43 +1,71 @@
 """The categories after a formula's `|`, whose levels are known by their keys and not their text."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from riskfit.arrays import Codes, Integers, Keys
-from riskfit.design.terms.levels import GAP
+from riskfit.design.terms.levels import CROSS, GAP, RESPELLABLE, WHOLE, matcher
 from riskfit.hashing import mixed
 from riskfit.passes.keyed import KeyIndex
-from riskfit.tables.batch import Batch
+from riskfit.tables.batch import LABEL_MARK, Batch
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class KeyedCategory:
     """A category of one column or of several crossed, which may have millions of levels.
 
     `index` numbers the levels' keys. In that order, `labels` is an Arrow array of their text and
-    `counts` has their training rows.
+    `counts` has their training rows. `verbatim` keys are those of a version 2 model file.
     """
 
     columns: tuple[str, ...]
     index: KeyIndex
     labels: Any
     counts: Integers
+    verbatim: bool = False
 
     @property
     def label(self) -> str:
         return ":".join(self.columns)
 
-    def codes(self, keys: Mapping[str, Keys]) -> Codes:
-        """Each row's level, or -1 for one that the fit never saw. `keys` are by column."""
-        return self.index.find(crossed_keys(self.columns, keys))
+    def codes(self, batch: Batch) -> Codes:
+        """Each row's level, or -1 for one that the fit never saw.
+
+        If the batch has labels, one with an unknown key is matched by value, as a coded one is.
+        """
+        codes = self.index.find(crossed_keys(self.columns, batch.keys))
+        labelled = self.columns[0] + LABEL_MARK in batch.kept and not self.verbatim
+        if labelled and len(rows := (codes < 0).nonzero()[0]):
+            from riskfit.tables.values.arrow import matches
+            from riskfit.tables.values.text import encode
+
+            new = encode(labels_at(self.columns, batch, rows))
+            if self._respellable or matches(new.labels, RESPELLABLE).any():
+                if self not in _MATCHERS:
+                    _MATCHERS[self] = matcher(self.labels.to_pylist())
+                codes[rows] = _MATCHERS[self](new.labels.to_pylist()).clip(-1)[new.codes]
+        return codes
+
+    @cached_property
+    def _respellable(self) -> bool:
+        from riskfit.tables.values.arrow import matches
+
+        return bool(matches(self.labels, RESPELLABLE).any())
 
     def count_labels(self, batch: Batch, rows: Integers) -> Counter[str]:
         """How many of these rows of the batch have each label."""
-        return Counter(spelled_levels(cells_at(self.columns, batch, rows)).to_pylist())
+        labels = labels_at(self.columns, batch, rows).to_pylist()
+        return Counter(label.replace(CROSS, ":") for label in labels)
+
+
+# A matcher holds a Python object for each level, so is made only if needed, and never pickled.
+_MATCHERS = WeakKeyDictionary[KeyedCategory, Callable[[Sequence[str]], Codes]]()
 
 
 def crossed_keys(columns: Sequence[str], keys: Mapping[str, Keys]) -> Keys:
@@ -48,39 +76,14 @@ def crossed_keys(columns: Sequence[str], keys: Mapping[str, Keys]) -> Keys:
     return total
 
 
-def cells_at(columns: Sequence[str], batch: Batch, rows: Integers) -> list[Any]:
-    """Some rows of each of a batch's kept columns, as Arrow arrays."""
-    import pyarrow as pa
-
-    from riskfit.tables.values.arrow import from_numpy
-
-    found = []
-    for name in columns:
-        cells, kind = batch.kept[name], batch.kept[name].type
-        if pa.types.is_dictionary(kind):
-            cells = cells.cast(pa.dictionary(kind.index_type, pa.large_string()))
-        elif not pa.types.is_primitive(kind):
-            cells = cells.cast(pa.large_string())
-        taken = cells.take(from_numpy(rows))
-        found.append(taken.combine_chunks() if isinstance(taken, pa.ChunkedArray) else taken)
-    return found
-
-
-def spelled_levels(cells: Sequence[Any]) -> Any:
-    """The text of each combination of cells, joined by colons."""
+def labels_at(columns: Sequence[str], batch: Batch, rows: Integers) -> Any:
+    """An Arrow array of some rows' levels, spelled as a coded category's are."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from riskfit.tables.values.arrow import lengths, strings, take, to_numpy
-    from riskfit.tables.values.text import spell_values
+    from riskfit.tables.values.arrow import strings, take
 
-    def spelled(own: Any) -> Any:
-        if pa.types.is_timestamp(own.type):
-            return spell_values(to_numpy(own).view(f"M8[{own.type.unit}]"))
-        if pa.types.is_floating(own.type) and not own.null_count:
-            own = spell_values(to_numpy(own))
-            return take(own, np.where(lengths(own) > 0, np.arange(len(own)), -1))
-        return own.cast(pa.large_string())
-
-    texts = [pc.coalesce(spelled(own), strings([GAP])[0]) for own in cells]
-    return pc.binary_join_element_wise(*texts, strings([":"])[0]) if texts[1:] else texts[0]
+    gap, cross = strings([GAP, CROSS])
+    texts = (take(batch.kept[name + LABEL_MARK], rows).cast(pa.large_string()) for name in columns)
+    texts = (pc.replace_substring_regex(own, WHOLE.pattern, r"\1") for own in texts)
+    return pc.binary_join_element_wise(*(pc.coalesce(own, gap) for own in texts), cross)

@@ -57,8 +57,10 @@ def design_reading(
         weights,
         clusters,
     )
-    # An absorbed level's text is needed only to name it if it is unseen.
-    reading = replace(reading, request=replace(reading.request, kept=tuple(formula.uses.keys)))
+    # An absorbed level's label is needed only if its key is unknown.
+    verbatim = tuple(name for own in design.absorbed if own.verbatim for name in own.columns)
+    request = replace(reading.request, labelled=tuple(formula.uses.keys), verbatim=verbatim)
+    reading = replace(reading, request=request)
     return reading.filling(design.fills, formula.response_uses.columns if response else ())
 
 
@@ -94,7 +96,7 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     dense = [arrays[term.label] for term in design.terms]
     response = arrays[design.formula.response.value]
     keys = {role: batch.keys[name] for role, name in reading.keys.items()}
-    absorbed = [category.codes(batch.keys) for category in design.absorbed]
+    absorbed = [category.codes(batch) for category in design.absorbed]
     return Block(batch.size, dense, response, None, (), weights, keys, absorbed=absorbed)
 
 
@@ -145,7 +147,7 @@ def encode(
             dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
     for category in () if average or design.formula.pooled else design.absorbed:
         rows = evaluator.kept(np.arange(batch.size))
-        if len(rows := rows[category.codes(batch.keys)[rows] < 0]):
+        if len(rows := rows[category.codes(batch)[rows] < 0]):
             unseen[category.label] = category.count_labels(batch, rows)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][rows] = True
@@ -241,7 +243,7 @@ def _block(
         None if weights is None else np.ascontiguousarray(weights),
         {role: evaluator.kept(evaluator.batch.keys[name]) for role, name in reading.keys.items()},
         list(levels.values()),
-        absorbed=[evaluator.kept(own.codes(evaluator.batch.keys)) for own in design.absorbed],
+        absorbed=[evaluator.kept(own.codes(evaluator.batch)) for own in design.absorbed],
     )
     return with_target(design, evaluator, block, response)
 

@@ -1,10 +1,11 @@
 """The levels of a category: their order, and how labels are matched to them."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import isfinite
 
 import numpy as np
@@ -22,7 +23,13 @@ CROSS = "\x1f"
 
 _NUMERAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_WHOLE = re.compile(r"([-+]?[0-9]+)\.0+")
+WHOLE = re.compile(r"^([-+]?[0-9]+)\.0+$")
+# A time of day, or a duration as pandas writes it.
+_SPAN = re.compile(r"(?:(-?\d{1,6}) days)? ?\+?(?:(\d\d?):([0-5]\d):([0-5]\d(?:\.\d+)?))?")
+# Any two labels that differ and have one meaning, other than a date's, include one of these.
+RESPELLABLE = (
+    rf"(?i)(?:^|{CROSS})(?:true|false|\+|-?0\d|[-\d]*\.|-?\d+(?:e[-+]?\d+$| day)|[^:]*\d:\d)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +51,7 @@ def spelled(value: float) -> str:
 
 def canonical(label: str) -> str:
     """`1.0` is `1`. Other spellings stay apart, since `1.1` and `1.10` may be two versions."""
-    whole = label.endswith("0") and _WHOLE.fullmatch(label)
+    whole = label.endswith("0") and WHOLE.fullmatch(label)
     return whole[1] if whole else label
 
 
@@ -95,13 +102,26 @@ def crossed(columns: Sequence[Labels]) -> Labels:
     return Labels(codes, [label[1:] for label in labels])
 
 
+def _days(label: str) -> float | None:
+    """`date_days`, but quick for a label in the usual spelling."""
+    try:
+        since = datetime.fromisoformat(label) - datetime(1970, 1, 1)
+    except (ValueError, TypeError):
+        return date_days(label)
+    return since.days + since % timedelta(1) / timedelta(1)
+
+
 @lru_cache(maxsize=4096)
 def _meaning(label: str) -> Hashable:
-    """The value that a label spells. True is 1, and a date is its days since 1970."""
+    """The value that a label spells. True is 1, a date is its days since 1970, a duration days."""
     if CROSS in label:
         return tuple(map(_meaning, label.split(CROSS)))
-    if _ISO_DATE.match(label) and (days := date_days(label)) is not None:
+    if _ISO_DATE.match(label) and (days := _days(label)) is not None:
         return numeral(spelled(days))
+    if (span := _SPAN.fullmatch(label)) and any(span.groups()):
+        whole, hours, minutes, seconds = map(float, span.groups("0"))
+        rest = round((3600 * hours + 60 * minutes + seconds) * 1e6)
+        return numeral(spelled(whole + rest / 86_400_000_000))
     value = numeral({"true": "1", "false": "0"}.get(label.lower(), label))
     return label if value is None else value
 
@@ -131,15 +151,22 @@ def match(labels: Iterable[str], levels: Sequence[str]) -> Codes:
 
     One more entry follows, so that the code -1 of an empty cell finds MISSING.
     """
+    return matcher(levels)(labels)
+
+
+def matcher(levels: Sequence[str]) -> Callable[[Iterable[str]], Codes]:
+    """`match` with these levels, which are read only once."""
     positions = {label: i for i, label in enumerate(levels)}
-    by_value: dict[Hashable, int] = {}
 
-    def by_meaning(label: str) -> int:
-        if not by_value:
-            for position, level in enumerate(levels):
-                meaning = _meaning(level)
-                by_value[meaning] = UNSEEN if meaning in by_value else position
-        return positions.get(canonical(label), by_value.get(_meaning(label), UNSEEN))
+    @cache
+    def by_value() -> dict[Hashable, int]:
+        found: dict[Hashable, int] = {}
+        for position, meaning in enumerate(map(_meaning, levels)):
+            found[meaning] = UNSEEN if meaning in found else position
+        return found
 
-    found = [positions[label] if label in positions else by_meaning(label) for label in labels]
-    return np.array([*found, MISSING], dtype=np.int32)
+    def position(label: str) -> int:
+        found = positions.get(label, positions.get(canonical(label)))
+        return by_value().get(_meaning(label), UNSEEN) if found is None else found
+
+    return lambda labels: np.array([*map(position, labels), MISSING], dtype=np.int32)

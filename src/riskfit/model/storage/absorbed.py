@@ -6,6 +6,7 @@ import numpy as np
 
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.terms.absorbed import KeyedCategory
+from riskfit.design.terms.levels import CROSS
 from riskfit.model.record import FitRecord
 from riskfit.model.storage import schema
 from riskfit.model.storage.validation import require
@@ -26,6 +27,7 @@ def saved_categories(record: FitRecord) -> tuple[schema.Absorbed, ...]:
             category.counts,
             effects,
             probe,
+            category.verbatim,
         )
         for category, effects, probe in zip_longest(
             record.design.absorbed, estimate.predictor.effects, estimate.checksum.probe_effects
@@ -44,6 +46,8 @@ def loaded_categories(file: schema.ModelFile, formula: Formula) -> list[KeyedCat
 def _category(
     file: schema.ModelFile, columns: tuple[str, ...], own: schema.Absorbed
 ) -> KeyedCategory:
+    import pyarrow.compute as pc
+
     from riskfit.tables.values.arrow import cut
 
     size, text, probed = own.keys.size, own.text.encode(), file.training_checksum.probe is not None
@@ -64,4 +68,7 @@ def _category(
     # No label starts inside a character.
     whole = (np.frombuffer(text, np.uint8)[offsets[:-1]] >> 6 != 2).all()
     require(len(index) == size and whole, "absorbed")
-    return KeyedCategory(columns, index, cut(text, offsets), own.counts)
+    labels = cut(text, offsets)
+    if own.verbatim and columns[1:] and CROSS not in own.text:
+        labels = pc.replace_substring(labels, ":", CROSS, max_replacements=len(columns) - 1)
+    return KeyedCategory(columns, index, labels, own.counts, own.verbatim)

@@ -145,7 +145,8 @@ class Absorbed(Section, frozen=True):
     """A category after the '|', with an entry in each array for each level.
 
     `keys` are the 64-bit hashes of its values. `text` has the labels end to end, and `lengths`
-    their bytes in UTF-8. `effects` and `probe` end with one more entry, their mean.
+    their bytes in UTF-8. `effects` and `probe` end with one more entry, their mean. `verbatim` keys
+    hash text as it was written, and not its label.
     """
 
     keys: Integers
@@ -154,6 +155,7 @@ class Absorbed(Section, frozen=True):
     counts: Integers
     effects: Floats
     probe: Floats | None
+    verbatim: bool = True
 
 
 class ModelFile(Section, frozen=True):

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num, num2date
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from riskfit.arrays import Array
@@ -133,11 +134,30 @@ def logarithmic_x(ax: Axes, spelling: Callable[[float], str]) -> None:
     ax.xaxis.set_minor_formatter(NullFormatter())
 
 
+def _epoch_shift() -> float:
+    """What turns days since 1970 into Matplotlib's dates, whose epoch is a setting."""
+    return float(date2num(np.datetime64("1970-01-01")))  # type: ignore[no-untyped-call]
+
+
+class _DayLocator(AutoDateLocator):
+    def __call__(self) -> Any:
+        days = np.sort(self.axis.get_view_interval()) + _epoch_shift()  # type: ignore[union-attr]
+        return self.tick_values(*num2date(days, UTC)) - _epoch_shift()  # type: ignore[no-untyped-call]
+
+
+class _DayFormatter(ConciseDateFormatter):
+    def format_ticks(self, values: Any) -> Any:
+        return super().format_ticks(np.add(values, _epoch_shift()))  # type: ignore[no-untyped-call]
+
+    def format_data_short(self, value: Any) -> Any:
+        return super().format_data_short(value + _epoch_shift())  # type: ignore[no-untyped-call]
+
+
 def number_axis(ax: Axes, dated: bool) -> None:
-    """Mark x with dates where it counts days since 1970, as Matplotlib's dates do."""
+    """Mark x with dates where it counts days since 1970, whatever Matplotlib's zone and epoch."""
     if dated and _FIRST_DAY < ax.get_xlim()[0] < ax.get_xlim()[1] < _LAST_DAY:
-        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        locator = _DayLocator(UTC, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        formatter = _DayFormatter(locator, UTC)  # type: ignore[no-untyped-call]
         ax.xaxis.set(major_locator=locator, major_formatter=formatter)
     else:
         ax.locator_params(axis="x", nbins=6)

@@ -1,17 +1,20 @@
 """Parquet and Arrow files, decoded a batch at a time however large their row groups are."""
 
+import json
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from riskfit.errors import RiskfitError
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats.access import File
 from riskfit.tables.formats.layout import Contents, Header, respell
 from riskfit.tables.values.cells import arrow_columns, decode_dictionary
-from riskfit.tables.values.frame import Frame, batch_rows, is_index
+from riskfit.tables.values.frame import Frame, batch_rows, is_index, unwrapped
 
 PART_BYTES = 1 << 26
 
@@ -41,32 +44,107 @@ def _opened(file: File, **options: Any) -> Iterator[Any]:
 
 def open_columnar(file: File, wanted: Collection[str]) -> Contents:
     parquet = file.format == "Parquet"
+    if _has_wide_integers(file):
+        return _open_with_polars(file, wanted)
     with _opened(file) as reader:
-        stored = (reader.schema_arrow if parquet else reader.schema).names
+        schema = reader.schema_arrow if parquet else reader.schema
         rows, all_coded = (reader.metadata.num_rows, _coded(reader)) if parquet else (None, set())
-    header = Header(tuple("" if is_index(name) else name for name in respell(stored, wanted)))
+        ranges = _range_index(schema, reader)
+    header = _header(stored := [*schema.names, *ranges], wanted)
 
     def frames(request: Request, _: object, threads: int) -> Iterator[Frame]:
         fields = sorted(map(header.named.__getitem__, request.needed))
         names, groups, first = {stored[i]: header.names[i] for i in fields}, file.groups, 0
+        fields = [i for i in fields if i < len(schema)]
         coded = [key for key in all_coded.intersection(names) if names[key] not in request.kept]
         options: dict[str, Any] = {"included_fields": fields or [0], "use_threads": threads > 1}
         with _opened(file, **({"read_dictionary": coded} if parquet else options)) as batches:
             if parquet:
                 before = map(batches.metadata.row_group, range(groups.start if groups else 0))
                 first = sum(group.num_rows for group in before)
-                batches = batches.iter_batches(batch_rows(request), groups, [*names], threads > 1)
+                chosen = [stored[i] for i in fields]
+                batches = batches.iter_batches(batch_rows(request), groups, chosen, threads > 1)
             elif hasattr(batches, "get_batch"):
                 batches = map(batches.get_batch, range(batches.num_record_batches))
             for batch in batches:
                 batch.validate(full=True)
                 found = dict(zip(batch.schema.names, arrow_columns(batch), strict=True))
                 found |= {key: decode_dictionary(found[key]) for key in coded}
+                for key in ranges.keys() & names:
+                    start, step = ranges[key]
+                    found[key] = start + step * np.arange(first, first + len(batch))
                 columns = {name: found[key] for key, name in names.items()}
                 yield from Frame(columns, len(batch), Origin(file.name, first=first)).cut(request)
                 first += len(batch)
 
     return Contents(file.name, header, frames, rows)
+
+
+def _header(stored: list[str], wanted: Collection[str]) -> Header:
+    return Header(tuple("" if is_index(name) else name for name in respell(stored, wanted)))
+
+
+def _range_index(schema: Any, reader: Any) -> dict[str, tuple[int, int]]:
+    """The start and step of a named index of evenly spaced integers: pandas stores only those."""
+    with suppress(LookupError, TypeError, ValueError):
+        index = json.loads(schema.metadata[b"pandas"])["index_columns"][0]
+        name, span = index["name"], range(index["start"], index["stop"], index["step"])
+        if name is not None and str(name) not in schema.names:
+            # A program that drops rows may leave the note as it was.
+            fits = _count_rows(reader) == len(span)
+            return {str(name): (span.start, span.step)} if fits else {}
+    return {}
+
+
+def _count_rows(reader: Any) -> int:
+    if hasattr(reader, "get_batch"):
+        reader = map(reader.get_batch, range(reader.num_record_batches))
+    return int(
+        reader.metadata.num_rows if hasattr(reader, "iter_batches") else sum(map(len, reader))
+    )
+
+
+def _has_wide_integers(file: File) -> bool:
+    """Whether a column has Polars' 128-bit integers, for which Arrow refuses the whole file."""
+    try:
+        with _opened(file):
+            return False
+    except RiskfitError as error:
+        if "more than 64 bits" not in str(error):
+            raise
+        return True
+
+
+def _open_with_polars(file: File, wanted: Collection[str]) -> Contents:
+    import polars as pl
+
+    @contextmanager
+    def scanned() -> Iterator[pl.LazyFrame]:
+        with (
+            file.reading(file.format, pl.exceptions.PolarsError),
+            file.open(seekable=True) as stream,
+        ):
+            source = file.path if file.copy is None else stream.read_at(file.size, 0)
+            if file.format == "Parquet":
+                yield pl.scan_parquet(source, glob=False, hive_partitioning=False)
+            elif file.start.startswith(b"ARROW1"):
+                yield pl.scan_ipc(source, glob=False, hive_partitioning=False)
+            else:
+                yield pl.read_ipc_stream(source).lazy()
+
+    with scanned() as query:
+        header = _header(query.collect_schema().names(), wanted)
+
+    def frames(request: Request, _: object, threads: int) -> Iterator[Frame]:
+        fields, first = [header.named[name] for name in request.needed], 0
+        with scanned() as query:
+            chosen = query.select(pl.nth(fields or [0]))
+            for rows in chosen.collect_batches(chunk_size=batch_rows(request)):
+                columns = dict(zip(request.needed, map(unwrapped, rows.rechunk()), strict=False))
+                yield from Frame(columns, len(rows), Origin(file.name, first=first)).cut(request)
+                first += len(rows)
+
+    return Contents(file.name, header, frames, None)
 
 
 def _coded(reader: Any) -> set[str]:
@@ -81,7 +159,7 @@ def _coded(reader: Any) -> set[str]:
 
 def pieces(file: File) -> list[File]:
     """A file in pieces of a worker's size, if it is Parquet."""
-    if file.size <= PART_BYTES or file.format != "Parquet":
+    if file.size <= PART_BYTES or file.format != "Parquet" or _has_wide_integers(file):
         return [file]
     with _opened(file) as reader:
         groups = range(reader.num_row_groups)

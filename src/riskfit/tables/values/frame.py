@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from riskfit.arrays import Mask
 from riskfit.errors import RiskfitError, quoted
-from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin, Request
+from riskfit.tables.batch import LABEL_MARK, Batch, Column, Labels, Numbers, Origin, Request
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.numbers import Values
 
@@ -118,8 +119,10 @@ class Frame:
             return made
 
         columns = {x: read(x, "labels" if x in request.labels else "any") for x in request.columns}
-        keys = {name: read(name, "key") for name in request.keys}
+        keys = {x: read(x, "verbatim" if x in request.verbatim else "key") for x in request.keys}
         kept = {name: self._kept(name, columns.get(name), conventions) for name in request.kept}
+        for name in keys.keys() & request.labelled:
+            kept[name + LABEL_MARK] = self._key_labels(name, keys[name] == 0, conventions)
         return Batch(self.size, columns, self.origin, keys, kept, self.notes)
 
     def _read(
@@ -127,14 +130,32 @@ class Frame:
     ) -> Any:
         if isinstance(cells, Values) and role == "any":
             return cells.numbers(na)
-        from riskfit.tables.values import keys, reading, text
+        from riskfit.tables.values import keys, reading
 
-        if role == "key":
-            return keys.read_keys(cells, na)
+        if role in ("key", "verbatim"):
+            as_is = role == "verbatim" or isinstance(cells, Values)
+            return keys.read_keys(cells if as_is else self._labels(name, cells, conventions), na)
+        if role == "labels" or cells.declared:
+            return self._labels(name, cells, conventions).finished()
+        return reading.TextColumn(name, cells, self.origin, conventions).typed(na)
+
+    def _labels(self, name: str, cells: Any, conventions: Conventions) -> Any:
+        """The cells as `Text`, in the one spelling of levels, whether coded or known by keys."""
+        from riskfit.tables.values import reading, text
+
         if isinstance(cells, Values):
-            return text.encode_values(cells).finished()
-        own = reading.TextColumn(name, cells, self.origin, conventions)
-        return own.as_labels().finished() if role == "labels" or cells.declared else own.typed(na)
+            return text.encode_values(cells)
+        return reading.TextColumn(name, cells, self.origin, conventions).as_labels()
+
+    def _key_labels(self, name: str, missing: Mask, conventions: Conventions) -> Any:
+        """An Arrow array of each row's label. Integers stay so, since few rows are ever named."""
+        from riskfit.tables.values import arrow
+
+        cells = self.cells(name, exact=True)
+        if isinstance(cells, Values) and cells.values.dtype.kind in "iu":
+            return arrow.from_numpy(cells.values, missing)
+        text = self._labels(name, cells, conventions)
+        return arrow.take(text.labels, np.where(missing, -1, text.codes))
 
     def _kept(self, name: str, read: Column | None, conventions: Conventions) -> Any:
         """An Arrow array of the source's type. Text that was `read` as numbers gives those."""

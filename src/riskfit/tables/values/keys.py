@@ -26,9 +26,6 @@ def read_keys(column: Values | Text, na: tuple[str, ...] | None) -> Keys:
             return keys if missing is None else np.where(missing, _MISSING, keys)
         column = encode_values(column)
     labels = column.labels
-    if column.typed.any():
-        # A time with a zone has the key of its time in UTC, from a list as from a frame.
-        labels = pc.replace_substring_regex(labels, r"(?: 00:00:00)?\+00:00$", "")
     keys = np.maximum(_hashes(labels), 1)
     # 7.0 is 7, but 007 is not.
     if (whole := matches(labels, r"^(?:0|-?[1-9]\d{0,18})(?:\.0+)?$")).any():

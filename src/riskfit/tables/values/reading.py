@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+import pyarrow.compute as pc
 
 from riskfit.arrays import Array, Floats, Mask
 from riskfit.errors import RiskfitError, quoted
 from riskfit.tables.batch import ZONED, Column, Kind, Numbers, Origin
 from riskfit.tables.values.arrow import among, matches, octets, put, strings, take
 from riskfit.tables.values.conventions import Conventions, agreed
-from riskfit.tables.values.dates import read_dates
+from riskfit.tables.values.dates import TIME_OF_DAY, read_dates
 from riskfit.tables.values.meanings import BOOLEAN, DATE, GAP, NUMBER, WORD, Meanings, interpret
 from riskfit.tables.values.numbers import Values
 from riskfit.tables.values.numerals import plain_numerals, to_ascii
@@ -179,18 +180,26 @@ class TextColumn:
     def as_labels(self, exact: bool = False) -> Text:
         """As written, but with ISO dates and decimal points, so that levels match across files.
 
-        If `exact`, a time stays as written where the ISO form would lose its zone or digits.
+        True, false and times of day are spelled as typed ones are. If `exact`, they stay as
+        written, as does a time whose ISO form would lose its zone or digits.
         """
         labels, conventions = self.text.labels, self.conventions
-        data = octets(labels)
-        if self.text.declared or not (data - np.uint8(ord("0")) < 10).any():
+        if self.text.declared:
             return self.text
+        data, truths = octets(labels), among(labels, ("True", "TRUE", "False", "FALSE"))
+        if not exact and truths.any() and not self._holds_text():
+            labels = put(labels, truths, pc.ascii_lower(take(labels, truths)))
+        if not exact and (data == ord(":")).any() and (times := matches(labels, TIME_OF_DAY)).any():
+            # Polars writes nine decimals, where a typed time of day has six or none.
+            short = pc.replace_substring_regex(take(labels, times), r"\.0+$|(\.\d{6})\d+$", r"\1")
+            labels = put(labels, times, short)
         if (data == ord(",")).any() and conventions.first_mark(self.name) == ",":
             chosen = matches(labels, ",").copy()
             chosen[chosen.copy()], numerals = plain_numerals(to_ascii(take(labels, chosen)), ",")
             labels = put(labels, chosen, numerals)
         # Among words, 12dec34 is more likely an ID than a date.
-        if matches(labels, _MAY_BE_DATE).any() and not self._holds_text():
+        digits = (data - np.uint8(ord("0")) < 10).any()
+        if digits and matches(labels, _MAY_BE_DATE).any() and not self._holds_text():
             moments, ahead = read_dates(labels)
             same = (moments.view(np.int64) == moments[0].view(np.int64)).all(axis=0)
             order = None if same.all() else self._order()

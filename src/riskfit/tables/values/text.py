@@ -128,7 +128,7 @@ def spell(cell: Any) -> str:
         text = "" if cell.is_nan() else format(cell, "f")
         return text.rstrip("0").rstrip(".") if "." in text else text
     if isinstance(cell, datetime):
-        cell = cell.astimezone(UTC) if cell.tzinfo else cell
+        cell = cell.astimezone(UTC).replace(tzinfo=None) if cell.tzinfo else cell
         return str(cell.isoformat(" ")).removesuffix(" 00:00:00")
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
