@@ -1,6 +1,6 @@
 """A level has one spelling, whatever term uses it and whatever type or file carries it."""
 
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -17,12 +17,16 @@ import riskfit
 
 PARIS = ZoneInfo("Europe/Paris")
 TIMES = ["2020-01-01", "2020-01-01 01:00:00", "2020-01-01 02:00:00.250000"]
+MOMENTS = list(map(datetime.fromisoformat, TIMES))
 IDS = [UUID(int=2**127 + i) for i in range(3)]
 KINDS = {
     "date": ([date(2024, 1, i) for i in (1, 2, 3)], ["2024-01-01", "2024-01-02", "2024-01-03"]),
-    "time": (list(map(datetime.fromisoformat, TIMES)), TIMES),
-    "zoned": ([datetime.fromisoformat(x + " 00:00" * (len(x) == 10) + "Z").astimezone(PARIS) for x in TIMES], TIMES),
-    "clock": ([time(0), time(6, 30), time(7, 0, 0, 5000)], ["00:00:00", "06:30:00", "07:00:00.005000"]),
+    "time": (MOMENTS, TIMES),
+    "zoned": ([x.replace(tzinfo=UTC).astimezone(PARIS) for x in MOMENTS], TIMES),
+    "clock": (
+        [time(0), time(6, 30), time(7, 0, 0, 5000)],
+        ["00:00:00", "06:30:00", "07:00:00.005000"],
+    ),
     "duration": ([timedelta(hours=h) for h in (-6, 12, 48)], ["-0.25", "0.5", "2"]),
     "uuid": (IDS, list(map(str, IDS))),
     "binary": ([b"a", b"b\xff", b"c"], ["a", "b\\xff", "c"]),
@@ -32,7 +36,7 @@ KINDS = {
     "boolean": ([False, True], ["false", "true"]),
     "big": ([2**62 + i for i in range(3)], [str(2**62 + i) for i in range(3)]),
     "huge": ([2**100 + i for i in range(3)], [str(2**100 + i) for i in range(3)]),
-}  # fmt: skip
+}
 
 
 def table(values, size=36):
@@ -50,7 +54,9 @@ def carriers(kind, folder):
     if kind != "huge":
         found["arrow"], writers["pandas.parquet"] = pa.table(rows), frame.to_parquet
     if kind != "uuid":
-        found["polars"] = polars = pl.DataFrame(rows, {"g": pl.Int128 if kind == "huge" else None, "x": None, "y": None})  # fmt: skip
+        found["polars"] = polars = pl.DataFrame(
+            rows, {"g": pl.Int128 if kind == "huge" else None, "x": None, "y": None}
+        )
         writers |= {"polars.parquet": polars.write_parquet, "polars.arrow": polars.write_ipc}
         writers |= {} if kind in ("binary", "duration") else {"polars.csv": polars.write_csv}
     for name, write in writers.items():

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 from functools import cached_property
 from typing import Any
-
-import numpy as np
+from weakref import WeakKeyDictionary
 
 from riskfit.arrays import Codes, Integers, Keys
 from riskfit.design.terms.levels import CROSS, GAP, RESPELLABLE, WHOLE, matcher
