@@ -73,3 +73,16 @@ def test_as_date_in_a_file_of_version_2_keeps_the_time_of_day(tmp_path):
     path.write_text(json.dumps(file | {"checksum": checksum(file)}))
     riskfit.load(path).save(path)
     close(riskfit.load(path).predict({"t": [1.5]}), [3], 1e-9)
+
+
+def test_absorbed_text_of_version_2_is_known_as_it_was_written(tmp_path):
+    """Its keys hash dates, times and truth values in spellings that are no longer their labels."""
+    folder = FIXTURES.with_name("written")
+    record, old = (
+        json.loads((folder / "record.json").read_text()),
+        riskfit.load(folder / "model.json"),
+    )
+    old.save(tmp_path / "new.json")
+    for model in (old, riskfit.load(tmp_path / "new.json")):
+        close(model.predict(record["rows"], unseen="error"), record["predictions"])
+        assert model.effects("t:b")["level"].to_list() == record["levels"]

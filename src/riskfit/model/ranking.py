@@ -100,12 +100,12 @@ def differences_as_fitted(
 
 
 def _joint_request(readings: Sequence[Reading]) -> Request:
-    columns, labels, keys, kept = (
+    columns, labels, keys, labelled, verbatim = (
         tuple(dict.fromkeys(name for own in readings for name in getattr(own.request, role)))
-        for role in ("columns", "labels", "keys", "kept")
+        for role in ("columns", "labels", "keys", "labelled", "verbatim")
     )
     as_text = frozenset(labels).difference(*(own.numeric for own in readings))
-    return replace(readings[0].request, columns=columns, labels=as_text, keys=keys, kept=kept)
+    return Request(columns, as_text, keys, readings[0].request.na, (), labelled, verbatim)
 
 
 def _common(

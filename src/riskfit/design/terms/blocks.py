@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from riskfit.arrays import Array, Codes, Floats, Mask
-from riskfit.design.terms.absorbed import cells_at, spelled_levels
+from riskfit.design.terms.absorbed import labels_at
 from riskfit.design.terms.design import Design, Term, Variable
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, match, respelled
@@ -60,8 +60,10 @@ def design_reading(
         weights,
         clusters,
     )
-    # An absorbed level's text is needed only to name it if it is unseen.
-    reading = replace(reading, request=replace(reading.request, kept=tuple(formula.uses.keys)))
+    # An absorbed level's label is needed only if its key is unknown.
+    verbatim = tuple(name for own in design.absorbed if own.verbatim for name in own.columns)
+    request = replace(reading.request, labelled=tuple(formula.uses.keys), verbatim=verbatim)
+    reading = replace(reading, request=request)
     return reading.filling(design.fills, formula.response_uses.columns if response else ())
 
 
@@ -97,7 +99,7 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
     dense = [arrays[term.label] for term in design.terms]
     response = arrays[design.formula.response.value]
     keys = {role: batch.keys[name] for role, name in reading.keys.items()}
-    absorbed = [category.codes(batch.keys) for category in design.absorbed]
+    absorbed = [category.codes(batch) for category in design.absorbed]
     return Block(batch.size, dense, response, None, (), weights, keys, absorbed=absorbed)
 
 
@@ -164,11 +166,11 @@ def encode(
     eliminated = design.formula.pooled
     for category in () if average or (eliminated and pooled == "all") else design.absorbed:
         rows = evaluator.kept(np.arange(batch.size))
-        rows = rows[category.codes(batch.keys)[rows] < 0]
+        rows = rows[category.codes(batch)[rows] < 0]
         for name in reading.filled_keys:
             rows = rows[batch.keys[name][rows] != 0]
         if len(rows) and eliminated and pooled == "new":
-            labels = spelled_levels(cells_at(category.columns, batch, rows))
+            labels = labels_at(category.columns, batch, rows)
             rows = rows[respelled(labels, category.labels)]
         if len(rows):
             unseen[category.label] = category.count_labels(batch, rows)
@@ -266,7 +268,7 @@ def _block(
         None if weights is None else np.ascontiguousarray(weights),
         {role: evaluator.kept(evaluator.batch.keys[name]) for role, name in reading.keys.items()},
         list(levels.values()),
-        absorbed=[evaluator.kept(own.codes(evaluator.batch.keys)) for own in design.absorbed],
+        absorbed=[evaluator.kept(own.codes(evaluator.batch)) for own in design.absorbed],
     )
     return with_target(design, evaluator, block, response)
 
