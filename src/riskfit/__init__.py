@@ -12,7 +12,7 @@ from riskfit.model.model import Model, load
 from riskfit.risk.estimate import Risk
 from riskfit.tables import source
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Model",
     "Risk",

@@ -117,3 +117,10 @@ def test_workers_repeat_their_own_rows(cells, tmp_path):
         for data in (path, frames.from_pandas(cells, npartitions=3)):
             found = riskfit.fit("y ~ x + g", data, counts="n", client=client)
             np.testing.assert_allclose(figures(found), right, rtol=1e-7)
+
+
+def test_a_lag_of_counted_rows_is_refused_with_a_remedy():
+    rows = {"t": np.arange(40), "n": [2, 3] * 20, "y": np.random.default_rng(0).normal(size=40)}
+    with pytest.raises(riskfit.RiskfitError, match=r"row 0 stands for several rows.*weights="):
+        riskfit.fit("y ~ lag(y)", rows, time="t", counts="n")
+    assert riskfit.fit("y ~ lag(y)", rows, time="t", weights="n").dropped == 1

@@ -60,8 +60,11 @@ def test_an_old_file_that_contradicts_itself_is_refused(change, tmp_path):
         riskfit.load(tmp_path / "old.json")
 
 
-def test_every_version_has_fixtures():
-    assert all((FIXTURES / f"version-{each}").is_dir() for each in range(1, VERSION + 1))
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_every_version_has_fixtures(version, request):
+    unfinished = "Version 3 is still gaining fields. Save its fixtures before it is released."
+    request.applymarker(pytest.mark.xfail(version == 3, reason=unfinished, strict=True))
+    assert (FIXTURES / f"version-{version}").is_dir()
 
 
 def test_as_date_in_a_file_of_version_2_keeps_the_time_of_day(tmp_path):
@@ -69,7 +72,7 @@ def test_as_date_in_a_file_of_version_2_keeps_the_time_of_day(tmp_path):
     riskfit.fit('y ~ I(as.Date(t) - as.Date("1970-01-02"))', rows).save(path := tmp_path / "m.json")
     close(riskfit.load(path).predict({"t": [1.5]}), [2], 1e-9)
     file = parse(path.read_bytes()) | {"version": 2.0}
-    file.pop("cuts_dates", None)
+    del file["averages_responses"]
     path.write_text(json.dumps(file | {"checksum": checksum(file)}))
     riskfit.load(path).save(path)
     close(riskfit.load(path).predict({"t": [1.5]}), [3], 1e-9)
@@ -86,3 +89,16 @@ def test_absorbed_text_of_version_2_is_known_as_it_was_written(tmp_path):
     for model in (old, riskfit.load(tmp_path / "new.json")):
         close(model.predict(record["rows"], unseen="error"), record["predictions"])
         assert model.effects("t:b")["level"].to_list() == record["levels"]
+
+
+def test_absorbed_levels_of_version_2_are_compared_with_those_of_a_new_fit():
+    folder = FIXTURES.with_name("written")
+    rows, old = (
+        json.loads((folder / "record.json").read_text())["rows"],
+        riskfit.load(folder / "model.json"),
+    )
+    rows = {name: values * 4 for name, values in rows.items()}
+    rows["y"], rows["x"] = np.random.default_rng(0).normal(size=(2, len(rows["t"])))
+    models = {"old": old, "new": riskfit.fit(old.formula, rows)}
+    for name, risk in riskfit.compare(models, rows, refit=False).select("model", "risk").rows():
+        close(risk, np.mean((rows["y"] - models[name].predict(rows)) ** 2))

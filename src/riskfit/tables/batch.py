@@ -14,6 +14,8 @@ ZONED = "UTC"
 Zones = tuple[str | int, ...]
 # After a key column's name, it names the kept column of the labels that the keys stand for.
 LABEL_MARK = "\0label"
+# And this names its keys that hash text as it was written.
+VERBATIM_MARK = "\0verbatim"
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +106,8 @@ class Request:
     number, as true or false, or as a date; otherwise it comes as `Labels`. `na` replaces the usual
     spellings of a missing value. `kept` columns are only copied into results.
 
-    A key is the hash of a cell's label, and `labelled` keys come with those labels. Keys that are
-    `verbatim` hash text as it was written, as the absorbed levels in version 2 model files do.
+    A key is the hash of a cell's label, and `labelled` keys come with those labels. `verbatim` keys
+    also come hashed as they were written, as the absorbed levels in version 2 model files are.
     """
 
     columns: tuple[str, ...]

@@ -8,10 +8,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from riskfit.arrays import Codes, Integers, Keys
-from riskfit.design.terms.levels import CROSS, GAP, RESPELLABLE, WHOLE, matcher
+from riskfit.design.terms.levels import CROSS, GAP, WHOLE, matcher, respellable
 from riskfit.hashing import mixed
 from riskfit.passes.keyed import KeyIndex
-from riskfit.tables.batch import LABEL_MARK, Batch
+from riskfit.tables.batch import LABEL_MARK, VERBATIM_MARK, Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +37,14 @@ class KeyedCategory:
 
         If the batch has labels, one with an unknown key is matched by value, as a coded one is.
         """
-        codes = self.index.find(crossed_keys(self.columns, batch.keys))
+        names = [name + VERBATIM_MARK * self.verbatim for name in self.columns]
+        codes = self.index.find(crossed_keys(names, batch.keys))
         labelled = self.columns[0] + LABEL_MARK in batch.kept and not self.verbatim
         if labelled and len(rows := (codes < 0).nonzero()[0]):
-            from riskfit.tables.values.arrow import matches
             from riskfit.tables.values.text import encode
 
             new = encode(labels_at(self.columns, batch, rows))
-            if self._respellable or matches(new.labels, RESPELLABLE).any():
+            if self._respellable or respellable(new.labels):
                 if self not in _MATCHERS:
                     _MATCHERS[self] = matcher(self.labels.to_pylist())
                 codes[rows] = _MATCHERS[self](new.labels.to_pylist()).clip(-1)[new.codes]
@@ -52,9 +52,7 @@ class KeyedCategory:
 
     @cached_property
     def _respellable(self) -> bool:
-        from riskfit.tables.values.arrow import matches
-
-        return bool(matches(self.labels, RESPELLABLE).any())
+        return respellable(self.labels)
 
     def count_labels(self, batch: Batch, rows: Integers) -> Counter[str]:
         """How many of these rows of the batch have each label."""

@@ -28,7 +28,7 @@ WHOLE = re.compile(r"^([-+]?[0-9]+)\.0+$")
 # A time of day, or a duration as pandas writes it.
 _SPAN = re.compile(r"(?:(-?\d{1,6}) days)? ?\+?(?:(\d\d?):([0-5]\d):([0-5]\d(?:\.\d+)?))?")
 # Any two labels that differ and have one meaning, other than a date's, include one of these.
-RESPELLABLE = (
+_RESPELLABLE = (
     rf"(?i)(?:^|{CROSS})(?:true|false|\+|-?0\d|[-\d]*\.|-?\d+(?:e[-+]?\d+$| day)|[^:]*\d:\d)"
 )
 
@@ -85,6 +85,17 @@ def with_gap_label(column: Labels) -> Labels:
         return column
     codes = np.where(column.codes < 0, np.int32(len(column.labels)), column.codes)
     return replace(column, codes=codes, labels=[*column.labels, GAP])
+
+
+def respellable(labels: Any) -> bool:
+    """Whether an Arrow array has a label that may be an unusual spelling of some value."""
+    import pyarrow.compute as pc
+
+    from riskfit.tables.values.arrow import matches
+
+    usual_time = rf"(^|{CROSS})\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d($|{CROSS})"
+    others = pc.replace_substring_regex(labels, usual_time, CROSS)
+    return bool(matches(others, _RESPELLABLE).any() or matches(labels, " 00:00:00").any())
 
 
 def crossed(columns: Sequence[Labels]) -> Labels:

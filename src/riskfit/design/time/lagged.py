@@ -136,6 +136,11 @@ class LaggedReader:
             return
         pair = order[repeated.argmax() :][:2]
         first, second = (self._locate(request, int(i)) for i in sorted(positions[pair]))
+        if self.table.repeated and first == second:
+            raise RiskfitError(
+                f"By its count, {first} stands for several rows at one time, so a lag has no "
+                "single value. Give the counts as weights=, and for cbind(yes, no) fit the share."
+            )
         step = self.clock.duration(1).removeprefix("1 ")
         remedy = (
             "If they belong to different series, name the column that tells them apart as series."

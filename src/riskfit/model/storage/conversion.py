@@ -12,7 +12,6 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
 from riskfit.design.formula.expansion import read_formula
-from riskfit.design.formula.functions import UNCUT_DATE
 from riskfit.design.formula.indicators import with_indicators
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.design.terms.levels import Levels
@@ -42,7 +41,6 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         *(record, estimate, estimate.predictor, design, formula),
         coefficients=tuple(np.where(estimate.aliased, None, record.coef)),  # type: ignore[call-overload]
         loss=estimate.loss.text,
-        cuts_dates=True,
         levels=tuple(
             v.levels and _copy(schema.Levels, v.levels) for v in design.variables.values()
         ),
@@ -100,10 +98,7 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
 
 
 def _design(file: schema.ModelFile) -> Design:
-    uncut = (("as.Date", UNCUT_DATE),) * ("as.Date" in file.formula and not file.cuts_dates)
-    formula = read_formula(file.formula, file.others, file.aliases + uncut).under(
-        as_loss(file.loss)
-    )
+    formula = read_formula(file.formula, file.others, file.aliases).under(as_loss(file.loss))
     if file.pooled:
         formula = formula.eliminating(file.pooled, file.inputs.missing == "fill")
     validation.check_fills(file, formula)

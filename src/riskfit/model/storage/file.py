@@ -62,13 +62,13 @@ def _record(text: bytes, kind: type[Loaded]) -> Loaded:
     require(isinstance(version, float) and version.is_integer() and version >= 1, "version")
     if version > schema.VERSION:
         raise RiskfitError(f"it has version {version:g}, which needs a newer riskfit")
-    if version == 1:
-        record = from_file(encoding.decode(migration.from_version_1(document)), kind)
-        check_redundancy(record)
-        return record
+    current = migration.from_version_1(document) if version == 1 else document
+    current = migration.from_version_2(current) if version <= 2 else current
+    record = from_file(encoding.decode(current), kind)
     # The checksum comes last, since the other checks can name the field that is wrong.
-    record = from_file(encoding.decode(document), kind)
-    if document.get("checksum") != encoding.checksum(document):
+    if version == 1:
+        check_redundancy(record)
+    elif document.get("checksum") != encoding.checksum(document):
         raise RiskfitError(
             "it does not match its checksum, so it was damaged or edited after it was saved. "
             "Use another copy, or fit the model again"

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from riskfit.design.formula.functions import UNCUT_DATE
 from riskfit.model.storage.validation import require
 from riskfit.tables.values.spellings import number_gaps
 
@@ -39,4 +40,15 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
     require(isinstance(excess, list) and len(excess) == 3, "risk")
     names = ("expected", "directions", "degrees_of_freedom")
     document["risk"]["excess"] = dict(zip(names, excess or (), strict=True))
+    return document
+
+
+def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
+    """The same model as version 3 would hold it. The argument is left as its checksum has it."""
+    # An unseen level got the prediction at the mean effect.
+    document = document | {"averages_responses": False}
+    with suppress(KeyError, TypeError):  # The schema words these faults.
+        if "as.Date" in document["formula"]:
+            document["aliases"] = document["aliases"] + [["as.Date", UNCUT_DATE]]
+        document["absorbed"] = [own | {"verbatim": True} for own in document["absorbed"]]
     return document

@@ -1,7 +1,7 @@
 """The fields of a model file. These types are the format, and no class of the engine is in it.
 
 To save something more, add a field with a default here, named as in the engine's class. Earlier
-files then load with that default; if version 1 needs another value, set it in `migration`.
+files then load with that default; if they need another value, set it in `migration`.
 """
 
 from math import nan
@@ -11,7 +11,7 @@ import msgspec
 
 from riskfit.arrays import Floats, Integers
 
-FORMAT, VERSION = "riskfit model", 2
+FORMAT, VERSION = "riskfit model", 3
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -163,7 +163,7 @@ class Absorbed(Section, frozen=True):
     counts: Integers
     effects: Floats
     probe: Floats | None
-    verbatim: bool = True
+    verbatim: bool = False
 
 
 class ModelFile(Section, frozen=True):
@@ -214,6 +214,4 @@ class ModelFile(Section, frozen=True):
     # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
-    # Whether `as.Date` cuts a time to its day. Before version 3 it changed nothing.
-    cuts_dates: bool = False
-    averages_responses: bool = False
+    averages_responses: bool = True

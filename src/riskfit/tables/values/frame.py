@@ -9,7 +9,16 @@ import numpy as np
 
 from riskfit.arrays import Mask
 from riskfit.errors import RiskfitError, quoted
-from riskfit.tables.batch import LABEL_MARK, Batch, Column, Labels, Numbers, Origin, Request
+from riskfit.tables.batch import (
+    LABEL_MARK,
+    VERBATIM_MARK,
+    Batch,
+    Column,
+    Labels,
+    Numbers,
+    Origin,
+    Request,
+)
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.numbers import Values
 
@@ -119,7 +128,8 @@ class Frame:
             return made
 
         columns = {x: read(x, "labels" if x in request.labels else "any") for x in request.columns}
-        keys = {x: read(x, "verbatim" if x in request.verbatim else "key") for x in request.keys}
+        keys = {name: read(name, "key") for name in request.keys}
+        keys |= {x + VERBATIM_MARK: read(x, "verbatim") for x in request.verbatim if x in keys}
         kept = {name: self._kept(name, columns.get(name), conventions) for name in request.kept}
         for name in keys.keys() & request.labelled:
             kept[name + LABEL_MARK] = self._key_labels(name, keys[name] == 0, conventions)
