@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 
@@ -100,12 +99,12 @@ def differences_as_fitted(
 
 
 def _joint_request(readings: Sequence[Reading]) -> Request:
-    columns, labels, keys, kept = (
+    columns, labels, keys, labelled, verbatim = (
         tuple(dict.fromkeys(name for own in readings for name in getattr(own.request, role)))
-        for role in ("columns", "labels", "keys", "kept")
+        for role in ("columns", "labels", "keys", "labelled", "verbatim")
     )
     as_text = frozenset(labels).difference(*(own.numeric for own in readings))
-    return replace(readings[0].request, columns=columns, labels=as_text, keys=keys, kept=kept)
+    return Request(columns, as_text, keys, readings[0].request.na, (), labelled, verbatim)
 
 
 def _common(

@@ -12,6 +12,10 @@ Kind: TypeAlias = Literal["number", "boolean", "date", "numerals", "padded", "em
 ZONED = "UTC"
 # Time zones by name or, where only offsets were written, as minutes ahead of UTC.
 Zones = tuple[str | int, ...]
+# After a key column's name, it names the kept column of the labels that the keys stand for.
+LABEL_MARK = "\0label"
+# And this names its keys that hash text as it was written.
+VERBATIM_MARK = "\0verbatim"
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +105,9 @@ class Request:
     type is numeric, or if it is plain text and every cell in the batch is missing or reads as a
     number, as true or false, or as a date; otherwise it comes as `Labels`. `na` replaces the usual
     spellings of a missing value. `kept` columns are only copied into results.
+
+    A key is the hash of a cell's label, and `labelled` keys come with those labels. `verbatim` keys
+    also come hashed as they were written, as the absorbed levels in version 2 model files are.
     """
 
     columns: tuple[str, ...]
@@ -108,6 +115,8 @@ class Request:
     keys: tuple[str, ...] = ()
     na: tuple[str, ...] | None = None
     kept: tuple[str, ...] = ()
+    labelled: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()
 
     @property
     def needed(self) -> tuple[str, ...]:
