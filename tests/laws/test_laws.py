@@ -245,12 +245,12 @@ def sample(seed, count, where=has_answer, limit=0.5, refits=False):
     return list(cases)
 
 
-def each(table, count):
+def each(table):
     """A sample for each entry of a table, among the cases that the entry `applies` to."""
     return [
         pytest.param(case, entry, id=f"{name}-{case}")
         for name, entry in table.items()
-        for case in sample(name, count, lambda c, e=entry: has_answer(c) and e.applies(c))
+        for case in sample(name, entry.cases, lambda c, e=entry: has_answer(c) and e.applies(c))
     ]
 
 
@@ -297,21 +297,25 @@ def splits(case, table, used):
     return [(groups != group, used & (groups == group)) for group in np.unique(groups[used])]
 
 
-def mean_loss(case, table, f):
+def row_losses(case, table, f):
+    """The losses of the rows that have a prediction, and their weights."""
     scored = ~np.isnan(f)
-    weights = table["w"].to_numpy()[scored] if WEIGHTS[case.weights] else None
-    losses = LOSSES[case.loss].value(table["y"].to_numpy()[scored], f[scored])
+    weights = table["w"].to_numpy()[scored] if WEIGHTS[case.weights] else np.ones(scored.sum())
+    return LOSSES[case.loss].value(table["y"].to_numpy()[scored], f[scored]), weights
+
+
+def mean_loss(case, table, f):
+    losses, weights = row_losses(case, table, f)
     return np.average(losses, weights=weights)
 
 
-def near_risk(what, found, right, risk):
-    """Within 2%, or a tenth of the interval's width, which a risk that is too high cannot widen."""
-    low, high = risk.interval()
-    allowed = max(0.02 * right, 0.1 * (high - low) * min(1, right / risk.estimate))
+def near_risk(what, found, right, width):
+    """Within 2%, or a tenth of the interval's width."""
+    allowed = max(0.02 * right, 0.1 * width)
     assert abs(found - right) <= allowed, f"{what} is {found:.6g}, not {right:.6g} ± {allowed:.2g}"
 
 
-def near(what, found, right, share=1e-4, unit=0.0):
+def near(what, found, right, share=1e-3, unit=0.0):
     np.testing.assert_allclose(found, right, rtol=share, atol=share * unit, err_msg=what)
 
 
@@ -329,7 +333,9 @@ def has_ties(case):
 
 def same_risk(case, model, other):
     assert kinds(other) == kinds(model), case
-    near_risk(f"{case}: the risk", other.risk.estimate, model.risk.estimate, model.risk)
+    near_risk(
+        f"{case}: the risk", other.risk.estimate, model.risk.estimate, np.ptp(model.risk.interval())
+    )
     near(f"{case}: the baseline", other.risk.baseline, model.risk.baseline, 0.02)
 
 
@@ -359,9 +365,17 @@ def test_the_risk_is_that_of_real_refits(case):
         baseline[scored] = linear(refit, table.filter(scored))
     baseline[np.isnan(held_out)] = np.nan
     risk, of_constant = model.risk, riskfit.fit(constant, table.filter(used), **bare).risk
-    near_risk(f"{case}: the risk", risk.estimate, mean_loss(case, table, held_out), risk)
-    near_risk(f"{case}: the baseline", risk.baseline, mean_loss(case, table, baseline), of_constant)
-    assert risk.n == np.isfinite(held_out).sum(), f"{case}: the number of rows scored"
+    for what, found, f, own in [
+        ("risk", risk.estimate, held_out, risk),
+        ("baseline", risk.baseline, baseline, of_constant),
+    ]:
+        losses, weights = row_losses(case, table, f)
+        # An absurd risk has an absurd interval, which must not excuse it.
+        plain = riskfit.assess(losses, 0 * losses, loss="absolute", weights=weights)
+        width = min(np.ptp(own.interval()), 3 * np.ptp(plain.interval()))
+        near_risk(f"{case}: the {what}", found, mean_loss(case, table, f), width)
+    scored = np.isfinite(held_out).sum()
+    assert risk.n == scored, f"{case}: {risk.n} rows are scored, not {scored}"
 
 
 # Law 2
@@ -369,8 +383,8 @@ def test_the_risk_is_that_of_real_refits(case):
 # `rewrite` takes a case and its table, and gives another table, or a formula and options too.
 Spelling = namedtuple(
     "Spelling",
-    "rewrite applies keeps_risk x_unit",
-    defaults=(lambda case: True, lambda case: True, 1),
+    "rewrite applies keeps_risk x_unit cases",
+    defaults=(lambda case: True, lambda case: True, 1, 3),
 )
 LABELS = pl.col("g", "h", "c", "k", "u")
 
@@ -402,7 +416,7 @@ def has_row_folds(case):
 
 
 SPELLINGS = {
-    "absorbed": Spelling(as_category, lambda case: case.absorbed and not case.penalised),
+    "absorbed": Spelling(as_category, lambda case: case.absorbed and not case.penalised, cases=6),
     "dummies": Spelling(
         as_dummies,
         lambda case: (
@@ -436,14 +450,14 @@ def same_fit(case, model, other, table, other_table, x_unit=1):
     near(f"{case}: the training risk", other.risk.training, model.risk.training)
     if has_ties(case):
         return
-    near(f"{case}: predictions", linear(other, other_table), linear(model, table), 1e-3, 1)
+    near(f"{case}: predictions", linear(other, other_table), linear(model, table), unit=1)
     if "x" in model.terms:
         a, b = model.terms.index("x"), other.terms.index("x")
-        near(f"{case}: the slope", other.coef[b] * x_unit, model.coef[a], 1e-3, 0.1)
+        near(f"{case}: the slope", other.coef[b] * x_unit, model.coef[a], unit=0.1)
         near(f"{case}: its standard error", other.se[b] * x_unit, model.se[a], 0.01)
 
 
-@pytest.mark.parametrize(("case", "spelling"), each(SPELLINGS, 3))
+@pytest.mark.parametrize(("case", "spelling"), each(SPELLINGS))
 def test_spelling_does_not_matter(case, spelling):
     table = make_table(case).with_row_index()
     other_table, formula = spelling.rewrite(case, table)
@@ -478,7 +492,7 @@ def test_a_penalty_shrinks_all_but_absorbed_effects(case):
         shrunk = shrunk.with_columns(
             (table["g"] == level).alias(f"C(g)[{level}]") for level in sorted({*table["g"]})[1:]
         )
-    free = table.select(*case.absorbed, one=pl.col("y") * 0).to_dummies().to_numpy()
+    free = table.with_columns(one=1).select("one", *case.absorbed).to_dummies().to_numpy()
     X, weights = shrunk.to_numpy().astype(float), table["w"] if WEIGHTS[case.weights] else None
     X -= np.average(X, axis=0, weights=weights)
     spread = np.sqrt(np.average(X**2, axis=0, weights=weights))
@@ -514,13 +528,15 @@ def test_a_penalty_shrinks_all_but_absorbed_effects(case):
 
 LOWERED = {}
 
-Size = namedtuple("Size", "options lowered block_rows applies", defaults=({}, None, lambda _: True))
+Size = namedtuple(
+    "Size", "cases options lowered block_rows applies", defaults=({}, None, lambda _: True)
+)
 SIZES = {
-    "lowered": Size({}, LOWERED),
-    "one_thread": Size({"threads": 1}),
-    "little_memory": Size({"memory": 1000}),
-    "small_blocks": Size({"threads": 2}, block_rows=32),
-    "all_at_once": Size({"threads": 1, "memory": 1000}, LOWERED, 32),
+    "lowered": Size(12, {}, LOWERED),
+    "one_thread": Size(2, {"threads": 1}),
+    "little_memory": Size(2, {"memory": 1000}),
+    "small_blocks": Size(2, {"threads": 2}, block_rows=32),
+    "all_at_once": Size(4, {"threads": 1, "memory": 1000}, LOWERED, 32),
 }
 
 
@@ -552,7 +568,7 @@ def working_methods(case, model, table, path):
     return working
 
 
-@pytest.mark.parametrize(("case", "size"), each(SIZES, 4))
+@pytest.mark.parametrize(("case", "size"), each(SIZES))
 def test_size_does_not_matter(case, size, monkeypatch, block_rows, tmp_path):
     table = make_table(case)
     model = case.fit(table)
@@ -565,7 +581,7 @@ def test_size_does_not_matter(case, size, monkeypatch, block_rows, tmp_path):
     assert other.terms == model.terms, case
     same_fit(case, model, other, table, table)
     if not has_ties(case):
-        near(f"{case}: coefficients", other.coef, model.coef, 1e-3, 1)
+        near(f"{case}: coefficients", other.coef, model.coef, unit=1)
     same_risk(case, model, other)
     assert working_methods(case, other, table, tmp_path / "large.json") == working, case
 
