@@ -12,7 +12,7 @@ from support import close
 
 import riskfit
 from riskfit.design.feed import open_job
-from riskfit.fitting.method import make_method
+from riskfit.holdout.method import make_method
 from riskfit.fitting.pipeline import solve
 from riskfit.fitting.preparation import prepare
 from riskfit.losses import as_loss

@@ -92,7 +92,11 @@ class ClusterSums:
 
 def cluster_sums(unit: float, keep: bool, clusters: LeftOut) -> ClusterSums:
     """`unit` is the scaled response's. With `keep`, the rows must have their positions."""
-    moves, scores, lengths = clusters.moves.T / unit, clusters.scores.T / unit, clusters.lengths / unit / unit
+    moves, scores, lengths = (
+        clusters.moves.T / unit,
+        clusters.scores.T / unit,
+        clusters.lengths / unit / unit,
+    )
     return ClusterSums(
         len(lengths),
         times(moves, moves, 1),
@@ -102,7 +106,11 @@ def cluster_sums(unit: float, keep: bool, clusters: LeftOut) -> ClusterSums:
         [clusters.unidentified] if len(clusters.unidentified) else [],
         clusters.lone,
         clusters.largest_distance,
-        [(x.block.keys[POSITION].view(np.int64), x.held_out - x.residuals) for x in clusters.rows if keep],
+        [
+            (x.block.keys[POSITION].view(np.int64), x.held_out - x.residuals)
+            for x in clusters.rows
+            if keep
+        ],
     )
 
 
@@ -191,14 +199,19 @@ class _Jackknife:
         )
         directions, lengths = directions[:found].copy(), np.einsum("ij,ij->i", moves, moves)
         if cells and spread is not whitened:
-            scores = np.add.reduceat(whitened[:, :-1] * (whitened[:, -1] * scaling.row_weights(block))[:, None], bounds[:-1])
+            scores = np.add.reduceat(
+                whitened[:, :-1] * (whitened[:, -1] * scaling.row_weights(block))[:, None],
+                bounds[:-1],
+            )
             own = moves.repeat(sizes, axis=0)
             held_out = _held_out(cells.spread(block, whitened, 1), own, directions)
             lengths += np.add.reduceat(cells.lengths(block, own), bounds[:-1])
         if cells:
             held_out[cells.are_whole(block)] = np.nan
         rows = [HeldOutRows(block, bounds[:-1], whitened[:, -1], held_out)]
-        return self._left_out(scores, moves, lengths, directions, cells, self._farthest(whitened), rows)
+        return self._left_out(
+            scores, moves, lengths, directions, cells, self._farthest(whitened), rows
+        )
 
     def _one_large(self, blocks: Callable[[], Iterable[Block]]) -> LeftOut:
         """Passes over a cluster for its cells and its cross-products, and one if its rows are wanted."""
@@ -218,10 +231,14 @@ class _Jackknife:
         cells, gram, score, farthest = self._cells(chunks()), np.zeros(()), np.zeros(()), 0.0
         for block, whitened, _ in chunks():
             weights, farthest = scaling.row_weights(block), max(farthest, self._farthest(whitened))
-            columns = (cells.spread(block, whitened, 0.5) if cells else whitened).T * np.sqrt(weights)
+            columns = (cells.spread(block, whitened, 0.5) if cells else whitened).T * np.sqrt(
+                weights
+            )
             gram = gram + times(columns, columns, 1)
             score = score + np.einsum("ij,i,i->j", whitened[:, :-1], whitened[:, -1], weights)[None]
-        move, directions = _solve(np.eye(len(gram) - 1) - gram[:-1, :-1], gram[-1:, :-1], self.tolerance)
+        move, directions = _solve(
+            np.eye(len(gram) - 1) - gram[:-1, :-1], gram[-1:, :-1], self.tolerance
+        )
         lengths = np.einsum("ij,ij->i", move, move)
         for block in blocks() if cells else ():
             assert cells
@@ -252,7 +269,10 @@ class _Jackknife:
     def _moves_further(self, weights: Floats) -> Mask:
         """Which clusters of these total weights move the further categories' effects."""
         assert self.curvature.elimination
-        totals, order = self.curvature.elimination.totals, self.curvature.elimination.categories.order
+        totals, order = (
+            self.curvature.elimination.totals,
+            self.curvature.elimination.categories.order,
+        )
         return weights > SLIGHT * min((totals[k].min() for k in order[1:]), default=np.inf)
 
     def _whitened(self, block: Block, moving: Mask | None) -> Floats:
@@ -267,8 +287,13 @@ class _Jackknife:
             return None
         order, found = elimination.categories.order, dict[int, KeyedSums]()
         for block, whitened, moving in chunks:
-            weights, columns = self.curvature.whitening.scaling.row_weights(block), list(whitened.T.copy())
-            wanted = order if self.root is None and moving is not None and moving.any() else order[:1]
+            weights, columns = (
+                self.curvature.whitening.scaling.row_weights(block),
+                list(whitened.T.copy()),
+            )
+            wanted = (
+                order if self.root is None and moving is not None and moving.any() else order[:1]
+            )
             for k in wanted:
                 totals = elimination.totals[k].take(block.absorbed[k])
                 own = weights if k == order[0] else weights * moving
@@ -343,7 +368,16 @@ def _unpack(layout: Layout, key: str, packed: Packed) -> Block:
     terms = [(row, rest.pop(0) if layout.valued else None) for row in codes[: layout.terms]]
     named = dict(zip((key, POSITION), (keys, *positions), strict=False))
     weights, absorbed = rest[0] if rest else None, list(codes[layout.terms :])
-    return Block(len(keys), list(dense), numbers[layout.dense], None, terms, weights, named, absorbed=absorbed)
+    return Block(
+        len(keys),
+        list(dense),
+        numbers[layout.dense],
+        None,
+        terms,
+        weights,
+        named,
+        absorbed=absorbed,
+    )
 
 
 def _solve(system: Floats, right: Floats, tolerance: float) -> tuple[Floats, Floats]:

@@ -53,11 +53,15 @@ def jackknife_kind(key: str | None) -> str:
     return "HC3" if key is None else "CR3"
 
 
-def find_meats(rows: Rows, curvature: Curvature, kinds: Collection[str], key: str = CLUSTER) -> dict[str, Meat]:
+def find_meats(
+    rows: Rows, curvature: Curvature, kinds: Collection[str], key: str = CLUSTER
+) -> dict[str, Meat]:
     """These kinds at least, from one pass for those of rows and one for those of a key's clusters."""
     meats: dict[str, Meat] = {}
     if not set(kinds).isdisjoint(ROW_KINDS):
-        meats |= row_meats(curvature, kinds, leave_rows_out(rows, curvature, second_power(kinds), False))
+        meats |= row_meats(
+            curvature, kinds, leave_rows_out(rows, curvature, second_power(kinds), False)
+        )
     if not set(kinds).isdisjoint(CLUSTER_KINDS):
         summarise = partial(cluster_sums, curvature.whitening.scaling.response_unit, False)
         sums = leave_clusters_out(rows, curvature, key, summarise, ClusterSums.merge)
@@ -74,7 +78,9 @@ def row_meats(curvature: Curvature, kinds: Collection[str], sums: RowSums) -> di
     """HC0 is Σ(we)²zz', and HC1 is n/(n - p) times it. HC2 divides by 1 - h, HC3 by its square."""
     whitening, spare = curvature.whitening, curvature.spare_rows
     lone = _directions(sums.unidentified, whitening.rank)
-    meat = Meat(lone, spare, lone, sums.lone, sums.regret, sums.regret_squares, sums.largest_distance)
+    meat = Meat(
+        lone, spare, lone, sums.lone, sums.regret, sums.regret_squares, sums.largest_distance
+    )
     meats = {}
     for kind in {*kinds, "HC3"}.intersection(ROW_KINDS):
         if kind == "classical":
@@ -82,7 +88,9 @@ def row_meats(curvature: Curvature, kinds: Collection[str], sums: RowSums) -> di
             meats[kind] = replace(meat, matrix=matrix, unidentified=lone[:0])
         else:
             matrix = whitened_meat(whitening, sums.meats[int(kind != "HC3")])
-            meats[kind] = replace(meat, matrix=matrix * (curvature.count / spare if kind == "HC1" else 1))
+            meats[kind] = replace(
+                meat, matrix=matrix * (curvature.count / spare if kind == "HC1" else 1)
+            )
     return meats
 
 
@@ -104,7 +112,9 @@ def two_way_meat(rows: Rows, curvature: Curvature, kind: str, first: Meat) -> Me
     variances in every other.
     """
     paired = rows.mapped(rows.layout, _with_pairs)
-    second, both = (find_meats(paired, curvature, [kind], key)[kind] for key in (SECOND_CLUSTER, PAIR))
+    second, both = (
+        find_meats(paired, curvature, [kind], key)[kind] for key in (SECOND_CLUSTER, PAIR)
+    )
     degrees = min(first.degrees_of_freedom, second.degrees_of_freedom)
     a, b, overlap = (
         meat.matrix
@@ -112,7 +122,9 @@ def two_way_meat(rows: Rows, curvature: Curvature, kind: str, first: Meat) -> Me
         for meat in (first, second, both)
     )
     unidentified = orthonormal(np.concatenate([first.unidentified, second.unidentified]))
-    return replace(first, matrix=a + b - overlap, degrees_of_freedom=degrees, unidentified=unidentified)
+    return replace(
+        first, matrix=a + b - overlap, degrees_of_freedom=degrees, unidentified=unidentified
+    )
 
 
 def _with_pairs(block: Block) -> Block:
@@ -128,7 +140,10 @@ def expected_regret(curvature: Curvature, jackknife: Meat) -> Regret:
     unit = curvature.regret_unit * curvature.whitening.scaling.response_unit**2
     own, squares = float(jackknife.matrix.trace()), float(np.square(jackknife.matrix).sum())
     if curvature.elimination:
-        own, squares = jackknife.trace, squares + (jackknife.trace - own) ** 2 / curvature.elimination.rank
+        own, squares = (
+            jackknife.trace,
+            squares + (jackknife.trace - own) ** 2 / curvature.elimination.rank,
+        )
     return make_regret(own, squares, jackknife.fourth_powers, unit)
 
 

@@ -53,7 +53,9 @@ class RowSums:
 
 def leave_rows_out(rows: Rows, curvature: Curvature, power: int | None, keep: bool) -> RowSums:
     """With a `power`, a second meat has each squared score divided by (1 - h) to that power."""
-    return rows.reduce(partial(_block_sums, curvature, power, keep), RowSums.merge, "Leaving rows out")
+    return rows.reduce(
+        partial(_block_sums, curvature, power, keep), RowSums.merge, "Leaving rows out"
+    )
 
 
 def _block_sums(curvature: Curvature, power: int | None, keep: bool, block: Block) -> RowSums:
@@ -74,7 +76,9 @@ def _row_sums(curvature: Curvature, power: int | None, keep: bool, block: Block)
     rest[lone] = np.inf
     held_out = residuals / rest
     squares = np.square(weights * held_out)
-    factors = [squares] if power is None else [squares, np.square(weights * residuals) / rest**power]
+    factors = (
+        [squares] if power is None else [squares, np.square(weights * residuals) / rest**power]
+    )
     shifts = held_out * leverages * scaling.response_unit if keep else np.zeros(block.size)
     shifts[lone], shares = np.nan, squares * distances
     # Most such rows beside absorbed categories determine only an effect.
@@ -95,7 +99,9 @@ def _products(scaling: Scaling, block: Block, columns: Floats, weights: Floats) 
     """The weighted cross-products of the whitened `columns`, beside any that stay scattered."""
     coded, count = scaling.coded * (not scaling.expand), len(columns) - 1
     plain = Scaling(coded, np.zeros(count), np.ones(count), 1.0, False, not coded)
-    own = Block(block.size, [columns[:-2].T], columns[-2], None, block.terms if coded else (), weights)
+    own = Block(
+        block.size, [columns[:-2].T], columns[-2], None, block.terms if coded else (), weights
+    )
     # The kernel adds a column of ones.
     places = np.delete(np.arange(plain.width), coded)
     return block_cross_products(plain, own).gram[0][places][:, places]

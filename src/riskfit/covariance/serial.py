@@ -56,7 +56,11 @@ def short_runs_meat(rows: Rows, curvature: Curvature, kind: str, runs: Runs) -> 
     """
     rows, whitening = curvature.working_rows(rows), curvature.whitening
     scaling, rank = whitening.scaling, whitening.rank
-    if curvature.elimination or scaling.exact or not affordable(rows.runner, 8 * len(runs) * scaling.width**2):
+    if (
+        curvature.elimination
+        or scaling.exact
+        or not affordable(rows.runner, 8 * len(runs) * scaling.width**2)
+    ):
         return None
     grams = np.zeros((len(runs) + 1, scaling.width, scaling.width))
     for first, own in rows.stream(partial(run_grams, scaling, runs), "Leaving runs out"):
@@ -81,7 +85,11 @@ def hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> M
     any L. The degrees of freedom are those of the rows, or of the periods if that is less.
     """
     robust = find_meats(rows, curvature, ["HC3"])["HC3"]
-    rows, rank, lags = curvature.working_rows(rows), curvature.whitening.rank, int(kind.removeprefix(HAC))
+    rows, rank, lags = (
+        curvature.working_rows(rows),
+        curvature.whitening.rank,
+        int(kind.removeprefix(HAC)),
+    )
     blocks = rows.stream(partial(_period_scores, curvature.whitening), "Summing scores")
     matrix, known, scores = np.zeros((rank, rank)), np.zeros(0, np.int64), np.zeros((rank, 0))
     for window in sort_rows(blocks, rows.runner.memory):
@@ -93,7 +101,11 @@ def hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> M
             matrix += times(scores[:, first:], _earlier(known, scores, lags)[:, first:], 1)
             recent = known > known[-1] - lags
             known, scores = known[recent], scores[:, recent]
-    return replace(robust, matrix=matrix + matrix.T, degrees_of_freedom=min(rows.count - rank, periods.count - 1))
+    return replace(
+        robust,
+        matrix=matrix + matrix.T,
+        degrees_of_freedom=min(rows.count - rank, periods.count - 1),
+    )
 
 
 def _earlier(periods: Integers, scores: Floats, lags: int) -> Floats:

@@ -49,13 +49,13 @@ def recounted(meat: Meat, kind: str, rows: Rows, solution: Solution, keys: Seque
         clusters = min(map(len, view.reduce(find, merge_each(*[np.union1d] * len(keys)))))
         require_clusters(clusters)
     columns = np.unique([i for effects in layout.effects for i in effects.columns]).astype(int)
-    pooled = sum(len(own) for own, label in zip(layout.absorbed, layout.pooled, strict=True) if label)
+    pooled = sum(
+        len(own) for own, label in zip(layout.absorbed, layout.pooled, strict=True) if label
+    )
     rank = solution.absorbed_rank - pooled if absorbed else layout.intercept
     rank = max(rank + int((~solution.aliased[columns]).sum()), *map(len, counts))
     levels = np.array([np.count_nonzero(own) - 1 for own in counts])
-    parameters = (
-        curvature.parameters - rank + 1 + levels[~nested].sum()
-    )
+    parameters = curvature.parameters - rank + 1 + levels[~nested].sum()
     if count <= parameters:
         raise RiskfitError(
             f"CR1 counts {parameters:,.0f} parameters, and only {count:,} rows are not singletons. "
@@ -87,7 +87,9 @@ def _cell_counts(effects: Sequence[Effects], block: Block) -> tuple[Integers, ..
     return tuple(np.bincount(_cells(own, block), minlength=prod(own.sizes)) for own in effects)
 
 
-def _absorb(effects: Sequence[Effects], lookups: list[Codes], kept: list[int], block: Block) -> Block:
+def _absorb(
+    effects: Sequence[Effects], lookups: list[Codes], kept: list[int], block: Block
+) -> Block:
     codes = (lookup[_cells(own, block)] for own, lookup in zip(effects, lookups, strict=True))
     return replace(block, absorbed=[*(block.absorbed[k] for k in kept), *codes])
 

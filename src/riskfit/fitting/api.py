@@ -11,7 +11,7 @@ from riskfit.design.counts import MOST_CELLS, looks_like_cells, written_out
 from riskfit.design.feed import open_job
 from riskfit.design.formula.expansion import MOST_COLUMNS, read_formula
 from riskfit.errors import RiskfitError, quoted
-from riskfit.fitting.method import make_method
+from riskfit.fitting.pipeline import fit_model
 from riskfit.fitting.preparation import (
     checked_missing,
     made_flexible,
@@ -19,8 +19,9 @@ from riskfit.fitting.preparation import (
     prepare,
     wanted_columns,
 )
-from riskfit.fitting.single import fit_model
 from riskfit.fitting.timing import with_time
+from riskfit.holdout.method import make_method
+from riskfit.losses import Squared
 from riskfit.model.matrices import (
     cluster_vectors,
     default_names,
@@ -32,7 +33,7 @@ from riskfit.model.matrices import (
 from riskfit.model.model import Model
 from riskfit.model.record import Inputs
 from riskfit.passes.runner import MEMORY
-from riskfit.solvers.squares import solve_squares
+from riskfit.solvers.solve import start
 
 
 def fit(
@@ -196,10 +197,9 @@ def least_squares(
     columns, formula, inputs = _array_table(X, y, intercept, weights, None, None)
     with open_job(columns, (), inputs.encoding, threads=threads) as job:
         rows = prepare(job, formula, inputs).rows
-        whitening = solve_squares(rows).whitening
-    return np.where(
-        whitening.aliased(rows.layout), np.nan, whitening.predictor().coefficients(rows.layout)
-    )
+        fit = start(rows, Squared())
+    aliased = fit.objective.structure.dropped[rows.layout.places]
+    return np.where(aliased, np.nan, fit.predictor.coefficients(rows.layout))
 
 
 def _array_table(

@@ -5,10 +5,10 @@ from typing import Any
 
 from riskfit.design.counts import written_out
 from riskfit.design.feed import open_job
-from riskfit.fitting.method import make_method
 from riskfit.fitting.paired import own_method
+from riskfit.fitting.pipeline import Record, fit_model
 from riskfit.fitting.preparation import wanted_columns
-from riskfit.fitting.single import Record, fit_model
+from riskfit.holdout.method import make_method
 from riskfit.model.record import FitRecord
 
 

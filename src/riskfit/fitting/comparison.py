@@ -16,7 +16,6 @@ from riskfit.design.time.steps import clock_for
 from riskfit.design.time.timing import in_time
 from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
-from riskfit.fitting.method import make_method
 from riskfit.fitting.paired import Paired, fit_together, own_method, settled_loss
 from riskfit.fitting.preparation import (
     make_inputs,
@@ -25,6 +24,7 @@ from riskfit.fitting.preparation import (
     wanted_columns,
 )
 from riskfit.fitting.timing import timed, with_time
+from riskfit.holdout.method import make_method
 from riskfit.losses import Huber, Loss, as_loss
 from riskfit.model.evaluation import as_present
 from riskfit.model.model import Model

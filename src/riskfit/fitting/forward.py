@@ -1,82 +1,83 @@
 """Measure a fit to rows in time: refit on earlier periods, and score the later ones."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from operator import add
 
-import numpy as np
-
-from riskfit.arrays import Floats
-from riskfit.design.feed import Job
-from riskfit.design.terms.design import Design
-from riskfit.design.terms.reading import Reading
+from riskfit.covariance.matrix import Covariance
+from riskfit.covariance.meats import CLUSTER_KINDS, Meat
+from riskfit.covariance.sandwich import find_covariance
+from riskfit.covariance.serial import HAC, clustered_by, error_runs, hac_meat, short_runs_meat
 from riskfit.design.time.clock import Clock
-from riskfit.design.time.timing import clock_of, until
 from riskfit.errors import RiskfitError, counted
-from riskfit.fitting.in_sample import in_sample
-from riskfit.fitting.measurement import Measurement
-from riskfit.fitting.method import Method
-from riskfit.fitting.pipeline import CONSTANT, without_columns
-from riskfit.holdout.forward import (
-    Constants,
-    Forward,
-    Refit,
-    Schedule,
-    make_schedule,
-    running_fits,
-    sourced,
+from riskfit.holdout.measurement import (
+    Measurement,
+    best_constant,
+    largest_distance,
+    predict_constant,
 )
-from riskfit.linalg.scaling import Scaling
+from riskfit.holdout.method import Method
+from riskfit.holdout.predictions import FoldFit, Refitted, by_fold, same_design
+from riskfit.holdout.refits import OwnDesign, Source
+from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Loss
 from riskfit.passes.block import Block
-from riskfit.passes.periods import Runs, find_periods, periods_of
-from riskfit.passes.rows import Rows
+from riskfit.passes.periods import ForwardFolds, Periods, find_periods, forward_folds
+from riskfit.passes.runner import merge_each
 from riskfit.risk.backtest import make_backtest
+from riskfit.risk.bands import make_bands
 from riskfit.risk.drift import DRIFT_RUNS, drift_notes
 from riskfit.risk.forward import last_value_loss, score_forward
-from riskfit.risk.runs import row_weights
-from riskfit.risk.scoring import FitLosses
+from riskfit.risk.histogram import Grid, Histogram, histogram
+from riskfit.risk.moments import LossMoments
+from riskfit.risk.runs import residual_correlation
+from riskfit.risk.scoring import FitLosses, block_losses, predictions_of
 from riskfit.risk.timeline import Timeline
 from riskfit.solvers.solution import Solution
-from riskfit.solvers.unpenalised import solve_unpenalised
-from riskfit.tables.batch import Batch
-
-# Learns a design from a job's rows, and fits it.
-Fitter = Callable[[Job], tuple[Design, Solution]]
+from riskfit.solvers.solve import refit
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class TimedFit:
-    """A design's rows in a job, how they were read, and how to `refit` on fewer of them."""
+def measure_forward(
+    solution: Solution,
+    method: Method,
+    source: Source,
+    clock: Clock,
+    fit_until: Callable[[int], OwnDesign],
+    most_fits: int,
+    searched: bool,
+) -> Measurement:
+    """Predict the later half of the periods from earlier rows, and find the covariance.
 
-    job: Job
-    design: Design
-    reading: Reading
-    prepare: Callable[[Batch], Block]
-    rows: Rows
-    refit: Fitter
-    most_fits: int
-
-
-def measure_forward(fit: TimedFit, solution: Solution, method: Method, horizon: int) -> Measurement:
-    """Predict the later half of the periods from earlier rows, and find the covariance's meat."""
-    rows, loss, scaling = fit.rows, solution.loss, solution.predictor.scaling
-    periods, clock = rows.once(find_periods), clock_of(fit.job)
-    schedule = make_schedule(periods, horizon, fit.most_fits)
-    held_out, failures = _hold_out(fit, solution, schedule)
-    if held_out.refits:
-        prepare = partial(sourced, fit.prepare, fit.design, fit.reading)
-        rows = fit.job.rows(rows.layout, fit.reading.request, prepare, rows.count)
-    constants = Constants(schedule.tested, _constants(fit, solution, method, schedule, failures))
-    scored = score_forward(rows, loss, scaling, held_out, constants, solution.grid)
-    timeline = scored.timeline
-    own = in_sample(fit.rows, solution, method, periods)
-    left_out, first = _left_out(timeline, schedule)
+    `fit_until` makes a whole fit to the rows up to a period.
+    """
+    rows, loss, scaling = solution.rows, solution.loss, solution.predictor.scaling
+    periods, horizon = rows.once(find_periods), method.horizon or 1
+    periods.require_horizon(horizon)
+    folds = forward_folds(periods.runs(most_fits, periods.tested), horizon)
+    fits: list[FoldFit | None] = [None] * len(folds.cutoffs)
+    if loss.power == 2 and solution.fit.objective.problem.is_plain and not source.design.learns:
+        # Earlier rows that settle every column would learn the same design.
+        fits = _same_design(solution, folds, len(solution.aliased) - int(solution.aliased.sum()))
+    failures, scored_rows = {}, rows if all(fits) else source.sourced_rows(rows.count)
+    for run, cutoff in enumerate(folds.cutoffs):
+        try:
+            fits[run] = fits[run] or fit_until(cutoff)
+        except RiskfitError as error:
+            failures[run] = str(error)
+    held_out = Refitted(folds, by_fold(folds.splits(), fits))
+    constants = by_fold(folds.splits(), _same_design(best_constant(solution, method), folds, 1))
+    baseline = partial(predict_constant, Refitted(folds, constants))
+    scored = score_forward(scored_rows, loss, scaling, held_out, baseline, solution.grid)
+    timeline, summarise = (
+        scored.timeline,
+        partial(_own_errors, loss, solution.predictor, solution.grid),
+    )
+    training, counts = rows.reduce(summarise, merge_each(LossMoments.merge, Histogram.merge))
+    left_out, first = _left_out(timeline, folds)
     risk = replace(
         timeline.risk(periods, periods.tested),
         parameters=float(solution.parameters),
-        on_training=own.losses.training,
+        on_training=training.average,
         of_constant=scored.constant,
         of_last_value=last_value_loss(timeline, horizon),
         tested=f"predicting {clock.duration(horizon)} ahead, from {clock.spelled(first)} on",
@@ -86,91 +87,70 @@ def measure_forward(fit: TimedFit, solution: Solution, method: Method, horizon: 
         periods.runs(DRIFT_RUNS, periods.tested), lambda x: (x.losses, x.errors)
     )
     notes = (
-        *_notes(clock, schedule, failures, left_out, risk.n),
+        *_notes(clock, folds, failures, left_out, risk.n),
         *drift_notes(loss, drift, timeline.by_row.exponent),
     )
     # A forecast that ran too high through the tested periods is as likely to run too low next.
-    bias = scored.bands.usual_residual() - own.losses.bands.usual_residual()
+    bias = scored.bands.usual_residual() - make_bands(solution.grid, counts).usual_residual()
     bands = scored.bands.either_way(bias)
-    losses = FitLosses(
-        timeline.by_row,
-        risk.n,
-        risk.on_training,
-        scored.constant,
-        bands,
-        calibration=scored.calibration,
-    )
+    means = risk.on_training, scored.constant
     return Measurement(
-        losses,
-        own.meats,
-        own.largest_distance,
-        own.statistics,
-        vcov=own.vcov,
-        held_out=held_out,
-        risk=risk,
-        backtest=make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
-        notes=notes,
+        risk,
+        FitLosses(timeline.by_row, risk.n, *means, bands, calibration=scored.calibration),
+        held_out,
+        _covariance(solution, method, periods) if solution.curvature and not searched else None,
+        largest_distance(solution, {}, searched),
+        make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
+        notes,
     )
 
 
-def _hold_out(
-    fit: TimedFit, solution: Solution, schedule: Schedule
-) -> tuple[Forward, dict[int, str]]:
-    """The hold-out, and why each run that has no fit has none."""
-    running, squares = None, solution.least_squares
-    learns = (
-        fit.design.formula.learned or fit.design.fills or fit.rows.layout.smooths or solution.within
+def _same_design(solution: Solution, folds: ForwardFolds, rank: int) -> list[FoldFit | None]:
+    """The refits in the solution's own columns that are sound, and have this rank."""
+    make = partial(same_design, solution.rows.layout, solution.loss)
+    refits = refit(solution, folds, folds.splits())
+    return [make(replace(x, probe=None)) if x.sound and x.rank == rank else None for x in refits]
+
+
+def _own_errors(
+    loss: Loss, predictor: Predictor, grid: Grid, block: Block
+) -> tuple[LossMoments, Histogram]:
+    own = predictions_of(predictor, block)
+    counts = histogram(grid, block.values(block.response) - own.residuals, loss.errors(own))
+    return block_losses(loss, predictor.scaling, lambda _: own, block), counts
+
+
+def _covariance(solution: Solution, method: Method, periods: Periods) -> Covariance:
+    """With no cluster column, the clusters of CR1 and CR3 are runs of periods."""
+    rows, curvature, predictor, kind = (
+        solution.rows,
+        solution.curvature,
+        solution.predictor,
+        method.vcov,
     )
-    if solution.refit is None and squares and not learns:
-        running = running_fits(fit.rows, squares.whitening.kept, schedule)
-    refits, failures = {}, {}
-    for run, cutoff in enumerate(schedule.cutoffs.tolist(), 1):
-        if running is None or not running.has(run):
-            try:
-                design, own = fit.refit(until(fit.job, cutoff))
-                refits[run] = Refit(design, own.predictor, fit.reading.request.na)
-            except RiskfitError as error:
-                failures[run] = str(error)
-    return Forward(schedule.tested, running, refits), failures
+    assert curvature
+    meat: Meat | None = None
+    if kind.startswith(HAC):
+        meat = hac_meat(rows, curvature, kind, periods)
+    elif kind in CLUSTER_KINDS and not method.clusters:
+        predict = partial(predictions_of, predictor)
+        runs = error_runs(
+            periods, residual_correlation(rows, solution.loss, predictor.scaling, predict)
+        )
+        rows, meat = clustered_by(runs, rows), short_runs_meat(rows, curvature, kind, runs)
+    return find_covariance(rows, solution, kind, method.clusters, {kind: meat} if meat else {})
 
 
-def _constants(
-    fit: TimedFit, solution: Solution, method: Method, schedule: Schedule, failures: dict[int, str]
-) -> Floats:
-    """The best constant for the rows before each run, after a NaN for the rows before them all."""
-    if solution.loss.power == 2:
-        summarise = partial(_response_sums, solution.predictor.scaling, Runs(schedule.cutoffs + 1))
-        weights, sums = fit.rows.reduce(summarise, add, "Fitting earlier periods").cumsum(axis=1)
-        return np.append(np.nan, sums[:-1] / weights[:-1] + solution.predictor.scaling.shift[-1])
-    constants, layout = np.full(len(schedule.cutoffs) + 1, np.nan), fit.rows.layout
-    for run, cutoff in enumerate(schedule.cutoffs.tolist(), 1):
-        if run not in failures:
-            rows = until(fit.job, cutoff).rows(layout, fit.reading.request, fit.prepare)
-            bare = rows.mapped(CONSTANT, without_columns)
-            with suppress(RiskfitError):
-                found = solve_unpenalised(bare, solution.loss, method.folding)
-                (constants[run],) = found.predictor.coefficients(CONSTANT)
-    return constants
-
-
-def _response_sums(scaling: Scaling, segments: Runs, block: Block) -> Floats:
-    weights, response = (
-        row_weights(scaling, block),
-        block.values(block.response) - scaling.shift[-1],
-    )
-    return segments.all_sums(periods_of(block), [weights, weights * response])
-
-
-def _left_out(timeline: Timeline, schedule: Schedule) -> tuple[int, int]:
+def _left_out(timeline: Timeline, folds: ForwardFolds) -> tuple[int, int]:
     """How many rows of the tested periods have no prediction, and the first period with one."""
-    start = int(schedule.tested.starts[0])
+    start = int(folds.tested.starts[0])
     tested = sum(len(rows.periods) - int(rows.periods.searchsorted(start)) for rows in timeline)
     firsts = (int(period) for rows in timeline for period in rows.scored().periods[:1])
     return tested - timeline.by_row.count, next(firsts, start)
 
 
 def _notes(
-    clock: Clock, schedule: Schedule, failures: dict[int, str], left_out: int, scored: int
+    clock: Clock, folds: ForwardFolds, failures: dict[int, str], left_out: int, scored: int
 ) -> Iterator[str]:
     if clock.unit == "rank":
         yield (
@@ -185,7 +165,7 @@ def _notes(
     )
     if failures:
         run, cause = max(failures.items())
-        period = clock.spelled(int(schedule.tested.starts[run - 1]))
+        period = clock.spelled(int(folds.tested.starts[run]))
         yield f"{start}, since the rows that would predict {period} could not be fitted. {cause}"
     elif left_out:
         yield (

@@ -20,10 +20,10 @@ from riskfit.design.formula.syntax import parse
 from riskfit.design.terms.design import Design, Term
 from riskfit.errors import RiskfitError
 from riskfit.fitting.flexible.additive import spelled
-from riskfit.fitting.method import Method, make_method
 from riskfit.fitting.paired import fit_together, own_method
+from riskfit.fitting.pipeline import Record, fit_model, make_model
 from riskfit.fitting.preparation import made_flexible
-from riskfit.fitting.single import Record, fit_model, make_model
+from riskfit.holdout.method import Method, make_method
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Absolute
 from riskfit.model.diagnosis import each_diagnosed, training_columns
@@ -71,7 +71,9 @@ def find_headroom(model: Record, job: Job, seed: int) -> Headroom[Record]:
     given = [(formula, False), (freed, True)]
     paired = fit_together(job, [formula.text, "flexible"], given, [own, freer], inputs, model.loss)
     flexible_inputs = made_flexible(replace(paired.inputs, second_cluster=None), freed.text)
-    flexible = make_model(type(model), paired.fits[1], paired.learned, flexible_inputs)
+    flexible = make_model(
+        type(model), paired.fits[1], paired.learned, flexible_inputs, paired.aside
+    )
     (risk, lower), errors = paired.differences.risks.tolist(), paired.differences.errors
     found = Headroom(
         model,

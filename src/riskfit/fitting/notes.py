@@ -18,7 +18,7 @@ from riskfit.passes.rows import Rows
 from riskfit.passes.singletons import counts_without_singletons
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import FitLosses
-from riskfit.solvers.absorbed.systems import Iterated
+from riskfit.solvers.further_levels import Iterated
 from riskfit.solvers.solution import Solution
 
 FEW_CLUSTERS = 30
@@ -64,7 +64,7 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
 
 
 def absorption_notes(rows: Rows, design: Design, solution: Solution) -> Iterator[str]:
-    if solution.within is None or design.layout.pooled:
+    if not design.absorbed or any(design.layout.pooled):
         return
     if singletons := rows.count - int(rows.once(counts_without_singletons)[0].sum()):
         alone = "; ".join(filter(None, map(_lone_levels, design.absorbed)))
@@ -72,13 +72,13 @@ def absorption_notes(rows: Rows, design: Design, solution: Solution) -> Iterator
             f"{counted(singletons, 'singleton')}: the effects fit such a row exactly, so it tells "
             f"nothing about the coefficients. {alone}."
         )
-    projection = solution.within.projection
-    if free := sum(len(own.counts) - 1 for own in design.absorbed) + 1 - projection.rank:
+    if free := sum(len(own.counts) - 1 for own in design.absorbed) + 1 - solution.absorbed_rank:
         yield (
             f"The data leaves {free:,} of the absorbed effects undetermined, as when no rows link "
             "some groups of levels. Compare effects only within a group."
         )
-    if isinstance(projection.system, Iterated):
+    elimination = solution.curvature and solution.curvature.elimination
+    if elimination and isinstance(elimination.system, Iterated):
         yield (
             "The absorbed effects were solved iteratively, so leverage, and the risk that rests on "
             "it, are estimated by random projections."
@@ -99,7 +99,7 @@ def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
         return
     names = named_columns(design, estimate.aliased)
     note = f"Dropped as constant or as a combination of other columns (aliased): {names}."
-    if design.absorbed and not design.layout.pooled:
+    if design.unshrunk_absorbed:
         note = (
             f"Dropped {counted(int(estimate.aliased.sum()), 'column')} that the absorbed effects "
             f"determine, alone or with other columns (aliased): {names}."

@@ -12,23 +12,21 @@ from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.response import Inverse, common_inverses, natural_response
 from riskfit.design.survey.learning import Learned, learn_designs
-from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
-from riskfit.fitting.fitting import Fitting
 from riskfit.fitting.flexible.additive import Additive, make_additive
-from riskfit.fitting.method import Method
 from riskfit.fitting.notes import dependence_note
-from riskfit.fitting.pipeline import conclude
+from riskfit.fitting.pipeline import Fitted, Recipe
 from riskfit.fitting.preparation import (
     eliminated,
     training_reading,
 )
-from riskfit.fitting.settling import settled, shared_parameters, with_known_clusters
-from riskfit.fitting.single import Fit
+from riskfit.fitting.response import SetAside, set_levels_aside
 from riskfit.fitting.timing import correlated_date, default_note, timed
-from riskfit.holdout.choice import hold_out
-from riskfit.holdout.forward import sourced
+from riskfit.holdout.measurement import shared_parameters
+from riskfit.holdout.method import Method
+from riskfit.holdout.refits import Source
+from riskfit.holdout.splits import hold_out
 from riskfit.losses import Huber, Loss
 from riskfit.model.prediction import Conversion, conversion
 from riskfit.model.record import Estimate, FitRecord, Inputs
@@ -53,9 +51,10 @@ class Paired:
         degrees_of_freedom: Those of the differences' standard errors.
     """
 
-    fits: Sequence[Fit]
+    fits: Sequence[Fitted]
     together: Rows
     learned: Learned
+    aside: SetAside
     inputs: Inputs
     loss: Loss
     units: str
@@ -81,20 +80,21 @@ def fit_together(
     formulas = [each.formula if isinstance(each, Additive) else each for each in starts]
     inverses = common_inverses([formula.response for formula in formulas])
     learned = learn_designs(job, formulas, _reading(starts, formulas, inputs))
-    together, fits = _together(job, learned, inputs), []
+    used, learned, aside = set_levels_aside(job, formulas, learned, methods)
+    together, fits = _together(used, learned, inputs), []
     passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
-    methods = list(map(settled, passes, methods))
+    methods = [method.on(rows) for method, rows in zip(methods, passes, strict=True)]
     if any(method.known_clusters for method in methods):
-        methods = list(map(with_known_clusters, methods))
+        methods = [method.with_known_clusters() for method in methods]
     for i, (name, start, method) in enumerate(zip(names, starts, methods, strict=True)):
         additive = start if isinstance(start, Additive) else None
-        fitting = Fitting(job, formulas, i, learned.reading, learned, additive, method)
-        fits.append(_named_fit(name, fitting, learned.designs[i], passes[i]))
+        recipe = Recipe(job, formulas, i, learned.reading, additive, method)
+        fits.append(_named_fit(name, recipe, used, learned, passes[i]))
     if (designs := tuple(fit.design for fit in fits)) != learned.designs:
-        together = _together(job, replace(learned, designs=designs), inputs)
+        together = _together(used, replace(learned, designs=designs), inputs)
         together.reduce(_size, add, "Reading")
     for fit in fits:
-        if date := correlated_date(job, learned, fit.design, fit.estimate, inputs):
+        if date := correlated_date(used, learned, fit.design, fit.estimate, inputs):
             # Where later rows cannot be predicted at all, the plain comparison stands.
             with suppress(RiskfitError):
                 ahead, dated = [own.in_time(1) for own in methods], replace(inputs, time=date[0])
@@ -113,7 +113,18 @@ def fit_together(
     response = formulas[0].response
     units = (natural_response(response) if any(inverses) else response).label
     notes = (dependence_note(date[1]),) if date else ()
-    return Paired(fits, together, learned, inputs, scored, units, found, max(degrees, 1), notes)
+    return Paired(
+        fits,
+        together,
+        learned,
+        aside,
+        inputs,
+        scored,
+        units,
+        found,
+        max(degrees, 1),
+        (*aside.notes, *notes),
+    )
 
 
 def own_method(model: FitRecord) -> tuple[object, object]:
@@ -140,15 +151,13 @@ def _size(block: Block) -> int:
     return block.size
 
 
-def _named_fit(name: str, fitting: Fitting, design: Design, rows: Rows) -> Fit:
-    method = fitting.method
+def _named_fit(name: str, recipe: Recipe, job: Job, learned: Learned, rows: Rows) -> Fitted:
     try:
-        design, rows, solution = fitting.solve(design, rows)
-        solution, measured = fitting.measure(design, rows, solution)
-        estimate = conclude(rows, solution, method, measured)
+        fitted = recipe.measure(recipe.solve(job, learned, learned.designs[recipe.position], rows))
     except RiskfitError as error:
         raise RiskfitError(f"Model {quoted(name)}: {error}") from None
-    if estimate.risk.unscored and method.horizon:
+    _, _, measured, estimate = fitted
+    if estimate.risk.unscored and recipe.method.horizon:
         raise RiskfitError(f"Model {quoted(name)}: {measured.notes[-1]}")
     if estimate.risk.unscored:
         raise RiskfitError(
@@ -156,7 +165,7 @@ def _named_fit(name: str, fitting: Fitting, design: Design, rows: Rows) -> Fit:
             f"{rows.count:,} rows cannot be predicted from the others. Give it fewer terms, or a "
             "penalty such as 'ridge'."
         )
-    return Fit(design, rows, solution, measured, estimate)
+    return fitted
 
 
 def settled_loss(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
@@ -179,9 +188,9 @@ def _conversion(found: Estimate, inverse: Inverse | None) -> Conversion:
     return replace(convert, smearing=steps(np.zeros(0), np.array(values)))
 
 
-def _entrant(fit: Fit, method: Method, inverse: Inverse | None, loss: Loss) -> Entrant:
+def _entrant(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -> Entrant:
     found, design, curvature = fit.estimate, fit.design, fit.solution.curvature
-    held_out = fit.measured.held_out or hold_out(fit.rows, fit.solution, method.folding.key)
+    held_out = fit.measured.held_out or hold_out(fit.solution, method.folding).held_out
     covariance = None
     if found.covariance is not None and found.loss == loss:
         if loss.power == 2:
@@ -200,7 +209,7 @@ def _entrant(fit: Fit, method: Method, inverse: Inverse | None, loss: Loss) -> E
         found.whitening,
         covariance,
     )
-    if found.clusters and (shared := shared_parameters(fit.rows, fit.solution, method)):
+    if found.clusters and (shared := shared_parameters(fit.solution, method)):
         share = shared / found.clusters
         return replace(entrant, parameters=shared, covariance=None, largest_share=share)
     if not (design.absorbed and curvature):
@@ -220,7 +229,7 @@ def _together(job: Job, learned: Learned, inputs: Inputs) -> Rows:
     prepares = [
         learned.prepare(design)
         if inputs.time is None
-        else partial(sourced, learned.prepare(design), design, learned.reading)
+        else Source(job, design, learned.reading, learned.prepare(design)).sourced()
         for design in learned.designs
     ]
     prepare = partial(_all_blocks, prepares)

@@ -1,13 +1,14 @@
 """From a formula and an open table to rows that a solver can pass over."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import fillable_columns
 from riskfit.design.survey.learning import Learned, learn_designs
-from riskfit.design.survey.pooling import with_largest_pooled
+from riskfit.design.survey.pooling import with_large_pools
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, checked_choice, quoted
@@ -99,7 +100,7 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
 
 
 def eliminated(job: Job, formula: Formula, inputs: Inputs) -> Formula:
-    return with_largest_pooled(job, formula, inputs.na, inputs.missing == "fill")
+    return with_large_pools(job, formula, inputs.na, inputs.missing == "fill")
 
 
 def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
@@ -113,16 +114,18 @@ def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
     return replace(reading, booleans_are_numbers=inputs.from_arrays)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Prepared:
-    """A design and its rows, with what a survey `learned` if they needed one."""
+class Prepared(NamedTuple):
+    """A formula, and its design and rows, with what a survey `learned` if they needed one.
 
+    A flexible fit starts from an `additive` formula.
+    """
+
+    formulas: list[Formula]
+    reading: Reading
+    additive: Additive | None
     design: Design
     rows: Rows
     learned: Learned | None
-    reading: Reading
-    # For a flexible fit, which starts from this design.
-    additive: Additive | None = None
 
 
 def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
@@ -141,4 +144,6 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     design, rows, survey = found
     # These take many passes, in each of which keys would be made again.
     rows = rows.held() if formula.absorbed or inputs.time is not None else rows
-    return Prepared(design, rows, survey, survey.reading if survey else reading, additive)
+    return Prepared(
+        [formula], survey.reading if survey else reading, additive, design, rows, survey
+    )

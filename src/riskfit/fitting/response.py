@@ -1,24 +1,34 @@
 """What kind of response a fit has: which loss suits it, and whether that loss has a minimum."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from math import log
-from operator import add, not_
+from math import log, sqrt
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from riskfit.arrays import Floats
+from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula
+from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design
-from riskfit.errors import RiskfitError, listed, printable, quoted
+from riskfit.design.terms.levels import CROSS
+from riskfit.errors import RiskfitError, counted, listed, quoted
 from riskfit.fitting.notes import named_columns
+from riskfit.holdout.method import Method
+from riskfit.holdout.refits import Source
+from riskfit.linalg.algebra import inverse_factor
 from riskfit.linalg.predictor import Predictor
-from riskfit.losses import Family
-from riskfit.model.reasons import FEW_ROWS, MATCHED
+from riskfit.losses import Family, Logistic
 from riskfit.model.record import Estimate
 from riskfit.passes.block import Block
-from riskfit.passes.rows import Rows
-from riskfit.risk.statistics import FitStatistics
+from riskfit.passes.folds import EVERYTHING, Selection
+from riskfit.passes.levels import unbounded_categories, without_absent_levels
+from riskfit.passes.rows import Rows, has_whole_responses
+from riskfit.passes.shared import run
+from riskfit.risk.statistics import FitStatistics, least_squares_statistics
+from riskfit.solvers.solution import Solution
 
 # Counts start from 0, or from a few and then run far beyond any scale of ratings.
 LARGEST_START, LEAST_GROWTH = 10, 20
@@ -29,14 +39,31 @@ def response_kind(rows: Rows, design: Design, estimate: Estimate, ranges: Floats
     formula, (least, greatest) = design.formula, ranges[:, -1]
     near_zero = 0 <= least <= LARGEST_START and LEAST_GROWTH * least < greatest
     suspect = estimate.loss.power == 2 and near_zero and not formula.offsets
-    if not (formula.family or suspect) or not rows.reduce(_is_whole, min, "Reading", stop=not_):
+    if not (formula.family or suspect) or not rows.once(has_whole_responses):
         return None
     binary = formula.family.takes_words if formula.family else greatest == 1
     return "binary" if binary else "count"
 
 
-def likelihood_statistics(rows: Rows, estimate: Estimate) -> FitStatistics:
-    """With the log-likelihood, AIC and BIC of R's glm, if the loss is a likelihood and unshrunk."""
+def fit_statistics(solution: Solution, estimate: Estimate) -> FitStatistics:
+    """Those of R's lm or glm, if the loss is a likelihood and nothing is shrunk."""
+    rows, scaling = solution.rows, solution.predictor.scaling
+    if estimate.is_least_squares:
+        squares, ones = solution.fit.objective.squares, scaling.coded
+        # The response's squares about its mean, or without a constant about zero.
+        gram = np.ascontiguousarray(squares.products.matrix[:, [ones, -1]][..., [ones, -1]])
+        total = inverse_factor(gram, np.array([0 if rows.layout.has_constant else 1e100, 0]), 1)[1][
+            0
+        ]
+        return least_squares_statistics(
+            rows.count,
+            int(solution.parameters),
+            rows.layout.has_constant,
+            estimate.risk.on_training.value / scaling.response_unit**2 * squares.weight,
+            max(float(total), 0),
+            scaling.response_unit / sqrt(scaling.weight_scale),
+            rows.reduce(_log_weights, add, "Reading") if rows.weighted else 0.0,
+        )
     family = estimate.loss
     if not isinstance(family, Family) or not family.dispersion:
         return estimate.statistics
@@ -51,12 +78,26 @@ def likelihood_statistics(rows: Rows, estimate: Estimate) -> FitStatistics:
     return FitStatistics(log_likelihood=likelihood, aic=aic, bic=bic)
 
 
+def _log_weights(block: Block) -> float:
+    assert block.weights is not None
+    return float(np.log(block.weights).sum())
+
+
 def _likelihood_sums(family: Family, block: Block) -> Floats:
     weights = np.ones(block.size) if block.weights is None else block.weights
-    return np.array([weights.sum(), family.likelihood_constant(_observed(block), weights).sum()])
+    return np.array([weights.sum(), family.likelihood_constant(block.responses, weights).sum()])
 
 
-def response_notes(design: Design, estimate: Estimate) -> Iterator[str]:
+def response_notes(design: Design, estimate: Estimate, weighted: bool) -> Iterator[str]:
+    classical = estimate.covariance and estimate.covariance.kind == "classical"
+    if (
+        weighted
+        and getattr(estimate.loss, "dispersion", None)
+        and (classical or design.layout.pools_rows)
+    ):
+        what = "the classical errors" if classical else "pooling levels that have one row each"
+        counts = "numbers of trials" if isinstance(estimate.loss, Logistic) else "exposures"
+        yield f"For {what}, the weights are taken as {counts}, so their scale matters."
     name = quoted(design.formula.response.label)
     if design.outcomes:
         no, yes = map(quoted, design.outcomes)
@@ -96,63 +137,86 @@ def require_varied_response(rows: Rows, design: Design) -> None:
         )
 
 
-def separation_error(rows: Rows, design: Design, direction: Predictor) -> RiskfitError:
-    """Name the levels whose responses are all at one end of the range, or else the columns."""
+class SetAside(NamedTuple):
+    """How many rows were set aside because their levels have no finite effect, and which levels."""
+
+    rows: int = 0
+    notes: tuple[str, ...] = ()
+
+
+def set_levels_aside(
+    job: Job, formulas: Sequence[Formula], learned: Learned, methods: Sequence[Method]
+) -> tuple[Job, Learned, SetAside]:
+    """The job and its designs without the levels whose responses are all at one end of the range."""
+    for design, method in zip(learned.designs, methods, strict=True):
+        if not unbounded_categories(design.layout, method.loss, method.penalty):
+            continue
+        require_varied_response(rows := learned.rows(job, design), design)
+        work = without_absent_levels(design.layout, method.loss, method.penalty, EVERYTHING)
+        if not (selection := run(rows, work, "Counting levels")).absent:
+            continue
+        causes, count = _causes(design, method, selection), rows.count
+        if any(levels.all() for _, levels in selection.absent):
+            raise RiskfitError(
+                f"The {method.loss.name} loss has no finite fit (separation): {causes}. That is "
+                "every level, so for finite predictions shrink them, with pool()."
+            )
+        job = Source(job, design, learned.reading, learned.prepare(design)).only(selection.keeps)
+        learned = learn_designs(job, formulas, learned.reading)
+        count -= learned.survey.used
+        job, learned, more = set_levels_aside(job, formulas, learned, methods)
+        note = (
+            f"Set aside {counted(count, 'row')} whose levels have no finite effect: {causes}. "
+            "predict treats those levels as unseen, and the risk is for rows of the others."
+        )
+        return job, learned, SetAside(count + more.rows, (note, *more.notes))
+    return job, learned, SetAside()
+
+
+def _causes(design: Design, method: Method, selection: Selection) -> str:
+    """The levels that were set aside, by name."""
+    variables, parts = [own for own in design.variables.values() if own.levels], []
+    for position, absent in selection.absent:
+        if position not in unbounded_categories(design.layout, method.loss, method.penalty):
+            continue
+        some = absent.nonzero()[0].tolist()
+        if position < len(design.absorbed):
+            name = (category := design.absorbed[position]).label
+            labels = [category.labels[i].as_py().replace(CROSS, ":") for i in some[:8]]
+        else:
+            name = (variable := variables[position - len(design.absorbed)]).source.label
+            labels = [
+                variable.shown(variable.levels.labels[i]) for i in some[:8] if variable.levels
+            ]
+        parts.append(f"{quoted(name)} is {listed(labels + [''] * (len(some) - len(labels)))}")
+    same = "never varies" if isinstance(method.loss, Logistic) else "is always 0"
+    return f"{quoted(design.formula.response.label)} {same} where {', or where '.join(parts)}"
+
+
+def separation_error(design: Design, direction: Predictor) -> RiskfitError:
+    """Name the columns along which the loss falls for ever."""
     family, response = design.formula.family, quoted(design.formula.response.label)
     assert family is not None
-    categories = [variable for variable in design.variables.values() if variable.levels]
-    sizes = [len(variable.levels.labels) for variable in categories if variable.levels]
-    ends = np.split(rows.reduce(partial(_level_ends, sizes), _least), np.cumsum(sizes), axis=1)
-    start = f"The {family.name} loss has no finite fit (separation): "
-    pooled = [design.variables[position] for position in design.pooled_variables()]
-    # A formula with curves or pooled levels takes no other penalty.
-    penalty = "" if design.layout.smooths else ", or use a penalty such as penalty='ridge'"
-    for variable, own in zip(categories, ends, strict=False):
-        assert variable.levels
-        if any(variable is other for other in pooled):
-            continue
-        pairs = zip(variable.levels.labels, own.T, strict=True)
-        if levels := [variable.shown(label) for label, end in pairs if _at_one_end(family, end)]:
-            same = "never varies" if family.takes_words else "is always 0"
-            sets = family.takes_words and rows.count < FEW_ROWS * len(variable.levels.labels)
-            matched = f" That gives predictions, but no comparison within levels. {MATCHED}" * sets
-            return RiskfitError(
-                f"{start}{response} {same} where {quoted(variable.source.label)} is "
-                f"{listed(levels)}. Write pool({printable(variable.source.label)}) or merge "
-                f"levels{penalty}.{matched}"
-            )
     # Columns are scaled to about the same spread, so the direction's entries can be compared.
     moves = np.abs(direction.combination[0])[design.layout.places] * (
         design.layout.places != design.layout.coded
     )
-    names = named_columns(design, moves > 0.02 * moves.max())
-    penalty = penalty or ", or shrink a number's slope too, with s(x, degree=1)"
+    names = "the absorbed effects"
+    if moves.max(initial=0) * direction.scaling.response_unit > 1e-3:
+        names = named_columns(design, moves > 0.02 * moves.max())
+    remedy = "use a penalty such as penalty='ridge'"
+    if design.layout.smooths:
+        remedy += " or, for a curve, s(x, degree=1), which shrinks its slope too"
     return RiskfitError(
-        f"{start}{names} can predict {response} perfectly on some rows, so the coefficients would "
-        f"grow without end. Leave those terms out{penalty}."
+        f"The {family.name} loss has no finite fit (separation): {names} can predict {response} "
+        "perfectly on some rows, so the coefficients would grow without end. Leave those terms out, "
+        f"or {remedy}."
     )
-
-
-def _observed(block: Block) -> Floats:
-    return block.values(block.response) if block.observed is None else block.observed
-
-
-def _is_whole(block: Block) -> bool:
-    return bool((np.floor(values := _observed(block)) == values).all())
 
 
 def _ends(block: Block) -> Floats:
     """The least response, and minus the greatest."""
-    return np.array([_observed(block).min(), -_observed(block).max()])
-
-
-def _level_ends(sizes: list[int], block: Block) -> Floats:
-    """The same for each level of each category, side by side."""
-    ends = np.full((2, sum(sizes)), np.inf)
-    for start, codes in zip(np.cumsum([0, *sizes]), block.levels, strict=False):
-        np.minimum.at(ends[0], start + codes, _observed(block))
-        np.minimum.at(ends[1], start + codes, -_observed(block))
-    return ends
+    return np.array([block.responses.min(), -block.responses.max()])
 
 
 def _least(total: Floats, more: Floats) -> Floats:

@@ -28,6 +28,7 @@ from riskfit.passes.periods import Periods
 from riskfit.passes.runner import merge_each
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import block_losses, predictions_of
+from riskfit.solvers.fits import smoothed
 from riskfit.solvers.solution import Solution
 from riskfit.tables.batch import Batch
 
@@ -129,13 +130,13 @@ def _trial(
     job: Job, training: Reading, first: int, pairs: bool, design: Design, solution: Solution
 ) -> Trial:
     """One pass over the job's rows from the `first` period on."""
-    assert solution.smoother
     tried = [Smoothing(pairs, *own) for own in product(TREND_MULTIPLIERS, OTHER_MULTIPLIERS)]
     # Without a trend, or with nothing else, many of them are the same.
     labels = [term.label for term in solution.smooths]
     keys = [tuple(map(own.multipliers(design, training).__getitem__, labels)) for own in tried]
     predictors = {
-        key: solution.smoother(dict(zip(labels, key, strict=True))) for key in dict.fromkeys(keys)
+        key: smoothed(solution.fit, dict(zip(labels, key, strict=True))).predictor
+        for key in dict.fromkeys(keys)
     }
     reading = design_reading(design, training.request.na, True, training.weights)
     reading = reading.in_time(training.time, None)

@@ -15,10 +15,9 @@ from riskfit.design.terms.blocks import is_trusted, trusting_block
 from riskfit.design.terms.design import Design, make_design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
-from riskfit.linalg.cross_products import CrossProducts
+from riskfit.linalg.cross_products import CrossProducts, first_pass
 from riskfit.passes.block import PERIOD, Block
 from riskfit.passes.rows import CHANGED, Rows
-from riskfit.solvers.squares import first_pass
 from riskfit.tables.batch import Batch, Column, Numbers
 from riskfit.tables.values.spellings import MISSING_CODES
 

@@ -67,7 +67,9 @@ def score_least_squares(
     assert curvature is not None
     scaling, squares = curvature.whitening.scaling, solution.fit.objective.squares
     response, scaled = squares.products.with_column(-1), grid.scaled(scaling)
-    scales = _ResponseScales(response[scaling.coded] / squares.weight, squares.weight, scaled.residual**2)
+    scales = _ResponseScales(
+        response[scaling.coded] / squares.weight, squares.weight, scaled.residual**2
+    )
     summarise = partial(_score_rows, curvature, second_power(kinds), scales, scaled)
     found = rows.reduce(summarise, _Scored.merge, "Leaving rows out")
     sums, held_out, correlation = found.sums, found.held_out, found.neighbours.correlation()
@@ -79,7 +81,9 @@ def score_least_squares(
     training, meats = Mean(sums.squares * unit), row_meats(curvature, kinds, sums)
     if key is None:
         bands, baseline = make_bands(grid, found.histogram), Mean(found.baseline * unit)
-        return FitLosses(held_out, held_out.count, training, baseline, bands, None, correlation), meats
+        return FitLosses(
+            held_out, held_out.count, training, baseline, bands, None, correlation
+        ), meats
     merge = merge_each(ClusterSums.merge, LossMoments.merge, add, add, Histogram.merge)
     clusters, held_out, scored, constant, counts = leave_clusters_out(
         rows, curvature, key, partial(_score_clusters, scaling, scales, grid), merge

@@ -15,9 +15,16 @@ from riskfit.covariance.sandwich import find_covariance
 from riskfit.holdout.fused import score_least_squares
 from riskfit.holdout.method import Method
 from riskfit.holdout.predictions import HeldOut
-from riskfit.holdout.splits import LEVERAGE, Left, Relearning, chooses_again, hold_out, learned_again
+from riskfit.holdout.splits import (
+    LEVERAGE,
+    Left,
+    Relearning,
+    chooses_again,
+    hold_out,
+    learned_again,
+)
 from riskfit.linalg.whitening import Whitening
-from riskfit.losses import Family, Loss, Predictions
+from riskfit.losses import Predictions
 from riskfit.passes.block import CLUSTER, Block, Layout
 from riskfit.passes.levels import SEVERAL, indispensable_groups
 from riskfit.passes.nesting import nested_smooths
@@ -53,15 +60,22 @@ class Measurement:
     notes: tuple[str, ...] = field(default=())
 
 
-def measure(solution: Solution, method: Method, relearning: Relearning | None = None) -> Measurement:
+def measure(
+    solution: Solution, method: Method, relearning: Relearning | None = None
+) -> Measurement:
     """Score every row by a fit that was made without it, or without its cluster."""
     rows, folding, curvature = solution.rows, method.folding, solution.curvature
-    searched, learns = bool(relearning and relearning.search), bool(relearning and relearning.learns)
+    searched, learns = (
+        bool(relearning and relearning.search),
+        bool(relearning and relearning.learns),
+    )
     kinds, jackknife = {method.vcov}, jackknife_kind(folding.key)
     shared = shared_parameters(solution, method)
     losses, held_out, meats = None, None, dict[str, Meat]()
     fuses = curvature and solution.loss.power == 2 and not rows.layout.absorbed
-    if fuses and not (method.known_clusters or shared or chooses_again(solution, folding, searched)):
+    if fuses and not (
+        method.known_clusters or shared or chooses_again(solution, folding, searched)
+    ):
         if not (searched and folding.key):
             losses, meats = score_least_squares(solution, folding.key, kinds)
     # Unless rows are weighted or clustered, that pass has shown whether any is far from the others.
@@ -78,13 +92,23 @@ def measure(solution: Solution, method: Method, relearning: Relearning | None = 
             # too. So the bands take each row's own error, as if left out with the mean leverage.
             inflation = rows.count / (rows.count - solution.parameters) if shared else None
             losses = score_fit(
-                rows, solution.loss, solution.predictor, held_out, baseline, solution.grid, method.key, inflation
+                rows,
+                solution.loss,
+                solution.predictor,
+                held_out,
+                baseline,
+                solution.grid,
+                method.key,
+                inflation,
             )
     covariance, regret, parameters = None, Regret(), solution.parameters
     if curvature and not searched:
         meats |= find_meats(rows, curvature, {*kinds, jackknife} - meats.keys())
         covariance = find_covariance(rows, solution, method.vcov, method.clusters, meats)
-        regret, parameters = expected_regret(curvature, meats[jackknife]), parameters - meats[jackknife].lone
+        regret, parameters = (
+            expected_regret(curvature, meats[jackknife]),
+            parameters - meats[jackknife].lone,
+        )
     unscored, moments = rows.count - losses.scored, losses.held_out
     if unscored and (unscored > allowed_unscored(rows.count) or rows.weighted):
         held_out = held_out or hold_out(solution, folding).held_out
@@ -102,7 +126,9 @@ def measure(solution: Solution, method: Method, relearning: Relearning | None = 
         clustered_rows=None if method.key is None else losses.scored * (not unscored),
     )
     risk = replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation)
-    return Measurement(risk, losses, held_out, covariance, largest_distance(solution, meats, searched))
+    return Measurement(
+        risk, losses, held_out, covariance, largest_distance(solution, meats, searched)
+    )
 
 
 def largest_distance(solution: Solution, meats: Mapping[str, Meat], searched: bool) -> float:
@@ -132,7 +158,9 @@ def shared_parameters(solution: Solution, method: Method) -> float | None:
 
 def best_constant(solution: Solution, method: Method) -> Solution:
     """The same steps on a design of no columns."""
-    return solve(solution.rows.mapped(CONSTANT, without_columns), solution.loss, None, method.folding)
+    return solve(
+        solution.rows.mapped(CONSTANT, without_columns), solution.loss, None, method.folding
+    )
 
 
 def _baseline(solution: Solution, method: Method, left: Left) -> Predict:
@@ -156,8 +184,12 @@ def _too_many_unscored(solution: Solution, held_out: HeldOut) -> int:
     """
     rows = solution.rows
     confined = indispensable_groups(rows, solution.loss, solution.penalty, held_out.groups)
-    count, weight, total = rows.reduce(partial(_answered, held_out, confined), add, "Counting levels")
-    too_many = count > allowed_unscored(rows.count) or (rows.weighted and weight > ALLOWED_WEIGHT * total)
+    count, weight, total = rows.reduce(
+        partial(_answered, held_out, confined), add, "Counting levels"
+    )
+    too_many = count > allowed_unscored(rows.count) or (
+        rows.weighted and weight > ALLOWED_WEIGHT * total
+    )
     return int(count) * bool(too_many)
 
 

@@ -1,7 +1,6 @@
 """The choices that make a fit, checked before any row is read."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
 from riskfit.covariance.serial import HAC, hac_kind
@@ -9,27 +8,27 @@ from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
 from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, as_loss
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.folds import Folding
+from riskfit.passes.nesting import NESTINGS
 from riskfit.passes.periods import ForwardFolding
-from riskfit.penalties import ColumnPenalty, as_penalty
+from riskfit.passes.rows import Rows
+from riskfit.penalties import Penalty, as_penalty
 
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """A loss, any penalties, what is held out (rows, or a key's clusters), and a covariance.
+    """A loss, any penalty, what is held out (rows, a key's clusters or later periods), and a covariance.
 
-    With `known_clusters`, rows are held out, and clusters give only the intervals. The
-    strengths that REML finds for `s` and `pool` terms are scaled by their labels' `multipliers`.
+    The rows have so many `clusters` columns. With `known_clusters`, rows are held out, and clusters
+    give only the intervals.
     """
 
     loss: Loss
-    penalties: tuple[ColumnPenalty, ...]
+    penalty: Penalty | None
     folding: Folding
     vcov: str
-    two_way: bool = False
+    clusters: int = 0
     vcov_given: bool = False
     known_clusters: bool = False
-    clustered: bool = False
-    multipliers: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def horizon(self) -> int | None:
@@ -38,13 +37,29 @@ class Method:
 
     def in_time(self, horizon: int) -> "Method":
         """The same, with later periods held out. Errors then come from runs of them by default."""
-        vcov = self.vcov if self.vcov_given or self.clustered else "CR3"
+        vcov = self.vcov if self.vcov_given or self.clusters else "CR3"
         return replace(self, folding=ForwardFolding(None, self.folding.seed, horizon), vcov=vcov)
 
     @property
     def key(self) -> str | None:
         """That of the groups which are independent of one another."""
         return CLUSTER if self.known_clusters else self.folding.key
+
+    def with_known_clusters(self) -> "Method":
+        return replace(self, folding=replace(self.folding, key=None), known_clusters=True)
+
+    def on(self, rows: Rows) -> "Method":
+        """The same for a design's rows, if it has an answer for their terms.
+
+        If each cluster has an unshrunk effect of its own, the risk is for new rows of known clusters.
+        """
+        if self.loss.indicator and (rows.layout.smooths or rows.layout.absorbed):
+            raise RiskfitError(
+                f"The loss {quoted(self.loss.text)} is not convex, so it takes no s(), pool(), '|' "
+                "or flexible fit. Use 'absolute' or 'huber', or plain terms such as ns(x, 4) and C(g)."
+            )
+        nested = self.key == CLUSTER and rows.once(NESTINGS[CLUSTER]).any
+        return self.with_known_clusters() if nested else self
 
 
 def make_method(
@@ -56,7 +71,7 @@ def make_method(
     flexible: bool = False,
     horizon: int | None = None,
 ) -> Method:
-    """Every combination that has no answer is refused here.
+    """Every combination that has no answer is refused here or, for terms, in `Method.on`.
 
     `clusters` counts their columns. There is a `horizon` if there is a time column.
     """
@@ -91,24 +106,6 @@ def make_method(
     if isinstance(scored, Differentiable):
         scored.check()
     folding = Folding(CLUSTER if clusters else None, checked_count("The seed", seed, 0))
-    penalties = (ColumnPenalty(penalised),) if penalised else ()
     kind = kind or ("CR1" if clusters == 2 else jackknife_kind(folding.key))
-    two_way = clusters == 2 and kind in CLUSTER_KINDS
-    method = Method(
-        scored, penalties, folding, kind, two_way, vcov is not None, clustered=clusters > 0
-    )
+    method = Method(scored, penalised, folding, kind, clusters, vcov is not None)
     return method.in_time(horizon) if horizon else method
-
-
-def require_tunable(method: Method) -> None:
-    """Refuse what cannot go with `s` and `pool` terms, which bring penalties of their own."""
-    if method.loss.indicator:
-        raise RiskfitError(
-            f"s(), pool() and flexible fits are not supported with the loss "
-            f"{quoted(method.loss.text)}, which is not convex. Use 'absolute' or 'huber'."
-        )
-    if method.penalties:
-        raise RiskfitError(
-            f"s(), pool() and flexible fits tune penalties of their own, and cannot take the "
-            f"penalty '{method.penalties[0].penalty.name}' too. Leave it out."
-        )

@@ -1,13 +1,13 @@
 """Leave out a row or a cluster at a time by one Newton step, which for least squares is exact."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Codes, Floats, Integers, Mask
+from riskfit.arrays import Array, Floats, Mask
 from riskfit.covariance.clusters import ClusterSums, cluster_sums, leave_clusters_out
 from riskfit.covariance.meats import Meat, cluster_meats, row_meats, second_power
 from riskfit.covariance.rows import leave_rows_out
@@ -51,11 +51,17 @@ class OneStep(HeldOut):
         if self.levels and isinstance(self.loss, Family):
             shifts = _along_link(self.loss, self.predictor, self.levels, block, residuals, shifts)
         residuals += shifts
-        return self.unseen.applied(block, residuals, group_numbers(self.groups(block))) if self.unseen.levels else residuals
+        return (
+            self.unseen.applied(block, residuals, group_numbers(self.groups(block)))
+            if self.unseen.levels
+            else residuals
+        )
 
     def lacks(self, block: Block) -> Mask:
         """Which rows have no prediction because their level goes with them."""
-        return np.isnan(self.unseen.applied(block, np.zeros(block.size), group_numbers(self.groups(block))))
+        return np.isnan(
+            self.unseen.applied(block, np.zeros(block.size), group_numbers(self.groups(block)))
+        )
 
     def groups(self, block: Block) -> Array:
         return units_of(block, self.key)
@@ -77,10 +83,15 @@ def one_step(solution: Solution, key: str | None, kinds: Collection[str] = ()) -
     if key is None:
         keep = rows.runner.client is None and affordable(rows.runner, 32 * rows.count)
         sums = leave_rows_out(rows, curvature, second_power(kinds), keep)
-        meats, shifts = row_meats(curvature, kinds, sums), np.concatenate(sums.shifts) if keep else shifts
+        meats, shifts = (
+            row_meats(curvature, kinds, sums),
+            np.concatenate(sums.shifts) if keep else shifts,
+        )
     else:
         summarise = partial(cluster_sums, curvature.whitening.scaling.response_unit, True)
-        found = leave_clusters_out(rows, curvature, key, summarise, ClusterSums.merge, positions=True)
+        found = leave_clusters_out(
+            rows, curvature, key, summarise, ClusterSums.merge, positions=True
+        )
         meats, shifts = cluster_meats(curvature, found), np.empty(rows.count)
         for positions, own in found.shifts:
             shifts[positions] = own
@@ -90,9 +101,13 @@ def one_step(solution: Solution, key: str | None, kinds: Collection[str] = ()) -
     if isinstance(shifts, np.ndarray) and np.abs(shifts).max() <= SLIGHT * loss.one_step_reach:
         return Jackknife(step, meats, True)
     if key is None and isinstance(loss, Family) and rows.layout.sizes:
-        step = replace(step, levels=level_totals(rows, partial(_curvatures, loss, solution.predictor)))
+        step = replace(
+            step, levels=level_totals(rows, partial(_curvatures, loss, solution.predictor))
+        )
     found_levels = indispensable_groups(rows, loss, None, partial(units_of, key=key))
-    unseen = [(k, sole, pooled_effects(rows.layout, solution.predictor, k)) for k, sole in found_levels]
+    unseen = [
+        (k, sole, pooled_effects(rows.layout, solution.predictor, k)) for k, sole in found_levels
+    ]
     return Jackknife(replace(step, unseen=UnseenLevels(loss, unseen)), meats, False)
 
 
@@ -100,10 +115,15 @@ def _curvatures(family: Family, predictor: Predictor, block: Block) -> list[Floa
     return _derivatives(family, predictor, block, predictor.residuals(block))[1:]
 
 
-def _derivatives(family: Family, predictor: Predictor, block: Block, residuals: Floats) -> list[Floats]:
+def _derivatives(
+    family: Family, predictor: Predictor, block: Block, residuals: Floats
+) -> list[Floats]:
     """Each row's weight times its slope ψ, its curvature ψ', and the slope of ψ' in the prediction."""
     own: Predictions = block.predictions(residuals)
-    (slopes, curvatures), higher = family.slopes(own), family.slopes(replace(own, residuals=residuals - 1e-6))
+    (slopes, curvatures), higher = (
+        family.slopes(own),
+        family.slopes(replace(own, residuals=residuals - 1e-6)),
+    )
     weights = predictor.scaling.row_weights(block)
     return [weights * slopes, weights * curvatures, weights * (higher[1] - curvatures) * 1e6]
 
@@ -137,6 +157,8 @@ def _along_link(
     for _ in range(8):
         growth = np.expm1((rates * moves).clip(-30, 30))
         changes = np.where(np.abs(rates) > 1e-4, growth / rates, moves)
-        moves = moves - (curvatures * changes + stiffness * moves + slopes) / (curvatures * (1 + growth) + stiffness)
+        moves = moves - (curvatures * changes + stiffness * moves + slopes) / (
+            curvatures * (1 + growth) + stiffness
+        )
     shifts[rows] -= np.nan_to_num(moves - linear).clip(-10, 10)
     return shifts

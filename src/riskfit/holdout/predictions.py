@@ -85,7 +85,11 @@ class Refitted(HeldOut):
     def residuals(self, block: Block) -> Floats:
         labels, quick = self.folds.of(block), {}
         if self.base is None and not block.absorbed:
-            quick = {k: x.predictor for k, x in self.fits.items() if isinstance(x, SameDesign) and x.is_plain}
+            quick = {
+                k: x.predictor
+                for k, x in self.fits.items()
+                if isinstance(x, SameDesign) and x.is_plain
+            }
         if quick:
             scaling = next(iter(quick.values())).scaling
             table = np.full((self.folds.count, scaling.width), np.nan)
@@ -133,12 +137,16 @@ def mean_over_levels(family: Family, linear: Floats, effects: Floats) -> Floats:
     groups = np.array_split(np.sort(effects), min(len(effects), MOST_EFFECTS))
     # A group's effect is the one that has its mean under a log link.
     points = [float(np.logaddexp.reduce(own) - np.log(len(own))) for own in groups]
-    means = sum(len(own) * family.mean(bounded(linear + x)) for own, x in zip(groups, points, strict=True))
+    means = sum(
+        len(own) * family.mean(bounded(linear + x)) for own, x in zip(groups, points, strict=True)
+    )
     with np.errstate(divide="ignore"):
         return bounded(family.linear(np.minimum(means / len(effects), family.ends[1])))
 
 
-def pooled_effects(layout: Layout, predictor: Predictor, position: int, absent: int = 0) -> Floats | None:
+def pooled_effects(
+    layout: Layout, predictor: Predictor, position: int, absent: int = 0
+) -> Floats | None:
     """Those of the levels of one of a block's `categories`, less so many that have no rows.
 
     They are None if the category has effects that are not shrunk.
@@ -150,8 +158,13 @@ def pooled_effects(layout: Layout, predictor: Predictor, position: int, absent: 
     else:
         effects = np.zeros(layout.sizes[position])
         for term in layout.smooths:
-            if term.kind == "pool" and term.label in layout.shrunk_by[position - len(layout.absorbed)]:
-                effects[: term.size] = predictor.combination[0, term.columns] * -predictor.scaling.response_unit
+            if (
+                term.kind == "pool"
+                and term.label in layout.shrunk_by[position - len(layout.absorbed)]
+            ):
+                effects[: term.size] = (
+                    predictor.combination[0, term.columns] * -predictor.scaling.response_unit
+                )
     # A level with no rows has no effect.
     return effects[np.abs(effects).argsort()[min(absent, len(effects) - 1) :]]
 

@@ -134,7 +134,11 @@ def _folds(solution: Solution, folding: Folding) -> Folds:
 
 
 def _stepped(
-    solution: Solution, key: str | None, kinds: Collection[str], seed: int, among: Selection | None = None
+    solution: Solution,
+    key: str | None,
+    kinds: Collection[str],
+    seed: int,
+    among: Selection | None = None,
 ) -> Left:
     """One step, with refits where it is doubtful `among` some of the rows."""
     step, meats, is_sure = one_step(solution, key, kinds)
@@ -165,19 +169,27 @@ def _step_doubts(
     """
     own, held_out = predictor.residuals(block), step.residuals(block)
     gains = np.abs(loss.losses(block.predictions(held_out)) - loss.losses(block.predictions(own)))
-    doubts = np.nan_to_num(gains * np.minimum(np.abs(held_out - own) / loss.one_step_reach, 1), nan=1e200)
+    doubts = np.nan_to_num(
+        gains * np.minimum(np.abs(held_out - own) / loss.one_step_reach, 1), nan=1e200
+    )
     return [np.where(among.keeps(block) & ~step.lacks(block), doubts.clip(0, 1e200), 0)]
 
 
 def _by_unit(
-    solution: Solution, key: str | None, loss: Loss, values: Callable[[Block], list[Floats]], share: float
+    solution: Solution,
+    key: str | None,
+    loss: Loss,
+    values: Callable[[Block], list[Floats]],
+    share: float,
 ) -> tuple[Keys, Floats, float]:
     """Rows or clusters, with their weighted sums of some values; and the fit's total loss.
 
     A row is listed only if its first value may be this share of that total.
     """
     summarise = partial(_unit_sums, solution.predictor, key, loss, values, share)
-    sums, total = solution.rows.reduce(summarise, merge_each(KeyedSums.merge, add), "Leaving rows out")
+    sums, total = solution.rows.reduce(
+        summarise, merge_each(KeyedSums.merge, add), "Leaving rows out"
+    )
     return sums.index.keys, sums.sums[:, 1:], total
 
 
@@ -190,7 +202,9 @@ def _unit_sums(
     block: Block,
 ) -> tuple[KeyedSums, float]:
     weights, columns = predictor.scaling.row_weights(block), values(block)
-    total = float(np.einsum("i,i->", weights, loss.losses(block.predictions(predictor.residuals(block)))))
+    total = float(
+        np.einsum("i,i->", weights, loss.losses(block.predictions(predictor.residuals(block))))
+    )
     rows = (weights * columns[0] > (0 if key else share * total)).nonzero()[0]
     units = block.keys[key][rows] if key else rows + block.first
     return keyed_sums(units, [own[rows] for own in columns], weights[rows]), total
@@ -259,14 +273,21 @@ def learned_again(
 
 @np.errstate(all="ignore")
 def _design_doubts(
-    loss: Loss, predictor: Predictor, held_out: HeldOut, baseline: Predict, clustered: bool, block: Block
+    loss: Loss,
+    predictor: Predictor,
+    held_out: HeldOut,
+    baseline: Predict,
+    clustered: bool,
+    block: Block,
 ) -> list[Floats]:
     """Each row's loss as held out plus the baseline's, its squared shift, and its squared residual."""
     own, left, unit = predictor.residuals(block), held_out(block), predictor.scaling.response_unit
     shifts, sizes = np.square((left.residuals - own) / unit), np.square(left.residuals / unit)
     if isinstance(loss, Family):
         sizes = np.ones(block.size)
-    losses = (loss.losses(left) + loss.losses(baseline(block))) * (clustered or shifts > LEVERAGE**2 * sizes)
+    losses = (loss.losses(left) + loss.losses(baseline(block))) * (
+        clustered or shifts > LEVERAGE**2 * sizes
+    )
     return [np.nan_to_num(values).clip(0, 1e200) for values in (losses, shifts, sizes)]
 
 
@@ -283,7 +304,9 @@ def _relearned(
         rows.runner.progress.stage = f"Refit {number} of {len(splits)}. "
         with suppress(RiskfitError):
             values.append(relearning.refit(folds, split))
-            positions += [x for x, _ in rows.collect(partial(_picked, None, tested_rows(folds, split)))]
+            positions += [
+                x for x, _ in rows.collect(partial(_picked, None, tested_rows(folds, split)))
+            ]
     rows.runner.progress.stage = ""
     order = (joined := np.concatenate(positions)).argsort()
     return Patched(base, joined[order], np.concatenate(values)[order])

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.linalg.algebra import symmetric, times
 from riskfit.linalg.cross_products import CrossProducts
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
-from riskfit.linalg.whitening import Whitening
-from riskfit.passes.block import Block, Layout
+from riskfit.passes.block import Block
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,5 +48,3 @@ def _sums(scaling: Scaling, products: CrossProducts) -> Floats:
     return np.array(
         [gram.diagonal(), np.concatenate([gram[ones, :ones], gram[ones:, ones]]), gram[-1]]
     )
-
-

@@ -67,7 +67,9 @@ class Predictor:
         return out
 
 
-def as_predictor(scaling: Scaling, combination: Floats, effects: Iterable[Floats] = ()) -> Predictor:
+def as_predictor(
+    scaling: Scaling, combination: Floats, effects: Iterable[Floats] = ()
+) -> Predictor:
     """From a combination that may lack its low-order part, and effects that lack their mean."""
     both = np.zeros((2, scaling.width))
     both[: len(np.atleast_2d(combination))] = combination

@@ -98,5 +98,3 @@ def relies_on(vectors: Floats, directions: Floats) -> Mask:
     return cast(
         Mask, np.einsum("ij,ij->i", along, along) > 1e-14 * np.einsum("ij,ij->i", vectors, vectors)
     )
-
-

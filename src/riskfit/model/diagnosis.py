@@ -16,12 +16,13 @@ from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
+from riskfit.linalg.whitening import Whitening
 from riskfit.model.new_rows import each_encoded
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.keyed import KeyedSums, keyed_sums
 from riskfit.passes.runner import merge_each
-from riskfit.solvers.absorbed.solve import solve_absorbed
+from riskfit.solvers.solve import finish, start
 from riskfit.tables.batch import Batch
 
 Result = TypeVar("Result")
@@ -70,6 +71,8 @@ def each_diagnosed(
     )
 
     leverage = _leverage(model, job, reading)
+    # Under a link, the training rows of a level with no finite effect are unseen.
+    sets_aside = design.formula.family is not None
 
     def work(encoded: Encoded) -> tuple[int, Any]:
         if not encoded.block.size:
@@ -86,7 +89,7 @@ def each_diagnosed(
         reading,
         True,
         "missing",
-        lambda encoded: (encoded.unseen or encoded.averaged, work(encoded)),
+        lambda encoded: (encoded.averaged or (encoded.unseen and not sets_aside), work(encoded)),
     ):
         has_unseen |= bool(unseen)
         if done:
@@ -114,33 +117,33 @@ def augment_columns(model: FitRecord, job: Job) -> dict[str, Array]:
 def _leverage(
     model: FitRecord, job: Job, reading: Reading
 ) -> Callable[[Block], tuple[Floats, Floats]] | None:
-    """Gives a least-squares fit's residuals and z'z. Absorbed effects must be fitted again."""
+    """Gives a least-squares fit's residuals and leverages. Absorbed effects must be fitted again."""
     design, estimate = model.design, model.estimate
     if not estimate.is_least_squares or estimate.whitening is None:
         return None
     if not design.absorbed:
-        return estimate.whitening.diagnose
+        return partial(_leverages, estimate.whitening)
     rows = job.rows(design.layout, reading.request, partial(_known_rows, design, reading))
     counted = rows.reduce(_level_counts, merge_each(*[KeyedSums.merge] * len(design.absorbed)))
     for found, category in zip(counted, design.absorbed, strict=True):
         if not np.array_equal(found.by_code()[:, 0], category.counts):
             raise _other_data(model, rows.count)
-    solution = solve_absorbed(rows.held(), estimate.loss, {})
-    assert solution.within and solution.least_squares
-    scale = (
-        solution.least_squares.whitening.scaling.weight_scale
-        / estimate.whitening.scaling.weight_scale
-    )
-    within, whole = solution.within, solution.within.whole_whitening()
+    curvature = finish(start(rows.held(), estimate.loss)).curvature
+    assert curvature
 
     def diagnose(block: Block) -> tuple[Floats, Floats]:
-        residuals, distances = whole.diagnose(within.whole_block(block))
+        residuals, leverages = curvature.leverages(block)
         slack = 1e-4 * estimate.statistics.sigma + 1e-6 * estimate.predictor.scaling.response_unit
         if np.abs(residuals - estimate.predictor.residuals(block)).max() > slack:
             raise _other_data(model, model.n)
-        return residuals, distances * scale
+        return residuals, leverages
 
     return diagnose
+
+
+def _leverages(whitening: Whitening, block: Block) -> tuple[Floats, Floats]:
+    residuals, distances = whitening.diagnose(block)
+    return residuals, distances * whitening.scaling.row_weights(block)
 
 
 def _known_rows(design: Design, reading: Reading, batch: Batch) -> Block:
@@ -167,7 +170,6 @@ def _diagnose(
         return Diagnosed(encoded, rows, fitted, residual, absent, absent, absent)
     residual, leverage = diagnose(block)
     weights = 1.0 if block.weights is None else block.weights
-    leverage *= weights * estimate.predictor.scaling.weight_scale
     unidentified = leverage >= 1 - estimate.tolerance
     leverage[unidentified] = 1
     held_out = np.where(unidentified, np.nan, residual / (1 - leverage))

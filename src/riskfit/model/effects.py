@@ -50,7 +50,7 @@ def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
 
     category, predictor = model.design.absorbed[position], model.estimate.predictor
     effects = predictor.effects[position][:-1]
-    if not (position or model.design.layout.pooled):
+    if not (position or model.design.layout.pooled[0]):
         effects = effects + predictor.combined(predictor.scaling.origin(), exact=True)
     table = frame(
         {"level": pl.Series(category.labels), "estimate": effects, "rows": category.counts}
@@ -58,5 +58,5 @@ def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
     parts = pl.col("level").str.splitn(CROSS, count := len(category.columns)).struct
     keys = [(parts[i].cast(pl.Float64, strict=False), parts[i]) for i in range(count)]
     table = table.sort([key for pair in keys for key in pair], nulls_last=True)
-    joint = "." if model.design.formula.pooled and not category.verbatim else ":"
+    joint = "." if model.design.formula.pooled[position] and not category.verbatim else ":"
     return table.with_columns(pl.col("level").str.replace_all(CROSS, joint))

@@ -79,13 +79,18 @@ def _categories(model: FitRecord, encoded: Encoded) -> list[_Category]:
         sizes = np.ones(len(order)) if position in pooled else np.array(variable.levels.counts)
         key = variable.source.label, frozenset(labels)
         add(key, encoded.averaged[position].nonzero()[0], sizes[order]).codes[position] = order
-    absorbed = design.absorbed, encoded.block.absorbed, model.estimate.predictor.effects
-    for category, codes, effects in zip(*absorbed, strict=False):
+    absorbed = (
+        design.absorbed,
+        design.layout.pooled,
+        encoded.block.absorbed,
+        model.estimate.predictor.effects,
+    )
+    for category, label, codes, effects in zip(*absorbed, strict=False):
         if len(rows := (codes < 0).nonzero()[0]):
             # Only a column that a term reads too needs its labels, which may be millions.
-            shared = any(label == category.label for label, _ in found)
+            shared = any(name == category.label for name, _ in found)
             names = [*map(canonical, category.labels.to_pylist())] if shared else []
-            sizes = np.ones(len(effects) - 1) if design.layout.pooled else category.counts
+            sizes = np.ones(len(effects) - 1) if label else category.counts
             ranks = np.argsort(names) if names else np.arange(len(sizes))
             own = add((category.label, frozenset(names)), rows, sizes[ranks].astype(np.float64))
             own.effects[:] += effects[ranks] - effects[-1]

@@ -28,7 +28,7 @@ def incidental_bias(design: Design, estimate: Estimate) -> str:
     layout, kept, trials = design.layout, ~estimate.aliased, float(estimate.checksum.count)
     if estimate.covariance and estimate.covariance.kind == "classical":
         trials = estimate.checksum.sums[0, layout.coded] / estimate.predictor.scaling.weight_scale
-    sizes = {x.label: len(x.counts) for x in design.absorbed if not layout.pooled}
+    sizes = {x.label: len(x.counts) for x in design.unshrunk_absorbed}
     for effects in () if estimate.penalty else layout.effects:
         # With no other coefficient, the effects are just the levels' own log odds.
         if (own := int(kept[effects.columns].sum()) + layout.intercept) < kept.sum():

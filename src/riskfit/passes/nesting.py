@@ -31,14 +31,16 @@ class Nesting:
 def find_nesting(key: str, rows: Rows) -> Nesting:
     """Which categories are nested in a key. It takes a pass, unless the first rows show none."""
     count = len(rows.layout.absorbed)
-    nested, clusters = _nested(key, (not rows.layout.pooled,) * count + rows.layout.unshrunk, rows)
+    nested, clusters = _nested(
+        key, (*(x is None for x in rows.layout.pooled), *rows.layout.unshrunk), rows
+    )
     return Nesting(nested[:count], any(nested), clusters)
 
 
 def nested_smooths(rows: Rows) -> set[str]:
     """The labels of the `s` and `pool` terms that have a category nested in the clusters."""
     layout = rows.layout
-    users = [(layout.pooled,) if layout.pooled else ()] * len(layout.absorbed) + [*layout.shrunk_by]
+    users = [*((label,) if label else () for label in layout.pooled), *layout.shrunk_by]
     nested, _ = _nested(CLUSTER, [*map(bool, users)], rows)
     return {label for own, labels in zip(nested, users, strict=True) if own for label in labels}
 
@@ -54,7 +56,7 @@ def _nested(key: str, wanted: Sequence[bool], rows: Rows) -> tuple[tuple[bool, .
 
 def _possible(key: str, wanted: Sequence[bool], block: Block) -> list[bool]:
     head = block.between(0, 1 << 14)
-    categories = zip((*head.absorbed, *head.levels), wanted, strict=True)
+    categories = zip(head.categories, wanted, strict=True)
     return [own and _pairs(codes, head.keys[key]) is not None for codes, own in categories]
 
 
@@ -69,7 +71,7 @@ def _pairs(codes: Codes, clusters: Keys) -> _Pairs:
 
 def _summarise(key: str, possible: Sequence[bool], block: Block) -> tuple[KeyIndex, list[_Pairs]]:
     keys, clusters = block.keys[key], KeyIndex()
-    categories = zip((*block.absorbed, *block.levels), possible, strict=True)
+    categories = zip(block.categories, possible, strict=True)
     found = [_pairs(codes, keys) if wanted else None for codes, wanted in categories]
     if pairs := next(filter(None, found), None):
         clusters.add(pairs[1].keys - pairs[0].keys)

@@ -14,7 +14,7 @@ class FitStatistics:
     bic: float = nan
 
 
-def fit_statistics(
+def least_squares_statistics(
     n: int,
     rank: int,
     intercept: bool,

@@ -60,7 +60,7 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
         remarks.append(f"There is no room for {counted(rest, 'more row')}.")
     if remarks or any(len(own) > longest for _, own in groups):
         remarks.append("tidy() or --json gives every coefficient.")
-    if design.absorbed and not design.formula.pooled:
+    if design.unshrunk_absorbed:
         names = (f"{x.label} ({counted(len(x.counts), 'level')})" for x in design.absorbed)
         remarks.append(f"Absorbed, and listed by effects(): {printable(', '.join(names))}.")
     if not rows:

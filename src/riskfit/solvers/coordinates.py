@@ -1,6 +1,6 @@
 """Rows as the simplex and the indicator search want them: whitened, with categories as codes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,13 +8,11 @@ import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Array, Codes, Floats, Integers
-from riskfit.linalg.algebra import symmetric, times
-from riskfit.linalg.by_fold import fold_grams
-from riskfit.linalg.cross_products import CrossProducts, block_cross_products
+from riskfit.linalg.algebra import symmetric
+from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening
-from riskfit.losses import Predictions
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds
 from riskfit.solvers.fits import Fit

@@ -15,15 +15,13 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.distributions import critical
 from riskfit.errors import counted
-from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import Differentiable, Exponential, Family, PiecewiseLinear, Predictions
 from riskfit.passes.block import Block, Layout
-from riskfit.passes.folds import Selection
 from riskfit.passes.rows import Rows
 from riskfit.passes.shared import run
 from riskfit.solvers.elimination import Elimination, Within, estimate_distances, make_within
-from riskfit.solvers.fits import Fit, dispersion_of
+from riskfit.solvers.fits import Fit, dispersion_of, residual_block
 from riskfit.solvers.further_levels import Iterated
 from riskfit.solvers.least_squares import with_more_digits
 from riskfit.solvers.newton import state_at
@@ -100,7 +98,7 @@ def squares_curvature(fit: Fit, factor: Factor) -> Curvature:
     structure = factor.system.structure
     weighted: Callable[[Block], Block] = _unchanged
     if structure.layout.absorbed or not fit.objective.selection.is_everything:
-        weighted = partial(_residual_block, fit.objective.selection, factor.predictor)
+        weighted = partial(residual_block, fit.objective.selection, factor.predictor)
     dispersion = factor.dispersion if structure.terms else None
     return _curvature(fit, factor, weighted, dispersion, np.zeros(structure.layout.width, bool))
 
@@ -138,7 +136,11 @@ def loss_curvature(fit: Fit, profile: Profile, noise: float) -> tuple[Fit, Facto
 
 
 def _curvature(
-    fit: Fit, factor: Factor, weighted: Callable[[Block], Block], dispersion: float | None, flat: Mask
+    fit: Fit,
+    factor: Factor,
+    weighted: Callable[[Block], Block],
+    dispersion: float | None,
+    flat: Mask,
 ) -> Curvature:
     objective, system, elimination = fit.objective, factor.system, factor.elimination
     layout, scaling, map = system.structure.layout, system.structure.scaling, factor.map
@@ -155,7 +157,9 @@ def _curvature(
         scaling, map = within.scaling, within.reordered(map)
         layout = replace(layout, coded=0, terms=0, valued=False, dense=scaling.width - 2)
     same = objective.start and factor is objective.start.factor and weighted is _unchanged
-    whitening = objective.start.whitening if objective.start and same else make_whitening(scaling, map)
+    whitening = (
+        objective.start.whitening if objective.start and same else make_whitening(scaling, map)
+    )
     tolerance = objective.start.tolerance if objective.start else 1e-8
     return Curvature(
         weighted,
@@ -169,12 +173,10 @@ def _curvature(
         dispersion,
         factor.parameters if system.structure.terms else factor.rank,
         system.products.count,
-        np.eye(whitening.rank)[flat[:-1][factor.kept]] if flat.any() else np.zeros((0, whitening.rank)),
+        np.eye(whitening.rank)[flat[:-1][factor.kept]]
+        if flat.any()
+        else np.zeros((0, whitening.rank)),
     )
-
-
-def _residual_block(selection: Selection, predictor: Predictor, block: Block) -> Block:
-    return block.with_response(predictor.residuals(block), selection.weighted(block).weights)
 
 
 def _weighted_block(point: Point, unit: float, block: Block) -> Block:
@@ -222,7 +224,10 @@ class _Unsmoothed(SmoothedLoss):
     width: float = 1.0
 
     def derivatives(self, predictions: Predictions, block: Block) -> Derivatives:
-        slopes, curvatures = self.loss.derivative(predictions.residuals), self.loss.curvature(predictions.residuals)
+        slopes, curvatures = (
+            self.loss.derivative(predictions.residuals),
+            self.loss.curvature(predictions.residuals),
+        )
         if not np.isfinite(curvatures.sum()):
             curvatures = np.nan_to_num(curvatures, posinf=0)
         curvatures = np.maximum(curvatures, self.least)

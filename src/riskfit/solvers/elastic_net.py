@@ -60,7 +60,11 @@ class Standardised:
         The strengths have a row for each fit, and so does the result.
         """
         own = squares[:, self.scales > 0]
-        if own.size and not (absolutes.any() or centre.any()) and (np.ptp(own, 1) <= 1e-11 * own[:, 0]).all():
+        if (
+            own.size
+            and not (absolutes.any() or centre.any())
+            and (np.ptp(own, 1) <= 1e-11 * own[:, 0]).all()
+        ):
             return _ridge_path(self, own[:, 0])
         return _descent_path(self, absolutes, np.where(self.scales > 0, squares, 1.0), centre)
 
@@ -76,7 +80,9 @@ def standardise(system: System, strengths: Floats, covered: Mask) -> Standardise
     if products.wide:
         regressions = np.array([products.with_column(k) / weight for k in free])
         regressions = regressions.reshape(len(free), len(covered))
-        matrix = (products.matrix - products.matrix[:, free].sum(1, keepdims=True) * regressions.sum(0))
+        matrix = products.matrix - products.matrix[:, free].sum(1, keepdims=True) * regressions.sum(
+            0
+        )
         variances = np.einsum("ij,ij->j", matrix, matrix)
     else:
         lower, _, effects = system.reduced(strengths)

@@ -103,7 +103,10 @@ def level_sums(categories: Categories, scaling: Scaling, found: Sequence[KeyedSu
     listed, first = [tables[k][:, :width] for k in sorted(tables)], tables[order[0]]
     if len(order) == 1:
         return LevelSums(categories, listed, coded)
-    pairs, count = list(zip(categories.pairs, found[len(order) :], strict=True)), categories.starts[-1]
+    pairs, count = (
+        list(zip(categories.pairs, found[len(order) :], strict=True)),
+        categories.starts[-1],
+    )
     crossed = first[:, width:]
     if not categories.dense:
         crossed = _table([own for (a, _), own in pairs if not a], len(first), count)

@@ -1,6 +1,6 @@
 """Take a fit from least squares to its minimum: on all the rows, or again on some of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
@@ -40,6 +40,7 @@ class Fit:
         system: The loss's quadratic approximation near it. Under squared loss that is the loss.
         move: The last step.
         dispersion: The noise's variance in the system's units, once terms have been tuned.
+        known: A factor that tuning has found, which may spare the next.
     """
 
     objective: Objective
@@ -48,6 +49,7 @@ class Fit:
     system: System
     move: Predictor
     dispersion: float = 1.0
+    known: Factor | None = None
 
     @property
     def predictor(self) -> Predictor:
@@ -69,6 +71,10 @@ class Fit:
         return replace(self, objective=replace(self.objective, **strengths))  # type: ignore[arg-type]
 
     def factor(self) -> Factor:
+        known, strengths = self.known, self.objective.strengths / self.system.stiffness
+        if known and known.system is self.system and known.ridge is None:
+            if np.array_equal(known.strengths, strengths):
+                return known
         return self.objective.factor(self.system, self.predictor)
 
     def schedule(self, rough: bool) -> SmoothingSchedule:
@@ -103,7 +109,9 @@ def first_fit(objective: Objective, start: Floats | None, tolerance: float) -> P
             factor = factor if start is None else system.factor(strengths)
             enough = tolerance if problem.is_quadratic else max(tolerance, 1)
             factor = maximise_likelihood(factor, enough, problem.rows.runner.progress)
-            fit = replace(fit.having(strengths=factor.strengths), dispersion=factor.dispersion)
+            fit = replace(
+                fit.having(strengths=factor.strengths), dispersion=factor.dispersion, known=factor
+            )
         fit = fit.at(replace(factor.predictor, scaling=system.structure.scaling))
     if problem.is_quadratic:
         return fit
@@ -121,14 +129,18 @@ def first_fit(objective: Objective, start: Floats | None, tolerance: float) -> P
     return fit
 
 
-def _residual_sizes(objective: Objective, *predictors: Predictor) -> Passes[list[tuple[float, float]]]:
+def _residual_sizes(
+    objective: Objective, *predictors: Predictor
+) -> Passes[list[tuple[float, float]]]:
     """The typical and the largest of each one's residuals."""
     summarise = partial(_profiles, objective.selection, predictors)
     found = yield Pass(summarise, merge_each(*[Profile.merge] * len(predictors)))
     return [(own.residuals.typical(), own.residuals.largest()) for own in found]
 
 
-def _profiles(selection: Selection, predictors: tuple[Predictor, ...], block: Block) -> list[Profile]:
+def _profiles(
+    selection: Selection, predictors: tuple[Predictor, ...], block: Block
+) -> list[Profile]:
     block = selection.weighted(block)
     return [block_profile(Squared(), own, 0.0, 0.0, block) for own in predictors]
 
@@ -138,7 +150,9 @@ def refit_on(neighbour: Fit, selection: Selection) -> Passes[Fit]:
     problem = neighbour.objective.problem
     layout, scaling = problem.rows.layout, replace(problem.scaling, exact=False)
     if problem.penalty or isinstance(problem.loss, Family):
-        selection = yield from without_absent_levels(layout, problem.loss, problem.penalty, selection)
+        selection = yield from without_absent_levels(
+            layout, problem.loss, problem.penalty, selection
+        )
     products = yield from problem.products(selection)
     if not products.count:
         raise RiskfitError("A fit without the held-out rows has no rows left.")
@@ -159,12 +173,16 @@ def refit_on(neighbour: Fit, selection: Selection) -> Passes[Fit]:
     return Fit(objective, scales, (stage,), objective.squares, neighbour.move, neighbour.dispersion)
 
 
-def descend(fit: Fit, schedule: SmoothingSchedule | None = None, rough: bool = False) -> Passes[Fit]:
+def descend(
+    fit: Fit, schedule: SmoothingSchedule | None = None, rough: bool = False
+) -> Passes[Fit]:
     """To the minimum at the fit's strengths. Squared loss takes one step, and no pass."""
     objective = fit.objective
     if objective.problem.is_quadratic:
         if objective.start and not len(objective.strengths):
             return fit.at(objective.start.factor.predictor)
+        if objective.start:
+            return replace(fit.at((factor := fit.factor()).predictor), known=factor)
         return fit.at(objective.squares.moved(objective.step(objective.squares)))
     schedule = schedule or fit.schedule(rough)
     stages, state, move = yield from follow(objective, schedule, fit.width, fit.predictor)
@@ -179,7 +197,9 @@ def from_sample(fit: Fit) -> Fit | None:
     scales = fit.scales._replace(rows=sample.rows.count // 3)
     own = replace(fit, objective=replace(objective, problem=sample), scales=scales)
     try:
-        own, finite = run(sample.rows, with_minimum(run(sample.rows, descend(own, rough=True)), True))
+        own, finite = run(
+            sample.rows, with_minimum(run(sample.rows, descend(own, rough=True)), True)
+        )
     except RiskfitError:
         return None
     return own if finite else None
@@ -203,7 +223,9 @@ def with_minimum(fit: Fit, rough: bool = False) -> Passes[tuple[Fit, bool]]:
         bound += sum(np.abs(own).max() for own in fit.move.effects)
         if bound < LEAST_MOVE / 10 and not layout.valued:
             return fit, True
-        if (yield Pass(partial(_largest_move, fit.move, fit.objective.selection), max)) < LEAST_MOVE:
+        if (
+            yield Pass(partial(_largest_move, fit.move, fit.objective.selection), max)
+        ) < LEAST_MOVE:
             return fit, True
     return fit, False
 
@@ -233,14 +255,20 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
         freedoms = fit.factor().degrees_of_freedom() if not exact else 0
         factor = maximise_likelihood(factor, tolerance, problem.rows.runner.progress, dispersion)
         fit = fit.having(strengths=factor.strengths * system.stiffness)
-        fit = replace(fit, dispersion=dispersion or factor.dispersion)
+        fit = replace(fit, dispersion=dispersion or factor.dispersion, known=factor)
         if exact:
             return fit.at(factor.predictor)
         # The classes are separated, so the loss has all but gone and there is nothing to tune.
-        if isinstance(problem.loss, Family) and totals.curvature < 1e-9 * before.stages[-1].totals.curvature:
+        if (
+            isinstance(problem.loss, Family)
+            and totals.curvature < 1e-9 * before.stages[-1].totals.curvature
+        ):
             return before
         change = np.abs(factor.degrees_of_freedom() - freedoms).sum()
-        steady = problem.is_quadratic or 0.8 < before.stages[-1].totals.curvature / totals.curvature < 1.25
+        steady = (
+            problem.is_quadratic
+            or 0.8 < before.stages[-1].totals.curvature / totals.curvature < 1.25
+        )
         if change <= max(0.02 * float(np.sum(freedoms)), tolerance) and steady:
             break
     return fit
@@ -274,6 +302,19 @@ def smoothed(fit: Fit, multipliers: Mapping[str, float]) -> Fit:
         return fit
     greatest = system.balanced_strengths() * system.stiffness * np.exp(WIDEST)
     fit = fit.having(strengths=np.minimum(fit.objective.strengths * factors, greatest))
-    if fit.objective.problem.is_quadratic:
-        fit = replace(fit, dispersion=fit.factor().dispersion)
+    if fit.objective.problem.is_quadratic and fit.objective.start:
+        factor = fit.factor()
+        return replace(fit.at(factor.predictor), dispersion=factor.dispersion, known=factor)
     return fit.at(system.moved(fit.objective.step(system)))
+
+
+def working_block(fit: Fit) -> Callable[[Block], Block]:
+    """Gives a block the working residuals as its response, and the loss's curvature as weights."""
+    if fit.objective.problem.is_quadratic:
+        return partial(residual_block, fit.objective.selection, fit.predictor)
+    smoothed = fit.schedule(rough=True).smoothed(fit.width)
+    return Point(smoothed, fit.predictor, fit.objective.selection, 1e-4).working_block
+
+
+def residual_block(selection: Selection, predictor: Predictor, block: Block) -> Block:
+    return block.with_response(predictor.residuals(block), selection.weighted(block).weights)

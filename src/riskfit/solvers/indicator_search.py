@@ -106,7 +106,9 @@ class _Search:
         rows = listed_rows(layout, [block], self.runner)
         fit = constant_fit(first_objective(rows, Exponential(), None, EVERYTHING))
         for first, least in ((2, 30), (100, 1e4), (1e5, 1e8)):
-            fit = run(rows, descend(fit, SmoothingSchedule(partial(Steep, 0), size / first, size / least)))
+            fit = run(
+                rows, descend(fit, SmoothingSchedule(partial(Steep, 0), size / first, size / least))
+            )
             if self.hits(moved := step + fit.predictor.coefficients(layout)) >= self.hits(step):
                 return moved
         return step
@@ -140,7 +142,10 @@ def fewest_misses(
     whitened = _sample(rows, axes, folds)
     # Half the slack, so that a hit here survives the rounding of a prediction.
     slack = loss.slack(whitened.response) / 2
-    votes, random = np.ceil(whitened.weights / whitened.weights.max() * 2**36), np.random.default_rng(seed)
+    votes, random = (
+        np.ceil(whitened.weights / whitened.weights.max() * 2**36),
+        np.random.default_rng(seed),
+    )
     whole = _Search(rows.runner, axes, whitened, loss.tolerance, slack, votes)
     exact = enumerable(len(votes), axes.rank, loss.tolerance)
     elemental = [[]] * len(fits) if exact else _elemental(whole, fits, random)
@@ -148,7 +153,9 @@ def fewest_misses(
     for number, excluded in enumerate(fits):
         rows.runner.progress.show("Searching", number, len(fits))
         kept = whitened.without(excluded).nonzero()[0]
-        search = replace(whole, whitened=whitened.select(kept), slack=slack[kept], votes=votes[kept])
+        search = replace(
+            whole, whitened=whitened.select(kept), slack=slack[kept], votes=votes[kept]
+        )
         steps = [axes.step_to(own) for own in starts[excluded]]
         gram = axes.gram(whitened, whitened.without(excluded) * (rows.count / len(votes)))
         free = inverse_root(gram, np.full(axes.rank, NOISE)).diagonal() != 0
@@ -226,7 +233,9 @@ def _elemental(
 def _sample(rows: Rows, axes: Axes, folds: Folds | None) -> WhitenedBlock:
     count = min(rows.count, SAMPLE)
     what = f"The search for the fewest misses must hold {count:,} rows"
-    require_memory(rows.runner, count * (8 * (axes.rank - axes.coded + 4) + 12 * rows.layout.terms), what)
+    require_memory(
+        rows.runner, count * (8 * (axes.rank - axes.coded + 4) + 12 * rows.layout.terms), what
+    )
     return join(rows.reduce(partial(_chosen, axes, folds, count / rows.count), iadd, "Sampling"))
 
 
@@ -243,7 +252,10 @@ def _count(
     block: Block,
 ) -> Floats:
     """The training weight, and the number of rows, that each of each fit's choices hits."""
-    reaches, out = loss.tolerance + loss.slack(block.values(block.response)), np.zeros((len(fits), 3, 2))
+    reaches, out = (
+        loss.tolerance + loss.slack(block.values(block.response)),
+        np.zeros((len(fits), 3, 2)),
+    )
     for totals, excluded, predictors in zip(out, fits, choices, strict=True):
         weights = predictors[0].scaling.row_weights(Selection(folds, excluded).weighted(block))
         for total, predictor in zip(totals, predictors, strict=True):

@@ -63,7 +63,11 @@ def scaled_products(rows: Rows, may_be_exact: bool) -> tuple[Scaling, CrossProdu
     small = may_be_exact and rows.count * layout.width**2 <= thresholds.DOUBLE_DOUBLE_WORK
     with np.errstate(over="ignore"):
         sizes = np.abs(products.ranges - sampled.shift).max(axis=0) * sampled.scale
-    if not small and products.finite() and ((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all():
+    if (
+        not small
+        and products.finite()
+        and ((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all()
+    ):
         return sampled, products
     scaling = exact_scaling(layout, products.ranges, sampled.weight_scale)
     scaling = scaling if may_be_exact else replace(scaling, shift=sampled.shift, exact=False)
@@ -127,8 +131,12 @@ def least_squares(
     delicate = inflation > 1e5 or factor.squares < 1e-10 * _size(factor) ** 2
     found = LeastSquares(factor, probe, max(tolerance, 10 * error), delicate)
     for _ in range(int(log(1e-14) / log(error)) if error and not layout.absorbed else 0):
-        summarise_gradient = partial(_after, selection.weighted, partial(_gradient, found.whitening))
-        factor.map[:, -1] = found.whitening.predictor((yield Pass(summarise_gradient, add))).combination
+        summarise_gradient = partial(
+            _after, selection.weighted, partial(_gradient, found.whitening)
+        )
+        factor.map[:, -1] = found.whitening.predictor(
+            (yield Pass(summarise_gradient, add))
+        ).combination
     return found
 
 
@@ -147,7 +155,9 @@ def with_more_digits(system: System, working: Callable[[Block], Block]) -> Passe
     return replace(system, within=np.ascontiguousarray(np.nan_to_num(gram)))
 
 
-def _after(change: Callable[[Block], Block], function: Callable[[Block], object], block: Block) -> object:
+def _after(
+    change: Callable[[Block], Block], function: Callable[[Block], object], block: Block
+) -> object:
     return function(change(block))
 
 
@@ -190,7 +200,11 @@ def _without_absorbed_terms(system: System) -> System:
     strengths[: len(strengths) - len(structure.pooled)] = 0
     bare = replace(system, structure=replace(structure, centres=(None,) * len(structure.terms)))
     gone = bare.reduced(strengths).lower[0].diagonal() <= 1e-12 * system.products.squares()
-    terms, centres, dropped = list(structure.terms), list(structure.centres), structure.dropped.copy()
+    terms, centres, dropped = (
+        list(structure.terms),
+        list(structure.centres),
+        structure.dropped.copy(),
+    )
     for i, term in enumerate(structure.coded_terms):
         if gone[term.columns].all():
             terms[i], centres[i] = replace(term, spectra=0 * term.spectra), None
@@ -292,7 +306,12 @@ def _accurate(factor: Factor, inflation: Floats, lenient: bool) -> bool:
     counted = lenient and not (layout.valued or layout.absorbed)
     if lost.any() and not (counted and layout.places[lost].max() < layout.coded):
         return False
-    combination, root, size, worst = factor.map[0, -1], factor.map[0, :-1], _size(factor), inflation.max()
+    combination, root, size, worst = (
+        factor.map[0, -1],
+        factor.map[0, :-1],
+        _size(factor),
+        inflation.max(),
+    )
     if worst > (1e7 if layout.width > thresholds.WIDE_COLUMNS else 1e4):
         return False
     if factor.squares < 1e-10 * size**2:

@@ -95,10 +95,15 @@ def _minimise(
         totals = state.totals
         if not isfinite(totals.loss + totals.curvature + totals.slope_squares):
             break
-        move = objective.step((yield from with_more_digits(state.system, state.point.working_block)))
+        move = objective.step(
+            (yield from with_more_digits(state.system, state.point.working_block))
+        )
         decrement = -_slopes(objective, state, move)[2]
         allowed = (precision * point.smoothed.width) ** 2 * min(totals.curvature, cap)
-        if decrement <= allowed + _rounding(objective, state, move, decrement) or totals.loss <= floor:
+        if (
+            decrement <= allowed + _rounding(objective, state, move, decrement)
+            or totals.loss <= floor
+        ):
             return state, move, steps
         # A loss that overflows is followed by its logarithm, whose Hessian is less by the gradient².
         length = 1 / max(1 - decrement / totals.loss, 1 / 8) if totals.exponent else 1.0
@@ -134,7 +139,9 @@ def not_converged(objective: Objective) -> RiskfitError:
     )
 
 
-def _slopes(objective: Objective, state: NewtonState, move: Predictor) -> tuple[float, float, float]:
+def _slopes(
+    objective: Objective, state: NewtonState, move: Predictor
+) -> tuple[float, float, float]:
     """The penalty, and the slopes of loss plus penalty along a move, just before and just after."""
     system, unit = state.system, move.scaling.response_unit
     factor = exp(-min(state.totals.exponent, LARGEST_EXPONENT))

@@ -108,7 +108,9 @@ class Objective:
         scales, total = standardised.scales, system.weight * system.stiffness
         own = 0 * scales if system.centre is None else -system.centre.combination[0, :-1]
         centre = np.divide(own, scales, out=np.zeros(len(own)), where=scales > 0)
-        absolutes, squares = (x[:, :-1] * (scales / total) for x in self.column_strengths(strengths))
+        absolutes, squares = (
+            x[:, :-1] * (scales / total) for x in self.column_strengths(strengths)
+        )
         with np.errstate(over="ignore"):
             absolutes = np.minimum(absolutes / system.structure.scaling.response_unit, 1e300)
         found = standardised.coefficients(absolutes, squares * scales, centre)
@@ -157,13 +159,25 @@ def first_objective(
     structure = make_structure(layout, scaling, products)
     if layout.absorbed:
         if (size := 8 * max(map(len, layout.absorbed)) * layout.width) > FREE_PRODUCTS:
-            require_memory(rows.runner, size, "This fit must hold each level's mean of every column")
+            require_memory(
+                rows.runner, size, "This fit must hold each level's mean of every column"
+            )
         summarise = partial(structure.categories.sums, scaling)
         products.levels = own.reduce(summarise, merge_levels, "Summing by level")
-    objective = run(rows, make_objective(problem, selection, make_system(structure, products), ranges if problem.is_quadratic else None))
+    objective = run(
+        rows,
+        make_objective(
+            problem,
+            selection,
+            make_system(structure, products),
+            ranges if problem.is_quadratic else None,
+        ),
+    )
     problem = replace(problem, scaling=objective.structure.scaling)
     if not (problem.is_quadratic or wide):
-        problem = problem.held(isinstance(loss, PiecewiseLinear) or bool(kernel_of(loss)) or loss.needs_scale)
+        problem = problem.held(
+            isinstance(loss, PiecewiseLinear) or bool(kernel_of(loss)) or loss.needs_scale
+        )
     return replace(objective, problem=problem)
 
 

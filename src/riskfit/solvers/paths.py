@@ -96,7 +96,9 @@ def follow_path(fit: Fit, grid: Floats) -> Passes[Path]:
         fit = yield from descend(fit.having(strength=strength), schedule)
         predictors.append(fit.predictor)
     effects = zip(*(own.effects for own in predictors), strict=True)
-    return Path(np.array([x.combination[0] for x in predictors]), [np.array(x).T[:-1] for x in effects])
+    return Path(
+        np.array([x.combination[0] for x in predictors]), [np.array(x).T[:-1] for x in effects]
+    )
 
 
 def held_out_losses(
@@ -152,7 +154,10 @@ def _fold_losses(
     path: Path,
     block: Block,
 ) -> Floats:
-    count, labels = len(path.combinations), np.where(scored.lacks(block), -1, folds.of(block).astype(int))
+    count, labels = (
+        len(path.combinations),
+        np.where(scored.lacks(block), -1, folds.of(block).astype(int)),
+    )
     totals, step = np.zeros((len(tested), count + 1)), (1 << 20) // max(scaling.width, 64)
     for own, fold in zip(totals, tested, strict=True):
         picks = (labels == fold).nonzero()[0]
@@ -166,7 +171,9 @@ def _fold_losses(
             observed, targets = np.tile(bare.response, count), np.tile(bare.values, count)
             with np.errstate(over="ignore"):
                 losses = loss.losses(Predictions(observed, residuals.ravel(), targets))
-                own += np.append(np.einsum("ki,i->k", losses.reshape(count, -1), weights), weights.sum())
+                own += np.append(
+                    np.einsum("ki,i->k", losses.reshape(count, -1), weights), weights.sum()
+                )
     return totals
 
 
@@ -175,7 +182,9 @@ def best_strength(losses: Floats) -> int:
     return int((losses <= np.nanmin(losses) * (1 + 1e-12)).argmax())
 
 
-def degrees_of_freedom(null: NullFit, combinations: Floats, grid: Floats, check: bool = False) -> Floats:
+def degrees_of_freedom(
+    null: NullFit, combinations: Floats, grid: Floats, check: bool = False
+) -> Floats:
     """For each fit, Σ d/(d + λ) over the eigenvalues d of the covered columns that are not at zero.
 
     λ is the strength on b² as it would be beside squared loss. With `check`, a last fit that so
@@ -194,7 +203,10 @@ def degrees_of_freedom(null: NullFit, combinations: Floats, grid: Floats, check:
             strength = squares[i, active].max()
             shares = (squares[i] * active / strength).round(9)
             if known is None or (shares != known).any():
-                known, values = shares, _eigenvalues(problem, active, shares[active].clip(1e-9) ** -0.5)
+                known, values = (
+                    shares,
+                    _eigenvalues(problem, active, shares[active].clip(1e-9) ** -0.5),
+                )
             out[i] += (values / (values + strength)).sum() - active.sum()
     # A lasso of any real strength settles the predictions, though twin columns may share them out.
     weak = absolutes[-1] <= 1e-9 * null.slopes * objective.deviations[:-1]

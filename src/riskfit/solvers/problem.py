@@ -1,6 +1,5 @@
 """A loss and a penalty on some rows, and the passes that give its quadratic approximation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import partial, reduce
 from math import exp
@@ -118,7 +117,12 @@ class Problem:
         rows, layout, least = self.rows, self.rows.layout, thresholds.SAMPLE_ROWS
         size = max(least, least * layout.width // 12, min(rows.count // 16, 4 * least))
         size_bytes = 8 * size * (layout.dense + 2 * layout.terms + 4)
-        if self.is_plain and 4 * size <= rows.count and size_bytes <= SAMPLE_BYTES and not self._drawn:
+        if (
+            self.is_plain
+            and 4 * size <= rows.count
+            and size_bytes <= SAMPLE_BYTES
+            and not self._drawn
+        ):
             drawn = rows.collect(partial(_drawn, start.whitening, size, rows.count), "Sampling")
             own = replace(self, rows=listed_rows(layout, _joined(drawn), rows.runner))
             self._drawn.append(own.held(fuses=True).rows)
@@ -220,7 +224,9 @@ def _residuals(predictor: Predictor, block: Block) -> Floats:
     if not isinstance(block, Packed) or predictor.scaling.exact:
         return predictor.residuals(block)
     out, factors = np.empty(block.size), predictor.combination[0, :-1]
-    _native.add_columns(block.matrix[:-1], factors * predictor.scaling.response_unit, block.centred, out)
+    _native.add_columns(
+        block.matrix[:-1], factors * predictor.scaling.response_unit, block.centred, out
+    )
     return out
 
 
@@ -257,7 +263,9 @@ def _drawn(whitening: Whitening, size: int, count: int, block: Block) -> Block:
     """A block's part of the sample, with its weights divided by the chance of being drawn."""
     leverages = whitening.diagnose(block)[1] * whitening.scaling.row_weights(block)
     chances = leverages * (size / 2 / whitening.rank) + size / 2 / count
-    draws = (np.arange(block.first, block.first + block.size, dtype=np.uint64) * GOLDEN).view(np.int64)
+    draws = (np.arange(block.first, block.first + block.size, dtype=np.uint64) * GOLDEN).view(
+        np.int64
+    )
     part = block.select(rows := (np.abs(draws) < chances * 2.0**63).nonzero()[0])
     weights = 1.0 if part.weights is None else part.weights
     dense, response = list(map(part.values, part.dense)), part.values(part.response)

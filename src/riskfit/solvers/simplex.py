@@ -42,7 +42,9 @@ class Simplex:
             setattr(other, name, getattr(self, name).copy())
         return other
 
-    def solve(self, excluded: tuple[int, ...], outside: Floats, total: float, lean: Floats) -> Floats | None:
+    def solve(
+        self, excluded: tuple[int, ...], outside: Floats, total: float, lean: Floats
+    ) -> Floats | None:
         """The step that minimises Σwρ(r - z·s) - outside·s, or None if none is found.
 
         Of several minima it is the one with the least lean·s. `total` is the weight of all rows.

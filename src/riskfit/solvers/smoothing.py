@@ -250,7 +250,9 @@ def make_schedule(
     if not rough:
         return SmoothingSchedule(smoothed, typical / 4, typical * (1e-9 if penalised else 1e-11))
     support = scales.rows * min(level, 1 - level) / 2
-    return SmoothingSchedule(smoothed, typical / 4, 1e-4 * typical, lambda _, x: x.support <= support)
+    return SmoothingSchedule(
+        smoothed, typical / 4, 1e-4 * typical, lambda _, x: x.support <= support
+    )
 
 
 def _cooling(scale: float, scales: Scales, rough: bool) -> SmoothingSchedule:

@@ -85,7 +85,9 @@ class Solution:
     def parameters(self) -> float:
         """The degrees of freedom as intervals take them: at most half the rows, if they are shrunk."""
         shrunk = self.smooths or self.fit.objective.problem.penalty
-        return min(self.degrees_of_freedom, self.rows.count / 2) if shrunk else self.degrees_of_freedom
+        return (
+            min(self.degrees_of_freedom, self.rows.count / 2) if shrunk else self.degrees_of_freedom
+        )
 
     @property
     def absorbed_rank(self) -> int:
@@ -104,13 +106,19 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
     """From a fit at its minimum. It takes a pass for a curvature, and one for the residuals' sizes."""
     objective, problem = fit.objective, fit.objective.problem
     layout, scaling, start = problem.rows.layout, objective.structure.scaling, objective.start
-    fit = fit.at(replace(fit.predictor, scaling=scaling)) if fit.predictor.scaling is not scaling else fit
+    fit = (
+        fit.at(replace(fit.predictor, scaling=scaling))
+        if fit.predictor.scaling is not scaling
+        else fit
+    )
     curvature, factor = None, None
     if problem.is_quadratic and start:
         factor = fit.factor() if layout.is_tuned else start.factor
         curvature, grid = squares_curvature(fit, factor), _squares_grid(factor)
     else:
-        profile, noise = residual_profile(fit, sampled=not isinstance(problem.loss, PiecewiseLinear))
+        profile, noise = residual_profile(
+            fit, sampled=not isinstance(problem.loss, PiecewiseLinear)
+        )
         spread = fit.scales.spread or scaling.response_unit
         grid = profile.grid(float(scaling.shift[-1]), spread)
         # A fit to more columns than rows may leave them no residual, unlike the rows held out.
@@ -156,7 +164,11 @@ def residual_profile(fit: Fit, sampled: bool) -> tuple[Profile, float]:
         # The rows that the fit passes through are left within its rounded corner.
         least, sharp = fit.schedule(rough=False).least, fit.width <= fit.schedule(rough=False).least
         noise = max(noise, least * sharp * (3 if problem.rows.layout.is_tuned else 1e5))
-    rows = problem.sample.rows if sampled and problem.sample else fit.objective.selection.of(problem.rows)
+    rows = (
+        problem.sample.rows
+        if sampled and problem.sample
+        else fit.objective.selection.of(problem.rows)
+    )
     summarise = partial(block_profile, problem.loss, fit.predictor, spread, noise)
     return rows.reduce(summarise, Profile.merge), noise
 
@@ -187,7 +199,9 @@ def _penalised_freedom(fit: Fit, factor: Factor | None, tuning: Tuning) -> tuple
     objective, layout = fit.objective, fit.objective.structure.layout
     assert tuning.null
     strength = np.array([objective.strength])
-    covered = float(degrees_of_freedom(tuning.null, fit.predictor.combination[:1], strength, True)[0])
+    covered = float(
+        degrees_of_freedom(tuning.null, fit.predictor.combination[:1], strength, True)[0]
+    )
     freedom = factor.parameters if factor else covered + layout.intercept + objective.absorbed_rank
     if path := tuning.path:
         path.coefficients[path.strengths == objective.strength] = fit.predictor.coefficients(layout)
@@ -215,7 +229,9 @@ def _smooth_fits(fit: Fit, factor: Factor) -> Iterator[SmoothFit]:
     for k in structure.pooled:
         effects, counts = fit.predictor.effects[k][:-1], structure.layout.absorbed[k]
         spreads.append(float(np.sqrt(np.cov(effects, fweights=counts, ddof=0))))
-    found = zip(structure.terms, strengths, factor.degrees_of_freedom().tolist(), spreads, strict=True)
+    found = zip(
+        structure.terms, strengths, factor.degrees_of_freedom().tolist(), spreads, strict=True
+    )
     for term, own, freedom, spread in found:
         yield SmoothFit(term.label, tuple(own.tolist()), freedom, None, spread)
 
@@ -239,7 +255,9 @@ def with_bands(solution: Solution) -> Sequence[SmoothFit]:
     structure, factor = fit.objective.structure, fit.factor() if found else None
     for i, (term, centre) in enumerate(zip(structure.coded_terms, structure.centres, strict=False)):
         if factor and term.kind != "surface":
-            inverse = factor.inverse_block(term) * fit.dispersion * structure.scaling.response_unit**2
+            inverse = (
+                factor.inverse_block(term) * fit.dispersion * structure.scaling.response_unit**2
+            )
             if centre is not None:
                 along = np.einsum("ij,j->i", inverse, centre)
                 inverse -= along * along[:, None] / (along * centre).sum()

@@ -13,6 +13,7 @@ from riskfit.linalg.algebra import inverse_root, times
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import sampled_scaling
 from riskfit.losses import Absolute, Indicator, Loss, PiecewiseLinear, Squared
+from riskfit.passes.block import Layout
 from riskfit.passes.budget import affordable
 from riskfit.passes.folds import EVERYTHING, Folding, Folds, Selection, Split
 from riskfit.passes.periods import ForwardFolds
@@ -87,16 +88,25 @@ def solve(
 
     A penalty with no strength has it chosen on the `folding`'s splits.
     """
-    layout = rows.layout
-    # A penalty has nothing to do where every column is the intercept or has a term's own.
-    others = len(layout.places) - layout.intercept - sum(term.size for term in layout.smooths)
-    penalty = penalty if others or not (layout.smooths or layout.absorbed) else None
+    penalty = penalty if has_use(rows.layout) else None
     fit = start(rows, loss, penalty)
-    tuning = _choose_strength(fit, folding) if penalty else Tuning(fit, fit)
-    fit = tuning.pilot
-    if not (fit.objective.problem.is_quadratic and fit.objective.start):
-        fit = run(fit.objective.problem.rows, tune_terms(fit))
+    tuning = _choose_strength(fit, folding) if penalty else None
+    fit = tuned(tuning.pilot if tuning else fit)
     return finish(smoothed(fit, multipliers or {}), tuning, folding.seed)
+
+
+def has_use(layout: Layout) -> bool:
+    """Whether a penalty has anything to do, beside the terms that have their own or no columns."""
+    others = len(layout.places) - layout.intercept - sum(term.size for term in layout.smooths)
+    return bool(others or not (layout.smooths or layout.absorbed))
+
+
+def tuned(fit: Fit, tolerance: float = TOLERANCE) -> Fit:
+    """A fit that `start` made, with its terms tuned for its own loss and penalty."""
+    objective = fit.objective
+    if objective.problem.is_quadratic and objective.start:
+        return fit
+    return run(objective.problem.rows, tune_terms(fit, tolerance))
 
 
 def start(
@@ -122,7 +132,7 @@ def start(
     else:
         median = run(rows, first_fit(_under(objective, Absolute()), strengths, 1))
     if not median.objective.problem.penalty:
-        sampled = from_sample(median := run(median.objective.problem.rows, tune_terms(median, 1)))
+        sampled = from_sample(median := tuned(median, 1))
         median = median.at(sampled.predictor) if sampled else _minimum(median, 0)[0]
     typical = residual_profile(median, sampled=False)[0].residuals.typical()
     objective = _under(objective, loss.with_scale(typical))
@@ -143,7 +153,9 @@ def finish(fit: Fit, tuning: Tuning | None = None, seed: int = 0) -> Solution:
     fit, finite = run(rows, with_minimum(fit))
     if not finite:
         raise Separation(fit.move)
-    solution = make_solution(fit, replace(tuning or Tuning(fit, fit), pilot=neighbour or fit), notes)
+    solution = make_solution(
+        fit, replace(tuning or Tuning(fit, fit), pilot=neighbour or fit), notes
+    )
     if rows.layout.is_tuned and not fit.objective.problem.penalty:
         _require_spare_rows(rows.count, max(ceil(solution.degrees_of_freedom - 1 + 1e-6), 2))
     return solution
@@ -189,7 +201,9 @@ def _choose_strength(fit: Fit, folding: Folding) -> Tuning:
     pilot = trial.having(strength=float(grid[chosen := best_strength(risks)]))
     if not problem.is_quadratic:
         pilot = pilot.at(path.predictor(chosen, pilot.predictor.scaling))
-    found = np.array([path.predictor(k, problem.scaling).coefficients(rows.layout) for k in range(len(grid))])
+    found = np.array(
+        [path.predictor(k, problem.scaling).coefficients(rows.layout) for k in range(len(grid))]
+    )
     table = PenaltyPath(grid, risks, degrees_of_freedom(null, path.combinations, grid), found)
     return Tuning(pilot, trial, grid, null, table, folds)
 
@@ -237,7 +251,9 @@ def refit(
 
     def work(number: int, own: tuple[int, ...]) -> Passes[Refit]:
         problem.rows.runner.progress.show("Fitting the folds", number, len(splits))
-        fit = yield from refit_on(neighbour.having(strength=strengths[number]), Selection(folds, own))
+        fit = yield from refit_on(
+            neighbour.having(strength=strengths[number]), Selection(folds, own)
+        )
         fit = (yield from tune_terms(fit, FOLD_TOLERANCE)) if retune else fit
         return (yield from finish_refit(fit, finished.get(own)))
 
@@ -248,7 +264,11 @@ def refit(
 
 def finish_refit(fit: Fit, finished: Predictor | None = None) -> Passes[Refit]:
     """The minimum on a selection of the rows, unless it has been `finished` already."""
-    fit, finite = (fit.at(finished), True) if finished else (yield from with_minimum((yield from descend(fit))))
+    fit, finite = (
+        (fit.at(finished), True)
+        if finished
+        else (yield from with_minimum((yield from descend(fit))))
+    )
     objective, absent = fit.objective, dict(fit.objective.selection.absent)
     if levels := objective.squares.levels:
         absent |= {k: levels.weights(k) == 0 for k in range(len(levels.tables))}
@@ -277,7 +297,9 @@ def _require_spare_rows(count: int, rank: int) -> None:
 def _refuse_exact_fit(rows: Rows) -> None:
     """With far more columns than rows, the rows' own cross-products give the rank much sooner."""
     count, layout = rows.known_count, rows.layout
-    if not (count and 2 * count <= layout.width and affordable(rows.runner, 8 * count * layout.width)):
+    if not (
+        count and 2 * count <= layout.width and affordable(rows.runner, 8 * count * layout.width)
+    ):
         return
     scaling = rows.first(partial(sampled_scaling, layout))
     with np.errstate(all="ignore"):

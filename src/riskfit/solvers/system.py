@@ -261,7 +261,9 @@ class System:
         """The move d, from the combination of columns that it leaves, and the `Reduced` effects."""
         scaling, combination = self.structure.scaling, np.atleast_2d(combination)
         factors = combination[0] * scaling.response_unit
-        move = as_predictor(scaling, combination, (np.einsum("ij,j->i", x, factors) for x in effects))
+        move = as_predictor(
+            scaling, combination, (np.einsum("ij,j->i", x, factors) for x in effects)
+        )
         move.combination[:, -1] = 0
         return move
 

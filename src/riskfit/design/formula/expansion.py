@@ -54,7 +54,7 @@ class Formula:
     # The columns of each category after the '|'. With any, there is no intercept.
     absorbed: tuple[tuple[str, ...], ...] = ()
     # The label of a `pool` term that is not in `smooths`, but is the only category in `absorbed`.
-    pooled: str | None = None
+    pooled: tuple[str | None, ...] = ()
     # The columns whose `is.na` terms the text lacks, and which were added to mark filled gaps.
     indicated: tuple[str, ...] = ()
     # The columns that are not the table's own, but those of some periods earlier.
@@ -89,9 +89,13 @@ class Formula:
         """The calls that learn from a whole column, innermost first."""
         return self.response_uses.learned | self.uses.learned
 
-    def eliminating(self, label: str, fill: bool) -> "Formula":
-        """This formula, with a `pool` term as its absorbed category. `fill` gives gaps a level."""
-        return _expand(self.text, self.others, self.aliases, label, fill).under(self.family)
+    def eliminating(self, labels: Iterable[str | None], fill: bool) -> "Formula":
+        """This formula, with these `pool` terms among its absorbed categories.
+
+        `fill` gives their gaps a level.
+        """
+        pooled = tuple(filter(None, labels))
+        return _expand(self.text, self.others, self.aliases, pooled, fill).under(self.family)
 
     def under(self, loss: Loss | None) -> "Formula":
         """This formula, for a fit by that loss. A yes-or-no response may then be text."""
@@ -229,7 +233,7 @@ def _expand(
     text: str,
     others: tuple[str, ...],
     aliases: Aliases,
-    pooled: str | None = None,
+    pooled: tuple[str, ...] = (),
     fill: bool = False,
 ) -> Formula:
     tree = parse(text, aliases)
@@ -262,13 +266,16 @@ def _expand(
     smooths = tuple(
         (smooth, tuple(min(expansion.variable(node)) for node in smooth.margins))
         for smooth in found.values()
-        if smooth.node.label != pooled
+        if smooth.node.label not in pooled
     )
-    intercept, keyed = expansion.intercept and not absorbed, set()
+    intercept, keyed = expansion.intercept and not absorbed, set[str]()
+    labels: list[str | None] = [None] * len(absorbed)
     for smooth in found.values():
-        if smooth.node.label == pooled and not absorbed and (names := pooled_columns(smooth)):
-            absorbed = (tuple(column_node(name, smooth.node) for name in names),)
-            keys, keyed = dict(zip(names, absorbed[0], strict=True)), set(names)
+        if smooth.node.label in pooled and (names := pooled_columns(smooth)):
+            absorbed += (tuple(column_node(name, smooth.node) for name in names),)
+            labels.append(smooth.node.label)
+            keyed |= set(names) - keys.keys()
+            keys |= dict(zip(names, absorbed[-1], strict=True))
     variables = tuple(node for _, node in expansion.variables.values())
     shifts = {i: node for i, node in enumerate(variables) if node.is_call("offset")}
     offsets = tuple(_offset(shifts[i], len(term)) for term in terms for i in term & shifts.keys())
@@ -301,7 +308,7 @@ def _expand(
         lags=lagging.lags,
         smooths=smooths,
         absorbed=tuple(tuple(node.value for node in category) for category in absorbed),
-        pooled=pooled if keyed else None,
+        pooled=tuple(labels),
         tallies=tallies,
         both_sides=both_sides,
     )

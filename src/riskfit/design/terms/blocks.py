@@ -163,8 +163,9 @@ def encode(
             unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
             dropped.append(np.zeros(batch.size, bool))
             dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
-    eliminated = design.formula.pooled
-    for category in () if average or (eliminated and pooled == "all") else design.absorbed:
+    for category, eliminated in zip(design.absorbed, design.formula.pooled, strict=True):
+        if average or (eliminated and pooled == "all"):
+            continue
         rows = evaluator.kept(np.arange(batch.size))
         rows = rows[category.codes(batch)[rows] < 0]
         for name in reading.filled_keys:

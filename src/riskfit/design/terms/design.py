@@ -98,8 +98,18 @@ class Design:
         """Those of the terms, and then those of the absorbed categories."""
         return [
             *(term.label for term in self.terms),
-            *(self.formula.pooled or own.label for own in self.absorbed),
+            *(x or own.label for x, own in zip(self.formula.pooled, self.absorbed, strict=True)),
         ]
+
+    @property
+    def unshrunk_absorbed(self) -> list[KeyedCategory]:
+        """The categories after the formula's '|', without any pooled ones that are eliminated too."""
+        return list(self.absorbed[: self.formula.pooled.count(None)])
+
+    @property
+    def learns(self) -> bool:
+        """Whether other rows would give other columns for the same levels, as through knots."""
+        return bool(self.formula.learned or self.fills or any(map(any, self.knots.values())))
 
     def pooled_variables(self) -> set[int]:
         """The categories that only penalised terms use, for which any level has a prediction."""
@@ -108,9 +118,11 @@ class Design:
 
     def absorbing(self, categories: Iterable[KeyedCategory]) -> "Design":
         """With the levels of the categories after the formula's '|'."""
-        absorbed = tuple(categories)
+        absorbed, pooled = tuple(categories), self.formula.pooled
+        counts = tuple(own.counts for own in absorbed)
+        alone = any(label and own.max() == 1 for label, own in zip(pooled, counts, strict=True))
         layout = replace(
-            self.layout, absorbed=tuple(own.counts for own in absorbed), pooled=self.formula.pooled
+            self.layout, absorbed=counts, pooled=pooled, pools_rows=self.layout.pools_rows or alone
         )
         return replace(self, absorbed=absorbed, layout=layout)
 
@@ -216,6 +228,16 @@ def make_design(
         unshrunk=tuple(
             any(i in own for own in categories) for i in variables if variables[i].levels
         ),
+        level_counts=tuple(len(own.levels.labels) for own in variables.values() if own.levels),
+        pools_rows=any(
+            smooth.pooled and (own := variables[i].levels) is not None and max(own.counts) == 1
+            for smooth, (i, *_) in formula.smooths
+        ),
+        intercepts=tuple(
+            any(i in dict(term.categories) and not (term.numbers or term.basis) for term in terms)
+            for i in variables
+            if variables[i].levels
+        ),
         shrunk_by=tuple(
             tuple(term.label for term in terms if term.basis and i in term.basis.variables)
             for i in variables
@@ -314,13 +336,14 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
     holding: dict[int, list[frozenset[int]]] = {}
     earlier: set[frozenset[int]] = {frozenset()}
     # An absorbed column's own effects are in the model, as if an earlier term held them.
-    absorbed = set() if formula.pooled else {name for own in formula.absorbed for name in own}
+    pairs = zip(formula.absorbed, formula.pooled, strict=True)
+    absorbed = {name for own, label in pairs if label is None for name in own}
     for i, variable in variables.items():
         if variable.levels and variable.source.kind == "name" and variable.source.value in absorbed:
             earlier.add(frozenset([i]))
     skips, needs_intercept = (
         [],
-        not (formula.intercept or (formula.absorbed and not formula.pooled)),
+        not (formula.intercept or absorbed),
     )
     for term in formula.terms:
         whole, skip = frozenset(term), {}

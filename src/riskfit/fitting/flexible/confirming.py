@@ -11,24 +11,27 @@ from operator import add
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.holdout.one_step import one_step
+from riskfit.holdout.one_step import OneStep
+from riskfit.holdout.predictions import UnseenLevels
 from riskfit.losses import Loss
 from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
 from riskfit.risk.scoring import Predict, predictions_of
-from riskfit.solvers.additive.curvature import loss_curvature, squares_curvature
-from riskfit.solvers.additive.descent import residual_profile
-from riskfit.solvers.additive.tuned import Tuned
+from riskfit.solvers.curvature import loss_curvature, squares_curvature
+from riskfit.solvers.fits import Fit
+from riskfit.solvers.solution import residual_profile
 
 
-def without_each_row(fit: Tuned) -> Predict:
+def without_each_row(fit: Fit) -> Predict:
     """By one Newton step at the fit's strengths. A loss with no curvature allows no step."""
-    if fit.loss.power == 2:
-        return one_step(fit.predictor, squares_curvature(fit), None)
-    curvature = loss_curvature(fit, residual_profile(fit, fit.loss))[1]
-    if curvature is None:
+    loss = fit.objective.problem.loss
+    if loss.power == 2:
+        curvature = squares_curvature(fit, fit.factor())
+    elif isinstance(found := loss_curvature(fit, *residual_profile(fit, False)), str):
         return partial(predictions_of, fit.predictor)
-    return one_step(fit.predictor, curvature, None)
+    else:
+        curvature = found[-1]
+    return OneStep(fit.predictor, loss, None, curvature, UnseenLevels(loss, []), [])
 
 
 def is_confirmed(joined: Rows, loss: Loss, before: Predict, after: Predict, terms: int) -> bool:

@@ -1,9 +1,9 @@
 """Add to an additive fit the pairs of variables that its residuals call for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,13 @@ from riskfit.fitting.flexible.screening import joined_block, screen
 from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Loss
 from riskfit.passes.block import CLUSTER
+from riskfit.passes.folds import EVERYTHING, Selection
 from riskfit.passes.rows import Rows
 from riskfit.risk.scoring import Predict
-from riskfit.solvers.additive.descent import working_block
-from riskfit.solvers.additive.solve import tune_any
-from riskfit.solvers.additive.tuned import Tuned, evidence
+from riskfit.solvers.fits import Fit, working_block
+from riskfit.solvers.reml import evidence
+from riskfit.solvers.solve import start, tuned
 
-Restrict: TypeAlias = Callable[[Rows], Rows]
 # A pair's knots on each side, from coarse to fine, and those of a second, finer curve, which has
 # fewer where the rows are few.
 PAIR_SIZES, FINE_CURVE, ROWS_PER_FINE_KNOT = (7, 20, 32), 200, 6
@@ -43,10 +43,6 @@ MOST_WIDTH, SCREENED_WIDTH = 2600, 400
 BLOCK_ROWS = 1 << 15
 
 
-def _every_row(rows: Rows) -> Rows:
-    return rows
-
-
 class Candidate(NamedTuple):
     gain: float
     columns: int
@@ -59,7 +55,7 @@ class Choice:
 
     pairs: tuple[str, ...]
     design: Design
-    fit: Tuned
+    fit: Fit
 
     @cached_property
     def held_out(self) -> Predict:
@@ -67,9 +63,9 @@ class Choice:
 
     def strengths(self, design: Design) -> Floats:
         """The fit's strengths for another design's terms, with 0 for a term that is new."""
-        system = self.fit.system
-        own = system.by_term(self.fit.factor.strengths)
-        known = {term.label: found for term, found in zip(system.terms, own, strict=True)}
+        structure = self.fit.objective.structure
+        own = structure.by_term(self.fit.objective.strengths / self.fit.system.stiffness)
+        known = {term.label: found for term, found in zip(structure.terms, own, strict=True)}
         terms = design.layout.smooths
         return np.concatenate([known.get(t.label, np.zeros(len(t.matrices))) for t in terms])
 
@@ -84,10 +80,10 @@ class Search:
     design: Design
     loss: Loss
 
-    def choose(self, restrict: Restrict = _every_row) -> Choice:
-        """Every choice is made on the rows that `restrict` leaves a weight."""
-        choice, tried = self._tuned((), restrict, None), set[str]()
-        count = choice.fit.system.count
+    def choose(self, selection: Selection = EVERYTHING) -> Choice:
+        """Every choice is made on the selected rows."""
+        choice, tried = self._tuned((), selection, None), set[str]()
+        count = choice.fit.scales.rows
         least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
         # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
         rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
@@ -96,7 +92,7 @@ class Search:
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
             room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
             for gain, columns, term in sorted(
-                self._screened(choice, sizes, restrict), reverse=True
+                self._screened(choice, sizes, selection), reverse=True
             ):
                 worthwhile = gain > least + columns * COLUMN_COST and term not in tried
                 if worthwhile and len(added) < most and columns <= room:
@@ -104,17 +100,17 @@ class Search:
                     added.append(term)
                     room -= columns
             if added:
-                wider = self._tuned((*kept, *added), restrict, choice)
+                wider = self._tuned((*kept, *added), selection, choice)
                 useful = _useful(wider, max(LEAST_GAIN, least / 2))
                 new = len(set(added).intersection(useful))
-                if new and self._is_confirmed(choice, wider, new, restrict):
+                if new and self._is_confirmed(choice, wider, new, selection):
                     choice, kept = wider, useful
             if number and set(added).isdisjoint(kept):
                 break
-        return choice if kept == choice.pairs else self._tuned(kept, restrict, choice)
+        return choice if kept == choice.pairs else self._tuned(kept, selection, choice)
 
     def without_pairs(self) -> Choice:
-        return self._tuned((), _every_row, None)
+        return self._tuned((), EVERYTHING, None)
 
     def rows(self, design: Design) -> Rows:
         rows = self._counted.alike(design.layout, self.learned.prepare(design))
@@ -129,13 +125,16 @@ class Search:
         feed = self.job.feed(learned.reading.request, BLOCK_ROWS)
         return Rows(self.design.layout, feed, prepare, self.job.runner, learned.survey.used)
 
-    def _tuned(self, pairs: tuple[str, ...], restrict: Restrict, before: Choice | None) -> Choice:
+    def _tuned(self, pairs: tuple[str, ...], selection: Selection, before: Choice | None) -> Choice:
         formula = with_indicators(self.additive.with_terms(pairs), self.design.formula.indicated)
         design = self._design(formula)
-        start = before.strengths(design) if before else None
+        strengths = before.strengths(design) if before else None
         # A gain in likelihood of this size is about that share of the risk.
         tolerance = max(0.5, LEAST_SHARE * self.learned.survey.used / 2)
-        fit = tune_any(restrict(self.rows(design)), self.loss, None, start, tolerance)
+        loss = before.fit.objective.problem.loss if before else self.loss
+        fit = tuned(
+            start(self.rows(design), loss, None, selection, strengths, tolerance), tolerance
+        )
         return Choice(pairs, design, fit)
 
     def _joined(self, *designs: Design) -> Rows:
@@ -143,12 +142,16 @@ class Search:
         prepares = [self.learned.prepare(design) for design in designs]
         return self._counted.alike(designs[0].layout, partial(joined_block, prepares))
 
-    def _is_confirmed(self, before: Choice, after: Choice, terms: int, restrict: Restrict) -> bool:
-        joined = restrict(self._joined(before.design, after.design))
-        return is_confirmed(joined, after.fit.loss, before.held_out, after.held_out, terms)
+    def _is_confirmed(
+        self, before: Choice, after: Choice, terms: int, selection: Selection
+    ) -> bool:
+        joined = selection.of(self._joined(before.design, after.design))
+        return is_confirmed(
+            joined, after.fit.objective.problem.loss, before.held_out, after.held_out, terms
+        )
 
     def _screened(
-        self, choice: Choice, sizes: Sequence[int], restrict: Restrict
+        self, choice: Choice, sizes: Sequence[int], selection: Selection
     ) -> Iterator[Candidate]:
         """One pass, which screens at all the sizes."""
         ranked = _by_importance(choice.fit, self.additive.inputs)
@@ -161,7 +164,7 @@ class Search:
         if not margins:
             return
         found = screen(
-            restrict(self._joined(choice.design, *dict(margins))),
+            selection.of(self._joined(choice.design, *dict(margins))),
             working_block(choice.fit),
             margins,
         )
@@ -203,20 +206,22 @@ class Search:
 
 def _useful(choice: Choice, least: float) -> tuple[str, ...]:
     """The added terms that gain this much beside the others. A curve need only have some shape."""
-    fit = choice.fit
-    terms = zip(fit.system.terms, fit.system.degrees_of_freedom(fit.factor), strict=True)
+    factor, dispersion = choice.fit.factor(), choice.fit.dispersion
+    terms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
     return tuple(
         term.label
         for term, freedom in terms
-        if term.label in choice.pairs and (freedom if term.curve else evidence(fit, term)) > least
+        if term.label in choice.pairs
+        and (freedom if term.kind == "curve" else evidence(factor, dispersion, term)) > least
     )
 
 
-def _by_importance(fit: Tuned, inputs: Sequence[Input]) -> list[Input]:
+def _by_importance(fit: Fit, inputs: Sequence[Input]) -> list[Input]:
     """Largest first, by the sum of squares of each input's own term."""
     squares = []
-    for term in fit.system.terms[: len(inputs)]:
-        own, gram = fit.factor.map[-1, term.columns], fit.system.gram[term.columns, term.columns]
+    for term in fit.objective.structure.terms[: len(inputs)]:
+        own = fit.predictor.combination[0, term.columns]
+        gram = fit.system.products.matrix[0, term.columns, term.columns]
         squares.append(-np.einsum("i,ij,j->", own, symmetric(gram), own))
     return [inputs[i] for i in np.argsort(squares, kind="stable")]
 

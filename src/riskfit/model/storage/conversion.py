@@ -99,7 +99,7 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
 
 def _design(file: schema.ModelFile) -> Design:
     formula = read_formula(file.formula, file.others, file.aliases).under(as_loss(file.loss))
-    if file.pooled:
+    if any(file.pooled):
         formula = formula.eliminating(file.pooled, file.inputs.missing == "fill")
     validation.check_fills(file, formula)
     formula = with_indicators(formula, file.indicated)

@@ -51,4 +51,6 @@ def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
         if "as.Date" in document["formula"]:
             document["aliases"] = document["aliases"] + [["as.Date", UNCUT_DATE]]
         document["absorbed"] = [own | {"verbatim": True} for own in document["absorbed"]]
+        # Only one pooled category could be eliminated, and only with nothing absorbed.
+        document["pooled"] = [document["pooled"]] * len(document["absorbed"])
     return document

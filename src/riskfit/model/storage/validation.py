@@ -101,10 +101,10 @@ def check_fit(file: ModelFile, design: Design) -> None:
     if file.calibration is not None:
         groups = file.calibration.groups
         require(design.formula.family and _finite(groups, 4, groups.size // 4), "calibration")
-    require(len(file.smooths) == len(layout.smooths) + bool(layout.pooled), "smooths")
+    require(len(file.smooths) == len(layout.smooths) + sum(map(bool, layout.pooled)), "smooths")
     for fit, term in zip(file.smooths, layout.smooths, strict=False):
         require(fit.label == term.label and fit.degrees_of_freedom >= 0, "smooths")
-        shape = [term.size] * (1 + term.curve)
+        shape = [term.size] * (1 + (term.kind == "curve"))
         require(fit.covariance is None or _finite(fit.covariance, *shape), "smooths")
     inputs, clock = file.inputs, file.inputs.clock
     require((inputs.time is None) == (clock is None) and inputs.horizon > 0, "inputs")

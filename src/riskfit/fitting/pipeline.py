@@ -1,0 +1,252 @@
+"""The steps of every fit: design, solve, hold out, find the covariance, and make a model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import nan
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from riskfit import thresholds
+from riskfit.arrays import Floats
+from riskfit.design.feed import Job, some_rows
+from riskfit.design.formula.expansion import Formula
+from riskfit.design.survey.learning import Learned, learn_designs
+from riskfit.design.terms.blocks import trusting_block
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.reading import Reading
+from riskfit.design.time.timing import clock_of, until
+from riskfit.errors import RiskfitError
+from riskfit.fitting.flexible.additive import Additive
+from riskfit.fitting.flexible.search import Search
+from riskfit.fitting.forward import measure_forward
+from riskfit.fitting.notes import absorption_notes, aliasing_notes, data_notes, fit_notes
+from riskfit.fitting.preparation import prepare, read_for, table_formula
+from riskfit.fitting.response import (
+    SetAside,
+    fit_statistics,
+    require_varied_response,
+    response_kind,
+    response_notes,
+    separation_error,
+    set_levels_aside,
+)
+from riskfit.fitting.smoothing import Smoothing, Trials
+from riskfit.fitting.timing import correlated_date, default_note, timed
+from riskfit.holdout.measurement import Measurement, measure
+from riskfit.holdout.method import Method
+from riskfit.holdout.refits import OwnDesign, Source
+from riskfit.holdout.splits import Relearning, tested_rows
+from riskfit.model.reasons import incidental_bias
+from riskfit.model.record import Estimate, FitRecord, Inputs
+from riskfit.passes.folds import Folds, Selection, Split
+from riskfit.passes.periods import find_periods
+from riskfit.passes.rows import Rows
+from riskfit.solvers.fits import smoothed
+from riskfit.solvers.solution import Solution, with_bands
+from riskfit.solvers.solve import Separation, finish, has_use, solve
+
+Record = TypeVar("Record", bound=FitRecord)
+FEWEST_SEARCHES = 10
+
+
+class Solved(NamedTuple):
+    """A solution, where its rows came from, and any flexible search that chose its design."""
+
+    source: Source
+    solution: Solution
+    search: Search | None
+
+
+class Fitted(NamedTuple):
+    """What each step of the pipeline gave."""
+
+    design: Design
+    solution: Solution
+    measured: Measurement
+    estimate: Estimate
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Recipe:
+    """How to fit the formula at a `position` among some, on the rows of a job that all can use.
+
+    A flexible fit starts from an `additive` formula. In time, every refit shares the `trials`.
+    """
+
+    job: Job
+    formulas: Sequence[Formula]
+    position: int
+    reading: Reading
+    additive: Additive | None
+    method: Method
+    trials: Trials = field(default_factory=Trials)
+
+    def solve(
+        self,
+        job: Job,
+        learned: Learned | None,
+        design: Design,
+        rows: Rows,
+        smoothing: Smoothing | None = None,
+    ) -> Solved:
+        """On a design's rows, from a job in which no level lacks a finite effect."""
+        method, search, penalty = self.method, None, self.method.penalty
+        require_varied_response(rows, design)
+        smoothing = smoothing or self._smoothing(rows)
+        try:
+            if self.additive and learned and rows.layout.smooths:
+                search = Search(job, self.additive, learned, design, method.loss)
+                choice = search.choose() if smoothing.pairs else search.without_pairs()
+                design, rows = choice.design, choice.fit.objective.problem.rows
+            multipliers = smoothing.multipliers(design, self.reading)
+            if search and not (penalty and has_use(rows.layout)):
+                solution = finish(smoothed(choice.fit, multipliers))
+            else:
+                rows = search.rows(design) if search else rows
+                solution = solve(rows, method.loss, penalty, method.folding, multipliers)
+        except Separation as error:
+            raise separation_error(design, error.direction) from None
+        reading = learned.reading if learned else self.reading
+        prepare = learned.prepare(design) if learned else partial(trusting_block, design, reading)
+        return Solved(Source(job, design, reading, prepare), solution, search)
+
+    def refit(self, job: Job, smoothing: Smoothing | None = None) -> tuple[Design, Solution]:
+        """On another job's rows, from which levels, transforms and choices are learned anew."""
+        learned = learn_designs(job, self.formulas, self.reading)
+        job, learned, _ = set_levels_aside(
+            job, self.formulas, learned, [self.method] * len(self.formulas)
+        )
+        design = learned.designs[self.position]
+        solved = self.solve(job, learned, design, learned.rows(job, design), smoothing)
+        return solved.source.design, solved.solution
+
+    def measure(self, solved: Solved) -> Fitted:
+        """Hold out later periods, or else rows or clusters."""
+        (source, solution, search), method = solved, self.method
+        if method.horizon is None:
+            choose = (lambda selection: search.choose(selection).fit) if search else None
+            relearning = Relearning(partial(self._tested, source), source.design.learns, choose)
+            measured = measure(solution, method, relearning)
+        else:
+            searches = max(thresholds.FORWARD_SEARCH_ROWS // solution.rows.count, FEWEST_SEARCHES)
+            fits = min(searches, thresholds.FORWARD_FITS) if search else thresholds.FORWARD_FITS
+            clock = clock_of(self.job)
+            measured = measure_forward(
+                solution, method, source, clock, self._until, fits, bool(search)
+            )
+        if search:
+            solution = replace(solution, notes=search.additive.notes)
+        elif self.additive:
+            solution = replace(solution, notes=(*self.additive.notes, *solution.notes))
+        return Fitted(
+            source.design, solution, measured, _estimate(solution, method, measured, bool(search))
+        )
+
+    def _own_design(self, job: Job) -> OwnDesign:
+        design, solution = self.refit(job)
+        return OwnDesign(design, solution.predictor, self.reading.request.na)
+
+    def _until(self, period: int) -> OwnDesign:
+        return self._own_design(until(self.job, period))
+
+    def _tested(self, source: Source, folds: Folds, split: Split) -> Floats:
+        """The residuals of a split's tested rows, by a whole fit to its others."""
+        fit = self._own_design(source.only(Selection(folds, split.excluded).keeps))
+        found = source.picked(tested_rows(folds, split).keeps)
+        parts = [fit.residuals(some_rows(batch, rows[kept])) for batch, rows, kept in found]
+        return np.concatenate(parts)
+
+    def _smoothing(self, rows: Rows) -> Smoothing:
+        if (horizon := self.method.horizon) is None or not rows.layout.is_tuned:
+            return Smoothing()
+        periods, flexible = rows.once(find_periods), self.additive is not None
+        return self.trials.best(self.job, self.reading, periods, horizon, self.refit, flexible)
+
+
+def _estimate(
+    solution: Solution, method: Method, measured: Measurement, searched: bool
+) -> Estimate:
+    risk, losses, bands = measured.risk, measured.losses, measured.losses.bands
+    if risk.unscored:
+        bands = replace(bands, cuts=bands.cuts[:0], cells=bands.cells[:0], counts=bands.counts[:0])
+    return Estimate(
+        loss=solution.loss,
+        predictor=solution.predictor,
+        aliased=solution.aliased,
+        risk=risk,
+        bands=bands,
+        checksum=solution.checksum,
+        whitening=None if searched else solution.whitening,
+        largest_distance=measured.largest_distance,
+        tolerance=solution.curvature.tolerance if solution.curvature else 0.0,
+        covariance=measured.covariance,
+        clusters=losses.clusters,
+        penalty=solution.penalty,
+        path=solution.tuning.path,
+        known_clusters=method.known_clusters,
+        absorbed_rank=solution.absorbed_rank,
+        calibration=None if risk.unscored else losses.calibration,
+        backtest=measured.backtest,
+        smooths=solution.smooths if measured.covariance else tuple(with_bands(solution)),
+    )
+
+
+def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method: Method) -> Record:
+    """The whole pipeline, for one formula. The result is of the class `kind`."""
+    inputs = read_for(inputs, method.loss)
+    job, inputs = timed(job, [table_formula(job, formula, inputs)], inputs)
+    formulas, reading, additive, design, rows, learned = prepare(job, formula, inputs)
+    used, aside = job, SetAside()
+    if learned:
+        used, learned, aside = set_levels_aside(job, formulas, learned, [method])
+        if aside.rows:
+            design, rows = learned.designs[0], learned.rows(used, learned.designs[0])
+    recipe = Recipe(job, formulas, 0, reading, additive, method.on(rows))
+    solved = recipe.solve(used, learned, design, rows)
+    if found := correlated_date(used, learned, solved.source.design, solved.solution, inputs):
+        # Where later rows cannot be predicted at all, the plain fit stands, with a note.
+        with suppress(RiskfitError):
+            model = fit_model(kind, job, formula, replace(inputs, time=found[0]), method.in_time(1))
+            if model.risk.n:
+                return replace(model, notes=(default_note(*found), *model.notes))
+    fitted = recipe.measure(solved)
+    if found or job.table.repeated:
+        # A row's repeats are neighbours, and alike, without being dependent.
+        risk = replace(fitted.estimate.risk, serial_correlation=found[1] if found else nan)
+        fitted = fitted._replace(estimate=replace(fitted.estimate, risk=risk))
+    return make_model(kind, fitted, learned, inputs, aside)
+
+
+def make_model(
+    kind: type[Record], fitted: Fitted, learned: Learned | None, inputs: Inputs, aside: SetAside
+) -> Record:
+    """The fit with its notes. `learned` is None if the rows needed no survey."""
+    design, solution, measured, estimate = fitted
+    rows, ends = solution.rows, solution.fit.objective.problem.ranges
+    estimate = replace(estimate, response_kind=response_kind(rows, design, estimate, ends))
+    estimate = replace(estimate, statistics=fit_statistics(solution, estimate))
+    if biased := incidental_bias(design, estimate):
+        estimate = replace(estimate, covariance=None)
+    if inputs.clock and estimate.backtest:
+        inputs = replace(inputs, clock=inputs.clock.counted_from(estimate.backtest.end))
+    notes = (
+        *(data_notes(learned, design) if learned else ()),
+        *aside.notes,
+        *absorption_notes(rows, design, solution),
+        *aliasing_notes(estimate, design),
+        *filter(None, [biased]),
+        *response_notes(design, estimate, rows.weighted),
+        *solution.notes,
+        *measured.notes,
+        *fit_notes(estimate, measured.losses),
+    )
+    if learned is None:
+        pairs = zip(*ends.tolist(), strict=True)
+        ranges = dict(zip((term.label for term in design.terms), pairs, strict=False))
+        return kind(design, inputs, estimate, 0, ranges, notes)
+    survey, numbers = learned.survey, design.numeric_columns()
+    ranges = {name: own for name, own in survey.ranges.items() if name in numbers}
+    return kind(design, inputs, estimate, survey.rows - survey.used + aside.rows, ranges, notes)
