@@ -102,3 +102,13 @@ def test_absorbed_levels_of_version_2_are_compared_with_those_of_a_new_fit():
     models = {"old": old, "new": riskfit.fit(old.formula, rows)}
     for name, risk in riskfit.compare(models, rows, refit=False).select("model", "risk").rows():
         close(risk, np.mean((rows["y"] - models[name].predict(rows)) ** 2))
+
+
+def test_absorbed_levels_of_version_2_are_reported(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 60))
+    rows, path = {"x": x, "y": y, "g": list("abc") * 20}, tmp_path / "m.json"
+    riskfit.fit("y ~ x | g", rows).save(path)
+    file = parse(path.read_bytes()) | {"version": 2.0}
+    path.write_text(json.dumps(file | {"checksum": checksum(file)}))
+    riskfit.load(path).report(rows, tmp_path / "report.html")
+    assert "<img" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -13,7 +13,7 @@ from riskfit.design.terms.levels import GAP
 from riskfit.errors import RiskfitError
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.scan import Scan
-from riskfit.tables.batch import Batch, Column, Labels, Numbers, Origin
+from riskfit.tables.batch import VERBATIM_MARK, Batch, Column, Labels, Numbers, Origin
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,7 +67,8 @@ def encode_columns(model: FitRecord, values: Mapping[str, Array]) -> Encoded:
     columns = {name: _column(v, size, name in design.dates) for name, v in values.items()}
     reading = design_reading(design, model.inputs.na, False)
     # No absorbed level is likely to have this key, so each category gives its mean effect.
-    keys = dict.fromkeys(design.formula.uses.keys, np.full(size, 2, np.uint64))
+    names = [name + mark for name in design.formula.uses.keys for mark in ("", VERBATIM_MARK)]
+    keys = dict.fromkeys(names, np.full(size, 2, np.uint64))
     return encode(design, reading, False, Batch(size, columns, Origin(), keys), bool(keys))
 
 
