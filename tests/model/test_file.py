@@ -55,7 +55,7 @@ def test_a_float64_model_of_arrays_loads(tmp_path):
 
 
 def test_the_file_is_strict_json(saved):
-    assert json.loads(saved[0], parse_constant=pytest.fail)["version"] == 2
+    assert json.loads(saved[0], parse_constant=pytest.fail)["version"] == 3
 
 
 def test_a_model_cannot_be_changed():
