@@ -133,8 +133,9 @@ def require_seen(unseen: Unseen) -> None:
                 f"the fit never saw: {listed(label for label in counts if label)}."
                 for name, counts in unseen.items()
             )
-            + " With unseen='average' such a level gets the mean effect, and with "
-            "unseen='missing' its row gets no prediction (on the command line, --unseen)."
+            + " If it is a known level in another case or spacing, respell it. A new one gets the "
+            "mean effect with unseen='average', and no prediction with unseen='missing' (on the "
+            "command line, --unseen)."
         )
 
 
