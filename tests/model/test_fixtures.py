@@ -78,6 +78,17 @@ def test_as_date_in_a_file_of_version_2_keeps_the_time_of_day(tmp_path):
     close(riskfit.load(path).predict({"t": [1.5]}), [3], 1e-9)
 
 
+def test_a_file_of_version_2_reads_the_offsets_of_a_lag_as_utc(tmp_path):
+    times = [f"2024-03-01T{hour:02}:00:00-06:00" for hour in range(12)]
+    rows = {"t": times, "y": np.arange(12.0) - 1}
+    riskfit.fit("y ~ hour(lag(t))", rows, time="t").save(path := tmp_path / "m.json")
+    close(riskfit.load(path).predict(rows)[1:], rows["y"][1:], 1e-9)
+    file = parse(path.read_bytes()) | {"version": 2.0}
+    del file["averages_responses"], file["zones"]
+    path.write_text(json.dumps(file | {"checksum": checksum(file)}))
+    close(riskfit.load(path).predict(rows)[1:], rows["y"][1:] + 6, 1e-9)
+
+
 def test_absorbed_text_of_version_2_is_known_as_it_was_written(tmp_path):
     """Its keys hash dates, times and truth values in spellings that are no longer their labels."""
     folder = FIXTURES.with_name("written")

@@ -170,3 +170,16 @@ def test_summer_time_goes_on_after_2037(zone):
     times = pd.to_datetime(seconds, unit="s", utc=True).tz_convert(zone)
     model = riskfit.fit("y ~ hour(t)", pd.DataFrame({"t": times, "y": hours}), time=False)
     np.testing.assert_allclose(model.coef, [0, 1], atol=1e-9)
+
+
+def test_a_lagged_time_keeps_its_offset(tmp_path):
+    times = pd.date_range("2024-03-01", periods=400, freq="h", tz="America/Chicago")
+    data = pd.DataFrame({"t": times, "x": noise(800)[400:], "y": noise(400)})
+    data.to_csv(path := tmp_path / "rows.csv", index=False)
+    formula = "y ~ hour(lag(t)) + lag(x) + lag(hour(t), 2)"
+    model = reloaded(riskfit.fit(formula, path, time="t"), tmp_path)
+    hours = data.t.dt.hour
+    design = np.column_stack([np.ones(400), hours.shift(1), data.x.shift(1), hours.shift(2)])
+    np.testing.assert_allclose(model.coef, np.linalg.lstsq(design[2:], data.y[2:])[0])
+    for rows in (path, data):
+        np.testing.assert_allclose(model.predict(rows), design @ model.coef)

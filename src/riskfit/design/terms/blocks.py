@@ -136,8 +136,10 @@ def encode(
     An unseen level keeps its row if it is a filled gap, or if all are to be `average`d. Of unseen
     `pooled` levels `all` keep theirs, or `none`, or the `new` ones, which respell no known level.
     """
-    for name, zones in design.zones.items():
+    for name, zones in (dict.fromkeys(design.formula.lags, ()) | dict(design.zones)).items():
         if isinstance(times := batch.columns.get(name), Numbers):
+            # A model that was saved without zones read a lag's offsets as UTC.
+            zones = zones or (() if isinstance(times.zone, str) else ("UTC",))
             batch = replace(batch, columns={**batch.columns, name: replace(times, home=zones)})
     evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
     dropped = list(reading.unusable(evaluator, reading.request.columns).values())

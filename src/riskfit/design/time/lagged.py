@@ -15,21 +15,38 @@ from riskfit.passes.partition import Packed
 from riskfit.passes.sorting import sort_rows
 from riskfit.tables.batch import Batch, Column, Labels, Numbers, Request
 from riskfit.tables.table import Table
+from riskfit.tables.values.clocks import local_days
 
 
 class _MixedTypes(Exception):
     """A column came as numbers in one batch and as text in another."""
 
 
+class _HasOffsets(Exception):
+    """A column's times came with their own offsets from UTC, which must travel with them."""
+
+
 @dataclass(slots=True)
 class _Cells:
-    """Turns a column's cells into floats and back. A label travels as its position in `codes`."""
+    """Turns a column's cells into rows of floats, and back.
+
+    A label travels as its position in `codes`. With `offsets`, a second row has them in seconds.
+    """
 
     name: str
+    offsets: bool
     example: Column | None = None
     codes: dict[str, int] = field(default_factory=dict)
 
-    def packed(self, column: Column) -> Floats:
+    def packed(self, column: Column) -> list[Floats]:
+        values = self._values(column)
+        if self.offsets and isinstance(column, Numbers):
+            return [values, np.rint(86_400 * (local_days(column) - values))]
+        if isinstance(column, Numbers) and not isinstance(column.zone, str):
+            raise _HasOffsets(self.name)
+        return [values] * (1 + self.offsets)
+
+    def _values(self, column: Column) -> Floats:
         if isinstance(column, Numbers) and column.kind == "empty":
             return np.asarray(column.values, np.float64)
         if self.example is not None and type(self.example) is not type(column):
@@ -43,13 +60,14 @@ class _Cells:
         codes = [self.codes.setdefault(label, len(self.codes)) for label in column.labels]
         return np.array([*codes, np.nan])[column.codes]
 
-    def column(self, values: Floats) -> Column:
+    def column(self, values: Floats, ahead: Floats | None = None) -> Column:
         if isinstance(self.example, Labels):
             codes = np.nan_to_num(values, nan=-1).astype(np.int32)
             return replace(self.example, codes=codes, labels=list(self.codes))
         if self.example is None or np.isnan(values).all():
             return Numbers(values, "empty")
-        return replace(self.example, values=values)
+        zone = self.example.zone if ahead is None else ahead.astype("m8[s]")
+        return replace(self.example, values=values, zone=zone)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -87,16 +105,25 @@ class LaggedReader:
                 batches = _attached(batches, self._found[key])
         return (replace(b, columns={x: b.columns[x] for x in request.columns}) for b in batches)
 
-    def _find(self, names: list[str], labels: frozenset[str], na: tuple[str, ...] | None) -> _Found:
+    def _find(
+        self,
+        names: list[str],
+        labels: frozenset[str],
+        na: tuple[str, ...] | None,
+        offsets: frozenset[str] = frozenset(),
+    ) -> _Found:
         lags = [self.lags[name] for name in names]
-        cells = {lag.column: _Cells(lag.column) for lag in lags}
+        cells = {lag.column: _Cells(lag.column, lag.column in offsets) for lag in lags}
         keys = () if self.series is None else (self.series,)
         request = Request(tuple(dict.fromkeys([*cells, self.time])), labels, keys, na)
         try:
             by_period = sort_rows(self._packed(request, list(cells.values())), self.memory // 4)
         except _MixedTypes as mixed:
-            return self._find(names, labels.union(mixed.args), na)
-        looks = [(list(cells).index(lag.column), lag.periods) for lag in lags]
+            return self._find(names, labels.union(mixed.args), na, offsets)
+        except _HasOffsets as zoned:
+            return self._find(names, labels, na, offsets.union(zoned.args))
+        rows = [name for name, own in cells.items() for _ in range(1 + own.offsets)]
+        looks = [(i, lag.periods) for lag in lags for i, x in enumerate(rows) if x == lag.column]
         windows = sort_rows(self._looked_back(request, by_period, looks), self.memory // 2)
         return _Found(windows, {name: cells[self.lags[name].column] for name in names})
 
@@ -108,7 +135,7 @@ class LaggedReader:
             series = (
                 np.ones(batch.size, np.uint64) if self.series is None else batch.keys[self.series]
             )
-            values = np.array([own.packed(batch.columns[own.name]) for own in cells])
+            values = np.array([x for own in cells for x in own.packed(batch.columns[own.name])])
             rows = ((periods != 0) & (series != 0)).nonzero()[0]
             yield periods[rows], rows + first, series[rows], values[:, rows]
             first += batch.size
@@ -164,9 +191,9 @@ class LaggedReader:
 
 def _attached(batches: Iterable[Batch], found: _Found) -> Iterator[Batch]:
     windows, first = iter(found.windows), 0
-    window = next(windows, None)
+    window, ends = next(windows, None), np.cumsum([1 + x.offsets for x in found.cells.values()])
     for batch in batches:
-        lagged, stop = np.full((len(found.cells), batch.size), np.nan), first + batch.size
+        lagged, stop = np.full((ends[-1], batch.size), np.nan), first + batch.size
         while window is not None:
             positions, values = window
             own = slice(*positions.searchsorted([first, stop]))
@@ -174,7 +201,7 @@ def _attached(batches: Iterable[Batch], found: _Found) -> Iterator[Batch]:
             if positions[-1] >= stop:
                 break
             window = next(windows, None)
-        columns = zip(found.cells.items(), lagged, strict=True)
-        more = {name: cells.column(values) for (name, cells), values in columns}
+        columns = zip(found.cells.items(), np.split(lagged, ends[:-1]), strict=True)
+        more = {name: cells.column(*values) for (name, cells), values in columns}
         yield replace(batch, columns={**batch.columns, **more})
         first = stop

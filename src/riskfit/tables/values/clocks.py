@@ -33,7 +33,7 @@ def local_days(column: Numbers) -> Array:
     """The column's values as a clock showed them: in its `home` zone, or else in its own."""
     if column.unit != ZONED:
         return column.values
-    if len(column.home) == 1 and isinstance(home := column.home[0] or "UTC", str):
+    if len(column.home) == 1 and isinstance(home := column.home[0], str):
         return _in_zone(column.values, home)
     local = (
         _in_zone(column.values, zone)
