@@ -20,7 +20,7 @@ from real_tables import RAW_AMES, TABLES, split, tuned_lightgbm
 from scipy.signal import lfilter
 
 import riskfit
-from riskfit.fitting.smoothing import Smoothing, Trials
+from riskfit.time.smoothing import Smoothing, Trials
 
 
 def timed(call, *arguments, **options):

@@ -4,10 +4,9 @@ from importlib import import_module
 from types import ModuleType
 
 from riskfit import losses, penalties
+from riskfit.compare import assess, compare
 from riskfit.errors import RiskfitError
-from riskfit.fitting.api import fit, fit_arrays, least_squares
-from riskfit.fitting.assessment import assess
-from riskfit.fitting.comparison import compare
+from riskfit.fit import fit, fit_arrays, least_squares
 from riskfit.model.model import Model, load
 from riskfit.risk.estimate import Risk
 from riskfit.tables import source

@@ -6,7 +6,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Integers
 from riskfit.errors import RiskfitError, missing_extra
-from riskfit.fitting.api import fit_arrays
+from riskfit.fit import fit_arrays
 from riskfit.losses import Family, as_loss
 from riskfit.model.matrices import cluster_vectors
 

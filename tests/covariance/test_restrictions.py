@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from support import close, matrix, sample
 
 import riskfit
-from riskfit.covariance.restrictions import read_restrictions
+from riskfit.covariance.matrix import read_restrictions
 
 NAMES = ["Intercept", "a", "a:b", "g[x, y = (z]", "I(a - 1)", "2020"]
 

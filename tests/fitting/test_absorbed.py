@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from riskfit.solvers.absorbed import systems
 
 import riskfit
 from riskfit import RiskfitError
-from riskfit.solvers.absorbed import systems
 
 
 def panel(workers=60, firms=8, seed=0, parts=1):
@@ -224,7 +224,7 @@ def test_the_file_and_the_report(terms, tmp_path):
 
 
 def test_files_in_many_parts_give_the_same_fit(tmp_path, monkeypatch):
-    monkeypatch.setattr("riskfit.passes.budget.WORKING_BYTES", 0)
+    monkeypatch.setattr("riskfit.passes.runner.WORKING_BYTES", 0)
     data = panel(200, 30)
     for start in range(0, len(data), 150):
         data[start : start + 150].to_csv(tmp_path / f"{start:04}.csv", index=False)

@@ -12,7 +12,7 @@ from support import PENGUINS, close, refits
 import riskfit
 from riskfit import lab
 from riskfit.lab.intervals import audit, trials
-from riskfit.lab.repeats import generator
+from riskfit.lab.result import generator
 
 
 def test_the_rivals_are_those_of_a_plain_computation():

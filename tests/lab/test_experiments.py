@@ -8,7 +8,7 @@ from scipy import integrate
 from support import close, sample
 
 from riskfit import RiskfitError, lab
-from riskfit.lab.repeats import generator
+from riskfit.lab.result import generator
 
 FEW = {"sizes": [30, 60], "replicates": 3}
 QUICK = {

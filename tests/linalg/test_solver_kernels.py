@@ -5,7 +5,7 @@ import pytest
 from support import close
 
 from riskfit import _native
-from riskfit.linalg.by_fold import fold_combine, fold_grams
+from riskfit.linalg.cross_products import fold_combine, fold_grams
 from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import make_whitening
 from riskfit.passes.block import Block

@@ -11,7 +11,7 @@ import pytest
 from support import close
 
 import riskfit
-from riskfit.model.storage.encoding import checksum, parse
+from riskfit.model.storage.file import checksum, parse
 from riskfit.model.storage.schema import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"

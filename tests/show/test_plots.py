@@ -20,8 +20,7 @@ import riskfit
 from riskfit import RiskfitError, plots
 from riskfit.show.figures.coefficients import deviations
 from riskfit.show.figures.scan import scan_rows
-from riskfit.show.squares import Squares
-from riskfit.show.style import BLUE, GREY, literal, new_figure, save_figure
+from riskfit.show.style import BLUE, GREY, Squares, literal, new_figure, save_figure
 
 matplotlib.use("agg")
 

@@ -9,8 +9,8 @@ import pytest
 from support import close, sample
 
 import riskfit
-from riskfit.risk.mean import Mean
-from riskfit.rounding import digits_apart, significant
+from riskfit.errors import digits_apart, significant
+from riskfit.risk.moments import Mean
 
 TABLE = sample().with_columns(pl.col("y") * 1000 + 20_000)
 

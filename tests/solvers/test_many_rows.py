@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from riskfit.solvers.shapes import Linked, Pinball, Stretched
 from support import close
 
 import riskfit
@@ -13,7 +14,6 @@ from riskfit.holdout import choice
 from riskfit.losses import Huber, Logistic, Poisson, Predictions
 from riskfit.solvers import fused, unpenalised, whitened
 from riskfit.solvers.coordinates import WhitenedBlock
-from riskfit.solvers.shapes import Linked, Pinball, Stretched
 
 RESPONSES = {"logistic": "yes", "poisson": "count", "gamma": "amount", "huber:20": "y"}
 

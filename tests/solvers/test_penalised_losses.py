@@ -12,9 +12,9 @@ from support import close
 
 import riskfit
 from riskfit.design.feed import open_job
-from riskfit.holdout.method import make_method
 from riskfit.fitting.pipeline import solve
 from riskfit.fitting.preparation import prepare
+from riskfit.holdout.method import make_method
 from riskfit.losses import as_loss
 from riskfit.model.record import Inputs
 from riskfit.penalties import ColumnPenalty, Lasso, Ridge, as_penalty

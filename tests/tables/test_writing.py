@@ -9,12 +9,12 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
+from riskfit.tables.output import writing
 from tables.helpers import read
 
 from riskfit.errors import RiskfitError
 from riskfit.tables import atomic_path
-from riskfit.tables.output import writing
-from riskfit.tables.output.writing import write_table
+from riskfit.tables.writing import write_table
 
 EXTENSIONS = ["csv", "TSV", "csv.gz", "csv.zst", "parquet", "arrow", "xlsx"]
 FRAME = pl.DataFrame({"id": ["007", 'a,"b"\nc'], "n": [2**60 + 1, 2], "p": [0.1, np.nan]})
@@ -50,7 +50,7 @@ def test_a_disk_that_fills(save):
 import resource, sys
 import numpy as np, polars as pl
 from riskfit.errors import RiskfitError
-from riskfit.tables.output.writing import write_table
+from riskfit.tables.writing import write_table
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 for path in sys.argv[1:]:
     try:

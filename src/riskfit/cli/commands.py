@@ -173,7 +173,7 @@ def predict(
     if as_json:
         _print_records(frames)
     else:
-        from riskfit.tables.output.writing import write_table
+        from riskfit.tables.writing import write_table
 
         write_table(frames, output, inputs=[*input_files(files), Path(model)])
     response = fitted.design.formula.response

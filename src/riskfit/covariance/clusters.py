@@ -9,8 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from riskfit import _native, thresholds
-from riskfit.arrays import Floats, Integers, Mask
-from riskfit.hashing import mixed
+from riskfit.arrays import Floats, Integers, Mask, mixed
 from riskfit.linalg.algebra import inverse_factor, orthonormal, times
 from riskfit.linalg.whitening import relies_on
 from riskfit.passes.block import Block, Layout, chunk_rows
@@ -296,7 +295,7 @@ class _Jackknife:
             )
             for k in wanted:
                 totals = elimination.totals[k].take(block.absorbed[k])
-                own = weights if k == order[0] else weights * moving
+                own = weights if k == order[0] or moving is None else weights * moving
                 sums = keyed_sums(_cell_keys(self.key, k, block), [1 / totals, *columns], own)
                 found[k] = found[k].merge(sums) if k in found else sums
         return _Cells(self.key, found, self.tolerance, self.curvature.whitening.scaling.row_weights)

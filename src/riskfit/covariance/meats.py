@@ -11,10 +11,9 @@ from math import nan
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, mixed
 from riskfit.covariance.clusters import ClusterSums, cluster_sums, leave_clusters_out
 from riskfit.covariance.rows import RowSums, leave_rows_out, whitened_meat
-from riskfit.hashing import mixed
 from riskfit.linalg.algebra import orthonormal
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
 from riskfit.passes.partition import require_clusters

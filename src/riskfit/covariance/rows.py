@@ -104,7 +104,7 @@ def _products(scaling: Scaling, block: Block, columns: Floats, weights: Floats) 
     )
     # The kernel adds a column of ones.
     places = np.delete(np.arange(plain.width), coded)
-    return block_cross_products(plain, own).gram[0][places][:, places]
+    return np.asarray(block_cross_products(plain, own).gram[0][places][:, places])
 
 
 def whitened_meat(whitening: Whitening, lower: Floats, threads: int | None = None) -> Floats:

@@ -1,22 +1,106 @@
-"""A fit's covariance of any kind: its meat, what its penalties' bias adds, and the bread around them."""
+"""A fit's covariance of any kind: its meat, what its penalties' bias adds, and the bread around them.
 
-from collections.abc import Mapping
+The effects are the absorbed categories and the terms of categories alone, which are treated alike.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from math import inf
+from math import inf, prod
+from operator import add
 
 import numpy as np
 
-from riskfit.arrays import Codes, Floats, Integers
+from riskfit.arrays import Codes, Floats, Integers, Keys, Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.covariance.meats import Meat, find_meats, two_way_meat
-from riskfit.covariance.small_sample import recounted
+from riskfit.errors import RiskfitError
 from riskfit.linalg.algebra import orthonormal, sandwich
 from riskfit.losses import Family
-from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
+from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block, Effects
 from riskfit.passes.levels import SEVERAL, group_numbers, sole_groups
+from riskfit.passes.nesting import NESTINGS, counts_without_singletons, is_singleton
+from riskfit.passes.partition import require_clusters
 from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each
 from riskfit.solvers.further_levels import level_products
 from riskfit.solvers.solution import Solution
+
+
+def recounted(meat: Meat, kind: str, rows: Rows, solution: Solution, keys: Sequence[str]) -> Meat:
+    """The meat with fixest's factor, in place of one that counts every row and parameter.
+
+    HC1's is n/(n - p), and CR1's G/(G - 1)·(n - 1)/(n - K). Singletons count in none of n, p, G and
+    K. K counts the other coefficients, a constant, and all but one level of each category that is
+    not nested in the clusters of any of the `keys`. G is the smaller count of those.
+    """
+    layout, curvature = rows.layout, solution.curvature
+    absorbed = None in layout.pooled
+    if kind not in ("HC1", "CR1") or not curvature or not (absorbed or layout.effects):
+        return meat
+    view = _all_absorbed(rows) if layout.effects or any(layout.pooled) else rows
+    counts = view.once(counts_without_singletons)
+    count = int(counts[0].sum())
+    if kind == "HC1":
+        return replace(meat, matrix=meat.matrix * (count or rows.count) / rows.count)
+    nested = np.any([view.once(NESTINGS[key]).absorbed for key in keys], axis=0)
+    if count == rows.count and not (absorbed or nested.any()):
+        return meat
+
+    clusters = before = meat.degrees_of_freedom + 1
+    if count < rows.count:
+        find = partial(_clusters, keys, [own == 0 for own in counts])
+        clusters = min(map(len, view.reduce(find, merge_each(*[np.union1d] * len(keys)))))
+        require_clusters(clusters)
+    columns = np.unique([i for effects in layout.effects for i in effects.columns]).astype(int)
+    pooled = sum(
+        len(own) for own, label in zip(layout.absorbed, layout.pooled, strict=True) if label
+    )
+    rank = solution.absorbed_rank - pooled if absorbed else layout.intercept
+    rank = max(rank + int((~solution.aliased[columns]).sum()), *map(len, counts))
+    levels = np.array([np.count_nonzero(own) - 1 for own in counts])
+    parameters = curvature.parameters - rank + 1 + levels[~nested].sum()
+    if count <= parameters:
+        raise RiskfitError(
+            f"CR1 counts {parameters:,.0f} parameters, and only {count:,} rows are not singletons. "
+            "Use vcov='CR3', which needs no such count."
+        )
+    factor = clusters / (clusters - 1) * (count - 1) / (count - parameters)
+    factor /= before / (before - 1) * (rows.count - 1) / curvature.spare_rows
+    return replace(meat, matrix=factor * meat.matrix, degrees_of_freedom=clusters - 1)
+
+
+def _all_absorbed(rows: Rows) -> Rows:
+    """The same rows, as if the terms of categories alone stood after the '|'. It takes a pass."""
+    layout, effects = rows.layout, rows.layout.effects
+    counts = rows.reduce(partial(_cell_counts, effects), merge_each(*[add] * len(effects)))
+    kept = [k for k, label in enumerate(layout.pooled) if label is None]
+    lookups = [np.cumsum(own > 0, dtype=np.int32) - 1 for own in counts]
+    absorbed = (*(layout.absorbed[k] for k in kept), *(own[own > 0] for own in counts))
+    layout = replace(layout, absorbed=absorbed, pooled=(None,) * len(absorbed))
+    return rows.mapped(layout, partial(_absorb, effects, lookups, kept))
+
+
+def _cells(effects: Effects, block: Block) -> Integers:
+    return np.asarray(
+        np.ravel_multi_index([block.levels[i] for i in effects.places], effects.sizes)
+    )
+
+
+def _cell_counts(effects: Sequence[Effects], block: Block) -> tuple[Integers, ...]:
+    return tuple(np.bincount(_cells(own, block), minlength=prod(own.sizes)) for own in effects)
+
+
+def _absorb(
+    effects: Sequence[Effects], lookups: list[Codes], kept: list[int], block: Block
+) -> Block:
+    codes = (lookup[_cells(own, block)] for own, lookup in zip(effects, lookups, strict=True))
+    return replace(block, absorbed=[*(block.absorbed[k] for k in kept), *codes])
+
+
+def _clusters(keys: Sequence[str], emptied: Sequence[Mask], block: Block) -> tuple[Keys, ...]:
+    """Each key's clusters that have a row which is no singleton."""
+    return tuple(np.unique(block.keys[key][~is_singleton(emptied, block)]) for key in keys)
 
 
 def find_covariance(

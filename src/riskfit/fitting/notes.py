@@ -9,13 +9,12 @@ from riskfit.arrays import Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.covariance.meats import CLUSTER_KINDS
 from riskfit.design.survey.learning import Learned, fill_advice
-from riskfit.design.terms.absorbed import KeyedCategory
 from riskfit.design.terms.design import Design
-from riskfit.design.terms.levels import CROSS, GAP
+from riskfit.design.terms.levels import CROSS, GAP, KeyedCategory
 from riskfit.errors import counted, listed, quoted
 from riskfit.model.record import Estimate
+from riskfit.passes.nesting import counts_without_singletons
 from riskfit.passes.rows import Rows
-from riskfit.passes.singletons import counts_without_singletons
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import FitLosses
 from riskfit.solvers.further_levels import Iterated

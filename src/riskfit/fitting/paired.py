@@ -5,39 +5,42 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import Any
 
 import numpy as np
 
-from riskfit.design.feed import Job
+from riskfit.design.counts import written_out
+from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.response import Inverse, common_inverses, natural_response
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
-from riskfit.fitting.flexible.additive import Additive, make_additive
 from riskfit.fitting.notes import dependence_note
-from riskfit.fitting.pipeline import Fitted, Recipe
+from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model
 from riskfit.fitting.preparation import (
     eliminated,
     training_reading,
+    wanted_columns,
 )
 from riskfit.fitting.response import SetAside, set_levels_aside
-from riskfit.fitting.timing import correlated_date, default_note, timed
+from riskfit.flexible.additive import Additive, make_additive
 from riskfit.holdout.measurement import shared_parameters
-from riskfit.holdout.method import Method
+from riskfit.holdout.method import Method, make_method
 from riskfit.holdout.refits import Source
 from riskfit.holdout.splits import hold_out
 from riskfit.losses import Huber, Loss
 from riskfit.model.prediction import Conversion, conversion
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.block import Block
-from riskfit.passes.periods import find_periods
 from riskfit.passes.rows import Rows
 from riskfit.penalties import as_penalty
-from riskfit.risk.curves import steps
+from riskfit.risk.bands import steps
 from riskfit.risk.differences import Differences, Entrant, Together, paired_differences
-from riskfit.risk.forward_differences import forward_differences
 from riskfit.tables.batch import Batch
+from riskfit.time.options import correlated_date, default_note, timed
+from riskfit.time.periods import find_periods
+from riskfit.time.timeline import forward_differences
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -242,3 +245,15 @@ def _all_blocks(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> B
     return Together(
         first.size, (), first.response, weights=first.weights, keys=first.keys, members=blocks
     )
+
+
+def with_backtest(model: Record, data: Any) -> Record:
+    """The model, with its backtest made anew from the training data if it needs one."""
+    inputs, formula = model.inputs, model.inputs.flexible or model.formula
+    if data is None or inputs.time is None or model.estimate.backtest or not model.risk.n:
+        return model
+    method = make_method(*own_method(model), None, len(inputs.clusters), 0, horizon=inputs.ahead)
+    with open_job(data, wanted_columns([formula], inputs), inputs.encoding) as job:
+        job = written_out(job, [model.design.formula], inputs.counts)
+        backtest = fit_model(FitRecord, job, formula, inputs, method).estimate.backtest
+    return replace(model, estimate=replace(model.estimate, backtest=backtest))

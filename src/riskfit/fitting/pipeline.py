@@ -17,11 +17,7 @@ from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.blocks import trusting_block
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
-from riskfit.design.time.timing import clock_of, until
 from riskfit.errors import RiskfitError
-from riskfit.fitting.flexible.additive import Additive
-from riskfit.fitting.flexible.search import Search
-from riskfit.fitting.forward import measure_forward
 from riskfit.fitting.notes import absorption_notes, aliasing_notes, data_notes, fit_notes
 from riskfit.fitting.preparation import prepare, read_for, table_formula
 from riskfit.fitting.response import (
@@ -33,8 +29,8 @@ from riskfit.fitting.response import (
     separation_error,
     set_levels_aside,
 )
-from riskfit.fitting.smoothing import Smoothing, Trials
-from riskfit.fitting.timing import correlated_date, default_note, timed
+from riskfit.flexible.additive import Additive
+from riskfit.flexible.search import Search
 from riskfit.holdout.measurement import Measurement, measure
 from riskfit.holdout.method import Method
 from riskfit.holdout.refits import OwnDesign, Source
@@ -42,11 +38,15 @@ from riskfit.holdout.splits import Relearning, tested_rows
 from riskfit.model.reasons import incidental_bias
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.folds import Folds, Selection, Split
-from riskfit.passes.periods import find_periods
 from riskfit.passes.rows import Rows
 from riskfit.solvers.fits import smoothed
 from riskfit.solvers.solution import Solution, with_bands
 from riskfit.solvers.solve import Separation, finish, has_use, solve
+from riskfit.time.forward import measure_forward
+from riskfit.time.options import correlated_date, default_note, timed
+from riskfit.time.periods import find_periods
+from riskfit.time.reading import clock_of, until
+from riskfit.time.smoothing import Smoothing, Trials
 
 Record = TypeVar("Record", bound=FitRecord)
 FEWEST_SEARCHES = 10

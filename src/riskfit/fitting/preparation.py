@@ -8,12 +8,12 @@ from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import fillable_columns
 from riskfit.design.survey.learning import Learned, learn_designs
-from riskfit.design.survey.pooling import with_large_pools
+from riskfit.design.survey.levels import with_large_pools
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, checked_choice, quoted
-from riskfit.fitting.flexible.additive import Additive, make_additive
-from riskfit.fitting.unsurveyed import unsurveyed_rows
+from riskfit.fitting.numeric_fast_path import unsurveyed_rows
+from riskfit.flexible.additive import Additive, make_additive
 from riskfit.losses import Family, Loss, as_loss
 from riskfit.model.record import Inputs
 from riskfit.passes.rows import Rows

@@ -23,10 +23,9 @@ from riskfit.passes.block import Block
 from riskfit.passes.runner import merge_each
 from riskfit.risk.bands import make_bands
 from riskfit.risk.histogram import Grid, Histogram, blank_histogram, histogram
-from riskfit.risk.mean import Mean
-from riskfit.risk.moments import LossMoments, cluster_moments, from_kernel
+from riskfit.risk.moments import LossMoments, Mean, cluster_moments, from_kernel
 from riskfit.risk.scoring import FitLosses
-from riskfit.risk.serial import NeighbourSums
+from riskfit.risk.statistics import NeighbourSums
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.solution import Solution
 

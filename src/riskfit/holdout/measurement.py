@@ -28,13 +28,13 @@ from riskfit.losses import Predictions
 from riskfit.passes.block import CLUSTER, Block, Layout
 from riskfit.passes.levels import SEVERAL, indispensable_groups
 from riskfit.passes.nesting import nested_smooths
-from riskfit.risk.backtest import Backtest
 from riskfit.risk.estimate import Regret, Risk, make_risk
 from riskfit.risk.moments import loss_moments
 from riskfit.risk.scoring import FitLosses, Predict, score_fit
 from riskfit.risk.wording import allowed_unscored
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.solve import solve
+from riskfit.time.timeline import Backtest
 
 CONSTANT = Layout(True, 0, 0, False, 0, np.zeros(1, np.int64))
 # Unscored rows are allowed only up to this share of the weight.
@@ -73,11 +73,9 @@ def measure(
     shared = shared_parameters(solution, method)
     losses, held_out, meats = None, None, dict[str, Meat]()
     fuses = curvature and solution.loss.power == 2 and not rows.layout.absorbed
-    if fuses and not (
-        method.known_clusters or shared or chooses_again(solution, folding, searched)
-    ):
-        if not (searched and folding.key):
-            losses, meats = score_least_squares(solution, folding.key, kinds)
+    fuses = fuses and not (method.known_clusters or shared or (searched and folding.key))
+    if fuses and not chooses_again(solution, folding, searched):
+        losses, meats = score_least_squares(solution, folding.key, kinds)
     # Unless rows are weighted or clustered, that pass has shown whether any is far from the others.
     far = folding.key or rows.weighted or not meats or meats["HC3"].largest_distance > LEVERAGE
     if losses is None or (learns and far):

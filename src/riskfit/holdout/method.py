@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 
 from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
-from riskfit.covariance.serial import HAC, hac_kind
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
 from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, as_loss
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.folds import Folding
 from riskfit.passes.nesting import NESTINGS
-from riskfit.passes.periods import ForwardFolding
 from riskfit.passes.rows import Rows
 from riskfit.penalties import Penalty, as_penalty
+from riskfit.time.covariance import HAC, hac_kind
+from riskfit.time.periods import ForwardFolding
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,9 +15,9 @@ from riskfit.holdout.predictions import HeldOut, UnseenLevels, pooled_effects
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Family, Loss, Predictions
 from riskfit.passes.block import Block
-from riskfit.passes.budget import affordable
 from riskfit.passes.folds import units_of
 from riskfit.passes.levels import group_numbers, indispensable_groups, level_totals
+from riskfit.passes.runner import affordable
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.solution import Solution
 

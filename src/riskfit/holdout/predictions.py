@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers
-from riskfit.linalg.by_fold import fold_combine
+from riskfit.linalg.cross_products import fold_combine
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Family, Loss, Predictions
 from riskfit.losses.family import bounded

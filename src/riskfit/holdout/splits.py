@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
-from operator import add
+from operator import add, or_
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +30,9 @@ from riskfit.holdout.predictions import (
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Family, Loss, Squared
 from riskfit.passes.block import Block
-from riskfit.passes.budget import affordable
 from riskfit.passes.folds import FOLDS, Folding, Folds, Selection, Split, single_out
 from riskfit.passes.keyed import KeyedSums, keyed_sums
-from riskfit.passes.runner import merge_each
+from riskfit.passes.runner import affordable, merge_each
 from riskfit.passes.shared import run
 from riskfit.risk.scoring import Predict
 from riskfit.solvers.fits import Fit, refit_on, tune_terms
@@ -263,10 +262,10 @@ def learned_again(
     doubtful = (sums[:, 0] > MATERIAL * total) & (sums[:, 1] > LEVERAGE**2 * sums[:, 2])
     if not doubtful.any():
         return left
-    folds = single_out(units[doubtful][sums[doubtful, 0].argsort()[::-1]], key, FOLDS)
+    folds: Folds = single_out(units[doubtful][sums[doubtful, 0].argsort()[::-1]], key, FOLDS)
     splits = folds.splits()
     if left.folds:
-        found = solution.rows.reduce(partial(_folds_met, left.folds, folds), set.union)
+        found = solution.rows.reduce(partial(_folds_met, left.folds, folds), or_)
         folds, splits = left.folds, [x for x in left.folds.splits() if x.tested[0] in found]
     return left._replace(held_out=_relearned(solution, left.held_out, relearning, folds, splits))
 

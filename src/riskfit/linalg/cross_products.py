@@ -1,4 +1,4 @@
-"""The first pass: weighted cross-products of the columns and the response."""
+"""Weighted cross-products of the columns and the response: over all the rows, or fold by fold."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from riskfit import _native
-from riskfit.arrays import Floats
+from riskfit.arrays import Array, Floats
 from riskfit.linalg.scaling import Scaling, sampled_scaling
 from riskfit.passes.block import Block
+from riskfit.passes.partition import is_ascending
 from riskfit.passes.rows import Rows
+from riskfit.time.periods import Runs, periods_of
 
 
 @dataclass(slots=True, eq=False)
@@ -48,3 +50,33 @@ def first_pass(rows: Rows) -> tuple[Scaling, CrossProducts]:
     summarise = partial(block_cross_products, scaling)
     stop = None if rows.known_count else lambda products: not products.finite()
     return scaling, rows.reduce(summarise, CrossProducts.merge, stop=stop)
+
+
+def fold_grams(scaling: Scaling, count: int, block: Block, labels: Array) -> Floats:
+    """Each fold's weighted cross-products, as a lower triangle in the kernels' order."""
+    grams = np.zeros((count, scaling.width, scaling.width))
+    if is_ascending(labels):
+        stops = labels.searchsorted(np.arange(count).astype(labels.dtype), "right")
+        _native.run_moments(scaling.bind(block), stops, grams)
+    else:
+        _native.fold_moments(scaling.bind(block), labels, grams)
+    return grams
+
+
+def run_grams(scaling: Scaling, runs: Runs, block: Block) -> tuple[int, Floats]:
+    """The first run that has rows, and the cross-products of each from there to the last."""
+    labels = runs.of(periods_of(block))
+    if not is_ascending(labels):
+        order = labels.argsort(kind="stable")
+        block, labels = block.select(order), labels[order]
+    own = np.arange(int(labels[0]), int(labels[-1]) + 1).astype(labels.dtype)
+    grams = np.zeros((len(own), scaling.width, scaling.width))
+    _native.run_moments(scaling.bind(block), labels.searchsorted(own, "right"), grams)
+    return int(labels[0]), grams
+
+
+def fold_combine(scaling: Scaling, combinations: Floats, block: Block, labels: Array) -> Floats:
+    """Each row's scaled columns, combined as its fold's row of `combinations` says."""
+    out = np.empty(block.size)
+    _native.fold_combine(scaling.bind(block), labels, combinations, out)
+    return out

@@ -14,26 +14,26 @@ from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
 from riskfit.design.terms.blocks import Encoded, Unseen, design_reading
 from riskfit.design.terms.reading import Reading
-from riskfit.design.time.clock import ORIGIN
-from riskfit.design.time.timing import after_origin
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions, as_loss
 from riskfit.losses.family import bounded
-from riskfit.model.averaging import average_shift
 from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import add_unseen, encode_new, open_rows, require_seen, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.record import FitRecord, Inputs
+from riskfit.model.unseen_levels import average_shift
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import anywhere, merged
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import Predict, block_losses, new_rows_risk
-from riskfit.risk.timeline import later_rows_risk
 from riskfit.tables.batch import Batch
+from riskfit.time.clock import ORIGIN
+from riskfit.time.reading import after_origin
+from riskfit.time.timeline import later_rows_risk
 
 
 @dataclass(slots=True)

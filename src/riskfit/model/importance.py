@@ -10,10 +10,10 @@ from riskfit.arrays import Floats
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.design.terms.statistics import Spread, spread_of
 from riskfit.errors import RiskfitError
-from riskfit.model.averaging import term_shifts
 from riskfit.model.coding import coded_entries, coefficients_by_code
 from riskfit.model.new_rows import as_table, each_encoded, open_rows
 from riskfit.model.record import FitRecord
+from riskfit.model.unseen_levels import term_shifts
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import merged

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.covariance.hypotheses import WaldTest
+from riskfit.covariance.matrix import WaldTest
 from riskfit.design.counts import written_out
 from riskfit.design.feed import open_job
-from riskfit.model import diagnosis, evaluation, prediction, regression_table, tables
-from riskfit.model.effects import level_effects
-from riskfit.model.habits import missing_attribute
+from riskfit.model import diagnosis, evaluation, prediction, tables
+from riskfit.model.attribute_hints import missing_attribute
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, open_rows, unseen_rule
+from riskfit.model.reasons import test_hypothesis
 from riskfit.model.record import FitRecord
 from riskfit.model.slopes import slopes
 from riskfit.model.storage import file
-from riskfit.model.testing import test_hypothesis
+from riskfit.model.unseen_levels import level_effects
 from riskfit.passes.runner import MEMORY
 from riskfit.risk.estimate import Risk
 
@@ -395,7 +395,7 @@ class Model(FitRecord):
             >>> model.plot(data, kind="residuals").get_xlabel()
             'Predicted body_mass_g'
         """
-        from riskfit.fitting.backtest import with_backtest
+        from riskfit.fitting.paired import with_backtest
         from riskfit.show.figures.gallery import plot
 
         return plot(
@@ -437,8 +437,8 @@ class Model(FitRecord):
             >>> model.headroom(data).suggestions["term"][0]
             's(bill_depth_mm)'
         """
-        from riskfit.fitting.headroom import find_headroom
         from riskfit.fitting.preparation import wanted_columns
+        from riskfit.flexible.headroom import find_headroom
 
         table, wanted = as_table(self, data), wanted_columns([self.formula], self.inputs)
         with open_job(table, wanted, self.inputs.encoding, memory, threads, client) as job:
@@ -459,7 +459,7 @@ class Model(FitRecord):
             >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
             >>> model.report(data, "report.html")
         """
-        from riskfit.fitting.backtest import with_backtest
+        from riskfit.fitting.paired import with_backtest
         from riskfit.show.report import write_report
         from riskfit.tables import input_files
 
@@ -470,7 +470,7 @@ class Model(FitRecord):
 
     @property
     def __maketables_coef_table__(self) -> Any:
-        return regression_table.coefficient_table(self)
+        return tables.coefficient_table(self)
 
     @property
     def __maketables_depvar__(self) -> str:
@@ -478,22 +478,22 @@ class Model(FitRecord):
 
     @property
     def __maketables_fixef_string__(self) -> str | None:
-        return regression_table.fixed_effects(self)
+        return tables.fixed_effects(self)
 
     @property
     def __maketables_var_labels__(self) -> dict[str, str]:
-        return regression_table.labels(self)
+        return tables.labels(self)
 
     @property
     def __maketables_default_stat_keys__(self) -> list[str]:
-        return regression_table.default_statistics(self)
+        return tables.default_statistics(self)
 
     @property
     def __maketables_stat_labels__(self) -> dict[str, str]:
-        return regression_table.STATISTIC_LABELS
+        return tables.STATISTIC_LABELS
 
     def __maketables_stat__(self, key: str) -> Any:
-        return regression_table.statistic(self, key)
+        return tables.statistic(self, key)
 
     if not TYPE_CHECKING:
 

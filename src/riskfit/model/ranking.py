@@ -27,12 +27,12 @@ from riskfit.model.prediction import scale_conversion
 from riskfit.model.record import FitRecord, Inputs
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
-from riskfit.passes.periods import find_periods
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import anywhere
 from riskfit.risk.differences import Differences, Entrant, Together, paired_differences
-from riskfit.risk.forward_differences import forward_differences
 from riskfit.tables.batch import Batch, Request
+from riskfit.time.periods import find_periods
+from riskfit.time.timeline import forward_differences
 
 _READ, _USED = "\0read", "\0used"
 

@@ -9,19 +9,17 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.design.terms.design import Design
-from riskfit.design.time.clock import Clock
-from riskfit.linalg.checksum import TrainingChecksum
-from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.predictor import Predictor, TrainingChecksum
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
-from riskfit.model.habits import ByPosition
+from riskfit.model.attribute_hints import ByPosition
 from riskfit.penalties import PenaltyPath, SmoothFit
-from riskfit.risk.backtest import Backtest
-from riskfit.risk.bands import Bands
-from riskfit.risk.calibration import Calibration
-from riskfit.risk.curves import Curves
+from riskfit.risk.bands import Bands, Curves
 from riskfit.risk.estimate import Risk
+from riskfit.risk.scoring import Calibration
 from riskfit.risk.statistics import FitStatistics
+from riskfit.time.clock import Clock
+from riskfit.time.timeline import Backtest
 
 
 @dataclass(frozen=True, slots=True)

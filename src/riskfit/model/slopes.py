@@ -20,22 +20,22 @@ from riskfit.design.terms.bases import SplineMargin
 from riskfit.design.terms.blocks import Encoded, design_reading, encode, reevaluated
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.finite_differences import Nudged, moves_with
 from riskfit.design.terms.levels import canonical, sorted_labels, typed_labels
-from riskfit.design.terms.nudging import Nudged, moves_with
 from riskfit.design.terms.reading import Reading
-from riskfit.distributions import critical
 from riskfit.errors import RiskfitError, checked_level, quoted, suggestion
 from riskfit.linalg.algebra import times
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import relies_on
-from riskfit.model.averaging import average_shift
 from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, open_rows, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.reasons import no_covariance, single_source
 from riskfit.model.record import FitRecord
+from riskfit.model.unseen_levels import average_shift
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import NO_ROWS
+from riskfit.risk.statistics import critical
 from riskfit.tables.batch import Labels
 
 # About the cube root of float64's precision, which balances a central difference's two errors.

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Integers, Keys, Mask
-from riskfit.hashing import mixed
+from riskfit.arrays import Array, Floats, Integers, Keys, Mask, mixed
 from riskfit.passes.block import Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import Rows

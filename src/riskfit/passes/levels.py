@@ -61,9 +61,9 @@ def without_absent_levels(
 def _needed_counts(
     loss: Loss, categories: list[int], unbounded: list[int], selection: Selection, block: Block
 ) -> list[KeyedSums]:
-    kept, codes = selection.keeps(block) * 1.0, block.categories
+    kept, codes = selection.keeps(block).astype(float), block.categories
     return [
-        keyed_sums(codes[k], [x * 1.0 for x in _needed_rows(loss, k in unbounded, block)], kept)
+        keyed_sums(codes[k], list(np.array(_needed_rows(loss, k in unbounded, block), float)), kept)
         for k in categories
     ]
 

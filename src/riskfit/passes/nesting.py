@@ -1,4 +1,4 @@
-"""Which categories are nested in the clusters: each of their levels lies in a single cluster."""
+"""How absorbed and other categories lie among the rows: nested in clusters, or with singletons."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from riskfit.arrays import Codes, Keys
+from riskfit.arrays import Codes, Integers, Keys, Mask
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
-from riskfit.passes.keyed import KeyIndex
+from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums
 from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each
 
 # A category's levels, and its pairs of a level and a cluster. None once there are more pairs.
 _Pairs: TypeAlias = tuple[KeyIndex, KeyIndex] | None
@@ -95,3 +96,38 @@ def _merge_pairs(total: _Pairs, more: _Pairs) -> _Pairs:
 
 # By key, as `Rows.once` takes them.
 NESTINGS = {key: partial(find_nesting, key) for key in (CLUSTER, SECOND_CLUSTER)}
+
+
+def counts_without_singletons(rows: Rows) -> Sequence[Integers]:
+    """Each absorbed level's rows, less the singletons. It takes a pass only if there are some.
+
+    A level's sums of its rows' codes are, once a single row is left, that row's own codes. So the
+    rows are removed in turn without being read again.
+    """
+    counts = rows.layout.absorbed
+    if all(own.min() > 1 for own in counts):
+        return counts
+    if len(counts) == 1:
+        return [np.where(counts[0] > 1, counts[0], 0)]
+    merge = merge_each(*[KeyedSums.merge] * len(counts))
+    tables = [own.by_code() for own in rows.reduce(_code_sums, merge, "Finding singletons")]
+    suspects = [(own == 1).nonzero()[0] for own in counts]
+    while any(map(len, suspects)):
+        for k, table in enumerate(tables):
+            alone = table[np.unique(suspects[k])]
+            alone = alone[alone[:, 0] == 1]
+            for j, codes in enumerate(alone[:, 1:].T.astype(np.int64)):
+                np.subtract.at(tables[j], codes, alone)
+                suspects[j] = codes[:0] if j == k else np.append(suspects[j], codes)
+    return [table[:, 0].astype(np.int64) for table in tables]
+
+
+def is_singleton(emptied: Sequence[Mask], block: Block) -> Mask:
+    """`emptied` marks the levels that have no rows but singletons."""
+    marks = map(np.take, emptied, block.absorbed)
+    return np.asarray(np.logical_or.reduce(list(marks)))
+
+
+def _code_sums(block: Block) -> tuple[KeyedSums, ...]:
+    columns = [codes.astype(np.float64) for codes in block.absorbed]
+    return tuple(map(partial(keyed_sums, columns=columns, weights=None), block.absorbed))

@@ -1,14 +1,57 @@
-"""Who maps over the batches of a table: this process's threads, or a Dask cluster's workers."""
+"""Who maps over a table's batches, within what memory, and behind what progress bar."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
+from math import ceil
+from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-from riskfit.passes.progress import Progress
+from riskfit.errors import RiskfitError
 from riskfit.spill import MEMORY as MEMORY
 from riskfit.threads import ordered_map
+
+PATIENCE = 1.0
+
+
+class Progress:
+    """Silent for the first second, and always unless on a terminal or in a notebook."""
+
+    def __init__(self) -> None:
+        self._due = monotonic() + PATIENCE
+        self._bar: Any = None
+        # Goes before what is being done, while that is part of a longer task.
+        self.stage = ""
+
+    def show(self, doing: str, done: float, total: float | None) -> None:
+        if monotonic() < self._due:
+            return
+        if self._bar is None:
+            if not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
+                self._due = float("inf")
+                return
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+                progress.TimeElapsedColumn(),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._bar.add_task(doing, total=None)
+            self._bar.start()
+        self._bar.update(0, description=self.stage + doing, completed=done, total=total)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
 
 Summary = TypeVar("Summary")
 Merge: TypeAlias = Callable[[Summary, Summary], Summary]
@@ -165,3 +208,28 @@ def reduce_part(
 ) -> Summary | None:
     """What a worker does with one part."""
     return merged(merge, (task(batch, (number, i)) for i, batch in enumerate(read(part))))
+
+
+# Any pass has a block of about this size in hand, whatever the budget.
+WORKING_BYTES = 1 << 22
+# Cross-products are not rows, and only an unusual size of them counts against the budget.
+FREE_PRODUCTS = 2e9
+
+
+def affordable(runner: Runner, size: float) -> bool:
+    return size <= max(runner.memory, WORKING_BYTES)
+
+
+def require_memory(runner: Runner, size: float, what: str) -> None:
+    """`what` begins the sentence, and says who must hold what."""
+    if not affordable(runner, size):
+        megabytes = ceil(size / 1e6)
+        raise RiskfitError(
+            f"{what}, which takes {megabytes:,} MB, and the memory budget is "
+            f"{runner.memory / 1e6:,g} MB. Raise it with memory={megabytes}e6, or use fewer terms."
+        )
+
+
+def require_room_for_products(runner: Runner, folds: int, width: int) -> None:
+    if (size := 8 * folds * width**2) > FREE_PRODUCTS:
+        require_memory(runner, size, "This fit must hold each fold's cross-products")

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, mixed
 from riskfit.errors import RiskfitError
-from riskfit.hashing import mixed
 from riskfit.linalg.algebra import times
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import Whitening

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.distributions import critical
 from riskfit.errors import checked_level, checked_number, counted, printable
 from riskfit.losses import Loss, as_loss
 from riskfit.risk import wording
-from riskfit.risk.mean import Mean
-from riskfit.risk.moments import LossMoments
+from riskfit.risk.moments import LossMoments, Mean
+from riskfit.risk.statistics import critical
 
 
 class Regret(NamedTuple):

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from math import isnan
 
-from riskfit.errors import counted
+from riskfit.errors import counted, digits_apart, percentage
 from riskfit.losses import Loss
-from riskfit.risk.mean import Mean
-from riskfit.rounding import digits_apart, percentage
+from riskfit.risk.moments import Mean
 
 DEPENDENT = " assumes independent rows, which these may not be"
 

@@ -6,13 +6,12 @@ from math import isnan
 from textwrap import fill
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from riskfit.distributions import critical
-from riskfit.errors import checked_level, printable
+from riskfit.errors import checked_level, percentage, printable
 from riskfit.model.record import FitRecord
-from riskfit.risk.mean import Mean
+from riskfit.risk.moments import Mean
+from riskfit.risk.statistics import critical
 from riskfit.risk.wording import Line, figure, interval_digits
-from riskfit.rounding import percentage
-from riskfit.show.answer import Answer, model_answer
+from riskfit.show.summary import Answer, model_answer
 from riskfit.show.text import WIDTH, aligned
 
 if TYPE_CHECKING:

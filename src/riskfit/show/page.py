@@ -8,10 +8,9 @@ from markupsafe import Markup
 
 from riskfit.errors import printable
 from riskfit.model.record import FitRecord
-from riskfit.show.answer import model_answer
-from riskfit.show.names import shortened
-from riskfit.show.summary import errors_line, title
+from riskfit.show.summary import errors_line, model_answer, title
 from riskfit.show.terms import USUAL_ROWS, coefficient_table, smooth_table
+from riskfit.show.text import shortened
 
 
 def _as_text(value: object) -> object:

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
-from riskfit.errors import counted, listed, printable, quoted
+from riskfit.errors import counted, listed, printable, quoted, significant
 from riskfit.losses import Loss
 from riskfit.risk.differences import Differences
-from riskfit.rounding import significant
 from riskfit.show.text import aligned, bullets
 
 

@@ -15,11 +15,10 @@ from matplotlib import style
 
 from riskfit.design.response import Inverse, outer_inverse
 from riskfit.design.terms.design import Design
-from riskfit.errors import RiskfitError
+from riskfit.errors import RiskfitError, digits_apart, significant
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import model_row
 from riskfit.risk.wording import Line
-from riskfit.rounding import digits_apart, significant
 from riskfit.show.figures.chart import Chart
 from riskfit.show.figures.gallery import sections
 from riskfit.show.figures.scan import Scan, scan_rows

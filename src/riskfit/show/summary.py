@@ -1,14 +1,140 @@
-"""A model's summary as plain text: the answer, the coefficients, and then any notes."""
+"""A model's summary: the lines on risk that open it, the coefficients, and then any notes."""
 
 import re
-from math import inf
+from dataclasses import dataclass, replace
+from math import exp, expm1, inf, isnan, log, nan, sqrt
 from textwrap import fill
 
-from riskfit.errors import printable
+from riskfit.design.response import outer_inverse
+from riskfit.errors import percentage, printable, significant
+from riskfit.losses import Loss
+from riskfit.losses.deviance import LogLink
 from riskfit.model.record import FitRecord
-from riskfit.show.answer import model_answer
+from riskfit.risk.estimate import Risk
+from riskfit.risk.moments import Mean
+from riskfit.risk.scoring import Calibration
+from riskfit.risk.wording import DEPENDENT, Line, figure, headline, interval_digits, no_estimate
 from riskfit.show.terms import TermTable, coefficient_table, smooth_table
 from riskfit.show.text import WIDTH, aligned, bullets
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A summary's top lines, the risk on new data first. `measure` says what the figures are.
+
+    `warning` says why there is no estimate, if that is for rows that could not be scored.
+    """
+
+    lines: tuple[Line, ...]
+    measure: str
+    warning: str = ""
+
+    def text(self) -> str:
+        labels = max(len(line.label) for line in self.lines)
+        values = max(len(line.value) for line in self.lines)
+        rows = (
+            f"{x.label:<{labels}}  {x.value:<{values}}  {x.remark}".rstrip() for x in self.lines
+        )
+        return "\n".join(
+            [*rows, self.measure, *(["", fill(self.warning, WIDTH)] if self.warning else [])]
+        )
+
+
+def model_answer(model: FitRecord) -> Answer:
+    loss, risk, estimate = model.loss, model.risk, model.estimate
+    response = model.design.formula.response
+    others = "clusters" if estimate.clusters and not estimate.known_clusters else "rows"
+    new = "rows of known clusters" if estimate.known_clusters else others.replace("rows", "data")
+    ends, dependent = risk.ends(0.95), not isnan(risk.serial_correlation)
+    first = headline(
+        loss, risk.held_out, ends, "later rows" if risk.tested else f"new {new}", dependent
+    )
+    digits = interval_digits(loss, ends)
+    if isnan(risk.estimate) and (risk.tested or not risk.unscored):
+        first = replace(first, remark="see the notes")
+    lines, inverse = [first], outer_inverse(response)
+    if inverse and inverse.rate and loss.power and not isnan(risk.interval()[1]):
+        logs = [float(x.root(loss.power)) * inverse.rate for x in (ends[0], risk.held_out, ends[1])]
+        # An error of 600% would suggest that a prediction can be 600% too low, too.
+        factor = logs[1] >= log(2)
+        low, middle, high = (_growth(x, digits, factor) for x in logs)
+        whole = printable(inverse.inner.label) + (
+            f" + {inverse.offset:g}" if inverse.offset else ""
+        )
+        lines = [
+            Line(
+                first.label,
+                "a factor of " * factor + middle,
+                f"{'in' if factor else 'of'} {whole}; 95% interval {low} to {high}"
+                + DEPENDENT * dependent,
+            ),
+            Line("The same, on the log scale", first.value, first.remark.removesuffix(DEPENDENT)),
+        ]
+    lines.append(Line("On the training rows", figure(loss, risk.on_training, digits)))
+    if baseline := figure(loss, risk.of_constant, digits):
+        lines.append(Line("With no predictors", baseline, _gain(loss, risk, risk.of_constant)))
+    if not isnan(risk.last_value):
+        last, label = risk.of_last_value, "Repeating the last known value"
+        lines.append(
+            Line(label, figure(loss, last, digits), _gain(loss, risk, last))
+            if last.log < inf
+            else Line(label, "infinite", "it is sure of values that then change")
+        )
+    if not isnan(risk.best) and risk.estimate > 0:
+        share = 1 - (risk.best / risk.estimate) ** (1 / (loss.power or 1))
+        remark = f"more rows could remove about {percentage(share)} of the {loss.noun}"
+        remark = remark if share >= 0.001 else "more rows could remove under 0.1% of it"
+        lines.append(Line("With unlimited rows", figure(loss, Mean(risk.best), digits), remark))
+    if estimate.calibration is not None and not isnan(estimate.calibration.familiar):
+        lines.append(_familiar(model, estimate.calibration))
+    ratio = estimate.calibration.total_ratio if estimate.calibration else nan
+    if isinstance(loss, LogLink) and not isnan(ratio):
+        remark = "the total of the held-out predictions over the actual total"
+        lines.append(Line("Predicted over actual", significant(ratio, 3), remark))
+    clusters = f"in {estimate.clusters:,} clusters, " if estimate.clusters else ""
+    dropped = f"{model.dropped:,}" if model.dropped else "none"
+    lines.append(Line("Rows used", f"{model.n:,}", f"{clusters}{dropped} dropped"))
+    weighted = "weighted " if model.inputs.weights else ""
+    units = f", in units of {printable(response.label)}" if loss.power else ""
+    measure = "share of rows that are missed" if loss.indicator else loss.measure + units
+    warning = (
+        no_estimate(risk.unscored, model.n, others) if risk.unscored and not risk.tested else ""
+    )
+    figures = "Losses are" if estimate.calibration else "Figures are"
+    tested = f"\nTested by {printable(risk.tested)}." if risk.tested and risk.n else ""
+    return Answer(tuple(lines), f"{figures} the {weighted}{measure}.{tested}", warning)
+
+
+def _familiar(model: FitRecord, calibration: Calibration) -> Line:
+    """The line with the share of wrong calls, or the typical error in the response's units."""
+    own, baseline = calibration.familiar, calibration.familiar_baseline
+    family = model.design.formula.family
+    if family and family.takes_words:
+        remark = f"calling yes above even odds; {percentage(baseline)} with no predictors"
+        return Line("Wrong calls", percentage(own), remark)
+    units = printable(model.design.formula.response.label)
+    remark = f"in units of {units}; {significant(sqrt(baseline), 3)} with no predictors"
+    return Line("Typical error", significant(sqrt(own), 3), remark)
+
+
+def _growth(log_ratio: float, digits: int, factor: bool) -> str:
+    if not log_ratio < log(1e9):
+        return "billions" if factor else "vast"
+    return (
+        significant(exp(log_ratio), digits - 1) if factor else percentage(expm1(log_ratio), digits)
+    )
+
+
+def _gain(loss: Loss, risk: Risk, baseline: Mean) -> str:
+    """How the model compares with a baseline."""
+    change = (risk.held_out.log - baseline.log) / (loss.power or 1)
+    if isnan(change):
+        return ""
+    if change > -1e-9:
+        return "the model is no better than this"
+    share = "over 99.9%" if -inf < change < log(1e-3) else percentage(-expm1(change))
+    return f"the model removes {share} of the {loss.noun}"
+
 
 _ERRORS = {
     "classical": "Standard errors assume a straight line and constant noise.",

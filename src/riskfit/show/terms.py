@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.errors import counted, printable
+from riskfit.errors import counted, p_value, printable, significant
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
-from riskfit.rounding import p_value, significant
-from riskfit.show.names import shortened
-from riskfit.show.text import Remark
+from riskfit.show.text import Remark, shortened
 
 # Past this many rows, the terms with the most coefficients are folded to one row each.
 USUAL_ROWS = 40

@@ -1,4 +1,4 @@
-"""Lay out plain text for a terminal: tables and lists."""
+"""Lay out plain text: tables, lists, and long names that are cut to fit."""
 
 from collections.abc import Sequence
 from textwrap import fill
@@ -51,3 +51,21 @@ def bullets(notes: Sequence[str]) -> str:
         )
         for note in notes
     )
+
+
+def shortened(text: str, limit: int = 60) -> str:
+    """The text, cut to about `limit` letters. In `name[level]` the name is cut first."""
+    text = printable(text)
+    wide = sum(east_asian_width(letter) == "W" for letter in text)
+    limit = limit * len(text) // (len(text) + wide) if wide else limit
+    name, bracket, level = text.rpartition("[")
+    if len(text) > limit and name and level.endswith("]"):
+        level = _without_middle(level, max(limit - 1 - len(name), limit // 2))
+        return _without_middle(name, limit - 1 - len(level)) + bracket + level
+    return _without_middle(text, limit)
+
+
+def _without_middle(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]

@@ -13,13 +13,13 @@ from math import exp, inf, pi, sqrt
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.distributions import critical
 from riskfit.errors import counted
 from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import Differentiable, Exponential, Family, PiecewiseLinear, Predictions
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.passes.shared import run
+from riskfit.risk.statistics import critical
 from riskfit.solvers.elimination import Elimination, Within, estimate_distances, make_within
 from riskfit.solvers.fits import Fit, dispersion_of, residual_block
 from riskfit.solvers.further_levels import Iterated

@@ -78,7 +78,7 @@ def standardise(system: System, strengths: Floats, covered: Mask) -> Standardise
     effects: Sequence[Floats] = ()
     free = (~covered & ~system.structure.dropped)[:-1].nonzero()[0]
     if products.wide:
-        regressions = np.array([products.with_column(k) / weight for k in free])
+        regressions = np.array([products.with_column(k) / weight for k in free.tolist()])
         regressions = regressions.reshape(len(free), len(covered))
         matrix = products.matrix - products.matrix[:, free].sum(1, keepdims=True) * regressions.sum(
             0

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from riskfit import _native, thresholds
-from riskfit.arrays import Codes, Floats, Integers
-from riskfit.hashing import mixed
+from riskfit.arrays import Codes, Floats, Integers, mixed
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.keyed import KeyedSums, keyed_sums

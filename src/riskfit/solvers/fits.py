@@ -72,9 +72,9 @@ class Fit:
 
     def factor(self) -> Factor:
         known, strengths = self.known, self.objective.strengths / self.system.stiffness
-        if known and known.system is self.system and known.ridge is None:
-            if np.array_equal(known.strengths, strengths):
-                return known
+        same = known and known.system is self.system and known.ridge is None
+        if known and same and np.array_equal(known.strengths, strengths):
+            return known
         return self.objective.factor(self.system, self.predictor)
 
     def schedule(self, rough: bool) -> SmoothingSchedule:

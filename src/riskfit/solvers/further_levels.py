@@ -80,7 +80,7 @@ class Factored:
     def root(self) -> Floats:
         """R in full, with R'R = S⁻."""
         root = inverse_root(self.matrix.toarray(), np.sqrt(self.noise) / 30)
-        return root[root.diagonal() != 0]
+        return root.compress(root.diagonal() != 0, axis=0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

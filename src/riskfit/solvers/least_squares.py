@@ -99,11 +99,11 @@ def least_squares(
     ranges = None if layout.absorbed else ranges
     if not scaling.exact:
         factor, probe = _factored(system, threads)
-        inflation = _inflation(factor)
-        if layout.is_tuned or _accurate(factor, inflation, wide or ranges is None):
+        inflations = _inflation(factor)
+        if layout.is_tuned or _accurate(factor, inflations, wide or ranges is None):
             # A penalty keeps all but ordinary columns' leverages well below 1.
             least = 1e-8 if layout.is_tuned or layout.absorbed[1:] else 1e-10
-            rounding = 0 if layout.is_tuned else 100 * EPSILON * float(inflation.max())
+            rounding = 0 if layout.is_tuned else 100 * EPSILON * float(inflations.max())
             return LeastSquares(factor, probe, max(least, rounding), False)
         if ranges is not None:
             scaling = exact_scaling(layout, ranges, scaling.weight_scale)
@@ -246,7 +246,7 @@ def _noise(system: System, reduced: Reduced) -> Floats:
     layout, scaling = system.structure.layout, system.structure.scaling
     norms, share = np.sqrt(system.products.squares()), 1.4e-14
     if not scaling.exact:
-        return cast(Floats, 1e-6 * norms)
+        return 1e-6 * norms
     if elimination := reduced.elimination:
         largest = layout.absorbed[elimination.categories.order[0]].max()
         share += EPSILON * (64 + min(int(largest), 1 << 18))
@@ -255,7 +255,7 @@ def _noise(system: System, reduced: Reduced) -> Floats:
     noise, offsets = share * norms, np.abs(scaling.shift) * scaling.scale
     # A constant column is shifted to zero, whatever its size.
     noise[layout.coded + 1 :] += 4e-15 * norms[layout.coded] * np.minimum(offsets, 1e30)
-    return cast(Floats, noise)
+    return noise
 
 
 def _probe(factor: Factor, lower: Floats) -> Predictor | None:

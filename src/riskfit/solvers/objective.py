@@ -12,9 +12,9 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, exact_scaling, sampled_scaling
 from riskfit.losses import Family, Loss, PiecewiseLinear
 from riskfit.passes.block import Block
-from riskfit.passes.budget import FREE_PRODUCTS, require_memory
 from riskfit.passes.folds import Selection
 from riskfit.passes.rows import Rows, has_whole_responses
+from riskfit.passes.runner import FREE_PRODUCTS, require_memory
 from riskfit.passes.shared import Passes, run
 from riskfit.penalties import Penalty
 from riskfit.solvers.elastic_net import CONSTANT, Standardised, standardise

@@ -108,7 +108,7 @@ def held_out_losses(
 
     Those folds have no say in it. The fit without j and k serves j's choice and k's.
     """
-    problem, tested = null.objective.problem, defaultdict(set[int])
+    problem, tested = null.objective.problem, defaultdict[tuple[int, ...], set[int]](set)
     for split in (split for outer in outers for split in folds.splits(outer)):
         tested[split.excluded].update(split.tested)
 

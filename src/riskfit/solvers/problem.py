@@ -4,22 +4,21 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial, reduce
 from math import exp
 from operator import add
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from riskfit import _native, thresholds
 from riskfit.arrays import Floats, Integers
-from riskfit.linalg.by_fold import fold_grams
+from riskfit.linalg.cross_products import fold_grams
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
 from riskfit.passes.block import Block
-from riskfit.passes.budget import affordable
 from riskfit.passes.folds import Folds, Selection
 from riskfit.passes.rows import Rows, listed_rows
-from riskfit.passes.runner import merge_each
+from riskfit.passes.runner import affordable, merge_each
 from riskfit.passes.shared import Pass, Passes
 from riskfit.penalties import Penalty
 from riskfit.solvers.elimination import Categories, eliminated_categories
@@ -164,20 +163,20 @@ class Point:
             residuals, weights = np.where(kept, residuals, 0), weights * kept
         # A trial step may go far enough to overflow, and is then shortened.
         with np.errstate(all="ignore"):
-            *derivatives, exponent = self.smoothed.derivatives(block.predictions(residuals), block)
+            found = self.smoothed.derivatives(block.predictions(residuals), block)
             out = np.empty((2, block.size))
-            totals = _native.newton_rows(*cast(Any, derivatives), weights, self.damping, out)
+            totals = _native.newton_rows(*found[:4], weights, self.damping, out)
             out[0] /= scaling.weight_scale
-        return Totals._make([*totals, exponent]), block.with_response(out[1], out[0])
+        return Totals._make([*totals, found.exponent]), block.with_response(out[1], out[0])
 
     def working_block(self, block: Block) -> Block:
         return self.working(block)[1]
 
     def sums(self, categories: Categories, wide: bool, block: Block) -> Sums:
         scaling, kernel = self.predictor.scaling.for_residuals(), self.smoothed.kernel
-        if isinstance(block, Packed) and kernel and _can_fuse(scaling) and not wide:
-            if self.selection.is_everything:
-                return self._fused(kernel, block)
+        fuses = _can_fuse(scaling) and self.selection.is_everything and not wide
+        if isinstance(block, Packed) and kernel and fuses:
+            return self._fused(kernel, block)
         # Short runs of rows stay in the cache.
         step = block.size if categories.order or wide else max(1 << 15, 64 * scaling.width)
         runs = [block.between(i, i + step) for i in range(0, block.size, step)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.linalg.algebra import inverse_of_factor
-from riskfit.passes.progress import Progress
+from riskfit.passes.runner import Progress
 from riskfit.penalties import Roughness
 from riskfit.solvers.system import Factor
 

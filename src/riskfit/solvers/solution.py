@@ -9,8 +9,7 @@ import numpy as np
 
 from riskfit.arrays import Floats, Mask
 from riskfit.linalg.algebra import symmetric
-from riskfit.linalg.checksum import TrainingChecksum
-from riskfit.linalg.predictor import Predictor
+from riskfit.linalg.predictor import Predictor, TrainingChecksum
 from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import Loss, PiecewiseLinear
 from riskfit.passes.block import Layout
@@ -133,7 +132,7 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
     whitening = start.whitening if start else None
     if curvature and factor and not (start and factor is start.factor):
         whitening = make_whitening(scaling, factor.map) if layout.absorbed else curvature.whitening
-    freedom: float = (factor or start.factor).parameters if start else 0  # type: ignore[union-attr]
+    freedom: float = (factor or start.factor).parameters if start else 0
     if not start:
         freedom, tuning = _penalised_freedom(fit, factor, tuning)
         notes = [*notes, *_penalty_notes(fit, tuning)]
@@ -145,7 +144,9 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
         tuning,
         problem.loss,
         _centred(layout, fit.predictor),
-        TrainingChecksum(products.count, np.array(sums), probe and probe.combination, effects),
+        TrainingChecksum(
+            products.count, np.array(sums), probe.combination if probe else None, effects
+        ),
         freedom if layout.is_tuned or not start else start.factor.rank,
         grid,
         whitening and replace(whitening, scaling=scaling),

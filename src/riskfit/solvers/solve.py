@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,9 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import sampled_scaling
 from riskfit.losses import Absolute, Indicator, Loss, PiecewiseLinear, Squared
 from riskfit.passes.block import Layout
-from riskfit.passes.budget import affordable
 from riskfit.passes.folds import EVERYTHING, Folding, Folds, Selection, Split
-from riskfit.passes.periods import ForwardFolds
 from riskfit.passes.rows import Rows
+from riskfit.passes.runner import affordable
 from riskfit.passes.shared import Passes, run, together
 from riskfit.penalties import Penalty, PenaltyPath
 from riskfit.solvers import quantile
@@ -44,6 +44,7 @@ from riskfit.solvers.paths import (
     strength_grid,
 )
 from riskfit.solvers.solution import Solution, Tuning, make_solution, residual_profile
+from riskfit.time.periods import ForwardFolds
 
 # Enough for strengths whose only use is to score a fold.
 FOLD_TOLERANCE = 0.05
@@ -168,8 +169,8 @@ def _minimum(fit: Fit, seed: int) -> tuple[Fit, Fit | None, list[str]]:
     if isinstance(loss, Indicator):
         assert fit.objective.start
         median = _minimum(replace(fit, objective=_under(fit.objective, Absolute())), seed)[0]
-        starts = {(): [median.predictor, fit.objective.start.factor.predictor]}
-        (predictor,), notes = fewest_misses(median, loss, None, starts, seed)
+        starts = [median.predictor, fit.objective.start.factor.predictor]
+        (predictor,), notes = fewest_misses(median, loss, None, {(): starts}, seed)
         return fit.at(predictor), median, notes
     if not problem.is_quadratic and (sampled := from_sample(fit)):
         fit = replace(fit, stages=sampled.stages[-1:])
@@ -196,8 +197,8 @@ def _choose_strength(fit: Fit, folding: Folding) -> Tuning:
     middle = run(rows, tune_terms(null.fit.having(strength=float(grid[len(grid) // 2])), 1))
     trial = null.fit.having(strengths=middle.objective.strengths)
     problem.sum_by_fold(folds)
-    works = [held_out_losses(trial, grid, folds, [()]), follow_path(trial, grid)]
-    (risks,), path = run(rows, together(works, 2))  # type: ignore[arg-type]
+    works: list[Passes[Any]] = [held_out_losses(trial, grid, folds, [()]), follow_path(trial, grid)]
+    (risks,), path = run(rows, together(works, 2))
     pilot = trial.having(strength=float(grid[chosen := best_strength(risks)]))
     if not problem.is_quadratic:
         pilot = pilot.at(path.predictor(chosen, pilot.predictor.scaling))

@@ -74,7 +74,9 @@ class Products:
 
     def squares(self) -> Floats:
         matrix = self.matrix
-        return np.einsum("ij,ij->j", matrix, matrix) if self.wide else matrix[0].diagonal()
+        return np.asarray(
+            np.einsum("ij,ij->j", matrix, matrix) if self.wide else matrix[0].diagonal()
+        )
 
 
 def merge_levels(total: list[KeyedSums], more: list[KeyedSums]) -> list[KeyedSums]:
@@ -253,7 +255,7 @@ class System:
         self, strengths: Floats, ridge: Floats | None = None, threads: int | None = 1
     ) -> "Factor":
         """The solution by Cholesky's method."""
-        reduced, noise = self.reduced(strengths, ridge), self.structure.dropped * DROP
+        reduced, noise = self.reduced(strengths, ridge), np.where(self.structure.dropped, DROP, 0.0)
         map, squares = inverse_of_factor(reduced.lower, noise, threads)
         return Factor(self, strengths, ridge, map, squares, reduced.elimination, reduced.effects)
 
@@ -368,7 +370,7 @@ class Factor:
             for k in structure.pooled:
                 products = level_products(*[self.effects[k][:, :-1]] * 2)
                 traces.append(own[k] + (times(root, products) * root).sum())
-        return self.strengths * traces
+        return self.strengths * np.array(traces, float)
 
     @cached_property
     def penalties(self) -> Floats:
@@ -384,7 +386,7 @@ class Factor:
     def degrees_of_freedom(self) -> Floats:
         """Each term's share of tr(H⁻¹X'WX)."""
         structure = self.system.structure
-        sizes = [np.count_nonzero(self.kept[term.columns]) for term in structure.coded_terms]
+        sizes = [int(self.kept[term.columns].sum()) for term in structure.coded_terms]
         sizes += [term.size for term in structure.terms[len(sizes) :]]
         lost = zip(structure.by_term(self.traces), structure.centres, strict=True)
         return np.maximum(np.subtract(sizes, [x.sum() + (c is not None) for x, c in lost]), 0)

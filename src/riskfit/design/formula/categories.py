@@ -1,10 +1,14 @@
-"""Read the calls that make a category: `C`, `factor`, `relevel`, `cut` and `interaction`."""
+"""Read the terms that are not plain numbers: categories, `s`, `pool`, and those after a `|`."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from riskfit.design.formula.arguments import (
+from riskfit.design.formula.functions import BASES, SMOOTHS
+from riskfit.design.formula.syntax import (
+    NO_INSTRUMENTS,
+    Node,
     arguments,
+    call_node,
     constant,
     constants,
     flag,
@@ -12,7 +16,7 @@ from riskfit.design.formula.arguments import (
     literals,
     whole_number,
 )
-from riskfit.design.formula.syntax import Node, call_node
+from riskfit.errors import RiskfitError
 
 MOST_INTERVALS = 1_000
 
@@ -133,3 +137,115 @@ def crossed_factors(call: Node) -> list[Node]:
 def has_fixed_levels(node: Node) -> bool:
     """Whether the call itself sets the levels, so that a value outside them is missing."""
     return node.is_call("cut") or (node.is_call(*FACTORS) and read_factor(node).levels is not None)
+
+
+MOST_FUNCTIONS = 200
+# A margin's basis functions, by the spline's degree and the number of margins.
+DEFAULT_SIZES = {(3, 1): 32, (3, 2): 12, (1, 1): 48, (1, 2): 7}
+
+
+@dataclass(frozen=True, slots=True)
+class Smooth:
+    """A curve, a surface or a pooled category, over one or two variables called its `margins`.
+
+    A numeric margin has at most `size` B-splines of this `degree`. Given a number of `levels`, only
+    a category's commonest get columns.
+    """
+
+    node: Node
+    margins: tuple[Node, ...]
+    size: int = 0
+    degree: int = 0
+    levels: int | None = None
+
+    @property
+    def pooled(self) -> bool:
+        return self.node.value == "pool"
+
+
+def levels_in_surface(size: int) -> int:
+    """How many levels take part in a surface of degree 1, where a number has `size` knots."""
+    return size + 5
+
+
+def read_smooth(call: Node) -> Smooth:
+    if call.value == "pool":
+        given = arguments(call, ("g", "k?"))
+        inner = given["g"]
+        if call.tags.count("") > 1 or (inner.kind == "chain" and ":" in inner.tags):
+            raise call.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
+        most = whole_number(given["k"], 1, 10**9) if "k" in given else None
+        return Smooth(call, (inner if is_category(inner) else call_node("C", inner),), levels=most)
+    if "by" in call.tags:
+        raise call.error("For a curve in x at each level of g, write s(x, g).")
+    if call.tags.count("") > 2:
+        raise call.error("The call should be s(x) or s(x, z).")
+    given = arguments(call, ("x", "z?", "k?", "degree?"))
+    margins = tuple(given[name] for name in ("x", "z") if name in given)
+    for margin in margins:
+        if margin.is_call(*BASES, *SMOOTHS):
+            raise margin.error("s() makes its own basis. Give it a column, or a calculation.")
+        if margin.kind == "number":
+            raise margin.error("Expected a column here. The size of the basis is given as k=10.")
+    if margins[1:] and margins[0].key == margins[1].key:
+        raise call.error("The two variables of a surface must differ.")
+    degree = whole_number(given["degree"], 1, 3) if "degree" in given else 3
+    if degree == 2:
+        raise given["degree"].error("The degree is 3, for a smooth curve, or 1, for a broken line.")
+    size = DEFAULT_SIZES[degree, len(margins)]
+    size = whole_number(given["k"], degree + 1, MOST_FUNCTIONS) if "k" in given else size
+    return Smooth(call, margins, size, degree, levels_in_surface(size) if degree == 1 else None)
+
+
+def split_absorbed(right: Node) -> tuple[Node, tuple[tuple[Node, ...], ...]]:
+    """The terms before any `|`, and the columns of each category after it."""
+    if right.kind != "chain" or right.tags[0] != "|":
+        return right, ()
+    # In parentheses it is lme4's random effect, which the terms then refuse.
+    if right.source[: right.start].rstrip().endswith("("):
+        return right, ()
+    if len(right.parts) > 2:
+        raise right.parts[2].error(
+            "A formula has one '|'. Join absorbed categories with +, as in y ~ x | a + b. "
+            + NO_INSTRUMENTS
+        )
+    categories = {frozenset(node.value for node in own): own for own in _sum(right.parts[1])}
+    return right.parts[0], tuple(categories.values())
+
+
+def on_both_sides(terms: Node, absorbed: tuple[tuple[Node, ...], ...]) -> tuple[Node, ...]:
+    """The absorbed columns that are also written as terms, as ivreg's exogenous ones are."""
+    summed = terms.kind == "chain" and terms.tags[0] in "+-"
+    signed = zip(("+", *terms.tags), terms.parts, strict=True) if summed else [("+", terms)]
+    added = {part.key for sign, part in signed if sign == "+"}
+    return tuple(own[0] for own in absorbed if len(own) == 1 and own[0].key in added)
+
+
+def pooled_columns(smooth: Smooth) -> tuple[str, ...]:
+    """The columns whose combinations a `pool` term's levels are, or none if they are computed."""
+    try:
+        return tuple(node.value for node in _sum(smooth.margins[0])[0]) * smooth.pooled
+    except RiskfitError:
+        return ()
+
+
+def _sum(node: Node) -> list[tuple[Node, ...]]:
+    if node.kind == "chain" and set(node.tags) == {"+"}:
+        return [category for part in node.parts for category in _sum(part)]
+    return [tuple({column.value: column for column in _crossed(node)}.values())]
+
+
+def _crossed(node: Node) -> list[Node]:
+    """`a:b`, fixest's `a^b` and `a*b` all give an effect to each pair of values that occurs."""
+    if node.kind == "name":
+        return [node]
+    if (
+        (node.kind == "chain" and set(node.tags) <= set(":^*"))
+        or (node.is_call("interaction") and node.parts and not any(node.tags))
+        or (node.is_call(*FACTORS) and len(node.parts) == 1)
+    ):
+        return [column for part in node.parts for column in _crossed(part)]
+    raise node.error(
+        "After '|' come the columns to absorb, as in y ~ x | worker + state:year. Put a category "
+        "that is computed before the '|', inside C(). " + NO_INSTRUMENTS
+    )

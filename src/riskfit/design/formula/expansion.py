@@ -5,16 +5,22 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice, product
 
-from riskfit.design.formula.absorbed import on_both_sides, pooled_columns, split_absorbed
-from riskfit.design.formula.arguments import whole_number
-from riskfit.design.formula.categories import FACTORS, is_category, read_factor
+from riskfit.design.formula.categories import (
+    FACTORS,
+    Smooth,
+    is_category,
+    on_both_sides,
+    pooled_columns,
+    read_factor,
+    read_smooth,
+    split_absorbed,
+)
 from riskfit.design.formula.expressions import Uses, columns_of, note_variable
 from riskfit.design.formula.functions import BASES, SMOOTHS
-from riskfit.design.formula.lags import SHIFTS, Lag, Lagging
-from riskfit.design.formula.smooths import Smooth, read_smooth
-from riskfit.design.formula.syntax import NO_INSTRUMENTS, Node, column_node, parse
+from riskfit.design.formula.syntax import NO_INSTRUMENTS, Node, column_node, parse, whole_number
 from riskfit.errors import RiskfitError
 from riskfit.losses import Family, Loss
+from riskfit.time.lags import SHIFTS, Lag, Lagging
 
 MOST_COLUMNS = 10_000
 _MOST_WORK = 1_000_000

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 
-from riskfit.design.formula.arguments import arguments, is_flag, literals, named_constant
 from riskfit.design.formula.categories import (
     CATEGORIES,
     FACTORS,
@@ -22,7 +21,7 @@ from riskfit.design.formula.functions import (
     SMOOTHS,
     UNCUT_DATE,
 )
-from riskfit.design.formula.syntax import Node
+from riskfit.design.formula.syntax import Node, arguments, is_flag, literals, named_constant
 from riskfit.errors import quoted, suggestion
 from riskfit.tables import date_days
 

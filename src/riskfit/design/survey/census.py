@@ -11,12 +11,12 @@ from riskfit.design.feed import Job
 from riskfit.design.survey.kinds import HANDFUL, stray_words
 from riskfit.design.survey.knots import DistinctValues, distinct_values, least_support
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.time.spellings import first_day
 from riskfit.errors import RiskfitError
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import anywhere, merge_each
 from riskfit.tables import date_days, missing_labels
 from riskfit.tables.batch import Batch, Numbers, Request
+from riskfit.time.clock import first_day
 
 # Labels are counted until there are this many.
 MOST_LABELS = 1 << 20

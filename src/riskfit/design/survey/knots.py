@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats
+from riskfit.arrays import Array, Floats, mixed
 from riskfit.design.feed import Job
-from riskfit.design.formula.smooths import Smooth
+from riskfit.design.formula.categories import Smooth
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.design.terms.transforms import State
-from riskfit.hashing import mixed
 from riskfit.passes.runner import anywhere, merge_each
 from riskfit.tables.batch import Batch
 

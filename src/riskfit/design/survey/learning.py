@@ -11,14 +11,15 @@ from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import is_logical
 from riskfit.design.formula.indicators import columns_to_indicate, fillable_columns, with_indicators
 from riskfit.design.formula.syntax import Node
-from riskfit.design.survey.absorbed import learn_absorbed
-from riskfit.design.survey.ambiguities import refuse_ambiguous_syntax, refuse_ambiguous_types
-from riskfit.design.survey.filling import learn_fills
+from riskfit.design.survey.ambiguities import (
+    refuse_ambiguous_syntax,
+    refuse_ambiguous_types,
+    refuse_missing_codes,
+)
 from riskfit.design.survey.kinds import one_unit, refuse_slips, stray_words
 from riskfit.design.survey.knots import DistinctValues, place_knots, sample_margins
-from riskfit.design.survey.missing_codes import refuse_missing_codes
-from riskfit.design.survey.ordering import ordered_levels
-from riskfit.design.survey.states import learn_states
+from riskfit.design.survey.levels import learn_absorbed, ordered_levels
+from riskfit.design.survey.states import learn_fills, learn_states
 from riskfit.design.survey.survey import LabelCounts, Survey, first_stray, survey_batch
 from riskfit.design.terms import transforms
 from riskfit.design.terms.blocks import surveyed_block

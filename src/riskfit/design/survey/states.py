@@ -1,21 +1,23 @@
-"""Learn the states of a formula's transforms, in passes that all of them share."""
+"""Learn the states of a formula's transforms, and the means that fill gaps, in shared passes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job
-from riskfit.design.formula.arguments import arguments
 from riskfit.design.formula.expressions import Uses, note_variable
-from riskfit.design.formula.syntax import Node
+from riskfit.design.formula.syntax import Node, arguments
 from riskfit.design.terms import transforms
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
+from riskfit.design.terms.statistics import Spread, spread_of
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import Merge, anywhere, merge_each, merged
-from riskfit.tables.batch import Batch
+from riskfit.tables.batch import Batch, Numbers
 
 
 @dataclass(eq=False)
@@ -99,3 +101,33 @@ def _summary(
     else:
         evaluator.keep(map(evaluator.gaps, uses.columns))
     return summarise(evaluator.variable(argument, inner=True)) if evaluator.size else None
+
+
+def learn_fills(job: Job, reading: Reading) -> dict[str, float]:
+    """Each filled column's unweighted mean over the rows used, or 0 if it has no numbers."""
+    task = partial(anywhere, partial(_spreads, reading))
+    found = job.runner.reduce(job.feed(reading.request), task, _merge_spreads, "Reading") or {}
+    return {name: found[name].mean if name in found else 0.0 for name in reading.fills}
+
+
+def _spreads(reading: Reading, batch: Batch) -> dict[str, Spread]:
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric)
+    # The means are not known yet, so only gaps that always drop a row count here.
+    required = (name for name in reading.request.columns if name not in reading.optional)
+    dropped = [*map(evaluator.gaps, required), *(keys == 0 for keys in batch.keys.values())]
+    if reading.weights is not None:
+        dropped.append(evaluator.raw(reading.weights) == 0)
+    evaluator.keep(dropped)
+    found = {}
+    for name in reading.fills:
+        if isinstance(evaluator.columns[name], Numbers):
+            values = evaluator.numbers(name)
+            if len(values := values[np.isfinite(values)]):
+                found[name] = spread_of(values)
+    return found
+
+
+def _merge_spreads(first: dict[str, Spread], second: dict[str, Spread]) -> dict[str, Spread]:
+    return first | {
+        name: own.merge(first[name]) if name in first else own for name, own in second.items()
+    }

@@ -10,12 +10,11 @@ from typing import Literal
 import numpy as np
 
 from riskfit.arrays import Array, Codes, Floats, Mask
-from riskfit.design.terms.absorbed import labels_at
+from riskfit.design.response import outcomes_as_numbers, with_target
 from riskfit.design.terms.design import Design, Term, Variable
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, match, respelled
+from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, labels_at, match, respelled
 from riskfit.design.terms.reading import Reading, make_reading
-from riskfit.design.terms.target import outcomes_as_numbers, with_target
 from riskfit.errors import RiskfitError, printable
 from riskfit.passes.block import Block
 from riskfit.passes.rows import CHANGED

@@ -7,16 +7,20 @@ from math import prod
 
 import numpy as np
 
-from riskfit.design.formula.categories import category_source
+from riskfit.design.formula.categories import Smooth, category_source
 from riskfit.design.formula.expansion import MOST_COLUMNS, Formula
 from riskfit.design.formula.expressions import columns_of
-from riskfit.design.formula.smooths import Smooth
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms import transforms
-from riskfit.design.terms.absorbed import KeyedCategory
-from riskfit.design.terms.bases import Basis, LevelMargin, Margin, level_margin, spline_margin
-from riskfit.design.terms.levels import CROSS, Levels
-from riskfit.design.terms.roughness import roughness
+from riskfit.design.terms.bases import (
+    Basis,
+    LevelMargin,
+    Margin,
+    level_margin,
+    roughness,
+    spline_margin,
+)
+from riskfit.design.terms.levels import CROSS, KeyedCategory, Levels
 from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.passes.block import Effects, Layout
 from riskfit.tables.batch import Zones
@@ -230,7 +234,7 @@ def make_design(
         ),
         level_counts=tuple(len(own.levels.labels) for own in variables.values() if own.levels),
         pools_rows=any(
-            smooth.pooled and (own := variables[i].levels) is not None and max(own.counts) == 1
+            smooth.pooled and (found := variables[i].levels) is not None and max(found.counts) == 1
             for smooth, (i, *_) in formula.smooths
         ),
         intercepts=tuple(

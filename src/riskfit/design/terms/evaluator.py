@@ -11,8 +11,6 @@ import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Array, Floats, Integers, Mask
-from riskfit.design.formula.arguments import arguments, named_constant
-from riskfit.design.formula.calendar import CALENDAR
 from riskfit.design.formula.categories import (
     FACTORS,
     category_source,
@@ -23,25 +21,25 @@ from riskfit.design.formula.categories import (
     read_factor,
 )
 from riskfit.design.formula.expressions import columns_of, date_constant, label_test
-from riskfit.design.formula.functions import FUNCTIONS, LEARNED, OPERATORS, PREFIXES
-from riskfit.design.formula.syntax import Node
+from riskfit.design.formula.functions import CALENDAR, FUNCTIONS, LEARNED, OPERATORS, PREFIXES
+from riskfit.design.formula.syntax import Node, arguments, named_constant
 from riskfit.design.terms import transforms
-from riskfit.design.terms.intervals import intervals
 from riskfit.design.terms.levels import (
     GAP,
     UNSEEN,
     as_label,
     crossed,
+    intervals,
     match,
     number_labels,
     spelled_date,
     with_gap_label,
 )
-from riskfit.design.time.spellings import first_day
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
-from riskfit.tables.values.clocks import local_days
+from riskfit.tables.values.dates import local_days
+from riskfit.time.clock import first_day
 
 # The remedy for a column whose one word is in its first row.
 UNITS_ROW = "If that row holds units, delete it. If the word means a missing value, list it in na."

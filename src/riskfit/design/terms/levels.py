@@ -1,19 +1,24 @@
-"""The levels of a category: their order, and how labels are matched to them."""
+"""The levels of a category: their order and names, and how labels or keys are matched to them."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise
 from math import isfinite
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from riskfit.arrays import Codes, Floats, Mask
+from riskfit.arrays import Codes, Floats, Integers, Keys, Mask, mixed
+from riskfit.design.formula.categories import Cut
+from riskfit.passes.keyed import KeyIndex
 from riskfit.tables import date_days
-from riskfit.tables.batch import Kind, Labels
+from riskfit.tables.batch import LABEL_MARK, VERBATIM_MARK, Batch, Kind, Labels
 
 MISSING, UNSEEN = -1, -2
 # The label of a missing value, on a row that is kept.
@@ -195,3 +200,105 @@ def matcher(levels: Sequence[str]) -> Callable[[Iterable[str]], Codes]:
         return by_value().get(_meaning(label), UNSEEN) if found is None else found
 
     return lambda labels: np.array([*map(position, labels), MISSING], dtype=np.int32)
+
+
+def equal_breaks(count: int, low: float, high: float) -> tuple[float, ...]:
+    """The ends of `count` equal intervals, with the outer two moved out by 0.1% of the range."""
+    margin = ((high - low) or abs(low) or 1) / 1000
+    if low == high:
+        return tuple(np.linspace(low - margin, high + margin, count + 1).tolist())
+    return (low - margin, *np.linspace(low, high, count + 1)[1:-1].tolist(), high + margin)
+
+
+def intervals(cut: Cut, breaks: Sequence[float], x: Floats) -> Labels:
+    """The interval of each value, or the code -1 if it is in none."""
+    codes = np.searchsorted(breaks, x, "left" if cut.right else "right").astype(np.int32) - 1
+    codes[codes == cut.count] = -1
+    if cut.include_lowest:
+        codes[x == breaks[0 if cut.right else -1]] = 0 if cut.right else cut.count - 1
+    labels = [*map(as_label, cut.labels)] if cut.labels else _interval_names(cut, breaks)
+    return Labels(codes, labels, declared=True, ordered=True)
+
+
+def _interval_names(cut: Cut, breaks: Sequence[float]) -> list[str]:
+    """Names such as `(0,35]`, with more digits than asked for if the ends would look alike."""
+    for digits in range(cut.digits, 18):
+        ends = [f"{end + 0.0:.{digits}g}".replace("inf", "Inf") for end in breaks]
+        if len(set(ends)) == len(ends):
+            break
+    names = [f"({a},{b}]" if cut.right else f"[{a},{b})" for a, b in pairwise(ends)]
+    if cut.include_lowest:
+        closed = 0 if cut.right else -1
+        names[closed] = f"[{names[closed][1:-1]}]"
+    return names
+
+
+@dataclass(frozen=True, eq=False)
+class KeyedCategory:
+    """A category of one column or of several crossed, which may have millions of levels.
+
+    `index` numbers the levels' keys. In that order, `labels` is an Arrow array of their text and
+    `counts` has their training rows. `verbatim` keys are those of a version 2 model file.
+    """
+
+    columns: tuple[str, ...]
+    index: KeyIndex
+    labels: Any
+    counts: Integers
+    verbatim: bool = False
+
+    @property
+    def label(self) -> str:
+        return ":".join(self.columns)
+
+    def codes(self, batch: Batch) -> Codes:
+        """Each row's level, or -1 for one that the fit never saw.
+
+        If the batch has labels, one with an unknown key is matched by value, as a coded one is.
+        """
+        names = [name + VERBATIM_MARK * self.verbatim for name in self.columns]
+        codes = self.index.find(crossed_keys(names, batch.keys))
+        labelled = self.columns[0] + LABEL_MARK in batch.kept and not self.verbatim
+        if labelled and len(rows := (codes < 0).nonzero()[0]):
+            from riskfit.tables.values.text import encode
+
+            new = encode(labels_at(self.columns, batch, rows))
+            if self._respellable or respellable(new.labels):
+                if self not in _MATCHERS:
+                    _MATCHERS[self] = matcher(self.labels.to_pylist())
+                codes[rows] = _MATCHERS[self](new.labels.to_pylist()).clip(-1)[new.codes]
+        return codes
+
+    @cached_property
+    def _respellable(self) -> bool:
+        return respellable(self.labels)
+
+    def count_labels(self, batch: Batch, rows: Integers) -> Counter[str]:
+        """How many of these rows of the batch have each label."""
+        labels = labels_at(self.columns, batch, rows).to_pylist()
+        return Counter(label.replace(CROSS, ":") for label in labels)
+
+
+# A matcher holds a Python object for each level, so is made only if needed, and never pickled.
+_MATCHERS = WeakKeyDictionary[KeyedCategory, Callable[[Sequence[str]], Codes]]()
+
+
+def crossed_keys(columns: Sequence[str], keys: Mapping[str, Keys]) -> Keys:
+    """One key for each combination of the columns' values."""
+    total = keys[columns[0]]
+    for name in columns[1:]:
+        total = mixed(total) + keys[name]
+    return total
+
+
+def labels_at(columns: Sequence[str], batch: Batch, rows: Integers) -> Any:
+    """An Arrow array of some rows' levels, spelled as a coded category's are."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from riskfit.tables.values.arrow import strings, take
+
+    gap, cross = strings([GAP, CROSS])
+    texts = (take(batch.kept[name + LABEL_MARK], rows).cast(pa.large_string()) for name in columns)
+    texts = (pc.replace_substring_regex(own, WHOLE.pattern, r"\1") for own in texts)
+    return pc.binary_join_element_wise(*(pc.coalesce(own, gap) for own in texts), cross)

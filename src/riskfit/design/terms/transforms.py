@@ -1,5 +1,6 @@
 """Functions that learn a few numbers from a whole column, and use them unchanged ever after."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import hypot, inf, isfinite, sqrt
@@ -9,8 +10,11 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from riskfit import _native
-from riskfit.arrays import Floats
-from riskfit.design.formula.arguments import (
+from riskfit.arrays import Codes, Floats
+from riskfit.design.formula.categories import read_cut
+from riskfit.design.formula.functions import STATISTICS
+from riskfit.design.formula.syntax import (
+    Node,
     arguments,
     constant,
     constants,
@@ -18,12 +22,52 @@ from riskfit.design.formula.arguments import (
     is_flag,
     whole_number,
 )
-from riskfit.design.formula.categories import read_cut
-from riskfit.design.formula.functions import STATISTICS
-from riskfit.design.formula.syntax import Node
-from riskfit.design.terms import splines
-from riskfit.design.terms.intervals import equal_breaks
+from riskfit.design.terms.levels import equal_breaks
 from riskfit.design.terms.statistics import Spread, Values, quantiles, spread
+
+
+def _padded(knots: Sequence[float], degree: int) -> Floats:
+    return np.array([knots[0]] * degree + list(knots) + [knots[-1]] * degree, np.float64)
+
+
+def nonzero_splines(x: Floats, knots: Sequence[float], degree: int) -> tuple[Codes, Floats]:
+    """Each value's first B-spline that is not zero, and a row for it and for the next `degree`."""
+    first, values = np.empty(len(x), np.int32), np.empty((degree + 1, len(x)))
+    _native.splines(x, _padded(knots, degree), degree, 0, first, None, values)
+    return first, values
+
+
+def b_spline(x: Floats, knots: Sequence[float], degree: int, intercept: bool) -> Floats:
+    """Beyond a boundary, the last polynomial piece goes on."""
+    basis = np.empty((len(knots) + degree - 2 + intercept, len(x)))
+    _native.splines(x, _padded(knots, degree), degree, 0, None, None, basis)
+    return basis
+
+
+def natural_spline(x: Floats, knots: Sequence[float], intercept: bool) -> Floats:
+    """Cubic splines with no curvature at the boundaries, and straight beyond them."""
+    padded, count = _padded(knots, 3), len(knots) + 1 + intercept
+    curvature, mirrors = np.empty((count, 2)), np.zeros((2, len(knots) + 2))
+    _native.splines(padded[[0, -1]], padded, 3, 2, None, None, curvature)
+    # Two Householder reflections move the constraints onto the first two rows, which are dropped.
+    own, other = curvature.T
+    for mirror in (mirrors[0, -count:], mirrors[1, 1 - count :]):
+        mirror[:] = own / np.abs(own).max()
+        mirror[0] += np.sqrt((mirror**2).sum()) * (1 if mirror[0] >= 0 else -1)
+        mirror *= np.sqrt(2 / (mirror**2).sum())
+        own = other = (other - mirror * (mirror * other).cumsum()[-1])[1:]
+    basis = np.empty((count - 2, len(x)))
+    _native.splines(x, padded, 3, 0, None, mirrors, basis)
+    return basis
+
+
+def interior_knots(quantiles: Sequence[float], low: float, high: float) -> list[float]:
+    """Quantiles that tie with a boundary move an eighth of the way to the next knot, as in R."""
+    inner = [knot for knot in quantiles if low < knot < high]
+    first, last = min(inner, default=high), max(inner, default=low)
+    moved = {low: low + (first - low) / 8, high: high - (high - last) / 8}
+    return [moved.get(knot, knot) for knot in quantiles]
+
 
 State: TypeAlias = tuple[float, ...]
 
@@ -132,9 +176,9 @@ def apply(call: Node, state: State, x: Floats) -> Floats:
         return _polynomials(state, x)
     if name == "bs":
         spline = _spline(call)
-        return splines.b_spline(x, state, spline.degree, spline.intercept)
+        return b_spline(x, state, spline.degree, spline.intercept)
     if name == "ns":
-        return splines.natural_spline(x, state, _spline(call).intercept)
+        return natural_spline(x, state, _spline(call).intercept)
     centred = x - state[0]
     centred /= state[1]
     return centred
@@ -146,7 +190,7 @@ def _learn_knots(call: Node, values: Values, whole: Spread) -> State:
     knots = spline.knots
     if knots is None:
         steps = [(i + 1) / (spline.knot_count + 1) for i in range(spline.knot_count)]
-        knots = splines.interior_knots(quantiles(values, steps, low, high), low, high)
+        knots = interior_knots(quantiles(values, steps, low, high), low, high)
     state = (low, *knots, high)
     if not is_valid(call, state):
         raise call.error(

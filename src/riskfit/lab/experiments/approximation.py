@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
+from riskfit.errors import significant
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import one_predictor
-from riskfit.lab.repeats import one_sample
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, one_sample
 from riskfit.lab.theory import fitted
-from riskfit.rounding import significant
 
 SLICES = (0.025, 0.16, 0.5, 0.84, 0.975)
 

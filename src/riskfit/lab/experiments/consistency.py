@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
+from riskfit.errors import significant
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import chosen
-from riskfit.lab.repeats import checked_plan, checked_sizes, log_slope, repeated
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, checked_plan, checked_sizes, log_slope, repeated
 from riskfit.lab.theory import fitted
-from riskfit.rounding import significant
 
 SIZES = (50, 200, 800, 3200, 12800)
 PARTS = {"xx": "X'X/n", "xy": "X'y/n", "coefficients": "Coefficients"}

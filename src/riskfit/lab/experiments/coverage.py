@@ -8,10 +8,9 @@ from typing import Any
 import polars as pl
 
 from riskfit.errors import RiskfitError, checked_choice
-from riskfit.lab.intervals import scores
+from riskfit.lab.intervals import trials
 from riskfit.lab.populations.choice import chosen
-from riskfit.lab.repeats import checked_plan, checked_sizes, tracked
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, checked_plan, checked_sizes, tracked
 from riskfit.show.text import aligned
 
 
@@ -51,18 +50,18 @@ def coverage(
     if studies is None:
         studies = [
             name
-            for name in scores.STUDIES
-            if name != "clusters" or source.p <= scores.WIDEST_CLUSTERED
+            for name in trials.STUDIES
+            if name != "clusters" or source.p <= trials.WIDEST_CLUSTERED
         ]
     asked = studies if isinstance(studies, Iterable) and not isinstance(studies, str) else [studies]
-    names = dict.fromkeys(checked_choice("A study", name, scores.STUDIES) for name in asked)
+    names = dict.fromkeys(checked_choice("A study", name, trials.STUDIES) for name in asked)
     if not names:
         raise RiskfitError("Give at least one study.")
-    cases = [case for name in names for case in scores.cases(name, rows, source.p)]
-    runs = (hits for case in cases for hits in scores.outcomes(case, source, replicates, seed))
+    cases = [case for name in names for case in trials.cases(name, rows, source.p)]
+    runs = (hits for case in cases for hits in trials.outcomes(case, source, replicates, seed))
     found = iter(list(tracked(runs, len(cases) * replicates)))
-    table = scores.score_table(
-        row for case in cases for row in scores.scored(case, source, islice(found, replicates))
+    table = trials.score_table(
+        row for case in cases for row in trials.scored(case, source, islice(found, replicates))
     )
     title = f"Coverage in {replicates:,} samples from {source.name}, p = {source.p}"
     conclusion, facts = _verdict(table)
@@ -74,7 +73,7 @@ def coverage(
 
 def _verdict(table: pl.DataFrame) -> tuple[str, dict[str, float]]:
     shortfall = pl.col("level") - pl.col("coverage")
-    ours = table.filter(scores.ours(), shortfall.is_not_null()).sort(shortfall, maintain_order=True)
+    ours = table.filter(trials.ours(), shortfall.is_not_null()).sort(shortfall, maintain_order=True)
     if ours.is_empty():
         return "No sample gave an interval.", {"intervals": 0, "short": 0}
     short = ours.filter(shortfall > 2 * pl.col("error"))
@@ -90,7 +89,7 @@ def _verdict(table: pl.DataFrame) -> tuple[str, dict[str, float]]:
 def _place(row: dict[str, Any]) -> str:
     if row["study"] == "clusters":
         return f"{row['target']}: {row['size']} {row['setting']}"
-    setting = "" if row["setting"] == scores.INDEPENDENT else f"{row['setting']}, "
+    setting = "" if row["setting"] == trials.INDEPENDENT else f"{row['setting']}, "
     return f"{row['target']}: {setting}n = {row['size']:,}"
 
 
@@ -109,7 +108,7 @@ def _body(table: pl.DataFrame) -> str:
         for row in rows:
             level = "" if row["level"] is None else f"{row['level']:.0%}"
             start = [place, level] if row is rows[0] else ["", ""]
-            lines.append([*start, row["method"], scores.with_error(row), f"{row['samples']:,}"])
+            lines.append([*start, row["method"], trials.with_error(row), f"{row['samples']:,}"])
     return aligned(lines)
 
 

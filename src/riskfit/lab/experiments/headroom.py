@@ -8,12 +8,11 @@ import polars as pl
 
 from riskfit import fit, fit_arrays
 from riskfit.arrays import Floats
-from riskfit.lab.polynomials import checked_degree, polynomials
+from riskfit.errors import significant
 from riskfit.lab.populations.base import checked_size
 from riskfit.lab.populations.choice import one_predictor
-from riskfit.lab.repeats import checked_plan, repeated
-from riskfit.lab.result import Result
-from riskfit.rounding import significant
+from riskfit.lab.result import Result, checked_plan, repeated
+from riskfit.lab.theory import checked_degree, polynomials
 
 PARTS = {"noise": "Noise", "approximation": "Approximation error", "regret": "Regret"}
 

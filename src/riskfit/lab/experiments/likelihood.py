@@ -9,12 +9,11 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
+from riskfit.errors import significant
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import one_predictor
-from riskfit.lab.repeats import one_sample
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, one_sample
 from riskfit.lab.theory import fitted
-from riskfit.rounding import significant
 
 Form = Callable[[Floats, Floats], Floats]
 Density = Callable[[Floats, float], float]

@@ -9,10 +9,10 @@ import polars as pl
 
 from riskfit import fit_arrays
 from riskfit.arrays import Floats
+from riskfit.errors import significant
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import one_predictor
-from riskfit.lab.repeats import one_sample, tracked
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, one_sample, tracked
 from riskfit.losses import (
     Absolute,
     Exponential,
@@ -22,7 +22,6 @@ from riskfit.losses import (
     Squared,
     Threshold,
 )
-from riskfit.rounding import significant
 
 
 def losses(

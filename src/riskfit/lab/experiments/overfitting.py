@@ -10,13 +10,11 @@ import polars as pl
 
 from riskfit import fit_arrays
 from riskfit.arrays import Floats
-from riskfit.lab.polynomials import checked_degree, polynomials
+from riskfit.errors import significant
 from riskfit.lab.populations.base import Population, checked_size
 from riskfit.lab.populations.choice import one_predictor
-from riskfit.lab.repeats import checked_plan, generator, repeated
-from riskfit.lab.result import Result
-from riskfit.lab.theory import gap_from
-from riskfit.rounding import significant
+from riskfit.lab.result import Result, checked_plan, generator, repeated
+from riskfit.lab.theory import checked_degree, gap_from, polynomials
 
 COLUMNS = ("training", "estimated", "true", "ridge_true", "gap", "gap_to_fit", "gap_to_ridge")
 

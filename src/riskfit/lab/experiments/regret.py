@@ -11,8 +11,7 @@ import polars as pl
 from riskfit import fit_arrays
 from riskfit.arrays import Floats
 from riskfit.lab.populations.choice import chosen
-from riskfit.lab.repeats import checked_plan, checked_sizes, log_slope, repeated
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, checked_plan, checked_sizes, log_slope, repeated
 from riskfit.lab.theory import RegretTerms, split_regret
 
 SIZES = (50, 100, 200, 400, 800, 1600)

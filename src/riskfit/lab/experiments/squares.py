@@ -7,12 +7,11 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
+from riskfit.errors import significant
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import one_predictor
-from riskfit.lab.repeats import one_sample
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, one_sample
 from riskfit.lab.theory import fitted
-from riskfit.rounding import significant
 
 
 def squares(
@@ -72,7 +71,7 @@ def _area(x: Floats, y: Floats, line: Floats) -> float:
 def _draw(source: Population, x: Floats, y: Floats, fit: Floats, tilt: Floats, axes: Any) -> None:
     from riskfit.lab import drawing
     from riskfit.show import style
-    from riskfit.show.squares import draw_squares
+    from riskfit.show.style import draw_squares
 
     lines = {"Shallower": fit - tilt, "Fitted": fit}
     heights = np.concatenate([y, *(line[0] + line[1] * x for line in lines.values())])

@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 
 from riskfit.arrays import Floats
+from riskfit.errors import significant
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import chosen
-from riskfit.lab.repeats import checked_plan, checked_sizes, generator, log_slope, repeated
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, checked_plan, checked_sizes, generator, log_slope, repeated
 from riskfit.lab.theory import checked_radius, fitted, make_gap
-from riskfit.rounding import significant
 
 SIZES = (30, 100, 300, 1000, 3000)
 

@@ -7,17 +7,112 @@ from functools import partial
 from multiprocessing import get_context
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from riskfit.errors import checked_count
-from riskfit.lab.intervals import scores, trials
-from riskfit.lab.intervals.layout import HARD, ORDINARY, draw_audit, markdown
-from riskfit.lab.intervals.links import linked
-from riskfit.lab.intervals.scores import Case, cases
+from riskfit.lab.intervals import trials
+from riskfit.lab.intervals.trials import OURS, Case, cases, linked
 from riskfit.lab.populations.named import named_population
-from riskfit.lab.repeats import checked_plan, tracked
-from riskfit.lab.result import Result
+from riskfit.lab.result import Result, checked_plan, tracked
 from riskfit.losses import Logistic, Poisson
+
+ORDINARY = (
+    "gaussian",
+    "heteroskedastic",
+    "nonlinear",
+    "t5",
+    "skewed",
+    "uniform",
+    "lognormal_x",
+    "rare_dummy",
+)
+HARD = ("outliers", "cubic")
+
+_BY_SIZE = {
+    ("risk", OURS): "Risk: riskfit",
+    ("risk", "5-fold"): "Risk: 5-fold mean ± 1.96 se",
+    ("risk", "leave-one-out"): "Risk: leave-one-out mean ± 1.96 se",
+    ("regret", OURS): "Regret: riskfit's upper bound",
+    ("slope", f"{OURS} HC3"): "First slope: riskfit's HC3",
+    ("slope", "classical"): "First slope: classical",
+}
+# A study's heading, and the patterns that name its rows and columns.
+_OTHERS = {
+    "weights": ("Risk with weights, n = 200, p = 5", "{population}", "{setting}"),
+    "clusters": ("Clusters, p = 3", "{size} {setting}", "{target}: {method}"),
+    "predictions": (
+        "90% prediction intervals, n = 2,000, p = 3",
+        "{population}",
+        "{target}: {method}",
+    ),
+    "comparisons": ("Comparing two models, n = 200, p = 3", "{setting}", "{target}"),
+    "links": ("Risk under a link, with a wrong formula, n = 300, p = 3", "{setting}", "{method}"),
+    "flexible": ("Risk of a flexible fit, n = 300, p = 5", "{population}", "{method}"),
+    "series": ("A time series, n = 200, p = 3", "{setting}", "{target}: {method}"),
+}
+
+
+def markdown(table: pl.DataFrame) -> str:
+    parts = [
+        (
+            heading,
+            table.filter(study="rows", target=target, method=method),
+            "{population}",
+            "n {size}, p {p}",
+        )
+        for (target, method), heading in _BY_SIZE.items()
+    ]
+    for study, (heading, down, across) in _OTHERS.items():
+        parts.append((heading, table.filter(study=study), down, across))
+    return "\n\n".join(_section(*part) for part in parts)
+
+
+def _section(heading: str, table: pl.DataFrame, down: str, across: str) -> str:
+    cells = {
+        (down.format(**row), across.format(**row)): trials.with_error(row)
+        + (" MISS" if row["passed"] is False else "")
+        for row in table.to_dicts()
+    }
+    sides, tops = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    rows = [["", *tops], *([side, *(cells.get((side, top), "") for top in tops)] for side in sides)]
+    widths = [max(*map(len, column), 3) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return f"### {heading}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in padded)
+
+
+def draw_audit(table: pl.DataFrame, axes: Any) -> None:
+    from riskfit.lab import drawing
+    from riskfit.show import style
+
+    rows = table.filter(study="rows")
+    sizes = [
+        f"{n:,}\np = {p}" for n, p in rows.select("size", "p").unique(maintain_order=True).rows()
+    ]
+
+    def worst(target: str, method: str, names: tuple[str, ...] = ORDINARY) -> Any:
+        cells = rows.filter(pl.col("population").is_in(names), target=target, method=method)
+        return 100 * np.fmin.reduce(cells["coverage"].to_numpy().reshape(len(names), -1))
+
+    charts = {
+        "Risk, worst of eight populations": {
+            method: worst("risk", method) for method in (OURS, "5-fold", "leave-one-out")
+        },
+        "First slope, worst of eight": {
+            method: worst("slope", method) for method in (f"{OURS} HC3", "classical")
+        },
+        "Where the risk interval fails": {
+            f"{OURS} on {name}": worst("risk", OURS, (name,)) for name in HARD
+        },
+    }
+    for ax, (title, named) in zip(axes, charts.items(), strict=True):
+        drawing.series(ax, range(len(sizes)), named)
+        ax.axhline(95, color=style.GREY, linewidth=1.2, label="Level asked")
+        ax.set_xticks(range(len(sizes)), sizes)
+        ax.set_ylim(top=100)
+        drawing.finish(ax, title, "Rows, and p coefficients", "Coverage, %", 2)
+
 
 # The least coverage that passes, by the numbers of rows and coefficients.
 RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93, (5000, 10): 0.93}
@@ -64,7 +159,7 @@ def audit(*, replicates: int = 2000, seed: int = 0, workers: int = 1) -> Result:
     else:
         with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
             found = list(tracked(pool.map(run, cells), len(cells)))
-    table = judged(scores.score_table(row for rows in found for row in rows))
+    table = judged(trials.score_table(row for rows in found for row in rows))
     checks, misses = table.drop_nulls("passed"), table.filter(passed=False)
     if misses.is_empty():
         conclusion = f"All {len(checks)} judged cells are within their limits."
@@ -109,7 +204,7 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
     match row["study"], row["target"]:
         case "rows" | "weights", "risk":
             return RISK_FLOORS[row["size"], row["p"]], ceiling
-        case "clusters", "risk" if row["setting"] == scores.EQUAL and row["size"] in CLUSTER_FLOORS:
+        case "clusters", "risk" if row["setting"] == trials.EQUAL and row["size"] in CLUSTER_FLOORS:
             return CLUSTER_FLOORS[row["size"]], ceiling
         case "comparisons", _:
             return COMPARISON_FLOOR, None
@@ -139,7 +234,7 @@ def _cells() -> Iterator[Cell]:
         yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
     for loss in (Logistic(), Poisson()):
         yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
-    yield Cell(Case("flexible", scores.INDEPENDENT, 300, trials.flexible), "nonlinear", 5)
+    yield Cell(Case("flexible", trials.INDEPENDENT, 300, trials.flexible), "nonlinear", 5)
     for correlation in SERIES_RISK_FLOORS:
         trial = partial(trials.serial, correlation)
         yield Cell(Case("series", f"correlation {correlation:g}", 200, trial), "gaussian", 3)
@@ -152,5 +247,5 @@ def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:
     if cell.case.trial is trials.flexible:
         replicates = max(replicates // 20, 2)
     population = named_population(cell.population, cell.p)
-    found = scores.outcomes(cell.case, population, replicates, seed)
-    return scores.scored(cell.case, population, found)
+    found = trials.outcomes(cell.case, population, replicates, seed)
+    return trials.scored(cell.case, population, found)

@@ -12,9 +12,8 @@ from scipy import special
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number, counted, printable
-from riskfit.fitting.api import least_squares
-from riskfit.lab.populations.independent import Independent, make_independent
-from riskfit.lab.populations.named import NORMAL
+from riskfit.fit import least_squares
+from riskfit.lab.populations.named import NORMAL, Independent, make_independent
 from riskfit.lab.populations.quadrature import Marginal, discrete, expectation, settled_rules
 
 MOST_CONTINUOUS, MOST_ATOMS = 3, 10**6

@@ -1,6 +1,6 @@
-"""The named populations, y = Σx/√(p - 1) + u, whose risks are in closed form."""
+"""Populations with independent predictors, and the named ones, whose risks are in closed form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import e, pi, sqrt
 
@@ -10,8 +10,57 @@ from scipy import special
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_count, quoted, suggestion
-from riskfit.lab.populations.independent import Independent, make_independent
+from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.quadrature import Marginal, discrete
+from riskfit.model.matrices import default_names
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Independent(Population):
+    """Each predictor has its own distribution, and y is the `curve` plus `errors` of mean 0."""
+
+    marginals: Sequence[Marginal]
+    curve: Callable[[Floats], Floats]
+    errors: Callable[[Generator, Floats], Floats]
+    error_variance: float
+
+    @property
+    def noise(self) -> float:
+        return self.error_variance
+
+    @property
+    def marginal(self) -> Marginal:
+        return self.marginals[0]
+
+    def mean(self, X: Floats) -> Floats:
+        return self.curve(X)
+
+    def respond(self, random: Generator, X: Floats) -> Floats:
+        return self.curve(X) + self.errors(random, X)
+
+    def draw(self, random: Generator, n: int) -> tuple[Floats, Floats]:
+        X = np.array([marginal.draw(random, n) for marginal in self.marginals], np.float64).T
+        return X, self.respond(random, X)
+
+
+def make_independent(
+    name: str,
+    marginals: Sequence[Marginal],
+    curve: Callable[[Floats], Floats],
+    errors: Callable[[Generator, Floats], Floats],
+    *,
+    best: Floats,
+    noise: float,
+    approximation: float,
+) -> Independent:
+    """Build the population. A root of E[xx'] follows from E[(a + b'x)²] = (a + b'μ)² + Σb²σ²."""
+    root = np.diag(np.sqrt([1.0, *(marginal.variance for marginal in marginals)]))
+    root[0, 1:] = [marginal.mean for marginal in marginals]
+    terms = ("Intercept", *default_names(len(marginals)))
+    return Independent(
+        name, terms, "y", True, best, noise + approximation, root, marginals, curve, errors, noise
+    )
+
 
 MOST_COEFFICIENTS = 1000
 

@@ -1,27 +1,89 @@
 """Save a model, and load one from a file that is not trusted."""
 
+import json
+import zlib
 from collections.abc import Iterable
+from hashlib import sha256
 from json import JSONDecodeError
+from math import isfinite, prod
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from riskfit.errors import RiskfitError, printable
 from riskfit.model.record import FitRecord
-from riskfit.model.storage import encoding, migration, schema
+from riskfit.model.storage import migration, schema
 from riskfit.model.storage.conversion import Loaded, from_file, to_file
-from riskfit.model.storage.redundancy import check_redundancy
+from riskfit.model.storage.migration import check_redundancy
+from riskfit.model.storage.schema import FORMAT, VERSION, ModelFile
 from riskfit.model.storage.validation import require
 from riskfit.tables import atomic_path
+
+
+class _Array(msgspec.Struct):
+    type: Literal["<f8", "<i8"]
+    shape: tuple[int, ...]
+    crc32: int
+    base64: bytes
+
+
+def encode(file: ModelFile) -> bytes:
+    header = {"format": FORMAT, "version": VERSION, "checksum": ""}
+    document = header | _spelt(msgspec.to_builtins(file, enc_hook=_pack))
+    document["checksum"] = checksum(parse(msgspec.json.encode(document)))
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
+def parse(text: bytes) -> Any:
+    """Every number becomes a float, since other programs may rewrite 1.0 as 1."""
+    return json.loads(text, parse_int=float)
+
+
+def checksum(document: dict[str, Any]) -> str:
+    """SHA-256 of every other field of a parsed file, whatever its layout and order of keys."""
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    return sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def decode(document: dict[str, Any]) -> ModelFile:
+    """The typed fields of a parsed file of the current version."""
+    fields = {k: v for k, v in document.items() if k not in ("format", "version", "checksum")}
+    return msgspec.convert(fields, ModelFile, dec_hook=_unpack, strict=False)
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    kind: Any = "<f8" if value.dtype.kind == "f" else "<i8"
+    data = value.astype(kind, copy=False).tobytes()
+    return _Array(kind, value.shape, zlib.crc32(data), data)
+
+
+def _unpack(_kind: type, value: Any) -> Any:
+    array = msgspec.convert(value, _Array, strict=False)
+    if 8 * prod(array.shape[:3]) != len(array.base64) or zlib.crc32(array.base64) != array.crc32:
+        raise ValueError("An array does not match its shape or its checksum")
+    return np.frombuffer(array.base64, array.type).reshape(array.shape).astype(array.type[1:])
+
+
+def _spelt(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they are written as the strings nan, inf and -inf."""
+    if isinstance(value, dict):
+        return {key: _spelt(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_spelt, value))
+    return str(value) if isinstance(value, float) and not isfinite(value) else value
+
 
 LARGEST_FILE = 1 << 31
 
 
 def save(record: FitRecord, path: str | PathLike[str], inputs: Iterable[Path] = ()) -> None:
     try:
-        text = encoding.encode(to_file(record))
+        text = encode(to_file(record))
     except UnicodeError:
         raise RiskfitError(
             "A name or level is not valid Unicode, so JSON cannot hold it."
@@ -56,7 +118,7 @@ def read(path: str | PathLike[str], kind: type[Loaded]) -> Loaded:
 
 
 def _record(text: bytes, kind: type[Loaded]) -> Loaded:
-    document = encoding.parse(text)
+    document = parse(text)
     require(isinstance(document, dict) and document.get("format") == schema.FORMAT, "format")
     version = document.get("version")
     require(isinstance(version, float) and version.is_integer() and version >= 1, "version")
@@ -64,11 +126,11 @@ def _record(text: bytes, kind: type[Loaded]) -> Loaded:
         raise RiskfitError(f"it has version {version:g}, which needs a newer riskfit")
     current = migration.from_version_1(document) if version == 1 else document
     current = migration.from_version_2(current) if version <= 2 else current
-    record = from_file(encoding.decode(current), kind)
+    record = from_file(decode(current), kind)
     # The checksum comes last, since the other checks can name the field that is wrong.
     if version == 1:
         check_redundancy(record)
-    elif document.get("checksum") != encoding.checksum(document):
+    elif document.get("checksum") != checksum(document):
         raise RiskfitError(
             "it does not match its checksum, so it was damaged or edited after it was saved. "
             "Use another copy, or fit the model again"

@@ -1,11 +1,17 @@
-"""Bring the parsed JSON of an earlier version of the model file up to the current one."""
+"""Bring an earlier version of the model file up to the current one, and find any damage in it."""
 
 from contextlib import suppress
+from math import isclose, sqrt
 from typing import Any
 
+import numpy as np
+
 from riskfit.design.formula.functions import UNCUT_DATE
+from riskfit.design.formula.syntax import Node, arguments
+from riskfit.design.terms import transforms
+from riskfit.model.record import FitRecord
 from riskfit.model.storage.validation import require
-from riskfit.tables.values.spellings import number_gaps
+from riskfit.tables.values.conventions import number_gaps
 
 # The section, or None for the top level; the field's name in version 1; its name in version 2.
 _RENAMED = (
@@ -54,3 +60,61 @@ def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
         # Only one pooled category could be eliminated, and only with nothing absorbed.
         document["pooled"] = [document["pooled"]] * len(document["absorbed"])
     return document
+
+
+def check_redundancy(record: FitRecord) -> None:
+    design = record.design
+    require(record.risk.n <= record.n, "risk")
+    require(all(low <= high for low, high in record.ranges.values()), "ranges")
+    require(all(sum(levels.counts) == record.n for levels in design.levels.values()), "levels")
+    for key, call in design.formula.learned.items():
+        _check_state(record, call, design.learned[key])
+    for term in design.terms:
+        if len(term.numbers) == 1 and not term.categories:
+            _check_extremes(record, design.variables[term.numbers[0]].node, term.start)
+
+
+def _range(record: FitRecord, call: Node) -> tuple[float, float] | None:
+    """The range on the rows used of a transform's argument, if that is a bare column."""
+    argument = arguments(call)["x"]
+    return record.ranges.get(argument.value) if argument.kind == "name" else None
+
+
+def _check_state(record: FitRecord, call: Node, state: transforms.State) -> None:
+    """Check a transform's learned parameters against the range of its argument.
+
+    The transform learned from the rows used, and also from any that were dropped.
+    """
+    if call.value == "poly" and state:
+        rows = round(1 / max(state[2], 1e-9) ** 2)
+        require(record.n <= rows <= record.n + record.dropped, "learned")
+        require(isclose(state[2] * sqrt(rows), 1, rel_tol=1e-9), "learned")
+    ends = _range(record, call)
+    if ends and call.value in ("bs", "ns") and "Boundary.knots" not in arguments(call):
+        covered = state[0] <= ends[0] and ends[1] <= state[-1]
+        require(covered if record.dropped else (state[0], state[-1]) == ends, "learned")
+
+
+def _check_extremes(record: FitRecord, call: Node, start: int) -> None:
+    """The ends of a column's range are training rows, whose leverage is at most the largest.
+
+    A row's leverage in the whole design is no less than in one of its columns.
+    """
+    estimate, layout = record.estimate, record.design.layout
+    state = record.design.learned.get(call.key)
+    ends = _range(record, call) if state else None
+    largest = estimate.largest_distance or (np.inf if record.inputs.weights else 1.0)
+    if not (state and ends):
+        return
+    scaling, (squares, sums, _) = estimate.predictor.scaling, estimate.checksum.sums
+    for column, values in enumerate(
+        np.atleast_2d(transforms.apply(call, state, np.array(ends))), start
+    ):
+        place = layout.places[column]
+        dense = place - layout.coded - 1
+        mean = sums[place] / sums[layout.coded] if layout.intercept else 0.0
+        deviations = (values - scaling.shift[dense]) * scaling.scale[dense] - mean
+        total = squares[place] * (1 + 1e-6) - mean * sums[place]
+        require(
+            estimate.aliased[column] or (deviations**2 <= 1.01 * largest * total).all(), "learned"
+        )

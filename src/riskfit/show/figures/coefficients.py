@@ -1,8 +1,9 @@
-"""The chart of the coefficients: which to show, in what order, and on what scale."""
+"""The charts of the coefficients, and of how far each term moves the predictions."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from math import ceil
 from typing import Any, cast
 
 import numpy as np
@@ -12,15 +13,22 @@ from riskfit.arrays import Floats, Integers, Mask
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import numeral
 from riskfit.design.terms.statistics import Spread
-from riskfit.errors import RiskfitError, quoted, suggestion
+from riskfit.errors import RiskfitError, quoted, significant, suggestion
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
-from riskfit.rounding import significant
-from riskfit.show.figures.chart import Chart, Inapplicable, list_down, room
-from riskfit.show.figures.listing import has_order, line_height, side_labels
+from riskfit.show.figures.chart import (
+    Chart,
+    Inapplicable,
+    has_order,
+    line_height,
+    list_down,
+    room,
+    side_labels,
+)
+from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.summaries import largest
-from riskfit.show.names import shortened
 from riskfit.show.style import BLUE, GREY, set_labels
+from riskfit.show.text import shortened
 
 MOST_LINES, MOST_KEPT = 30, 100
 
@@ -197,3 +205,34 @@ def _ranks(design: Design, values: Floats) -> Integers:
         elif not any(has_order(variable) for variable, _ in categories):
             order[own] = order[own][np.argsort(-values[own], kind="stable")]
     return order.argsort()
+
+
+MOST_BARS = 20
+
+
+def importance_chart(model: FitRecord, scan: Scan) -> Chart:
+    if not scan.contributions:
+        raise Inapplicable("There is no importance to plot: the model has no predictors.")
+    spreads = np.array([spread.sd for spread in scan.contributions])
+    order = np.argsort(-spreads, kind="stable")[:MOST_BARS]
+    # The sizes of bases would crowd out the columns' names.
+    labels = [re.sub(r", *(k|degree) *= *\d+", "", model.design.labels[i]) for i in order]
+    height = line_height(labels)
+
+    def draw(ax: Axes) -> None:
+        count = min(int(room(ax) / height), len(order))
+        ax.barh(range(count), spreads[order[:count]], 0.7, color=BLUE)
+        list_down(ax, side_labels(labels[:count]))
+        ax.grid(False, axis="y")
+        some = f"The first {count} of {len(spreads):,}" * (count < len(spreads))
+        set_labels(ax, "Importance", "Standard deviation of its part", some)
+
+    return Chart(
+        "Which terms matter",
+        "A bar is how far a term moves the predictions from row to row. Terms that overlap share "
+        "their importance, or can cancel.",
+        f"A bar for each term. The longest is {shortened(labels[0])}, at "
+        f"{significant(spreads[order[0]])}.",
+        draw,
+        ceil(height * len(order)),
+    )

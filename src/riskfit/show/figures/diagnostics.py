@@ -1,4 +1,4 @@
-"""Charts of the training rows' errors: against the prediction, the normal curve and leverage."""
+"""Charts of the training rows: their fit, and their errors against predictions and leverage."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -6,9 +6,8 @@ from matplotlib.patheffects import withStroke
 from scipy import special
 
 from riskfit.arrays import Floats
-from riskfit.errors import counted
+from riskfit.errors import counted, quoted, significant
 from riskfit.model.record import FitRecord
-from riskfit.rounding import significant
 from riskfit.show.figures.chart import (
     Chart,
     Inapplicable,
@@ -16,12 +15,24 @@ from riskfit.show.figures.chart import (
     draw_cloud,
     legend_above,
     name_rows,
+    number_axis,
     prediction_label,
     zero_line,
 )
-from riskfit.show.figures.scan import MOST_POINTS, Scan
+from riskfit.show.figures.scan import MOST_POINTS, Scan, only_number
+from riskfit.show.figures.scenarios import make_scenario, number_grid
 from riskfit.show.figures.summaries import Distribution
-from riskfit.show.style import BLUE, GREY, ORANGE, VERMILION, add_legend, literal, set_labels
+from riskfit.show.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    VERMILION,
+    add_legend,
+    draw_squares,
+    literal,
+    set_labels,
+)
+from riskfit.show.text import shortened
 
 TAIL = 100
 _STANDARDISED = "Error, in standard deviations"
@@ -190,5 +201,55 @@ def influence_chart(model: FitRecord, scan: Scan) -> Chart:
         f"and the strongest are ringed. {verdict}",
         f"A scatter of errors against leverage. Row {top['row']:,} has the largest Cook's "
         f"distance, {significant(top['cooks'])}.",
+        draw,
+    )
+
+
+# With more rows than the first, only the second many get a square.
+MOST_SQUARES, SOME_SQUARES = 60, 20
+
+
+def fit_chart(model: FitRecord, scan: Scan) -> Chart:
+    name, response = only_number(model.design), model.design.formula.response.label
+    if name is None:
+        raise Inapplicable(
+            "There is no plot of the fit: it is for a model with one numeric predictor. "
+            "Plot a predictor's effect instead."
+        )
+    grid = number_grid(model, scan, name)
+    if len(grid) < 2:
+        raise Inapplicable(f"There is no plot of the fit: {quoted(name)} is constant.")
+    line = grid, make_scenario(model, scan).predict({name: grid})[0]
+    squared, every = model.loss.power == 2, model.n <= MOST_SQUARES
+    order = scan.columns[name].argsort()
+    if not every:
+        order = order[np.linspace(0, len(order) - 1, 2 * SOME_SQUARES + 1).astype(int)[1::2]]
+    x, rows = scan.columns[name][order], scan.sample[order]
+
+    def draw(ax: Axes) -> None:
+        if not (squared and every):
+            draw_cloud(ax, scan.fit)
+        if squared:
+            squares = draw_squares(ax, x, rows["fitted"] + rows["residual"], rows["fitted"], line)
+            squares.set_zorder(2)
+        else:
+            ax.plot(*line, color=VERMILION, linewidth=2)
+        ax.lines[-1].set_zorder(2.5)
+        number_axis(ax, name in model.design.dates)
+        set_labels(ax, "The fit", literal(name), literal(response, 32))
+
+    words = f"{cloud_words(scan.fit)} The line is the model's prediction."
+    if squared:
+        whose = "Each row's error is" if every else f"The errors of {len(x)} rows are each"
+        area = "weighted total" if model.inputs.weights else "total"
+        aim = ", plus the penalty," if model.penalty else ""
+        words += (
+            f" {whose} drawn as the side of a square. The line makes the {area} area of all "
+            f"rows' squares{aim} as small as it can be."
+        )
+    return Chart(
+        "The rows and the fit",
+        words,
+        f"A scatter of {shortened(response)} against {shortened(name)}, with the fitted line.",
         draw,
     )

@@ -12,19 +12,20 @@ from matplotlib.axes import Axes
 
 from riskfit.arrays import Array, Floats
 from riskfit.design.response import outer_inverse
-from riskfit.errors import RiskfitError, quoted, suggestion
+from riskfit.errors import RiskfitError, digits_apart, quoted, significant, suggestion
 from riskfit.model.record import FitRecord
-from riskfit.rounding import digits_apart, significant
 from riskfit.show.figures.chart import (
     Chart,
     Inapplicable,
+    has_order,
     legend_above,
+    line_height,
     list_down,
     number_axis,
     prediction_label,
     room,
+    side_labels,
 )
-from riskfit.show.figures.listing import has_order, line_height, side_labels
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.scenarios import (
     Scenario,
@@ -34,8 +35,8 @@ from riskfit.show.figures.scenarios import (
     ranked_predictors,
 )
 from riskfit.show.figures.summaries import largest
-from riskfit.show.names import shortened
 from riskfit.show.style import COLOURS, GREY, INK, add_legend, literal, set_labels
+from riskfit.show.text import shortened
 
 MOST_LEVELS, MOST_CURVES, MOST_DOTS = 20, 4, 400
 ACROSS, DOWN = 3, 4

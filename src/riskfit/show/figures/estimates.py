@@ -1,4 +1,4 @@
-"""Charts drawn from the model alone: the risk against the number of rows, and penalty paths."""
+"""Charts drawn from the model alone: of its risk, penalty path, calibration and forecasts."""
 
 from math import isfinite
 
@@ -7,20 +7,24 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from riskfit.arrays import Floats, Integers
+from riskfit.errors import digits_apart, significant
 from riskfit.model.record import FitRecord
 from riskfit.penalties import PenaltyPath
-from riskfit.risk.mean import Mean
-from riskfit.rounding import digits_apart, significant
+from riskfit.risk.moments import Mean
+from riskfit.risk.wording import figure
 from riskfit.show.figures.chart import (
     Chart,
     Inapplicable,
     legend_above,
     logarithmic_x,
+    number_axis,
     zero_line,
 )
 from riskfit.show.figures.coefficients import column_spreads, deviations
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import BLUE, COLOURS, GREY, VERMILION, add_legend, literal, set_labels
+from riskfit.show.style import BLUE, COLOURS, GREY, INK, VERMILION, add_legend, literal, set_labels
+from riskfit.show.text import shortened
+from riskfit.time.timeline import BAND_LEVEL, Backtest
 
 MOST_PATHS = 60
 
@@ -144,3 +148,98 @@ def tuning_chart(model: FitRecord) -> Chart:
         f"A curve of the risk against the penalty's strength. {chosen:.3g} was chosen.",
         draw,
     )
+
+
+def calibration_chart(model: FitRecord) -> Chart:
+    calibration, family = model.estimate.calibration, model.design.formula.family
+    if calibration is None or family is None or not calibration.groups.size:
+        raise Inapplicable(
+            "There is no calibration plot: it is for the held-out predictions of a loss with a "
+            "link, such as 'logistic' or 'poisson'."
+        )
+    _, predicted, observed, errors = calibration.groups
+    # The standard errors are those of independent rows.
+    independent = not (model.inputs.clusters or model.inputs.time)
+    low, high = (observed + np.outer([-1.96, 1.96], errors * independent)).clip(*family.ends)
+    ends = [min(predicted.min(), low.min()), max(predicted.max(), high.max())]
+    name = literal(model.design.formula.response.label, 24)
+    guess, outcome = name, f"Mean {name}"
+    if family.takes_words:
+        guess, yes = "probability", (model.design.outcomes or ["yes"])[-1]
+        outcome = f"Share of {literal(yes, 24)}"
+
+    def draw(ax: Axes) -> None:
+        ax.plot(ends, ends, "--", color=GREY, linewidth=1.2, label="Predictions come true")
+        ax.vlines(predicted, low, high, color=BLUE, linewidth=1.2)
+        ax.plot(predicted, observed, "o", color=BLUE, markersize=4)
+        set_labels(ax, "Calibration", f"Predicted {guess}, held out", outcome)
+        add_legend(ax, loc="upper left")
+
+    return Chart(
+        "Do the predictions come true?",
+        "Rows are grouped by a prediction that was made without them. Each dot is what a group "
+        f"turned out to be{', with a 95% interval' * independent}. Dots above the line were "
+        "predicted too low.",
+        f"What happened against what was predicted, in {len(predicted)} groups. The predictions "
+        f"run from {significant(predicted[0])} to {significant(predicted[-1])}.",
+        draw,
+    )
+
+
+_MEANS = " Where a point covers several rows, it is their mean."
+
+
+def forecast_chart(model: FitRecord) -> Chart:
+    test, heading = _backtest(model), "Actual and forecast"
+    response, band = model.design.formula.response.label, f"{BAND_LEVEL:.0%} interval"
+
+    def draw(ax: Axes) -> None:
+        ax.plot(test.times, test.actual, color=INK, linewidth=0.9, label="Actual")
+        ax.plot(test.times, test.forecast, color=BLUE, linewidth=1.3, label="Forecast")
+        if np.isfinite(test.upper).any():
+            ax.fill_between(
+                test.times, test.lower, test.upper, color=BLUE, alpha=0.18, lw=0, label=band
+            )
+        _label(ax, model, heading, response)
+        legend_above(ax, 0.15, ncols=3)
+
+    reading = (
+        f"Each forecast was made from earlier rows alone, {model.risk.tested}. The band is the "
+        f"{band} for a single row.{_MEANS}"
+    )
+    return Chart(heading, reading, f"{shortened(response)} over time, with its forecasts.", draw)
+
+
+def errors_chart(model: FitRecord) -> Chart:
+    test, heading, loss = _backtest(model), "Error over time", model.loss
+    sizes = np.array([float(Mean(own, test.exponent).root(loss.power)) for own in test.loss])
+    noun = "Typical error" if loss.power else "Average loss"
+
+    def draw(ax: Axes) -> None:
+        ax.plot(test.times, sizes, color=VERMILION, linewidth=0.9, label="Each period")
+        overall = float(model.risk.held_out.root(loss.power))
+        if np.isfinite(overall):
+            ax.axhline(overall, color=GREY, linestyle="--", linewidth=1, label="Overall")
+        ax.set_ylim(bottom=0)
+        _label(ax, model, heading, noun)
+        legend_above(ax, 0.15)
+
+    reading = (
+        f"The forecasts' error in each tested period, beside {figure(loss, model.risk.held_out)} "
+        f"overall. If it climbs, expect worse than the headline.{_MEANS}"
+    )
+    return Chart(heading, reading, f"{noun} of the forecasts, over time.", draw)
+
+
+def _backtest(model: FitRecord) -> Backtest:
+    if model.inputs.time is None or not model.risk.n:
+        raise Inapplicable("This plot is for a fit with time=, whose later rows were predicted.")
+    if model.estimate.backtest is None:
+        raise Inapplicable("A saved model keeps no rows, so this plot needs the training data.")
+    return model.estimate.backtest
+
+
+def _label(ax: Axes, model: FitRecord, heading: str, y: str) -> None:
+    clock = model.inputs.clock
+    number_axis(ax, bool(clock and clock.dated))
+    set_labels(ax, heading, literal(model.inputs.time or ""), literal(y, 32))

@@ -13,14 +13,11 @@ from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, checked_choice
 from riskfit.model.record import FitRecord
 from riskfit.show.figures import diagnostics, effects, estimates
-from riskfit.show.figures.calendar import with_calendar_columns
-from riskfit.show.figures.calibration import calibration_chart
 from riskfit.show.figures.chart import Chart, Inapplicable
-from riskfit.show.figures.coefficients import coefficients_chart
-from riskfit.show.figures.fit import fit_chart
-from riskfit.show.figures.forecast import errors_chart, forecast_chart
-from riskfit.show.figures.importance import importance_chart
-from riskfit.show.figures.scan import Scan, only_number, scan_rows
+from riskfit.show.figures.coefficients import coefficients_chart, importance_chart
+from riskfit.show.figures.diagnostics import fit_chart
+from riskfit.show.figures.estimates import calibration_chart, errors_chart, forecast_chart
+from riskfit.show.figures.scan import Scan, only_number, scan_rows, with_calendar_columns
 from riskfit.show.figures.surfaces import surface_chart, surface_charts
 from riskfit.show.style import CHART_INCHES, INK, literal, new_figure
 from riskfit.show.summary import title

@@ -1,14 +1,19 @@
-"""One pass over the training rows, for all that the figures show of them."""
+"""One pass over the training rows, for all that the figures show of them.
+
+On one axis of dates, a trend, a season and a weekday's effect would hide one another.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from riskfit.arrays import Array, Floats
-from riskfit.design.formula.expressions import Uses
+from riskfit.design.formula.categories import category_source
+from riskfit.design.formula.expressions import Uses, note_variable
+from riskfit.design.formula.functions import CALENDAR
 from riskfit.design.formula.syntax import Node, column_node
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import GAP
@@ -17,7 +22,6 @@ from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
 from riskfit.model.importance import merge_spreads, term_spreads
 from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.record import FitRecord
-from riskfit.show.figures.calendar import calendar_calls, with_calendar_columns
 from riskfit.show.figures.summaries import (
     Cloud,
     Distribution,
@@ -25,6 +29,35 @@ from riskfit.show.figures.summaries import (
     make_cloud,
     make_distribution,
 )
+
+
+def calendar_calls(design: Design) -> dict[str, Node]:
+    """The terms' calls such as `weekday(day)`, by label."""
+    nodes = (part for variable in design.variables.values() for part in variable.node.walk())
+    return {node.label: node for node in nodes if node.is_call(*CALENDAR)}
+
+
+def with_calendar_columns(model: FitRecord) -> FitRecord:
+    """The same model, but one that reads `weekday(day)` from a column of that name."""
+    design, old = model.design, model.design.formula.uses
+    if not calendar_calls(design):
+        return model
+    variables, uses = {}, Uses(keys=old.keys, filled_keys=old.filled_keys)
+    for position, variable in design.variables.items():
+        node = _as_columns(variable.node)
+        variables[position] = replace(variable, node=node, source=category_source(node))
+    for node in (*design.formula.offsets, *(variable.node for variable in variables.values())):
+        note_variable(node, uses)
+    formula = replace(design.formula, uses=uses)
+    return replace(model, design=replace(design, formula=formula, variables=variables))
+
+
+def _as_columns(node: Node) -> Node:
+    """Keys stay as they were, since levels and transforms are found by them."""
+    if node.is_call(*CALENDAR):
+        return replace(node, kind="name", value=node.label, parts=(), tags=())
+    return replace(node, parts=tuple(map(_as_columns, node.parts)))
+
 
 # Up to this many rows are drawn one by one, and about this many are sampled from more.
 MOST_POINTS = 2000

@@ -13,15 +13,14 @@ from riskfit.arrays import Array, Floats
 from riskfit.design.terms.bases import LevelMargin, Margin
 from riskfit.design.terms.blocks import Encoded
 from riskfit.design.terms.design import Term
-from riskfit.errors import RiskfitError, listed
+from riskfit.errors import RiskfitError, listed, significant
 from riskfit.model.record import FitRecord
-from riskfit.rounding import significant
 from riskfit.show.figures.chart import Chart, Inapplicable, number_axis
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.scenarios import encode_columns
 from riskfit.show.figures.summaries import largest
-from riskfit.show.names import shortened
 from riskfit.show.style import BLUE, GREY, INK, VERMILION, literal, set_labels
+from riskfit.show.text import shortened
 
 CELLS, MOST_LEVELS = 48, 12
 # A number with no more values than this is drawn as a category is.

@@ -12,15 +12,14 @@ import pyarrow as pa
 
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.tables.batch import Origin, Request
-from riskfit.tables.formats import layout, totals
+from riskfit.tables.formats import layout
 from riskfit.tables.formats.access import File
 from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header, Rows, filled
 from riskfit.tables.formats.records import Records, as_utf8, read_records, split, stretches
 from riskfit.tables.values.arrow import lengths, matches, octets, strings, take
 from riskfit.tables.values.cells import read_cells
-from riskfit.tables.values.conventions import Conventions
+from riskfit.tables.values.conventions import Conventions, number_gaps
 from riskfit.tables.values.frame import Frame
-from riskfit.tables.values.spellings import number_gaps
 from riskfit.tables.values.text import Text, tidied
 from riskfit.threads import ordered_map
 
@@ -67,8 +66,8 @@ class Delimited:
             tail = records[-TITLE_ROWS:]
             count, notes = layout.end_of_data(rows := tail.rows(), self.header, self._origin(tail))
             records = records[: len(records) - len(tail) + count]
-            if count and totals.total_title(rows[count - 1]):
-                totals.refuse_titled_total(
+            if count and layout.total_title(rows[count - 1]):
+                layout.refuse_titled_total(
                     records.rows(), self._origin(records), complete=skipped > 0
                 )
         # An empty row is how a table of one column writes a gap.

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 from riskfit.errors import RiskfitError, printable, quoted, suggestion
-from riskfit.tables.values.spellings import MARKS, ORDERS
+from riskfit.tables.values.conventions import MARKS, ORDERS
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # A file, and the columns that its folders' names give it, as in `year=2024/`.

@@ -140,11 +140,11 @@ class Frame:
     ) -> Any:
         if isinstance(cells, Values) and role == "any":
             return cells.numbers(na)
-        from riskfit.tables.values import keys, reading
+        from riskfit.tables.values import reading, text
 
         if role in ("key", "verbatim"):
             as_is = role == "verbatim" or isinstance(cells, Values)
-            return keys.read_keys(cells if as_is else self._labels(name, cells, conventions), na)
+            return text.read_keys(cells if as_is else self._labels(name, cells, conventions), na)
         if role == "labels" or cells.declared:
             return self._labels(name, cells, conventions).finished()
         return reading.TextColumn(name, cells, self.origin, conventions).typed(na)

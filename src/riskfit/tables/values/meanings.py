@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from riskfit.arrays import Array, Floats, Mask
 from riskfit.tables.values.arrow import Strings, among, lengths, matches, strings, take, to_numpy
+from riskfit.tables.values.conventions import ORDERS, number_gaps, sentinels
 from riskfit.tables.values.dates import TIME_OF_DAY, read_clocks, read_dates
-from riskfit.tables.values.numbers import in_days
-from riskfit.tables.values.numerals import read_numerals, split_amounts, to_ascii
-from riskfit.tables.values.spellings import ORDERS, number_gaps, sentinels
+from riskfit.tables.values.numbers import in_days, read_numerals, split_amounts, to_ascii
 
 GAP, NUMBER, BOOLEAN, DATE, WORD = range(5)
 

@@ -11,12 +11,17 @@ from riskfit.arrays import Array, Floats, Mask
 from riskfit.errors import RiskfitError, quoted
 from riskfit.tables.batch import ZONED, Column, Kind, Numbers, Origin
 from riskfit.tables.values.arrow import among, matches, octets, put, strings, take
-from riskfit.tables.values.conventions import Conventions, agreed
+from riskfit.tables.values.conventions import (
+    MARKS,
+    ORDERS,
+    Conventions,
+    agreed,
+    missing_labels,
+    sentinels,
+)
 from riskfit.tables.values.dates import TIME_OF_DAY, read_dates
 from riskfit.tables.values.meanings import BOOLEAN, DATE, GAP, NUMBER, WORD, Meanings, interpret
-from riskfit.tables.values.numbers import Values
-from riskfit.tables.values.numerals import plain_numerals, to_ascii
-from riskfit.tables.values.spellings import MARKS, ORDERS, missing_labels, sentinels
+from riskfit.tables.values.numbers import Values, plain_numerals, to_ascii
 from riskfit.tables.values.text import Text, spell_values
 
 _MAY_BE_DATE = r"^\S{1,9}[-/. ]\S.*\d\d|^\d\d?[A-Za-z]{3,9}\d\d"

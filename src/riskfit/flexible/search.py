@@ -1,0 +1,251 @@
+"""Add to an additive fit the pairs of variables that its residuals call for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from riskfit.arrays import Floats
+from riskfit.design.feed import Job
+from riskfit.design.formula.categories import levels_in_surface
+from riskfit.design.formula.expansion import Formula, read_formula
+from riskfit.design.formula.indicators import with_indicators
+from riskfit.design.survey.knots import place_knots
+from riskfit.design.survey.learning import Learned
+from riskfit.design.terms.design import Design, make_design, used_variables
+from riskfit.flexible.additive import Additive, Input, pair_term, spelled
+from riskfit.flexible.screening import is_confirmed, joined_block, screen, without_each_row
+from riskfit.linalg.algebra import symmetric
+from riskfit.losses import Loss
+from riskfit.passes.block import CLUSTER
+from riskfit.passes.folds import EVERYTHING, Selection
+from riskfit.passes.rows import Rows
+from riskfit.risk.scoring import Predict
+from riskfit.solvers.fits import Fit, working_block
+from riskfit.solvers.reml import evidence
+from riskfit.solvers.solve import start, tuned
+
+# A pair's knots on each side, from coarse to fine, and those of a second, finer curve, which has
+# fewer where the rows are few.
+PAIR_SIZES, FINE_CURVE, ROWS_PER_FINE_KNOT = (7, 20, 32), 200, 6
+# Each round screens at these sizes, and adds at most this many terms. A pair that shows at size 3
+# comes in at 7.
+ROUNDS = (((3, 7), 16), ((7, 20, 32, FINE_CURVE), 10), ((7, 20, 32, FINE_CURVE), 8))
+# A term must gain this much in twice the log likelihood, and about this share of the risk.
+LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
+# And this much more for each of its columns, which take time.
+COLUMN_COST = 0.02
+# The most columns in a design, and in the margins of a screening.
+MOST_WIDTH, SCREENED_WIDTH = 2600, 400
+BLOCK_ROWS = 1 << 15
+
+
+class Candidate(NamedTuple):
+    gain: float
+    columns: int
+    term: str
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The design with the `pairs` that were chosen, and its tuned fit."""
+
+    pairs: tuple[str, ...]
+    design: Design
+    fit: Fit
+
+    @cached_property
+    def held_out(self) -> Predict:
+        return without_each_row(self.fit)
+
+    def strengths(self, design: Design) -> Floats:
+        """The fit's strengths for another design's terms, with 0 for a term that is new."""
+        structure = self.fit.objective.structure
+        own = structure.by_term(self.fit.objective.strengths / self.fit.system.stiffness)
+        known = {term.label: found for term, found in zip(structure.terms, own, strict=True)}
+        terms = design.layout.smooths
+        return np.concatenate([known.get(t.label, np.zeros(len(t.matrices))) for t in terms])
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """`design` is the additive formula's, and `learned` is what its survey found."""
+
+    job: Job
+    additive: Additive
+    learned: Learned
+    design: Design
+    loss: Loss
+
+    def choose(self, selection: Selection = EVERYTHING) -> Choice:
+        """Every choice is made on the selected rows."""
+        choice, tried = self._tuned((), selection, None), set[str]()
+        count = choice.fit.scales.rows
+        least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
+        # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
+        rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
+        for number, (sizes, most) in enumerate(rounds):
+            idle, added = set(choice.pairs) - set(kept), list[str]()
+            width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
+            room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
+            for gain, columns, term in sorted(
+                self._screened(choice, sizes, selection), reverse=True
+            ):
+                worthwhile = gain > least + columns * COLUMN_COST and term not in tried
+                if worthwhile and len(added) < most and columns <= room:
+                    tried.add(term)
+                    added.append(term)
+                    room -= columns
+            if added:
+                wider = self._tuned((*kept, *added), selection, choice)
+                useful = _useful(wider, max(LEAST_GAIN, least / 2))
+                new = len(set(added).intersection(useful))
+                if new and self._is_confirmed(choice, wider, new, selection):
+                    choice, kept = wider, useful
+            if number and set(added).isdisjoint(kept):
+                break
+        return choice if kept == choice.pairs else self._tuned(kept, selection, choice)
+
+    def without_pairs(self) -> Choice:
+        return self._tuned((), EVERYTHING, None)
+
+    def rows(self, design: Design) -> Rows:
+        rows = self._counted.alike(design.layout, self.learned.prepare(design))
+        # A table of one block is then prepared once.
+        rows.first(id)
+        return rows
+
+    @cached_property
+    def _counted(self) -> Rows:
+        """Every design's rows come from this feed, so that they are numbered and folded alike."""
+        learned, prepare = self.learned, self.learned.prepare(self.design)
+        feed = self.job.feed(learned.reading.request, BLOCK_ROWS)
+        return Rows(self.design.layout, feed, prepare, self.job.runner, learned.survey.used)
+
+    def _tuned(self, pairs: tuple[str, ...], selection: Selection, before: Choice | None) -> Choice:
+        formula = with_indicators(self.additive.with_terms(pairs), self.design.formula.indicated)
+        design = self._design(formula)
+        strengths = before.strengths(design) if before else None
+        # A gain in likelihood of this size is about that share of the risk.
+        tolerance = max(0.5, LEAST_SHARE * self.learned.survey.used / 2)
+        loss = before.fit.objective.problem.loss if before else self.loss
+        fit = tuned(
+            start(self.rows(design), loss, None, selection, strengths, tolerance), tolerance
+        )
+        return Choice(pairs, design, fit)
+
+    def _joined(self, *designs: Design) -> Rows:
+        """The first design's rows, with the others' entries too."""
+        prepares = [self.learned.prepare(design) for design in designs]
+        return self._counted.alike(designs[0].layout, partial(joined_block, prepares))
+
+    def _is_confirmed(
+        self, before: Choice, after: Choice, terms: int, selection: Selection
+    ) -> bool:
+        joined = selection.of(self._joined(before.design, after.design))
+        return is_confirmed(
+            joined, after.fit.objective.problem.loss, before.held_out, after.held_out, terms
+        )
+
+    def _screened(
+        self, choice: Choice, sizes: Sequence[int], selection: Selection
+    ) -> Iterator[Candidate]:
+        """One pass, which screens at all the sizes."""
+        ranked = _by_importance(choice.fit, self.additive.inputs)
+        knots = min(FINE_CURVE, max(self.learned.survey.used // ROWS_PER_FINE_KNOT, 2))
+        groups = {size: own for size in sizes if (own := _screened_inputs(ranked, size, knots))}
+        margins = [
+            (self._margins(own, knots if size == FINE_CURVE else size), size != FINE_CURVE)
+            for size, own in groups.items()
+        ]
+        if not margins:
+            return
+        found = screen(
+            selection.of(self._joined(choice.design, *dict(margins))),
+            working_block(choice.fit),
+            margins,
+        )
+        for (size, inputs), (design, paired), gains in zip(
+            groups.items(), margins, found, strict=True
+        ):
+            if paired:
+                for i, j in zip(*(gains > LEAST_GAIN).nonzero(), strict=True):
+                    pair = sorted((inputs[i], inputs[j]), key=self.additive.inputs.index)
+                    yield _pair(gains[i, j], pair, size)
+            else:
+                for gain, term in zip(gains, design.terms, strict=True):
+                    yield Candidate(gain, term.stop - term.start, term.label)
+
+    def _margins(self, inputs: Sequence[Input], size: int) -> Design:
+        """A term for each input, with the basis that it has in a pair of this size."""
+        terms = (
+            f"pool({each.marked}, k={levels_in_surface(size)})"
+            if each.category
+            else f"s({each.text}, k={size}, degree=1)"
+            for each in inputs
+        )
+        formula = self.design.formula
+        text = f"{spelled(formula.response)} ~ " + " + ".join(terms)
+        return self._design(read_formula(text, (), formula.aliases).under(formula.family))
+
+    def _design(self, formula: Formula) -> Design:
+        """For a formula of the additive one's variables, with no need to survey them again."""
+        base, samples, levels = self.design, self.learned.samples, dict(self.design.levels)
+        for node in used_variables(formula).values():
+            # A column of text stands bare in a pair, and has the levels that `pool` found.
+            if node.key not in levels.keys() | samples.keys() and f"C(;{node.key})" in levels:
+                levels[node.key] = levels[f"C(;{node.key})"]
+        knots = {smooth.node.key: place_knots(smooth, samples) for smooth, _ in formula.smooths}
+        logical = {variable.node.key for variable in base.variables.values() if variable.logical}
+        made = make_design(formula, levels, base.learned, base.dates, logical, knots)
+        return replace(made, units=base.units, zones=base.zones, fills=base.fills)
+
+
+def _useful(choice: Choice, least: float) -> tuple[str, ...]:
+    """The added terms that gain this much beside the others. A curve need only have some shape."""
+    factor, dispersion = choice.fit.factor(), choice.fit.dispersion
+    terms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
+    return tuple(
+        term.label
+        for term, freedom in terms
+        if term.label in choice.pairs
+        and (freedom if term.kind == "curve" else evidence(factor, dispersion, term)) > least
+    )
+
+
+def _by_importance(fit: Fit, inputs: Sequence[Input]) -> list[Input]:
+    """Largest first, by the sum of squares of each input's own term."""
+    squares = []
+    for term in fit.objective.structure.terms[: len(inputs)]:
+        own = fit.predictor.combination[0, term.columns]
+        gram = fit.system.products.matrix[0, term.columns, term.columns]
+        squares.append(-np.einsum("i,ij,j->", own, symmetric(gram), own))
+    return [inputs[i] for i in np.argsort(squares, kind="stable")]
+
+
+def _screened_inputs(ranked: Sequence[Input], size: int, fine_knots: int) -> list[Input]:
+    """As many as there is room for, or none if a coarser size has shown all that they could."""
+    if size == FINE_CURVE:
+        return [x for x in ranked if not x.category and x.distinct > 0.3 * fine_knots][:16]
+    room = SCREENED_WIDTH * (1 if size > PAIR_SIZES[0] else 2)
+    widths = np.cumsum([_width(each, size) for each in ranked])
+    inputs = list(ranked[: int(widths.searchsorted(room, "right"))])
+    return inputs if inputs[1:] and _least_size(inputs, size) >= size else []
+
+
+def _pair(gain: float, inputs: Sequence[Input], size: int) -> Candidate:
+    (first, second), size = inputs, _least_size(inputs, size)
+    return Candidate(
+        gain, _width(first, size) * _width(second, size), pair_term(first, second, size)
+    )
+
+
+def _least_size(inputs: Sequence[Input], size: int) -> int:
+    """The coarsest size of a pair that gives every input as many columns as this one does."""
+    return min(own for own in PAIR_SIZES if all(_width(x, own) >= _width(x, size) for x in inputs))
+
+
+def _width(variable: Input, size: int) -> int:
+    return min(variable.distinct, levels_in_surface(size) if variable.category else size)

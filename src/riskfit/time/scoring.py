@@ -1,0 +1,152 @@
+"""Score predictions of later periods beside simple forecasts, and find any drift in their errors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from riskfit.arrays import Floats, Integers, Keys
+from riskfit.errors import RiskfitError, significant
+from riskfit.linalg.scaling import Scaling
+from riskfit.losses import Family, Loss
+from riskfit.passes.block import Block
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each
+from riskfit.risk.bands import Bands, make_bands
+from riskfit.risk.histogram import Grid, Histogram, histogram
+from riskfit.risk.moments import LossMoments, Mean, loss_moments
+from riskfit.risk.scoring import (
+    Calibration,
+    Predict,
+    block_losses,
+    calibration_sums,
+    make_calibration,
+)
+from riskfit.risk.wording import figure
+from riskfit.time.lagged import History
+from riskfit.time.periods import period_sums
+from riskfit.time.timeline import Columns, TimedRows, Timeline, make_timeline, timed_rows
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ForwardLosses:
+    """The forward predictions' losses and errors, and the best `constant`'s on the same rows."""
+
+    timeline: Timeline
+    constant: Mean
+    bands: Bands
+    calibration: Calibration | None
+
+
+def score_forward(
+    rows: Rows, loss: Loss, scaling: Scaling, held_out: Predict, constant: Predict, grid: Grid
+) -> ForwardLosses:
+    """Score the forward predictions and the best constant, in one pass."""
+    merge, totals = merge_each(LossMoments.merge, Histogram.merge, add), list[Any]()
+
+    def shares() -> Iterator[tuple[Columns, LossMoments]]:
+        score = partial(_score_block, loss, scaling, held_out, constant, grid)
+        for share, sums in rows.stream(score, "Predicting later periods"):
+            totals[:] = merge(totals, sums) if totals else sums
+            yield share
+
+    timeline = make_timeline(loss, scaling, shares(), rows.runner)
+    baseline, counts, sums = totals
+    calibration = make_calibration(sums) if len(sums) else None
+    return ForwardLosses(timeline, baseline.average, make_bands(grid, counts), calibration)
+
+
+def _score_block(
+    loss: Loss, scaling: Scaling, held_out: Predict, constant: Predict, grid: Grid, block: Block
+) -> tuple[tuple[Columns, LossMoments], tuple[LossMoments, Histogram, Floats]]:
+    own = held_out(block)
+    share, scored = timed_rows(loss, scaling, block, own), ~np.isnan(own.residuals)
+    bare = replace(block, dense=(), terms=(), levels=())
+    bare = bare if scored.all() else bare.select(scored.nonzero()[0])
+    residuals, sums = own.residuals[scored], np.zeros(0)
+    if isinstance(loss, Family):
+        forecasts, weights = bare.predictions(residuals), scaling.weights(bare)
+        sums = calibration_sums(loss, forecasts, constant(bare), weights)
+    counts = histogram(grid, bare.values(bare.response) - residuals, share[0]["errors"][scored])
+    return share, (block_losses(loss, scaling, constant, bare), counts, sums)
+
+
+def last_value_loss(timeline: Timeline, horizon: int) -> Mean:
+    """The mean loss of repeating each series' latest response of at least `horizon` periods ago.
+
+    Where a series has several rows in a period, its value then is their weighted mean.
+    """
+    loss, history, moments = timeline.loss, History(horizon), []
+    for window in timeline:
+        history.add(*_cell_means(window))
+        rows = window.scored()
+        (last,) = history.latest(rows.periods - horizon, rows.series)
+        try:
+            with np.errstate(over="ignore"):
+                repeated = loss.predictions(rows.response, last)
+                losses, exponent = loss.scaled_losses(repeated)
+            moments.append(loss_moments(losses, rows.weights, exponent))
+        except RiskfitError:
+            # Under a loss with a link, a last value of 0 is certain, and may be wrong.
+            return Mean(np.inf)
+    return reduce(LossMoments.merge, moments).average
+
+
+def _cell_means(rows: TimedRows) -> tuple[Integers, Keys | None, Floats]:
+    """One mean for each series in each period. Each series' periods stay in order."""
+    order = slice(None) if rows.series is None else rows.series.argsort(kind="stable")
+    periods, weights, response = rows.periods[order], rows.weights[order], rows.response[order]
+    series, firsts = None, np.append(True, periods[1:] != periods[:-1])
+    if rows.series is not None:
+        series = rows.series[order]
+        firsts[1:] |= series[1:] != series[:-1]
+    if firsts.all():
+        return periods, series, response[None]
+    totals, sums = period_sums(firsts.cumsum(), np.array([weights, weights * response]))[1]
+    return periods[firsts], None if series is None else series[firsts], (sums / totals)[None]
+
+
+# The test period is cut into this many runs, and a third of them makes each end.
+DRIFT_RUNS = 12
+# A change is reported if its t statistic is this large, and the typical error changes this much.
+LEAST_T, LEAST_RATIO = 4.0, 1.5
+
+
+def drift_notes(loss: Loss, totals: Floats, exponent: float) -> Iterator[str]:
+    """`totals` has each of the `DRIFT_RUNS` runs' weight, weighted loss and weighted error."""
+    if totals.shape[1] < DRIFT_RUNS or not totals[0].all() or not totals[1].any():
+        return
+    losses, errors = totals[1:] / totals[0]
+    ends = totals[:, : DRIFT_RUNS // 3].sum(axis=1), totals[:, -DRIFT_RUNS // 3 :].sum(axis=1)
+    (early, early_error), (late, late_error) = (end[1:] / end[0] for end in ends)
+    changed = max(early, late) > LEAST_RATIO ** (loss.power or 1) * min(early, late)
+    if changed and _changes(np.log(losses + 1e-3 * losses.mean())):
+        before, after = (figure(loss, Mean(float(mean), exponent)) for mean in (early, late))
+        noun = "typical error" if loss.power else "loss"
+        yield (
+            f"The errors drift over the test period: the {noun} "
+            f"is {before} in its first third and {after} in its last. The headline averages them, "
+            "and the last is the better guide to what comes next."
+        )
+    elif loss.power and _changes(errors):
+        typical = float(Mean(float(losses.mean()), exponent).root(loss.power))
+        if abs(late_error - early_error) > typical / 2:
+            yield (
+                "The errors drift over the test period: actual less forecast averages "
+                f"{significant(early_error)} in its first third and {significant(late_error)} in "
+                "its last. A trend or a lag of the response may follow such a change."
+            )
+
+
+def _changes(values: Floats) -> bool:
+    """Whether a straight line, or one step, explains the values far better than their mean does."""
+    positions = np.arange(len(values))
+    shapes = np.array([positions, *(positions >= k for k in positions[2:-1])], np.float64)
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    centred = values - values.mean()
+    explained = np.square((shapes * centred).sum(axis=1)) / np.square(shapes).sum(axis=1)
+    left = np.square(centred).sum() - explained
+    return bool((explained * (len(values) - 2) > LEAST_T**2 * left).any())

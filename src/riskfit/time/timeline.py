@@ -1,0 +1,318 @@
+"""Scored rows in order of period, and a risk from runs of them that are nearly independent."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from math import isnan, nan
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from riskfit.arrays import Array, Floats, Integers, Keys
+from riskfit.errors import RiskfitError
+from riskfit.linalg.scaling import Scaling, unscaled
+from riskfit.losses import Family, Loss, Predictions
+from riskfit.losses.family import bounded
+from riskfit.passes.block import SERIES, Block
+from riskfit.passes.partition import Packed, sort_rows
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import Runner
+from riskfit.risk.bands import Bands
+from riskfit.risk.differences import Differences, Entrant, entrant_losses
+from riskfit.risk.estimate import Risk, make_risk
+from riskfit.risk.moments import LossMoments, cluster_moments, loss_moments
+from riskfit.risk.scoring import Predict
+from riskfit.risk.statistics import NeighbourSums, neighbour_sums
+from riskfit.spill import Store
+from riskfit.threads import ordered_map
+from riskfit.time.periods import Periods, Runs, find_periods, period_sums, periods_of
+
+FEWEST_RUNS, MOST_RISK_RUNS = 4, 30
+LARGEST_CORRELATION = 0.97
+
+
+@dataclass(frozen=True, slots=True)
+class PeriodCorrelation:
+    """The lag-1 correlation of `count` periods' mean residuals, and whether a test finds one."""
+
+    count: int
+    value: float
+    is_clear: bool
+
+    def runs(self, most: float) -> int:
+        """m(1 - r)/(5(1 + r)) for m periods, with r kept within 0 and 0.97, and at least 4."""
+        r = 0.0 if isnan(self.value) else min(max(self.value, 0.0), LARGEST_CORRELATION)
+        return max(int(min(self.count * (1 - r) / (5 * (1 + r)), most)), FEWEST_RUNS)
+
+
+def period_correlation(windows: Iterable[Packed]) -> PeriodCorrelation:
+    """From windows of periods in order, with residuals in scaled units, and weights."""
+    parts, centre = [], None
+    for periods, means, weights in (window for window in windows if len(window[0])):
+        if (periods[1:] == periods[:-1]).any():
+            means = np.divide(*period_sums(periods, np.array([means * weights, weights]))[1])
+        centre = means.mean() if centre is None else centre
+        parts.append(neighbour_sums(means - centre, None))
+    if not parts:
+        return PeriodCorrelation(0, nan, False)
+    sums = reduce(NeighbourSums.merge, parts)
+    mean = sums.total / sums.count
+    products = sums.products - mean * (sums.total + mean - sum(sums.ends))
+    squares = sums.squares - mean * sums.total
+    value = products / squares if squares > 1e-24 * sums.count else nan
+    return PeriodCorrelation(sums.count, value, not isnan(sums.correlation()))
+
+
+def residual_correlation(
+    rows: Rows, loss: Loss, scaling: Scaling, predict: Predict
+) -> PeriodCorrelation:
+    """The correlation of some predictions' residuals from period to period, in one pass."""
+    blocks = rows.stream(partial(_residuals, loss, scaling, predict), "Ordering the periods")
+    return period_correlation(sort_rows(blocks, rows.runner.memory))
+
+
+def _residuals(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> Packed:
+    residuals = loss.errors(predict(block)) / scaling.response_unit
+    return periods_of(block), residuals, scaling.row_weights(block)
+
+
+def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:
+    """The risk from each run's total weight and loss. Its interval is at least that for rows."""
+    rows = make_risk(loss, by_row)
+    by_run = cluster_moments(totals, by_row.exponent)
+    if by_run.count < 2:
+        return rows
+    runs = make_risk(loss, by_run, clustered_rows=by_row.count)
+    return replace(
+        runs,
+        spread=float(np.fmax(runs.spread, rows.spread)),
+        trials=float(np.fmin(runs.trials, rows.trials)) if runs.spread > 0 else rows.trials,
+    )
+
+
+Columns = dict[str, Array]
+
+
+class TimedRows(NamedTuple):
+    """Rows in order of period. A row that was not predicted has NaN as its loss and its error.
+
+    `linear` is the linear predictor, where that is not the response less the error.
+    """
+
+    periods: Integers
+    weights: Floats
+    response: Floats
+    losses: Floats
+    errors: Floats
+    series: Keys | None = None
+    linear: Floats | None = None
+    offset: Floats | None = None
+
+    def scored(self) -> "TimedRows":
+        """The rows that were predicted."""
+        missing = np.isnan(self.losses)
+        first = len(missing) if missing.all() else int(missing.argmin())
+        rows = ~missing if missing[first:].any() else slice(first, None)
+        return TimedRows._make(None if own is None else own[rows] for own in self)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Timeline:
+    """Windows of the `names` of `TimedRows`, with the moments of their losses.
+
+    Where losses may overflow, the windows hold their logs.
+    """
+
+    loss: Loss
+    scaling: Scaling
+    names: tuple[str, ...]
+    windows: Store[Packed]
+    by_row: LossMoments
+    threads: int | None
+
+    def __iter__(self) -> Iterator[TimedRows]:
+        for window in self.windows:
+            rows = TimedRows(**dict(zip(self.names, window, strict=True)))
+            if self.loss.logarithmic:
+                rows = rows._replace(losses=np.exp(rows.losses - self.by_row.exponent))
+            yield rows
+
+    def totals(self, runs: Runs, values: Callable[[TimedRows], Iterable[Floats]]) -> Floats:
+        """Each run's total weight of scored rows, and its weighted totals of their values."""
+
+        def own(window: TimedRows) -> list[Floats]:
+            rows = window.scored()
+            weighted = (column * rows.weights for column in values(rows))
+            return [runs.sums(rows.periods, column) for column in (rows.weights, *weighted)]
+
+        return reduce(add, map(np.array, ordered_map(own, self, self.threads)))
+
+    def risk(self, periods: Periods, last: int) -> Risk:
+        """From runs of the `last` so many periods, whose number suits the errors' correlation."""
+        unit, scored = self.scaling.response_unit, map(TimedRows.scored, self)
+        found = period_correlation((x.periods, x.errors / unit, x.weights) for x in scored)
+        runs = periods.runs(found.runs(MOST_RISK_RUNS), last)
+        return risk_from_runs(self.loss, self.by_row, self.totals(runs, lambda x: [x.losses]))
+
+
+def timed_rows(
+    loss: Loss, scaling: Scaling, block: Block, predictions: Predictions
+) -> tuple[Columns, LossMoments]:
+    """A block's share of a timeline."""
+    with np.errstate(over="ignore", divide="ignore"):
+        losses, exponent = loss.scaled_losses(predictions)
+        stored = np.log(losses) + exponent if loss.logarithmic else losses
+    columns = {
+        "periods": periods_of(block),
+        "weights": scaling.row_weights(block),
+        "response": np.ascontiguousarray(predictions.response),
+        "losses": stored,
+        "errors": loss.errors(predictions),
+        "series": block.keys.get(SERIES),
+        "linear": None if predictions.targets is None else predictions.values,
+        "offset": predictions.offset,
+    }
+    moments = loss_moments(losses, scaling.weights(block), exponent)
+    return {name: own for name, own in columns.items() if own is not None}, moments
+
+
+def make_timeline(
+    loss: Loss, scaling: Scaling, shares: Iterable[tuple[Columns, LossMoments]], runner: Runner
+) -> Timeline:
+    names: dict[str, Any] = {}
+    moments = []
+
+    def blocks() -> Iterator[Packed]:
+        for columns, own in shares:
+            names.update(dict.fromkeys(columns))
+            moments.append(own)
+            yield tuple(columns.values())
+
+    windows = sort_rows(blocks(), runner.memory)
+    by_row = reduce(LossMoments.merge, moments)
+    return Timeline(loss, scaling, tuple(names), windows, by_row, runner.threads)
+
+
+def later_rows_risk(rows: Rows, loss: Loss, predict: Predict) -> Risk:
+    """The risk of predictions for rows in time that played no part in them."""
+    scaling, periods = rows.first(partial(unscaled, rows.layout)), find_periods(rows)
+    shares = rows.stream(partial(_share, loss, scaling, predict), "Scoring")
+    return make_timeline(loss, scaling, shares, rows.runner).risk(periods, periods.count)
+
+
+def _share(
+    loss: Loss, scaling: Scaling, predict: Predict, block: Block
+) -> tuple[Columns, LossMoments]:
+    return timed_rows(loss, scaling, block, predict(block))
+
+
+def forward_differences(
+    rows: Rows, entrants: Sequence[Entrant], loss: Loss, periods: Periods, last: int = 0
+) -> tuple[Differences, int]:
+    """The differences, and their degrees of freedom, over the tested or the `last` periods.
+
+    The runs suit the entrant whose errors are the most correlated. A standard error is that of the
+    runs' mean differences, and no less than that of independent rows.
+    """
+    windows = sort_rows(
+        rows.stream(partial(_scored, entrants, loss), "Comparing"), rows.runner.memory
+    )
+    count = sum(len(window[0]) for window in windows)
+    if count < 2:
+        raise RiskfitError("No later rows can be predicted by every model from the earlier ones.")
+    correlations = (
+        period_correlation((own, errors[k], weights) for own, weights, _, errors in windows)
+        for k in range(len(entrants))
+    )
+    runs = periods.runs(
+        min(found.runs(MOST_RISK_RUNS) for found in correlations), last or periods.tested
+    )
+    sizes = np.sum([runs.sums(own, weights) for own, weights, *_ in windows], axis=0)
+    totals = np.sum(
+        [runs.sums(own, losses * weights) for own, weights, losses, _ in windows], axis=0
+    )
+    risks = totals.sum(axis=1) / sizes.sum()
+    best, units = int(risks.argmin()), int(np.count_nonzero(sizes))
+    differences = (risks - risks[best])[:, None]
+    by_run = (
+        np.square(totals - totals[best] - differences * sizes).sum(axis=1)
+        * units
+        / max(units - 1, 1)
+    )
+    by_row = sum(
+        np.square((losses - losses[best] - differences) * weights).sum(axis=1)
+        for _, weights, losses, _ in windows
+    )
+    errors = np.sqrt(np.maximum(by_run, by_row * count / (count - 1))) / sizes.sum()
+    return Differences(count, risks, errors), units - 1
+
+
+def _scored(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Packed:
+    """The period and weight of each row that all can predict, and each one's loss and error."""
+    pairs = [(e, e.held_out(block)) for e, block in zip(entrants, rows.blocks(), strict=True)]
+    losses = np.array([entrant_losses(entrant, loss, own) for entrant, own in pairs])
+    errors = np.array([loss.errors(entrant.convert(own)) for entrant, own in pairs])
+    weights, common = (
+        entrants[0].predictor.scaling.row_weights(rows),
+        ~np.isnan(losses).any(axis=0),
+    )
+    unit = min(entrant.predictor.scaling.response_unit for entrant in entrants)
+    return periods_of(rows)[common], weights[common], losses[:, common], errors[:, common] / unit
+
+
+MOST_POINTS = 1000
+BAND_LEVEL = 0.9
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Backtest:
+    """Weighted means for each period, or for each run of them, at the first one's time.
+
+    Where rows were forecast, all cover those rows alone. Elsewhere only `actual` is known.
+    `lower` and `upper` are those of a single row's interval, and `loss` leaves out an `exponent`.
+    `end` is the time of the last period.
+    """
+
+    times: Floats
+    actual: Floats
+    forecast: Floats
+    lower: Floats
+    upper: Floats
+    loss: Floats
+    exponent: float
+    end: float
+
+
+def make_backtest(
+    timeline: Timeline, periods: Periods, bands: Bands, times_of: Callable[[Integers], Floats]
+) -> Backtest:
+    runs, loss = periods.runs(MOST_POINTS), timeline.loss
+    every = sum(
+        np.array([runs.sums(x.periods, x.weights * own) for own in (1.0, x.response)])
+        for x in timeline
+    )
+    weights, *totals = timeline.totals(runs, partial(_values, loss))
+    with np.errstate(invalid="ignore"):
+        actual, losses, linear, *rest = np.array(totals) / weights
+        forecast = rest.pop(0) if isinstance(loss, Family) else linear
+        offsets = bands.offsets(BAND_LEVEL).at(np.nan_to_num(linear - sum(rest)))
+        ends = (
+            loss.bounds(loss.linear(forecast), offsets)
+            if isinstance(loss, Family)
+            else linear + offsets
+        )
+    actual = np.where(weights > 0, actual, np.divide(*np.asarray(every)[::-1]))
+    exponent, times = timeline.by_row.exponent, times_of(runs.starts)
+    end = float(times_of(periods.at(np.array([periods.count - 1])))[0])
+    return Backtest(times, actual, forecast, ends[0], ends[1], losses, exponent, end)
+
+
+def _values(loss: Loss, rows: TimedRows) -> Iterator[Floats]:
+    """The response, the loss, the linear predictor, any mean by a link, and any offset."""
+    linear = rows.response - rows.errors if rows.linear is None else rows.linear
+    yield from (rows.response, rows.losses, linear)
+    if isinstance(loss, Family):
+        yield loss.mean(bounded(linear))
+    if rows.offset is not None:
+        yield rows.offset
