@@ -8,16 +8,7 @@ import pytest
 from support import PENGUINS, ROOT, python
 
 SOURCE = ROOT / "src" / "riskfit"
-EVERYWHERE = {
-    "_native",
-    "arrays",
-    "distributions",
-    "errors",
-    "hashing",
-    "rounding",
-    "spill",
-    "threads",
-}
+EVERYWHERE = {"_native", "arrays", "errors", "spill", "threads", "thresholds"}
 # Each layer may import those before it.
 LAYERS = [
     "losses",
@@ -32,13 +23,17 @@ LAYERS = [
     "holdout",
     "model",
     "show",
+    "flexible",
     "fitting",
 ]
+# `time` has a module for each step of a fit, so any layer may use it. Headroom fits a whole model.
+ACROSS = {"time"}
+HEADROOM = "riskfit.flexible.headroom"
 BELOW = {layer: set(LAYERS[:i]) for i, layer in enumerate(LAYERS)}
 BELOW |= {name: set() for name in EVERYWHERE - {"_native"}}
 
 
-# `Model` is the face of `model`, `show` and headroom in `fitting`, and stands above them.
+# `Model` is the face of `model`, `show` and headroom in `flexible`, and stands above them.
 FACADE = "riskfit.model.model"
 MODULES = {
     ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -74,15 +69,17 @@ def test_a_layer_imports_only_those_below_it(layer):
     modules = [module for module in MODULES if layer_of(module) == layer]
     assert modules
     for module in modules:
-        allowed = BELOW[layer] | EVERYWHERE | {layer, *("show", "fitting") * (module == FACADE)}
+        allowed = BELOW[layer] | EVERYWHERE | ACROSS | {layer}
+        allowed |= {"show", "flexible", "fitting"} if module in (FACADE, HEADROOM) else set()
         assert set(map(layer_of, imported(module))) <= allowed, module
         assert FACADE not in imported(module) or "show" in BELOW[layer], module
 
 
 def test_every_folder_is_a_layer_or_a_face():
-    faces = {"plots", "lab", "sklearn", "cli"}
+    faces = {"fit", "compare", "plots", "lab", "sklearn", "cli"}
     assert {path.stem for path in SOURCE.glob("[a-z]*") if path.suffix != ".typed"} == {
         *BELOW,
+        *ACROSS,
         *faces,
     }
 

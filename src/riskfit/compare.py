@@ -1,4 +1,4 @@
-"""Compare models' risks on the same held-out rows, or assess predictions that were made elsewhere."""
+"""Compare models' risks on the same held-out rows, or assess predictions made elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

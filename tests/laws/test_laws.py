@@ -22,7 +22,7 @@ import pytest
 from scipy import optimize, special
 
 import riskfit
-from riskfit import RiskfitError
+from riskfit import RiskfitError, thresholds
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -160,7 +160,7 @@ def hold_out(case):
     if case.time != "untimed":
         return "periods", False
     known = case.cluster == "unclustered" or (case.cluster == "nested" and "g" in case.categories)
-    folded = LOSSES[case.loss].corner or case.penalised or case.terms == "flexible"
+    folded = LOSSES[case.loss].corner or case.loss in ("quartic", "custom") or case.penalised
     return "rows" if known else "clusters", folded
 
 
@@ -363,7 +363,8 @@ def test_the_risk_is_that_of_real_refits(case):
             held_out[scored] = linear(refit, table.filter(scored))
         refit = riskfit.fit(constant, table.filter(seen & used), **bare)
         baseline[scored] = linear(refit, table.filter(scored))
-    baseline[np.isnan(held_out)] = np.nan
+    if case.time != "untimed":
+        baseline[np.isnan(held_out)] = np.nan
     risk, of_constant = model.risk, riskfit.fit(constant, table.filter(used), **bare).risk
     for what, found, f, own in [
         ("risk", risk.estimate, held_out, risk),
@@ -526,7 +527,29 @@ def test_a_penalty_shrinks_all_but_absorbed_effects(case):
 
 # Law 3
 
-LOWERED = {}
+LOWERED = {
+    "DOUBLE_DOUBLE_WORK": 0,
+    "WIDE_COLUMNS": 0,
+    "FUSED_COLUMNS": 0,
+    "SAMPLE_ROWS": 16,
+    "SIMPLEX_ROWS": 0,
+    "CODED_LEVELS": 2,
+    "DENSE_LEVELS": 0,
+    "FACTOR_WORK": 0,
+    "FACTOR_ENTRIES": 0,
+    "JACKKNIFE_WORK": 0,
+    "CLUSTER_WORK": 0,
+    "REFIT_WORK": 0,
+}
+# Past these, a figure is near the exact one only because the rows or periods are many. So they are
+# crossed on a table that has about that many, and not on a small one.
+MANY = {
+    "UNITS_PER_STRENGTH": ("y ~ x + s(z) + pool(g)", {}),
+    "SEARCH_UNITS": ("y ~ x + z + g", {"flexible": True}),
+    "SEARCH_ROWS": ("y ~ x + z + g", {"flexible": True, "cluster": "c"}),
+    "FORWARD_FITS": ("y ~ x + z + g", {"time": "t"}),
+    "FORWARD_SEARCH_ROWS": ("y ~ x + z", {"flexible": True, "time": "day"}),
+}
 
 Size = namedtuple(
     "Size", "cases options lowered block_rows applies", defaults=({}, None, lambda _: True)
@@ -541,9 +564,22 @@ SIZES = {
 
 
 def test_every_threshold_is_lowered():
-    from riskfit import thresholds
+    assert {*LOWERED, *MANY} == set(filter(str.isupper, vars(thresholds)))
 
-    assert set(LOWERED) == set(filter(str.isupper, vars(thresholds)))
+
+@pytest.mark.parametrize("name", MANY)
+def test_many_rows_leave_the_risk_the_same_on_either_side(name, monkeypatch):
+    (formula, options), random, n = MANY[name], np.random.default_rng(0), 2000
+    x, z, g = random.normal(size=n), random.uniform(size=n), random.integers(0, 10, n)
+    y = x + np.sin(6 * z) + random.normal(0, 0.3, 10)[g] + random.normal(size=n)
+    table = {"y": y, "x": x, "z": z, "g": [f"g{i}" for i in g], "c": np.arange(n) % 400}
+    table |= {"t": np.arange(n), "day": np.arange(n) // 50}
+    risks = []
+    for value in (10**9, 100 if name == "FORWARD_FITS" else 0):
+        monkeypatch.setattr(thresholds, name, value)
+        risks.append(riskfit.fit(formula, table, **options).risk)
+    assert risks[0].estimate != risks[1].estimate
+    near_risk(name, risks[1].estimate, risks[0].estimate, np.ptp(risks[0].interval()))
 
 
 def working_methods(case, model, table, path):

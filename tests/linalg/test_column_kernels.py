@@ -7,7 +7,7 @@ from support import close
 
 from riskfit import _native
 from riskfit.design.formula.expansion import read_formula
-from riskfit.design.terms import splines, statistics, transforms
+from riskfit.design.terms import statistics, transforms
 
 pytestmark = pytest.mark.usefixtures("build")
 KNOTS = [-1.0, -0.3, 0.2, 0.2, 0.9, 1.5]
@@ -19,9 +19,9 @@ def test_splines_are_scipys_within_and_beyond_the_knots(degree, rows):
     x = np.append(KNOTS, np.random.default_rng(rows).normal(size=rows))[:rows]
     padded = [KNOTS[0]] * degree + KNOTS + [KNOTS[-1]] * degree
     expected = BSpline(padded, np.eye(len(KNOTS) + degree - 1), degree)(x).T
-    found = splines.b_spline(x, KNOTS, degree, intercept=True)
+    found = transforms.b_spline(x, KNOTS, degree, intercept=True)
     np.testing.assert_allclose(found, expected, rtol=1e-13, atol=0)
-    first, values = splines.nonzero_splines(x, KNOTS, degree)
+    first, values = transforms.nonzero_splines(x, KNOTS, degree)
     written = np.zeros_like(found)
     np.put_along_axis(written, first + np.arange(degree + 1)[:, None], values, axis=0)
     assert (written == found).all()
@@ -31,11 +31,11 @@ def test_splines_are_scipys_within_and_beyond_the_knots(degree, rows):
 @pytest.mark.parametrize("rows", [0, 7, 1003])
 def test_natural_splines_are_scipys_through_the_knots_and_straight_beyond(rows, intercept):
     knots, x = sorted(set(KNOTS)), np.random.default_rng(rows).normal(size=rows)
-    heights = splines.natural_spline(np.array(knots), knots, intercept)
+    heights = transforms.natural_spline(np.array(knots), knots, intercept)
     assert np.linalg.matrix_rank(heights) == len(heights) == len(knots) - 1 + intercept
     curves, inside = CubicSpline(knots, heights, 1, "natural"), x.clip(knots[0], knots[-1])
     expected = curves(inside) + curves(inside, 1) * (x - inside)
-    close(splines.natural_spline(x, knots, intercept), expected, 1e-12, 1e-13)
+    close(transforms.natural_spline(x, knots, intercept), expected, 1e-12, 1e-13)
 
 
 @pytest.mark.parametrize("rows", [1, 5, 16, 37])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import sample
 
 import riskfit
-from riskfit.model.storage import encoding
+from riskfit.model.storage.file import checksum, parse
 
 TABLE = sample(levels=12)
 FORMULA = "I(y + 9) ~ poly(x, 2) * h + g + ns(z, df=2) + I(2 * z)"
@@ -174,7 +174,7 @@ def test_any_field_may_hold_anything(saved, data):
     holder[last] = data.draw(
         st.sampled_from([*VALUES, other["combination"], other["bands"]["cells"]])
     )
-    file["checksum"] = encoding.checksum(encoding.parse(json.dumps(file)))
+    file["checksum"] = checksum(parse(json.dumps(file)))
     loads_or_is_refused(saved[1], json.dumps(file).encode())
 
 

@@ -9,11 +9,10 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
-from riskfit.tables.output import writing
 from tables.helpers import read
 
 from riskfit.errors import RiskfitError
-from riskfit.tables import atomic_path
+from riskfit.tables import atomic_path, writing
 from riskfit.tables.writing import write_table
 
 EXTENSIONS = ["csv", "TSV", "csv.gz", "csv.zst", "parquet", "arrow", "xlsx"]

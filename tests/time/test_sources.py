@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import riskfit
 from riskfit.cli import app
-from riskfit.passes import sorting
+from riskfit.passes import partition
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +41,8 @@ def test_small_blocks_and_a_small_budget(data, source, vcov, block_rows, monkeyp
         source, lambda: table
     )()
     block_rows(500)
-    monkeypatch.setattr(sorting, "LEAST_WINDOW", 8000)
-    monkeypatch.setattr(sorting, "STRIDE", 8)
+    monkeypatch.setattr(partition, "LEAST_WINDOW", 8000)
+    monkeypatch.setattr(partition, "STRIDE", 8)
     close(results(riskfit.fit(formula, table, memory=50_000, **options)), results(expected))
 
 

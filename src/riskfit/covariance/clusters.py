@@ -61,9 +61,10 @@ class LeftOut(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class ClusterSums:
-    """Over `count` clusters, in scaled units: Σdd', Σss', Σ|d|² and Σ|d|⁴. The rest are `LeftOut`'s.
+    """Over `count` clusters, in scaled units: Σdd', Σss', Σ|d|² and Σ|d|⁴, as in `LeftOut`.
 
-    Any `shifts` are some rows' positions, and how far their predictions fall without their clusters.
+    Any `shifts` are some rows' positions, and how far their predictions fall without their
+    clusters.
     """
 
     count: int
@@ -213,7 +214,7 @@ class _Jackknife:
         )
 
     def _one_large(self, blocks: Callable[[], Iterable[Block]]) -> LeftOut:
-        """Passes over a cluster for its cells and its cross-products, and one if its rows are wanted."""
+        """Passes over a cluster for its cells and cross-products, and one for its rows."""
         scaling = self.curvature.whitening.scaling
 
         def chunks() -> Iterator[tuple[Block, Floats, Mask]]:
@@ -338,7 +339,7 @@ class _Cells:
         return found
 
     def spread(self, block: Block, whitened: Floats, power: float) -> Floats:
-        """The rows times (I - P) to minus this power, where P is the levels' part of their leverage."""
+        """The rows times (I - P) to minus this power. P is the levels' part of their leverage."""
         for sums, rest, cells in self._each(block):
             means = sums[:, 2:] * ((rest**-power - 1) / sums[:, 0].clip(1e-300))[:, None]
             whitened = whitened + means[cells]

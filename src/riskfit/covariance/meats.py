@@ -34,8 +34,8 @@ class Meat:
     """Σss' over independent rows or clusters, for t statistics with these degrees of freedom.
 
     It says nothing along the orthonormal `unidentified` directions, which a single row or cluster
-    determines. With any eliminated effects, there are `lone` such directions, and a jackknife has the
-    `trace` Σ|s|² and the `fourth_powers` Σ|s|⁴. `largest_distance` is the rows' largest z'z.
+    determines. With any eliminated effects, there are `lone` such directions, and a jackknife has
+    the `trace` Σ|s|² and the `fourth_powers` Σ|s|⁴. `largest_distance` is the rows' largest z'z.
     """
 
     matrix: Floats
@@ -55,7 +55,7 @@ def jackknife_kind(key: str | None) -> str:
 def find_meats(
     rows: Rows, curvature: Curvature, kinds: Collection[str], key: str = CLUSTER
 ) -> dict[str, Meat]:
-    """These kinds at least, from one pass for those of rows and one for those of a key's clusters."""
+    """These kinds at least: one pass gives those of rows, and one those of a key's clusters."""
     meats: dict[str, Meat] = {}
     if not set(kinds).isdisjoint(ROW_KINDS):
         meats |= row_meats(

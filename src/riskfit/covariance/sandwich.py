@@ -1,4 +1,4 @@
-"""A fit's covariance of any kind: its meat, what its penalties' bias adds, and the bread around them.
+"""A fit's covariance of any kind: its meat, its penalties' bias, and the bread around them.
 
 The effects are the absorbed categories and the terms of categories alone, which are treated alike.
 """
@@ -128,7 +128,7 @@ def find_covariance(
 
 
 def _prior(rows: Rows, solution: Solution, clustered: bool) -> Floats:
-    """The penalties times the dispersion, in the kernels' order: their bias's variance over its prior.
+    """The penalties times the dispersion, in the kernels' order: the variance of their bias.
 
     A pooled level within one cluster is left out, since the cluster's score has its variance.
     """

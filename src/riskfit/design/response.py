@@ -1,4 +1,4 @@
-"""The response as the kernels fit it, after any link or offset, and back in the column's own units."""
+"""The response as the kernels fit it, after any link or offset, and back in its own units."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

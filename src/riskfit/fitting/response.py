@@ -147,7 +147,7 @@ class SetAside(NamedTuple):
 def set_levels_aside(
     job: Job, formulas: Sequence[Formula], learned: Learned, methods: Sequence[Method]
 ) -> tuple[Job, Learned, SetAside]:
-    """The job and its designs without the levels whose responses are all at one end of the range."""
+    """The job and its designs without the levels whose responses are all at one extreme."""
     for design, method in zip(learned.designs, methods, strict=True):
         if not unbounded_categories(design.layout, method.loss, method.penalty):
             continue
@@ -209,8 +209,8 @@ def separation_error(design: Design, direction: Predictor) -> RiskfitError:
         remedy += " or, for a curve, s(x, degree=1), which shrinks its slope too"
     return RiskfitError(
         f"The {family.name} loss has no finite fit (separation): {names} can predict {response} "
-        "perfectly on some rows, so the coefficients would grow without end. Leave those terms out, "
-        f"or {remedy}."
+        "perfectly on some rows, so the coefficients would grow without end. Leave those terms "
+        f"out, or {remedy}."
     )
 
 

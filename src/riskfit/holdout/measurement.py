@@ -1,4 +1,4 @@
-"""Measure a fit: its risk on held-out rows or clusters beside the baseline's, and its covariance."""
+"""Measure a fit: its risk on held-out rows or clusters, the baseline's, and its covariance."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -16,7 +16,7 @@ from riskfit.time.periods import ForwardFolding
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """A loss, any penalty, what is held out (rows, a key's clusters or later periods), and a covariance.
+    """A loss, any penalty, what is held out (rows, clusters or later periods), and a covariance.
 
     The rows have so many `clusters` columns. With `known_clusters`, rows are held out, and clusters
     give only the intervals.
@@ -51,12 +51,14 @@ class Method:
     def on(self, rows: Rows) -> "Method":
         """The same for a design's rows, if it has an answer for their terms.
 
-        If each cluster has an unshrunk effect of its own, the risk is for new rows of known clusters.
+        If each cluster has an unshrunk effect of its own, the risk is for new rows of known
+        clusters.
         """
         if self.loss.indicator and (rows.layout.smooths or rows.layout.absorbed):
             raise RiskfitError(
                 f"The loss {quoted(self.loss.text)} is not convex, so it takes no s(), pool(), '|' "
-                "or flexible fit. Use 'absolute' or 'huber', or plain terms such as ns(x, 4) and C(g)."
+                "or flexible fit. Use 'absolute' or 'huber', or plain terms such as ns(x, 4) "
+                "and C(g)."
             )
         nested = self.key == CLUSTER and rows.once(NESTINGS[CLUSTER]).any
         return self.with_known_clusters() if nested else self

@@ -118,7 +118,7 @@ def _curvatures(family: Family, predictor: Predictor, block: Block) -> list[Floa
 def _derivatives(
     family: Family, predictor: Predictor, block: Block, residuals: Floats
 ) -> list[Floats]:
-    """Each row's weight times its slope ψ, its curvature ψ', and the slope of ψ' in the prediction."""
+    """Each row's weight times its slope ψ, its curvature ψ', and the derivative of that."""
     own: Predictions = block.predictions(residuals)
     (slopes, curvatures), higher = (
         family.slopes(own),

@@ -37,7 +37,7 @@ class HeldOut(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Stored(HeldOut):
-    """`values` has a residual for every row, in order, each without the row or its `key`'s cluster."""
+    """`values` has every row's residual, in order, without the row or its `key`'s cluster."""
 
     values: Floats
     key: str | None
@@ -115,7 +115,8 @@ class UnseenLevels:
     """What `predict` does with levels that the fit never saw, for a block's `categories`.
 
     Each of the `levels` is a category's position, the group without which each of its levels is
-    unseen, and any pooled effects. Such a row gets the mean over those, and otherwise no prediction.
+    unseen, and any pooled effects. Such a row gets the mean over those, and otherwise no
+    prediction.
     """
 
     loss: Loss

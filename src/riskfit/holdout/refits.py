@@ -1,4 +1,4 @@
-"""Whole refits, which learn their own design: a job on some of a design's rows, and their predictions."""
+"""Whole refits, which learn their own design: the job for some rows, and the predictions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace

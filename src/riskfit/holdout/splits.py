@@ -1,7 +1,7 @@
 """Give every row the prediction of a real refit without it, or without its cluster.
 
-One Newton step stands in for the refit where a loss has one, and the rows or clusters for which it is
-doubtful are refitted. Other losses, and ridge and lasso, are refitted in folds.
+One Newton step stands in for the refit where a loss has one, and the rows or clusters for which it
+is doubtful are refitted. Other losses, and ridge and lasso, are refitted in folds.
 """
 
 from collections.abc import Callable, Collection
@@ -65,7 +65,7 @@ class Relearning:
 
 
 class Left(NamedTuple):
-    """The held-out predictions, any meats that were found with them, and any folds that they used."""
+    """The held-out predictions, any meats that were found with them, and any folds."""
 
     held_out: HeldOut
     meats: dict[str, Meat]
@@ -99,7 +99,7 @@ def hold_out(
 
 
 def chooses_again(solution: Solution, folding: Folding, searched: bool) -> bool:
-    """Whether what was chosen from the responses, beside a penalty's strength, flatters the risk."""
+    """Whether the terms' strengths or a search, chosen from the responses, flatter the risk."""
     rows, strengths = solution.rows, len(solution.fit.objective.strengths)
     if not strengths:
         return False
@@ -162,7 +162,7 @@ def _stepped(
 def _step_doubts(
     loss: Loss, predictor: Predictor, step: OneStep, among: Selection, block: Block
 ) -> list[Floats]:
-    """The curvature changes wholly over the loss's reach, so a step is off by that share of its gain.
+    """How wrong a step's loss may be: its gain, times the share of the loss's reach that it moves.
 
     It also fails where the other rows determine a fit but give it no curvature.
     """
@@ -279,7 +279,7 @@ def _design_doubts(
     clustered: bool,
     block: Block,
 ) -> list[Floats]:
-    """Each row's loss as held out plus the baseline's, its squared shift, and its squared residual."""
+    """Each row's held-out loss plus the baseline's, its squared shift and squared residual."""
     own, left, unit = predictor.residuals(block), held_out(block), predictor.scaling.response_unit
     shifts, sizes = np.square((left.residuals - own) / unit), np.square(left.residuals / unit)
     if isinstance(loss, Family):

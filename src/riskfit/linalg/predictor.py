@@ -1,4 +1,4 @@
-"""A linear predictor, held to more digits than its coefficients show, and a checksum of its rows."""
+"""A linear predictor, held to more digits than its coefficients show, and its rows' checksum."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

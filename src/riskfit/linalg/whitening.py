@@ -45,7 +45,7 @@ class Whitening:
         return out if self.rank + 1 == scaling.width else out.take(np.append(self.kept, -1), axis=1)
 
     def columns(self, block: Block) -> Floats:
-        """A row for each of z's coordinates but the scattered ones, the scaled residual, and z'z."""
+        """A row for each coordinate of z that is not scattered, the scaled residual, and z'z."""
         scaling = self.scaling
         out = np.empty((scaling.width - scaling.coded * (not scaling.expand) + 1, block.size))
         _native.whiten_columns(scaling.bind(block), self.map, self.coupling, scaling.exact, out)

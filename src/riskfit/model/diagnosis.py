@@ -117,7 +117,7 @@ def augment_columns(model: FitRecord, job: Job) -> dict[str, Array]:
 def _leverage(
     model: FitRecord, job: Job, reading: Reading
 ) -> Callable[[Block], tuple[Floats, Floats]] | None:
-    """Gives a least-squares fit's residuals and leverages. Absorbed effects must be fitted again."""
+    """Gives a least-squares fit's residuals and leverages. Absorbed effects are fitted again."""
     design, estimate = model.design, model.estimate
     if not estimate.is_least_squares or estimate.whitening is None:
         return None

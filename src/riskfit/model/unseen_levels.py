@@ -1,4 +1,4 @@
-"""The effects of levels that the coefficients do not list, and the mean that an unseen one is given."""
+"""The effects of levels that the coefficients do not list, and the mean that an unseen one gets."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple

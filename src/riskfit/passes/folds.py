@@ -1,4 +1,4 @@
-"""Deal rows into folds, by position, cluster or period, and list the splits that are made of them."""
+"""Deal rows into folds, by position, cluster or period, and list the splits made of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

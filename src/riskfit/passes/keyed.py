@@ -80,7 +80,7 @@ class KeyedSums:
         return self
 
     def by_code(self) -> Floats:
-        """The sums in the keys' order, where the keys are the numbers from 0 and none is left out."""
+        """The sums in the keys' order, where the keys are all the numbers from 0."""
         codes = self.index.keys.view(np.int64)
         return self.sums if (np.diff(codes) > 0).all() else self.sums.take(codes.argsort(), axis=0)
 

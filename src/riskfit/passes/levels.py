@@ -26,7 +26,7 @@ def unbounded_categories(layout: Layout, loss: Loss, penalty: object) -> list[in
 
 
 def _needed_rows(loss: Loss, unbounded: bool, block: Block) -> list[Mask]:
-    """The kinds of row that a level needs one of. For a finite effect, one is away from each end."""
+    """The kinds of row that a level needs one of: for a finite effect, one off each extreme."""
     if not unbounded:
         return [np.ones(block.size, bool)]
     assert isinstance(loss, Family)
@@ -105,7 +105,8 @@ def sole_groups(
 ) -> list[Integers]:
     """For each level of some categories of these sizes, the group that all its rows are in.
 
-    `pick` gives each category's codes, and those rows' groups. The result may be `NONE` or `SEVERAL`.
+    `pick` gives each category's codes, and those rows' groups. The result may be `NONE` or
+    `SEVERAL`.
     """
     ends = [np.full((2, size), NONE) for size in sizes]
     for found in rows.stream(partial(_group_ranges, pick), "Counting levels") if sizes else ():

@@ -1,4 +1,4 @@
-"""A `System` with a lasso or ridge strength on each column: by coordinate descent, or by Lanczos."""
+"""A `System` with a lasso or ridge strength on each column: by coordinate descent or Lanczos."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,8 +25,8 @@ class Standardised:
 
     These are multiplied by their `scales`, to a mean square of 1, or 0 if they are left out. They
     are given by their `gram`, or else as the `columns` themselves beside the `response`. `target`
-    is their mean product with that. `regressions` has the coefficients of every column on the `free`
-    ones, and `effects` has the eliminated categories'.
+    is their mean product with that. `regressions` has the coefficients of every column on the
+    `free` ones, and `effects` has the eliminated categories'.
     """
 
     gram: Floats | None
@@ -70,7 +70,7 @@ class Standardised:
 
 
 def standardise(system: System, strengths: Floats, covered: Mask) -> Standardised:
-    """At these strengths of the system's terms. A covered column is left out if nothing is left of it.
+    """At these strengths of the system's terms. A covered column that the rest explain is dropped.
 
     In a damped system such a column has only lost its variance to rounding, and is given a little.
     """

@@ -51,7 +51,7 @@ class Categories:
         return [first, *(x + int(start) for x, start in zip(others, self.starts, strict=False))]
 
     def sums(self, scaling: Scaling, block: Block) -> list[KeyedSums]:
-        """The sums of a block's columns by each category's levels, and its weights by each pair's."""
+        """The sums of a block's columns by each category's levels, and its weights by pairs."""
         if not self.order:
             return []
         values, weights = written_columns(scaling.coded, block), scaling.weights(block)
@@ -77,8 +77,8 @@ class LevelSums:
     """D'WX and D'WD, scaled as the kernels' cross-products are.
 
     `tables` has a row for each level of each category, in the block's order, with the kernels'
-    columns. That of the `ones` has the levels' weights. `crossed` has the largest category's weights
-    with the further levels, and `further` has theirs with one another, off the diagonal.
+    columns. That of the `ones` has the levels' weights. `crossed` has the largest category's
+    weights with the further levels, and `further` has theirs with one another, off the diagonal.
     """
 
     categories: Categories
@@ -176,7 +176,7 @@ class Elimination:
         return traces
 
     def distances(self, block: Block) -> Floats:
-        """d'A⁻d for each row's dummies d, less the further categories' part if they are iterated."""
+        """d'A⁻d for each row's dummies d, less the part of any iterated categories."""
         first, *others = self.categories.codes(block)
         distances: Floats = self.reciprocals.take(first)
         if isinstance(self.system, Factored):
@@ -184,7 +184,7 @@ class Elimination:
         return distances
 
     def further_coordinates(self, root: Floats, block: Block) -> Floats:
-        """For each row, the further dummies whitened by the `root`, once the largest is eliminated."""
+        """Each row's further dummies, whitened by the `root` once the largest is eliminated."""
         first, *others = self.categories.codes(block)
         shares = self.shares[first]
         dummies = -(shares if isinstance(shares, np.ndarray) else shares.toarray())
@@ -207,7 +207,7 @@ class Elimination:
 
 
 def eliminate(sums: LevelSums, strengths: Floats, damping: float = 0.0) -> Elimination:
-    """`strengths` has one for each category. With `damping`, no further level's pivot is dropped."""
+    """`strengths` has one for each category. With `damping`, no level's pivot is dropped."""
     categories, (first, *others) = sums.categories, sums.categories.order
     totals = [sums.weights(k) + strength for k, strength in enumerate(strengths)]
     reciprocals = 1 / np.where(totals[first] > 1e-300, totals[first], np.inf)
@@ -292,7 +292,7 @@ def make_within(scaling: Scaling, intercept: bool, effects: Sequence[Floats]) ->
 
 @dataclass(frozen=True, slots=True, eq=False)
 class EstimatedDistances:
-    """d'A⁻d by random projections: the effects on some probes of the largest category, and of all."""
+    """d'A⁻d by random projections: the largest category's effects on some probes, and all's."""
 
     elimination: Elimination
     weight_scale: float

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
+from typing import Any
 
 import numpy as np
 
@@ -66,9 +67,9 @@ class Fit:
         """With the same coefficients, to be smoothed from the first width on."""
         return replace(self, stages=(self.stages[-1]._replace(width=np.inf),))
 
-    def having(self, **strengths: Floats | float) -> "Fit":
+    def having(self, **strengths: Any) -> "Fit":
         """With other `strengths`, or another `strength`, and not yet at their minimum."""
-        return replace(self, objective=replace(self.objective, **strengths))  # type: ignore[arg-type]
+        return replace(self, objective=replace(self.objective, **strengths))
 
     def factor(self) -> Factor:
         known, strengths = self.known, self.objective.strengths / self.system.stiffness
@@ -235,7 +236,7 @@ def _largest_move(move: Predictor, selection: Selection, block: Block) -> float:
 
 
 def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
-    """Newton's method, in turns with REML on its approximation. The fit is left a little smoothed."""
+    """Newton's method, in turns with REML on its approximation. The loss is left smoothed."""
     problem = fit.objective.problem
     if not len(fit.objective.strengths):
         return fit
@@ -275,7 +276,7 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
 
 
 def dispersion_of(fit: Fit, factor: Factor, totals: Totals) -> float:
-    """The noise's variance in the system's units: Σwψ²/(n - p) over the mean of ψ', as in a sandwich."""
+    """The noise's variance in the system's units: Σwψ²/(n - p) over the mean of ψ'."""
     objective, system = fit.objective, fit.system
     problem, unit = objective.problem, objective.structure.scaling.response_unit
     if problem.is_quadratic:

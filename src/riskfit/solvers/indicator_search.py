@@ -204,7 +204,7 @@ def fewest_misses(
     starts: Mapping[tuple[int, ...], Sequence[Predictor]],
     seed: int,
 ) -> tuple[list[Predictor], list[str]]:
-    """The fit without each set of folds, given its absolute and squared ones; and notes on the first."""
+    """The fit without each set of folds, from its absolute and squared ones; and notes."""
     rows, axes, fits = fit.objective.problem.rows, make_axes(fit), list(starts)
     whitened = _sample(rows, axes, folds)
     # Half the slack, so that a hit here survives the rounding of a prediction.

@@ -192,7 +192,7 @@ def _factored(system: System, threads: int | None) -> tuple[Factor, Predictor | 
 
 
 def _without_absorbed_terms(system: System) -> System:
-    """A term that the absorbed effects determine is dropped whole, and has no say in the likelihood."""
+    """A term that the absorbed effects determine is dropped whole, from the likelihood too."""
     structure = system.structure
     if not (structure.coded_terms and None in structure.layout.pooled):
         return system

@@ -65,7 +65,7 @@ def state_at(objective: Objective, point: Point) -> Passes[NewtonState]:
 def follow(
     objective: Objective, schedule: SmoothingSchedule, width: float, start: Predictor
 ) -> Passes[Descent]:
-    """From a width on. Near a corner the minimum is linear in the width, which predicts the next."""
+    """From a width on. Near a corner the minimum is linear in the width, so it is extrapolated."""
     stages: list[Stage] = []
     factor, width = 4.0, max(min(width, schedule.first), schedule.least)
     while True:
@@ -105,14 +105,14 @@ def _minimise(
             or totals.loss <= floor
         ):
             return state, move, steps
-        # A loss that overflows is followed by its logarithm, whose Hessian is less by the gradient².
+        # A loss that overflows is followed by its logarithm, whose Hessian is less by slope².
         length = 1 / max(1 - decrement / totals.loss, 1 / 8) if totals.exponent else 1.0
         state = yield from _search(objective, state, move, length)
     raise not_converged(objective)
 
 
 def _rounding(objective: Objective, state: NewtonState, move: Predictor, decrement: float) -> float:
-    """The gain that rounding, in the residuals and in the sum of their slopes, could seem to offer."""
+    """The gain that rounding, in the residuals and in the sum of their slopes, seems to offer."""
     totals, predictor = state.totals, state.point.predictor
     unit, mean = predictor.scaling.response_unit, totals.curvature / objective.weight
     effects = max((float(np.abs(own).max()) for own in predictor.effects), default=0.0)
@@ -131,7 +131,7 @@ def _norm(predictor: Predictor, squares: Floats) -> float:
 
 
 def not_converged(objective: Objective) -> RiskfitError:
-    own = "A loss of your own must be convex, with a continuous derivative that agrees with its value. "
+    own = "A loss of your own must be convex, with a continuous derivative that fits its value. "
     return RiskfitError(
         "The fit did not converge. "
         + own * isinstance(objective.problem.loss, Custom)

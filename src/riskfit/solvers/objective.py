@@ -1,4 +1,4 @@
-"""What one fit minimises: a problem's loss on some of its rows, plus penalties at given strengths."""
+"""What one fit minimises: a loss on some rows, plus penalties at given strengths."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -199,7 +199,7 @@ def _require_moderate(scaling: Scaling, loss: Loss) -> None:
 def make_objective(
     problem: Problem, selection: Selection, system: System, ranges: Floats | None = None
 ) -> Passes[Objective]:
-    """From the selected rows' first system, with no strengths yet. See `least_squares` for `ranges`."""
+    """From the selected rows' first system, with no strengths. See `least_squares` for `ranges`."""
     structure, layout = system.structure, system.structure.layout
     make = partial(Objective, problem, selection)
     if not problem.penalty:

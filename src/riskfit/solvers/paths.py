@@ -30,7 +30,7 @@ THREADED_WIDTH = 64
 
 
 class Path(NamedTuple):
-    """A fit at each strength: a `Predictor`'s combination, and each eliminated category's effects."""
+    """A fit at each strength: a `Predictor`'s combination, and the eliminated effects."""
 
     combinations: Floats
     effects: Sequence[Floats]
@@ -43,7 +43,8 @@ class Path(NamedTuple):
 class NullFit(NamedTuple):
     """The `fit` in which the penalty holds every coefficient at zero.
 
-    `slopes` are the mean loss's along each standardised column, and `stiffness` is half its curvature.
+    `slopes` are the mean loss's along each standardised column, and `stiffness` is half its
+    curvature.
     """
 
     fit: Fit
@@ -65,8 +66,8 @@ def null_fit(fit: Fit) -> Passes[NullFit]:
 def strength_grid(null: NullFit) -> Floats:
     """Evenly spaced in logarithm, strongest first.
 
-    With Σ|b| the strengths start where every b is still 0, and end where each part of the penalty is
-    weak: the two parts have different units.
+    With Σ|b| the strengths start where every b is still 0, and end where each part of the penalty
+    is weak: the two parts have different units.
     """
     objective, steepest, stiffness = null.fit.objective, float(null.slopes.max()), null.stiffness
     assert objective.problem.penalty
@@ -215,8 +216,9 @@ def degrees_of_freedom(
         if len(values) < active.sum() or values.min() < LEAST_CURVATURE:
             assert objective.problem.penalty
             raise RiskfitError(
-                f"The penalty {quoted(objective.problem.penalty.text)} is too weak to settle columns "
-                "that are this nearly collinear. Give a larger strength, or leave the penalty out."
+                f"The penalty {quoted(objective.problem.penalty.text)} is too weak to settle "
+                "columns that are this nearly collinear. Give a larger strength, or leave the "
+                "penalty out."
             )
     # LAPACK's last digits change with its thread count.
     return out.round(6)

@@ -34,7 +34,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Problem:
-    """Minimise the mean `loss` over the `rows`, with their terms' penalties and any other `penalty`.
+    """Minimise the mean `loss` over the `rows`, with their terms' penalties and any `penalty`.
 
     Attributes:
         ranges: The least and the greatest value of each dense column and of the response.
@@ -130,7 +130,7 @@ class Problem:
 
 @dataclass(slots=True, eq=False)
 class Sums:
-    """A smoothed loss's `totals` at one point, and the `products` whose solution is Newton's step."""
+    """A smoothed loss's `totals` at one point, and the `products` that give Newton's step."""
 
     totals: Totals
     products: Products
@@ -200,7 +200,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Packed(Block):
-    """A block with its scaled columns side by side in a `matrix`, and its response less the shift."""
+    """A block with its scaled columns side by side in a `matrix`, and its response centred."""
 
     matrix: Floats = field(default_factory=lambda: np.zeros(0))
     centred: Floats = field(default_factory=lambda: np.zeros(0))

@@ -36,7 +36,7 @@ LEAST_LINKED = 1e-100
 
 
 class Kernel(NamedTuple):
-    """A smoothed loss as the fused kernels know it. `parameter` is Huber's delta or a quantile's level."""
+    """A smoothed loss as the kernels know it. `parameter` is a delta or a quantile's level."""
 
     kind: int
     parameter: float = 0.0
@@ -176,7 +176,7 @@ class Steep(SmoothedLoss):
 
 
 class Totals(NamedTuple):
-    """Weighted sums over rows at one point: of the loss, its curvature, that squared, and the slope².
+    """Weighted sums over rows: of the loss, its curvature, that squared, and the slope².
 
     They have been divided by exp(exponent), or by its square.
     """
@@ -212,8 +212,8 @@ class SmoothingSchedule:
     """The width falls from `first` to `least`, or until the totals at a width are `enough`.
 
     `smoothed` gives the loss at a width. The last stage is solved to this `precision`, which is
-    judged with the total curvature capped at `curvature`: a few rows at a sharp corner must not hide
-    what the others have yet to gain.
+    judged with the total curvature capped at `curvature`: a few rows at a sharp corner must not
+    hide what the others have yet to gain.
     """
 
     smoothed: Callable[[float], SmoothedLoss]

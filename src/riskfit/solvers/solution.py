@@ -82,7 +82,7 @@ class Solution:
 
     @property
     def parameters(self) -> float:
-        """The degrees of freedom as intervals take them: at most half the rows, if they are shrunk."""
+        """The degrees of freedom as intervals take them: at most half the rows, if shrunk."""
         shrunk = self.smooths or self.fit.objective.problem.penalty
         return (
             min(self.degrees_of_freedom, self.rows.count / 2) if shrunk else self.degrees_of_freedom
@@ -102,7 +102,7 @@ class Solution:
 
 
 def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
-    """From a fit at its minimum. It takes a pass for a curvature, and one for the residuals' sizes."""
+    """From a fit at its minimum. It takes a pass for the curvature and one for the residuals."""
     objective, problem = fit.objective, fit.objective.problem
     layout, scaling, start = problem.rows.layout, objective.structure.scaling, objective.start
     fit = (

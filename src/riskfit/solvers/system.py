@@ -1,6 +1,7 @@
 """One penalised, weighted least-squares problem over dense, coded and eliminated columns.
 
-Every step of every fit is such a problem. All its figures are in the kernels' order and scaled units.
+Every step of every fit is such a problem. All its figures are in the kernels' order and scaled
+units.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,8 +39,8 @@ DROP = 1e100
 class Products:
     """What a pass sums over `count` rows that have weight: cross-products, and sums by level.
 
-    `matrix` is a double-double lower triangle. For a penalty on more columns than rows it is instead
-    the rows themselves, times their root weights, which is smaller: they are then `wide`.
+    `matrix` is a double-double lower triangle. For a penalty on more columns than rows it is
+    instead the rows themselves, times their root weights, which is smaller: they are then `wide`.
     """
 
     count: int
@@ -370,7 +371,7 @@ class Factor:
             for k in structure.pooled:
                 products = level_products(*[self.effects[k][:, :-1]] * 2)
                 traces.append(own[k] + (times(root, products) * root).sum())
-        return self.strengths * np.array(traces, float)
+        return np.asarray(self.strengths * traces)
 
     @cached_property
     def penalties(self) -> Floats:

@@ -1,4 +1,4 @@
-"""Write a run of frames to CSV, Parquet, Arrow or a workbook. A file is either whole or untouched."""
+"""Write a run of frames to CSV, Parquet, Arrow or a workbook. A file is whole or untouched."""
 
 import os
 import stat

@@ -51,7 +51,8 @@ def _with_runs(runs: Runs, block: Block) -> Block:
 def short_runs_meat(rows: Rows, curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
     """The clustered meat from each run's cross-products, which needs no rows brought together.
 
-    It is None unless float64 is enough, nothing is eliminated, the sums fit in memory, and no run has much leverage.
+    It is None unless float64 is enough, nothing is eliminated, the sums fit in memory, and no run
+    has much leverage.
     """
     rows, whitening = curvature.working_rows(rows), curvature.whitening
     scaling, rank = whitening.scaling, whitening.rank

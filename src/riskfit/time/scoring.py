@@ -1,4 +1,4 @@
-"""Score predictions of later periods beside simple forecasts, and find any drift in their errors."""
+"""Score predictions of later periods beside simple forecasts, and find any drift in the errors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Find a category's levels: their order, whether they are too many to code, and absorbed ones' keys."""
+"""Find a category's levels: their order, whether they are too many to code, and their keys."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -107,7 +107,7 @@ class Design:
 
     @property
     def unshrunk_absorbed(self) -> list[KeyedCategory]:
-        """The categories after the formula's '|', without any pooled ones that are eliminated too."""
+        """The categories after the formula's '|', without the pooled ones that are eliminated."""
         return list(self.absorbed[: self.formula.pooled.count(None)])
 
     @property

@@ -13,7 +13,6 @@ from numpy.random import Generator
 from riskfit import Model, compare, fit, fit_arrays, least_squares
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
-from riskfit.lab.intervals import trials
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.named import Independent
 from riskfit.lab.result import generator
@@ -229,18 +228,18 @@ CLUSTERS, WIDEST_CLUSTERED = (10, 30, 100), 40
 INDEPENDENT = "independent rows"
 EQUAL, UNEQUAL = "clusters of 20 rows", "clusters of unequal size"
 STUDIES: dict[str, list[tuple[str, Trial]]] = {
-    "rows": [(INDEPENDENT, trials.rows), (INDEPENDENT, trials.rivals)],
-    "weights": [("random weights", trials.weighted)],
+    "rows": [(INDEPENDENT, rows), (INDEPENDENT, rivals)],
+    "weights": [("random weights", weighted)],
     "clusters": [
-        (EQUAL, partial(trials.clustered, False)),
-        (UNEQUAL, partial(trials.clustered, True)),
+        (EQUAL, partial(clustered, False)),
+        (UNEQUAL, partial(clustered, True)),
     ],
-    "predictions": [(INDEPENDENT, trials.predictions)],
+    "predictions": [(INDEPENDENT, predictions)],
     "comparisons": [
-        ("one useless column", partial(trials.compared, [0], True)),
-        ("ten useless columns", partial(trials.compared, [0] * 10, True)),
-        ("not nested", partial(trials.compared, [0.5, 0.5], False)),
-        ("an effect of 0.5 sd", partial(trials.compared, [0.5], True)),
+        ("one useless column", partial(compared, [0], True)),
+        ("ten useless columns", partial(compared, [0] * 10, True)),
+        ("not nested", partial(compared, [0.5, 0.5], False)),
+        ("an effect of 0.5 sd", partial(compared, [0.5], True)),
     ],
 }
 
@@ -279,7 +278,7 @@ def scored(case: Case, population: Population, found: Iterable[Hits]) -> list[di
     for target, method in hits[0]:
         values = np.array([sample[target, method] for sample in hits], np.float64)
         values = values[~np.isnan(values)]
-        level = trials.PREDICTION_LEVEL if case.study == "predictions" else 0.95
+        level = PREDICTION_LEVEL if case.study == "predictions" else 0.95
         rows.append(
             {
                 "study": case.study,
@@ -304,7 +303,7 @@ def score_table(rows: Iterable[dict[str, Any]]) -> pl.DataFrame:
 
 def ours() -> pl.Expr:
     """A filter for the rows of a score table that are about riskfit's default methods."""
-    return pl.col("method").str.starts_with(trials.OURS)
+    return pl.col("method").str.starts_with(OURS)
 
 
 def with_error(row: dict[str, Any]) -> str:
