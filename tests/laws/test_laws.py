@@ -535,15 +535,15 @@ LOWERED = {
     "SIMPLEX_ROWS": 0,
     "CODED_LEVELS": 2,
     "DENSE_LEVELS": 0,
-    "FACTOR_WORK": 0,
-    "FACTOR_ENTRIES": 0,
-    "JACKKNIFE_WORK": 0,
     "CLUSTER_WORK": 0,
     "REFIT_WORK": 0,
 }
-# Past these, a figure is near the exact one only because the rows or periods are many. So they are
+# Past these, a figure is near the exact one only because the rows or levels are many. So they are
 # crossed on a table that has about that many, and not on a small one.
 MANY = {
+    "FACTOR_WORK": ("y ~ x + z | g + h", {}),
+    "FACTOR_ENTRIES": ("y ~ x + z | g + h", {}),
+    "JACKKNIFE_WORK": ("y ~ x + z | g + h", {"cluster": "c"}),
     "UNITS_PER_STRENGTH": ("y ~ x + s(z) + pool(g)", {}),
     "SEARCH_UNITS": ("y ~ x + z + g", {"flexible": True}),
     "SEARCH_ROWS": ("y ~ x + z + g", {"flexible": True, "cluster": "c"}),
@@ -570,16 +570,18 @@ def test_every_threshold_is_lowered():
 @pytest.mark.parametrize("name", MANY)
 def test_many_rows_leave_the_risk_the_same_on_either_side(name, monkeypatch):
     (formula, options), random, n = MANY[name], np.random.default_rng(0), 2000
-    x, z, g = random.normal(size=n), random.uniform(size=n), random.integers(0, 10, n)
-    y = x + np.sin(6 * z) + random.normal(0, 0.3, 10)[g] + random.normal(size=n)
-    table = {"y": y, "x": x, "z": z, "g": [f"g{i}" for i in g], "c": np.arange(n) % 400}
-    table |= {"t": np.arange(n), "day": np.arange(n) // 50}
-    risks = []
-    for value in (10**9, 100 if name == "FORWARD_FITS" else 0):
+    (x, z), (g, h) = random.uniform(size=(2, n)), random.integers(0, 30, (2, n))
+    y = x + np.sin(6 * z) + random.normal(0, 0.3, 30)[g] + random.normal(size=n)
+    table = {"y": y, "x": x, "z": z, "g": [f"g{i}" for i in g], "h": h, "c": np.arange(n) % 400}
+    table |= {"t": np.arange(n) // 10, "day": np.arange(n) // 80}
+    models = []
+    for value in (10**12, 25 if name == "FORWARD_FITS" else 0):
         monkeypatch.setattr(thresholds, name, value)
-        risks.append(riskfit.fit(formula, table, **options).risk)
-    assert risks[0].estimate != risks[1].estimate
-    near_risk(name, risks[1].estimate, risks[0].estimate, np.ptp(risks[0].interval()))
+        models.append(riskfit.fit(formula, table, **options))
+    exact, other = (model.risk for model in models)
+    assert exact.estimate != other.estimate
+    near_risk(name, other.estimate, exact.estimate, np.ptp(exact.interval()))
+    near(f"{name}: standard errors", models[1].se, models[0].se, 0.01)
 
 
 def working_methods(case, model, table, path):
@@ -614,10 +616,12 @@ def test_size_does_not_matter(case, size, monkeypatch, block_rows, tmp_path):
     if size.block_rows:
         block_rows(size.block_rows)
     other = case.fit(table, **size.options)
-    assert other.terms == model.terms, case
+    # A pool that has no columns lists its levels in `effects` alone.
+    listed = [model.terms.index(term) for term in other.terms]
+    assert all(term.startswith("pool(") for term in {*model.terms} - {*other.terms}), case
     same_fit(case, model, other, table, table)
     if not has_ties(case):
-        near(f"{case}: coefficients", other.coef, model.coef, unit=1)
+        near(f"{case}: coefficients", other.coef, model.coef[listed], unit=1)
     same_risk(case, model, other)
     assert working_methods(case, other, table, tmp_path / "large.json") == working, case
 

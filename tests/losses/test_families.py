@@ -195,20 +195,39 @@ def test_a_response_outside_the_domain_is_refused_with_its_row(loss, value):
         ("logistic", pl.col("x") > 0.3, "'x'.* perfectly"),
         ("logistic", pl.col("x") > pl.col("z"), "'x', 'z'.* perfectly"),
         ("logistic", (pl.col("y") > 0) | (pl.col("rare") > 0), "'rare' can predict"),
-        ("logistic", (pl.col("y") > 0) | (pl.col("g") == "g000"), r"'g' is 'g000'.*pool\(g\)"),
-        ("poisson", pl.col("y") * (pl.col("g") != "g002"), "always 0 where 'g' is 'g002'"),
         ("tweedie:1.5", pl.col("y") * (pl.col("rare") == 0), "'rare' can predict"),
     ],
 )
 def test_separation_is_refused_by_name_and_a_penalty_mends_it(loss, y, named, rows):
     table = table_for(loss, rows).with_columns(rare=(pl.int_range(rows) < 8) * pl.col("w"))
     table = table.with_columns(y=y.cast(float))
-    formula = "y ~ x + z" + " + rare" * ("rare" in named) + " + g" * ("'g'" in named)
+    formula = "y ~ x + z" + " + rare" * ("rare" in named)
     with pytest.raises(riskfit.RiskfitError, match=named):
         riskfit.fit(formula, table, loss=loss)
     assert (
         np.abs(riskfit.fit(formula, table[:200], loss=loss, penalty="ridge:0.01").coef).max() < 30
     )
+
+
+@pytest.mark.parametrize("rows", [60, 20_000])
+@pytest.mark.parametrize(
+    ("loss", "y", "named"),
+    [
+        (
+            "logistic",
+            (pl.col("y") > 0) | (pl.col("g") == "g000"),
+            "never varies where 'g' is 'g000'",
+        ),
+        ("poisson", pl.col("y") * (pl.col("g") != "g000"), "always 0 where 'g' is 'g000'"),
+    ],
+)
+def test_a_level_with_no_finite_effect_is_named_and_set_aside(loss, y, named, rows):
+    table = table_for(loss, rows).with_columns(y=y.cast(float))
+    model = riskfit.fit("y ~ x + z + g", table, loss=loss)
+    others = riskfit.fit("y ~ x + z + g", table.filter(pl.col("g") != "g000"), loss=loss)
+    assert named in " ".join(model.notes)
+    assert (model.n, model.dropped) == (others.n, rows - others.n)
+    close([*model.coef, model.risk.estimate], [*others.coef, others.risk.estimate])
 
 
 def test_a_steep_fit_that_is_not_separated_is_kept():
