@@ -1,12 +1,14 @@
 """Every build of the kernels against NumPy, on awkward sizes, strides and types."""
 
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import close
 
-from riskfit.covariance import rows as residuals
+from riskfit.covariance.rows import whitened_meat
+from riskfit.holdout import fused
 from riskfit.linalg import algebra
 from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.scaling import Scaling
@@ -89,23 +91,25 @@ def test_second_pass(build, storage, coded, expand, exact):
         close(whitening.predictor().residuals(block), e * unit, 1e-9, 1e-11)
 
         grid, held_out = histogram.Grid(0.1, 1.3, 0.7), e / (1 - w * distances)
-        scales = residuals.ResponseScales(0.2, w.sum(), 1.5, grid)
-        sums = residuals.row_sums(whitening, 1e-10, 1, scales, block)
-        u, found = e * np.sqrt(w), sums.neighbours
+        scales = fused._ResponseScales(0.2, w.sum(), 1.5)
+        curvature = SimpleNamespace(whitening=whitening, tolerance=1e-10)
+        scored = fused._score_rows(curvature, 1, scales, grid, block)
+        u, sums, found = e * np.sqrt(w), scored.sums, scored.neighbours
         close(
             [found.total, found.products, found.product_squares],
             [u.sum(), u[1:] @ u[:-1], np.square(u[1:] * u[:-1]).sum()],
             1e-8,
             1e-10,
         )
-        close(sums.held_out.mean, np.average(held_out**2, weights=w) * unit**2)
-        close([sums.squares, sums.deviations], [w @ e**2, w @ (y - 0.2) ** 2])
+        close(scored.held_out.mean, np.average(held_out**2, weights=w) * unit**2)
+        close(sums.squares, w @ e**2)
+        close(scored.baseline, w @ ((y - 0.2) / (1 - w / w.sum())) ** 2)
         close(sums.regret_squares, np.square(w**2 * distances * held_out**2).sum())
         close(sums.largest_distance, distances.max())
         for meat, squares in zip(sums.meats, [held_out**2, held_out * e], strict=True):
-            close(residuals.whitened_meat(whitening, meat), z.T * (w**2 * squares) @ z, 1e-8, 1e-10)
+            close(whitened_meat(whitening, meat), z.T * (w**2 * squares) @ z, 1e-8, 1e-10)
         edges = [histogram.FITTED_EDGES * 1.3 + 0.1, histogram.RESIDUAL_EDGES * 0.7]
-        assert (sums.histogram.table() == np.histogram2d(y - e, held_out, edges)[0]).all()
+        assert (scored.histogram.table() == np.histogram2d(y - e, held_out, edges)[0]).all()
 
 
 @pytest.mark.parametrize("rows", [1, 5, 191, 193, 1000])

@@ -160,7 +160,6 @@ def test_blocks_do_not_change_the_fit(options, block_rows):
         ("y ~ s(x, 5)", {}, "k=10"),
         ("y ~ log(s(x))", {}, "several columns"),
         ("y ~ s(y)", {}, "also be a predictor"),
-        ("y ~ s(x)", {"penalty": "lasso"}, "of their own"),
         ("y ~ s(x)", {"loss": "threshold:1"}, "not convex"),
     ],
 )

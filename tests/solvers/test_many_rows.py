@@ -1,19 +1,21 @@
-"""Fused kernels, a sample and bounds spare a large fit its passes, and change no figure."""
-
-from dataclasses import replace
+"""A fused kernel, a sample and bounds spare a large fit its passes, and change no figure."""
 
 import numpy as np
 import polars as pl
 import pytest
-from riskfit.solvers.shapes import Linked, Pinball, Stretched
 from support import close
 
 import riskfit
-from riskfit.fitting import pipeline
-from riskfit.holdout import choice
+from riskfit import _native, thresholds
+from riskfit.holdout import splits
+from riskfit.linalg.predictor import as_predictor
+from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Huber, Logistic, Poisson, Predictions
-from riskfit.solvers import fused, unpenalised, whitened
-from riskfit.solvers.coordinates import WhitenedBlock
+from riskfit.passes.block import Block
+from riskfit.passes.folds import EVERYTHING
+from riskfit.solvers import problem
+from riskfit.solvers.elimination import Categories
+from riskfit.solvers.smoothing import Linked, Pinball, Stretched
 
 RESPONSES = {"logistic": "yes", "poisson": "count", "gamma": "amount", "huber:20": "y"}
 
@@ -44,19 +46,15 @@ def figures(model):
 
 
 def without_shortcuts(monkeypatch):
-    make = unpenalised.make_curvature
-    monkeypatch.setattr(fused, "WIDEST", 0)
-    monkeypatch.setattr(whitened, "sample_size", lambda *_: None)
-    monkeypatch.setattr(unpenalised, "constant_by_rows", lambda *_: None)
-    monkeypatch.setattr(
-        unpenalised,
-        "make_curvature",
-        lambda *given: replace(make(*given), largest_shift=np.inf),
-    )
+    step = splits.one_step
+    monkeypatch.setattr(thresholds, "FUSED_COLUMNS", -1)
+    monkeypatch.setattr(thresholds, "SAMPLE_ROWS", 1 << 60)
+    monkeypatch.setattr(splits, "one_step", lambda *given: (*step(*given)[:2], False))
+    monkeypatch.delattr(_native, "newton_pass")
 
 
 def small_samples(monkeypatch):
-    monkeypatch.setattr(whitened, "sample_size", lambda *_: 1000)
+    monkeypatch.setattr(thresholds, "SAMPLE_ROWS", 1000)
 
 
 @pytest.mark.parametrize(("count", "width"), [(1, 1), (96, 3), (1001, 0), (1001, 11), (250, 13)])
@@ -72,26 +70,22 @@ def small_samples(monkeypatch):
 )
 def test_a_fused_pass_equals_the_python_losses(build, shape, count, width):
     random = np.random.default_rng(2)
-    z, step = random.normal(size=(width, count)), random.normal(size=width) / 3
-    residuals, targets = random.normal(size=(2, count))
-    w, distances, observed = random.random((3, count))
-    none = np.zeros((0, count))
-    rows = WhitenedBlock(z, none, none, residuals, distances, targets, w, none, observed, targets)
-    predictions = Predictions(observed, residuals - step @ z - 0.2, targets)
-    values, slopes, curvatures, secants = shape.derivatives(predictions)
-    c, scores = w * curvatures, w * abs(slopes)
-    expected = [w @ values, c.sum(), c @ c, c @ distances, w @ slopes**2]
-    expected += [max(scores * distances), max(c * distances), max(scores + c)]
+    z, step = random.normal(size=(width, count)), random.normal(size=width + 1) / 3
+    response, (w, observed) = random.normal(size=count), random.random((2, count))
+    scaling = Scaling(0, np.zeros(width + 1), np.ones(width + 1), 1.0, False, True)
+    block = Block(count, list(z), response, None, [], w, observed=observed)
+    z = np.vstack([np.ones(count), z])
+    predictions = Predictions(observed, response - step @ z, response)
+    values, slopes, curvatures, secants = shape.derivatives(predictions, block)[:4]
+    c, weights = w * curvatures, w * (curvatures + 0.01 * secants)
 
-    sums = fused.fused_sums(shape.kernel, rows, step, 0.01, 0.2)
-    general, weights, response = shape.working(predictions, w, distances, 0.01)
-    for own in (sums, general):
-        close([getattr(own, name) for name in own.__slots__[:8]], expected, 1e-12)
-    close(weights, w * (curvatures + 0.01 * secants), 1e-14)
-    close(weights * response, w * slopes, 1e-14)
-    close(sums.products[1:-1, 1:-1], np.tril(z * weights @ z.T), 1e-12, 1e-12)
-    close(sums.products[-1, :-1], [w @ slopes, *(z @ (w * slopes))], 1e-12, 1e-12)
-    close(sums.products[0, 0], weights.sum(), 1e-12)
+    point = problem.Point(shape, as_predictor(scaling, np.append(-step, 1)), EVERYTHING, 0.01)
+    fused = point._fused(shape.kernel, problem._packed(scaling, block))
+    general = point.sums(Categories((), np.zeros(1, int), True), False, block)
+    for own in (fused, general):
+        close(own.totals[:4], [w @ values, c.sum(), c @ c, w @ slopes**2], 1e-12)
+        close(own.products.matrix[0, :-1, :-1], np.tril(z * weights @ z.T), 1e-12, 1e-12)
+        close(own.products.matrix[0, -1, :-1], z @ (w * slopes), 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize("loss", RESPONSES)

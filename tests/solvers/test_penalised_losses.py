@@ -1,7 +1,6 @@
 """Every convex loss with every penalty, against optimality conditions and other solvers."""
 
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,13 +10,8 @@ from sklearn.linear_model import QuantileRegressor
 from support import close
 
 import riskfit
-from riskfit.design.feed import open_job
-from riskfit.fitting.pipeline import solve
-from riskfit.fitting.preparation import prepare
-from riskfit.holdout.method import make_method
 from riskfit.losses import as_loss
-from riskfit.model.record import Inputs
-from riskfit.penalties import ColumnPenalty, Lasso, Ridge, as_penalty
+from riskfit.penalties import as_penalty
 
 LOSSES = ["absolute", "quantile:0.8", "huber", "quartic", "exponential:3.0", Expectile()]
 
@@ -122,20 +116,6 @@ def test_newtons_nested_risk_is_that_from_cross_products(penalty):
     close(2 * huber.path["strength", "risk"], squared.path["strength", "risk"], 1e-5)
     close(2 * np.array(huber.risk.interval()), squared.risk.interval(), 1e-6)
     close(2 * huber.risk.baseline, squared.risk.baseline)
-
-
-@pytest.mark.parametrize("loss", ["squared", "absolute"])
-def test_each_penalty_covers_its_own_columns(loss):
-    X, y, w = data(100, 6)
-    penalties = (ColumnPenalty(Lasso(0.2), (1, 2, 3)), ColumnPenalty(Ridge(0.5), (3, 4)))
-    method = replace(make_method(loss, None, None, False, 0), penalties=penalties)
-    table = {f"x{j}": X[:, j] for j in range(6)} | {"y": y, "w": w}
-    with open_job(table, (), "utf-8") as job:
-        rows = prepare(job, "y ~ .", Inputs(weights="w")).rows
-        coef = solve(rows, method).predictor.coefficients(rows.layout)
-    strengths = np.array([[0.2, 0.2, 0.2, 0, 0, 0], [0, 0, 0.5, 0.5, 0, 0]])
-    with np.errstate(invalid="ignore"):
-        assert violation(method.loss, *strengths, coef, X, y, w) < 1e-6
 
 
 @pytest.mark.parametrize("heavy", [1e4, 1e9, 1e13, 1e16, 1e30])

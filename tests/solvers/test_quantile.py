@@ -5,7 +5,8 @@ from oracles import folds, pinball, quantile_fit
 from support import REFERENCE, close, matrix, reference, sample
 
 import riskfit
-from riskfit.passes import budget
+from riskfit import thresholds
+from riskfit.passes import runner
 from riskfit.solvers import quantile
 
 CASES = [
@@ -51,13 +52,27 @@ def hard(kind, n):
 )
 def test_hard_data_by_every_way(kind, level, way, monkeypatch):
     table, options = hard(kind, 2500 if way == "band" else 400), {}
-    monkeypatch.setattr(quantile, "FEW_ROWS", 500)
+    monkeypatch.setattr(thresholds, "SIMPLEX_ROWS", 500)
     if way == "passes":
-        monkeypatch.setattr(budget, "WORKING_BYTES", 0)
+        monkeypatch.setattr(runner, "WORKING_BYTES", 0)
         options = {"memory": 1000}
     model = riskfit.fit("y ~ x + g", table, loss=f"quantile:{level}", weights="w", **options)
     X, y, w = matrix(table, "x", "g"), table["y"].to_numpy(), table["w"].to_numpy()
     close(model.risk.training, pinball(y - X @ quantile_fit(X, y, level, w), level, w), 1e-9)
+
+
+@pytest.mark.parametrize("band", [False, True])
+@pytest.mark.parametrize(("kind", "level"), [("", 0.5), ("cauchy", 0.1), ("weights", 0.8)])
+def test_the_simplex_finish_equals_smoothing_to_the_end(kind, level, band, monkeypatch):
+    table, options = hard(kind, 901), {"loss": f"quantile:{level}", "weights": "w"}
+    monkeypatch.setattr(thresholds, "SIMPLEX_ROWS", 0 if band else 1000)
+    finish, finished = quantile.finish, []
+    monkeypatch.setattr(quantile, "finish", lambda *x: finished.append(finish(*x)) or finished[-1])
+    quick = riskfit.fit("y ~ x + z", table, **options)
+    assert [len(own) for own in finished[:2]] == [1, 10]
+    monkeypatch.setattr(quantile, "finish", lambda *_: {})
+    general = riskfit.fit("y ~ x + z", table, **options)
+    close(*([*x.coef, x.risk.training, x.risk.estimate] for x in (quick, general)), 1e-8)
 
 
 def test_folds_that_share_a_band_are_exact():

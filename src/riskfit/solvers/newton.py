@@ -1,7 +1,7 @@
 """One damped Newton loop for every convex loss, on a smoothed loss that is sharpened in stages."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from math import exp, inf, isfinite, log, sqrt
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from riskfit.errors import RiskfitError
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Custom, Family
 from riskfit.passes.shared import Pass, Passes
+from riskfit.solvers.elastic_net import Standardised
 from riskfit.solvers.least_squares import with_more_digits
 from riskfit.solvers.objective import Objective
 from riskfit.solvers.problem import Point, Sums
@@ -34,13 +35,19 @@ class Stage(NamedTuple):
     totals: Totals
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class NewtonState:
     """The loss at a `point`: its totals, and the system that approximates it there."""
 
+    objective: Objective
     point: Point
     totals: Totals
     system: System
+
+    @cached_property
+    def standardised(self) -> Standardised | None:
+        """The system as a penalty sees it, whatever that penalty's strength."""
+        return self.objective.standardised(self.system) if self.objective.problem.penalty else None
 
 
 class Descent(NamedTuple):
@@ -59,20 +66,26 @@ def state_at(objective: Objective, point: Point) -> Passes[NewtonState]:
     with np.errstate(all="ignore"):
         system = make_system(structure, sums.products, point.predictor, objective.weight)
     stiffness = system.stiffness * exp(min(sums.totals.exponent, LARGEST_EXPONENT))
-    return NewtonState(point, sums.totals, replace(system, stiffness=stiffness, damping=SWAMPED))
+    system = replace(system, stiffness=stiffness, damping=SWAMPED)
+    return NewtonState(objective, point, sums.totals, system)
 
 
 def follow(
-    objective: Objective, schedule: SmoothingSchedule, width: float, start: Predictor
+    objective: Objective, schedule: SmoothingSchedule, width: float, start: Predictor | NewtonState
 ) -> Passes[Descent]:
-    """From a width on. Near a corner the minimum is linear in the width, so it is extrapolated."""
+    """From a width on. Near a corner the minimum is linear in the width, so it is extrapolated.
+
+    To `start` from a state at that width, left by another strength of the penalty, spares a pass.
+    """
     stages: list[Stage] = []
     factor, width = 4.0, max(min(width, schedule.first), schedule.least)
     while True:
         last = width <= schedule.least
-        point = Point(schedule.smoothed(width), start, objective.selection, 1e-4)
+        if isinstance(start, Predictor):
+            point = Point(schedule.smoothed(width), start, objective.selection, 1e-4)
+            start = yield from state_at(objective, point)
         precision, cap = (schedule.precision, schedule.curvature) if last else (ROUGH, inf)
-        state, move, steps = yield from _minimise(objective, point, precision, cap)
+        state, move, steps = yield from _minimise(objective, start, precision, cap)
         start = state.point.predictor.plus(move)
         stages.append(Stage(width, start, state.totals))
         if last or schedule.enough(width, state.totals):
@@ -86,28 +99,25 @@ def follow(
 
 
 def _minimise(
-    objective: Objective, point: Point, precision: float, cap: float
+    objective: Objective, state: NewtonState, precision: float, cap: float
 ) -> Passes[tuple[NewtonState, Predictor, int]]:
-    state = yield from state_at(objective, point)
     # A loss with a link may have no minimum, and is followed only until it is nearly zero.
     floor = 1e-12 * state.totals.loss if isinstance(objective.problem.loss, Family) else -inf
     for steps in range(1, MOST_STEPS):
         totals = state.totals
         if not isfinite(totals.loss + totals.curvature + totals.slope_squares):
             break
-        move = objective.step(
-            (yield from with_more_digits(state.system, state.point.working_block))
-        )
-        decrement = -_slopes(objective, state, move)[2]
-        allowed = (precision * point.smoothed.width) ** 2 * min(totals.curvature, cap)
-        if (
-            decrement <= allowed + _rounding(objective, state, move, decrement)
-            or totals.loss <= floor
-        ):
+        system = yield from with_more_digits(state.system, state.point.working_block)
+        move = objective.step(system, state.standardised)
+        penalty, _, slope = _slopes(objective, state, move)
+        decrement = -slope
+        allowed = (precision * state.point.smoothed.width) ** 2 * min(totals.curvature, cap)
+        excess = decrement - allowed
+        if excess <= 0 or excess <= _rounding(objective, state, move, decrement) or totals.loss <= floor:
             return state, move, steps
         # A loss that overflows is followed by its logarithm, whose Hessian is less by slope².
         length = 1 / max(1 - decrement / totals.loss, 1 / 8) if totals.exponent else 1.0
-        state = yield from _search(objective, state, move, length)
+        state = yield from _search(objective, state, move, length, *_height(totals, penalty, slope))
     raise not_converged(objective)
 
 
@@ -158,14 +168,13 @@ def _height(totals: Totals, penalty: float, slope: float) -> tuple[float, float]
 
 
 def _search(
-    objective: Objective, start: NewtonState, move: Predictor, length: float
+    objective: Objective, start: NewtonState, move: Predictor, length: float, first: float, slope: float
 ) -> Passes[NewtonState]:
     """A line search for a point at which the slope is at most 0.8 of the first, in size.
 
-    Slopes decide, since one gross outlier can leave the other rows no digit of the value.
+    `first` and `slope` are the start's `_height`. Slopes decide, since one gross outlier can leave
+    the other rows no digit of the value.
     """
-    penalty, _, slope = _slopes(objective, start, move)
-    first, slope = _height(start.totals, penalty, slope)
     descent, low, high, usual = -slope, (0.0, first, slope), None, length
     damping, best = max(start.point.damping / 10, 1e-12), None
     for trial in range(MOST_TRIALS):

@@ -92,11 +92,11 @@ class Objective:
         corner = (absolute * np.abs(along))[own == 0].sum()
         return float(value), float(slope - corner), float(slope + corner)
 
-    def step(self, system: System) -> Predictor:
+    def step(self, system: System, standardised: Standardised | None = None) -> Predictor:
         """The move to the minimum of a system plus the penalties."""
         if not self.problem.penalty:
             return self.factor(system).move
-        standardised = self.standardised(system)
+        standardised = standardised or self.standardised(system)
         (combination,) = self.path(system, standardised, np.array([self.strength]))
         return system.move(combination, standardised.effects)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from operator import add
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from riskfit.passes.folds import Folds, Selection
 from riskfit.passes.shared import Pass, Passes, together
 from riskfit.solvers.elastic_net import Standardised
 from riskfit.solvers.fits import Fit, descend, refit_on
+from riskfit.solvers.newton import NewtonState, follow
 from riskfit.solvers.objective import OVERWHELMING
 from riskfit.solvers.problem import written_rows
 
@@ -93,9 +95,13 @@ def follow_path(fit: Fit, grid: Floats) -> Passes[Path]:
         combinations = objective.path(objective.squares, standardised, grid)
         return Path(combinations, [times(x, combinations, 1) * unit for x in standardised.effects])
     predictors, schedule = [], fit.schedule(rough=True)
+    start: Predictor | NewtonState = fit.predictor
+    width = fit.width
     for strength in grid.tolist():
-        fit = yield from descend(fit.having(strength=strength), schedule)
-        predictors.append(fit.predictor)
+        own = replace(objective, strength=strength)
+        stages, start, _ = yield from follow(own, schedule, width, start)
+        width = stages[-1].width
+        predictors.append(stages[-1].predictor)
     effects = zip(*(own.effects for own in predictors), strict=True)
     return Path(
         np.array([x.combination[0] for x in predictors]), [np.array(x).T[:-1] for x in effects]
