@@ -479,6 +479,30 @@ def test_a_table_of_counts_is_its_rows(case):
     same_risk(case, model, other)
 
 
+def is_unpenalised_and_smooth(case):
+    smooth = not LOSSES[case.loss].corner and case.terms != "flexible"
+    return smooth and not case.penalised and case.hazard in ("tame", "far_z") and has_answer(case)
+
+
+@pytest.mark.parametrize("case", sample("idle", 8, is_unpenalised_and_smooth), ids=str)
+def test_an_aliased_column_or_a_vanishing_penalty_changes_no_prediction(case):
+    table = make_table(case)
+    table = table.filter(used_rows(case, table) | (case.terms == "lag"))
+    right = linear(case.fit(table), table)
+    twinned = case.fit(table, case.formula.replace("y ~ x", "y ~ x + twin"))
+    near(f"{case}: with a twin", linear(twinned, table), right, unit=1)
+    near(
+        f"{case}: with ridge", linear(case.fit(table, penalty="ridge:1e-9"), table), right, 1e-2, 1
+    )
+
+
+def test_a_penalty_with_nothing_to_shrink_is_remarked_on():
+    table = make_table(Case(*(next(iter(entries)) for entries in DIMENSIONS.values())))
+    model = riskfit.fit("y ~ s(z) | g", table, penalty="lasso:100")
+    assert model.penalty is None
+    assert any("no column to shrink" in note for note in model.notes)
+
+
 def is_plainly_penalised(case):
     linear_terms = case.terms in ("plain", "category", "absorbed", "two_absorbed")
     return linear_terms and case.penalised and not case.tuned

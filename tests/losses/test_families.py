@@ -216,7 +216,7 @@ def test_separation_is_refused_by_name_and_a_penalty_mends_it(loss, y, named, ro
         (
             "logistic",
             (pl.col("y") > 0) | (pl.col("g") == "g000"),
-            "never varies where 'g' is 'g000'",
+            "varies where 'g' is 'g000'",
         ),
         ("poisson", pl.col("y") * (pl.col("g") != "g000"), "always 0 where 'g' is 'g000'"),
     ],

@@ -50,6 +50,10 @@ from riskfit.time.smoothing import Smoothing, Trials
 
 Record = TypeVar("Record", bound=FitRecord)
 FEWEST_SEARCHES = 10
+IDLE_PENALTY = (
+    "The penalty has no column to shrink, and is left out: curves and pooled levels have their own "
+    "strengths, and absorbed effects are never shrunk."
+)
 
 
 class Solved(NamedTuple):
@@ -67,6 +71,7 @@ class Fitted(NamedTuple):
     solution: Solution
     measured: Measurement
     estimate: Estimate
+    method: Method
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -141,9 +146,8 @@ class Recipe:
             solution = replace(solution, notes=search.additive.notes)
         elif self.additive:
             solution = replace(solution, notes=(*self.additive.notes, *solution.notes))
-        return Fitted(
-            source.design, solution, measured, _estimate(solution, method, measured, bool(search))
-        )
+        estimate = _estimate(solution, method, measured, bool(search))
+        return Fitted(source.design, solution, measured, estimate, method)
 
     def _own_design(self, job: Job) -> OwnDesign:
         design, solution = self.refit(job)
@@ -224,7 +228,7 @@ def make_model(
     kind: type[Record], fitted: Fitted, learned: Learned | None, inputs: Inputs, aside: SetAside
 ) -> Record:
     """The fit with its notes. `learned` is None if the rows needed no survey."""
-    design, solution, measured, estimate = fitted
+    design, solution, measured, estimate, method = fitted
     rows, ends = solution.rows, solution.fit.objective.problem.ranges
     estimate = replace(estimate, response_kind=response_kind(rows, design, estimate, ends))
     estimate = replace(estimate, statistics=fit_statistics(solution, estimate))
@@ -240,6 +244,7 @@ def make_model(
         *filter(None, [biased]),
         *response_notes(design, estimate, rows.weighted),
         *solution.notes,
+        *[IDLE_PENALTY] * bool(method.penalty and not solution.penalty),
         *measured.notes,
         *fit_notes(estimate, measured.losses),
     )

@@ -44,9 +44,7 @@ def sandwich(bread: Floats, meat: Floats, threads: int | None = None) -> Floats:
 
 def symmetric(lower: Floats) -> Floats:
     """The symmetric matrices, on the last two axes, that have these lower triangles."""
-    full = lower + lower.swapaxes(-1, -2)
-    np.einsum("...ii->...i", full)[...] /= 2
-    return full
+    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.swapaxes(-1, -2))
 
 
 def inverse_factor(gram: Floats, noise: Floats, responses: int) -> tuple[Floats, Floats]:

@@ -135,9 +135,8 @@ def require_seen(unseen: Unseen) -> None:
                 f"the fit never saw: {listed(label for label in counts if label)}."
                 for name, counts in unseen.items()
             )
-            + " If it is a known level in another case or spacing, respell it. A new one gets the "
-            "mean effect with unseen='average', and no prediction with unseen='missing' (on the "
-            "command line, --unseen)."
+            + " Respell a known level. A new one gets the mean effect with unseen='average', and no "
+            "prediction with unseen='missing' (--unseen)."
         )
 
 

@@ -113,11 +113,20 @@ def _minimise(
         decrement = -slope
         allowed = (precision * state.point.smoothed.width) ** 2 * min(totals.curvature, cap)
         excess = decrement - allowed
-        if excess <= 0 or excess <= _rounding(objective, state, move, decrement) or totals.loss <= floor:
+        if (
+            excess <= 0
+            or excess <= _rounding(objective, state, move, decrement)
+            or totals.loss <= floor
+        ):
             return state, move, steps
         # A loss that overflows is followed by its logarithm, whose Hessian is less by slope².
         length = 1 / max(1 - decrement / totals.loss, 1 / 8) if totals.exponent else 1.0
-        state = yield from _search(objective, state, move, length, *_height(totals, penalty, slope))
+        found = yield from _search(objective, state, move, length, *_height(totals, penalty, slope))
+        if found is None and decrement <= ROUNDING * (abs(totals.loss) + penalty):
+            return state, move, steps
+        if found is None:
+            break
+        state = found
     raise not_converged(objective)
 
 
@@ -168,8 +177,13 @@ def _height(totals: Totals, penalty: float, slope: float) -> tuple[float, float]
 
 
 def _search(
-    objective: Objective, start: NewtonState, move: Predictor, length: float, first: float, slope: float
-) -> Passes[NewtonState]:
+    objective: Objective,
+    start: NewtonState,
+    move: Predictor,
+    length: float,
+    first: float,
+    slope: float,
+) -> Passes[NewtonState | None]:
     """A line search for a point at which the slope is at most 0.8 of the first, in size.
 
     `first` and `slope` are the start's `_height`. Slopes decide, since one gross outlier can leave
@@ -198,8 +212,6 @@ def _search(
         if high[0] <= usual:
             damping = min(max(30 * start.point.damping, 1e-4), 1.0)
         length = low[0] + (high[0] - low[0]) * _between(low, high, trial)
-    if best is None:
-        raise not_converged(objective)
     return best
 
 
