@@ -159,7 +159,7 @@ def _named_fit(name: str, recipe: Recipe, job: Job, learned: Learned, rows: Rows
         fitted = recipe.measure(recipe.solve(job, learned, learned.designs[recipe.position], rows))
     except RiskfitError as error:
         raise RiskfitError(f"Model {quoted(name)}: {error}") from None
-    _, _, measured, estimate = fitted
+    measured, estimate = fitted.measured, fitted.estimate
     if estimate.risk.unscored and recipe.method.horizon:
         raise RiskfitError(f"Model {quoted(name)}: {measured.notes[-1]}")
     if estimate.risk.unscored:
