@@ -85,7 +85,8 @@ class Family(Loss):
         return (response < self.ends[0]) | (response > self.ends[1])
 
     def losses(self, predictions: Predictions) -> Floats:
-        return self.derivatives(predictions)[0]
+        # A far row's held-out mean may overflow, which makes the risk absurd and the fit no error.
+        return np.minimum(self.derivatives(predictions)[0], 1e200)
 
     def predictions(self, response: Floats, predicted: Floats) -> Predictions:
         if (outside := self.outside(response)).any():
