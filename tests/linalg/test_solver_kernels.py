@@ -53,7 +53,7 @@ def test_folds_and_panels(build, rows, dense, expand, picked):
         fold_combine(scaling, table, block, labels), (written * table[labels]).sum(1), 1e-11, 1e-12
     )
     with pytest.raises(ValueError, match="names no fold"):
-        fold_grams(scaling, 1, block, labels + 1)
+        _native.fold_moments(scaling.bind(block), labels + 1, found[:1])
 
     map = np.array([np.tril(random.normal(size=(width, width))), np.zeros((width, width))])
     whitened, first = written @ map[0].T, 0 if expand else 6

@@ -110,25 +110,16 @@ def test_leaving_rows_out_is_alike_on_every_build(build, monkeypatch):
 
 @pytest.mark.parametrize("loss", RESPONSES)
 def test_an_ordinary_fit_takes_the_shortcuts(monkeypatch, loss):
-    monkeypatch.delattr(choice, "_survey_shifts")
-    monkeypatch.delattr(pipeline, "without_columns")
-    assert riskfit.fit(f"{RESPONSES[loss]} ~ a + b", table(20_001), loss=loss).risk.estimate > 0
-
-
-def test_the_bound_on_shifts_holds(monkeypatch):
-    survey, found = choice._survey_shifts, []
-
-    def hold_out(rows, solution, key):
-        step = choice.one_step(solution.predictor, solution.curvature, key)
-        found.append((survey(rows, step)[0], solution.curvature.largest_shift))
-        return step
-
-    monkeypatch.setattr(pipeline, "hold_out", hold_out)
-    for loss, response in RESPONSES.items():
-        riskfit.fit(f"{response} ~ a + far", table(8000), loss=loss, weights="w")
-        riskfit.fit(f"{response} ~ a + level", table(8000), loss=loss)
-    assert all(largest <= bound * (1 + 1e-9) for largest, bound in found)
-    assert sum(bound < 1 for _, bound in found) >= 6
+    small_samples(monkeypatch)
+    monkeypatch.delattr(splits, "_step_doubts")
+    sums, fused, sizes, kernel_sizes = problem.Point.sums, problem.Point._fused, [], []
+    monkeypatch.setattr(problem.Point, "sums", lambda *x: sizes.append(x[-1].size) or sums(*x))
+    monkeypatch.setattr(
+        problem.Point, "_fused", lambda *x: kernel_sizes.append(x[-1].size) or fused(*x)
+    )
+    riskfit.fit(f"{RESPONSES[loss]} ~ a + b", table(20_001), loss=loss)
+    assert sizes[0] < 2000 and 20_001 in sizes
+    assert bool(kernel_sizes) == (loss != "gamma")
 
 
 def test_hubers_delta_is_alike_in_any_blocks_and_budget(block_rows):

@@ -22,7 +22,7 @@ from riskfit.solvers.objective import Objective, make_objective
 from riskfit.solvers.problem import Point
 from riskfit.solvers.reml import WIDEST, maximise_likelihood
 from riskfit.solvers.sketch import ZERO, Profile, block_profile
-from riskfit.solvers.smoothing import Scales, SmoothingSchedule, Totals, make_schedule
+from riskfit.solvers.smoothing import Expected, Scales, SmoothingSchedule, Totals, make_schedule
 from riskfit.solvers.system import Factor, System, make_structure, make_system
 
 # Tuning stops with about this much of twice the log likelihood left to gain.
@@ -242,17 +242,16 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
         return fit
     exact = problem.is_quadratic and not problem.penalty
     for _ in range(MOST_TURNS):
-        before = fit
+        before, optimism = fit, 1.0
         if not (problem.is_quadratic or isinstance(problem.loss, Family)):
-            ((typical, largest),) = yield from _residual_sizes(fit.objective, fit.predictor)
-            typical = max(typical, ZERO * fit.scales.spread)
-            fit = replace(fit, scales=fit.scales._replace(typical=typical, largest=largest))
-        fit = fit if exact else (yield from descend(fit, rough=True))
+            fit, optimism = yield from _with_expected_curvature(fit)
+        elif not exact:
+            fit = yield from descend(fit, rough=True)
         system, totals = fit.system, fit.stages[-1].totals
         balanced = system.balanced_strengths() * system.stiffness
         start = fit.having(strengths=fit.objective.strengths.clip(balanced / 1e4, balanced * 1e4))
         factor = start.factor()
-        dispersion = None if exact else dispersion_of(fit, factor, totals)
+        dispersion = None if exact else dispersion_of(fit, factor, totals) * optimism
         freedoms = fit.factor().degrees_of_freedom() if not exact else 0
         factor = maximise_likelihood(factor, tolerance, problem.rows.runner.progress, dispersion)
         fit = fit.having(strengths=factor.strengths * system.stiffness)
@@ -273,6 +272,29 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
         if change <= max(0.02 * float(np.sum(freedoms)), tolerance) and steady:
             break
     return fit
+
+
+def _with_expected_curvature(fit: Fit) -> Passes[tuple[Fit, float]]:
+    """The rough minimum of a loss of the residual, with a system in which the rows weigh alike.
+
+    By its own curvature, a row on a straight part of the loss has a slope and no weight. REML
+    would take that slope for a signal that is free of noise, and fit every row.
+
+    A fit of p parameters draws p rows to where the loss is most curved. If m of the n rows carry
+    the curvature, its mean is thus too large by (1 - p/n)/(1 - p/m), which is returned too.
+    """
+    objective = fit.objective
+    ((typical, largest),) = yield from _residual_sizes(objective, fit.predictor)
+    typical = max(typical, ZERO * fit.scales.spread)
+    fit = replace(fit, scales=fit.scales._replace(typical=typical, largest=largest))
+    fit = yield from descend(fit, schedule := fit.schedule(rough=True))
+    width, predictor, totals = fit.stages[-1]
+    mean = totals.curvature / objective.weight
+    expected = Expected(schedule.smoothed(width), width, mean, totals.exponent)
+    state = yield from state_at(objective, Point(expected, predictor, objective.selection, 0.0))
+    share = min(fit.factor().parameters / fit.scales.rows, 0.9)
+    curved = min(totals.support / state.totals.support, 1)
+    return replace(fit, system=state.system), (1 - share) / max(1 - share / curved, 0.1)
 
 
 def dispersion_of(fit: Fit, factor: Factor, totals: Totals) -> float:

@@ -122,7 +122,7 @@ def _minimise(
 
 
 def _rounding(objective: Objective, state: NewtonState, move: Predictor, decrement: float) -> float:
-    """The gain that rounding, in the residuals and in the sum of their slopes, seems to offer."""
+    """The gain that rounding, in residuals, their slopes and the penalties, seems to offer."""
     totals, predictor = state.totals, state.point.predictor
     unit, mean = predictor.scaling.response_unit, totals.curvature / objective.weight
     effects = max((float(np.abs(own).max()) for own in predictor.effects), default=0.0)
@@ -133,6 +133,10 @@ def _rounding(objective: Objective, state: NewtonState, move: Predictor, decreme
         length = unit * _norm(move, objective.squares.products.squares())
         sizes = state.system.products.squares() * (totals.curvature / state.system.weight)
         noise += (ROUNDING * unit * _norm(predictor, sizes)) ** 2
+    for (term, matrix), strength in zip(objective.structure.matrices(), objective.strengths, strict=False):
+        roots = np.sqrt(strength * (matrix if matrix.ndim == 1 else matrix.diagonal())) * unit
+        own, along = (np.hypot.reduce(x.combination[0, term.columns] * roots) for x in (predictor, move))
+        noise += ROUNDING * own * along * exp(-min(totals.exponent, LARGEST_EXPONENT))
     return noise + ROUNDING * length * sqrt(totals.slope_squares)
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from math import inf
+from math import exp, inf
 from typing import NamedTuple
 
 import numpy as np
@@ -191,6 +191,24 @@ class Totals(NamedTuple):
     def support(self) -> float:
         """How many rows carry the curvature, in effect."""
         return self.curvature * (self.curvature / (self.curvature_squares or inf))
+
+
+@dataclass(frozen=True)
+class Expected(SmoothedLoss):
+    """Another's slopes, with the same `curvature` at every row, as in Fisher's scoring.
+
+    That has been divided by exp(`exponent`).
+    """
+
+    smoothed: SmoothedLoss
+    width: float
+    curvature: float
+    exponent: float
+
+    def derivatives(self, predictions: Predictions, block: Block) -> Derivatives:
+        own, even = self.smoothed.derivatives(predictions, block), np.full(block.size, self.curvature)
+        factor = exp(min(own.exponent - self.exponent, 60))
+        return Derivatives(own.values * factor, own.slopes * factor, even, even, self.exponent)
 
 
 class Scales(NamedTuple):
