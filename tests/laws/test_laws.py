@@ -479,6 +479,30 @@ def test_a_table_of_counts_is_its_rows(case):
     same_risk(case, model, other)
 
 
+def is_unpenalised_and_smooth(case):
+    smooth = not LOSSES[case.loss].corner and case.terms != "flexible"
+    return smooth and not case.penalised and case.hazard in ("tame", "far_z") and has_answer(case)
+
+
+@pytest.mark.parametrize("case", sample("idle", 8, is_unpenalised_and_smooth), ids=str)
+def test_an_aliased_column_or_a_vanishing_penalty_changes_no_prediction(case):
+    table = make_table(case)
+    table = table.filter(used_rows(case, table) | (case.terms == "lag"))
+    right = linear(case.fit(table), table)
+    twinned = case.fit(table, case.formula.replace("y ~ x", "y ~ x + twin"))
+    near(f"{case}: with a twin", linear(twinned, table), right, unit=1)
+    near(
+        f"{case}: with ridge", linear(case.fit(table, penalty="ridge:1e-9"), table), right, 1e-2, 1
+    )
+
+
+def test_a_penalty_with_nothing_to_shrink_is_remarked_on():
+    table = make_table(Case(*(next(iter(entries)) for entries in DIMENSIONS.values())))
+    model = riskfit.fit("y ~ s(z) | g", table, penalty="lasso:100")
+    assert model.penalty is None
+    assert any("no column to shrink" in note for note in model.notes)
+
+
 def is_plainly_penalised(case):
     linear_terms = case.terms in ("plain", "category", "absorbed", "two_absorbed")
     return linear_terms and case.penalised and not case.tuned
@@ -535,15 +559,15 @@ LOWERED = {
     "SIMPLEX_ROWS": 0,
     "CODED_LEVELS": 2,
     "DENSE_LEVELS": 0,
-    "FACTOR_WORK": 0,
-    "FACTOR_ENTRIES": 0,
-    "JACKKNIFE_WORK": 0,
     "CLUSTER_WORK": 0,
     "REFIT_WORK": 0,
 }
-# Past these, a figure is near the exact one only because the rows or periods are many. So they are
+# Past these, a figure is near the exact one only because the rows or levels are many. So they are
 # crossed on a table that has about that many, and not on a small one.
 MANY = {
+    "FACTOR_WORK": ("y ~ x + z | g + h", {}),
+    "FACTOR_ENTRIES": ("y ~ x + z | g + h", {}),
+    "JACKKNIFE_WORK": ("y ~ x + z | g + h", {"cluster": "c"}),
     "UNITS_PER_STRENGTH": ("y ~ x + s(z) + pool(g)", {}),
     "SEARCH_UNITS": ("y ~ x + z + g", {"flexible": True}),
     "SEARCH_ROWS": ("y ~ x + z + g", {"flexible": True, "cluster": "c"}),
@@ -570,16 +594,18 @@ def test_every_threshold_is_lowered():
 @pytest.mark.parametrize("name", MANY)
 def test_many_rows_leave_the_risk_the_same_on_either_side(name, monkeypatch):
     (formula, options), random, n = MANY[name], np.random.default_rng(0), 2000
-    x, z, g = random.normal(size=n), random.uniform(size=n), random.integers(0, 10, n)
-    y = x + np.sin(6 * z) + random.normal(0, 0.3, 10)[g] + random.normal(size=n)
-    table = {"y": y, "x": x, "z": z, "g": [f"g{i}" for i in g], "c": np.arange(n) % 400}
-    table |= {"t": np.arange(n), "day": np.arange(n) // 50}
-    risks = []
-    for value in (10**9, 100 if name == "FORWARD_FITS" else 0):
+    (x, z), (g, h) = random.uniform(size=(2, n)), random.integers(0, 30, (2, n))
+    y = x + np.sin(6 * z) + random.normal(0, 0.3, 30)[g] + random.normal(size=n)
+    table = {"y": y, "x": x, "z": z, "g": [f"g{i}" for i in g], "h": h, "c": np.arange(n) % 400}
+    table |= {"t": np.arange(n) // 10, "day": np.arange(n) // 80}
+    models = []
+    for value in (10**12, 25 if name == "FORWARD_FITS" else 0):
         monkeypatch.setattr(thresholds, name, value)
-        risks.append(riskfit.fit(formula, table, **options).risk)
-    assert risks[0].estimate != risks[1].estimate
-    near_risk(name, risks[1].estimate, risks[0].estimate, np.ptp(risks[0].interval()))
+        models.append(riskfit.fit(formula, table, **options))
+    exact, other = (model.risk for model in models)
+    assert exact.estimate != other.estimate
+    near_risk(name, other.estimate, exact.estimate, np.ptp(exact.interval()))
+    near(f"{name}: standard errors", models[1].se, models[0].se, 0.01)
 
 
 def working_methods(case, model, table, path):
@@ -614,10 +640,12 @@ def test_size_does_not_matter(case, size, monkeypatch, block_rows, tmp_path):
     if size.block_rows:
         block_rows(size.block_rows)
     other = case.fit(table, **size.options)
-    assert other.terms == model.terms, case
+    # A pool that has no columns lists its levels in `effects` alone.
+    listed = [model.terms.index(term) for term in other.terms]
+    assert all(term.startswith("pool(") for term in {*model.terms} - {*other.terms}), case
     same_fit(case, model, other, table, table)
     if not has_ties(case):
-        near(f"{case}: coefficients", other.coef, model.coef, unit=1)
+        near(f"{case}: coefficients", other.coef, model.coef[listed], unit=1)
     same_risk(case, model, other)
     assert working_methods(case, other, table, tmp_path / "large.json") == working, case
 
