@@ -491,9 +491,9 @@ def test_an_aliased_column_or_a_vanishing_penalty_changes_no_prediction(case):
     right = linear(case.fit(table), table)
     twinned = case.fit(table, case.formula.replace("y ~ x", "y ~ x + twin"))
     near(f"{case}: with a twin", linear(twinned, table), right, unit=1)
-    near(
-        f"{case}: with ridge", linear(case.fit(table, penalty="ridge:1e-9"), table), right, 1e-2, 1
-    )
+    # Strengths are tuned from another start, to within a tenth of a prediction's standard error.
+    ridged = case.fit(table, penalty="ridge:1e-9")
+    near(f"{case}: with ridge", linear(ridged, table), right, 0.02, unit=1)
 
 
 def test_a_penalty_with_nothing_to_shrink_is_remarked_on():

@@ -11,7 +11,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.linalg.predictor import Predictor, as_predictor
-from riskfit.losses import Family, Squared
+from riskfit.losses import Family, Logistic, Squared
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Selection
 from riskfit.passes.levels import without_absent_levels
@@ -248,6 +248,9 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
         elif not exact:
             fit = yield from descend(fit, rough=True)
         system, totals = fit.system, fit.stages[-1].totals
+        # The classes are separated, so the loss has all but gone and there is nothing to tune.
+        if isinstance(problem.loss, Logistic) and totals.curvature < 1e-9 * fit.objective.weight:
+            return before
         balanced = system.balanced_strengths() * system.stiffness
         start = fit.having(strengths=fit.objective.strengths.clip(balanced / 1e4, balanced * 1e4))
         factor = start.factor()
@@ -258,12 +261,6 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
         fit = replace(fit, dispersion=dispersion or factor.dispersion, known=factor)
         if exact:
             return fit.at(factor.predictor)
-        # The classes are separated, so the loss has all but gone and there is nothing to tune.
-        if (
-            isinstance(problem.loss, Family)
-            and totals.curvature < 1e-9 * before.stages[-1].totals.curvature
-        ):
-            return before
         change = np.abs(factor.degrees_of_freedom() - freedoms).sum()
         steady = (
             problem.is_quadratic
