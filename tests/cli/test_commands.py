@@ -36,6 +36,21 @@ def strict(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_a_closed_pipe_does_not_lose_the_model(form, monkeypatch, tmp_path):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    path = tmp_path / "model.json"
+    arguments = ["riskfit", "fit", str(PENGUINS), FORMULA, "--save", str(path), *form]
+    monkeypatch.setattr(sys, "argv", arguments)
+    monkeypatch.setattr(sys, "stdout", Closed())
+    with pytest.raises((SystemExit, BrokenPipeError)):
+        cli.main()
+    close(riskfit.load(path).coef, riskfit.fit(FORMULA, PENGUINS).coef)
+
+
 def test_fit_prints_the_librarys_model(run):
     model = riskfit.fit(
         FORMULA + " + I(2 * flipper_length_mm)", PENGUINS, cluster="island", vcov="CR1"

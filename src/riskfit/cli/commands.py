@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,7 @@ from riskfit.model import prediction, tables
 from riskfit.model.storage import file
 from riskfit.show.headroom import headroom_fields
 from riskfit.tables import input_files, open_table
+from riskfit.tables.formats.sources import Source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -103,9 +105,8 @@ def fit(
         )
         # Printed and saved first, so that a long fit is not lost to a later step that fails.
         if not as_json:
-            print(model, flush=True)
-        if save and not as_json:
-            file.save(model, save, input_files(files))
+            with _then_saved(model, save, files):
+                print(model, flush=True)
         resources = {"client": client, "memory": budget, "threads": threads}
         found = model.headroom(table, seed=seed, **resources) if headroom else None
     if as_json:
@@ -116,15 +117,24 @@ def fit(
         terms = [dict(zip(("term", *columns), row, strict=True)) for row in rows]
         result = {"model": tables.model_row(model), "terms": terms, "notes": model.notes}
         more = {"headroom": headroom_fields(found)} if found else {}
-        o.print_json(result | tables.risk_warnings(model.risk) | more)
+        with _then_saved(model, save, files):
+            o.print_json(result | tables.risk_warnings(model.risk) | more)
     elif found:
         print(f"\nHeadroom\n{found}", flush=True)
-    if save and as_json:
-        file.save(model, save, input_files(files))
     if report:
         from riskfit.show.report import write_report
 
         write_report(model, table, report, input_files(files), found)
+
+
+@contextmanager
+def _then_saved(model: riskfit.Model, path: str | None, files: Source) -> Iterator[None]:
+    """The model is saved even if printing fails, as it does into a pipe that has closed."""
+    try:
+        yield
+    finally:
+        if path:
+            file.save(model, path, input_files(files))
 
 
 def predict(
