@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import subprocess
 import sys
 from datetime import date
 from types import SimpleNamespace
@@ -37,17 +39,12 @@ def strict(text):
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]])
-def test_a_closed_pipe_does_not_lose_the_model(form, monkeypatch, tmp_path):
-    class Closed(io.StringIO):
-        def write(self, text):
-            raise BrokenPipeError
-
-    path = tmp_path / "model.json"
-    arguments = ["riskfit", "fit", str(PENGUINS), FORMULA, "--save", str(path), *form]
-    monkeypatch.setattr(sys, "argv", arguments)
-    monkeypatch.setattr(sys, "stdout", Closed())
-    with pytest.raises((SystemExit, BrokenPipeError)):
-        cli.main()
+def test_a_closed_pipe_does_not_lose_the_model(form, tmp_path):
+    path, (reader, writer) = tmp_path / "model.json", os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "riskfit", "fit", PENGUINS, FORMULA, "--save", path, *form]
+    subprocess.run(command, stdout=writer, check=False)
+    os.close(writer)
     close(riskfit.load(path).coef, riskfit.fit(FORMULA, PENGUINS).coef)
 
 
