@@ -137,7 +137,8 @@ def test_a_name_without_its_unit_finds_the_header():
 
 def test_transforms_share_their_passes_and_learn_what_they_would_alone():
     random, readings = np.random.default_rng(0), []
-    table = dict(zip("abcy", random.normal(size=(4, 300)), strict=True))
+    # With no far value, no row needs a whole refit, which would read the table too.
+    table = dict(zip("abcy", random.uniform(size=(4, 300)), strict=True))
 
     def learned(terms):
         def stream():

@@ -7,8 +7,8 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import riskfit
-from riskfit.covariance import serial
-from riskfit.fitting import in_sample
+from riskfit.covariance import sandwich
+from riskfit.time import covariance
 
 
 @pytest.mark.parametrize("lags", [0, 4, 100])
@@ -61,8 +61,8 @@ def test_many_short_runs_from_their_cross_products(shuffled, monkeypatch):
     data = data.sample(frac=1, random_state=0) if shuffled else data
     runs = data.assign(run=data.t * 295 // 20_000)
     expected = riskfit.fit("y ~ . - t", runs, cluster="run", weights="w")
-    monkeypatch.setattr(in_sample, "find_meats", None)
-    monkeypatch.setattr(serial, "WORKING_BYTES", 400_000)
+    monkeypatch.setattr(sandwich, "find_meats", None)
+    monkeypatch.setattr(covariance, "WORKING_BYTES", 400_000)
     model = riskfit.fit("y ~ . - t", data, time="t", weights="w")
     np.testing.assert_allclose(model.se, expected.se, rtol=1e-10)
 

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import riskfit
-from riskfit.fitting import fitting, forward, smoothing
+from riskfit import thresholds
+from riskfit.design.terms.design import Design
+from riskfit.time import smoothing
 
 
 def backtest(formula, data, horizon=1, tuned=False, **options):
@@ -108,7 +110,8 @@ def test_past_100_tested_periods_neighbours_share_a_fit(monkeypatch):
         for t in range(300, 600, 3)
     ]
     quick = riskfit.fit("y ~ x", data, time="t", horizon=2).risk
-    monkeypatch.setattr(forward, "running_fits", lambda *_: None)
+    # A design that learns from the rows is made again for each fit.
+    monkeypatch.setattr(Design, "learns", True)
     general = riskfit.fit("y ~ x", data, time="t", horizon=2).risk
     assert quick.estimate == pytest.approx(np.mean(np.square(errors)), rel=1e-11)
     assert quick.interval() == pytest.approx(general.interval(), rel=1e-10)
@@ -233,7 +236,7 @@ def swinging(count):
 
 @pytest.mark.parametrize("effects", ["", " | g"])
 def test_a_trend_is_smoothed_until_it_forecasts(effects, monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_FITS", 1)
+    monkeypatch.setattr(thresholds, "FORWARD_FITS", 1)
     data, formula = swinging(96), "y ~ s(t) + s(x, k=8)" + effects
     (trend, curve), (chasing, _) = (
         riskfit.fit(formula, data, **timing).estimate.smooths
@@ -244,7 +247,7 @@ def test_a_trend_is_smoothed_until_it_forecasts(effects, monkeypatch):
 
 
 def test_smoothing_is_chosen_from_earlier_rows_alone(monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_FITS", 2)
+    monkeypatch.setattr(thresholds, "FORWARD_FITS", 2)
     monkeypatch.setattr(smoothing, "RUNS", 4)
     data, formula, options = swinging(64), "y ~ s(t) + s(x, k=8)", {"time": "t", "horizon": 6}
     tested = riskfit.fit(formula, data, **options).estimate.backtest
