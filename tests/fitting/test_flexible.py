@@ -78,7 +78,7 @@ def test_choices_do_not_flatter_the_risk_of_pure_noise():
 
 
 def test_pairs_do_not_follow_the_noisiest_rows(monkeypatch):
-    monkeypatch.setattr("riskfit.flexible.fit.RECHOSEN", 0)
+    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
     for seed in range(1, 4):
         random = np.random.default_rng(seed)
         # Most rows are all zeros, with no noise, and g has no effect.
@@ -89,7 +89,7 @@ def test_pairs_do_not_follow_the_noisiest_rows(monkeypatch):
 
 
 def test_few_rows_get_few_columns_and_more_for_a_curve_that_needs_them(monkeypatch):
-    monkeypatch.setattr("riskfit.flexible.fit.RECHOSEN", 0)
+    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
     random = np.random.default_rng(0)
     X = random.random((300, 10))
     mean = np.sin(40 * X[:, 0])
