@@ -8,6 +8,7 @@ import pytest
 
 import riskfit
 from riskfit import RiskfitError
+from riskfit.design.formula.expansion import read_formula
 
 
 def raw_table(n, seed=0):
@@ -159,3 +160,56 @@ def test_months_in_text_are_a_trend_and_a_season_and_no_id():
     y = truth + np.random.default_rng(0).normal(0, 0.1, 96)
     model = riskfit.fit("y ~ t", {"t": [None, *months[1:]], "y": y}, flexible=True, time=False)
     assert model.predict({"t": months[1:]}) == pytest.approx(truth[1:], abs=0.25)
+
+
+def panel(n, seed=0):
+    random = np.random.default_rng(seed)
+    (a, b, c), g = random.normal(size=(3, n)), random.integers(0, 30, n)
+    mean = np.sin(2 * a) + a * b + 2 * np.cos(g)
+    y, count = mean + 0.5 * random.normal(size=n), random.poisson(np.exp(1 + mean / 3))
+    return pl.DataFrame({"a": a, "b": b, "c": c, "g": g, "t": range(n), "y": y, "count": count})
+
+
+@pytest.mark.parametrize(("response", "loss"), [("y", "squared"), ("count", "poisson")])
+def test_absorbed_categories_stay_absorbed_and_are_dummies(response, loss):
+    rows, new = panel(2100), panel(2100, 1)
+    model = riskfit.fit(f"{response} ~ a + b | g", rows, loss=loss, flexible=True)
+    assert "s(a, b" in model.formula and model.formula.endswith(" | g")
+    dummies = riskfit.fit(model.formula.replace("| g", "+ C(g)"), rows, loss=loss)
+    assert np.std(model.predict(new) - dummies.predict(new)) < 0.02 * np.std(dummies.predict(new))
+    assert model.risk.estimate == pytest.approx(dummies.risk.estimate, rel=0.02)
+
+
+def test_a_number_on_both_sides_of_the_bar_is_still_refused():
+    with pytest.raises(RiskfitError, match="both sides"):
+        riskfit.fit("y ~ a + g | g", panel(100), flexible=True)
+
+
+def test_a_penalty_shrinks_the_terms_that_have_none_of_their_own():
+    rows = panel(200).with_columns(y=pl.col("y") + 3 * pl.col("a") * pl.col("c"))
+    weak, strong = (
+        riskfit.fit("y ~ b + a:c | g", rows, flexible=True, penalty=penalty)
+        for penalty in ("lasso:1e-4", "lasso:100")
+    )
+    place = weak.terms.index("a:c")
+    assert weak.coef[place] == pytest.approx(3, abs=0.4) and strong.coef[place] == 0
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ (a > 0):b + pool(g) + s(c, k=5) + offset(a / 2)",
+        "log(count + 1) ~ . - t - y | g",
+        "y ~ c:lag(a,1) + lag(a) + lag(abs(b), 1:2) + diff(c) + offset(lag(c))",
+    ],
+)
+def test_the_formula_that_is_built_is_the_one_that_its_text_spells(formula):
+    rows = panel(24).with_columns(pl.col("g") % 2)
+    timing = "t" if "lag" in formula else False
+    built = riskfit.fit(formula, rows, flexible=True, time=timing).design.formula
+    read = read_formula(built.text)
+    assert [x.key for x in read.variables] == [x.key for x in built.variables][
+        : len(read.variables)
+    ]
+    assert (read.lags, read.absorbed) == (built.lags, built.absorbed)
+    assert read.terms == built.terms[: len(read.terms)]

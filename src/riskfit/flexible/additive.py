@@ -1,16 +1,15 @@
 """Rewrite a formula so that its numbers are curves and its categories are pooled."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import DEFAULT_SIZES, category_source, is_category
-from riskfit.design.formula.expansion import Formula, read_formula
+from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.functions import BASES
-from riskfit.design.formula.indicators import spelled_column
-from riskfit.design.formula.syntax import Node
+from riskfit.design.formula.syntax import Node, call_node, chain_node, number_node
 from riskfit.design.survey.census import Census, take_census
 from riskfit.design.survey.kinds import HANDFUL
 from riskfit.errors import RiskfitError, listed
@@ -26,13 +25,13 @@ _ID = re.compile(
 
 
 class Input(NamedTuple):
-    """A variable as a formula spells it, and how many values it has, or at least."""
+    """A variable, and how many values it has, or at least."""
 
-    text: str
+    node: Node
     category: bool
     distinct: int
-    # How to spell it where nothing else says that it is a category.
-    marked: str
+    # The same, for where nothing else says that it is a category.
+    marked: Node
     # How many of its commonest levels to pool, if not all.
     levels: int | None = None
 
@@ -48,20 +47,10 @@ class Additive:
     inputs: tuple[Input, ...]
     notes: tuple[str, ...]
 
-    def with_terms(self, terms: Iterable[str]) -> Formula:
-        formula = self.formula
-        text = " + ".join([formula.text, *terms])
-        return read_formula(text, formula.others, formula.aliases).under(formula.family)
-
 
 def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Additive:
-    """Products of numbers, bases, offsets and the formula's own `s` and `pool` terms are kept."""
-    if formula.absorbed:
-        raise RiskfitError(
-            "A flexible fit pools its categories, and absorbs none. Put them before the '|', or "
-            "write the curves yourself, as in y ~ s(x) | g."
-        )
-    if not formula.intercept:
+    """Products of numbers, bases, offsets, absorbed categories, `s` and `pool` terms are kept."""
+    if not (formula.intercept or formula.absorbed):
         raise RiskfitError(
             "A flexible fit needs an intercept, since its curves and pooled levels are centred. "
             "Keep the intercept or, for a fit through the origin, leave out flexible."
@@ -70,15 +59,15 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
     singles = (smooth for smooth, _ in formula.smooths if len(smooth.margins) == 1)
     own = {category_source(smooth.margins[0]).key: smooth for smooth in singles}
     inputs: list[Input] = []
-    kept = [smooth.node.label for smooth, _ in formula.smooths if smooth not in own.values()]
+    kept = [smooth.node for smooth, _ in formula.smooths if smooth not in own.values()]
     unused: dict[str, list[str]] = {"constant": [], "an ID": []}
     for term in formula.terms:
         nodes = [formula.variables[i] for i in term]
         if any(node.is_call(*BASES) for node in nodes) or len(nodes) > 2:
-            kept.append(":".join(map(spelled, nodes)))
+            kept.append(chain_node(":", nodes))
         elif len(nodes) == 2:
             a, b = (_input(node, census, na) for node in nodes)
-            kept.append(pair_term(a, b) if a.category or b.category else f"{a.text}:{b.text}")
+            kept.append(pair_term(a, b) if a.category or b.category else chain_node(":", nodes))
         elif periods := _periods(nodes[0], census):
             inputs += periods
         elif reason := _useless(nodes[0], census, na):
@@ -87,45 +76,50 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
             inputs.append(_input(nodes[0], census, na))
             inputs += _calendar(nodes[0], census)
     rows = max((column.rows for column in census.values()), default=0)
-    inputs = list({each.marked: each for each in inputs}.values())
-    terms = [*_main_terms(inputs, rows), *(smooth.node.label for smooth in own.values()), *kept]
+    inputs = list({each.marked.key: each for each in inputs}.values())
+    terms = [*_main_terms(inputs, rows), *(smooth.node for smooth in own.values()), *kept]
     inputs += [_input(smooth.margins[0], census, na) for smooth in own.values()]
-    used = read_formula(" + ".join(["` ` ~ 1", *terms]), (), formula.aliases).uses.columns
+    used = formula.having([number_node(1), *terms]).uses.columns
     terms += [
-        f"pool(is.na({spelled(formula.uses.columns[name])}))"
+        call_node("pool", call_node("is.na", formula.uses.columns[name]))
         for name, column in census.items()
         if 0 < column.gaps < column.rows
         and name not in formula.response_lags
         and (name in unused["constant"] or (name in used and not column.is_category(na)))
     ]
-    terms += [node.label for node in formula.offsets]
-    text = f"{spelled(formula.response)} ~ " + (" + ".join(terms) or "1")
     notes = [f"Left out as {why}: {listed(names)}." for why, names in unused.items() if names]
-    rewritten = read_formula(text, formula.others, formula.aliases).under(formula.family)
-    return Additive(rewritten, tuple(inputs), tuple(notes))
+    rewritten = formula.having([*terms, *formula.offsets] or [number_node(1)])
+    if respelled := sorted(rewritten.lags.keys() - formula.lags.keys()):
+        raise RiskfitError(
+            f"Write each lag in one way. {listed(respelled)} is also spelt otherwise."
+        )
+    numbers = tuple(x for x in formula.both_sides if not census[x.value].is_category(na))
+    return Additive(replace(rewritten, both_sides=numbers), tuple(inputs), tuple(notes))
 
 
-def pair_term(first: Input, second: Input, size: int = DEFAULT_SIZES[1, 2]) -> str:
-    given = "" if size == DEFAULT_SIZES[1, 2] else f", k={size}"
-    return f"s({first.marked}, {second.marked}{given}, degree=1)"
-
-
-def spelled(node: Node) -> str:
-    return spelled_column(node.value) if node.kind == "name" and not node.tags else node.label
+def pair_term(first: Input, second: Input, size: int = DEFAULT_SIZES[1, 2]) -> Node:
+    given = None if size == DEFAULT_SIZES[1, 2] else size
+    return call_node("s", first.marked, second.marked, k=given, degree=1)
 
 
 def _input(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | None) -> Input:
     source = category_source(node)
     column = census[source.value] if source.kind == "name" else None
     # The category inside `pool(g)` has the place in the text of g alone.
-    implied = node is not source and node.label == spelled(source)
-    text, distinct = spelled(node), column.distinct if column else 1000
+    implied = node is not source and (node.start, node.stop) == (source.start, source.stop)
+    distinct = column.distinct if column else 1000
     if is_category(node) and not implied:
-        return Input(text, True, distinct, text)
+        return Input(node, True, distinct, node)
     category = implied or bool(column and column.is_category(na))
     plain = not category or bool(column and column.is_text)
     levels = column.sound_levels if column else None
-    return Input(text, category, distinct, text if plain else f"C({text})", levels)
+    return Input(source, category, distinct, source if plain else call_node("C", source), levels)
+
+
+def _part(function: str, column: Node, distinct: int, category: bool = False) -> Input:
+    """A function of a column, such as a date's month."""
+    node = call_node(function, column)
+    return Input(node, category, distinct, call_node("C", node) if category else node)
 
 
 def _useless(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | None) -> str:
@@ -145,11 +139,10 @@ def _useless(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | Non
 
 def _periods(node: Node, census: Mapping[str, Census]) -> list[Input]:
     """A trend for months or quarters in text and, if there are over twelve, their season."""
-    column, name = census[node.value] if node.kind == "name" else None, spelled(node)
+    column = census[node.value] if node.kind == "name" else None
     if not (column and column.distinct > 1 and column.is_periods):
         return []
-    season = Input(f"month({name})", True, 12, f"C(month({name}))")
-    trend = Input(f"I({name})", False, column.distinct, f"I({name})")
+    trend, season = _part("I", node, column.distinct), _part("month", node, 12, category=True)
     return [trend, *[season] * (column.distinct > 12)]
 
 
@@ -159,16 +152,15 @@ def _calendar(node: Node, census: Mapping[str, Census]) -> Iterator[Input]:
     if not (column and column.numbers and column.kinds == {"date"}):
         return
     days, span = column.numbers.values, column.numbers.high - column.numbers.low
-    name = spelled(node)
     if span > 400:
-        yield Input(f"yday({name})", False, 366, f"yday({name})")
+        yield _part("yday", node, 366)
     if span > 7 and (days // 1 % 7 != days[0] // 1 % 7).any():
-        yield Input(f"weekday({name})", True, 7, f"C(weekday({name}))")
+        yield _part("weekday", node, 7, category=True)
     if span > 1 and (days % 1).any():
-        yield Input(f"hour({name})", False, 24, f"hour({name})")
+        yield _part("hour", node, 24)
 
 
-def _main_terms(inputs: Sequence[Input], rows: int) -> Iterator[str]:
+def _main_terms(inputs: Sequence[Input], rows: int) -> Iterator[Node]:
     """Bases are cut down where there are few rows, or so many columns that the fit would drag."""
     usual = DEFAULT_SIZES[1, 1]
     numbers = [min(each.distinct, usual) for each in inputs if not each.category]
@@ -178,9 +170,11 @@ def _main_terms(inputs: Sequence[Input], rows: int) -> Iterator[str]:
     for each in inputs:
         if each.category:
             most = min(each.levels or levels, levels)
-            yield f"pool({each.text}{f', k={most}' * bool(each.levels or each.distinct > most)})"
+            limited = each.levels or each.distinct > most
+            yield call_node("pool", each.node, k=most if limited else None)
         else:
-            yield f"s({each.text}{f', k={knots}' * (min(each.distinct, usual) > knots)}, degree=1)"
+            limited = min(each.distinct, usual) > knots
+            yield call_node("s", each.node, k=knots if limited else None, degree=1)
 
 
 def _cap(sizes: Sequence[int], total: int) -> int:

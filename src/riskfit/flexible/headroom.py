@@ -14,15 +14,14 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import category_source
-from riskfit.design.formula.expansion import Formula, read_formula
-from riskfit.design.formula.indicators import spelled_column, without_indicators
-from riskfit.design.formula.syntax import parse
+from riskfit.design.formula.expansion import Formula
+from riskfit.design.formula.indicators import without_indicators
+from riskfit.design.formula.syntax import column_node, number_node, spelled
 from riskfit.design.terms.design import Design, Term
 from riskfit.errors import RiskfitError
 from riskfit.fitting.paired import fit_together, own_method
 from riskfit.fitting.pipeline import Record, fit_model, make_model
 from riskfit.fitting.preparation import made_flexible
-from riskfit.flexible.additive import spelled
 from riskfit.holdout.method import Method, make_method
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Absolute
@@ -103,7 +102,7 @@ def _table(gains: list[tuple[str, float]]) -> Any:
 
 
 def _freed(design: Design) -> Formula:
-    """The formula, with a term for each column that has none to itself, and nothing absorbed."""
+    """The formula, with a term for each column that has none to itself, and a constant."""
     formula, alone = design.formula, set()
     nodes = [formula.variables[term[0]] for term in formula.terms if len(term) == 1]
     nodes += [smooth.margins[0] for smooth, _ in formula.smooths if len(smooth.margins) == 1]
@@ -111,23 +110,12 @@ def _freed(design: Design) -> Formula:
         alone.add((node.parts[0] if node.is_call(*_MONOTONE) else node).key)
     used = dict.fromkeys(name for term in design.terms for name in design.columns_of(term))
     added = [
-        name if name in formula.lags else spelled_column(name)
+        formula.uses.columns[name] if name in formula.lags else column_node(name)
         for name in used
         if repr(name) not in alone and name not in formula.uses.gaps_only
     ]
-    for columns in formula.absorbed:
-        names = ", ".join(map(spelled_column, columns))
-        added.append(f"pool(interaction({names}))" if columns[1:] else f"pool({names})")
-    text = " + ".join([_around_bar(formula)[0], *added, *["1"] * (not formula.intercept)])
-    return read_formula(text, formula.others, formula.aliases).under(formula.family)
-
-
-def _around_bar(formula: Formula) -> tuple[str, str]:
-    """The text before any absorbed categories, and from there on."""
-    if not formula.absorbed:
-        return formula.text, ""
-    bar = formula.text.rindex("|", 0, parse(formula.text).parts[1].parts[1].start)
-    return formula.text[:bar].rstrip(), " " + formula.text[bar:]
+    constant = [] if formula.intercept or formula.absorbed else [number_node(1)]
+    return formula.having([formula.right, *added, *constant])
 
 
 def _lacking(own: Predictor, flexible: FitRecord, together: Rows) -> list[Term]:
@@ -188,10 +176,10 @@ def _spellings(model: FitRecord, design: Design, term: Term) -> Iterator[str]:
 
 def _gain(model: FitRecord, job: Job, method: Method, risk: float, term: str) -> float:
     """The fall in held-out risk from adding the term, or NaN if the model cannot take it."""
-    before, after = _around_bar(model.design.formula)
+    text, stop = model.design.formula.text, model.design.formula.right.stop
     inputs = replace(model.inputs, untimed=model.inputs.time is None)
     with suppress(RiskfitError):
-        richer = fit_model(FitRecord, job, f"{before} + {term}{after}", inputs, method)
+        richer = fit_model(FitRecord, job, f"{text[:stop]} + {term}{text[stop:]}", inputs, method)
         # A term can look better by leaving the rows that are hard to predict unscored.
         if richer.risk.n >= model.risk.n:
             return risk - richer.risk.estimate

@@ -1,6 +1,6 @@
 """Add to an additive fit the pairs of variables that its residuals call for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -10,12 +10,13 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import levels_in_surface
-from riskfit.design.formula.expansion import Formula, read_formula
+from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.indicators import with_indicators
+from riskfit.design.formula.syntax import Node, call_node
 from riskfit.design.survey.knots import place_knots
 from riskfit.design.survey.learning import Learned
 from riskfit.design.terms.design import Design, make_design, used_variables
-from riskfit.flexible.additive import Additive, Input, pair_term, spelled
+from riskfit.flexible.additive import Additive, Input, pair_term
 from riskfit.flexible.screening import is_confirmed, joined_block, screen, without_each_row
 from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Loss
@@ -45,14 +46,14 @@ BLOCK_ROWS = 1 << 15
 class Candidate(NamedTuple):
     gain: float
     columns: int
-    term: str
+    term: Node
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """The design with the `pairs` that were chosen, and its tuned fit."""
+    """The design with the `pairs` that were chosen, by their labels, and its tuned fit."""
 
-    pairs: tuple[str, ...]
+    pairs: Mapping[str, Node]
     design: Design
     fit: Fit
 
@@ -81,25 +82,24 @@ class Search:
 
     def choose(self, selection: Selection = EVERYTHING) -> Choice:
         """Every choice is made on the selected rows."""
-        choice, tried = self._tuned((), selection, None), set[str]()
+        choice, tried = self._tuned({}, selection, None), set[str]()
         count = choice.fit.scales.rows
         least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
         # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
         rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
         for number, (sizes, most) in enumerate(rounds):
-            idle, added = set(choice.pairs) - set(kept), list[str]()
+            idle, added = set(choice.pairs) - set(kept), dict[str, Node]()
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
             room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
-            for gain, columns, term in sorted(
-                self._screened(choice, sizes, selection), reverse=True
-            ):
-                worthwhile = gain > least + columns * COLUMN_COST and term not in tried
+            found = self._screened(choice, sizes, selection)
+            for gain, columns, term in sorted(found, key=_merit, reverse=True):
+                worthwhile = gain > least + columns * COLUMN_COST and term.label not in tried
                 if worthwhile and len(added) < most and columns <= room:
-                    tried.add(term)
-                    added.append(term)
+                    tried.add(term.label)
+                    added[term.label] = term
                     room -= columns
             if added:
-                wider = self._tuned((*kept, *added), selection, choice)
+                wider = self._tuned({**kept, **added}, selection, choice)
                 useful = _useful(wider, max(LEAST_GAIN, least / 2))
                 new = len(set(added).intersection(useful))
                 if new and self._is_confirmed(choice, wider, new, selection):
@@ -109,7 +109,7 @@ class Search:
         return choice if kept == choice.pairs else self._tuned(kept, selection, choice)
 
     def without_pairs(self) -> Choice:
-        return self._tuned((), EVERYTHING, None)
+        return self._tuned({}, EVERYTHING, None)
 
     def rows(self, design: Design) -> Rows:
         rows = self._counted.alike(design.layout, self.learned.prepare(design))
@@ -124,9 +124,11 @@ class Search:
         feed = self.job.feed(learned.reading.request, BLOCK_ROWS)
         return Rows(self.design.layout, feed, prepare, self.job.runner, learned.survey.used)
 
-    def _tuned(self, pairs: tuple[str, ...], selection: Selection, before: Choice | None) -> Choice:
-        formula = with_indicators(self.additive.with_terms(pairs), self.design.formula.indicated)
-        design = self._design(formula)
+    def _tuned(
+        self, pairs: Mapping[str, Node], selection: Selection, before: Choice | None
+    ) -> Choice:
+        formula = self.additive.formula.having([self.additive.formula.right, *pairs.values()])
+        design = self._design(with_indicators(formula, self.design.formula.indicated))
         strengths = before.strengths(design) if before else None
         # A gain in likelihood of this size is about that share of the risk.
         tolerance = max(0.5, LEAST_SHARE * self.learned.survey.used / 2)
@@ -175,20 +177,20 @@ class Search:
                     pair = sorted((inputs[i], inputs[j]), key=self.additive.inputs.index)
                     yield _pair(gains[i, j], pair, size)
             else:
-                for gain, term in zip(gains, design.terms, strict=True):
-                    yield Candidate(gain, term.stop - term.start, term.label)
+                curves = (smooth.node for smooth, _ in design.formula.smooths)
+                for gain, term, node in zip(gains, design.terms, curves, strict=True):
+                    yield Candidate(gain, term.stop - term.start, node)
 
     def _margins(self, inputs: Sequence[Input], size: int) -> Design:
         """A term for each input, with the basis that it has in a pair of this size."""
         terms = (
-            f"pool({each.marked}, k={levels_in_surface(size)})"
+            call_node("pool", each.marked, k=levels_in_surface(size))
             if each.category
-            else f"s({each.text}, k={size}, degree=1)"
+            else call_node("s", each.node, k=size, degree=1)
             for each in inputs
         )
         formula = self.design.formula
-        text = f"{spelled(formula.response)} ~ " + " + ".join(terms)
-        return self._design(read_formula(text, (), formula.aliases).under(formula.family))
+        return self._design(formula.having(terms, formula.lags.items()))
 
     def _design(self, formula: Formula) -> Design:
         """For a formula of the additive one's variables, with no need to survey them again."""
@@ -200,19 +202,24 @@ class Search:
         knots = {smooth.node.key: place_knots(smooth, samples) for smooth, _ in formula.smooths}
         logical = {variable.node.key for variable in base.variables.values() if variable.logical}
         made = make_design(formula, levels, base.learned, base.dates, logical, knots)
+        made = made.absorbing(base.absorbed)
         return replace(made, units=base.units, zones=base.zones, fills=base.fills)
 
 
-def _useful(choice: Choice, least: float) -> tuple[str, ...]:
+def _merit(candidate: Candidate) -> tuple[float, int, str]:
+    return candidate.gain, candidate.columns, candidate.term.label
+
+
+def _useful(choice: Choice, least: float) -> Mapping[str, Node]:
     """The added terms that gain this much beside the others. A curve need only have some shape."""
     factor, dispersion = choice.fit.factor(), choice.fit.dispersion
     terms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
-    return tuple(
-        term.label
+    return {
+        term.label: choice.pairs[term.label]
         for term, freedom in terms
         if term.label in choice.pairs
         and (freedom if term.kind == "curve" else evidence(factor, dispersion, term)) > least
-    )
+    }
 
 
 def _by_importance(fit: Fit, inputs: Sequence[Input]) -> list[Input]:

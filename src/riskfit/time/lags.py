@@ -11,9 +11,12 @@ from typing import NamedTuple
 from riskfit.design.formula.syntax import (
     Node,
     arguments,
+    call_node,
+    column_node,
     compound_key,
     constants,
     named_constant,
+    number_node,
     parse,
 )
 
@@ -39,6 +42,7 @@ class Lagging:
 
     def __init__(self, lags: Iterable[tuple[str, Lag]] = ()) -> None:
         self._names = {lag: name for name, lag in lags}
+        self._written: dict[Lag, Node] = {}
 
     @property
     def lags(self) -> dict[str, Lag]:
@@ -64,14 +68,15 @@ class Lagging:
         """The expression so many periods earlier. It takes the label of the `call` that lags it."""
         if node.is_call(*SHIFTS):
             return self._unwrapped(node, periods, call)
-        place = call or node
+        place, written = call or node, _written(node, periods, call)
         if node.kind == "name" and named_constant(node) is None and (periods or call):
             lag = Lag(node.value, periods)
             name = self._names.setdefault(
                 lag,
                 call.label if call else f"lag({node.source[node.start : node.stop]}, {periods})",
             )
-            return Node("name", name, repr(name), place.source, place.start, place.stop, (), LAGGED)
+            written = self._written.setdefault(lag, written)
+            return replace(column_node(name, place), tags=LAGGED, written=written)
         if not node.parts:
             return node
         parts = [
@@ -80,7 +85,7 @@ class Lagging:
             else self._shifted(part, periods)
             for i, part in enumerate(node.parts)
         ]
-        return _rebuilt(node, parts, place)
+        return replace(_rebuilt(node, parts, place), written=written)
 
     def _unwrapped(self, node: Node, periods: int, call: Node | None) -> Node:
         inner, steps = arguments(node, _SIGNATURE)["x"], _steps(node)
@@ -92,7 +97,12 @@ class Lagging:
             raise node.error(f"diff() can hold at most {MOST_DIFFERENCES - 1} more of itself.")
         place, ends = call or node, [self._shifted(inner, periods + k) for k in (0, steps[0])]
         change = _rebuilt(replace(node, kind="chain", value="", tags=("-",)), ends, place)
-        return _rebuilt(replace(node, value="I", tags=("",)), [change], place)
+        found = _rebuilt(replace(node, value="I", tags=("",)), [change], place)
+        return replace(found, written=_written(node, periods, call))
+
+
+def _written(node: Node, periods: int, call: Node | None) -> Node:
+    return call or (call_node("lag", node, number_node(periods)) if periods else node)
 
 
 def _steps(call: Node) -> list[int]:

@@ -8,10 +8,10 @@ from riskfit.design.formula.syntax import (
     NO_INSTRUMENTS,
     Node,
     arguments,
-    call_node,
     constant,
     constants,
     flag,
+    implied_call,
     is_flag,
     literals,
     whole_number,
@@ -128,7 +128,7 @@ def crossed_factors(call: Node) -> list[Node]:
         if tag not in ("", "drop"):
             raise part.error("The call should be interaction(a, b).")
         if not tag:
-            factors.append(call_node("factor", part))
+            factors.append(implied_call("factor", part))
     if not factors:
         raise call.error("The call should be interaction(a, b).")
     return factors
@@ -175,7 +175,9 @@ def read_smooth(call: Node) -> Smooth:
         if call.tags.count("") > 1 or (inner.kind == "chain" and ":" in inner.tags):
             raise call.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
         most = whole_number(given["k"], 1, 10**9) if "k" in given else None
-        return Smooth(call, (inner if is_category(inner) else call_node("C", inner),), levels=most)
+        return Smooth(
+            call, (inner if is_category(inner) else implied_call("C", inner),), levels=most
+        )
     if "by" in call.tags:
         raise call.error("For a curve in x at each level of g, write s(x, g).")
     if call.tags.count("") > 2:

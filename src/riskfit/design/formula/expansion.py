@@ -17,7 +17,14 @@ from riskfit.design.formula.categories import (
 )
 from riskfit.design.formula.expressions import Uses, columns_of, note_variable
 from riskfit.design.formula.functions import BASES, SMOOTHS
-from riskfit.design.formula.syntax import NO_INSTRUMENTS, Node, column_node, parse, whole_number
+from riskfit.design.formula.syntax import (
+    NO_INSTRUMENTS,
+    Node,
+    chain_node,
+    column_node,
+    parse,
+    whole_number,
+)
 from riskfit.errors import RiskfitError
 from riskfit.losses import Family, Loss
 from riskfit.time.lags import SHIFTS, Lag, Lagging
@@ -33,7 +40,7 @@ Aliases = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Formula:
-    """A formula, expanded into its response and its terms.
+    """A formula's `text` and its `tree`, expanded into its response and its terms.
 
     `terms` list positions in `variables`, and `others` are the columns that '.' stood for.
     `squared` are variables written as x^2 or x:x, which R reads as x. `uses` covers the terms,
@@ -42,6 +49,7 @@ class Formula:
     """
 
     text: str
+    tree: Node
     others: tuple[str, ...]
     aliases: Aliases
     response: Node
@@ -95,13 +103,26 @@ class Formula:
         """The calls that learn from a whole column, innermost first."""
         return self.response_uses.learned | self.uses.learned
 
+    @property
+    def right(self) -> Node:
+        """The terms as they were written, without any '|'."""
+        return split_absorbed(self.tree.parts[1])[0]
+
+    def having(self, terms: Iterable[Node], lags: Iterable[tuple[str, Lag]] = ()) -> "Formula":
+        """With these terms in place of its own. Any `lags` keep their names."""
+        response, right = self.tree.parts
+        after = () if right is self.right else right.parts[1:]
+        tree = chain_node("~", [response, chain_node("|", [chain_node("+", terms), *after])])
+        return _expand(tree.label, tree, self.others, self.aliases, lags=lags).under(self.family)
+
     def eliminating(self, labels: Iterable[str | None], fill: bool) -> "Formula":
         """This formula, with these `pool` terms among its absorbed categories.
 
         `fill` gives their gaps a level.
         """
         pooled = tuple(filter(None, labels))
-        return _expand(self.text, self.others, self.aliases, pooled, fill).under(self.family)
+        found = _expand(self.text, self.tree, self.others, self.aliases, pooled, fill)
+        return found.under(self.family)
 
     def under(self, loss: Loss | None) -> "Formula":
         """This formula, for a fit by that loss. A yes-or-no response may then be text."""
@@ -231,25 +252,30 @@ def read_formula(text: str, others: Sequence[str] = (), aliases: Aliases = ()) -
             f"The formula must be text such as 'y ~ x + z', not a {type(text).__name__}. "
             "It comes first, and the data second."
         )
-    return _expand(text, tuple(others), aliases)
+    return _read(text, tuple(others), aliases)
 
 
 @lru_cache(maxsize=32)
+def _read(text: str, others: tuple[str, ...], aliases: Aliases) -> Formula:
+    return _expand(text, parse(text, aliases), others, aliases)
+
+
 def _expand(
     text: str,
+    tree: Node,
     others: tuple[str, ...],
     aliases: Aliases,
     pooled: tuple[str, ...] = (),
     fill: bool = False,
+    lags: Iterable[tuple[str, Lag]] = (),
 ) -> Formula:
-    tree = parse(text, aliases)
     if tree.kind == "chain" and tree.tags.count("~") > 1:
         raise tree.parts[2].error(f"A formula has one '~'. {NO_INSTRUMENTS}")
     if tree.kind != "chain" or tree.tags != ("~",):
         raise tree.error("A formula has one '~' after its response, as in 'y ~ x + z'.")
     written, right = tree.parts
     written, tallies = _tallied(written)
-    (lagging := Lagging()).keep_spellings(tree)
+    (lagging := Lagging(lags)).keep_spellings(tree)
     response, *more = lagging.variables(written)
     if more or is_category(response) or response.is_call(*BASES, *SMOOTHS):
         raise written.error("The response must be one column of numbers.")
@@ -299,6 +325,7 @@ def _expand(
             raise node.error("The response cannot also be a predictor.")
     return Formula(
         text,
+        tree,
         tuple(expansion.others),
         aliases,
         response,
@@ -339,7 +366,7 @@ def _offset(call: Node, variables: int) -> Node:
     """The offset's value, as a call of `I`."""
     if variables > 1:
         raise call.error("An offset cannot be part of an interaction. Multiply inside it.")
-    return replace(call, value="I")
+    return replace(call, value="I", written=call.written or call)
 
 
 def term_keys(text: str, formula: Formula) -> list[frozenset[str]]:

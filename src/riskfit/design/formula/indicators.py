@@ -64,12 +64,4 @@ def without_indicators(formula: Formula) -> Formula:
 
 
 def _indicator(name: str) -> Node:
-    return call_node("is.na", column_node(name), f"is.na({spelled_column(name)})")
-
-
-def spelled_column(name: str) -> str:
-    """A column's name as a formula spells it: in backticks, unless it is a plain word."""
-    plain = name.replace(".", "_").isidentifier() and name[0] != "." and name.isascii()
-    if plain and name not in ("pi", "TRUE", "True", "FALSE", "False"):
-        return name
-    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+    return call_node("is.na", column_node(name))

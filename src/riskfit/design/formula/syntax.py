@@ -42,7 +42,8 @@ class Node:
     `value` is the name, literal, function or prefix operator.
     A call's `tags` are its arguments' keywords, or "". A chain is operands of one precedence, and
     its `tags` are the operators between them. Equal expressions have equal `key`s however they
-    were spaced, and `start` to `stop` is the node's place in `source`.
+    were spaced, and `start` to `stop` is the node's place in `source`. A node that stands for
+    another, as a lagged column does for a call of `lag`, has that one as `written`.
     """
 
     kind: Kind
@@ -53,6 +54,7 @@ class Node:
     stop: int
     parts: tuple["Node", ...] = ()
     tags: tuple[str, ...] = ()
+    written: "Node | None" = None
 
     @property
     def label(self) -> str:
@@ -73,7 +75,8 @@ class Node:
 
 
 def column_node(name: str, place: Node | None = None) -> Node:
-    where = (place.source, place.start, place.stop) if place else (name, 0, len(name))
+    text = spelled_column(name)
+    where = (place.source, place.start, place.stop) if place else (text, 0, len(text))
     return Node("name", name, repr(name), *where)
 
 
@@ -82,11 +85,56 @@ def compound_key(value: str, tags: Iterable[str], parts: Iterable[Node]) -> str:
     return f"{value}({','.join(tags)};{','.join(part.key for part in parts)})"
 
 
-def call_node(function: str, argument: Node, text: str | None = None) -> Node:
-    """A call that the formula only implies. It is labelled as its argument, or else by `text`."""
-    where = (text, 0, len(text)) if text else (argument.source, argument.start, argument.stop)
-    key = compound_key(function, [""], [argument])
-    return Node("call", function, key, *where, (argument,), ("",))
+def implied_call(function: str, argument: Node) -> Node:
+    """A call that the formula only implies. It is labelled as its argument."""
+    key, where = compound_key(function, [""], [argument]), (argument.start, argument.stop)
+    return Node("call", function, key, argument.source, *where, (argument,), ("",))
+
+
+def number_node(value: int) -> Node:
+    return Node("number", str(value), repr(float(value)), str(value), 0, len(str(value)))
+
+
+def call_node(function: str, *parts: Node, **numbers: int | None) -> Node:
+    """A call, as its own label would be parsed. A keyword that is None is left out."""
+    given = [("", part.written or part) for part in parts]
+    given += [(tag, number_node(value)) for tag, value in numbers.items() if value is not None]
+    text = ", ".join(f"{tag}=" * bool(tag) + spelled(part) for tag, part in given)
+    tags, parts = zip(*given, strict=True)
+    return _built("call", function, f"{function}({text})", parts, tags)
+
+
+def chain_node(operator: str, parts: Iterable[Node]) -> Node:
+    """One or more operands joined by an operator, as its own label would be parsed."""
+    parts, texts = tuple(part.written or part for part in parts), list[str]()
+    for part in parts:
+        binding = _BINDING[part.tags[0]] if part.kind == "chain" else inf
+        binding = _PREFIX[part.value] if part.kind == "prefix" else binding
+        loose = binding < _BINDING[operator] + bool(texts)
+        texts.append(f"({spelled(part)})" if loose else spelled(part))
+    text = (":" if operator == ":" else f" {operator} ").join(texts)
+    return _built("chain", "", text, parts, (operator,) * len(parts[1:])) if parts[1:] else parts[0]
+
+
+def _built(
+    kind: Kind, value: str, text: str, parts: tuple[Node, ...], tags: tuple[str, ...]
+) -> Node:
+    _require_short(text)
+    return Node(kind, value, compound_key(value, tags, parts), text, 0, len(text), parts, tags)
+
+
+def spelled(node: Node) -> str:
+    """The node as a formula spells it."""
+    node = node.written or node
+    return spelled_column(node.value) if node.kind == "name" else node.label
+
+
+def spelled_column(name: str) -> str:
+    """A column's name as a formula spells it: in backticks, unless it is a plain word."""
+    plain = name.replace(".", "_").isidentifier() and name[0] != "." and name.isascii()
+    if plain and name not in ("pi", "TRUE", "True", "FALSE", "False"):
+        return name
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 
 
 def located(source: str, start: int, stop: int, message: str) -> RiskfitError:
@@ -213,13 +261,17 @@ def _quoted_column(call: Node) -> Node:
     return column_node(call.parts[0].value, call)
 
 
-def parse(source: str, aliases: Iterable[tuple[str, str]] = ()) -> Node:
-    """Each of the `aliases` pairs a function's name in the text with the function it means."""
+def _require_short(source: str) -> None:
     if len(source) > LONGEST:
         raise RiskfitError(
             f"The formula has {len(source):,} characters, and the limit is {LONGEST:,}. "
             "A '.' stands for all the other columns."
         )
+
+
+def parse(source: str, aliases: Iterable[tuple[str, str]] = ()) -> Node:
+    """Each of the `aliases` pairs a function's name in the text with the function it means."""
+    _require_short(source)
     parser = _Parser(source, aliases)
     tree = parser.expression(0, 0)
     if not parser.take("end"):
