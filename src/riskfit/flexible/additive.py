@@ -90,9 +90,7 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
     notes = [f"Left out as {why}: {listed(names)}." for why, names in unused.items() if names]
     rewritten = formula.having([*terms, *formula.offsets] or [number_node(1)])
     if respelled := sorted(rewritten.lags.keys() - formula.lags.keys()):
-        raise RiskfitError(
-            f"Write each lag in one way. {listed(respelled)} is also spelt otherwise."
-        )
+        raise RiskfitError(f"The formula spells {listed(respelled)} in two ways. Use one of them.")
     numbers = tuple(x for x in formula.both_sides if not census[x.value].is_category(na))
     return Additive(replace(rewritten, both_sides=numbers), tuple(inputs), tuple(notes))
 

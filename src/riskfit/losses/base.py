@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+import numpy as np
+
 from riskfit.arrays import Floats
 
 
@@ -70,9 +72,9 @@ class Loss(ABC):
         """The residuals, scaled to have about one variance, for prediction intervals."""
         return predictions.residuals
 
-    def scaled_losses(self, predictions: Predictions) -> tuple[Floats, float]:
-        """The losses divided by exp(exponent), so that they fit in float64, and that exponent."""
-        return self.losses(predictions), 0.0
+    def log_losses(self, predictions: Predictions) -> Floats:
+        """Their logarithms, which a `logarithmic` loss gives even where they are beyond float64."""
+        return np.log(self.losses(predictions))
 
     def remarks(self, log_risk: float) -> list[str]:
         """What a summary should say about this loss, at a risk with this logarithm."""

@@ -201,10 +201,8 @@ class Exponential(ResidualLoss):
         with np.errstate(over="ignore"):
             return np.exp(np.abs(residuals) / self.scale)
 
-    def scaled_losses(self, predictions: Predictions) -> tuple[Floats, float]:
-        sizes = np.abs(predictions.residuals) / self.scale
-        exponent = float(np.fmax.reduce(sizes, initial=0))
-        return np.exp(sizes - exponent), exponent
+    def log_losses(self, predictions: Predictions) -> Floats:
+        return np.abs(predictions.residuals) / self.scale
 
     def remarks(self, log_risk: float) -> list[str]:
         if not log_risk > np.log(1e15):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import ceil, exp
+from math import ceil
 from operator import add
 from typing import Any
 
@@ -120,10 +120,10 @@ def _unshared(*pair: Mapping[frozenset[str], float]) -> float:
 
 def entrant_losses(entrant: Entrant, loss: Loss, predictions: Predictions) -> Floats:
     with np.errstate(over="ignore"):
-        losses, exponent = loss.scaled_losses(entrant.convert(predictions))
-    if exponent > 300 or np.fmax.reduce(losses) > 1e140:
+        losses = loss.losses(entrant.convert(predictions))
+    if np.fmax.reduce(losses) > 1e140:
         raise RiskfitError("The losses are too large to compare. Use larger units or a scale.")
-    return losses * exp(exponent)
+    return losses
 
 
 def _held_out(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> tuple[Floats, Floats]:

@@ -206,7 +206,7 @@ class Risk:
             high = special.betaincinv(misses + 1, hits, 1 - tail) if hits > 0 else 1.0
             return Mean(float(low)), Mean(float(high))
         down, up = -self.spread * t, self.spread * (t + self.skew * (2 * z * z + 1) / 6)
-        return Mean(value, self.held_out.exponent + down), Mean(value, self.held_out.exponent + up)
+        return self.held_out.times_exp(down), self.held_out.times_exp(up)
 
     def __str__(self) -> str:
         loss, ends = as_loss(self.loss), self.ends(0.95)

@@ -1,7 +1,7 @@
 """A mergeable summary of losses: their mean, and the sums behind its interval."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import exp, isfinite, log, nan
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, significant
+from riskfit.losses import Loss, Predictions
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,9 @@ class Mean:
     def log(self) -> float:
         with np.errstate(divide="ignore", invalid="ignore"):
             return float(np.log(self.value)) + self.exponent
+
+    def times_exp(self, logarithm: float) -> "Mean":
+        return Mean(self.value, self.exponent + logarithm)
 
     def root(self, power: int | None) -> "Mean":
         """For a loss that is this power of the error, the typical error in the response's units."""
@@ -68,7 +72,19 @@ class LossMoments:
     @property
     def average(self) -> Mean:
         """The weighted mean loss, or NaN if there are none."""
-        return Mean(self.mean, self.exponent) if self.count else Mean()
+        return self.as_mean(self.mean) if self.count else Mean()
+
+    def relative(self, loss: Loss, kept: Floats) -> Floats:
+        """Some of its `kept_losses` on the scale of its `mean`, on which they can be added."""
+        return np.exp(kept - self.exponent) if loss.logarithmic else kept
+
+    def as_mean(self, relative: float) -> Mean:
+        """The true size of a mean of `relative` losses."""
+        return Mean(float(relative), self.exponent)
+
+    def of_clusters(self, totals: Floats) -> "LossMoments":
+        """`cluster_moments`, for totals of `relative` losses."""
+        return replace(cluster_moments(totals), exponent=self.exponent)
 
     def centred(self) -> "LossMoments":
         """The same losses with their mean as the unit."""
@@ -114,15 +130,11 @@ class LossMoments:
         )
 
 
-def from_kernel(
-    sums: Sequence[float], unit: float, scale: float, exponent: float = 0.0
-) -> LossMoments:
+def from_kernel(sums: Sequence[float], unit: float, scale: float) -> LossMoments:
     """The moments from a kernel that was given `unit`, and whose losses were divided by `scale`."""
     largest = tuple(share / unit for share in sums[10:15])
     second, third = tuple(sums[3:6]), tuple(sums[6:10])
-    return LossMoments(
-        int(sums[0]), sums[1], sums[2], second, third, largest, unit * scale, exponent
-    )
+    return LossMoments(int(sums[0]), sums[1], sums[2], second, third, largest, unit * scale)
 
 
 def sum_present(values: Floats) -> float:
@@ -131,20 +143,32 @@ def sum_present(values: Floats) -> float:
     return total if total == total else float(np.nansum(values))
 
 
-def loss_moments(
-    losses: Floats, weights: Floats | None = None, exponent: float = 0.0
-) -> LossMoments:
-    """Summarise the losses, each times exp(exponent). One that is NaN is left out."""
+def kept_losses(loss: Loss, predictions: Predictions) -> Floats:
+    """Each row's loss or, where that may be beyond float64, its logarithm."""
+    with np.errstate(over="ignore"):
+        return loss.log_losses(predictions) if loss.logarithmic else loss.losses(predictions)
+
+
+def kept_moments(loss: Loss, kept: Floats, weights: Floats | None) -> LossMoments:
+    """Summarise some `kept_losses`."""
+    if not loss.logarithmic:
+        return loss_moments(kept, weights)
+    exponent = float(np.fmax.reduce(kept, initial=0))
+    return replace(loss_moments(np.exp(kept - exponent), weights), exponent=exponent)
+
+
+def loss_moments(losses: Floats, weights: Floats | None = None) -> LossMoments:
+    """Summarise the losses. One that is NaN is left out."""
     with np.errstate(over="ignore"):
         total = sum_present(losses if weights is None else losses * weights)
     if not isfinite(total):
         raise RiskfitError("The losses are too large for floating point. Use larger units.")
     unit = total / (len(losses) if weights is None else float(weights.sum())) if total else 0.0
     unit = max(unit, 1e-300)
-    return from_kernel(_native.tally(losses, weights, unit), unit, 1.0, exponent)
+    return from_kernel(_native.tally(losses, weights, unit), unit, 1.0)
 
 
-def cluster_moments(totals: Floats, exponent: float = 0.0) -> LossMoments:
+def cluster_moments(totals: Floats) -> LossMoments:
     """Summarise clusters from their total weights (the first row) and total losses (the second)."""
     weights, losses = totals[:, totals[0] > 0]
-    return loss_moments(losses / weights, np.ascontiguousarray(weights), exponent)
+    return loss_moments(losses / weights, np.ascontiguousarray(weights))

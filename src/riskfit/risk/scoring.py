@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from math import exp, nan
+from math import nan
 from operator import add
 from typing import TypeAlias
 
@@ -23,7 +23,7 @@ from riskfit.passes.runner import merge_each
 from riskfit.risk.bands import Bands, make_bands
 from riskfit.risk.estimate import Risk, make_risk
 from riskfit.risk.histogram import Grid, Histogram, histogram
-from riskfit.risk.moments import LossMoments, Mean, cluster_moments, loss_moments, sum_present
+from riskfit.risk.moments import LossMoments, Mean, kept_losses, kept_moments, sum_present
 from riskfit.risk.statistics import NeighbourSums, neighbour_sums
 
 # Predictions are binned on the link's scale, this many bins to a unit, up to this far from 0.
@@ -183,9 +183,7 @@ def _is_clustered(block: Block) -> bool:
 
 
 def _moments(loss: Loss, predictions: Predictions, weights: Floats | None) -> LossMoments:
-    with np.errstate(over="ignore"):
-        losses, exponent = loss.scaled_losses(predictions)
-    return loss_moments(losses, weights, exponent)
+    return kept_moments(loss, kept_losses(loss, predictions), weights)
 
 
 def _usual_error(loss: Loss, predictor: Predictor, block: Block) -> float:
@@ -235,23 +233,22 @@ def losses_by_cluster(
     rows: Rows, key: str, loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments
 ) -> tuple[LossMoments, int]:
     """The moments of the clusters' mean losses, and the number of clusters, scored or not."""
-    values = partial(_weighted_losses, loss, scaling, predict, by_row.exponent)
-    summarise = partial(_cluster_summary, by_row.exponent)
+    values = partial(_weighted_losses, loss, scaling, predict, by_row)
+    summarise = partial(_cluster_summary, by_row)
     moments, count = reduce_cluster_sums(
         rows, key, values, 2, summarise, merge_each(LossMoments.merge, add)
     )
     return moments, count
 
 
-def _cluster_summary(exponent: float, totals: Floats) -> tuple[LossMoments, int]:
-    return cluster_moments(totals, exponent), totals.shape[1]
+def _cluster_summary(by_row: LossMoments, totals: Floats) -> tuple[LossMoments, int]:
+    return by_row.of_clusters(totals), totals.shape[1]
 
 
 def _weighted_losses(
-    loss: Loss, scaling: Scaling, predict: Predict, exponent: float, block: Block
+    loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments, block: Block
 ) -> Floats:
-    with np.errstate(over="ignore"):
-        losses, own = loss.scaled_losses(predict(block))
+    losses = by_row.relative(loss, kept_losses(loss, predict(block)))
     weights = scaling.weights(block)
     present = (losses == losses) * (1.0 if weights is None else weights)
-    return np.array([present, np.nan_to_num(losses) * present * exp(own - exponent)])
+    return np.array([present, np.nan_to_num(losses) * present])

@@ -85,7 +85,7 @@ def measure_forward(
     )
     notes = (
         *_notes(clock, folds, failures, left_out, risk.n),
-        *drift_notes(loss, drift, timeline.by_row.exponent),
+        *drift_notes(loss, drift, timeline.by_row),
     )
     # A forecast that ran too high through the tested periods is as likely to run too low next.
     bias = scored.bands.usual_residual() - make_bands(solution.grid, counts).usual_residual()

@@ -17,7 +17,7 @@ from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
 from riskfit.risk.bands import Bands, make_bands
 from riskfit.risk.histogram import Grid, Histogram, histogram
-from riskfit.risk.moments import LossMoments, Mean, loss_moments
+from riskfit.risk.moments import LossMoments, Mean, kept_losses, kept_moments
 from riskfit.risk.scoring import (
     Calibration,
     Predict,
@@ -87,8 +87,7 @@ def last_value_loss(timeline: Timeline, horizon: int) -> Mean:
         try:
             with np.errstate(over="ignore"):
                 repeated = loss.predictions(rows.response, last)
-                losses, exponent = loss.scaled_losses(repeated)
-            moments.append(loss_moments(losses, rows.weights, exponent))
+            moments.append(kept_moments(loss, kept_losses(loss, repeated), rows.weights))
         except RiskfitError:
             # Under a loss with a link, a last value of 0 is certain, and may be wrong.
             return Mean(np.inf)
@@ -115,7 +114,7 @@ DRIFT_RUNS = 12
 LEAST_T, LEAST_RATIO = 4.0, 1.5
 
 
-def drift_notes(loss: Loss, totals: Floats, exponent: float) -> Iterator[str]:
+def drift_notes(loss: Loss, totals: Floats, by_row: LossMoments) -> Iterator[str]:
     """`totals` has each of the `DRIFT_RUNS` runs' weight, weighted loss and weighted error."""
     if totals.shape[1] < DRIFT_RUNS or not totals[0].all() or not totals[1].any():
         return
@@ -124,7 +123,7 @@ def drift_notes(loss: Loss, totals: Floats, exponent: float) -> Iterator[str]:
     (early, early_error), (late, late_error) = (end[1:] / end[0] for end in ends)
     changed = max(early, late) > LEAST_RATIO ** (loss.power or 1) * min(early, late)
     if changed and _changes(np.log(losses + 1e-3 * losses.mean())):
-        before, after = (figure(loss, Mean(float(mean), exponent)) for mean in (early, late))
+        before, after = (figure(loss, by_row.as_mean(mean)) for mean in (early, late))
         noun = "typical error" if loss.power else "loss"
         yield (
             f"The errors drift over the test period: the {noun} "
@@ -132,7 +131,7 @@ def drift_notes(loss: Loss, totals: Floats, exponent: float) -> Iterator[str]:
             "and the last is the better guide to what comes next."
         )
     elif loss.power and _changes(errors):
-        typical = float(Mean(float(losses.mean()), exponent).root(loss.power))
+        typical = float(by_row.as_mean(losses.mean()).root(loss.power))
         if abs(late_error - early_error) > typical / 2:
             yield (
                 "The errors drift over the test period: actual less forecast averages "

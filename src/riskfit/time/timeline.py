@@ -21,7 +21,7 @@ from riskfit.passes.runner import Runner
 from riskfit.risk.bands import Bands
 from riskfit.risk.differences import Differences, Entrant, entrant_losses
 from riskfit.risk.estimate import Risk, make_risk
-from riskfit.risk.moments import LossMoments, cluster_moments, loss_moments
+from riskfit.risk.moments import LossMoments, kept_losses, kept_moments
 from riskfit.risk.scoring import Predict
 from riskfit.risk.statistics import NeighbourSums, neighbour_sums
 from riskfit.spill import Store
@@ -80,7 +80,7 @@ def _residuals(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> 
 def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:
     """The risk from each run's total weight and loss. Its interval is at least that for rows."""
     rows = make_risk(loss, by_row)
-    by_run = cluster_moments(totals, by_row.exponent)
+    by_run = by_row.of_clusters(totals)
     if by_run.count < 2:
         return rows
     runs = make_risk(loss, by_run, clustered_rows=by_row.count)
@@ -134,9 +134,7 @@ class Timeline:
     def __iter__(self) -> Iterator[TimedRows]:
         for window in self.windows:
             rows = TimedRows(**dict(zip(self.names, window, strict=True)))
-            if self.loss.logarithmic:
-                rows = rows._replace(losses=np.exp(rows.losses - self.by_row.exponent))
-            yield rows
+            yield rows._replace(losses=self.by_row.relative(self.loss, rows.losses))
 
     def totals(self, runs: Runs, values: Callable[[TimedRows], Iterable[Floats]]) -> Floats:
         """Each run's total weight of scored rows, and its weighted totals of their values."""
@@ -160,20 +158,18 @@ def timed_rows(
     loss: Loss, scaling: Scaling, block: Block, predictions: Predictions
 ) -> tuple[Columns, LossMoments]:
     """A block's share of a timeline."""
-    with np.errstate(over="ignore", divide="ignore"):
-        losses, exponent = loss.scaled_losses(predictions)
-        stored = np.log(losses) + exponent if loss.logarithmic else losses
+    losses = kept_losses(loss, predictions)
     columns = {
         "periods": periods_of(block),
         "weights": scaling.row_weights(block),
         "response": np.ascontiguousarray(predictions.response),
-        "losses": stored,
+        "losses": losses,
         "errors": loss.errors(predictions),
         "series": block.keys.get(SERIES),
         "linear": None if predictions.targets is None else predictions.values,
         "offset": predictions.offset,
     }
-    moments = loss_moments(losses, scaling.weights(block), exponent)
+    moments = kept_moments(loss, losses, scaling.weights(block))
     return {name: own for name, own in columns.items() if own is not None}, moments
 
 
@@ -270,7 +266,7 @@ class Backtest:
     """Weighted means for each period, or for each run of them, at the first one's time.
 
     Where rows were forecast, all cover those rows alone. Elsewhere only `actual` is known.
-    `lower` and `upper` are those of a single row's interval, and `loss` leaves out an `exponent`.
+    `lower` and `upper` are those of a single row's interval.
     `end` is the time of the last period.
     """
 
@@ -280,7 +276,6 @@ class Backtest:
     lower: Floats
     upper: Floats
     loss: Floats
-    exponent: float
     end: float
 
 
@@ -303,9 +298,9 @@ def make_backtest(
             else linear + offsets
         )
     actual = np.where(weights > 0, actual, np.divide(*np.asarray(every)[::-1]))
-    exponent, times = timeline.by_row.exponent, times_of(runs.starts)
+    losses = np.array([float(timeline.by_row.as_mean(own)) for own in losses])
     end = float(times_of(periods.at(np.array([periods.count - 1])))[0])
-    return Backtest(times, actual, forecast, ends[0], ends[1], losses, exponent, end)
+    return Backtest(times_of(runs.starts), actual, forecast, ends[0], ends[1], losses, end)
 
 
 def _values(loss: Loss, rows: TimedRows) -> Iterator[Floats]:

@@ -212,7 +212,7 @@ def forecast_chart(model: FitRecord) -> Chart:
 
 def errors_chart(model: FitRecord) -> Chart:
     test, heading, loss = _backtest(model), "Error over time", model.loss
-    sizes = np.array([float(Mean(own, test.exponent).root(loss.power)) for own in test.loss])
+    sizes = np.array([float(Mean(own).root(loss.power)) for own in test.loss])
     noun = "Typical error" if loss.power else "Average loss"
 
     def draw(ax: Axes) -> None:
