@@ -194,7 +194,7 @@ struct NewtonSums {
 };
 
 // A loss, or a smooth stand-in for one. `parameter` is Huber's delta or the quantile's level.
-struct Shape {
+struct SmoothedLoss {
     enum Kind { huber, pinball, logistic, poisson } kind;
     double parameter, steepness, width, least_curvature;
 };
@@ -203,7 +203,7 @@ struct Shape {
 struct HeldRows {
     Index rows, columns;
     const double *dense, *residuals, *weights, *observed, *targets, *step;
-    Shape shape;
+    SmoothedLoss shape;
 };
 
 struct Kernels {

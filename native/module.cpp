@@ -163,11 +163,11 @@ using ShapeNumbers = std::tuple<int, double, double, double, double>;
 HeldRows held_rows(const RowArrays& arrays, const In<double>& step, const ShapeNumbers& shape) {
     const auto& [dense, residuals, weights, observed, targets] = arrays;
     const auto [kind, parameter, steepness, width, least] = shape;
-    require(Shape::huber <= kind && kind <= Shape::poisson, "no such shape");
+    require(SmoothedLoss::huber <= kind && kind <= SmoothedLoss::poisson, "no such loss");
     const Index rows = residuals.size(), columns = step.size();
     return {rows, columns, sized(dense, columns * rows), residuals.data(), sized(weights, rows),
             sized(observed, rows), sized(targets, rows), step.data(),
-            {Shape::Kind(kind), parameter, steepness, width, least}};
+            {SmoothedLoss::Kind(kind), parameter, steepness, width, least}};
 }
 
 const std::uint8_t* fold_labels(const In<std::uint8_t>& labels, Index rows, Index folds) {

@@ -62,13 +62,13 @@ class Strip {
 
     // Each case is the `derivatives` of a smoothed loss in solvers/smoothing.py.
     void differentiate(const double* observed, const double* targets) {
-        const Shape shape = held_.shape;
+        const SmoothedLoss shape = held_.shape;
         const Vec floor = splat(shape.least_curvature);
         auto put = [&](Index i, Vec value, Vec slope, Vec curvature, Vec secant) __attribute__((always_inline)) {
             store(values + i, value), store(slopes + i, slope), store(curvatures + i, curvature), store(secants + i, secant);
         };
         switch (shape.kind) {
-            case Shape::huber:
+            case SmoothedLoss::huber:
                 for (Index i = 0; i < strip_rows; i += lanes) {
                     const double delta = shape.parameter, rate = shape.steepness;
                     const Vec r = load(residuals + i) * rate, slope = clamped(r, splat(-delta), splat(delta));
@@ -76,7 +76,7 @@ class Strip {
                         magnitude(slope) * rate / larger(magnitude(r), splat(shape.width)));
                 }
                 break;
-            case Shape::pinball:
+            case SmoothedLoss::pinball:
                 for (Index i = 0; i < strip_rows; i += lanes) {
                     const double half = shape.steepness / 2, tilt = shape.steepness * (shape.parameter - 0.5);
                     const Vec r = load(residuals + i), size = root(r * r + shape.width * shape.width);
@@ -84,13 +84,13 @@ class Strip {
                     put(i, size * half + tilt * r, r * inverse * half + tilt, share * share * inverse * half, inverse * half);
                 }
                 break;
-            case Shape::logistic:
+            case SmoothedLoss::logistic:
                 for (Index i = 0; i < strip_rows; i += lanes) store(secants + i, load(targets + i) - load(residuals + i));
                 logistic(secants, observed, strip_rows, values, slopes, curvatures);
                 for (Index i = 0; i < strip_rows; i += lanes)
                     store(curvatures + i, larger(floor, load(curvatures + i))), store(secants + i, magnitude(load(slopes + i)));
                 break;
-            case Shape::poisson:
+            case SmoothedLoss::poisson:
                 for (Index i = 0; i < strip_rows; i += lanes) {
                     const Vec r = load(residuals + i), y = load(observed + i), mean = exponential(load(targets + i) - r);
                     const Vec slope = 2 * (y - mean);

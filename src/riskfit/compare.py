@@ -14,7 +14,7 @@ from riskfit.design.formula.indicators import without_indicators
 from riskfit.design.response import common_inverses, natural_response
 from riskfit.design.survey.learning import learn_designs
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
-from riskfit.fitting.paired import Paired, fit_together, own_method, settled_loss
+from riskfit.fitting.paired import Paired, fit_together, own_method, scoring_loss
 from riskfit.fitting.preparation import (
     make_inputs,
     read_for,
@@ -181,7 +181,7 @@ def _as_fitted(
     else:
         job, inputs = timed(job, formulas, inputs)
     inverses = common_inverses([formula.response for formula in formulas])
-    loss = settled_loss(loss, [model.loss for model in models], inverses)
+    loss = scoring_loss(loss, [model.loss for model in models], inverses)
     found, degrees, dropped, notes = differences_as_fitted(job, models, inputs, loss)
     units = natural_response(formulas[0].response) if any(inverses) else formulas[0].response
     reach = critical(level, degrees) * found.errors

@@ -47,12 +47,12 @@ def test_the_supremum_is_attained_and_no_search_beats_it(name, radius):
     assert supremum * (1 - 1e-4) <= found <= supremum * (1 + 1e-12)
 
 
-@pytest.mark.parametrize("nudge", [0, 1e-40, 1e-20, 1e-13])
+@pytest.mark.parametrize("perturbation", [0, 1e-40, 1e-20, 1e-13])
 @pytest.mark.parametrize("angle", [0, 0.7])
-def test_the_hard_case(nudge, angle):
+def test_the_hard_case(perturbation, angle):
     """-2a² + b² + 2b on a² + b² = 4 is 3b² + 2b - 8, which is least at b = -1/3."""
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    gap = Gap(-5.0, turn @ [nudge, 1], turn @ np.diag([-2.0, 1]) @ turn.T)
+    gap = Gap(-5.0, turn @ [perturbation, 1], turn @ np.diag([-2.0, 1]) @ turn.T)
     close(gap.supremum(2), 5 + 8 + 1 / 3, 1e-12)
 
 

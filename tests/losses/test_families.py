@@ -198,7 +198,7 @@ def test_a_response_outside_the_domain_is_refused_with_its_row(loss, value):
         ("tweedie:1.5", pl.col("y") * (pl.col("rare") == 0), "'rare' can predict"),
     ],
 )
-def test_separation_is_refused_by_name_and_a_penalty_mends_it(loss, y, named, rows):
+def test_separation_is_refused_by_name_unless_there_is_a_penalty(loss, y, named, rows):
     table = table_for(loss, rows).with_columns(rare=(pl.int_range(rows) < 8) * pl.col("w"))
     table = table.with_columns(y=y.cast(float))
     formula = "y ~ x + z" + " + rare" * ("rare" in named)

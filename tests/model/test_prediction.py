@@ -190,9 +190,9 @@ def test_evaluate_is_assess_on_the_predictions():
 def test_augment_knows_the_training_rows(block_rows):
     block_rows(64)
     close(MODEL.augment(TABLE.reverse())["residual"], MODEL.augment(TABLE)["residual"][::-1])
-    nudged = TABLE["y"].clone().scatter(7, TABLE["y"][7] + 1e-4)
+    perturbed = TABLE["y"].clone().scatter(7, TABLE["y"][7] + 1e-4)
     swapped = TABLE.with_columns(pl.col("x").reverse())
-    for other in (TABLE[1:], TABLE.with_columns(nudged), swapped, sample(seed=1), TABLE[:0]):
+    for other in (TABLE[1:], TABLE.with_columns(perturbed), swapped, sample(seed=1), TABLE[:0]):
         with pytest.raises(riskfit.RiskfitError, match="not the data"):
             MODEL.augment(other)
 

@@ -22,13 +22,13 @@ from riskfit.tables.batch import Batch, Column, Numbers
 from riskfit.tables.values.conventions import MISSING_CODES
 
 # Past this many columns a survey costs little beside the cross-products, and counts the rows.
-MOST_UNSURVEYED = 256
+MOST_FAST_COLUMNS = 256
 
 # A design and its rows, with what a survey learned of any other columns.
 Found: TypeAlias = tuple[Design, Rows, Learned | None]
 
 
-def unsurveyed_rows(job: Job, formula: Formula, reading: Reading) -> Found | None:
+def fast_path_rows(job: Job, formula: Formula, reading: Reading) -> Found | None:
     """None if the formula or the rows need the full survey."""
     if reading.fills or formula.both_sides or not _is_plain(formula):
         return None
@@ -108,4 +108,4 @@ def _is_plain(formula: Formula) -> bool:
         node.kind == "name" for node in (formula.response, *formula.variables)
     )
     single = all(len(term) == 1 for term in formula.terms)
-    return bare and single and not formula.squared and len(formula.terms) <= MOST_UNSURVEYED
+    return bare and single and not formula.squared and len(formula.terms) <= MOST_FAST_COLUMNS

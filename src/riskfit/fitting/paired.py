@@ -36,7 +36,7 @@ from riskfit.passes.block import Block
 from riskfit.passes.rows import Rows
 from riskfit.penalties import as_penalty
 from riskfit.risk.bands import steps
-from riskfit.risk.differences import Differences, Entrant, Together, paired_differences
+from riskfit.risk.differences import ComparedFit, Differences, Together, paired_differences
 from riskfit.tables.batch import Batch
 from riskfit.time.options import correlated_date, default_note, timed
 from riskfit.time.periods import find_periods
@@ -104,15 +104,15 @@ def fit_together(
                 paired = fit_together(job, names, given, ahead, dated, loss)
                 return replace(paired, notes=(default_note(*date),))
             break
-    scored = settled_loss(loss, [fit.estimate.loss for fit in fits], inverses)
-    entrants = [_entrant(*each, scored) for each in zip(fits, methods, inverses, strict=True)]
+    scored = scoring_loss(loss, [fit.estimate.loss for fit in fits], inverses)
+    compared = [_compared_fit(*each, scored) for each in zip(fits, methods, inverses, strict=True)]
     degrees: float
     if inputs.time is None:
         clusters = fits[0].estimate.clusters
-        found = paired_differences(together, entrants, scored, clusters)
-        degrees = clusters - 1 if clusters else found.count - max(e.parameters for e in entrants)
+        found = paired_differences(together, compared, scored, clusters)
+        degrees = clusters - 1 if clusters else found.count - max(e.parameters for e in compared)
     else:
-        found, degrees = forward_differences(together, entrants, scored, find_periods(passes[0]))
+        found, degrees = forward_differences(together, compared, scored, find_periods(passes[0]))
     response = formulas[0].response
     units = (natural_response(response) if any(inverses) else response).label
     notes = (dependence_note(date[1]),) if date else ()
@@ -171,7 +171,7 @@ def _named_fit(name: str, recipe: Recipe, job: Job, learned: Learned, rows: Rows
     return fitted
 
 
-def settled_loss(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
+def scoring_loss(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
     """A delta that was left to the fits is the least that one has in the common units."""
     chosen = (own for own, inverse in zip(fitted, inverses, strict=True) if not inverse)
     deltas = [own.delta for own in chosen if isinstance(own, Huber) and own.delta]
@@ -191,7 +191,7 @@ def _conversion(found: Estimate, inverse: Inverse | None) -> Conversion:
     return replace(convert, smearing=steps(np.zeros(0), np.array(values)))
 
 
-def _entrant(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -> Entrant:
+def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -> ComparedFit:
     found, design, curvature = fit.estimate, fit.design, fit.solution.curvature
     held_out = fit.measured.held_out or hold_out(fit.solution, method.folding).held_out
     covariance = None
@@ -203,7 +203,7 @@ def _entrant(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -
             weight = found.checksum.sums[0, found.predictor.scaling.coded]
             covariance = found.covariance.whitened
             covariance = covariance * (found.risk.regret * weight / covariance.trace())
-    entrant = Entrant(
+    compared = ComparedFit(
         found.predictor,
         held_out,
         partial(_conversion(found, inverse).scored, loss),
@@ -214,16 +214,16 @@ def _entrant(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -
     )
     if found.clusters and (shared := shared_parameters(fit.solution, method)):
         share = shared / found.clusters
-        return replace(entrant, parameters=shared, covariance=None, largest_share=share)
+        return replace(compared, parameters=shared, covariance=None, largest_share=share)
     if not (design.absorbed and curvature):
-        return entrant
+        return compared
     # The regret is taken to be spread evenly over the parameters. Folds of clusters give none.
     risk = found.risk
     regret = max(risk.estimate - risk.training, 0) / 2 if np.isnan(risk.regret) else risk.regret
     each = (regret / risk.parameters) ** 2
     absorbed = {frozenset(own.columns): each * len(own.counts) for own in design.absorbed}
     return replace(
-        entrant, whitening=curvature.whitening, working=curvature.working, absorbed=absorbed
+        compared, whitening=curvature.whitening, working=curvature.working, absorbed=absorbed
     )
 
 

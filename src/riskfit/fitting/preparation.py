@@ -12,7 +12,7 @@ from riskfit.design.survey.levels import with_large_pools
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading, make_reading
 from riskfit.errors import RiskfitError, checked_choice, quoted
-from riskfit.fitting.numeric_fast_path import unsurveyed_rows
+from riskfit.fitting.numeric_fast_path import fast_path_rows
 from riskfit.flexible.additive import Additive, make_additive
 from riskfit.losses import Family, Loss, as_loss
 from riskfit.model.record import Inputs
@@ -137,7 +137,7 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
     formula = additive.formula if additive else eliminated(job, formula, inputs)
     reading = training_reading([formula], inputs)
-    found = None if additive else unsurveyed_rows(job, formula, reading)
+    found = None if additive else fast_path_rows(job, formula, reading)
     if found is None:
         learned = learn_designs(job, [formula], reading)
         found = learned.designs[0], learned.rows(job, learned.designs[0]), learned

@@ -29,7 +29,7 @@ from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import anywhere
-from riskfit.risk.differences import Differences, Entrant, Together, paired_differences
+from riskfit.risk.differences import ComparedFit, Differences, Together, paired_differences
 from riskfit.tables.batch import Batch, Request
 from riskfit.time.periods import find_periods
 from riskfit.time.timeline import forward_differences
@@ -77,24 +77,24 @@ def differences_as_fitted(
     notes = [f"Rows are left out for a level of {quoted(x)} that a fit never saw." for x in tally]
     if used < 2:
         raise RiskfitError(" ".join(["Fewer than two rows suit every model.", *notes]))
-    entrants = []
+    fits = []
     for model, convert in zip(models, conversions, strict=True):
         predictor = model.estimate.predictor
         predict, scored = partial(scored_predictions, predictor), partial(converted, convert, loss)
         # No coefficient was fitted to these rows, so none adds to the variance.
-        entrants.append(
-            Entrant(predictor, predict, scored, np.ones_like, 0, None, None, largest_share=0)
+        fits.append(
+            ComparedFit(predictor, predict, scored, np.ones_like, 0, None, None, largest_share=0)
         )
     rows = own.rows(layout, request, rows.prepare, used)
     if inputs.time is not None:
         periods = find_periods(rows)
-        found, degrees = forward_differences(rows, entrants, loss, periods, periods.count)
+        found, degrees = forward_differences(rows, fits, loss, periods, periods.count)
     else:
         clusters = None
         if inputs.cluster is not None:
             clusters = reduce_cluster_sums(rows, CLUSTER, _ones, 1, np.size, add)
             require_clusters(clusters)
-        found, degrees = paired_differences(rows, entrants, loss, clusters), (clusters or used) - 1
+        found, degrees = paired_differences(rows, fits, loss, clusters), (clusters or used) - 1
     return found, max(degrees, 1), total - used, notes + [f"Tested by {tested}."] * bool(tested)
 
 

@@ -20,7 +20,7 @@ from riskfit.design.terms.bases import SplineMargin
 from riskfit.design.terms.blocks import Encoded, design_reading, encode, reevaluated
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.terms.finite_differences import Nudged, moves_with
+from riskfit.design.terms.finite_differences import Perturbed, moves_with
 from riskfit.design.terms.levels import canonical, sorted_labels, typed_labels
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, checked_level, quoted, suggestion
@@ -254,7 +254,7 @@ def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
     try:
         ends = _within_curves(model.design, base, column, values, steps)
         moved = [
-            reevaluated(model.design, question.reading, encoded, Nudged(base, column, end))
+            reevaluated(model.design, question.reading, encoded, Perturbed(base, column, end))
             for end in ends
         ]
     except RiskfitError as error:
@@ -275,7 +275,7 @@ def _within_curves(
         for position, margin in zip(basis.variables, basis.margins, strict=True):
             node = design.variables[position].node
             if isinstance(margin, SplineMargin) and moves_with(node, column):
-                moved = (Nudged(base, column, end).variable(node) for end in ends)
+                moved = (Perturbed(base, column, end).variable(node) for end in ends)
                 inputs = np.array([base.variable(node), *moved])
                 inside = (margin.knots[0] <= inputs) & (inputs <= margin.knots[-1])
                 leaves[:, rows] |= inside[0] != inside[1:]

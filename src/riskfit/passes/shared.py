@@ -43,23 +43,23 @@ def together(
 ) -> Passes[list[Result]]:
     """Each work's result. Up to `most` share each pass, and between passes they use `threads`."""
     waiting, results = enumerate(works), {}
-    asking: dict[int, tuple[Passes[Result], Pass]] = {}
+    pending: dict[int, tuple[Passes[Result], Pass]] = {}
     ready: dict[int, tuple[Passes[Result], Any]] = {}
     while True:
-        ready |= {i: (work, None) for i, work in islice(waiting, most - len(asking) - len(ready))}
+        ready |= {i: (work, None) for i, work in islice(waiting, most - len(pending) - len(ready))}
         if ready:
             advanced = ordered_map(_advanced, ready.values(), threads)
             for (i, (work, _)), asked in zip(ready.items(), advanced, strict=True):
                 if isinstance(asked, Pass):
-                    asking[i] = work, asked
+                    pending[i] = work, asked
                 else:
                     results[i] = asked.result
             ready = {}
-        elif asking:
-            summarisers, merges = zip(*(asked for _, asked in asking.values()), strict=True)
+        elif pending:
+            summarisers, merges = zip(*(asked for _, asked in pending.values()), strict=True)
             found = yield Pass(partial(_each, summarisers), merge_each(*merges))
-            ready = {i: (asking[i][0], own) for i, own in zip(asking, found, strict=True)}
-            asking, found = {}, None
+            ready = {i: (pending[i][0], own) for i, own in zip(pending, found, strict=True)}
+            pending, found = {}, None
         else:
             return [results[i] for i in sorted(results)]
 

@@ -36,7 +36,7 @@ class Together(Block):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Entrant:
+class ComparedFit:
     """One of the fits that are compared.
 
     `convert` takes its predictions to the common scale, and `slope` is that change's
@@ -68,7 +68,7 @@ class Differences:
 
 
 def paired_differences(
-    rows: Rows, entrants: Sequence[Entrant], loss: Loss, clusters: int | None
+    rows: Rows, fits: Sequence[ComparedFit], loss: Loss, clusters: int | None
 ) -> Differences:
     """Each model's risk, and the standard error of its difference from the best.
 
@@ -77,7 +77,7 @@ def paired_differences(
     cannot see. For a model with no covariance, M is taken to spread half its optimism evenly over
     its parameters, and to share nothing with the other's.
     """
-    totals = rows.reduce(partial(_totals, entrants, loss), add, "Comparing")
+    totals = rows.reduce(partial(_totals, fits, loss), add, "Comparing")
     if not totals[0, 0] > 1:
         raise RiskfitError(
             "No rows can be predicted by every model from the other rows or clusters. "
@@ -85,70 +85,70 @@ def paired_differences(
         )
     weight, (risks, training) = totals[0, 1], totals[1:, :].T / totals[0, 1]
     best, count = int(risks.argmin()), int(totals[0, 0])
-    differences = partial(_centred_differences, entrants, loss, best, risks - risks[best])
+    differences = partial(_centred_differences, fits, loss, best, risks - risks[best])
     if clusters is None:
         squares = rows.reduce(partial(_row_squares, differences), add, "Comparing")
     else:
-        squares = reduce_cluster_sums(rows, CLUSTER, differences, len(entrants), _squares, add)
+        squares = reduce_cluster_sums(rows, CLUSTER, differences, len(fits), _squares, add)
     units = clusters or count
     variances = squares / weight**2 * units / (units - 1)
 
-    widest = max(entrant.whitening.rank if entrant.whitening else 1 for entrant in entrants)
+    widest = max(fit.whitening.rank if fit.whitening else 1 for fit in fits)
     stride = max(ceil(count * widest**2 / OVERLAP_WORK), 1)
-    sums = rows.reduce(partial(_overlaps, entrants, best, stride), _add_each, "Comparing")
-    own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(entrants))
-    for k, entrant in enumerate(entrants):
-        if entrant.covariance is None:
-            largest = (entrant.largest_share * risks[k]) ** 2
-            own[k] = min(own[k], largest) / max(entrant.parameters, 1)
+    sums = rows.reduce(partial(_overlaps, fits, best, stride), _add_each, "Comparing")
+    own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(fits))
+    for k, fit in enumerate(fits):
+        if fit.covariance is None:
+            largest = (fit.largest_share * risks[k]) ** 2
+            own[k] = min(own[k], largest) / max(fit.parameters, 1)
             continue
-        own[k] = _trace(entrant.covariance, sums[2 * k + 1] / sums[0], entrant.covariance)
-        if (other := entrants[best].covariance) is not None:
-            shared[k] = _trace(entrant.covariance, sums[2 * k + 2] / sums[0], other)
-    apart = [_unshared(entrant.absorbed, entrants[best].absorbed) for entrant in entrants]
+        own[k] = _trace(fit.covariance, sums[2 * k + 1] / sums[0], fit.covariance)
+        if (other := fits[best].covariance) is not None:
+            shared[k] = _trace(fit.covariance, sums[2 * k + 2] / sums[0], other)
+    apart = [_unshared(fit.absorbed, fits[best].absorbed) for fit in fits]
     errors = np.sqrt(variances + 4 * (np.maximum(own + own[best] - 2 * shared, 0) + apart))
     errors[best] = 0
     return Differences(count, risks, errors)
 
 
 def _unshared(*pair: Mapping[frozenset[str], float]) -> float:
-    """tr M² of the absorbed categories that only one of two entrants has."""
+    """tr M² of the absorbed categories that only one of two fits has."""
     return sum(
         size for own, other in (pair, pair[::-1]) for k, size in own.items() if k not in other
     )
 
 
-def entrant_losses(entrant: Entrant, loss: Loss, predictions: Predictions) -> Floats:
+def compared_losses(fit: ComparedFit, loss: Loss, predictions: Predictions) -> Floats:
     with np.errstate(over="ignore"):
-        losses = loss.losses(entrant.convert(predictions))
+        losses = loss.losses(fit.convert(predictions))
     if np.fmax.reduce(losses) > 1e140:
         raise RiskfitError("The losses are too large to compare. Use larger units or a scale.")
     return losses
 
 
-def _held_out(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> tuple[Floats, Floats]:
-    """Every entrant's losses, and weights that are 0 on a row that some entrant cannot predict."""
-    pairs = zip(entrants, rows.blocks(), strict=True)
-    losses = np.array([entrant_losses(e, loss, e.held_out(block)) for e, block in pairs])
-    weights = entrants[0].predictor.scaling.weights(rows)
+def _held_out(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> tuple[Floats, Floats]:
+    """Every fit's losses, and weights that are 0 on a row that some fit cannot predict."""
+    pairs = zip(fits, rows.blocks(), strict=True)
+    losses = np.array([compared_losses(e, loss, e.held_out(block)) for e, block in pairs])
+    weights = fits[0].predictor.scaling.weights(rows)
     common = ~np.isnan(losses).any(axis=0)
     return np.nan_to_num(losses), common * (1.0 if weights is None else weights)
 
 
-def _totals(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Floats:
-    """The count and weight, and then each entrant's total held-out and training loss."""
-    losses, weights = _held_out(entrants, loss, rows)
+def _totals(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> Floats:
+    """The count and weight, and then each fit's total held-out and training loss."""
+    losses, weights = _held_out(fits, loss, rows)
     totals = [[np.count_nonzero(weights), weights.sum()]]
-    for entrant, block, held_out in zip(entrants, rows.blocks(), losses, strict=True):
-        training = entrant_losses(entrant, loss, predictions_of(entrant.predictor, block))
+    for fit, block, held_out in zip(fits, rows.blocks(), losses, strict=True):
+        training = compared_losses(fit, loss, predictions_of(fit.predictor, block))
         totals.append([(held_out * weights).sum(), (training * weights).sum()])
     return np.array(totals)
 
 
 def _centred_differences(
-    entrants: Sequence[Entrant], loss: Loss, best: int, means: Floats, rows: Block
+    fits: Sequence[ComparedFit], loss: Loss, best: int, means: Floats, rows: Block
 ) -> Floats:
-    losses, weights = _held_out(entrants, loss, rows)
+    losses, weights = _held_out(fits, loss, rows)
     differences: Floats = (losses - losses[best] - means[:, None]) * weights
     return differences
 
@@ -161,27 +161,27 @@ def _row_squares(values: Callable[[Block], Floats], rows: Block) -> Floats:
     return _squares(values(rows))
 
 
-def _overlaps(entrants: Sequence[Entrant], best: int, stride: int, rows: Any) -> list[Any]:
-    """Σw, and for each entrant Σw·uu' with itself and with the best, where u is slope times z."""
+def _overlaps(fits: Sequence[ComparedFit], best: int, stride: int, rows: Any) -> list[Any]:
+    """Σw, and for each fit Σw·uu' with itself and with the best, where u is slope times z."""
     positions = np.arange(rows.first, rows.first + rows.size, dtype=np.uint64)
     picks = (mixed(positions) % stride == 0).nonzero()[0]
-    step = chunk_rows(max(entrant.predictor.scaling.width for entrant in entrants))
-    total: list[Any] = [0.0] * (2 * len(entrants) + 1)
+    step = chunk_rows(max(fit.predictor.scaling.width for fit in fits))
+    total: list[Any] = [0.0] * (2 * len(fits) + 1)
     for start in range(0, len(picks), step):
         blocks = [block.select(picks[start : start + step]) for block in rows.members]
-        weights = entrants[0].predictor.scaling.weights(blocks[0])
+        weights = fits[0].predictor.scaling.weights(blocks[0])
         weights = np.ones(blocks[0].size) if weights is None else weights
-        columns = list(map(partial(_sensitivity, np.sqrt(weights)), entrants, blocks))
+        columns = list(map(partial(_sensitivity, np.sqrt(weights)), fits, blocks))
         products = [times(own, other, 1) for own in columns for other in (own, columns[best])]
         total = _add_each(total, [weights.sum(), *products])
     return total
 
 
-def _sensitivity(roots: Floats, entrant: Entrant, block: Block) -> Floats:
-    if entrant.whitening is None or entrant.covariance is None:
+def _sensitivity(roots: Floats, fit: ComparedFit, block: Block) -> Floats:
+    if fit.whitening is None or fit.covariance is None:
         return np.zeros((0, block.size))
-    return entrant.whitening.whiten(entrant.working(block))[:, :-1].T * (
-        roots * entrant.slope(entrant.predictor.predict(block))
+    return fit.whitening.whiten(fit.working(block))[:, :-1].T * (
+        roots * fit.slope(fit.predictor.predict(block))
     )
 
 

@@ -19,7 +19,7 @@ from riskfit.passes.partition import Packed, sort_rows
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import Runner
 from riskfit.risk.bands import Bands
-from riskfit.risk.differences import Differences, Entrant, entrant_losses
+from riskfit.risk.differences import ComparedFit, Differences, compared_losses
 from riskfit.risk.estimate import Risk, make_risk
 from riskfit.risk.moments import LossMoments, kept_losses, kept_moments
 from riskfit.risk.scoring import Predict
@@ -204,22 +204,20 @@ def _share(
 
 
 def forward_differences(
-    rows: Rows, entrants: Sequence[Entrant], loss: Loss, periods: Periods, last: int = 0
+    rows: Rows, fits: Sequence[ComparedFit], loss: Loss, periods: Periods, last: int = 0
 ) -> tuple[Differences, int]:
     """The differences, and their degrees of freedom, over the tested or the `last` periods.
 
-    The runs suit the entrant whose errors are the most correlated. A standard error is that of the
+    The runs suit the fit whose errors are the most correlated. A standard error is that of the
     runs' mean differences, and no less than that of independent rows.
     """
-    windows = sort_rows(
-        rows.stream(partial(_scored, entrants, loss), "Comparing"), rows.runner.memory
-    )
+    windows = sort_rows(rows.stream(partial(_scored, fits, loss), "Comparing"), rows.runner.memory)
     count = sum(len(window[0]) for window in windows)
     if count < 2:
         raise RiskfitError("No later rows can be predicted by every model from the earlier ones.")
     correlations = (
         period_correlation((own, errors[k], weights) for own, weights, _, errors in windows)
-        for k in range(len(entrants))
+        for k in range(len(fits))
     )
     runs = periods.runs(
         min(found.runs(MOST_RISK_RUNS) for found in correlations), last or periods.tested
@@ -244,16 +242,16 @@ def forward_differences(
     return Differences(count, risks, errors), units - 1
 
 
-def _scored(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Packed:
+def _scored(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> Packed:
     """The period and weight of each row that all can predict, and each one's loss and error."""
-    pairs = [(e, e.held_out(block)) for e, block in zip(entrants, rows.blocks(), strict=True)]
-    losses = np.array([entrant_losses(entrant, loss, own) for entrant, own in pairs])
-    errors = np.array([loss.errors(entrant.convert(own)) for entrant, own in pairs])
+    pairs = [(e, e.held_out(block)) for e, block in zip(fits, rows.blocks(), strict=True)]
+    losses = np.array([compared_losses(fit, loss, own) for fit, own in pairs])
+    errors = np.array([loss.errors(fit.convert(own)) for fit, own in pairs])
     weights, common = (
-        entrants[0].predictor.scaling.row_weights(rows),
+        fits[0].predictor.scaling.row_weights(rows),
         ~np.isnan(losses).any(axis=0),
     )
-    unit = min(entrant.predictor.scaling.response_unit for entrant in entrants)
+    unit = min(fit.predictor.scaling.response_unit for fit in fits)
     return periods_of(rows)[common], weights[common], losses[:, common], errors[:, common] / unit
 
 

@@ -31,7 +31,7 @@ def moves_with(node: Node, column: str) -> bool:
     return not is_step(node) and any(moves_with(part, column) for part in parts)
 
 
-class Nudged(Evaluator):
+class Perturbed(Evaluator):
     """The same rows as `base`, with new `values` in one column for every row of the batch.
 
     Steps keep the values that they had, so a row that lies on a jump has no infinite slope.

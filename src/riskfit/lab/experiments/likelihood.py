@@ -15,7 +15,7 @@ from riskfit.lab.populations.choice import one_predictor
 from riskfit.lab.result import Result, one_sample
 from riskfit.lab.theory import fitted
 
-Form = Callable[[Floats, Floats], Floats]
+MeanFunction = Callable[[Floats, Floats], Floats]
 Density = Callable[[Floats, float], float]
 
 DEVIATIONS = (0.5, 1.0, 5.0)
@@ -42,7 +42,7 @@ def _laplace(residuals: Floats, sigma: float) -> float:
     return float(np.mean(-sqrt(2) * np.abs(residuals) / sigma)) - log(sigma * sqrt(2))
 
 
-FORMS: dict[str, Form] = {LINE: _line, CURVE: _curve}
+MEAN_FUNCTIONS: dict[str, MeanFunction] = {LINE: _line, CURVE: _curve}
 
 
 def likelihood(
@@ -85,12 +85,12 @@ def likelihood(
     }
     densities = [*(("Gaussian", _gaussian, s) for s in DEVIATIONS), ("Laplace", _laplace, 1.0)]
     rows: list[tuple[Any, ...]] = []
-    for name, form in FORMS.items():
+    for name, function in MEAN_FUNCTIONS.items():
         optimiser, reference = least[name]
         rows.append((name, SQUARED, None, optimiser, *reference, None))
         for noise, density, sigma in densities:
-            theta = _most_likely(form, density, sigma, x, y)
-            apart = np.abs(form(theta, x) - form(reference, x)).max()
+            theta = _most_likely(function, density, sigma, x, y)
+            apart = np.abs(function(theta, x) - function(reference, x)).max()
             rows.append((name, noise, sigma, "Nelder-Mead", *theta, apart))
     columns = ["predictor", "objective", "sigma", "optimiser", "a", "b", "distance"]
     table = pl.DataFrame(rows, columns, orient="row")
@@ -108,11 +108,13 @@ def likelihood(
     return Result(title, table, conclusion, facts, 3, partial(_draw, source, x, y, table))
 
 
-def _most_likely(form: Form, density: Density, sigma: float, x: Floats, y: Floats) -> Floats:
+def _most_likely(
+    function: MeanFunction, density: Density, sigma: float, x: Floats, y: Floats
+) -> Floats:
     from scipy import optimize
 
     def cost(theta: Floats) -> float:
-        return -density(y - form(theta, x), sigma)
+        return -density(y - function(theta, x), sigma)
 
     def search(start: Floats) -> Floats:
         simplex = start + np.array([[0, 0], [0.2, 0], [0, 0.2]])
@@ -133,11 +135,11 @@ def _draw(source: Population, x: Floats, y: Floats, table: pl.DataFrame, axes: A
         "Gaussian": ("Gaussian likelihood, any σ", style.INK, "--", 1.6),
         "Laplace": ("Laplace likelihood", style.VERMILION, "-.", 1.9),
     }
-    for ax, (name, form) in zip(axes, FORMS.items(), strict=False):
+    for ax, (name, function) in zip(axes, MEAN_FUNCTIONS.items(), strict=False):
         drawing.points(ax, x, y)
         for objective, (label, colour, dashes, width) in looks.items():
             theta = table.filter(predictor=name, objective=objective).select("a", "b").to_numpy()
-            heights = form(theta[0], grid)
+            heights = function(theta[0], grid)
             ax.plot(grid, heights, dashes, color=colour, linewidth=width, label=label)
         drawing.finish(ax, f"Predictor {name}", labels[0], labels[1])
     a, b = table.select("a", "b").row(0)
