@@ -153,7 +153,7 @@ def _spellings(model: FitRecord, design: Design, term: Term) -> Iterator[str]:
         else spelled(v.source if v.source.key in bare else v.node)
         for v in variables
     ]
-    tunable = not (model.penalty or model.loss.indicator)
+    tunable = not model.loss.indicator
     levels = [len(v.levels.labels) for v in variables if v.levels]
     if len(variables) == 2:
         if np.prod(levels) <= MOST_CURVES**2:
