@@ -88,6 +88,7 @@ def test_every_kind_of_fit_has_its_headroom_on_its_own_rows(formula, options):
     richer = riskfit.fit(f"{before} + {term} {bar}{after}", ROWS, **options)
     close(model.risk.estimate - richer.risk.estimate, gain, 0.1)
     assert "x" in term and gain > 0.7 * found.gain
+    assert found.model.design.formula.absorbed == model.design.formula.absorbed
 
 
 def test_it_agrees_with_compare_and_takes_arrays(tmp_path):

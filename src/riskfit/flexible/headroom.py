@@ -114,7 +114,7 @@ def _freed(design: Design) -> Formula:
         for name in used
         if repr(name) not in alone and name not in formula.uses.gaps_only
     ]
-    constant = [] if formula.intercept or formula.absorbed else [number_node(1)]
+    constant = [] if formula.intercept or None in formula.pooled else [number_node(1)]
     return formula.having([formula.right, *added, *constant])
 
 
