@@ -116,6 +116,8 @@ class Axes:
         self, whitened: WhitenedBlock, scores: Floats, groups: Integers, count: int
     ) -> Floats:
         """Σ score·z within each group."""
+        if count == 1:
+            return self.sums(whitened, scores)[None]
         dense = [np.bincount(groups, column * scores, count) for column in whitened.dense]
         return np.column_stack([self._coded_sums(whitened, scores, groups, count), *dense])
 

@@ -59,13 +59,10 @@ class Standardised:
 
         The strengths have a row for each fit, and so does the result.
         """
-        own = squares[:, self.scales > 0]
-        if (
-            own.size
-            and not (absolutes.any() or centre.any())
-            and (np.ptp(own, 1) <= 1e-11 * own[:, 0]).all()
-        ):
-            return _ridge_path(self, own[:, 0])
+        if not (absolutes.any() or centre.any()):
+            own = squares[:, self.scales > 0]
+            if own.size and (np.ptp(own, 1) <= 1e-11 * own[:, 0]).all():
+                return _ridge_path(self, own[:, 0])
         return _descent_path(self, absolutes, np.where(self.scales > 0, squares, 1.0), centre)
 
 
@@ -113,7 +110,7 @@ def _descent_path(
 ) -> Floats:
     """By coordinate descent and an active set. Each fit starts from the last."""
     limits, steepest = absolutes / 2, np.abs(problem.target)
-    before = np.vstack([steepest, np.minimum(limits[:-1], steepest.max())])
+    before = np.concatenate([steepest[None], np.minimum(limits[:-1], steepest.max())])
     # How many times weaker each fit's lasso is than one that would leave the last fit as it was.
     ratios = np.divide(before, limits, out=np.zeros(before.shape), where=limits > 0)
     excess, solver = ratios.max(axis=1), _Solver(problem, centre)

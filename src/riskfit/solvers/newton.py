@@ -142,9 +142,13 @@ def _rounding(objective: Objective, state: NewtonState, move: Predictor, decreme
         length = unit * _norm(move, objective.squares.products.squares())
         sizes = state.system.products.squares() * (totals.curvature / state.system.weight)
         noise += (ROUNDING * unit * _norm(predictor, sizes)) ** 2
-    for (term, matrix), strength in zip(objective.structure.matrices(), objective.strengths, strict=False):
+    for (term, matrix), strength in zip(
+        objective.structure.matrices(), objective.strengths, strict=False
+    ):
         roots = np.sqrt(strength * (matrix if matrix.ndim == 1 else matrix.diagonal())) * unit
-        own, along = (np.hypot.reduce(x.combination[0, term.columns] * roots) for x in (predictor, move))
+        own, along = (
+            np.hypot.reduce(x.combination[0, term.columns] * roots) for x in (predictor, move)
+        )
         noise += ROUNDING * own * along * exp(-min(totals.exponent, LARGEST_EXPONENT))
     return noise + ROUNDING * length * sqrt(totals.slope_squares)
 

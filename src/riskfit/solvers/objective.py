@@ -1,7 +1,7 @@
 """What one fit minimises: a loss on some rows, plus penalties at given strengths."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 
 import numpy as np
@@ -35,7 +35,7 @@ from riskfit.solvers.system import (
 OVERWHELMING = 1e200
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Objective:
     """Σw·loss + Σλ·b'Sb + Σw·strength·(share·Σ|sd·b| + (1 - share)·Σ(sd·b)²) on the selected rows.
 
@@ -76,17 +76,25 @@ class Objective:
         totals = strengths[:, None] * self.weight * self.deviations
         return totals * shares, totals * (1 - shares) * self.deviations
 
+    @cached_property
+    def _own_strengths(self) -> Floats:
+        """The `column_strengths` at its own strength, as two rows."""
+        return np.concatenate(self.column_strengths(np.array([self.strength])))
+
     def penalty(self, predictor: Predictor, move: Predictor) -> tuple[float, float, float]:
         """Its value at a predictor, and its slopes along a move just before and just after that."""
         if not (self.strength or len(self.strengths)):
             return 0.0, 0.0, 0.0
         unit, structure = predictor.scaling.response_unit, self.structure
-        own, along = (-unit * np.append(x.combination[0, :-1], 0) for x in (predictor, move))
-        (absolute,), (square,) = self.column_strengths(np.array([self.strength]))
+        own, along = -unit * predictor.combination[0], -unit * move.combination[0]
+        own[-1] = along[-1] = 0
+        absolute, square = self._own_strengths
         pull = structure.pull(self.strengths, own) + square * own
         value = (own * pull + absolute * np.abs(own)).sum()
         slope = ((2 * pull + absolute * np.sign(own)) * along).sum()
-        for k, strength in enumerate(structure.level_strengths(self.strengths)):
+        for k, strength in enumerate(
+            structure.level_strengths(self.strengths) if move.effects else ()
+        ):
             value += strength * np.einsum("i,i->", predictor.effects[k], predictor.effects[k])
             slope += 2 * strength * np.einsum("i,i->", predictor.effects[k], move.effects[k])
         corner = (absolute * np.abs(along))[own == 0].sum()
@@ -97,20 +105,20 @@ class Objective:
         if not self.problem.penalty:
             return self.factor(system).move
         standardised = standardised or self.standardised(system)
-        (combination,) = self.path(system, standardised, np.array([self.strength]))
+        (combination,) = self.path(system, standardised, *self._own_strengths[:, None])
         return system.move(combination, standardised.effects)
 
     def standardised(self, system: System, stiffness: float | None = None) -> Standardised:
         return standardise(system, self.strengths / (stiffness or system.stiffness), self.covered)
 
-    def path(self, system: System, standardised: Standardised, strengths: Floats) -> Floats:
-        """The combination that such a move leaves, at each of these strengths of the penalty."""
+    def path(
+        self, system: System, standardised: Standardised, absolutes: Floats, squares: Floats
+    ) -> Floats:
+        """The combination that such a move leaves, at each row of some `column_strengths`."""
         scales, total = standardised.scales, system.weight * system.stiffness
         own = 0 * scales if system.centre is None else -system.centre.combination[0, :-1]
         centre = np.divide(own, scales, out=np.zeros(len(own)), where=scales > 0)
-        absolutes, squares = (
-            x[:, :-1] * (scales / total) for x in self.column_strengths(strengths)
-        )
+        absolutes, squares = (x[:, :-1] * (scales / total) for x in (absolutes, squares))
         with np.errstate(over="ignore"):
             absolutes = np.minimum(absolutes / system.structure.scaling.response_unit, 1e300)
         found = standardised.coefficients(absolutes, squares * scales, centre)
@@ -126,7 +134,7 @@ class Objective:
         if predictor is None or not self.problem.penalty:
             return system.factor(strengths)
         sizes = np.abs(predictor.combination[0]) * predictor.scaling.response_unit
-        (absolute,), (square,) = self.column_strengths(np.array([self.strength]))
+        absolute, square = self._own_strengths
         held = (sizes == 0) & (absolute > 0)
         ridge = (square + absolute / np.where(sizes > 0, 2 * sizes, np.inf)) / system.stiffness
         structure = replace(system.structure, dropped=system.structure.dropped | held)

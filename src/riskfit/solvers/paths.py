@@ -92,7 +92,9 @@ def follow_path(fit: Fit, grid: Floats) -> Passes[Path]:
     objective, unit = fit.objective, fit.predictor.scaling.response_unit
     if objective.problem.is_quadratic:
         standardised = objective.standardised(objective.squares)
-        combinations = objective.path(objective.squares, standardised, grid)
+        combinations = objective.path(
+            objective.squares, standardised, *objective.column_strengths(grid)
+        )
         return Path(combinations, [times(x, combinations, 1) * unit for x in standardised.effects])
     predictors, schedule = [], fit.schedule(rough=True)
     start: Predictor | NewtonState = fit.predictor

@@ -156,7 +156,7 @@ class Point:
     def working(self, block: Block) -> tuple[Totals, Block]:
         """The totals, and the block whose least-squares fit is Newton's step."""
         scaling = self.predictor.scaling
-        residuals, weights = _residuals(self.predictor, block), scaling.row_weights(block)
+        residuals, weights = held_residuals(self.predictor, block), scaling.row_weights(block)
         if not self.selection.is_everything:
             # A row that is held out must not overflow either.
             kept = self.selection.keeps(block)
@@ -219,7 +219,8 @@ def _packed(scaling: Scaling, block: Block) -> Packed:
     return Packed(**own, matrix=matrix, centred=matrix[-1] * scaling.response_unit)
 
 
-def _residuals(predictor: Predictor, block: Block) -> Floats:
+def held_residuals(predictor: Predictor, block: Block) -> Floats:
+    """`Predictor.residuals`, which a packed block gives sooner."""
     if not isinstance(block, Packed) or predictor.scaling.exact:
         return predictor.residuals(block)
     out, factors = np.empty(block.size), predictor.combination[0, :-1]

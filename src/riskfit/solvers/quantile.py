@@ -133,7 +133,12 @@ class _Band:
     radius: float = inf
 
     def scores(self, block: Block) -> QuantileSketch:
-        return sketch(_scores(*self.axes.whitening.diagnose(block)), np.ones(block.size))
+        """Those of a sample, since the radius decides only how many rows are held."""
+        if step := block.size >> 13:
+            block = block.select(np.arange(0, block.size, step + 1))
+        return sketch(
+            _scores(*self.axes.whitening.diagnose(block)), np.full(block.size, step + 1.0)
+        )
 
     def split(self, block: Block) -> tuple[list[WhitenedBlock], Floats]:
         """The rows inside, and a matrix: each fold's negative gradient outside, and then Σwz."""

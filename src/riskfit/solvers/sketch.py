@@ -11,6 +11,7 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
 from riskfit.passes.block import Block
 from riskfit.risk.histogram import Grid, make_grid
+from riskfit.solvers.problem import held_residuals
 
 # A bin is a float64 with all but 8 bits of its fraction shifted away.
 SHIFT = 44
@@ -121,7 +122,10 @@ def block_profile(
         block = block.select(block.weights.nonzero()[0])
     if not block.size:
         return Profile(sketch(np.zeros(0), np.zeros(0)), np.zeros(3), 0)
-    own, response = block.predictions(predictor.residuals(block)), block.values(block.response)
+    own, response = (
+        block.predictions(held_residuals(predictor, block)),
+        block.values(block.response),
+    )
     magnitudes, noises = np.abs(own.residuals), noise + 2.0**-51 * np.abs(response)
     # A gross outlier's response and residual keep no digit of its prediction.
     usual = magnitudes <= 1e6 * spread

@@ -206,7 +206,10 @@ class Expected(SmoothedLoss):
     exponent: float
 
     def derivatives(self, predictions: Predictions, block: Block) -> Derivatives:
-        own, even = self.smoothed.derivatives(predictions, block), np.full(block.size, self.curvature)
+        own, even = (
+            self.smoothed.derivatives(predictions, block),
+            np.full(block.size, self.curvature),
+        )
         factor = exp(min(own.exponent - self.exponent, 60))
         return Derivatives(own.values * factor, own.slopes * factor, even, even, self.exponent)
 

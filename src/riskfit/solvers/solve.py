@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from riskfit import thresholds
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, counted
 from riskfit.linalg.algebra import inverse_root, times
@@ -133,8 +134,13 @@ def start(
     else:
         median = run(rows, first_fit(_under(objective, Absolute()), strengths, 1))
     if not median.objective.problem.penalty:
-        sampled = from_sample(median := tuned(median, 1))
-        median = median.at(sampled.predictor) if sampled else _minimum(median, 0)[0]
+        # With many rows, a rough median leaves residuals of the same typical size.
+        if sampled := from_sample(median := tuned(median, 1)):
+            median = median.at(sampled.predictor)
+        elif rows.count > thresholds.SAMPLE_ROWS:
+            median = run(rows, descend(median, rough=True))
+        else:
+            median = _minimum(median, 0)[0]
     typical = residual_profile(median, sampled=False)[0].residuals.typical()
     objective = _under(objective, loss.with_scale(typical))
     if penalty or rows.layout.is_tuned:

@@ -71,7 +71,7 @@ class Products:
         """Every column's weighted products with one of them."""
         if self.wide:
             return np.asarray(np.einsum("i,ij->j", self.matrix[:, column], self.matrix))
-        return np.append(self.matrix[0, column, :column], self.matrix[0, column:, column])
+        return np.concatenate([self.matrix[0, column, :column], self.matrix[0, column:, column]])
 
     def squares(self) -> Floats:
         matrix = self.matrix
