@@ -38,10 +38,11 @@ def test_a_surface_with_more_columns_than_rows_does_not_fit_the_noise(loss, seed
     assert model.risk.estimate < 1.4 * model.risk.training
 
 
-@pytest.mark.parametrize("loss", ["huber", "quartic", "exponential:1"])
+@pytest.mark.parametrize("loss", ["huber", "quartic", "logistic"])
 def test_a_curve_converges_where_a_far_value_leaves_its_penalty_few_digits(loss):
-    far = riskfit.fit("y ~ x + s(z)", table(z=1e6), loss=loss)
-    assert far.risk.training <= riskfit.fit("y ~ x", table(), loss=loss).risk.training
+    rows = table(z=1e5).with_columns(pl.col("y") > 0.5) if loss == "logistic" else table(z=1e6)
+    far = riskfit.fit("y ~ x + s(z)", rows, loss=loss)
+    assert far.risk.training <= riskfit.fit("y ~ x", rows, loss=loss).risk.training
 
 
 @pytest.mark.parametrize("terms", ["x + z + g", "x + z | g"])
@@ -52,7 +53,7 @@ def test_a_link_takes_a_far_value(loss, far, terms):
     model = riskfit.fit(f"{loss} ~ {terms}", rows, loss=loss)
     X, y, means = matrix(rows, "x", "z", "g"), rows[loss].to_numpy(), model.predict(rows)
     y, means = (y, means) if loss == "poisson" else (y / means, np.ones(len(y)))
-    close(X.T @ (y - means) / (np.abs(X).T @ (y + means)), 0, 0, 1e-8)
+    assert (np.abs(X.T @ (y - means)) < 1e-8 * np.abs(X).T @ (y + means)).all()
     assert model.risk.estimate > model.risk.training
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import exp, inf, isfinite, log, sqrt
+from math import exp, inf, isfinite, log, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from riskfit.solvers.smoothing import ROUGH, SmoothingSchedule, Totals
 from riskfit.solvers.system import System, make_system
 
 MOST_STEPS, MOST_TRIALS = 300, 60
+# The bound on a penalty's rounding is loose, so it is heeded only after this many steps.
+PATIENCE = 30
 ROUNDING = 1e-15
 # Curvature that rounding has swamped is replaced by this share, so that no direction is given up.
 SWAMPED = 1e-13
@@ -113,6 +115,8 @@ def _minimise(
         decrement = -slope
         allowed = (precision * state.point.smoothed.width) ** 2 * min(totals.curvature, cap)
         excess = decrement - allowed
+        if steps > PATIENCE:
+            excess -= _penalty_rounding(objective, state, move)
         if (
             excess <= 0
             or excess <= _rounding(objective, state, move, decrement)
@@ -131,7 +135,7 @@ def _minimise(
 
 
 def _rounding(objective: Objective, state: NewtonState, move: Predictor, decrement: float) -> float:
-    """The gain that rounding, in residuals, their slopes and the penalties, seems to offer."""
+    """The gain that rounding, in the residuals and in the sum of their slopes, seems to offer."""
     totals, predictor = state.totals, state.point.predictor
     unit, mean = predictor.scaling.response_unit, totals.curvature / objective.weight
     effects = max((float(np.abs(own).max()) for own in predictor.effects), default=0.0)
@@ -142,15 +146,19 @@ def _rounding(objective: Objective, state: NewtonState, move: Predictor, decreme
         length = unit * _norm(move, objective.squares.products.squares())
         sizes = state.system.products.squares() * (totals.curvature / state.system.weight)
         noise += (ROUNDING * unit * _norm(predictor, sizes)) ** 2
-    for (term, matrix), strength in zip(
+    return noise + ROUNDING * length * sqrt(totals.slope_squares)
+
+
+def _penalty_rounding(objective: Objective, state: NewtonState, move: Predictor) -> float:
+    """A bound on the gain that rounding in the terms' penalties seems to offer."""
+    noise, unit = 0.0, move.scaling.response_unit
+    for (term, matrix), own in zip(
         objective.structure.matrices(), objective.strengths, strict=False
     ):
-        roots = np.sqrt(strength * (matrix if matrix.ndim == 1 else matrix.diagonal())) * unit
-        own, along = (
-            np.hypot.reduce(x.combination[0, term.columns] * roots) for x in (predictor, move)
-        )
-        noise += ROUNDING * own * along * exp(-min(totals.exponent, LARGEST_EXPONENT))
-    return noise + ROUNDING * length * sqrt(totals.slope_squares)
+        roots = np.sqrt(own * (matrix if matrix.ndim == 1 else matrix.diagonal())) * unit
+        parts = (x.combination[0, term.columns] * roots for x in (state.point.predictor, move))
+        noise += ROUNDING * prod(map(np.hypot.reduce, parts))
+    return noise * exp(-min(state.totals.exponent, LARGEST_EXPONENT))
 
 
 def _norm(predictor: Predictor, squares: Floats) -> float:

@@ -98,7 +98,7 @@ class Objective:
             value += strength * np.einsum("i,i->", predictor.effects[k], predictor.effects[k])
             slope += 2 * strength * np.einsum("i,i->", predictor.effects[k], move.effects[k])
         corner = (absolute * np.abs(along))[own == 0].sum()
-        return float(value), float(slope - corner), float(slope + corner)
+        return max(float(value), 0.0), float(slope - corner), float(slope + corner)
 
     def step(self, system: System, standardised: Standardised | None = None) -> Predictor:
         """The move to the minimum of a system plus the penalties."""

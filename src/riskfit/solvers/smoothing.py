@@ -257,7 +257,11 @@ def make_schedule(
     if isinstance(loss, Family):
         # A move of 1 on a link's scale is a large one, whatever the response.
         precision = 1e-2 if rough else 1e-7 if penalised else 1e-5
-        return SmoothingSchedule(partial(Linked, loss), 1.0, 1.0, precision=precision)
+        # Nor may one huge count hide what the other rows have yet to gain.
+        most = inf if rough else 10 * scales.weight
+        return SmoothingSchedule(
+            partial(Linked, loss), 1.0, 1.0, precision=precision, curvature=most
+        )
     if isinstance(loss, Differentiable):
         return _stretching(loss, scales, typical, 1e-2 if rough else 1e-8 if penalised else 1e-6)
     if isinstance(loss, Exponential):
