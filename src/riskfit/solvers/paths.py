@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import exp
 from operator import add
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from riskfit.passes.folds import Folds, Selection
 from riskfit.passes.shared import Pass, Passes, together
 from riskfit.solvers.elastic_net import Standardised
 from riskfit.solvers.fits import Fit, descend, refit_on
-from riskfit.solvers.newton import NewtonState, follow
+from riskfit.solvers.newton import LARGEST_EXPONENT, NewtonState, follow
 from riskfit.solvers.objective import OVERWHELMING
 from riskfit.solvers.problem import written_rows
 
@@ -62,7 +63,10 @@ def null_fit(fit: Fit) -> Passes[NullFit]:
     sizes = standardised.scales * objective.deviations[:-1]
     slopes = np.abs(standardised.target) / np.where(sizes > 0, sizes, np.inf)
     slopes *= 2 * unit * system.stiffness * system.weight / objective.weight
-    return NullFit(rough, slopes, rough.system.stiffness * rough.system.weight / objective.weight)
+    # From the totals, since a system's curvature has Newton's damping in it.
+    totals = rough.stages[-1].totals
+    half = totals.curvature * exp(min(totals.exponent, LARGEST_EXPONENT)) / (2 * objective.weight)
+    return NullFit(rough, slopes, 1.0 if objective.problem.is_quadratic else half)
 
 
 def strength_grid(null: NullFit) -> Floats:
