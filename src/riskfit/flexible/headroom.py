@@ -115,7 +115,7 @@ def _freed(design: Design) -> Formula:
         for name in used
         if repr(name) not in alone and name not in formula.uses.gaps_only
     ]
-    for columns in formula.absorbed:
+    for columns in (category.columns for category in design.unshrunk_absorbed):
         names = ", ".join(map(spelled_column, columns))
         added.append(f"pool(interaction({names}))" if columns[1:] else f"pool({names})")
     text = " + ".join([_around_bar(formula)[0], *added, *["1"] * (not formula.intercept)])
@@ -124,7 +124,7 @@ def _freed(design: Design) -> Formula:
 
 def _around_bar(formula: Formula) -> tuple[str, str]:
     """The text before any absorbed categories, and from there on."""
-    if not formula.absorbed:
+    if None not in formula.pooled:
         return formula.text, ""
     bar = formula.text.rindex("|", 0, parse(formula.text).parts[1].parts[1].start)
     return formula.text[:bar].rstrip(), " " + formula.text[bar:]
