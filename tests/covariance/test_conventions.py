@@ -127,14 +127,16 @@ def test_the_advice_for_pairs_undoes_the_bias():
     advised = riskfit.fit("first_is_yes ~ 0 + difference_in_x", pairs, loss="logistic")
     biased = riskfit.fit("y ~ x + C(set)", table, loss="logistic")
     close(biased.coef[1], 2 * advised.coef[0], 1e-6)
-    try:
-        said = riskfit.fit("y ~ x | set", table, loss="logistic").notes[0]
-    except riskfit.RiskfitError as error:
-        said = str(error)
-    assert "conditional logistic" in said and "C(" not in said
-    with pytest.raises(riskfit.RiskfitError, match=r"separation.*no comparison within"):
-        concordant = table.with_columns(y=pl.col("y") * (pl.col("set") > 0))
-        riskfit.fit("y ~ x + C(set)", concordant, loss="logistic")
+    # A pair with no yes says nothing about x, so it is set aside and the advice stands.
+    concordant = table.with_columns(y=pl.col("y") * (pl.col("set") > 0))
+    others = {name: values[1:] for name, values in pairs.items()}
+    advised = riskfit.fit("first_is_yes ~ 0 + difference_in_x", others, loss="logistic")
+    for formula in ("y ~ x | set", "y ~ x + C(set)"):
+        model = riskfit.fit(formula, concordant, loss="logistic")
+        close(model.coef[model.terms.index("x")], 2 * advised.coef[0], 1e-6)
+        said = " ".join(model.notes)
+        assert "Set aside 2 rows" in said and "conditional logistic" in said
+        assert np.isnan(model.se).all() and "pool(" not in said
 
 
 def test_effects_with_many_trials_or_another_loss_keep_their_errors():

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from riskfit.solvers.absorbed import systems
 
 import riskfit
-from riskfit import RiskfitError
+from riskfit import RiskfitError, thresholds
 
 
 def panel(workers=60, firms=8, seed=0, parts=1):
@@ -235,11 +234,11 @@ def test_files_in_many_parts_give_the_same_fit(tmp_path, monkeypatch):
         assert_same_fit(parts, whole, data)
 
 
-@pytest.mark.parametrize("limit", ["MOST_WORK", "MOST_ENTRIES"])
+@pytest.mark.parametrize("limit", ["FACTOR_WORK", "FACTOR_ENTRIES"])
 def test_iteration_gives_the_same_coefficients_and_nearly_the_same_risk(limit, monkeypatch):
     data, formula = panel(1500, 200, parts=2), "y ~ x + z + school | worker + firm + year"
     exact = riskfit.fit(formula, data, weights="w")
-    monkeypatch.setattr(systems, limit, 0)
+    monkeypatch.setattr(thresholds, limit, 0)
     model = riskfit.fit(formula, data, weights="w")
     assert "iteratively" in str(model.notes) and "iteratively" not in str(exact.notes)
     assert_allclose(model.coef, exact.coef, rtol=1e-9)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import riskfit
-from riskfit.design.survey import pooling
+from riskfit import thresholds
 
 
 def sample(count=2400, levels=60, seed=0):
@@ -36,7 +36,7 @@ DATA = sample()
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "cluster": "g"}, {"cluster": "batch"}])
 def test_curves_beside_absorbed_categories_are_those_beside_dummies(options, monkeypatch):
-    monkeypatch.setattr("riskfit.solvers.additive.solve.AMPLE", 0)
+    monkeypatch.setattr(thresholds, "UNITS_PER_STRENGTH", 0)
     model = riskfit.fit("y ~ x + s(z) | g + year", DATA, **options)
     dummies = riskfit.fit("y ~ C(g) + C(year) + x + s(z)", DATA, **options)
     assert_allclose(model.predict(DATA), dummies.predict(DATA), atol=2e-3)
@@ -66,7 +66,7 @@ def test_a_curve_that_the_effects_determine_changes_nothing():
 )
 def test_eliminating_a_pooled_category_is_coding_it(formula, options, slack, monkeypatch):
     coded = riskfit.fit(formula, DATA, **options)
-    monkeypatch.setattr(pooling, "MOST_CODED", 50)
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
     model, new = riskfit.fit(formula, DATA, **options), DATA.assign(g=DATA.g + 3)
     assert not any("pool(g)" in term for term in model.terms)
     assert_allclose(model.predict(new), coded.predict(new), atol=slack)
@@ -97,7 +97,7 @@ def test_many_pooled_levels_come_near_ideal_shrinkage(tmp_path):
 
 @pytest.mark.parametrize("kind", [float, "Int64", str])
 def test_filled_gaps_are_a_level(kind, monkeypatch, tmp_path):
-    monkeypatch.setattr(pooling, "MOST_CODED", 50)
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
     data = DATA.assign(g=DATA.g.astype(kind).where(DATA.g != 7))
     riskfit.fit("y ~ x + pool(g)", data, missing="fill").save(tmp_path / "model.json")
     model, whole = riskfit.load(tmp_path / "model.json"), riskfit.fit("y ~ x + pool(g)", DATA)
@@ -112,7 +112,7 @@ def test_filled_gaps_are_a_level(kind, monkeypatch, tmp_path):
 def test_it_forecasts_as_the_coded_category_does(monkeypatch):
     data = DATA.assign(t=np.arange(len(DATA)) // 400)
     coded = riskfit.fit("y ~ x + pool(g)", data, time="t")
-    monkeypatch.setattr(pooling, "MOST_CODED", 50)
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
     model = riskfit.fit("y ~ x + pool(g)", data, time="t")
     assert model.risk.estimate == pytest.approx(coded.risk.estimate, rel=1e-6)
 
@@ -124,3 +124,54 @@ def test_a_comparison_has_an_interval_where_pooled_levels_cross_the_clusters():
     worse = riskfit.compare(["y ~ pool(g)", "y ~ 1"], data, cluster="c").row(1, named=True)
     # Two rows of a level, with as much noise as signal, explain two thirds of its variance of 1.
     assert 0.3 < worse["difference_low"] < 2 / 3 < worse["difference_high"] < 1
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + pool(g) + pool(h) + I(2 * x)", {}),
+        ("y ~ I(x + 50) + pool(g)", {"vcov": "classical", "weights": "w"}),
+        ("count ~ x + pool(g)", {"loss": "poisson"}),
+    ],
+)
+def test_an_eliminated_pool_serves_every_method(formula, options, monkeypatch, tmp_path):
+    data = DATA.assign(h=np.arange(len(DATA)) % 55)
+    coded = riskfit.fit(formula, data, **options)
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
+    riskfit.fit(formula, data, **options).save(tmp_path / "model.json")
+    model, new = riskfit.load(tmp_path / "model.json"), data.head(200).assign(g=data.g + 3)
+    assert model.estimate.covariance.kind == coded.estimate.covariance.kind
+    assert model.__maketables_fixef_string__ == coded.__maketables_fixef_string__
+    # The levels' errors are approximated, within about the ratio of columns to levels.
+    ours, theirs = (own.predict_interval(new, kind="mean") for own in (model, coded))
+    widths = [(own["upper"] - own["lower"]).to_numpy() for own in (ours, theirs)]
+    assert np.abs(widths[0] / widths[1] - 1).mean() < 0.03
+    for column in "xg":
+        ours, theirs = (own.slopes(data.head(300), column) for own in (model, coded))
+        assert_allclose(ours["estimate"], theirs["estimate"], atol=0.01)
+        assert (
+            np.abs(ours["std_error"].to_numpy() / theirs["std_error"].to_numpy() - 1).mean() < 0.03
+        )
+    assert ours["level"].equals(theirs["level"])
+
+
+@pytest.mark.parametrize("bar", ["", " | year"])
+def test_an_eliminated_pool_is_not_taken_for_absorbed(bar, monkeypatch):
+    data = sample(500, 12)
+    coded = riskfit.fit("y ~ x + z + pool(g)" + bar, data)
+    gain = coded.headroom(data).gain
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 10)
+    model = riskfit.fit(coded.formula, data)
+    assert model.headroom(data).gain == pytest.approx(gain, rel=0.02)
+    assert "g (12 levels)" not in str(model) and ("year (5 levels)" in str(model)) == bool(bar)
+
+
+@pytest.mark.parametrize("origin", [0, 50])
+def test_slopes_under_a_link_allow_for_absorbed_effects(origin):
+    data = DATA.assign(x=DATA.x + origin)
+    ours, theirs = (
+        riskfit.fit(formula, data, loss="poisson").slopes(data, "x")
+        for formula in ("count ~ x | g", "count ~ x + C(g)")
+    )
+    assert ours["estimate"][0] == pytest.approx(theirs["estimate"][0], rel=1e-6)
+    assert ours["std_error"][0] == pytest.approx(theirs["std_error"][0], rel=0.03)

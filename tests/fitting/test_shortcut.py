@@ -1,12 +1,13 @@
 """The fused passes of least squares give what the general route gives."""
 
-import numpy as np
+from unittest.mock import Mock
+
 import polars as pl
 import pytest
 from support import close, sample
 
 import riskfit
-from riskfit.fitting import pipeline
+from riskfit.holdout import measurement
 
 
 def figures(model, table):
@@ -30,7 +31,8 @@ def test_the_shortcut_equals_the_general_route(monkeypatch, block_rows, formula,
     rare = pl.when(pl.int_range(900) == 5).then(pl.lit("rare")).otherwise("g")
     table = sample(900, levels=12).with_columns(g=rare)
     fused = riskfit.fit(formula, table, **options)
-    monkeypatch.setattr(pipeline, "measure_least_squares", pipeline.measure_any)
+    declined = Mock(return_value=(None, {}))
+    monkeypatch.setattr(measurement, "score_least_squares", declined)
     general = riskfit.fit(formula, table, **options)
-    assert np.isnan(general.glance().to_numpy().astype(float)[0, -1])
+    assert declined.called
     close(figures(general, table), figures(fused, table), 1e-9, 1e-13)

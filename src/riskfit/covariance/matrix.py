@@ -18,6 +18,32 @@ from riskfit.risk.statistics import critical
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class EffectErrors:
+    """How uncertain the eliminated categories' effects are, which have no coordinates.
+
+    A level's effect is a share of its rows' mean residual: all of it if absorbed, less if pooled.
+    So it has an error of its own, and falls by that share of any rise in those rows' x'β. Their
+    mean x is taken to be the `centre`, that of all rows, whitened.
+
+    Attributes:
+        overall: The variance and the share for the rows' mean effect.
+        levels: For each category a row of variances and one of shares, with no level if absorbed.
+    """
+
+    centre: Floats
+    overall: Floats
+    levels: tuple[Floats, ...]
+
+    def of_rows(self, block: Block) -> tuple[Floats, Floats]:
+        """The variance and the share of each row's pooled effects. An unseen level has neither."""
+        variances, rest = np.zeros(block.size), np.ones(block.size)
+        for table, codes in zip(self.levels, block.absorbed, strict=True):
+            variance, share = table[:, codes] * (codes >= 0)
+            variances, rest = variances + variance, rest * (1 - share)
+        return variances, 1 - rest
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Covariance:
     """`whitened` is the covariance of the fit's whitened coordinates, in the response's units.
 
@@ -29,6 +55,7 @@ class Covariance:
     whitened: Floats
     degrees_of_freedom: float
     unidentified: Floats
+    effects: EffectErrors | None = None
 
     def of_coefficients(
         self, whitening: Whitening, layout: Layout, threads: int | None = None
@@ -50,13 +77,20 @@ class Covariance:
         """sqrt(x'Vx) for each row, or for its difference from the one row of an `origin`."""
         errors, start = [np.zeros(0)], 0.0 if origin is None else whitening.whiten(origin)[:, :-1]
         for chunk in block.chunks(whitening.scaling.width):
-            errors.append(self.of_combinations(whitening.whiten(chunk)[:, :-1] - start))
+            loadings = whitening.whiten(chunk)[:, :-1] - start
+            own = self.effects.of_rows(chunk) if self.effects and origin is None else None
+            errors.append(self.of_combinations(loadings, own))
         return np.concatenate(errors)
 
-    def of_combinations(self, loadings: Floats) -> Floats:
-        """The standard error of each row's combination of the whitened coordinates."""
+    def of_combinations(self, loadings: Floats, own: Sequence[Floats] | None = None) -> Floats:
+        """The standard error of each row's combination of the whitened coordinates.
+
+        Any eliminated effects in it have their `own` variances and shares.
+        """
+        if own is not None and self.effects:
+            loadings = loadings - own[1][:, None] * self.effects.centre
         variances = np.einsum("ij,ij->i", times(loadings, self.whitened, 1), loadings)
-        return self._roots(variances, loadings)
+        return self._roots(variances if own is None else variances + own[0], loadings)
 
     def _roots(self, variances: Floats, loadings: Floats) -> Floats:
         """NaN if undetermined, or negative by more than rounding, as two-way variances can be."""

@@ -12,17 +12,18 @@ from operator import add
 import numpy as np
 
 from riskfit.arrays import Codes, Floats, Integers, Keys, Mask
-from riskfit.covariance.matrix import Covariance
+from riskfit.covariance.matrix import Covariance, EffectErrors
 from riskfit.covariance.meats import Meat, find_meats, two_way_meat
 from riskfit.errors import RiskfitError
 from riskfit.linalg.algebra import orthonormal, sandwich
 from riskfit.losses import Family
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block, Effects
-from riskfit.passes.levels import SEVERAL, group_numbers, sole_groups
+from riskfit.passes.levels import SEVERAL, group_numbers, level_totals, sole_groups
 from riskfit.passes.nesting import NESTINGS, counts_without_singletons, is_singleton
 from riskfit.passes.partition import require_clusters
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
+from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.further_levels import level_products
 from riskfit.solvers.solution import Solution
 
@@ -124,7 +125,41 @@ def find_covariance(
         prior = _prior(rows, solution, kind.startswith("CR"))
         matrix = matrix + sandwich(whitening.map[0, whitening.kept], prior, rows.runner.threads)
     unidentified = orthonormal(np.concatenate([meat.unidentified, curvature.flat]))
-    return Covariance(kind, matrix * whitening.scaling.response_unit**2, degrees, unidentified)
+    matrix = matrix * whitening.scaling.response_unit**2
+    return Covariance(kind, matrix, degrees, unidentified, _effect_errors(rows, solution, kind))
+
+
+def _effect_errors(rows: Rows, solution: Solution, kind: str) -> EffectErrors | None:
+    """A pooled level of weight W has the share W/(W + λ) and the variance (S + λσ²)/(W + λ)².
+
+    S is Wσ² for the classical kind, and otherwise its rows' squared scores, as in HC3.
+    """
+    fit, curvature, whitening = solution.fit, solution.curvature, solution.whitening
+    if not (curvature and curvature.elimination and whitening):
+        return None
+    elimination, layout, start = curvature.elimination, rows.layout, fit.objective.start
+    noise = start.factor.dispersion if start and curvature.dispersion is None else fit.dispersion
+    noise *= whitening.scaling.response_unit**2
+    robust = kind != "classical" and any(layout.pooled)
+    scores = level_totals(rows, partial(_squared_scores, curvature)) if robust else []
+    levels, rest = [np.zeros((2, 0))] * len(layout.absorbed), float(None not in layout.pooled)
+    for k in fit.objective.structure.pooled:
+        totals, strength = elimination.totals[k], elimination.strengths[k]
+        squares = scores[k][:, 0] + strength * noise if robust else totals * noise
+        levels[k] = np.array([squares / totals**2, 1 - strength / totals])
+        rest *= 1 - np.average(levels[k][1], weights=totals - strength)
+    means = fit.system.products.with_column(layout.coded) / fit.system.weight
+    centre = np.einsum("ij,j->i", whitening.map[0, whitening.kept], means)
+    if not layout.intercept:
+        centre -= whitening.whiten(whitening.scaling.origin())[0, :-1]
+    overall = np.array([noise / fit.system.weight, 1]) * (1 - rest)
+    return EffectErrors(centre, overall, tuple(levels))
+
+
+def _squared_scores(curvature: Curvature, block: Block) -> list[Floats]:
+    residuals, leverages = curvature.leverages(block)
+    weights = curvature.whitening.scaling.row_weights(curvature.weighted(block))
+    return [np.square(weights * residuals / (1 - leverages).clip(1e-8))]
 
 
 def _prior(rows: Rows, solution: Solution, clustered: bool) -> Floats:

@@ -216,7 +216,7 @@ def predictions(
     design, convert = model.design, scale_conversion(model, scale)
     kind = interval and checked_choice("kind", interval[1], KINDS)
     level = checked_level(interval[0]) if interval else 0.0
-    ends = _ends(model.estimate, level, kind) if kind else None
+    ends = _ends(model, level, kind) if kind else None
     if design.formula.family and not convert.family and kind not in (None, "mean"):
         raise RiskfitError("On the link's scale there is an interval only for kind='mean'.")
     weights = model.inputs.weights if kind == "gaussian" else None
@@ -276,19 +276,15 @@ def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | 
     return np.asarray(offsets + [[-1], [1]] * growth)
 
 
-def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
+def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
     """What to add to predictions for their bounds, or under a link the Pearson residuals."""
+    estimate = model.estimate
     if kind == "empirical":
         curves = estimate.interval_offsets(level)
         return lambda _, fitted: curves.at(fitted)
     other = "kind='empirical'" + ", which is for a row's response and not its mean" * (
         kind == "mean"
     )
-    if estimate.predictor.effects:
-        raise RiskfitError(
-            f"The '{kind}' interval needs the effects' covariance, which absorbing them leaves "
-            f"out. Write the categories as C(g), or use {other}."
-        )
     whitening, covariance = estimate.whitening, estimate.covariance
     suits = estimate.is_least_squares if kind == "gaussian" else estimate.loss.predicts_mean
     if covariance is None and suits and not (estimate.penalty or estimate.smooths):
@@ -298,6 +294,12 @@ def _ends(estimate: Estimate, level: float, kind: str) -> Callable[[Block, Float
         raise RiskfitError(
             f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit. "
             f"Use {other}."
+        )
+    if model.design.unshrunk_absorbed or (model.design.absorbed and not covariance.effects):
+        remedy = "Write the categories as C(g)" if model.design.unshrunk_absorbed else "Fit again"
+        raise RiskfitError(
+            f"The '{kind}' interval needs the effects' covariance, which absorbing them leaves "
+            f"out. {remedy}, or use {other}."
         )
     degrees_of_freedom = (
         covariance.degrees_of_freedom

@@ -44,7 +44,10 @@ STEP = 1e-5
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Question:
-    """`columns` are a column and its lags. `levels`, baseline first, are empty for a number."""
+    """`columns` are a column and its lags. `levels`, baseline first, are empty for a number.
+
+    If the column is an eliminated pooled category, `pool` is its position and its levels' codes.
+    """
 
     model: FitRecord
     reading: Reading
@@ -52,6 +55,7 @@ class _Question:
     columns: Sequence[str]
     levels: Sequence[str]
     by: str | None
+    pool: tuple[int, dict[str, int]] | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -84,9 +88,11 @@ def slopes(
     if not isinstance(column, str) or not isinstance(by, str | None):
         raise RiskfitError("column and by each name one column of the data.")
     own = [name for name in predictors if column in (name, *design.formula.sources([name]))]
+    pool = _eliminated_pool(design, column)
+    own = own or [column] * bool(pool)
     if not own and column in design.formula.uses.keys:
         raise RiskfitError(
-            f"{quoted(column)} is absorbed, so its own effect has no standard error. See "
+            f"{quoted(column)} is absorbed or in a large pool, so its own effect has no standard error. See "
             "effects(), or write it as a term before the '|'."
         )
     if not own:
@@ -96,8 +102,9 @@ def slopes(
     with open_rows(model, as_table(model, data), wanted, encoding) as job:
         weights = model.inputs.weights if model.inputs.weights in job.table.names else None
         reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
-        levels = _levels(job, model, reading, own, unseen)
-        work = partial(_group_sums, _Question(model, reading, convert, own, levels, by))
+        levels = list(pool[1]) if pool else _levels(job, model, reading, own, unseen)
+        question = _Question(model, reading, convert, own, levels, by, pool)
+        work = partial(_group_sums, question)
         totals: dict[str, Floats] = {}
         for found in each_encoded(job, design, reading, False, unseen, work):
             for label, sums in found:
@@ -110,13 +117,22 @@ def slopes(
     groups = sorted(sorted_labels(totals), key=lambda label: order.get(label, len(order)))
     sums = np.concatenate([totals[label] for label in groups])
     with np.errstate(invalid="ignore"):
-        columns = _inference(model, sums[:, :-1] / sums[:, -1:], level)
+        columns = _inference(question, sums[:, :-1] / sums[:, -1:], level)
     if levels:
         columns = {"level": list(levels[1:]) * len(groups)} | columns
     if by is not None:
         values = [value for value in typed_labels(groups) for _ in levels[1:] or [""]]
         columns = {by + "_" * (by in columns): values} | columns
     return columns
+
+
+def _eliminated_pool(design: Design, column: str) -> tuple[int, dict[str, int]] | None:
+    """The position of the column's own, if it has one, and each level's code, baseline first."""
+    for position, category in enumerate(design.absorbed):
+        if design.formula.pooled[position] and category.columns == (column,):
+            codes = {canonical(x): code for code, x in enumerate(category.labels.to_pylist())}
+            return position, {label: codes[label] for label in sorted_labels(codes)}
+    return None
 
 
 def _also_reading(reading: Reading, name: str | None) -> Reading:
@@ -179,7 +195,7 @@ def _was_binary(model: FitRecord, column: str) -> bool:
     """False if the training rows' Σw·x·(1 - x) shows a share. Only a term of its own has that."""
     design, scaling = model.design, model.estimate.predictor.scaling
     term = next((x for x in design.terms if x.label == column and not x.categories), None)
-    if term is None or design.absorbed or column in design.fills:
+    if term is None or column in design.fills:
         return True
     place, sums = design.layout.places[term.start], model.estimate.checksum.sums
     shift, scale = (own[place - scaling.coded - 1] for own in (scaling.shift, scaling.scale))
@@ -205,7 +221,10 @@ def _groups(name: str | None, encoded: Encoded) -> tuple[list[str], Integers]:
 
 
 def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats]]:
-    """For each group, a row for each effect: its gradient, its value and the weight, as totals."""
+    """For each group, a row for each effect: its gradient, its value and the weight, as totals.
+
+    The gradient ends with the derivatives of the two sides in a constant.
+    """
     block, layout = encoded.block, question.model.design.layout
     if not block.size:
         return []
@@ -216,7 +235,7 @@ def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats
         # A gap that was filled is no value, and so has no slope.
         if (gaps := encoded.evaluator.gaps(column)) is not None:
             weights = weights * ~encoded.evaluator.kept(gaps)
-    sums = np.zeros((len(labels), max(len(question.levels) - 1, 1), len(layout.places) + 2))
+    sums = np.zeros((len(labels), max(len(question.levels) - 1, 1), len(layout.places) + 4))
     sums[..., -1] = np.bincount(groups, weights)[:, None]
     steps = ((0, _step(question, encoded, column)) for column in question.columns)
     pairs = enumerate(_contrasts(question, encoded)) if question.levels else steps
@@ -294,6 +313,10 @@ def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
     def at(label: str) -> _Side | None:
         columns = {**batch.columns, **dict.fromkeys(question.columns, Labels(codes, [label]))}
         changed = encode(design, question.reading, False, replace(batch, columns=columns))
+        if question.pool:
+            absorbed, (position, known) = list(changed.block.absorbed), question.pool
+            absorbed[position] = np.full(changed.block.size, known[label], np.int32)
+            changed = replace(changed, block=replace(changed.block, absorbed=absorbed))
         return _side(question, changed) if changed.block.size == encoded.block.size else None
 
     baseline = at(question.levels[0])
@@ -303,7 +326,10 @@ def _contrasts(question: _Question, encoded: Encoded) -> Iterator[_Pair]:
 def _gradients(
     layout: Layout, groups: Integers, count: int, shares: Floats, high: _Side, low: _Side
 ) -> Floats:
-    """Each of `count` groups' Σ share·(f'x₁ - f'x₀), in the order of the coefficients."""
+    """Each of `count` groups' Σ share·(f'x₁ - f'x₀), in the order of the coefficients.
+
+    After them come Σ share·f' for x₁ and for x₀.
+    """
     up, down = shares * high.derivatives, shares * low.derivatives
     totals = np.zeros((count, layout.width))
     totals[:, layout.coded] = np.bincount(groups, up - down)
@@ -319,18 +345,36 @@ def _gradients(
 
     for term, twin in zip(high.block.terms, low.block.terms, strict=True):
         totals += coded(up, *term) - coded(down, *twin)
-    return totals[:, layout.places]
+    return np.column_stack(
+        [totals[:, layout.places], *(np.bincount(groups, x) for x in (up, down))]
+    )
 
 
-def _inference(model: FitRecord, means: Floats, level: float) -> dict[str, Any]:
+def _effects_part(question: _Question, up: Floats, down: Floats) -> list[Floats] | None:
+    """The variance and share of the eliminated effects, from both sides' derivatives in them."""
+    covariance = question.model.estimate.covariance
+    if not (covariance and covariance.effects):
+        return None
+    if not question.pool:
+        variance, share = covariance.effects.overall
+        return [(up - down) ** 2 * variance, (up - down) * share]
+    position, known = question.pool
+    baseline, *codes = known.values()
+    levels = covariance.effects.levels[position]
+    high, low = levels[:, np.resize(codes, len(up))], levels[:, baseline]
+    return [up**2 * high[0] + down**2 * low[0], up * high[1] - down * low[1]]
+
+
+def _inference(question: _Question, means: Floats, level: float) -> dict[str, Any]:
     """Estimates with delta-method errors and intervals. Each row is a gradient, then its value."""
-    gradients, covariance = np.nan_to_num(means[:, :-1]), model.estimate.covariance
+    model, covariance = question.model, question.model.estimate.covariance
+    gradients, own = np.nan_to_num(means[:, :-3]), _effects_part(question, *means[:, -3:-1].T)
     estimates = np.where(_undetermined(model, gradients), np.nan, means[:, -1])
     errors, margin = np.full((2, len(means)), np.nan)
     if covariance and model.estimate.whitening:
         loadings, scales = model.estimate.whitening.loadings(model.design.layout)
         loadings = times(gradients * scales, loadings.T)
-        errors = np.where(np.isnan(estimates), np.nan, covariance.of_combinations(loadings))
+        errors = np.where(np.isnan(estimates), np.nan, covariance.of_combinations(loadings, own))
         single = relies_on(loadings, covariance.unidentified)
         margin = errors * critical(level, covariance.degrees_of_freedom)
     columns: dict[str, Any] = {

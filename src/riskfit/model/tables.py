@@ -164,7 +164,7 @@ def coefficient_table(model: FitRecord) -> Any:
 def _unlisted(model: FitRecord) -> dict[str, str]:
     """The terms whose coefficients are left out, by names with no +, at which maketables splits."""
     names = [term.label for term in model.design.terms if term.basis]
-    names += [category.label for category in model.design.absorbed]
+    names += model.design.labels[len(model.design.terms) :]
     return {name.replace("+", "\N{INVISIBLE PLUS}"): name for name in names}
 
 

@@ -58,8 +58,8 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
         remarks.append(f"There is no room for {counted(rest, 'more row')}.")
     if remarks or any(len(own) > longest for _, own in groups):
         remarks.append("tidy() or --json gives every coefficient.")
-    if design.unshrunk_absorbed:
-        names = (f"{x.label} ({counted(len(x.counts), 'level')})" for x in design.absorbed)
+    if absorbed := design.unshrunk_absorbed:
+        names = (f"{x.label} ({counted(len(x.counts), 'level')})" for x in absorbed)
         remarks.append(f"Absorbed, and listed by effects(): {printable(', '.join(names))}.")
     if not rows:
         return TermTable([], remarks)

@@ -150,7 +150,7 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
         largest_distance=file.largest_distance,
         tolerance=file.leverage_tolerance,
         backtest=None,
-        covariance=file.covariance and _covariance(file.covariance, whitening),
+        covariance=file.covariance and _covariance(file.covariance, design, whitening),
     )
     record = _copy(kind, file, design=design, estimate=estimate)
     # The list is there for people and other programs; an edit to it must not pass unnoticed.
@@ -194,9 +194,11 @@ def _whitening(file: schema.ModelFile, design: Design, scaling: Scaling) -> Whit
     return whitening
 
 
-def _covariance(saved: schema.Covariance, whitening: Whitening | None) -> Covariance:
+def _covariance(
+    saved: schema.Covariance, design: Design, whitening: Whitening | None
+) -> Covariance:
     rank = whitening.rank if whitening else -1
-    validation.check_covariance(saved, rank)
+    validation.check_covariance(saved, design, rank)
     return _copy(Covariance, saved, whitened=symmetric(_square(saved.whitened, rank)))
 
 

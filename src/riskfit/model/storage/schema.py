@@ -118,6 +118,12 @@ class TrainingChecksum(Section, frozen=True):
     probe: Floats | None
 
 
+class EffectErrors(Section, frozen=True):
+    centre: Floats
+    overall: Floats
+    levels: tuple[Floats, ...]
+
+
 class Covariance(Section, frozen=True):
     """`whitened` holds only the lower triangle."""
 
@@ -125,6 +131,7 @@ class Covariance(Section, frozen=True):
     whitened: Floats
     degrees_of_freedom: float
     unidentified: Floats
+    effects: EffectErrors | None = None
 
 
 class PenaltyPath(Section, frozen=True):

@@ -118,7 +118,13 @@ def check_fit(file: ModelFile, design: Design) -> None:
     _check_bands(file.bands)
 
 
-def check_covariance(covariance: Covariance, rank: int) -> None:
+def check_covariance(covariance: Covariance, design: Design, rank: int) -> None:
+    if effects := covariance.effects:
+        pairs = zip(design.layout.absorbed, design.layout.pooled, strict=True)
+        shapes = [(rank,), (2,), *((2, len(own) * bool(label)) for own, label in pairs)]
+        arrays = [effects.centre, effects.overall, *effects.levels]
+        fitting = all(_finite(x, *shape) for x, shape in zip(arrays, shapes, strict=False))
+        require(fitting and len(arrays) == len(shapes) > 2, "covariance")
     require(
         _finite(covariance.whitened, rank * (rank + 1) // 2)
         and _finite(covariance.unidentified, covariance.unidentified.size // (rank or 1), rank)
