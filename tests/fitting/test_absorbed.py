@@ -254,20 +254,29 @@ def test_iteration_gives_the_same_coefficients_and_nearly_the_same_risk(limit, m
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x | worker", {"loss": "absolute"}, "for least squares"),
-        ("y ~ x | worker", {"penalty": "lasso"}, "not for a penalty"),
         ("y ~ x | log(firm)", {}, "columns to absorb"),
         ("y ~ x | worker | firm", {}, "one '|'"),
         ("y ~ x + (1 | worker)", {}, r"pool\(g\)"),
         ("y ~ (1 | worker)", {}, r"pool\(g\)"),
         ("y ~ x | wroker", {}, "worker"),
         ("y ~ x | w", {}, "exact whatever the truth"),
-        ("y ~ x | worker", {"cluster": ["worker", "year"], "vcov": "CR3"}, "are CR1"),
     ],
 )
 def test_refusals(formula, options, message):
     with pytest.raises(RiskfitError, match=message):
         riskfit.fit(formula, DATA, **options)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_other_losses_reach_the_minimum_that_dummies_do(loss):
+    model, dummies = (riskfit.fit(f"y ~ x {s} worker", DATA, loss=loss) for s in "|+")
+    assert model.risk.training == pytest.approx(dummies.risk.training, rel=1e-6)
+
+
+def test_two_way_cr3_is_that_of_dummies():
+    options = {"cluster": ["worker", "year"], "vcov": "CR3"}
+    model, dummies = (riskfit.fit(f"y ~ x {s} worker", DATA, **options) for s in "|+")
+    assert model.se[0] == pytest.approx(dummies.se[1], rel=1e-8)
 
 
 def test_a_category_that_is_too_large_is_told_the_remedies():

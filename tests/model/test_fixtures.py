@@ -119,7 +119,7 @@ def test_absorbed_levels_of_version_2_are_reported(tmp_path):
     x, y = np.random.default_rng(0).normal(size=(2, 60))
     rows, path = {"x": x, "y": y, "g": list("abc") * 20}, tmp_path / "m.json"
     riskfit.fit("y ~ x | g", rows).save(path)
-    file = parse(path.read_bytes()) | {"version": 2.0}
+    file = parse(path.read_bytes()) | {"version": 2.0, "pooled": None}
     path.write_text(json.dumps(file | {"checksum": checksum(file)}))
     riskfit.load(path).report(rows, tmp_path / "report.html")
     assert "<img" in (tmp_path / "report.html").read_text(encoding="utf-8")

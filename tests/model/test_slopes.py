@@ -60,7 +60,7 @@ def test_slopes_are_those_of_the_predictions(term, penalty):
 
 @pytest.mark.parametrize("loss", ["squared", "huber", "poisson"])
 def test_curves_and_pooled_levels(loss):
-    table = TABLE.with_columns(y=(2 * pl.col("x")).sin() + pl.col("w") + 1)
+    table = TABLE.with_columns(y=(2 * pl.col("x")).sin() + pl.col("w") + pl.col("k") / 4 + 1)
     model = riskfit.fit("y ~ s(x) + s(x, z) + pool(k)", table, loss=loss)
     new = table.with_columns(pl.col("k").replace(0, 9)).sort("x")[1:-1]  # The ends are kinks.
     found = model.slopes(new, "x")

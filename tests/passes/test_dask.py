@@ -60,7 +60,7 @@ def test_every_source_gives_the_same_model(client, data, options):
 
 @pytest.mark.parametrize("formula", ["y ~ x + z | c + g", "y ~ x | c + count:g", "y ~ x + pool(c)"])
 def test_eliminated_categories_give_the_same_model_on_workers(client, data, formula, monkeypatch):
-    monkeypatch.setattr("riskfit.design.survey.levels.MOST_CODED", 50)
+    monkeypatch.setattr("riskfit.thresholds.CODED_LEVELS", 50)
     table, folder = data
     expected = riskfit.fit(formula, table, weights="w", cluster="c")
     model = riskfit.fit(formula, folder / "*.parquet", weights="w", cluster="c", client=client)

@@ -142,7 +142,7 @@ def test_a_wide_model_gives_a_small_page_that_says_what_it_leaves_out(tmp_path):
     ("formula", "options", "words"),
     [
         ("y ~ C(c)", {"cluster": "c"}, "new rows of known clusters"),
-        ("y ~ poly(x, 4):C(c)", {"cluster": "g"}, "unknown"),
+        ("y ~ poly(x, 7):C(c)", {"cluster": "g"}, "unknown"),
         ("I(1000 * y) ~ x", {"loss": "exponential"}, "Average loss on new data exp("),
         ("y ~ x", {"penalty": "lasso"}, "How the penalty was chosen"),
         ("log(w) ~ x", {"loss": "quantile:0.9"}, "90% of rows to fall below"),

@@ -24,7 +24,7 @@ Summary = TypeVar("Summary")
 # The key that has each row's position among all the rows.
 POSITION = "position"
 # A cluster with under this share of every further level's weight does not move their effects.
-SLIGHT = 2e-4
+SLIGHT = 2e-3
 
 
 class HeldOutRows(NamedTuple):
