@@ -164,7 +164,7 @@ def refit_on(neighbour: Fit, selection: Selection) -> Passes[Fit]:
     own = neighbour.objective
     objective = replace(objective, strengths=own.strengths, strength=own.strength)
     # It starts from the last stage that rested on enough rows to lose some and hardly move.
-    ample = sqrt(neighbour.scales.rows * layout.width)
+    ample = sqrt(neighbour.scales.rows * (layout.width + sum(map(len, layout.absorbed))))
     stages = (x for x in reversed(neighbour.stages) if x.totals.support >= ample)
     stage = next(stages, neighbour.restarted().stages[0])
     combination = stage.predictor.combination * ~(own.covered & ~objective.covered)
