@@ -211,6 +211,10 @@ def _search(
         else:
             high = (length, value, slope)
         if high is None:
+            # So slight a slope is a tie's. It needs less damping, since a longer step would throw
+            # the other rows off their corners.
+            if start.point.damping > 1e-12 and descent < 1e-10 * abs(first):
+                break
             length *= 8
             continue
         if high[0] <= usual:
