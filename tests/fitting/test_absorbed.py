@@ -271,6 +271,7 @@ def test_refusals(formula, options, message):
 def test_other_losses_reach_the_minimum_that_dummies_do(loss):
     model, dummies = (riskfit.fit(f"y ~ x {s} worker", DATA, loss=loss) for s in "|+")
     assert model.risk.training == pytest.approx(dummies.risk.training, rel=1e-6)
+    assert model.risk.estimate == pytest.approx(dummies.risk.estimate, rel=1e-3)
 
 
 def test_two_way_cr3_is_that_of_dummies():
