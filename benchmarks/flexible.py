@@ -20,7 +20,7 @@ from real_tables import RAW_AMES, TABLES, split, tuned_lightgbm
 from scipy.signal import lfilter
 
 import riskfit
-from riskfit.time.smoothing import Smoothing, Trials
+from riskfit.time.shrinkage import Shrinkage, Trials
 
 
 def timed(call, *arguments, **options):
@@ -155,7 +155,7 @@ def forecasts(samples=12):
     heading("Series", "Formula", "Error over REML's", "Time over REML's")
     for name, formula, series, options in cases:
         error, time = timed(forward_error, formula, series, options)
-        with patch.object(Trials, "best", return_value=Smoothing()):
+        with patch.object(Trials, "best", return_value=Shrinkage()):
             before, then = timed(forward_error, formula, series, options)
         label = f"`{formula}`" + ", flexible" * ("flexible" in options)
         row(name, label, f"{error / before:.2f}", f"{time / then:.1f}")

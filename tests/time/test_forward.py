@@ -10,7 +10,7 @@ from scipy import stats
 import riskfit
 from riskfit import thresholds
 from riskfit.design.terms.design import Design
-from riskfit.time import smoothing
+from riskfit.time import shrinkage
 
 
 def backtest(formula, data, horizon=1, tuned=False, **options):
@@ -248,7 +248,7 @@ def test_a_trend_is_smoothed_until_it_forecasts(effects, monkeypatch):
 
 def test_smoothing_is_chosen_from_earlier_rows_alone(monkeypatch):
     monkeypatch.setattr(thresholds, "FORWARD_FITS", 2)
-    monkeypatch.setattr(smoothing, "RUNS", 4)
+    monkeypatch.setattr(shrinkage, "RUNS", 4)
     data, formula, options = swinging(64), "y ~ s(t) + s(x, k=8)", {"time": "t", "horizon": 6}
     tested = riskfit.fit(formula, data, **options).estimate.backtest
     forecast, earlier, later = tested.forecast[tested.times >= 48], data[:43], data[48:]

@@ -46,7 +46,7 @@ from riskfit.time.forward import measure_forward
 from riskfit.time.options import correlated_date, default_note, timed
 from riskfit.time.periods import find_periods
 from riskfit.time.reading import clock_of, until
-from riskfit.time.smoothing import Smoothing, Trials
+from riskfit.time.shrinkage import Shrinkage, Trials
 
 Record = TypeVar("Record", bound=FitRecord)
 FEWEST_SEARCHES = 10
@@ -95,18 +95,21 @@ class Recipe:
         learned: Learned | None,
         design: Design,
         rows: Rows,
-        smoothing: Smoothing | None = None,
+        shrinkage: Shrinkage | None = None,
     ) -> Solved:
-        """On a design's rows, from a job in which no level lacks a finite effect."""
+        """On a design's rows, from a job in which no level lacks a finite effect.
+
+        In time, trials choose the `shrinkage`. They call `fit_anew` with one given, and so end.
+        """
         method, search, penalty = self.method, None, self.method.penalty
         require_varied_response(rows, design)
-        smoothing = smoothing or self._smoothing(rows)
+        shrinkage = shrinkage or self._shrinkage(rows)
         try:
             if self.additive and learned and rows.layout.smooths:
                 search = Search(job, self.additive, learned, design, method.loss)
-                choice = search.choose() if smoothing.pairs else search.without_pairs()
+                choice = search.choose() if shrinkage.pairs else search.without_pairs()
                 design, rows = choice.design, choice.fit.objective.problem.rows
-            multipliers = smoothing.multipliers(design, self.reading)
+            multipliers = shrinkage.multipliers(design, self.reading)
             if search and not (penalty and has_use(rows.layout)):
                 solution = finish(smoothed(choice.fit, multipliers))
             else:
@@ -118,14 +121,14 @@ class Recipe:
         prepare = learned.prepare(design) if learned else partial(trusting_block, design, reading)
         return Solved(Source(job, design, reading, prepare), solution, search)
 
-    def refit(self, job: Job, smoothing: Smoothing | None = None) -> tuple[Design, Solution]:
+    def fit_anew(self, job: Job, shrinkage: Shrinkage | None = None) -> tuple[Design, Solution]:
         """On another job's rows, from which levels, transforms and choices are learned anew."""
         learned = learn_designs(job, self.formulas, self.reading)
         job, learned, _ = set_levels_aside(
             job, self.formulas, learned, [self.method] * len(self.formulas)
         )
         design = learned.designs[self.position]
-        solved = self.solve(job, learned, design, learned.rows(job, design), smoothing)
+        solved = self.solve(job, learned, design, learned.rows(job, design), shrinkage)
         return solved.source.design, solved.solution
 
     def measure(self, solved: Solved) -> Fitted:
@@ -150,7 +153,7 @@ class Recipe:
         return Fitted(source.design, solution, measured, estimate, method)
 
     def _own_design(self, job: Job) -> OwnDesign:
-        design, solution = self.refit(job)
+        design, solution = self.fit_anew(job)
         return OwnDesign(design, solution.predictor, self.reading.request.na)
 
     def _until(self, period: int) -> OwnDesign:
@@ -163,11 +166,11 @@ class Recipe:
         parts = [fit.residuals(some_rows(batch, rows[kept])) for batch, rows, kept in found]
         return np.concatenate(parts)
 
-    def _smoothing(self, rows: Rows) -> Smoothing:
+    def _shrinkage(self, rows: Rows) -> Shrinkage:
         if (horizon := self.method.horizon) is None or not rows.layout.is_tuned:
-            return Smoothing()
+            return Shrinkage()
         periods, flexible = rows.once(find_periods), self.additive is not None
-        return self.trials.best(self.job, self.reading, periods, horizon, self.refit, flexible)
+        return self.trials.best(self.job, self.reading, periods, horizon, self.fit_anew, flexible)
 
 
 def _estimate(

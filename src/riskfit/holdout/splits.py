@@ -54,12 +54,12 @@ class Relearning:
     """What `fit` would do again on other rows, beyond solving.
 
     Attributes:
-        refit: Gives the residuals of a split's tested rows, in order, by a whole fit to its others.
+        residuals: Gives those of a split's tested rows, in order, by a whole fit to its others.
         learns: Whether the design's columns depend on the rows, as through knots.
         search: Makes a flexible fit's choices on some of the rows.
     """
 
-    refit: Callable[[Folds, Split], Floats]
+    residuals: Callable[[Folds, Split], Floats]
     learns: bool
     search: Callable[[Selection], Fit] | None = None
 
@@ -302,7 +302,7 @@ def _relearned(
     for number, split in enumerate(splits, 1):
         rows.runner.progress.stage = f"Refit {number} of {len(splits)}. "
         with suppress(RiskfitError):
-            values.append(relearning.refit(folds, split))
+            values.append(relearning.residuals(folds, split))
             positions += [
                 x for x, _ in rows.collect(partial(_picked, None, tested_rows(folds, split)))
             ]

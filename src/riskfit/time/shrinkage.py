@@ -1,7 +1,7 @@
 """For rows in time, choose by forecasts how much smoother than REML's a fit should be.
 
 REML takes the rows as independent, so errors that persist look like a shape to it. Trials fit
-earlier periods by REML, and forecast a run of later ones at each of some `Smoothing`s. The runs are
+earlier periods by REML, and forecast a run of later ones at each of some `Shrinkage`s. The runs are
 counted from the first period, so the refits of a forward hold-out all share the same trials.
 """
 
@@ -44,7 +44,7 @@ CHANGES: tuple[tuple[str, tuple[Any, ...], float], ...] = (
 RUNS, FLEXIBLE_RUNS = 16, 6
 
 
-class Smoothing(NamedTuple):
+class Shrinkage(NamedTuple):
     """Whether a flexible fit looks for `pairs`, and what REML's strengths are multiplied by.
 
     A `trend` is a term with the time column itself as a margin.
@@ -65,9 +65,9 @@ class Smoothing(NamedTuple):
 
 
 # Learns a design from a job's rows, and fits it.
-Fitter: TypeAlias = Callable[[Job, Smoothing], tuple[Design, Solution]]
-# The logarithm of each smoothing's total loss on a run's rows.
-Trial: TypeAlias = Mapping[Smoothing, float]
+Fitter: TypeAlias = Callable[[Job, Shrinkage], tuple[Design, Solution]]
+# The logarithm of each one's total loss on a run's rows.
+Trial: TypeAlias = Mapping[Shrinkage, float]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -84,7 +84,7 @@ class Trials:
         horizon: int,
         fit: Fitter,
         flexible: bool,
-    ) -> Smoothing:
+    ) -> Shrinkage:
         """By the runs in the later half of the periods. With too few of them it is REML's."""
         runs = list(_runs(periods, FLEXIBLE_RUNS if flexible else RUNS))
         for done, (first, last) in enumerate(runs):
@@ -92,19 +92,19 @@ class Trials:
                 job.runner.progress.show("Trying strengths on later periods", done, len(runs))
                 self.made[first, last] = None
                 with suppress(RiskfitError):
-                    found: dict[Smoothing, float] = {}
+                    found: dict[Shrinkage, float] = {}
                     for pairs in (True, False)[: 1 + flexible]:
-                        fitted = fit(until(job, first - horizon), Smoothing(pairs))
+                        fitted = fit(until(job, first - horizon), Shrinkage(pairs))
                         found |= _trial(until(job, last), reading, first, pairs, *fitted)
                     self.made[first, last] = found
         trials = [trial for run in runs if (trial := self.made[run])]
-        return _clearly_best(trials) if len(trials) > 1 else Smoothing()
+        return _clearly_best(trials) if len(trials) > 1 else Shrinkage()
 
 
 @np.errstate(all="ignore")
-def _clearly_best(trials: list[Trial]) -> Smoothing:
+def _clearly_best(trials: list[Trial]) -> Shrinkage:
     """From REML's, make each change in turn whose gain over the runs is beyond their noise."""
-    best, logs = Smoothing(), np.array([list(trial.values()) for trial in trials])
+    best, logs = Shrinkage(), np.array([list(trial.values()) for trial in trials])
     unit = max(trial[best] for trial in trials)
     losses = dict(zip(trials[0], np.exp(logs - unit).T, strict=True))
     for name, values, errors in CHANGES:
@@ -130,7 +130,7 @@ def _trial(
     job: Job, training: Reading, first: int, pairs: bool, design: Design, solution: Solution
 ) -> Trial:
     """One pass over the job's rows from the `first` period on."""
-    tried = [Smoothing(pairs, *own) for own in product(TREND_MULTIPLIERS, OTHER_MULTIPLIERS)]
+    tried = [Shrinkage(pairs, *own) for own in product(TREND_MULTIPLIERS, OTHER_MULTIPLIERS)]
     # Without a trend, or with nothing else, many of them are the same.
     labels = [term.label for term in solution.smooths]
     keys = [tuple(map(own.multipliers(design, training).__getitem__, labels)) for own in tried]
