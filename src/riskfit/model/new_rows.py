@@ -135,8 +135,8 @@ def require_seen(unseen: Unseen) -> None:
                 f"the fit never saw: {listed(label for label in counts if label)}."
                 for name, counts in unseen.items()
             )
-            + " Respell a known level. A new one gets the mean effect with unseen='average', and no "
-            "prediction with unseen='missing' (--unseen)."
+            + " Respell a known level. A new one gets the mean effect with unseen='average', and "
+            "no prediction with unseen='missing' (--unseen)."
         )
 
 

@@ -92,8 +92,8 @@ def slopes(
     own = own or [column] * bool(pool)
     if not own and column in design.formula.uses.keys:
         raise RiskfitError(
-            f"{quoted(column)} is absorbed, or crossed in a pool, so its own effect has no standard error. See "
-            "effects(), or write it as a term before the '|'."
+            f"{quoted(column)} is absorbed, or crossed in a pool, so its own effect has no "
+            "standard error. See effects(), or write it as a term before the '|'."
         )
     if not own:
         advice = suggestion(column, predictors)
