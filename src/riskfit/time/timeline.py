@@ -19,9 +19,9 @@ from riskfit.passes.partition import Packed, sort_rows
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import Runner
 from riskfit.risk.bands import Bands
-from riskfit.risk.differences import Differences, Entrant, entrant_losses
+from riskfit.risk.differences import ComparedFit, Differences, compared_losses
 from riskfit.risk.estimate import Risk, make_risk
-from riskfit.risk.moments import LossMoments, cluster_moments, loss_moments
+from riskfit.risk.moments import LossMoments, kept_losses, kept_moments
 from riskfit.risk.scoring import Predict
 from riskfit.risk.statistics import NeighbourSums, neighbour_sums
 from riskfit.spill import Store
@@ -80,7 +80,7 @@ def _residuals(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> 
 def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:
     """The risk from each run's total weight and loss. Its interval is at least that for rows."""
     rows = make_risk(loss, by_row)
-    by_run = cluster_moments(totals, by_row.exponent)
+    by_run = by_row.of_clusters(totals)
     if by_run.count < 2:
         return rows
     runs = make_risk(loss, by_run, clustered_rows=by_row.count)
@@ -134,9 +134,7 @@ class Timeline:
     def __iter__(self) -> Iterator[TimedRows]:
         for window in self.windows:
             rows = TimedRows(**dict(zip(self.names, window, strict=True)))
-            if self.loss.logarithmic:
-                rows = rows._replace(losses=np.exp(rows.losses - self.by_row.exponent))
-            yield rows
+            yield rows._replace(losses=self.by_row.relative(self.loss, rows.losses))
 
     def totals(self, runs: Runs, values: Callable[[TimedRows], Iterable[Floats]]) -> Floats:
         """Each run's total weight of scored rows, and its weighted totals of their values."""
@@ -160,20 +158,18 @@ def timed_rows(
     loss: Loss, scaling: Scaling, block: Block, predictions: Predictions
 ) -> tuple[Columns, LossMoments]:
     """A block's share of a timeline."""
-    with np.errstate(over="ignore", divide="ignore"):
-        losses, exponent = loss.scaled_losses(predictions)
-        stored = np.log(losses) + exponent if loss.logarithmic else losses
+    losses = kept_losses(loss, predictions)
     columns = {
         "periods": periods_of(block),
         "weights": scaling.row_weights(block),
         "response": np.ascontiguousarray(predictions.response),
-        "losses": stored,
+        "losses": losses,
         "errors": loss.errors(predictions),
         "series": block.keys.get(SERIES),
         "linear": None if predictions.targets is None else predictions.values,
         "offset": predictions.offset,
     }
-    moments = loss_moments(losses, scaling.weights(block), exponent)
+    moments = kept_moments(loss, losses, scaling.weights(block))
     return {name: own for name, own in columns.items() if own is not None}, moments
 
 
@@ -208,22 +204,20 @@ def _share(
 
 
 def forward_differences(
-    rows: Rows, entrants: Sequence[Entrant], loss: Loss, periods: Periods, last: int = 0
+    rows: Rows, fits: Sequence[ComparedFit], loss: Loss, periods: Periods, last: int = 0
 ) -> tuple[Differences, int]:
     """The differences, and their degrees of freedom, over the tested or the `last` periods.
 
-    The runs suit the entrant whose errors are the most correlated. A standard error is that of the
+    The runs suit the fit whose errors are the most correlated. A standard error is that of the
     runs' mean differences, and no less than that of independent rows.
     """
-    windows = sort_rows(
-        rows.stream(partial(_scored, entrants, loss), "Comparing"), rows.runner.memory
-    )
+    windows = sort_rows(rows.stream(partial(_scored, fits, loss), "Comparing"), rows.runner.memory)
     count = sum(len(window[0]) for window in windows)
     if count < 2:
         raise RiskfitError("No later rows can be predicted by every model from the earlier ones.")
     correlations = (
         period_correlation((own, errors[k], weights) for own, weights, _, errors in windows)
-        for k in range(len(entrants))
+        for k in range(len(fits))
     )
     runs = periods.runs(
         min(found.runs(MOST_RISK_RUNS) for found in correlations), last or periods.tested
@@ -248,16 +242,16 @@ def forward_differences(
     return Differences(count, risks, errors), units - 1
 
 
-def _scored(entrants: Sequence[Entrant], loss: Loss, rows: Any) -> Packed:
+def _scored(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> Packed:
     """The period and weight of each row that all can predict, and each one's loss and error."""
-    pairs = [(e, e.held_out(block)) for e, block in zip(entrants, rows.blocks(), strict=True)]
-    losses = np.array([entrant_losses(entrant, loss, own) for entrant, own in pairs])
-    errors = np.array([loss.errors(entrant.convert(own)) for entrant, own in pairs])
+    pairs = [(e, e.held_out(block)) for e, block in zip(fits, rows.blocks(), strict=True)]
+    losses = np.array([compared_losses(fit, loss, own) for fit, own in pairs])
+    errors = np.array([loss.errors(fit.convert(own)) for fit, own in pairs])
     weights, common = (
-        entrants[0].predictor.scaling.row_weights(rows),
+        fits[0].predictor.scaling.row_weights(rows),
         ~np.isnan(losses).any(axis=0),
     )
-    unit = min(entrant.predictor.scaling.response_unit for entrant in entrants)
+    unit = min(fit.predictor.scaling.response_unit for fit in fits)
     return periods_of(rows)[common], weights[common], losses[:, common], errors[:, common] / unit
 
 
@@ -270,7 +264,7 @@ class Backtest:
     """Weighted means for each period, or for each run of them, at the first one's time.
 
     Where rows were forecast, all cover those rows alone. Elsewhere only `actual` is known.
-    `lower` and `upper` are those of a single row's interval, and `loss` leaves out an `exponent`.
+    `lower` and `upper` are those of a single row's interval.
     `end` is the time of the last period.
     """
 
@@ -280,7 +274,6 @@ class Backtest:
     lower: Floats
     upper: Floats
     loss: Floats
-    exponent: float
     end: float
 
 
@@ -303,9 +296,9 @@ def make_backtest(
             else linear + offsets
         )
     actual = np.where(weights > 0, actual, np.divide(*np.asarray(every)[::-1]))
-    exponent, times = timeline.by_row.exponent, times_of(runs.starts)
+    losses = np.array([float(timeline.by_row.as_mean(own)) for own in losses])
     end = float(times_of(periods.at(np.array([periods.count - 1])))[0])
-    return Backtest(times, actual, forecast, ends[0], ends[1], losses, exponent, end)
+    return Backtest(times_of(runs.starts), actual, forecast, ends[0], ends[1], losses, end)
 
 
 def _values(loss: Loss, rows: TimedRows) -> Iterator[Floats]:
