@@ -214,7 +214,10 @@ def _can_fuse(scaling: Scaling) -> bool:
 
 
 def _packed(scaling: Scaling, block: Block) -> Packed:
-    matrix = np.ascontiguousarray(scaling.written(block).T)
+    matrix, step = np.empty((scaling.width, block.size)), 1 << 12
+    # Short runs of rows stay in the cache while each column is read.
+    for i in range(0, block.size, step):
+        matrix[:, i : i + step] = scaling.written(block.between(i, i + step)).T
     own = {x.name: getattr(block, x.name) for x in fields(Block)}
     return Packed(**own, matrix=matrix, centred=matrix[-1] * scaling.response_unit)
 
