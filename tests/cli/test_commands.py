@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import subprocess
 import sys
 from datetime import date
 from types import SimpleNamespace
@@ -34,6 +36,16 @@ def run(monkeypatch, capsys, tmp_path):
 
 def strict(text):
     return json.loads(text, parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_a_closed_pipe_does_not_lose_the_model(form, tmp_path):
+    path, (reader, writer) = tmp_path / "model.json", os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "riskfit", "fit", PENGUINS, FORMULA, "--save", path, *form]
+    subprocess.run(command, stdout=writer, check=False)
+    os.close(writer)
+    close(riskfit.load(path).coef, riskfit.fit(FORMULA, PENGUINS).coef)
 
 
 def test_fit_prints_the_librarys_model(run):

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from riskfit.solvers.absorbed import systems
 
 import riskfit
-from riskfit import RiskfitError
+from riskfit import RiskfitError, thresholds
 
 
 def panel(workers=60, firms=8, seed=0, parts=1):
@@ -235,11 +234,11 @@ def test_files_in_many_parts_give_the_same_fit(tmp_path, monkeypatch):
         assert_same_fit(parts, whole, data)
 
 
-@pytest.mark.parametrize("limit", ["MOST_WORK", "MOST_ENTRIES"])
+@pytest.mark.parametrize("limit", ["FACTOR_WORK", "FACTOR_ENTRIES"])
 def test_iteration_gives_the_same_coefficients_and_nearly_the_same_risk(limit, monkeypatch):
     data, formula = panel(1500, 200, parts=2), "y ~ x + z + school | worker + firm + year"
     exact = riskfit.fit(formula, data, weights="w")
-    monkeypatch.setattr(systems, limit, 0)
+    monkeypatch.setattr(thresholds, limit, 0)
     model = riskfit.fit(formula, data, weights="w")
     assert "iteratively" in str(model.notes) and "iteratively" not in str(exact.notes)
     assert_allclose(model.coef, exact.coef, rtol=1e-9)
@@ -255,20 +254,30 @@ def test_iteration_gives_the_same_coefficients_and_nearly_the_same_risk(limit, m
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x | worker", {"loss": "absolute"}, "for least squares"),
-        ("y ~ x | worker", {"penalty": "lasso"}, "not for a penalty"),
         ("y ~ x | log(firm)", {}, "columns to absorb"),
         ("y ~ x | worker | firm", {}, "one '|'"),
         ("y ~ x + (1 | worker)", {}, r"pool\(g\)"),
         ("y ~ (1 | worker)", {}, r"pool\(g\)"),
         ("y ~ x | wroker", {}, "worker"),
         ("y ~ x | w", {}, "exact whatever the truth"),
-        ("y ~ x | worker", {"cluster": ["worker", "year"], "vcov": "CR3"}, "are CR1"),
     ],
 )
 def test_refusals(formula, options, message):
     with pytest.raises(RiskfitError, match=message):
         riskfit.fit(formula, DATA, **options)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_other_losses_reach_the_minimum_that_dummies_do(loss):
+    model, dummies = (riskfit.fit(f"y ~ x {s} worker", DATA, loss=loss) for s in "|+")
+    assert model.risk.training == pytest.approx(dummies.risk.training, rel=1e-6)
+    assert model.risk.estimate == pytest.approx(dummies.risk.estimate, rel=1e-3)
+
+
+def test_two_way_cr3_is_that_of_dummies():
+    options = {"cluster": ["worker", "year"], "vcov": "CR3"}
+    model, dummies = (riskfit.fit(f"y ~ x {s} worker", DATA, **options) for s in "|+")
+    assert model.se[0] == pytest.approx(dummies.se[1], rel=1e-8)
 
 
 def test_a_category_that_is_too_large_is_told_the_remedies():
