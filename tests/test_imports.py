@@ -25,6 +25,7 @@ LAYERS = [
     "show",
     "flexible",
     "fitting",
+    "check",
 ]
 # `time` has a module for each step of a fit, so any layer may use it. Headroom fits a whole model.
 ACROSS = {"time"}
@@ -70,7 +71,9 @@ def test_a_layer_imports_only_those_below_it(layer):
     assert modules
     for module in modules:
         allowed = BELOW[layer] | EVERYWHERE | ACROSS | {layer}
-        allowed |= {"show", "flexible", "fitting"} if module in (FACADE, HEADROOM) else set()
+        allowed |= (
+            {"show", "flexible", "fitting", "check"} if module in (FACADE, HEADROOM) else set()
+        )
         assert set(map(layer_of, imported(module))) <= allowed, module
         assert FACADE not in imported(module) or "show" in BELOW[layer], module
 

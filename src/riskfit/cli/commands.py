@@ -4,10 +4,11 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import riskfit
 from riskfit.cli import options as o
@@ -122,9 +123,10 @@ def fit(
     elif found:
         print(f"\nHeadroom\n{found}", flush=True)
     if report:
+        from riskfit.check import training_words
         from riskfit.show.report import write_report
 
-        write_report(model, table, report, input_files(files), found)
+        write_report(model, table, report, input_files(files), found, training_words(model, table))
 
 
 @contextmanager
@@ -256,6 +258,52 @@ def evaluate(
         )
     else:
         print(risk, flush=True)
+
+
+def check(
+    model: o.ModelFile,
+    data: o.Data,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Score this column's segments. Repeatable.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="DATA", help="Earlier rows, to measure each column's shift.")
+    ] = None,
+    level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals and tests.")] = 0.95,
+    report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML page.")] = None,
+    fail: Annotated[
+        bool, Option("--fail", help="Exit with status 3 if the model does not hold.")
+    ] = False,
+    as_json: o.Json = False,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Say where a saved model fails on some rows, and whether it still holds.
+
+    \b
+    Examples:
+      riskfit check model.json march.csv --by region --report march.html
+      riskfit check model.json march.csv --reference training.csv --json --fail
+    """
+    from riskfit.check.result import fields
+
+    if report is not None and (not report or Path(report).resolve() == Path(model).resolve()):
+        raise RiskfitError("--report needs a file's name, other than the model's.")
+    read = partial(
+        riskfit.source, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    before = None if reference is None else read(reference)
+    found = riskfit.load(model).check(read(data), by or None, before, level)
+    if as_json:
+        o.print_json(fields(found))
+    else:
+        print(found, flush=True)
+    if report:
+        found.report(report)
+    if fail and found.holds is False:
+        raise Exit(3)
 
 
 def compare(

@@ -1,14 +1,16 @@
 """Fit several formulas to the rows that all can use, and pair their held-out losses."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 
+from riskfit.arrays import Floats
 from riskfit.design.counts import written_out
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import Formula
@@ -17,7 +19,7 @@ from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
 from riskfit.fitting.notes import dependence_note
-from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model
+from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_steps
 from riskfit.fitting.preparation import (
     eliminated,
     training_reading,
@@ -247,13 +249,39 @@ def _all_blocks(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> B
     )
 
 
+@contextmanager
+def _fitted_again(model: FitRecord, data: Any) -> Iterator[tuple[FitRecord, Fitted, Source]]:
+    """The model's own fit, made again on its training data. A '.' gains no column."""
+    inputs, own = replace(model.inputs, untimed=model.inputs.time is None), model.design.formula
+    formula, clusters = inputs.flexible or model.formula, len(inputs.clusters)
+    method = make_method(*own_method(model), None, clusters, inputs.seed, horizon=inputs.ahead)
+    with open_job(data, wanted := wanted_columns([formula], inputs), inputs.encoding) as job:
+        used = {*wanted, *own.sources(own.uses.names), inputs.counts}
+        names = [*own.others, *filter(used.__contains__, job.table.names)]
+        names = [name for name in dict.fromkeys(names) if name in job.table.names]
+        job = replace(job, table=replace(job.table, names=tuple(names)))
+        yield fit_steps(FitRecord, written_out(job, [own], inputs.counts), formula, inputs, method)
+
+
 def with_backtest(model: Record, data: Any) -> Record:
     """The model, with its backtest made anew from the training data if it needs one."""
-    inputs, formula = model.inputs, model.inputs.flexible or model.formula
-    if data is None or inputs.time is None or model.estimate.backtest or not model.risk.n:
+    if data is None or model.inputs.time is None or model.estimate.backtest or not model.risk.n:
         return model
-    method = make_method(*own_method(model), None, len(inputs.clusters), 0, horizon=inputs.ahead)
-    with open_job(data, wanted_columns([formula], inputs), inputs.encoding) as job:
-        job = written_out(job, [model.design.formula], inputs.counts)
-        backtest = fit_model(FitRecord, job, formula, inputs, method).estimate.backtest
-    return replace(model, estimate=replace(model.estimate, backtest=backtest))
+    with _fitted_again(model, data) as (again, *_):
+        return replace(model, estimate=replace(model.estimate, backtest=again.estimate.backtest))
+
+
+def held_out_residuals(model: FitRecord, data: Any) -> Floats:
+    """Each training row's residual by the fit's own hold-out, or NaN, in a temporary file."""
+    with _fitted_again(model, data) as (again, fitted, source), TemporaryFile() as file:
+        if again.n != model.n:
+            raise RiskfitError(
+                "Fitted again, this model uses other rows. Fit it anew, and use that."
+            )
+        solution, method = fitted.solution, fitted.method
+        held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
+        rows = source.sourced_rows(model.n) if method.horizon else solution.rows
+        for residuals in rows.each(held_out.residuals, "Holding rows out"):
+            file.write(residuals.tobytes())
+        file.flush()
+        return np.memmap(file, np.float64, "r")

@@ -203,6 +203,13 @@ def _estimate(
 
 def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method: Method) -> Record:
     """The whole pipeline, for one formula. The result is of the class `kind`."""
+    return fit_steps(kind, job, formula, inputs, method)[0]
+
+
+def fit_steps(
+    kind: type[Record], job: Job, formula: str, inputs: Inputs, method: Method
+) -> tuple[Record, Fitted, Source]:
+    """The model, with what each step gave and where its rows came from."""
     inputs = read_for(inputs, method.loss)
     job, inputs = timed(job, [table_formula(job, formula, inputs)], inputs)
     formulas, reading, additive, design, rows, learned = prepare(job, formula, inputs)
@@ -216,15 +223,16 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
     if found := correlated_date(used, learned, solved.source.design, solved.solution, inputs):
         # Where later rows cannot be predicted at all, the plain fit stands, with a note.
         with suppress(RiskfitError):
-            model = fit_model(kind, job, formula, replace(inputs, time=found[0]), method.in_time(1))
+            dated = replace(inputs, time=found[0])
+            model, fitted, source = fit_steps(kind, job, formula, dated, method.in_time(1))
             if model.risk.n:
-                return replace(model, notes=(default_note(*found), *model.notes))
+                return replace(model, notes=(default_note(*found), *model.notes)), fitted, source
     fitted = recipe.measure(solved)
     if found or job.table.repeated:
         # A row's repeats are neighbours, and alike, without being dependent.
         risk = replace(fitted.estimate.risk, serial_correlation=found[1] if found else nan)
         fitted = fitted._replace(estimate=replace(fitted.estimate, risk=risk))
-    return make_model(kind, fitted, learned, inputs, aside)
+    return make_model(kind, fitted, learned, inputs, aside), fitted, solved.source
 
 
 def make_model(
@@ -237,6 +245,7 @@ def make_model(
     estimate = replace(estimate, statistics=fit_statistics(solution, estimate))
     if biased := incidental_bias(design, estimate):
         estimate = replace(estimate, covariance=None)
+    inputs = replace(inputs, seed=method.folding.seed)
     if inputs.clock and estimate.backtest:
         inputs = replace(inputs, clock=inputs.clock.counted_from(estimate.backtest.end))
     notes = (

@@ -1,6 +1,7 @@
 """Pass over the training rows again, for each one's residual, leverage and influence."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -17,6 +18,7 @@ from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.whitening import Whitening
+from riskfit.losses.family import bounded
 from riskfit.model.new_rows import each_encoded
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
@@ -108,10 +110,20 @@ def _other_data(model: FitRecord, count: int) -> RiskfitError:
     )
 
 
-def augment_columns(model: FitRecord, job: Job) -> dict[str, Array]:
-    batches = each_diagnosed(model, job, attrgetter("table_rows", *COLUMNS))
-    pieces = [(rows + first, *rest) for first, (rows, *rest) in batches]
-    return dict(zip(("row", *COLUMNS), map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+def augment_columns(model: FitRecord, job: Job, hold_out: Callable[[], Floats]) -> dict[str, Array]:
+    """`hold_out` gives the held-out residuals, unless the table lacks a column that it needs."""
+
+    def own(found: Diagnosed) -> tuple[Array, ...]:
+        targets = found.encoded.block.predictions(np.zeros(len(found.rows))).values
+        return *attrgetter("table_rows", *COLUMNS)(found), targets
+
+    pieces = [(rows + first, *rest) for first, (rows, *rest) in each_diagnosed(model, job, own)]
+    *columns, targets = map(np.concatenate, zip(*pieces, strict=True))
+    held_out, family = np.full(len(targets), np.nan), model.design.formula.family
+    with suppress(RiskfitError):
+        held_out = targets - np.asarray(hold_out())
+    held_out = family.mean(bounded(held_out)) if family else held_out
+    return dict(zip(("row", *COLUMNS, "held_out"), (*columns, held_out), strict=True))
 
 
 def _leverage(

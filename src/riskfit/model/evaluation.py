@@ -169,10 +169,15 @@ class _Averaged(Predictions):
 
 
 def shifted_rows(
-    model: FitRecord, reading: Reading, convert: Conversion, unseen: str | None, batch: Batch
+    model: FitRecord,
+    reading: Reading,
+    convert: Conversion,
+    unseen: str | None,
+    batch: Batch,
+    response: bool = True,
 ) -> Encoded:
     """New rows, whose block is ready for `scored_predictions`."""
-    encoded = encode_new(model.design, reading, True, unseen, batch)
+    encoded = encode_new(model.design, reading, response, unseen, batch)
     block, shift, means = encoded.block, average_shift(model, encoded), None
     if convert.curved_mean:
         rows, values = level_means(model, reading, encoded, convert.centres)

@@ -26,6 +26,7 @@ from riskfit.risk.estimate import Risk
 if TYPE_CHECKING:
     import polars as pl
 
+    from riskfit.check import Check
     from riskfit.show.headroom import Headroom
 
 
@@ -108,7 +109,8 @@ class Model(FitRecord):
 
         Returns:
             `row`, counted from 0, `fitted` and `residual`, and for least squares `loo_residual,
-            leverage, cooks_distance`. A row that stands for several is listed as many times.
+            leverage, cooks_distance`. Last is `held_out`, the prediction by the fit's own hold-out,
+            which is made again. A row that stands for several is listed as many times.
 
         Example:
             >>> import riskfit
@@ -117,9 +119,51 @@ class Model(FitRecord):
             >>> round(model.augment(data)["leverage"].sum(), 6)
             2.0
         """
+        from riskfit.fitting.paired import held_out_residuals
+
         wanted = diagnosis.training_columns(self)
-        with open_rows(self, as_table(self, data, y), wanted, periods=True) as job:
-            return tables.frame(diagnosis.augment_columns(self, job))
+        sources = self.design.formula.sources(wanted)
+        with (
+            open_job(as_table(self, data, y), sources, self.inputs.encoding) as opened,
+            open_rows(self, opened.table, wanted, periods=True) as job,
+        ):
+            found = diagnosis.augment_columns(
+                self, job, lambda: held_out_residuals(self, opened.table)
+            )
+        return tables.frame(found)
+
+    def check(
+        self,
+        data: Any,
+        by: str | Sequence[str] | None = None,
+        reference: Any = None,
+        level: float = 0.95,
+    ) -> "Check":
+        """Find where the model fails on some rows, and whether it still holds on them.
+
+        The training rows are scored by their held-out predictions, which takes another fit. Other
+        rows are scored as they are, and a level that the fit never saw gets the mean effect.
+
+        Args:
+            data: Any table that `fit` takes. Without the response, only drift is checked.
+            by: The columns whose segments are scored. Left out, every predictor.
+            reference: Earlier rows, against which each predictor's shift is measured.
+            level: That of the intervals. One less this is the chance of any false alarm.
+
+        Returns:
+            A result that prints the verdict. It has `holds`, `risk`, `expected`, the tables
+            `scores`, `segments` and `drift`, and `plot()` and `report(path)`.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> model.check(data, by="sex").segments["flag"].to_list()
+            [None, 'predicts too high', 'predicts too low']
+        """
+        from riskfit.check import check
+
+        return check(self, data, by, reference, level)
 
     def predict(
         self,
@@ -459,12 +503,14 @@ class Model(FitRecord):
             >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
             >>> model.report(data, "report.html")
         """
+        from riskfit.check import training_words
         from riskfit.fitting.paired import with_backtest
         from riskfit.show.report import write_report
         from riskfit.tables import input_files
 
         found = self.headroom(data) if headroom else None
-        write_report(with_backtest(self, data), data, path, input_files(data), found)
+        worst = training_words(self, data)
+        write_report(with_backtest(self, data), data, path, input_files(data), found, worst)
 
     # maketables reads a model through these attributes.
 

@@ -14,6 +14,7 @@ from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.losses import Family, Loss, Predictions
 from riskfit.losses.family import bounded
+from riskfit.losses.indicator import Indicator
 from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, flag_rows, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
@@ -121,6 +122,16 @@ class Conversion:
         self, loss: Loss, predictions: Predictions, means: tuple[Integers, Floats] | None = None
     ) -> Predictions:
         """The predictions on the new scale, as this loss scores them. Some rows' may be given."""
+        if (
+            self.family
+            and isinstance(loss, Indicator)
+            and not 0 < loss.tolerance < self.family.ends[1]
+        ):
+            raise RiskfitError(
+                f"The loss {quoted(loss.text)} says nothing about a {self.family.name} model, which "
+                "predicts probabilities or means. Use its own loss or 'squared', or for the share "
+                "of wrong calls of yes or no, 'threshold:0.5'."
+            )
         if self.family == loss or not (self.family or self.inverse or isinstance(loss, Family)):
             return predictions
         fitted, response = predictions.values, self.quantiles(predictions.response)

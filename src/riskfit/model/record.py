@@ -48,6 +48,8 @@ class Inputs:
     untimed: bool = False
     # The column that says how many identical rows each row stands for.
     counts: str | None = None
+    # What fixed the folds, so that the same rows can be held out again.
+    seed: int = 0
 
     @property
     def ahead(self) -> int | None:

@@ -42,12 +42,14 @@ class Calibration:
         familiar: The share of wrong calls under logistic loss, or else the mean squared error.
         familiar_baseline: The same for the best constant.
         total_ratio: The weighted total of the predictions over that of the responses.
+        auc: For yes or no, the chance that a yes has a higher prediction than a no.
     """
 
     groups: Floats
     familiar: float
     familiar_baseline: float
     total_ratio: float = nan
+    auc: float = nan
 
 
 def calibration_sums(
@@ -85,7 +87,10 @@ def make_calibration(sums: Floats, cap_wrong_calls: bool = False) -> Calibration
         share = float(totals[1].sum() / weight)
         baseline = min(baseline, share, 1 - share)
     predicted, actual = (float(own.sum()) for own in totals)
-    return Calibration(groups, familiar, baseline, predicted / actual if actual else nan)
+    yes, no = bins[3], bins[1] - bins[3]
+    pairs = float(yes.sum() * no.sum())
+    auc = float((yes * (no.cumsum() - no / 2)).sum()) / pairs if pairs and no.min() >= 0 else nan
+    return Calibration(groups, familiar, baseline, predicted / actual if actual else nan, auc)
 
 
 # Gives each of a block's rows a prediction. It must pickle.

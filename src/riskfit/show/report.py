@@ -57,23 +57,22 @@ def write_report(
     path: str | PathLike[str],
     inputs: Iterable[str | PathLike[str]] = (),
     headroom: Headroom[Any] | None = None,
+    check: object = None,
 ) -> None:
-    """Write the report from the training data, refusing to replace any file in `inputs`."""
+    """Write the report from the training data and the words of its `check`, sparing `inputs`."""
     if not isinstance(path, str | PathLike):
         raise RiskfitError(
             f"The report's path must be a file's name, not {type(path).__name__}. "
             "The data comes first, and the path second."
         )
     with atomic_path(path, inputs=inputs) as temporary:
-        temporary.write_text(_page(model, scan_rows(model, data), headroom), encoding="utf-8")
+        temporary.write_text(
+            _page(model, scan_rows(model, data), headroom, check), encoding="utf-8"
+        )
 
 
-def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None) -> str:
+def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None, check: object) -> str:
     says, trust = sections(model, scan, MOST_EFFECTS, every_smooth=True)
-    # The page is the same whatever the user's settings. Those are global, so threads take turns.
-    with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
-        filterwarnings("ignore", "Glyph .* missing from")
-        pictures = [[_picture(chart) for chart in charts] for charts in (says, trust)]
     response, figures = model.design.formula.response, model_row(model)
     inverse, level = outer_inverse(response), getattr(model.loss, "level", None)
     return render(
@@ -81,8 +80,9 @@ def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None) -> str:
         model,
         MOST_ROWS,
         headroom=headroom and headroom_words(headroom),
-        says=pictures[0],
-        trust=pictures[1],
+        check=check,
+        says=pictures(says),
+        trust=pictures(trust),
         response=response.label,
         natural=inverse.inner.label if inverse else "",
         predictors=len(scan.columns),
@@ -99,6 +99,13 @@ def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None) -> str:
             if not isnan(figures[name])
         ],
     )
+
+
+def pictures(charts: Iterable[Chart]) -> list[_Picture]:
+    # The page is the same whatever the user's settings. Those are global, so threads take turns.
+    with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
+        filterwarnings("ignore", "Glyph .* missing from")
+        return [_picture(chart) for chart in charts]
 
 
 def _picture(chart: Chart) -> _Picture:

@@ -87,6 +87,9 @@ def model_answer(model: FitRecord) -> Answer:
         lines.append(Line("With unlimited rows", figure(loss, Mean(risk.best), digits), remark))
     if estimate.calibration is not None and not isnan(estimate.calibration.familiar):
         lines.append(_familiar(model, estimate.calibration))
+    if loss.name == "logistic" and estimate.calibration and estimate.calibration.auc >= 0:
+        remark = "the chance that a held-out yes ranks above a no"
+        lines.append(Line("AUC", f"{estimate.calibration.auc:.2f}", remark))
     ratio = estimate.calibration.total_ratio if estimate.calibration else nan
     if isinstance(loss, LogLink) and not isnan(ratio):
         remark = "the total of the held-out predictions over the actual total"

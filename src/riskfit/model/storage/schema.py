@@ -88,6 +88,7 @@ class Inputs(Section, frozen=True):
     clock: Clock | None = None
     untimed: bool = False
     counts: str | None = None
+    seed: int = 0
 
 
 class Levels(Section, frozen=True):
@@ -146,6 +147,7 @@ class Calibration(Section, frozen=True):
     familiar: float
     familiar_baseline: float
     total_ratio: float = nan
+    auc: float = nan
 
 
 class SmoothFit(Section, frozen=True):

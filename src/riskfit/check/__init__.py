@@ -1,0 +1,358 @@
+"""Check a model on some rows: where it fails, and whether it still holds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from math import exp, inf, isnan, nan, sqrt
+from os import PathLike
+from textwrap import fill
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from riskfit.arrays import Floats
+from riskfit.check import columns, scores
+from riskfit.check.columns import Cutting, Profile
+from riskfit.check.result import Findings, Tables, words
+from riskfit.check.scores import GROUPS, Measured, Scored, Sums, Totals
+from riskfit.design.feed import Job, open_job
+from riskfit.design.terms.blocks import Encoded
+from riskfit.design.terms.levels import sorted_labels
+from riskfit.errors import RiskfitError, checked_level, listed
+from riskfit.fitting.paired import held_out_residuals
+from riskfit.model import evaluation
+from riskfit.model.diagnosis import training_columns
+from riskfit.model.new_rows import as_table, open_rows
+from riskfit.model.prediction import scale_conversion
+from riskfit.model.ranking import was_fitted_to
+from riskfit.model.record import FitRecord
+from riskfit.passes.block import CLUSTER, PERIOD
+from riskfit.passes.runner import merged
+from riskfit.risk.estimate import Risk
+from riskfit.risk.statistics import critical
+from riskfit.show.text import WIDTH, aligned, bullets
+from riskfit.tables import input_files
+from riskfit.tables.batch import Batch
+from riskfit.threads import ordered_map
+from riskfit.time.periods import find_periods, periods_of
+
+Result = TypeVar("Result")
+
+# A bias is material past this share of the typical error or, under a link, of the predicted mean.
+MATERIAL = 0.1
+# The error over time is drawn in up to this many runs.
+TIME_PARTS = 24
+SEGMENTS = {"column": str, "segment": str, "rows": int}
+SEGMENTS |= dict.fromkeys(["actual", "predicted", "risk", "risk_low", "risk_high"], float)
+SEGMENTS |= {"flag": str}
+SCORES = {"metric": str, "estimate": float, "low": float, "high": float}
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Check(Tables):
+    """Where a model fails on some rows, and whether it holds on them. Print it for the verdict.
+
+    Attributes:
+        holds: False if the risk is clearly above the model's own estimate, or the predictions are
+            clearly and materially biased. None without responses.
+        risk: The `Risk` on these rows, or None without responses.
+        expected: The risk to expect from the predictors alone, or NaN if the model cannot say.
+        scores: `metric, estimate, low, high`.
+        segments: `column, segment, rows, actual, predicted, risk, risk_low, risk_high, flag`.
+        drift: `column, missing, unseen, outside`, as shares of the rows, and any `shift`.
+    """
+
+    def plot(self) -> Any:
+        """Draw the segments, the calibration, the error over time and the drift.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> check = riskfit.fit("body_mass_g ~ flipper_length_mm", data).check(data)
+            >>> check.plot().axes[0].get_xlabel()
+            'Mean body_mass_g'
+        """
+        from riskfit.check.figures import plot
+
+        return plot(self)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one HTML file with the verdict, the tables and the figures.
+
+        Args:
+            path: The file's name.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> check = riskfit.fit("body_mass_g ~ flipper_length_mm", data).check(data)
+            >>> check.report("check.html")
+        """
+        from riskfit.check.figures import write_page
+
+        write_page(self, path)
+
+    def __str__(self) -> str:
+        own = words(self)
+        parts = [fill(own.verdict, WIDTH), own.answer.text()]
+        for sentence, table in ((own.where, own.segments), (own.changes, own.drift)):
+            parts.append(fill(sentence, WIDTH) + ("\n" + aligned(table) if table else ""))
+        return "\n\n".join(filter(None, [*parts, own.notes and "Notes\n" + bullets(own.notes)]))
+
+    __repr__ = __str__
+
+
+def check(model: FitRecord, data: Any, by: object, reference: Any, level: float) -> Check:
+    """`Model.check`."""
+    formula, inputs, level = model.design.formula, model.inputs, checked_level(level)
+    predictors = list(dict.fromkeys(formula.uses.names))
+    asked = predictors if by is None else [by] if isinstance(by, str) else by
+    if not (isinstance(asked, list | tuple) and all(isinstance(x, str) for x in asked)):
+        raise RiskfitError("by names a column of the data, or is a list of such names.")
+    asked, table = list(dict.fromkeys(asked)), as_table(model, data)
+    with open_job(table, formula.sources([*predictors, *asked]), inputs.encoding) as opened:
+        table, present = opened.table, opened.table.names
+        responses = list(formula.response_uses.columns)
+        answered = set(formula.sources(responses)) <= set(present)
+        times = [x for x in (inputs.time, *sorted(model.design.dates), *asked) if x in present]
+        names = list(dict.fromkeys([*predictors, *asked, *times, *responses * answered]))
+        with open_rows(model, table, names, periods=True) as whole:
+            for job, _ in evaluation.rows_to_score(
+                whole, [model], evaluation.as_present(inputs, present)
+            ):
+                if found := columns.profile(model, job, names):
+                    break
+            else:
+                raise RiskfitError("The table has no rows to check.")
+            drift = pl.DataFrame(columns.drift_columns(found, predictors))
+            if reference is not None:
+                drift = drift.with_columns(shift=_shifts(model, job, reference, predictors))
+            empty = pl.DataFrame(schema=SCORES), pl.DataFrame(schema=SEGMENTS)
+            expected = float(found.expected[1] / found.expected[0]) if found.expected[0] else nan
+            about = Findings(
+                model, found.rows, level, (*input_files(data), *input_files(reference))
+            )
+            result = Check(None, None, expected, *empty, drift, about)
+            if not answered or any(found.columns[x].missing == found.rows for x in responses):
+                return result
+            risk = _risk(model, table)
+            held_out = _held_out(model, opened, risk)
+            dated = [x for x in times if x == inputs.time or found.columns[x].kind == "date"]
+            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+                return _scored(result, job, found, asked, dated[:1], risk, held_out)
+
+
+def training_words(model: FitRecord, data: Any) -> object:
+    """Those of the check for a fit's own report, unless its rows cannot be held out."""
+    with suppress(RiskfitError):
+        return words(check(model, data, None, None, 0.95))
+    return None
+
+
+def _shifts(model: FitRecord, job: Job, reference: Any, names: Sequence[str]) -> Floats:
+    """Each column's population stability index, on the reference's tenths."""
+    with open_rows(model, as_table(model, reference), names, periods=True) as before:
+        if not (found := columns.profile(model, before, names)):
+            raise RiskfitError("The reference has no rows.")
+        cuttings = [found.columns[name].cutting(name, 10, calendar=False) for name in names]
+        counts = [columns.segment_counts(model, own, cuttings) for own in (before, job)]
+    return np.array([*map(columns.stability_index, *counts)])
+
+
+def _risk(model: FitRecord, table: Any) -> Risk:
+    """As `evaluate` gives it. Rows of a single cluster get the interval for that cluster."""
+    with open_rows(model, table, training_columns(model)):
+        score = partial(evaluation.evaluate, table=table, loss=None, unseen="average")
+        score = partial(score, scale="fitted", weighted=True, encoding=None, client=None)
+        if model.inputs.cluster:
+            with suppress(RiskfitError):
+                return score(model)
+        return score(replace(model, inputs=replace(model.inputs, cluster=None)))
+
+
+def _held_out(model: FitRecord, job: Job, risk: Risk) -> Floats | None:
+    """The held-out residuals, if these are the training rows. Their risk rules most others out."""
+    own, slack = model.risk.training, 1e-6 * model.risk.training + 1e-12 * model.risk.baseline
+    alike = risk.n == model.n and not abs(risk.estimate - own) > slack
+    if not ((alike or (risk.averaged and risk.n > model.n)) and was_fitted_to(model, job)):
+        return None
+    inputs = model.inputs
+    if lacking := {*inputs.clusters, inputs.time, inputs.series} - {None, *job.table.names}:
+        raise RiskfitError(
+            "These are the training rows, and holding them out as the fit did needs "
+            f"{listed(sorted(map(str, lacking)))} too. Give a table with every column of the fit."
+        )
+    return held_out_residuals(model, job.table)
+
+
+def _passes(
+    model: FitRecord, job: Job, names: Sequence[str], risk: Risk, held_out: Floats | None
+) -> Callable[[Callable[[Scored], Result]], Iterator[Result]]:
+    """Makes passes over the rows that have a prediction, grouped by cluster or run of periods."""
+    inputs = evaluation.as_present(model.inputs, job.table.names)
+    reading, predictor = evaluation.scoring_reading(model, inputs), model.estimate.predictor
+    rule, convert = "average" if held_out is None else "missing", scale_conversion(model, "fitted")
+    encode, runs = partial(evaluation.shifted_rows, model, reading, convert, rule), None
+    if inputs.time is not None:
+        periods = find_periods(
+            job.rows(model.design.layout, reading.request, lambda x: encode(x).block)
+        )
+        count = int(min(risk.degrees_of_freedom + 1, GROUPS - 1))
+        runs = periods.runs(count, None if held_out is None else periods.tested)
+
+    def score(function: Callable[[Scored], Result], encoded: Encoded, first: int) -> Result | None:
+        if not (block := encoded.block).size:
+            return None
+        rows: Any = slice(None)
+        if held_out is None:
+            own = evaluation.scored_predictions(predictor, block)
+        else:
+            residuals = np.array(held_out[first : first + block.size])
+            if not len(rows := (~np.isnan(residuals)).nonzero()[0]):
+                return None
+            own = (block := block.select(rows)).predictions(residuals[rows])
+        groups = None
+        if runs and PERIOD in block.keys:
+            groups = runs.of(periods_of(block)).astype(np.int64)
+        elif CLUSTER in block.keys:
+            groups = (block.keys[CLUSTER] % np.uint64(GROUPS)).astype(np.int64)
+        weights = predictor.scaling.row_weights(block)
+        return function(Scored(model, encoded, rows, own, weights, groups))
+
+    def numbered() -> Iterator[tuple[Encoded, int]]:
+        first = 0
+        for encoded in columns.each_batch(model, job, reading, names, encode):
+            yield encoded, first
+            first += encoded.block.size
+
+    def each(function: Callable[[Scored], Result]) -> Iterator[Result]:
+        results = ordered_map(lambda x: score(function, *x), numbered(), job.runner.threads)
+        return (result for result in results if result is not None)
+
+    return each
+
+
+def _scored(
+    result: Check,
+    job: Job,
+    found: Profile,
+    asked: Sequence[str],
+    dated: Sequence[str],
+    risk: Risk,
+    held_out: Floats | None,
+) -> Check:
+    """Of the chance of a false alarm, half goes to the segments and a quarter to each other test."""
+    about, training = result.findings, held_out is not None
+    model, level = about.model, about.level
+    risk, chance = model.risk if training else risk, 1 - level
+    cuttings = [found.columns[name].cutting(name, 5) for name in asked]
+    cuttings += [found.columns[name].cutting(name, TIME_PARTS, calendar=False) for name in dated]
+    each: Any = _passes(model, job, [*asked, *dated], risk, held_out)
+    sums: Sums | None = merged(Sums.merge, each(partial(scores.sum_rows, cuttings)))
+    if sums is None:
+        raise RiskfitError("No training row can be predicted from the others. Check other rows.")
+    totals, groups = Totals(*sums.segments[0].totals.sums.T), len(sums.segments[0].cells.index)
+    rounding = 1e-9 * model.estimate.predictor.scaling.response_unit * bool(model.loss.power == 2)
+    whole, *parts = (
+        scores.measure(own, totals, groups > 1 and name != model.inputs.cluster, rounding)
+        for own, name in zip(sums.segments, ["", *asked, *dated], strict=True)
+    )
+    values = scores.influences(model, sums)
+    rest = scores.score_rows(
+        values, each(partial(scores.influence_sums, values)), groups > 1, level
+    )
+    rows = [("risk", risk.estimate, *risk.interval(level)), *rest]
+    tried = max(sum(int((own.degrees > 0).sum()) for own in parts[: len(asked)]), 1)
+    inflation = partial(_inflation, model, training, float(totals.rows[0]))
+    tables = [
+        _segments(
+            cutting, own, own.p_values(inflation(cutting.column, own)), chance / 2 / tried, level
+        )
+        for cutting, own in zip(cuttings, parts, strict=True)
+    ]
+    # One cluster or period may be off by its own chance, which its rows cannot show.
+    clear = groups != 1 and whole.p_values(inflation("", whole))[0] < chance / 4
+    biased = bool(clear and _is_material(model, totals))
+    worse = not training and _is_worse(model.risk, risk, chance / 4)
+    segments = pl.concat([result.segments, *tables[: len(asked)]])
+    over_time = None
+    if dated and (starts := cuttings[-1].starts) is not None:
+        at = dict(zip(cuttings[-1].labels, starts.tolist(), strict=True))
+        over_time = tables[-1].with_columns(
+            start=pl.col("segment").replace_strict(at, default=None)
+        )
+        over_time = over_time.drop_nulls("start")
+    about = replace(
+        about,
+        training=training,
+        worse=worse,
+        biased=biased,
+        one_group=groups == 1,
+        calibration=scores.calibration_groups(sums.bins),
+        over_time=over_time,
+        dated=bool(dated) and found.columns[dated[0]].kind == "date",
+    )
+    table = pl.DataFrame(rows, SCORES, orient="row").fill_nan(None)
+    holds = not (worse or biased)
+    return Check(holds, risk, result.expected, table, segments, result.drift, about)
+
+
+def _inflation(
+    model: FitRecord, training: bool, rows: float, column: str, own: Measured
+) -> Floats | float:
+    """1 + m/n, for a segment's m rows here and n in the fit, whose error is at most their mean's.
+
+    Held-out errors have the fit's error in them, unless whole clusters or periods were held out.
+    """
+    here, design = own.totals.rows, model.design
+    if training and model.inputs.time is not None:
+        return 1 + rows / max(model.n - rows, 1)
+    if training:
+        return rows / np.maximum(rows - here, 1) if column == model.inputs.cluster else 1.0
+    counts: dict[str, int] = {}
+    for variable in design.variables.values():
+        if variable.levels and variable.source.label == column:
+            counts.update(zip(variable.levels.labels, variable.levels.counts, strict=True))
+    for category in design.absorbed:
+        if category.columns == (column,):
+            counts.update(zip(category.labels.to_pylist(), category.counts, strict=True))
+    known = np.array([counts.get(name, 0) for name in own.names])
+    return np.asarray(1 + np.where(known > 0, here / known, rows / model.n))
+
+
+def _is_material(model: FitRecord, totals: Totals) -> bool:
+    size, mean = sqrt(totals.wwuu[0] / totals.ww[0]), totals.predicted[0] / totals.w[0]
+    if family := model.design.formula.family:
+        size = min(size, mean, family.ends[1] - mean)
+    return bool(abs(totals.wu[0] / totals.w[0]) > MATERIAL * size)
+
+
+def _is_worse(promise: Risk, risk: Risk, chance: float) -> bool:
+    """A one-sided t test of log(risk/promise), with the doubt in both.
+
+    If nothing has changed, a row adds as much variance to either, so the larger estimate is used.
+    """
+    if not promise.n or isnan(promise.estimate):
+        return False
+    per_row = np.fmax(promise.spread**2 * promise.n, risk.spread**2 * risk.n)
+    degrees = promise.degrees_of_freedom + risk.degrees_of_freedom
+    margin = critical(1 - 2 * chance, degrees) * sqrt(per_row * (1 / promise.n + 1 / risk.n))
+    promised = promise.log_estimate if promise.estimate else promise.log_interval()[1]
+    return bool(risk.log_estimate > max(promised + margin, promise.of_constant.log - 28))
+
+
+def _segments(
+    cutting: Cutting, own: Measured, p_values: Floats, chance: float, level: float
+) -> pl.DataFrame:
+    totals, flags = own.totals, np.where(own.leaning > 0, "predicts too low", "predicts too high")
+    figures = [totals.actual / totals.w, totals.predicted / totals.w, own.risk, *own.ends(level)]
+    flagged = np.where(p_values < chance, flags.astype(object), None).tolist()  # type: ignore[call-overload]
+    values = [[cutting.column] * len(flags), own.names, totals.rows.astype(int), *figures, flagged]
+    places = {name: i for i, name in enumerate(cutting.labels or sorted_labels(own.names))}
+    order = np.argsort([places.get(name, inf) for name in own.names])
+    return pl.DataFrame(dict(zip(SEGMENTS, values, strict=True)), SEGMENTS).fill_nan(None)[order]

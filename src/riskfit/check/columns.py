@@ -1,0 +1,259 @@
+"""What a table's columns hold: how to cut each into segments, and how far it has drifted."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+from math import inf, nan
+from typing import Any, TypeVar
+
+import numpy as np
+
+from riskfit.arrays import Codes, Floats
+from riskfit.design.feed import Job
+from riskfit.design.formula.expressions import columns_of
+from riskfit.design.formula.syntax import column_node
+from riskfit.design.terms.blocks import Encoded, design_reading
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.levels import GAP, canonical, number_labels, with_gap_label
+from riskfit.design.terms.reading import Reading
+from riskfit.errors import significant
+from riskfit.model.evaluation import scored_predictions, shifted_rows
+from riskfit.model.prediction import scale_conversion
+from riskfit.model.record import FitRecord
+from riskfit.passes.runner import anywhere, merged
+from riskfit.tables.batch import Batch, Kind, Numbers
+from riskfit.tables.values.dates import moments
+
+Result = TypeVar("Result")
+
+# A number with more values than this is cut at its quantiles, which come from about so many rows.
+FEW_VALUES, SAMPLE_ROWS = 10, 1 << 15
+# Dates that span more months than this are cut into years.
+MOST_MONTHS = 36
+
+
+def each_batch(
+    model: FitRecord,
+    job: Job,
+    reading: Reading,
+    names: Sequence[str],
+    function: Callable[[Batch], Result],
+) -> Iterator[Result]:
+    """The function's result for each batch, which has these columns too. A gap drops no row."""
+    own = reading.request
+    levels = {*model.design.formula.uses.keys, *model.inputs.clusters}.intersection(names)
+    columns = tuple(dict.fromkeys([*own.columns, *names]))
+    request = replace(own, columns=columns, labels=own.labels | levels.difference(own.columns))
+    feed = job.feed(request, min(model.design.layout.block_rows, 1 << 16))
+    return job.runner.each(feed, partial(anywhere, function), "Checking")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """Evenly spaced entries on the last axis of an array, each of which stands for `step` rows."""
+
+    values: Floats
+    step: int = 1
+
+    def merge(self, other: "Sample") -> "Sample":
+        step = max(self.step, other.step)
+        values = np.concatenate([x.values[..., :: step // x.step] for x in (self, other)], axis=-1)
+        if values.shape[-1] > 2 * SAMPLE_ROWS:
+            return Sample(values[..., ::3], 3 * step)
+        return Sample(values, step)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cutting:
+    """A column's segments: one for each label or, given `starts`, for each range of numbers."""
+
+    column: str
+    starts: Floats | None = None
+    labels: Sequence[str] = ()
+
+    def segments(self, evaluator: Evaluator) -> tuple[Codes, Sequence[str]]:
+        """The segment of each of the evaluator's rows, as a position in a list of names."""
+        if self.starts is None:
+            found = with_gap_label(evaluator.labels(column_node(self.column)))
+            return found.codes, [*map(canonical, found.labels)]
+        values = np.ascontiguousarray(evaluator.kept(evaluator.unfilled(self.column)))
+        codes = np.zeros(len(values), np.int16)
+        for start in self.starts[1:]:
+            codes += values >= start
+        codes[np.isnan(values)] = len(self.labels)
+        return codes.astype(np.int32), [*self.labels, GAP]
+
+
+@dataclass(slots=True, eq=False)
+class Column:
+    """Counts of a column's rows and, unless it is text, a sample and its first few values."""
+
+    missing: int
+    unseen: int = 0
+    outside: int = 0
+    sample: Sample | None = None
+    values: Floats = field(default_factory=lambda: np.zeros(0))
+    kind: Kind = "empty"
+    ends: tuple[float, float] = (inf, -inf)
+
+    def merge(self, other: "Column") -> "Column":
+        return Column(
+            self.missing + other.missing,
+            self.unseen + other.unseen,
+            self.outside + other.outside,
+            self.sample and other.sample and self.sample.merge(other.sample),
+            np.union1d(self.values, other.values)[: FEW_VALUES + 1],
+            other.kind if self.kind == "empty" else self.kind,
+            (min(self.ends[0], other.ends[0]), max(self.ends[1], other.ends[1])),
+        )
+
+    def cutting(self, name: str, parts: int, calendar: bool = True) -> Cutting:
+        """By label, by month or year, by value, or into so many parts of equal size."""
+        if self.sample is None or not np.isfinite(self.ends).all():
+            return Cutting(name)
+        if self.kind == "date" and calendar:
+            first, last = moments(np.array(self.ends)).astype("M8[M]")
+            unit = "M8[M]" if (last - first).astype(int) < MOST_MONTHS else "M8[Y]"
+            periods = np.arange(first.astype(unit), last.astype(unit) + 1)
+            return Cutting(name, periods.astype("M8[D]").astype(float), [*map(str, periods)])
+        if len(self.values) <= FEW_VALUES:
+            return Cutting(name, self.values, number_labels(self.values, self.kind).labels)
+        known = np.sort(np.append(self.sample.values[~np.isnan(self.sample.values)], self.ends[0]))
+        cuts = known[np.arange(1, parts) * len(known) // parts]
+        # A least value that fills a whole part, as 0 may, is a segment of its own.
+        after = known[known > cuts[0]][: int(cuts[0] == known[0])]
+        starts = np.unique([known[0], *cuts, *after])
+        for digits in range(3, 18):
+            if len(set(ends := [_rounded(x, digits) for x in starts[1:]])) == len(ends):
+                break
+        if not ends:
+            return Cutting(name, starts, ["all"])
+        inner = (f"{low} to {high}" for low, high in pairwise(ends))
+        return Cutting(name, starts, [f"under {ends[0]}", *inner, f"{ends[-1]} and over"])
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e4 else significant(value, digits)
+
+
+@dataclass(slots=True, eq=False)
+class Profile:
+    """A table's columns. `expected` has its rows' total weight, and their total expected loss."""
+
+    rows: int
+    columns: dict[str, Column]
+    expected: Floats
+
+    def merge(self, other: "Profile") -> "Profile":
+        columns = {name: own.merge(other.columns[name]) for name, own in self.columns.items()}
+        return Profile(self.rows + other.rows, columns, self.expected + other.expected)
+
+
+def predictors_reading(model: FitRecord, job: Job) -> Reading:
+    """With the weights and the periods, if the table has them."""
+    inputs = model.inputs
+    weights, time = (x if x in job.table.names else None for x in (inputs.weights, inputs.time))
+    return design_reading(model.design, inputs.na, False, weights).in_time(time, None)
+
+
+def profile(model: FitRecord, job: Job, names: Sequence[str]) -> Profile | None:
+    """One pass over every row, whether or not it can be predicted. None if there are no rows."""
+    reading = predictors_reading(model, job)
+    summarise = partial(_profile, model, reading, names)
+    return merged(Profile.merge, each_batch(model, job, reading, names, summarise))
+
+
+def _profile(model: FitRecord, reading: Reading, names: Sequence[str], batch: Batch) -> Profile:
+    encoded = shifted_rows(
+        model, reading, scale_conversion(model, "fitted"), "average", batch, False
+    )
+    design, evaluator, block = model.design, encoded.evaluator, encoded.block
+    columns = {name: _column(evaluator, name, model.ranges.get(name)) for name in names}
+    unseen: list[Any] = [
+        (columns_of(design.variables[i].node), x) for i, x in encoded.averaged.items()
+    ]
+    unseen += [(x.columns, y < 0) for x, y in zip(design.absorbed, block.absorbed, strict=False)]
+    for name, column in columns.items():
+        if masks := [rows for own, rows in unseen if name in own]:
+            gaps = evaluator.gaps(name)
+            present = True if gaps is None else ~evaluator.kept(gaps)
+            column.unseen = int(np.sum(np.any(masks, axis=0) & present))
+    return Profile(batch.size, columns, _expected(model, encoded) if block.size else np.zeros(2))
+
+
+def _expected(model: FitRecord, encoded: Encoded) -> Floats:
+    """Under the logistic loss, a row's expected loss is the entropy of its probability."""
+    from scipy.special import entr
+
+    block, family = encoded.block, model.design.formula.family
+    if not (family and family.takes_words):
+        return np.full(2, nan)
+    linear = scored_predictions(model.estimate.predictor, block).values
+    chance = family.mean(linear if block.offset is None else linear + block.offset)
+    weights = np.ones(block.size) if block.weights is None else block.weights
+    return np.array([weights.sum(), (weights * (entr(chance) + entr(1 - chance))).sum()])
+
+
+def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None) -> Column:
+    gaps, column = evaluator.gaps(name), evaluator.columns[name]
+    missing = 0 if gaps is None else int(gaps.sum())
+    if not isinstance(column, Numbers):
+        return Column(missing)
+    values = column.values if gaps is None else column.values[~gaps]
+    low, high = evaluator.range(name) if evaluator.index is None else _ends(values)
+    outside = 0
+    if trained and (low < trained[0] or high > trained[1]):
+        outside = np.count_nonzero(values < trained[0]) + np.count_nonzero(values > trained[1])
+    distinct = np.unique(values[:64])
+    distinct = distinct if len(distinct) > FEW_VALUES else np.unique(values)
+    few = distinct[: FEW_VALUES + 1].astype(np.float64)
+    return Column(missing, 0, int(outside), Sample(values), few, column.kind, (low, high))
+
+
+def _ends(values: Floats) -> tuple[float, float]:
+    return (float(values.min()), float(values.max())) if len(values) else (inf, -inf)
+
+
+def whole_rows(batch: Batch, na: tuple[str, ...] | None, cuttings: Sequence[Cutting]) -> Evaluator:
+    """The batch's columns as these cuttings read them, with no gap filled."""
+    return Evaluator(batch, na, [own.column for own in cuttings if own.starts is not None])
+
+
+def segment_counts(model: FitRecord, job: Job, cuttings: Sequence[Cutting]) -> list[Counter[str]]:
+    """How many rows each segment of each column has."""
+
+    def count(batch: Batch) -> list[Mapping[str, int]]:
+        evaluator, counts = whole_rows(batch, model.inputs.na, cuttings), []
+        for codes, labels in (own.segments(evaluator) for own in cuttings):
+            counts.append(own := Counter[str]())
+            for label, rows in zip(labels, np.bincount(codes).tolist(), strict=False):
+                own[label] += rows
+        return list(counts)
+
+    totals, names = [Counter[str]() for _ in cuttings], [own.column for own in cuttings]
+    for found in each_batch(model, job, predictors_reading(model, job), names, count):
+        for total, more in zip(totals, found, strict=True):
+            total.update(more)
+    return totals
+
+
+def stability_index(before: Counter[str], after: Counter[str]) -> float:
+    """Σ(q - p)·log(q/p) over the segments' shares. An empty segment counts as half a row.
+
+    The rarest of many levels count as one, since chance alone would move them.
+    """
+    labels = [label for label, _ in (before + after).most_common()]
+    counts = np.array([[own[label] for label in labels] for own in (before, after)], float)
+    counts = np.add.reduceat(counts, np.arange(min(len(labels), 20)), axis=1)
+    p, q = np.maximum(counts, 0.5) / counts.sum(axis=1, keepdims=True)
+    return float(((q - p) * np.log(q / p)).sum())
+
+
+def drift_columns(found: Profile, names: Sequence[str]) -> dict[str, Any]:
+    shares = {
+        share: np.array([getattr(found.columns[name], share) for name in names]) / found.rows
+        for share in ("missing", "unseen", "outside")
+    }
+    return {"column": np.array(names, str), **shares}
