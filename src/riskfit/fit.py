@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from riskfit.fitting.preparation import (
     prepare,
     wanted_columns,
 )
+from riskfit.fitting.spread import with_spread
 from riskfit.holdout.method import make_method
 from riskfit.losses import Squared
 from riskfit.model.matrices import (
@@ -50,6 +52,7 @@ def fit(
     series: str | None = None,
     vcov: str | None = None,
     flexible: bool = False,
+    spread: bool | None = None,
     missing: str = "drop",
     na: Sequence[str] | None = None,
     encoding: str = "utf-8",
@@ -82,6 +85,8 @@ def fit(
             out: HC3, or CR3 with one cluster column or on runs of periods, or CR1 with two.
         flexible: Numbers become curves, categories are pooled, dates give a trend and their
             calendar, gaps are filled, and the pairs that help are added.
+        spread: Also learn how the size of the error varies with the predictors, so that prediction
+            intervals follow it. Left out, it is on with `flexible` or `series`.
         missing: `drop` leaves out a row with a gap. `fill` keeps it if the gap is in a predictor:
             a number gets its mean and an indicator, and a category a level of its own.
         na: The spellings of a missing value, in place of the usual ones.
@@ -107,9 +112,8 @@ def fit(
     wanted = [*wanted_columns([formula], inputs), *filter(None, [counts])]
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
         job = written_out(job, [read_formula(formula)], counts)
-        model = fit_model(
-            Model, job, formula, made_flexible(inputs, formula) if flexible else inputs, method
-        )
+        inputs = made_flexible(inputs, formula) if flexible else inputs
+        model = fit_model(Model, job, formula, inputs, method, partial(with_spread, spread))
         small = model.n + model.dropped <= MOST_CELLS and not job.table.repeated
         if weights and small and looks_like_cells(job, model.design.formula, weights, inputs.na):
             note = (
@@ -131,6 +135,7 @@ def fit_arrays(
     cluster: Any = None,
     vcov: str | None = None,
     flexible: bool = False,
+    spread: bool | None = None,
     missing: str = "drop",
     names: Sequence[str] | None = None,
     client: Any = None,
@@ -151,6 +156,7 @@ def fit_arrays(
             errors, a list of two such vectors or a matrix of two columns.
         vcov: As for `fit`.
         flexible: As for `fit`.
+        spread: As for `fit`.
         missing: As for `fit`.
         names: The columns' names. Left out: a frame's own, or else `x1`, `x2`, ...
         client: As for `fit`.
@@ -170,9 +176,8 @@ def fit_arrays(
     inputs = replace(inputs, missing=checked_missing(missing))
     method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
-        return fit_model(
-            Model, job, formula, made_flexible(inputs, formula) if flexible else inputs, method
-        )
+        inputs = made_flexible(inputs, formula) if flexible else inputs
+        return fit_model(Model, job, formula, inputs, method, partial(with_spread, spread))
 
 
 def least_squares(

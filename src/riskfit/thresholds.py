@@ -36,6 +36,8 @@ CLUSTER_WORK = 2e9
 # Doubtful rows or clusters get a refit each while all those take about this many multiplications.
 # More are dealt among the refits.
 REFIT_WORK = 2e9
+# Past this many rows, the size of the error is fitted to a sample of about as many.
+SPREAD_ROWS = 30_000
 # Past this many tested periods, neighbours share a refit. A flexible search is repeated for about
 # this many rows in all.
 FORWARD_FITS, FORWARD_SEARCH_ROWS = 100, 50_000

@@ -72,6 +72,13 @@ Unseen = Annotated[
 Flexible = Annotated[
     bool, Option("--flexible", help="Find curves, pooled levels and pairs, and fill gaps.")
 ]
+Spread = Annotated[
+    bool | None,
+    Option(
+        "--spread/--no-spread",
+        help="Let prediction intervals follow the predictors. On with --flexible or --series.",
+    ),
+]
 Missing = Annotated[
     str | None,
     Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill the gap."),

@@ -1,6 +1,6 @@
 """The steps of every fit: design, solve, hold out, find the covariance, and make a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -201,7 +201,14 @@ def _estimate(
     )
 
 
-def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method: Method) -> Record:
+def fit_model(
+    kind: type[Record],
+    job: Job,
+    formula: str,
+    inputs: Inputs,
+    method: Method,
+    last_step: Callable[[Record, Source, Fitted], Record] = lambda model, *_: model,
+) -> Record:
     """The whole pipeline, for one formula. The result is of the class `kind`."""
     inputs = read_for(inputs, method.loss)
     job, inputs = timed(job, [table_formula(job, formula, inputs)], inputs)
@@ -216,7 +223,8 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
     if found := correlated_date(used, learned, solved.source.design, solved.solution, inputs):
         # Where later rows cannot be predicted at all, the plain fit stands, with a note.
         with suppress(RiskfitError):
-            model = fit_model(kind, job, formula, replace(inputs, time=found[0]), method.in_time(1))
+            dated = replace(inputs, time=found[0])
+            model = fit_model(kind, job, formula, dated, method.in_time(1), last_step)
             if model.risk.n:
                 return replace(model, notes=(default_note(*found), *model.notes))
     fitted = recipe.measure(solved)
@@ -224,7 +232,7 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
         # A row's repeats are neighbours, and alike, without being dependent.
         risk = replace(fitted.estimate.risk, serial_correlation=found[1] if found else nan)
         fitted = fitted._replace(estimate=replace(fitted.estimate, risk=risk))
-    return make_model(kind, fitted, learned, inputs, aside)
+    return last_step(make_model(kind, fitted, learned, inputs, aside), solved.source, fitted)
 
 
 def make_model(

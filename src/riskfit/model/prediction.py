@@ -17,8 +17,8 @@ from riskfit.losses.family import bounded
 from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, flag_rows, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
+from riskfit.model.spread import interval_ends, spread_reading
 from riskfit.model.unseen_levels import average_shift, unseen_margins
-from riskfit.passes.block import Block
 from riskfit.risk.bands import Bands, Curves, falling_at_most, shrunk, steps
 from riskfit.risk.statistics import critical
 from riskfit.tables.batch import Batch, Origin
@@ -231,7 +231,7 @@ def predictions(
             rows, means = level_means(model, reading, encoded, convert.centres)
             values[0, rows] = means
         if ends:
-            offsets = ends(block, combined)
+            offsets = ends(encoded, combined)
             if (margins := unseen_margins(model, encoded, level)).any():
                 family = None if kind == "mean" else convert.family
                 offsets = _widened(offsets, margins, fitted, family)
@@ -259,7 +259,8 @@ def predictions(
                 f"A weighted fit's 'gaussian' interval needs the weights {quoted(weights)} of the "
                 "new rows too, since a row's noise variance is sigma squared over its weight."
             )
-        yield from each_encoded(job, design, reading, False, unseen_rule(unseen), predict)
+        own = spread_reading(model, reading, job.table.names) if kind == "empirical" else reading
+        yield from each_encoded(job, design, own, False, unseen_rule(unseen), predict)
 
 
 def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | None) -> Floats:
@@ -276,12 +277,11 @@ def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | 
     return np.asarray(offsets + [[-1], [1]] * growth)
 
 
-def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
+def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Encoded, Floats], Floats]:
     """What to add to predictions for their bounds, or under a link the Pearson residuals."""
     estimate = model.estimate
     if kind == "empirical":
-        curves = estimate.interval_offsets(level)
-        return lambda _, fitted: curves.at(fitted)
+        return interval_ends(model, level)
     other = "kind='empirical'" + ", which is for a row's response and not its mean" * (
         kind == "mean"
     )
@@ -308,10 +308,11 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Block, Floats]
     )
     signs = np.array([[-1.0], [1.0]]) * critical(level, degrees_of_freedom)
     if kind == "mean":
-        return lambda block, _: signs * covariance.of_predictions(whitening, block)
+        return lambda rows, _: signs * covariance.of_predictions(whitening, rows.block)
 
-    def gaussian(block: Block, _: Floats) -> Floats:
+    def gaussian(encoded: Encoded, _: Floats) -> Floats:
         """t·σ·sqrt(1/w + x'(X'WX)⁻¹x)."""
+        block = encoded.block
         noise = 1.0 if block.weights is None else 1 / block.weights
         distances = whitening.diagnose(block)[1] * whitening.scaling.weight_scale
         return cast(Floats, signs * estimate.statistics.sigma * np.sqrt(noise + distances))

@@ -60,6 +60,32 @@ class Inputs:
         return tuple(name for name in (self.cluster, self.second_cluster) if name is not None)
 
 
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """The rows with one level of a column, or a fifth of its values, and their mean |error|."""
+
+    column: str
+    level: str
+    error: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Spread:
+    """How the size of the error varies from row to row.
+
+    Attributes:
+        model: The second fit, which predicts σ, the size of a row's held-out error e.
+        bands: Those of e/σ.
+        loss_factor: What makes the training rows' mean expected loss equal to the risk.
+        segments: For each column, the one with the least error and then that with the largest.
+    """
+
+    model: "FitRecord"
+    bands: Bands
+    loss_factor: float
+    segments: tuple[Segment, ...]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Estimate:
     """An estimator's result. The loss and the penalty have the parameters that the fit chose.
@@ -95,6 +121,7 @@ class Estimate:
     # Whether an unseen level gets the levels' mean response. Files before version 3 give it the
     # response at their mean effect.
     averages_responses: bool = True
+    spread: Spread | None = None
     # For a fit in time. It shows training rows, so it is never saved.
     backtest: Backtest | None = None
 

@@ -132,6 +132,11 @@ class Bands:
         counts = np.diff(below.clip(0.05 * below[-1], 0.95 * below[-1]))
         return float(np.average(_RESIDUALS, weights=counts)) * self.unit if below[-1] else 0.0
 
+    def quantiles(self, shares: Floats) -> Floats:
+        """Those of all the residuals, to the middle of a bin."""
+        below = self.table().sum(axis=0).cumsum()
+        return np.asarray(_RESIDUALS[below.searchsorted(shares * below[-1])] * self.unit)
+
     def either_way(self, bias: float) -> "Bands":
         """As if a bias in the residuals had been the opposite on every other row."""
         groups, bins = np.divmod(self.cells, SHAPE[1])

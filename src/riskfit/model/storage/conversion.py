@@ -21,7 +21,7 @@ from riskfit.linalg.predictor import Predictor, TrainingChecksum
 from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import as_loss
-from riskfit.model.record import Estimate, FitRecord
+from riskfit.model.record import Estimate, FitRecord, Spread
 from riskfit.model.storage import schema, validation
 from riskfit.model.storage.validation import require
 from riskfit.passes.keyed import KeyIndex
@@ -126,6 +126,8 @@ def to_file(record: FitRecord) -> schema.ModelFile:
         covariance=covariance
         and _copy(schema.Covariance, covariance, whitened=_lower(covariance.whitened)),
         path=estimate.path and _copy(schema.PenaltyPath, estimate.path),
+        spread=estimate.spread
+        and _copy(schema.Spread, estimate.spread, model=to_file(estimate.spread.model)),
     )
 
 
@@ -150,6 +152,8 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
         largest_distance=file.largest_distance,
         tolerance=file.leverage_tolerance,
         backtest=None,
+        spread=file.spread
+        and _copy(Spread, file.spread, model=from_file(file.spread.model, FitRecord)),
         covariance=file.covariance and _covariance(file.covariance, design, whitening),
     )
     record = _copy(kind, file, design=design, estimate=estimate)

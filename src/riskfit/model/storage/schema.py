@@ -173,6 +173,19 @@ class Absorbed(Section, frozen=True):
     verbatim: bool = False
 
 
+class Segment(Section, frozen=True):
+    column: str
+    level: str
+    error: float
+
+
+class Spread(Section, frozen=True):
+    model: "ModelFile"
+    bands: Bands
+    loss_factor: float
+    segments: tuple[Segment, ...]
+
+
 class ModelFile(Section, frozen=True):
     """Everything in the file but its `format`, `version` and `checksum`.
 
@@ -222,3 +235,4 @@ class ModelFile(Section, frozen=True):
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
     averages_responses: bool = True
+    spread: Spread | None = None

@@ -116,6 +116,9 @@ def check_fit(file: ModelFile, design: Design) -> None:
     )
     _check_risk(file.risk)
     _check_bands(file.bands)
+    if spread := file.spread:
+        _check_bands(spread.bands)
+        require(len(spread.bands.counts) and not len(spread.segments) % 2, "spread")
 
 
 def check_covariance(covariance: Covariance, design: Design, rank: int) -> None:

@@ -1,0 +1,183 @@
+"""Learn how the size of the error varies, by a second fit to a sample of the held-out errors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from riskfit import thresholds
+from riskfit.arrays import Array, Floats
+from riskfit.design.feed import open_job, some_rows
+from riskfit.design.terms.blocks import design_reading, encode
+from riskfit.design.terms.levels import CROSS, labels_at
+from riskfit.errors import RiskfitError
+from riskfit.fitting.pipeline import Fitted, Recipe, Record, make_model
+from riskfit.fitting.preparation import prepare
+from riskfit.fitting.response import SetAside
+from riskfit.holdout.measurement import shared_parameters
+from riskfit.holdout.method import make_method
+from riskfit.holdout.predictions import HeldOut
+from riskfit.holdout.refits import Source, Sourced
+from riskfit.holdout.splits import hold_out
+from riskfit.losses import Family
+from riskfit.losses.family import bounded
+from riskfit.model import spread as second
+from riskfit.model.record import FitRecord, Inputs, Segment, Spread
+from riskfit.model.spread import LOG_WEIGHT, PREDICTION, SERIES
+from riskfit.passes.block import Block
+from riskfit.risk.bands import Bands, make_bands
+from riskfit.risk.histogram import histogram, make_grid
+
+# The second fit needs this many rows, and so does a segment that the summary names.
+LEAST_ROWS, KNOTS = 20, 6
+GOLDEN = (5**0.5 - 1) / 2
+
+
+def with_spread(wanted: bool | None, model: Record, source: Source, fitted: Fitted) -> Record:
+    """The model with its spread, if that is `wanted` or its weights are trials or exposure."""
+    inputs, solution, method = model.inputs, fitted.solution, fitted.method
+    wanted = bool(inputs.flexible or inputs.series) if wanted is None else wanted
+    trials = isinstance(model.loss, Family) and solution.rows.weighted
+    binary = model.design.formula.family and model.estimate.response_kind == "binary"
+    if not (wanted or trials) or binary or not 0 < model.risk.estimate < np.inf:
+        return model
+    held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
+    if inputs.series:
+        request = source.reading.request
+        request = replace(request, labelled=(*{*request.labelled, inputs.series},))
+        source = replace(source, reading=replace(source.reading, request=request))
+    take = partial(_sample, model, held_out, thresholds.SPREAD_ROWS / model.n)
+    parts = [part for part in source.sourced_rows(model.n).stream(take, "Sampling errors") if part]
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if not method.horizon and shared_parameters(solution, method):
+        # As in the ordinary bands, a held-out cluster's errors would include its own effect.
+        rows["error"] = rows["own"] * model.n / (model.n - solution.parameters)
+    spread = _learn(model, rows, wanted, trials)
+    return replace(model, estimate=replace(model.estimate, spread=spread))
+
+
+def _sample(model: FitRecord, held_out: HeldOut, share: float, block: Block) -> dict[str, Array]:
+    """Some rows' columns and errors. Multiples of the golden ratio keep step with no season."""
+    assert isinstance(block, Sourced) and block.batch is not None
+    rows = ((block.first + np.arange(block.size)) * GOLDEN % 1 < share).nonzero()[0]
+    if not len(rows):
+        return {}
+    design, predictor, own = model.design, model.estimate.predictor, block.select(rows)
+    batch, series = some_rows(block.batch, rows), model.inputs.series
+    encoded = encode(design, design_reading(design, model.inputs.na, False), False, batch)
+    columns = second.spread_columns(model, replace(encoded, block=own), predictor.combined(own))
+    if series:
+        columns["name"] = np.array(labels_at((series,), batch, np.arange(len(rows))), object)
+    return columns | {
+        "error": model.loss.errors(held_out(block))[rows],
+        "own": model.loss.errors(own.predictions(predictor.residuals(own))),
+        "linear": predictor.predict(own),
+    }
+
+
+def _learn(model: FitRecord, every: dict[str, Array], wanted: bool, trials: bool) -> Spread | None:
+    rows = {name: own[np.isfinite(every["error"])] for name, own in every.items()}
+    errors, fitted = rows["error"], rows[PREDICTION]
+    if len(errors) < LEAST_ROWS or not errors.any():
+        return None
+    labels = (_predictors(model) if wanted else {}) | ({LOG_WEIGHT: "the weight"} if trials else {})
+    labels = {name: label for name, label in labels.items() if _varies(rows[name])}
+    terms = [
+        f"s({name}, k={KNOTS}, degree=1)" if rows[name].dtype.kind == "f" else f"pool(C({name}))"
+        for name in labels
+    ]
+    # Chance alone would make the error fall with the root of the trials or exposure.
+    terms += [f"offset(-0.5 * {LOG_WEIGHT})"] * trials
+    table = {name: rows[name] for name in (*labels, *[LOG_WEIGHT] * trials)}
+    table["size"] = np.abs(errors) + 0.01 * np.abs(errors).mean()
+    try:
+        fit, sizes = _second_fit("size ~ " + (" + ".join(terms) or "1"), table)
+    except RiskfitError:
+        return None
+    columns = {name: every[name] for name in (PREDICTION, *table) if name != "size"}
+    own = second.error_sizes(fit, columns)
+    fitted_sizes = own[np.isfinite(every["error"])]
+    bands = _bands(fitted, errors / np.where(np.isfinite(sizes), sizes, fitted_sizes))
+    if model.risk.tested:
+        # A forecast that ran too high through the tested periods is as likely to run too low next.
+        usual = _bands(every[PREDICTION], every["own"] / own).usual_residual()
+        bands = bands.either_way(bands.usual_residual() - usual)
+    loss, linear = model.loss, rows["linear"]
+    losses = second.rescaled_losses(loss, bands.quantiles(second.QUANTILES), fitted_sizes, linear)
+    mean = float(np.average(losses, weights=np.exp(np.nan_to_num(rows[LOG_WEIGHT]))))
+    if isinstance(loss, Family):
+        fitted_sizes = fitted_sizes * np.sqrt(loss.variance(bounded(linear)))
+    labels.pop(PREDICTION, None)
+    segments = (x for pair in labels.items() for x in _extremes(model, *pair, rows, fitted_sizes))
+    return Spread(fit, bands, model.risk.estimate / mean if mean else 1.0, tuple(segments))
+
+
+def _varies(values: Array) -> bool:
+    """By more than rounding, if they are numbers."""
+    return bool(np.ptp(values) > 1e-13 * np.abs(values).max())
+
+
+def _predictors(model: FitRecord) -> dict[str, str]:
+    """The labels of the second fit's columns. A trend is left out: new rows lie beyond it."""
+    design, time, series = model.design, model.inputs.time, model.inputs.series
+    names = {own.label: f"a{i}" for i, own in enumerate(design.absorbed)}
+    for i, own in design.variables.items():
+        label = (own.source if own.levels else second.number_of(own.node, own.width)).label
+        if label not in (time, f"I({time})"):
+            names.setdefault(label, f"x{i}")
+    if series:
+        names.setdefault(series, SERIES)
+    return {PREDICTION: "the prediction"} | {name: label for label, name in names.items()}
+
+
+def _second_fit(formula: str, table: dict[str, Array]) -> tuple[FitRecord, Floats]:
+    """The gamma fit, with no more than it needs to predict, and each row's held-out σ."""
+    inputs, method = Inputs(family="gamma"), make_method("gamma", None, None, 0, 0)
+    with open_job(table, table, inputs.encoding, threads=1) as job:
+        formulas, reading, _, design, rows, learned = prepare(job, formula, inputs)
+        recipe = Recipe(job, formulas, 0, reading, None, method)
+        fitted = recipe.measure(recipe.solve(job, learned, design, rows))
+        held_out = fitted.measured.held_out
+        assert held_out
+        sizes = np.exp(np.concatenate([x.values for x in rows.stream(held_out, "Predicting")]))
+        fit = make_model(FitRecord, fitted, learned, inputs, SetAside())
+    estimate = replace(fit.estimate, whitening=None, covariance=None, calibration=None)
+    return replace(fit, estimate=estimate, notes=()), sizes
+
+
+def _bands(fitted: Floats, errors: Floats) -> Bands:
+    grid = make_grid(float(fitted.mean()), float(fitted.std()), 1.0)
+    return make_bands(grid, histogram(grid, fitted, errors))
+
+
+def _extremes(
+    model: FitRecord, name: str, label: str, rows: dict[str, Array], sizes: Floats
+) -> Iterator[Segment]:
+    """Among a column's levels, or its fifths, those with the least and the largest mean σ."""
+    values, design = np.exp(rows[name]) if name == LOG_WEIGHT else rows[name], model.design
+    distinct, groups = np.unique(values, return_inverse=True)
+    if (numeric := values.dtype.kind == "f") and len(distinct) > 10:
+        groups = np.quantile(values, [0.2, 0.4, 0.6, 0.8]).searchsorted(values)
+    counts = np.bincount(groups)
+    means, large = np.bincount(groups, sizes) / counts.clip(1), (counts >= LEAST_ROWS).nonzero()[0]
+    for group in large[means[large].argsort()[[0, -1]]] if len(large) > 1 else ():
+        own = values[groups == group]
+        if numeric:
+            dated = label in design.dates
+            ends = (own.min(), own.max())
+            shown = (str(np.datetime64(int(x), "D")) if dated else _number(x) for x in ends)
+            level = " to ".join(dict.fromkeys(shown))
+        elif name == SERIES:
+            level = rows["name"][groups == group][0]
+        elif name[0] == "a":
+            level = design.absorbed[int(name[1:])].labels[own[0]].as_py().replace(CROSS, ":")
+        else:
+            variable = design.variables[int(name[1:])]
+            assert variable.levels
+            level = variable.shown(variable.levels.labels[own[0]])
+        yield Segment(label, level, float(means[group]))
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if abs(value - round(value)) < 1e-9 * abs(value) else f"{value:.4g}"
