@@ -93,15 +93,39 @@ def split(table, seed=0):
     return data[:count], data[count:]
 
 
+def _predictors(train, test):
+    X = pd.concat([train, test]).drop(columns="y")
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
+    return X[: len(train)], X[len(train) :]
+
+
+def conformal_lightgbm(train, test):
+    """The ends of 90% intervals, by conformalised quantile regression (Romano and others, 2019).
+
+    Both quantiles are fitted to 70% of the training rows, stopped early on 10%, and moved outward
+    by as much as the other 20% need.
+    """
+    (X, new), y = _predictors(train, test), train["y"].to_numpy()
+    a, b, boosters = int(0.7 * len(y)), int(0.8 * len(y)), []
+    for alpha in (0.05, 0.95):
+        settings = {"objective": "quantile", "alpha": alpha, "learning_rate": 0.05}
+        settings |= {"feature_fraction": 0.7, "num_leaves": 15, "verbose": -1, "seed": 0}
+        rows, stop = lightgbm.Dataset(X[:a], y[:a]), lightgbm.Dataset(X[a:b], y[a:b])
+        early = lightgbm.early_stopping(50, verbose=False)
+        boosters.append(lightgbm.train(settings, rows, 1000, [stop], callbacks=[early]))
+    low, high = (booster.predict(X[b:]) for booster in boosters)
+    misses = np.sort(np.maximum(low - y[b:], y[b:] - high))
+    margin = misses[int(np.ceil(0.9 * (len(misses) + 1))) - 1]
+    return boosters[0].predict(new) - margin, boosters[1].predict(new) + margin
+
+
 def tuned_lightgbm(train, test):
     """Its test RMSE, and the processor seconds of its search.
 
     The rate is 0.05, with 70% of the columns to a tree. It takes the better of 7 and 31 leaves,
     each stopped early on 15% of the training rows, and is then fitted again to all of them.
     """
-    X = pd.concat([train, test]).drop(columns="y")
-    X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
-    X, new, y, cut = X[: len(train)], X[len(train) :], train["y"], int(0.85 * len(train))
+    (X, new), y, cut = _predictors(train, test), train["y"], int(0.85 * len(train))
     start, trials = process_time(), []
     for leaves in (7, 31):
         settings = {"learning_rate": 0.05, "feature_fraction": 0.7, "num_leaves": leaves}

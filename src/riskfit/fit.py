@@ -20,7 +20,7 @@ from riskfit.fitting.preparation import (
     prepare,
     wanted_columns,
 )
-from riskfit.fitting.spread import with_spread
+from riskfit.fitting.spread import with_intervals
 from riskfit.holdout.method import make_method
 from riskfit.losses import Squared
 from riskfit.model.matrices import (
@@ -113,7 +113,7 @@ def fit(
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
         job = written_out(job, [read_formula(formula)], counts)
         inputs = made_flexible(inputs, formula) if flexible else inputs
-        model = fit_model(Model, job, formula, inputs, method, partial(with_spread, spread))
+        model = fit_model(Model, job, formula, inputs, method, partial(with_intervals, spread))
         small = model.n + model.dropped <= MOST_CELLS and not job.table.repeated
         if weights and small and looks_like_cells(job, model.design.formula, weights, inputs.na):
             note = (
@@ -177,7 +177,7 @@ def fit_arrays(
     method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
         inputs = made_flexible(inputs, formula) if flexible else inputs
-        return fit_model(Model, job, formula, inputs, method, partial(with_spread, spread))
+        return fit_model(Model, job, formula, inputs, method, partial(with_intervals, spread))
 
 
 def least_squares(

@@ -38,6 +38,8 @@ CLUSTER_WORK = 2e9
 REFIT_WORK = 2e9
 # Past this many rows, the size of the error is fitted to a sample of about as many.
 SPREAD_ROWS = 30_000
+# Past this many columns, a flexible fit keeps its covariance as so many random combinations.
+COVARIANCE_ROOTS = 200
 # Past this many tested periods, neighbours share a refit. A flexible search is repeated for about
 # this many rows in all.
 FORWARD_FITS, FORWARD_SEARCH_ROWS = 100, 50_000

@@ -1,4 +1,4 @@
-"""Learn how the size of the error varies, by a second fit to a sample of the held-out errors."""
+"""What intervals need of a fit: how the size of its error varies, and a flexible mean's error."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from riskfit import thresholds
 from riskfit.arrays import Array, Floats
+from riskfit.covariance.sandwich import find_covariance
 from riskfit.design.feed import open_job, some_rows
 from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.levels import CROSS, labels_at
@@ -23,25 +24,57 @@ from riskfit.holdout.splits import hold_out
 from riskfit.losses import Family
 from riskfit.losses.family import bounded
 from riskfit.model import spread as second
-from riskfit.model.record import FitRecord, Inputs, Segment, Spread
+from riskfit.model.record import FitRecord, Inputs, MeanErrors, Segment, Spread
 from riskfit.model.spread import LOG_WEIGHT, PREDICTION, SERIES
 from riskfit.passes.block import Block
 from riskfit.risk.bands import Bands, make_bands
 from riskfit.risk.histogram import histogram, make_grid
+from riskfit.time.forward import covariance_in_time
+from riskfit.time.periods import find_periods
 
 # The second fit needs this many rows, and so does a segment that the summary names.
 LEAST_ROWS, KNOTS = 20, 6
 GOLDEN = (5**0.5 - 1) / 2
 
 
-def with_spread(wanted: bool | None, model: Record, source: Source, fitted: Fitted) -> Record:
-    """The model with its spread, if that is `wanted` or its weights are trials or exposure."""
+def with_intervals(spread: bool | None, model: Record, source: Source, fitted: Fitted) -> Record:
+    """The last step of `fit`, which no hold-out or comparison needs."""
+    found = _spread(spread, model, source, fitted), _mean_errors(model, fitted)
+    return replace(model, estimate=replace(model.estimate, spread=found[0], mean_errors=found[1]))
+
+
+def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
+    """For a flexible fit, a root of the covariance that its terms would have if written out."""
+    solution, method, rows = fitted.solution, fitted.method, fitted.solution.rows
+    whitening, lacking = solution.whitening, model.inputs.flexible and not model.estimate.whitening
+    if not (lacking and whitening and solution.curvature) or rows.layout.absorbed:
+        return None
+    if not model.loss.predicts_mean:
+        return None
+    try:
+        if method.horizon:
+            covariance = covariance_in_time(solution, method, rows.once(find_periods))
+        else:
+            covariance = find_covariance(rows, solution, method.vcov, method.clusters, {})
+    except RiskfitError:
+        return None
+    variances, axes = np.linalg.eigh(covariance.whitened)
+    root = axes * np.sqrt(variances.clip(0))
+    if (count := thresholds.COVARIANCE_ROOTS) < len(root):
+        draws = np.random.default_rng(0).normal(size=(len(root), count))
+        root = root @ (axes.T @ np.linalg.qr(draws)[0]) * np.sqrt(len(root) / count)
+    roots = root.T @ whitening.map[0, whitening.kept] / whitening.scaling.response_unit
+    return MeanErrors(roots, covariance.degrees_of_freedom)
+
+
+def _spread(wanted: bool | None, model: FitRecord, source: Source, fitted: Fitted) -> Spread | None:
+    """There is one if it is `wanted`, or if the weights are trials or exposure."""
     inputs, solution, method = model.inputs, fitted.solution, fitted.method
     wanted = bool(inputs.flexible or inputs.series) if wanted is None else wanted
     trials = isinstance(model.loss, Family) and solution.rows.weighted
     binary = model.design.formula.family and model.estimate.response_kind == "binary"
     if not (wanted or trials) or binary or not 0 < model.risk.estimate < np.inf:
-        return model
+        return None
     held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
     if inputs.series:
         request = source.reading.request
@@ -53,8 +86,7 @@ def with_spread(wanted: bool | None, model: Record, source: Source, fitted: Fitt
     if not method.horizon and shared_parameters(solution, method):
         # As in the ordinary bands, a held-out cluster's errors would include its own effect.
         rows["error"] = rows["own"] * model.n / (model.n - solution.parameters)
-    spread = _learn(model, rows, wanted, trials)
-    return replace(model, estimate=replace(model.estimate, spread=spread))
+    return _learn(model, rows, wanted, trials)
 
 
 def _sample(model: FitRecord, held_out: HeldOut, share: float, block: Block) -> dict[str, Array]:
@@ -68,7 +100,9 @@ def _sample(model: FitRecord, held_out: HeldOut, share: float, block: Block) -> 
     encoded = encode(design, design_reading(design, model.inputs.na, False), False, batch)
     columns = second.spread_columns(model, replace(encoded, block=own), predictor.combined(own))
     if series:
-        columns["name"] = np.array(labels_at((series,), batch, np.arange(len(rows))), object)
+        columns["name"] = np.array(
+            labels_at((series,), batch, np.arange(len(rows))).to_pylist(), object
+        )
     return columns | {
         "error": model.loss.errors(held_out(block))[rows],
         "own": model.loss.errors(own.predictions(predictor.residuals(own))),

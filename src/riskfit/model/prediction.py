@@ -52,7 +52,9 @@ def smearing(bands: Bands, rate: float, spread: float, continuous: bool = True) 
     ends = 2 * centres[[0, -1]] - bands.cuts[[0, -1]]
     knots = np.unique(np.append(centres, ends))
     shift, variance = (
-        shrunk(centres, values, counts, float(np.average(noise, weights=counts)), knots)
+        shrunk(
+            centres, values, counts, float(np.average(noise, weights=counts)), knots, bands.scatter
+        )
         for values, noise in zip(measured, noises, strict=True)
     )
     shift = falling_at_most(shift, MOST_CANCELLED * np.diff(knots))
@@ -282,6 +284,9 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Encoded, Float
     estimate = model.estimate
     if kind == "empirical":
         return interval_ends(model, level)
+    if kind == "mean" and (errors := estimate.mean_errors):
+        sides = np.array([[-1.0], [1.0]]) * critical(level, errors.degrees_of_freedom)
+        return lambda rows, _: sides * errors.of_predictions(estimate.predictor.scaling, rows.block)
     other = "kind='empirical'" + ", which is for a row's response and not its mean" * (
         kind == "mean"
     )
@@ -291,9 +296,12 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Encoded, Float
         raise RiskfitError(f"This fit has no standard errors: see its notes. Use {other}.")
     if not suits or whitening is None or covariance is None:
         losses = "squared loss" if kind == "gaussian" else "squared loss, or one with a link,"
+        flexible = (
+            " that has a '|', or is from headroom or an earlier release" if kind == "mean" else ""
+        )
         raise RiskfitError(
-            f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit. "
-            f"Use {other}."
+            f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit"
+            f"{flexible}. Use {other}."
         )
     if model.design.unshrunk_absorbed or (model.design.absorbed and not covariance.effects):
         remedy = "Write the categories as C(g)" if model.design.unshrunk_absorbed else "Fit again"

@@ -9,10 +9,12 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.covariance.matrix import Covariance
 from riskfit.design.terms.design import Design
-from riskfit.linalg.predictor import Predictor, TrainingChecksum
+from riskfit.linalg.predictor import Predictor, TrainingChecksum, as_predictor
+from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
 from riskfit.model.attribute_hints import ByPosition
+from riskfit.passes.block import Block
 from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.bands import Bands, Curves
 from riskfit.risk.estimate import Risk
@@ -58,6 +60,18 @@ class Inputs:
     def clusters(self) -> tuple[str, ...]:
         """The cluster columns: none, one, or two for two-way errors."""
         return tuple(name for name in (self.cluster, self.second_cluster) if name is not None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MeanErrors:
+    """A flexible fit's covariance, as combinations of its columns whose squares add up to x'Vx."""
+
+    roots: Floats
+    degrees_of_freedom: float
+
+    def of_predictions(self, scaling: Scaling, block: Block) -> Floats:
+        squares = (as_predictor(scaling, root).combined(block) ** 2 for root in self.roots)
+        return np.sqrt(sum(squares, np.zeros(block.size)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +136,7 @@ class Estimate:
     # response at their mean effect.
     averages_responses: bool = True
     spread: Spread | None = None
+    mean_errors: MeanErrors | None = None
     # For a fit in time. It shows training rows, so it is never saved.
     backtest: Backtest | None = None
 

@@ -14,6 +14,7 @@ from riskfit.losses import Family, Loss
 from riskfit.model.new_rows import each_encoded
 from riskfit.model.record import FitRecord, Spread
 from riskfit.model.unseen_levels import average_shift
+from riskfit.tables.batch import Numbers
 
 # The second fit's columns, beside x0, x1, ... for the variables and a0, a1, ... for the absorbed.
 PREDICTION, SERIES, LOG_WEIGHT = "prediction", "series", "log_weight"
@@ -27,10 +28,10 @@ def spread_reading(model: FitRecord, reading: Reading, names: Collection[str]) -
     """
     spread, series, request = model.estimate.spread, model.inputs.series, reading.request
     used = spread.model.design.formula.uses.columns if spread else ()
-    if LOG_WEIGHT in used and set(sources := weight_columns(model)) <= set(names):
-        more = [name for name in sources if name not in request.columns]
-        request = replace(request, columns=(*request.columns, *more))
-        numeric, optional = (*reading.numeric, *more), reading.optional.union(more)
+    weights = model.inputs.weights
+    if LOG_WEIGHT in used and weights and weights in names and weights not in request.columns:
+        request = replace(request, columns=(*request.columns, weights))
+        numeric, optional = (*reading.numeric, weights), reading.optional | {weights}
         reading = replace(reading, numeric=numeric, optional=optional)
     if SERIES in used and series and series in names and series not in request.keys:
         request = replace(request, keys=(*request.keys, series))
@@ -38,25 +39,14 @@ def spread_reading(model: FitRecord, reading: Reading, names: Collection[str]) -
     return replace(reading, request=request)
 
 
-def weight_columns(model: FitRecord) -> list[str]:
-    """The columns that give a row its weight: the one named, and those of `cbind(yes, no)`."""
-    formula = model.design.formula
-    tallied = formula.response_uses.columns if formula.tallies else ()
-    return [*filter(None, [model.inputs.weights]), *tallied]
-
-
 def _weights(model: FitRecord, encoded: Encoded) -> Floats:
     """NaN where the rows do not say."""
-    evaluator, name = encoded.evaluator, model.inputs.weights
-    if encoded.block.weights is not None:
-        return encoded.block.weights
-    weights = np.full(evaluator.size, np.nan)
-    if (names := weight_columns(model)) and set(names) <= evaluator.columns.keys():
-        rows = np.isfinite([evaluator.numbers(x) for x in names]).all(axis=0).nonzero()[0]
-        known, tallies = evaluator.taking(rows), model.design.formula.tallies
-        trials = sum(map(known.variable, tallies)) if tallies and len(rows) else 1
-        weights[rows] = trials * (known.numbers(name) if name else 1)
-    return np.where(weights > 0, weights, np.nan)
+    evaluator, name, weights = encoded.evaluator, model.inputs.weights, encoded.block.weights
+    if weights is None and name and isinstance(evaluator.columns.get(name), Numbers):
+        weights = evaluator.numbers(name)
+    if weights is None:
+        return np.full(evaluator.size, np.nan)
+    return np.where((weights > 0) & (weights < np.inf), weights, np.nan)
 
 
 def number_of(node: Node, width: int | None) -> Node:

@@ -12,6 +12,7 @@ from riskfit.risk.histogram import FITTED_EDGES, RESIDUAL_EDGES, SHAPE, Grid, Hi
 
 # The prior standard deviations that are weighed, as shares of the measured values' own.
 _PRIOR_SIZES = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+_SCATTERS = (0.0, 0.25, 0.5, 1.0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,12 +34,15 @@ def steps(cuts: Floats, values: Floats) -> Curves:
     return Curves(knots, values.repeat(2, axis=1)[:, 1:-1])
 
 
-def shrunk(places: Floats, values: Floats, counts: Floats, variance: float, at: Floats) -> Floats:
+def shrunk(
+    places: Floats, values: Floats, counts: Floats, variance: float, at: Floats, scatter: bool
+) -> Floats:
     """A smooth curve through noisy means of `counts` rows, each row having that variance.
 
     It is the posterior mean of a Gaussian process: a constant, plus a line, plus a Matérn 3/2
     curve. The sizes of the last two are averaged over by their likelihood, so that means which
-    differ by no more than their noise give nearly a constant.
+    differ by no more than their noise give nearly a constant. With `scatter`, so is that of a
+    further noise in each mean, as when its rows are alike in what the model leaves out.
     """
     mean, size = np.average(values, weights=counts), float(values.std())
     if not 0 < size < np.inf:
@@ -51,7 +55,9 @@ def shrunk(places: Floats, values: Floats, counts: Floats, variance: float, at: 
         [1 + a * a * line + b * b * curve for a, b in product(_PRIOR_SIZES, _PRIOR_SIZES)]
     )
     noise = np.clip(variance / size / size / counts, 1e-9, 1e9)
-    covariances = priors[:, : len(own)] + np.diag(noise)
+    extra = np.repeat(_SCATTERS if scatter else [0.0], len(priors))[:, None, None] ** 2
+    priors = np.resize(priors, (len(extra), *priors.shape[1:]))
+    covariances = priors[:, : len(own)] + np.diag(noise) + extra * np.eye(len(own))
     solved = np.linalg.solve(covariances, centred[:, None])
     deviance = solved[..., 0] @ centred + np.linalg.slogdet(covariances)[1]
     curves = (priors[:, len(own) :] @ solved)[..., 0]
@@ -92,6 +98,8 @@ class Bands:
         counts: The rows in each of those bins.
         centres: Each group's mean prediction. A version 1 file has none, so its intervals
             jump from group to group.
+        scatter: Whether smearing allows for groups that differ by more than their rows' noise,
+            in no pattern. It does not for a file before version 3.
     """
 
     cuts: Floats
@@ -99,6 +107,7 @@ class Bands:
     cells: Integers
     counts: Integers
     centres: Floats | None = None
+    scatter: bool = True
 
     def table(self) -> Integers:
         table = np.zeros((len(self.cuts) + 1, SHAPE[1]), np.int64)

@@ -15,7 +15,7 @@ from riskfit.risk.moments import Mean
 from riskfit.risk.scoring import Calibration
 from riskfit.risk.wording import DEPENDENT, Line, figure, headline, interval_digits, no_estimate
 from riskfit.show.terms import TermTable, coefficient_table, smooth_table
-from riskfit.show.text import WIDTH, aligned, bullets
+from riskfit.show.text import WIDTH, aligned, bullets, shortened
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,25 @@ def model_answer(model: FitRecord) -> Answer:
     )
     figures = "Losses are" if estimate.calibration else "Figures are"
     tested = f"\nTested by {printable(risk.tested)}." if risk.tested and risk.n else ""
-    return Answer(tuple(lines), f"{figures} the {weighted}{measure}.{tested}", warning)
+    return Answer(
+        tuple(lines), f"{figures} the {weighted}{measure}.{tested}{_spread_line(model)}", warning
+    )
+
+
+def _spread_line(model: FitRecord) -> str:
+    """Where the error is largest and least, on a new line, or nothing if there is no spread."""
+    if not (model.estimate.spread and (segments := model.estimate.spread.segments)):
+        return ""
+    least, most = (pick(segments, key=lambda x: x.error) for pick in (min, max))
+    if most.error < 1.2 * least.error:
+        return "\nThe error is much the same size throughout."
+    high, low = (
+        f"{shortened(x.column)} is {shortened(x.level)} ({significant(x.error, 2)})"
+        for x in (most, least)
+    )
+    return "\n" + fill(
+        printable(f"The mean error is largest where {high}, and least where {low}."), WIDTH
+    )
 
 
 def _familiar(model: FitRecord, calibration: Calibration) -> Line:

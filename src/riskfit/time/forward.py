@@ -95,7 +95,9 @@ def measure_forward(
         risk,
         FitLosses(timeline.by_row, risk.n, *means, bands, calibration=scored.calibration),
         held_out,
-        _covariance(solution, method, periods) if solution.curvature and not searched else None,
+        covariance_in_time(solution, method, periods)
+        if solution.curvature and not searched
+        else None,
         largest_distance(solution, {}, searched),
         make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
         notes,
@@ -117,7 +119,7 @@ def _own_errors(
     return block_losses(loss, predictor.scaling, lambda _: own, block), counts
 
 
-def _covariance(solution: Solution, method: Method, periods: Periods) -> Covariance:
+def covariance_in_time(solution: Solution, method: Method, periods: Periods) -> Covariance:
     """With no cluster column, the clusters of CR1 and CR3 are runs of periods."""
     rows, curvature, predictor, kind = (
         solution.rows,

@@ -110,6 +110,7 @@ class Bands(Section, frozen=True):
     cells: Integers
     counts: Integers
     centres: Floats | None = None
+    scatter: bool = False
 
 
 class TrainingChecksum(Section, frozen=True):
@@ -171,6 +172,11 @@ class Absorbed(Section, frozen=True):
     effects: Floats
     probe: Floats | None
     verbatim: bool = False
+
+
+class MeanErrors(Section, frozen=True):
+    roots: Floats
+    degrees_of_freedom: float
 
 
 class Segment(Section, frozen=True):
@@ -236,3 +242,4 @@ class ModelFile(Section, frozen=True):
     smooths: tuple[SmoothFit, ...] = ()
     averages_responses: bool = True
     spread: Spread | None = None
+    mean_errors: MeanErrors | None = None

@@ -116,6 +116,9 @@ def check_fit(file: ModelFile, design: Design) -> None:
     )
     _check_risk(file.risk)
     _check_bands(file.bands)
+    if errors := file.mean_errors:
+        require(_finite(errors.roots, errors.roots.size // width, width), "mean_errors")
+        require(errors.degrees_of_freedom > 0, "mean_errors")
     if spread := file.spread:
         _check_bands(spread.bands)
         require(len(spread.bands.counts) and not len(spread.segments) % 2, "spread")

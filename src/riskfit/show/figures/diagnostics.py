@@ -100,6 +100,7 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
     words = [cloud_words(cloud), sense]
     if banded:
         words.append("The band should hold 95% of new rows' errors.")
+        words += ["A row's own interval is wider or narrower."] * bool(model.estimate.spread)
     if trended:
         words.append("If the line of average errors bends, the formula is missing a pattern.")
     low, high = map(significant, cloud.bounds[:, 1])

@@ -16,8 +16,11 @@ from riskfit.show.figures.chart import (
     Chart,
     Inapplicable,
     legend_above,
+    list_down,
     logarithmic_x,
     number_axis,
+    room,
+    side_labels,
     zero_line,
 )
 from riskfit.show.figures.coefficients import column_spreads, deviations
@@ -26,7 +29,7 @@ from riskfit.show.style import BLUE, COLOURS, GREY, INK, VERMILION, add_legend, 
 from riskfit.show.text import shortened
 from riskfit.time.timeline import BAND_LEVEL, Backtest
 
-MOST_PATHS = 60
+MOST_PATHS, MOST_SPREADS = 60, 6
 
 
 def _shown(model: FitRecord, risks: Floats) -> Floats:
@@ -83,6 +86,32 @@ def risk_chart(model: FitRecord) -> Chart:
         f"{outlook} To get below the dashed line takes a better formula or new predictors.",
         f"A curve of the risk against the number of rows, which levels off at {last}.",
         draw,
+    )
+
+
+def spread_chart(model: FitRecord) -> Chart:
+    if not (model.estimate.spread and (segments := model.estimate.spread.segments)):
+        raise Inapplicable("There is no plot of how the error varies: fit with spread=True.")
+    pairs = sorted(
+        zip(segments[::2], segments[1::2], strict=True), key=lambda x: x[0].error / x[1].error
+    )[:MOST_SPREADS]
+
+    def draw(ax: Axes) -> None:
+        shown = pairs[: max(room(ax) // 2, 1)]
+        bars = [own for pair in shown for own in pair[::-1]]
+        places = [i + (0.12 if i % 2 == 0 else -0.12) for i in range(len(bars))]
+        ax.barh(places, [x.error for x in bars], 0.7, color=[VERMILION, BLUE])
+        list_down(ax, side_labels([f"{x.column}: {x.level}" for x in bars]))
+        ax.grid(False, axis="y")
+        set_labels(ax, "Where the error is largest and least", "Mean size of the error", "")
+
+    return Chart(
+        "Where is the error largest?",
+        "For the columns that matter most to the error, the bars are the level, or the fifth of the "
+        "values, where it is largest and where it is least. Prediction intervals follow this.",
+        f"Two bars for each column. The error varies most with {shortened(pairs[0][0].column)}.",
+        draw,
+        2 * len(pairs),
     )
 
 

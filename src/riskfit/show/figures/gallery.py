@@ -31,6 +31,7 @@ _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
     "forecast": forecast_chart,
     "errors": errors_chart,
     "risk": estimates.risk_chart,
+    "spread": estimates.spread_chart,
     "path": estimates.path_chart,
     "tuning": estimates.tuning_chart,
 }
@@ -73,7 +74,15 @@ def sections(
     # With one number, the fit shows the same.
     actual = ["actual"] * bool(model.design.terms and not only_number(model.design))
     return says, applicable(
-        *actual, "calibration", "residuals", "quantiles", "influence", "risk", "path", "tuning"
+        *actual,
+        "calibration",
+        "residuals",
+        "spread",
+        "quantiles",
+        "influence",
+        "risk",
+        "path",
+        "tuning",
     )
 
 
