@@ -27,6 +27,7 @@ __all__ = [
     "quantiles",
     "residuals",
     "risk",
+    "spread",
     "surface",
     "tuning",
 ]
@@ -326,6 +327,25 @@ def path(model: Model, ax: Axes | None = None) -> Axes:
         'Penalty path'
     """
     return single(model, None, "path", ax)
+
+
+def spread(model: Model, ax: Axes | None = None) -> Axes:
+    """For a fit with `spread`: where in each column the error is largest, and where least.
+
+    Args:
+        model: A fitted model.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import riskfit
+        >>> model = riskfit.fit("body_mass_g ~ species", "examples/penguins.csv", spread=True)
+        >>> riskfit.plots.spread(model).get_xlabel()
+        'Mean size of the error'
+    """
+    return single(model, None, "spread", ax)
 
 
 def tuning(model: Model, ax: Axes | None = None) -> Axes:

@@ -561,6 +561,8 @@ LOWERED = {
     "DENSE_LEVELS": 0,
     "CLUSTER_WORK": 0,
     "REFIT_WORK": 0,
+    "SPREAD_ROWS": 40,
+    "COVARIANCE_ROOTS": 4,
 }
 # Past these, a figure is near the exact one only because the rows or levels are many. So they are
 # crossed on a table that has about that many, and not on a small one.

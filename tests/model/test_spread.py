@@ -112,16 +112,18 @@ def test_the_expected_loss_is_the_true_one(loss, power, factor):
     assert np.isnan(expected(riskfit.fit("y ~ x", TRAIN), NEW)).all()
 
 
-@pytest.mark.parametrize(("roots", "tolerance"), [(200, 1e-3), (20, 0.5)])
-def test_a_flexible_mean_has_the_interval_of_its_terms(roots, tolerance, monkeypatch, tmp_path):
-    monkeypatch.setattr(thresholds, "COVARIANCE_ROOTS", roots)
-    rows = TRAIN.with_columns(y=pl.col("y") > pl.col("z").sin())
-    riskfit.fit("y ~ x + z", rows, loss="logistic", flexible=True).save(tmp_path / "model.json")
-    model = riskfit.load(tmp_path / "model.json")
-    written = riskfit.fit(model.formula, rows, loss="logistic")
-    own, other = (x.predict_interval(NEW, kind="mean") for x in (model, written))
-    ratios = (own["upper"] - own["lower"]) / (other["upper"] - other["lower"])
-    assert abs(ratios.median() - 1) < max(tolerance / 2, 0.02)
+def test_a_flexible_mean_has_the_interval_of_its_terms(monkeypatch, tmp_path):
+    rows = TRAIN.with_columns(y=pl.col("y") > 0)
+
+    def widths(formula, **options):
+        riskfit.fit(formula, rows, loss="logistic", **options).save(tmp_path / "model.json")
+        ends = riskfit.load(tmp_path / "model.json").predict_interval(NEW, kind="mean")
+        return (ends["upper"] - ends["lower"]).to_numpy()
+
+    exact = widths("y ~ x", flexible=True)
+    np.testing.assert_allclose(exact, widths("y ~ s(x, degree=1)"), rtol=0.02)
+    monkeypatch.setattr(thresholds, "COVARIANCE_ROOTS", 16)
+    assert 0.01 < np.median(np.abs(widths("y ~ x", flexible=True) / exact - 1)) < 0.2
 
 
 def test_smearing_does_not_follow_groups_that_differ_in_no_pattern():

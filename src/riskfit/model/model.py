@@ -168,9 +168,9 @@ class Model(FitRecord):
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
             level: The interval's level, between 0 and 1.
-            kind: `empirical` comes from the held-out errors of similar predictions. For least
-                squares, `gaussian` assumes constant normal noise, and `mean` is for the line
-                itself.
+            kind: `empirical` comes from the held-out errors of similar predictions, scaled to the
+                row by any `spread`. For least squares, `gaussian` assumes constant normal noise.
+                `mean` is for the line, mean or probability itself.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
                 and `average` gives it the mean over the known levels. Left out it is `error`, but
                 a new pooled level gets the mean, unless it is a known one but for case or spacing.

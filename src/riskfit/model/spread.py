@@ -50,8 +50,9 @@ def _weights(model: FitRecord, encoded: Encoded) -> Floats:
 
 
 def number_of(node: Node, width: int | None) -> Node:
-    """A numeric variable or, for a basis such as `poly(x, 3)`, what it is made from."""
-    return arguments(node)["x"] if width else node
+    """A numeric variable, or what a basis such as `poly(x, 3)`, a log or a root is made from."""
+    inner = width or node.is_call("log", "log1p", "log2", "log10", "sqrt", "scale")
+    return number_of(arguments(node)["x"], None) if inner else node
 
 
 def spread_columns(model: FitRecord, encoded: Encoded, combined: Floats) -> dict[str, Array]:

@@ -107,7 +107,7 @@ def spread_chart(model: FitRecord) -> Chart:
 
     return Chart(
         "Where is the error largest?",
-        "For the columns that matter most to the error, the bars are the level, or the fifth of the "
+        "For the columns that the error follows most, the bars are the level, or the fifth of the "
         "values, where it is largest and where it is least. Prediction intervals follow this.",
         f"Two bars for each column. The error varies most with {shortened(pairs[0][0].column)}.",
         draw,
