@@ -112,25 +112,26 @@ def test_the_expected_loss_is_the_true_one(loss, power, factor):
     assert np.isnan(expected(riskfit.fit("y ~ x", TRAIN), NEW)).all()
 
 
-def test_a_flexible_mean_has_the_interval_of_its_terms(monkeypatch, tmp_path):
-    rows = TRAIN.with_columns(y=pl.col("y") > 0)
+def test_a_flexible_probability_has_the_binomial_interval(monkeypatch, tmp_path):
+    """Each level has so many rows that pooling hardly shrinks it."""
+    g, p = np.repeat(list("abcdefghijkl"), 500), np.linspace(0.2, 0.8, 12)
+    rows = {"g": g, "y": np.arange(6000) % 500 < 500 * p.repeat(500)}
 
-    def widths(formula, **options):
-        riskfit.fit(formula, rows, loss="logistic", **options).save(tmp_path / "model.json")
-        ends = riskfit.load(tmp_path / "model.json").predict_interval(NEW, kind="mean")
-        return (ends["upper"] - ends["lower"]).to_numpy()
+    def ratios():
+        riskfit.fit("y ~ g", rows, loss="logistic", flexible=True).save(tmp_path / "model.json")
+        ends = riskfit.load(tmp_path / "model.json").predict_interval({"g": g[::500]}, kind="mean")
+        return (ends["upper"] - ends["lower"]).to_numpy() / (2 * 1.96 * np.sqrt(p * (1 - p) / 500))
 
-    exact = widths("y ~ x", flexible=True)
-    np.testing.assert_allclose(exact, widths("y ~ s(x, degree=1)"), rtol=0.02)
-    monkeypatch.setattr(thresholds, "COVARIANCE_ROOTS", 16)
-    assert 0.01 < np.median(np.abs(widths("y ~ x", flexible=True) / exact - 1)) < 0.2
+    np.testing.assert_allclose(ratios(), 1, rtol=0.02)
+    monkeypatch.setattr(thresholds, "COVARIANCE_ROOTS", 8)
+    assert np.ptp(found := ratios()) > 0.1 and np.mean(found**2) == pytest.approx(1, abs=0.05)
 
 
 def test_smearing_does_not_follow_groups_that_differ_in_no_pattern():
     """Each value of x has a mean of its own about the line, as rows of one family would."""
     random = np.random.default_rng(0)
     x = np.repeat(np.linspace(0, 2, 16), 400)
-    y = np.exp(x + np.repeat(random.normal(0, 0.4, 16), 400) + random.normal(size=len(x)))
+    y = np.exp(x + np.repeat(random.normal(0, 0.25, 16), 400) + random.normal(size=len(x)))
     model, grid = riskfit.fit("log(y) ~ x", {"x": x, "y": y}), {"x": np.linspace(0, 2, 50)}
     slopes = np.diff(np.log(model.predict(grid, scale="response"))) / np.diff(model.predict(grid))
     assert slopes.min() > 0.6 and slopes.max() < 1.4

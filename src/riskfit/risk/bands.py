@@ -12,7 +12,8 @@ from riskfit.risk.histogram import FITTED_EDGES, RESIDUAL_EDGES, SHAPE, Grid, Hi
 
 # The prior standard deviations that are weighed, as shares of the measured values' own.
 _PRIOR_SIZES = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
-_SCATTERS = (0.0, 0.25, 0.5, 1.0)
+# What the variance of their noise may be multiplied by.
+_OVERDISPERSIONS = (1.0, 4.0, 16.0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,8 +42,8 @@ def shrunk(
 
     It is the posterior mean of a Gaussian process: a constant, plus a line, plus a Matérn 3/2
     curve. The sizes of the last two are averaged over by their likelihood, so that means which
-    differ by no more than their noise give nearly a constant. With `scatter`, so is that of a
-    further noise in each mean, as when its rows are alike in what the model leaves out.
+    differ by no more than their noise give nearly a constant. With `scatter`, that noise may be
+    overdispersed, as when a mean's rows are alike in what the model leaves out.
     """
     mean, size = np.average(values, weights=counts), float(values.std())
     if not 0 < size < np.inf:
@@ -55,9 +56,9 @@ def shrunk(
         [1 + a * a * line + b * b * curve for a, b in product(_PRIOR_SIZES, _PRIOR_SIZES)]
     )
     noise = np.clip(variance / size / size / counts, 1e-9, 1e9)
-    extra = np.repeat(_SCATTERS if scatter else [0.0], len(priors))[:, None, None] ** 2
-    priors = np.resize(priors, (len(extra), *priors.shape[1:]))
-    covariances = priors[:, : len(own)] + np.diag(noise) + extra * np.eye(len(own))
+    factors = np.repeat(_OVERDISPERSIONS if scatter else [1.0], len(priors))[:, None, None]
+    priors = np.resize(priors, (len(factors), *priors.shape[1:]))
+    covariances = priors[:, : len(own)] + factors * np.diag(noise)
     solved = np.linalg.solve(covariances, centred[:, None])
     deviance = solved[..., 0] @ centred + np.linalg.slogdet(covariances)[1]
     curves = (priors[:, len(own) :] @ solved)[..., 0]
