@@ -10,10 +10,9 @@ from riskfit.arrays import Floats, Mask
 from riskfit.errors import checked_count
 from riskfit.spill import MEMORY
 from riskfit.tables.formats.frames import as_frame, memory_table, require, stream_table
-from riskfit.tables.formats.sources import Source, as_source, input_files, source
+from riskfit.tables.formats.sources import Source, as_source, atomic_path, input_files, source
 from riskfit.tables.table import Table
 from riskfit.tables.values.conventions import missing_labels
-from riskfit.tables.writing import atomic_path
 
 __all__ = ["Source", "atomic_path", "input_files", "missing_labels", "open_table", "source"]
 

@@ -12,7 +12,7 @@ from riskfit.arrays import Array, Floats, Integers, Keys
 from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers, Zones
-from riskfit.tables.values.dates import local_days, moments
+from riskfit.tables.values.numbers import local_days, moments
 
 # What follows the year in a time written as digits. Left empty, it is a month, or a month and day.
 Digits = Literal["", "week", "quarter"]

@@ -11,7 +11,7 @@ from riskfit.passes.block import chunk_rows
 from riskfit.passes.partition import Packed, sort_rows
 from riskfit.tables.batch import Batch, Column, Labels, Numbers, Request
 from riskfit.tables.table import Table
-from riskfit.tables.values.dates import local_days
+from riskfit.tables.values.numbers import local_days
 from riskfit.time.clock import Clock
 from riskfit.time.lags import Lag
 

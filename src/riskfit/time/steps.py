@@ -16,7 +16,7 @@ from riskfit.passes.partition import Packed, distinct, overlapping, sort_rows, s
 from riskfit.passes.runner import anywhere
 from riskfit.spill import Spill, Store
 from riskfit.tables.batch import Batch, Request, Zones
-from riskfit.tables.values.dates import MICROSECONDS_A_DAY, zones_of
+from riskfit.tables.values.numbers import MICROSECONDS_A_DAY, zones_of
 from riskfit.time.clock import DAYS_A_MONTH, Clock, Digits, digit_days, months_of, time_column
 
 # The share of the gaps between times that must be whole steps.

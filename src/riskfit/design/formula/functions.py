@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riskfit.arrays import Array, Floats
-from riskfit.tables.values.dates import moments
+from riskfit.tables.values.numbers import moments
 
 
 def _count(unit: str, within: str, times: Array) -> Array:

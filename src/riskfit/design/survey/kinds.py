@@ -24,8 +24,7 @@ def stray_words(counts: Mapping[str, int], na: tuple[str, ...] | None) -> frozen
     labels = list(counts)
     if not re.search("[0-9]", "".join(labels)):
         return None
-    from riskfit.tables.values.meanings import read_labels
-    from riskfit.tables.values.numbers import KNOWN_UNIT
+    from riskfit.tables.values.meanings import KNOWN_UNIT, read_labels
 
     values, is_word, units = read_labels(labels, na)
     words = {label for label, word in zip(labels, is_word, strict=True) if word}

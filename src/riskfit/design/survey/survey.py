@@ -17,7 +17,7 @@ from riskfit.design.terms.transforms import State
 from riskfit.errors import RiskfitError, counted, listed, printable, quoted
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Labels, Numbers
-from riskfit.tables.values.dates import zones_of
+from riskfit.tables.values.numbers import zones_of
 
 
 @dataclass(slots=True)

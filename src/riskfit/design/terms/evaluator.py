@@ -38,7 +38,7 @@ from riskfit.design.terms.levels import (
 from riskfit.errors import RiskfitError, printable, quoted
 from riskfit.tables import date_days, missing_labels, read_numbers
 from riskfit.tables.batch import Batch, Labels, Numbers
-from riskfit.tables.values.dates import local_days
+from riskfit.tables.values.numbers import local_days
 from riskfit.time.clock import first_day
 
 # The remedy for a column whose one word is in its first row.

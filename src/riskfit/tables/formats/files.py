@@ -6,7 +6,6 @@ from functools import partial
 from io import BytesIO
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from riskfit.errors import RiskfitError, listed, quoted, suggestion
 from riskfit.tables.batch import Batch, Origin, Request
@@ -27,6 +26,8 @@ from riskfit.threads import allowed_threads
 
 
 def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Contents:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
     kind = "a workbook (unpack any other zip archive first)"
     if file.start.startswith(b"\xd0\xcf"):
         kind = "an old Excel (.xls) workbook (save it as .xlsx, or load it with pandas.read_excel)"

@@ -1,16 +1,17 @@
-"""A batch's numbers, from NumPy arrays without a copy, or from text as people write it."""
+"""NumPy arrays as a batch's numbers, without a copy where possible, and days as exact moments."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from riskfit.arrays import Array, Floats, Mask
-from riskfit.tables.batch import ZONED, Kind, Numbers
-from riskfit.tables.values.arrow import Strings, extract, matches, octets, strings, take, to_numpy
-from riskfit.tables.values.conventions import MARKS, PLAIN_NUMBER, sentinels
+from riskfit.errors import RiskfitError, quoted
+from riskfit.tables.batch import ZONED, Kind, Numbers, Zones
+from riskfit.tables.values.conventions import sentinels
 
+MICROSECONDS_A_DAY = 86_400_000_000
 _AS_THEY_ARE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32)))
 
 
@@ -62,71 +63,72 @@ def are_whole(values: Array) -> bool:
     return values.dtype.kind == "i" or (values.dtype.kind == "u" and values.max(initial=0) < 2**63)
 
 
-_SIGNS = "$€£¥₹₩₽₺₪₫₱₦₴฿¢"
-_CURRENCY = (
-    f"[A-Z]{{0,2}}[{_SIGNS}]|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|NZD|SEK|NOK|DKK|ISK|PLN|CZK|"
-    "HUF|RON|RUB|UAH|TRY|BRL|MXN|ARS|CLP|COP|ZAR|NGN|KES|EGP|AED|SAR|ILS|KRW|SGD|HKD|TWD|THB|IDR|"
-    r"MYR|PHP|VND|PKR|(?:S?Fr|[Kk]r|Rs|Rp)\.?|zł|Kč"
-)
-_PER = r"(?:[/^][^\s]{1,6})?"
-# These count even with no space before them, where other letters make a code, such as 4WD or 2nd.
-KNOWN_UNIT = (
-    f"(?:{_CURRENCY}|[%‰]|° ?[CF]?|[kcmμn]?m[23]?|[kmμ]?g|[mdc]?l|m?L|ha|lbs?|"
-    r"(?:(?:sq|cu|fl)\.? ?)?(?:in|ft|yd|mi|oz|k?m)|K[GgMm]|[CM]M|"
-    f"ms|sec|min|hr?s?|[kM]Wh?|[kMG]?Hz|[kKMGT]B|[hkM]?Pa|bar|psi|mph|cc|hp|kcal|ppm|mmHg|dB|kJ|mAh){_PER}"
-)
-_WORD = r"[a-zμ][a-zA-Z23]{0,11}\.?|[A-Z][a-z]*"
-_AMOUNT = (
-    rf"^(?P<open>[-+(]?)(?P<before>{_CURRENCY})? ?(?P<number>[-+(]?[.,]?\d(?:[\d.,' ]*\d)?\)?)"
-    rf"(?P<after> ?{KNOWN_UNIT}| (?:{_WORD}){_PER})?(?P<close>[-)]?)$"
-)
+def moments(days: Floats) -> Array:
+    """As NumPy times, to the microsecond. NaT is for a gap, and past what that type can hold."""
+    valid = np.abs(days) < 1e8
+    days = np.where(valid, days, 0.0)
+    whole = np.floor(days)
+    rest = np.rint((days - whole) * MICROSECONDS_A_DAY).astype(np.int64)
+    counts = np.asarray(whole.astype(np.int64) * MICROSECONDS_A_DAY + rest)
+    return np.where(valid, counts.view("M8[us]"), np.datetime64("NaT", "us"))
 
 
-def to_ascii(texts: Strings) -> Strings:
-    """Wide digits, narrow spaces, typographic minus signs and apostrophes as their plain twins."""
-    if octets(texts).max(initial=0) < 128:
-        return texts
-    # NFKC would turn a footnote's raised digit into a digit of the number before it.
-    texts = pc.replace_substring_regex(texts, r"(\d)[⁰¹²³⁴-⁹₀-₉①-⑳]", r"\1?")
-    texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), "[−–]", "-")
-    return pc.replace_substring(texts, "’", "'")
+def zones_of(column: Numbers) -> Zones:
+    if isinstance(zone := column.zone, str):
+        return (zone,) if zone else ()
+    return tuple(np.unique(zone[~np.isnat(zone)] // np.timedelta64(1, "m")).tolist())
 
 
-def plain_numerals(texts: Strings, mark: str) -> tuple[Mask, Strings]:
-    """Which texts are numbers under a decimal mark, and those as a program would write them.
-
-    They may have thousands marked off, and be negative as `(12)` or `12-`.
-    """
-    others = ("," if mark == "." else ".") + " '"
-    groups = "|".join(rf"(?:[{other}]\d{{3}})+" for other in others)
-    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{groups}){lakhs})"
-    size = rf"(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
-    found = matches(texts, rf"^(?:[-+]?{size}|{size}-|\({size}\))$")
-    if found.any():
-        texts = pc.replace_substring_regex(take(texts, found), f"[{others}]", "")
-        texts = pc.replace_substring_regex(texts, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
-        return found, pc.replace_substring(texts, ",", ".")
-    return found, texts[:0]
+def local_days(column: Numbers) -> Array:
+    """The column's values as a clock showed them: in its `home` zone, or else in its own."""
+    if column.unit != ZONED:
+        return column.values
+    if len(column.home) == 1 and isinstance(home := column.home[0], str):
+        return _in_zone(column.values, home)
+    local = (
+        _in_zone(column.values, zone)
+        if isinstance(zone := column.zone, str)
+        else in_days(moments(column.values) + zone)
+    )
+    if known := [x for x in column.home if isinstance(x, int)]:
+        _refuse_other_offsets(np.rint(1440 * (local - column.values)), known)
+    return local
 
 
-def read_numerals(texts: Strings) -> Floats:
-    """Each text's value under each of the `MARKS`, or NaN, with a row for each mark."""
-    values = np.full((len(MARKS), len(texts)), np.nan)
-    plain = matches(texts, f"^(?:{PLAIN_NUMBER}|[-+]?(?i:inf|infinity))$")
-    values[:, plain] = to_numpy(take(texts, plain).cast(pa.float64()))
-    values[1, to_numpy(pc.match_substring(texts, "."))] = np.nan
-    # Of the plain numbers, only one such as 1.250 has a second reading.
-    rest = matches(texts, r"^[-+]?\d{1,3}\.\d{3}(?:$|[.eE])|^[-+(]?[\d.]*[, ')]|^[\d.].*-$")
-    for row, mark in enumerate(MARKS if rest.any() else ()):
-        found, numerals = plain_numerals(take(texts, rest), mark)
-        values[row, rest.nonzero()[0][found]] = to_numpy(numerals.cast(pa.float64()))
-    return values
+def _refuse_other_offsets(ahead: Floats, known: list[int]) -> None:
+    """Offsets name no zone to convert to. An hour's change is summer time, unless it is to UTC."""
+    low, high = min(*known, max(known) - 60), max(*known, min(known) + 60)
+    if (other := (ahead < low) | (ahead > high) | (ahead == 0) & (0 not in known)).any():
+        raise RiskfitError(
+            f"The model was fitted to local times at UTC{min(known) / 60:+g}, but these are at "
+            f"UTC{ahead[other][0] / 60:+g}. Convert them to the time zone of the training rows."
+        )
 
 
-def split_amounts(texts: Strings) -> tuple[Mask, Strings, Strings]:
-    """Which texts are amounts, such as `-$5` or `39 mm`; and their numbers and their units."""
-    found, (opening, before, number, after, closing) = extract(texts, _AMOUNT)
-    nothing = strings([""])[0]
-    units = pc.binary_join_element_wise(before, pc.ascii_trim_whitespace(after), nothing)
-    return found, pc.binary_join_element_wise(opening, number, closing, nothing), units
+def _in_zone(days: Array, zone: str) -> Array:
+    if zone in ("", "UTC"):
+        return days
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from riskfit.tables.values.arrow import from_numpy, to_numpy
+
+    times = moments(days)
+    counts = from_numpy(np.where(np.isnat(times), 0, times.view(np.int64)))
+    # Arrow knows no change of the clocks after 2037. They fall on whole quarters of an hour.
+    late = (
+        (times >= np.datetime64("2038")) & (times < np.datetime64("9999")) & (zone[0] not in "+-")
+    )
+    quarters, codes = np.unique(times[late].astype("M8[15m]"), return_inverse=True)
+    starts: list[datetime] = quarters.tolist()
+    try:
+        local = pc.local_timestamp(counts.cast(pa.timestamp("us", zone))).cast(pa.int64())
+        ahead = [x.replace(tzinfo=UTC).astimezone(ZoneInfo(zone)).utcoffset() for x in starts]
+    except (pa.ArrowInvalid, ZoneInfoNotFoundError):
+        raise RiskfitError(
+            f"This machine's time zone database lacks {quoted(zone)}. Convert the column to "
+            "local times without a zone."
+        ) from None
+    shown = to_numpy(local).view("M8[us]").copy()
+    shown[late] = times[late] + np.array(ahead, "m8[us]")[codes]
+    return np.where(np.isnat(times), np.nan, in_days(shown))

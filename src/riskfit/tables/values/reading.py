@@ -20,8 +20,18 @@ from riskfit.tables.values.conventions import (
     sentinels,
 )
 from riskfit.tables.values.dates import TIME_OF_DAY, read_dates
-from riskfit.tables.values.meanings import BOOLEAN, DATE, GAP, NUMBER, WORD, Meanings, interpret
-from riskfit.tables.values.numbers import Values, plain_numerals, to_ascii
+from riskfit.tables.values.meanings import (
+    BOOLEAN,
+    DATE,
+    GAP,
+    NUMBER,
+    WORD,
+    Meanings,
+    interpret,
+    plain_numerals,
+    to_ascii,
+)
+from riskfit.tables.values.numbers import Values
 from riskfit.tables.values.text import Text, spell_values
 
 _MAY_BE_DATE = r"^\S{1,9}[-/. ]\S.*\d\d|^\d\d?[A-Za-z]{3,9}\d\d"
