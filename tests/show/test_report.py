@@ -16,7 +16,6 @@ from support import PENGUINS, sample
 
 import riskfit
 from riskfit import RiskfitError
-from riskfit.show.report import write_report
 from riskfit.tables import open_table
 
 SCRIPT = "<script>document.title='run'</script>"
@@ -124,7 +123,7 @@ def test_the_page_is_the_same_from_a_saved_model_an_open_table_and_any_style(tmp
     expected, figures = report(model, table, tmp_path).html, pyplot.get_fignums()
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "svg.image_inline": False}):
         settings = dict(matplotlib.rcParams)
-        write_report(riskfit.load(tmp_path / "model.json"), open_table(table, ()), tmp_path / "b")
+        riskfit.load(tmp_path / "model.json").report(open_table(table, ()), tmp_path / "b")
         assert dict(matplotlib.rcParams) == settings
     assert (tmp_path / "b").read_text(encoding="utf-8") == expected
     assert pyplot.get_fignums() == figures

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from math import exp, inf, isnan, nan, sqrt
+from math import inf, isnan, nan, sqrt
 from os import PathLike
 from textwrap import fill
 from typing import Any, TypeVar
@@ -28,13 +28,13 @@ from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.prediction import scale_conversion
 from riskfit.model.ranking import was_fitted_to
 from riskfit.model.record import FitRecord
+from riskfit.model.spread import spread_reading
 from riskfit.passes.block import CLUSTER, PERIOD
 from riskfit.passes.runner import merged
 from riskfit.risk.estimate import Risk
 from riskfit.risk.statistics import critical
 from riskfit.show.text import WIDTH, aligned, bullets
 from riskfit.tables import input_files
-from riskfit.tables.batch import Batch
 from riskfit.threads import ordered_map
 from riskfit.time.periods import find_periods, periods_of
 
@@ -196,6 +196,7 @@ def _passes(
     """Makes passes over the rows that have a prediction, grouped by cluster or run of periods."""
     inputs = evaluation.as_present(model.inputs, job.table.names)
     reading, predictor = evaluation.scoring_reading(model, inputs), model.estimate.predictor
+    reading = spread_reading(model, reading, job.table.names)
     rule, convert = "average" if held_out is None else "missing", scale_conversion(model, "fitted")
     encode, runs = partial(evaluation.shifted_rows, model, reading, convert, rule), None
     if inputs.time is not None:
@@ -246,7 +247,7 @@ def _scored(
     risk: Risk,
     held_out: Floats | None,
 ) -> Check:
-    """Of the chance of a false alarm, half goes to the segments and a quarter to each other test."""
+    """Half the chance of a false alarm goes to the segments, and a quarter to each other test."""
     about, training = result.findings, held_out is not None
     model, level = about.model, about.level
     risk, chance = model.risk if training else risk, 1 - level
@@ -336,12 +337,14 @@ def _is_worse(promise: Risk, risk: Risk, chance: float) -> bool:
     """A one-sided t test of log(risk/promise), with the doubt in both.
 
     If nothing has changed, a row adds as much variance to either, so the larger estimate is used.
+    In time a change would itself inflate the new rows' estimate, so that serves for them alone.
     """
     if not promise.n or isnan(promise.estimate):
         return False
     per_row = np.fmax(promise.spread**2 * promise.n, risk.spread**2 * risk.n)
+    before = promise.spread**2 if promise.tested else per_row / promise.n
     degrees = promise.degrees_of_freedom + risk.degrees_of_freedom
-    margin = critical(1 - 2 * chance, degrees) * sqrt(per_row * (1 / promise.n + 1 / risk.n))
+    margin = critical(1 - 2 * chance, degrees) * sqrt(before + per_row / risk.n)
     promised = promise.log_estimate if promise.estimate else promise.log_interval()[1]
     return bool(risk.log_estimate > max(promised + margin, promise.of_constant.log - 28))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from math import inf, nan
+from math import inf
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ from riskfit.errors import significant
 from riskfit.model.evaluation import scored_predictions, shifted_rows
 from riskfit.model.prediction import scale_conversion
 from riskfit.model.record import FitRecord
+from riskfit.model.spread import expected_losses, spread_reading
 from riskfit.passes.runner import anywhere, merged
 from riskfit.tables.batch import Batch, Kind, Numbers
 from riskfit.tables.values.dates import moments
@@ -155,7 +156,8 @@ def predictors_reading(model: FitRecord, job: Job) -> Reading:
     """With the weights and the periods, if the table has them."""
     inputs = model.inputs
     weights, time = (x if x in job.table.names else None for x in (inputs.weights, inputs.time))
-    return design_reading(model.design, inputs.na, False, weights).in_time(time, None)
+    reading = design_reading(model.design, inputs.na, False, weights).in_time(time, None)
+    return spread_reading(model, reading, job.table.names)
 
 
 def profile(model: FitRecord, job: Job, names: Sequence[str]) -> Profile | None:
@@ -188,12 +190,14 @@ def _expected(model: FitRecord, encoded: Encoded) -> Floats:
     from scipy.special import entr
 
     block, family = encoded.block, model.design.formula.family
-    if not (family and family.takes_words):
-        return np.full(2, nan)
-    linear = scored_predictions(model.estimate.predictor, block).values
-    chance = family.mean(linear if block.offset is None else linear + block.offset)
-    weights = np.ones(block.size) if block.weights is None else block.weights
-    return np.array([weights.sum(), (weights * (entr(chance) + entr(1 - chance))).sum()])
+    if family and family.takes_words and not model.estimate.spread:
+        linear = scored_predictions(model.estimate.predictor, block).values
+        chance = family.mean(linear if block.offset is None else linear + block.offset)
+        losses = entr(chance) + entr(1 - chance)
+    else:
+        losses = expected_losses(model, encoded)
+    weights = model.estimate.predictor.scaling.row_weights(block)
+    return np.array([weights.sum(), (weights * losses).sum()])
 
 
 def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None) -> Column:

@@ -16,6 +16,7 @@ from riskfit.design.terms.blocks import Encoded
 from riskfit.losses import Differentiable, Family, PiecewiseLinear, Predictions
 from riskfit.losses.family import bounded
 from riskfit.model.record import FitRecord
+from riskfit.model.spread import interval_ends
 from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums
 from riskfit.risk.statistics import critical
 
@@ -191,7 +192,7 @@ def _tables(found: Sequence[tuple[Codes, Sequence[str]]], values: list[Floats]) 
 
 
 class Measured(NamedTuple):
-    """For each segment: its mean loss and leaning, their variances, and their degrees of freedom."""
+    """Each segment's mean loss and leaning, with their variances and degrees of freedom."""
 
     names: list[str]
     totals: Totals
@@ -328,11 +329,13 @@ def _baseline(model: FitRecord, sums: Sums) -> Influence:
 
 
 def _covered(model: FitRecord) -> Influence:
-    curves = model.estimate.interval_offsets(COVERAGE)
+    offsets_of = interval_ends(model, COVERAGE)
 
     def covered(scored: Scored) -> Floats:
         own = scored.predictions
-        offsets = curves.at(own.values if own.offset is None else own.values - own.offset)
+        combined = np.zeros(scored.encoded.block.size)
+        combined[scored.rows] = own.values if own.offset is None else own.values - own.offset
+        offsets = offsets_of(scored.encoded, combined)[:, scored.rows]
         ends = scored.family.bounds(own.values, offsets) if scored.family else own.values + offsets
         ends = ends.round() if scored.family and model.estimate.response_kind else ends
         return np.asarray((ends[0] <= own.response) & (own.response <= ends[1]), np.float64)
@@ -341,7 +344,7 @@ def _covered(model: FitRecord) -> Influence:
 
 
 def influences(model: FitRecord, sums: Sums) -> dict[str, Influence]:
-    """For each score, a value for each row whose weighted mean is the score, and varies as it does."""
+    """For each score, rows' values whose weighted mean is the score, and varies as it does."""
     family, (w, actual, predicted, *_) = model.design.formula.family, sums.bins.sums.sum(axis=0)
     scores: dict[str, Influence] = {
         "baseline": _baseline(model, sums),

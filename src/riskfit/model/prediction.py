@@ -18,8 +18,8 @@ from riskfit.losses.indicator import Indicator
 from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, flag_rows, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
+from riskfit.model.spread import interval_ends, spread_reading
 from riskfit.model.unseen_levels import average_shift, unseen_margins
-from riskfit.passes.block import Block
 from riskfit.risk.bands import Bands, Curves, falling_at_most, shrunk, steps
 from riskfit.risk.statistics import critical
 from riskfit.tables.batch import Batch, Origin
@@ -53,7 +53,9 @@ def smearing(bands: Bands, rate: float, spread: float, continuous: bool = True) 
     ends = 2 * centres[[0, -1]] - bands.cuts[[0, -1]]
     knots = np.unique(np.append(centres, ends))
     shift, variance = (
-        shrunk(centres, values, counts, float(np.average(noise, weights=counts)), knots)
+        shrunk(
+            centres, values, counts, float(np.average(noise, weights=counts)), knots, bands.scatter
+        )
         for values, noise in zip(measured, noises, strict=True)
     )
     shift = falling_at_most(shift, MOST_CANCELLED * np.diff(knots))
@@ -128,9 +130,9 @@ class Conversion:
             and not 0 < loss.tolerance < self.family.ends[1]
         ):
             raise RiskfitError(
-                f"The loss {quoted(loss.text)} says nothing about a {self.family.name} model, which "
-                "predicts probabilities or means. Use its own loss or 'squared', or for the share "
-                "of wrong calls of yes or no, 'threshold:0.5'."
+                f"The loss {quoted(loss.text)} says nothing about a {self.family.name} model, "
+                "which predicts probabilities or means. Use its own loss or 'squared', or for the "
+                "share of wrong calls of yes or no, 'threshold:0.5'."
             )
         if self.family == loss or not (self.family or self.inverse or isinstance(loss, Family)):
             return predictions
@@ -242,7 +244,7 @@ def predictions(
             rows, means = level_means(model, reading, encoded, convert.centres)
             values[0, rows] = means
         if ends:
-            offsets = ends(block, combined)
+            offsets = ends(encoded, combined)
             if (margins := unseen_margins(model, encoded, level)).any():
                 family = None if kind == "mean" else convert.family
                 offsets = _widened(offsets, margins, fitted, family)
@@ -270,7 +272,8 @@ def predictions(
                 f"A weighted fit's 'gaussian' interval needs the weights {quoted(weights)} of the "
                 "new rows too, since a row's noise variance is sigma squared over its weight."
             )
-        yield from each_encoded(job, design, reading, False, unseen_rule(unseen), predict)
+        own = spread_reading(model, reading, job.table.names) if kind == "empirical" else reading
+        yield from each_encoded(job, design, own, False, unseen_rule(unseen), predict)
 
 
 def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | None) -> Floats:
@@ -287,12 +290,14 @@ def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | 
     return np.asarray(offsets + [[-1], [1]] * growth)
 
 
-def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Block, Floats], Floats]:
+def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Encoded, Floats], Floats]:
     """What to add to predictions for their bounds, or under a link the Pearson residuals."""
     estimate = model.estimate
     if kind == "empirical":
-        curves = estimate.interval_offsets(level)
-        return lambda _, fitted: curves.at(fitted)
+        return interval_ends(model, level)
+    if kind == "mean" and (errors := estimate.mean_errors):
+        sides = np.array([[-1.0], [1.0]]) * critical(level, errors.degrees_of_freedom)
+        return lambda rows, _: sides * errors.of_predictions(estimate.predictor.scaling, rows.block)
     other = "kind='empirical'" + ", which is for a row's response and not its mean" * (
         kind == "mean"
     )
@@ -302,9 +307,12 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Block, Floats]
         raise RiskfitError(f"This fit has no standard errors: see its notes. Use {other}.")
     if not suits or whitening is None or covariance is None:
         losses = "squared loss" if kind == "gaussian" else "squared loss, or one with a link,"
+        flexible = (
+            " that has a '|', or is from headroom or an earlier release" if kind == "mean" else ""
+        )
         raise RiskfitError(
-            f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit. "
-            f"Use {other}."
+            f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit"
+            f"{flexible}. Use {other}."
         )
     if model.design.unshrunk_absorbed or (model.design.absorbed and not covariance.effects):
         remedy = "Write the categories as C(g)" if model.design.unshrunk_absorbed else "Fit again"
@@ -319,10 +327,11 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Block, Floats]
     )
     signs = np.array([[-1.0], [1.0]]) * critical(level, degrees_of_freedom)
     if kind == "mean":
-        return lambda block, _: signs * covariance.of_predictions(whitening, block)
+        return lambda rows, _: signs * covariance.of_predictions(whitening, rows.block)
 
-    def gaussian(block: Block, _: Floats) -> Floats:
+    def gaussian(encoded: Encoded, _: Floats) -> Floats:
         """t·σ·sqrt(1/w + x'(X'WX)⁻¹x)."""
+        block = encoded.block
         noise = 1.0 if block.weights is None else 1 / block.weights
         distances = whitening.diagnose(block)[1] * whitening.scaling.weight_scale
         return cast(Floats, signs * estimate.statistics.sigma * np.sqrt(noise + distances))

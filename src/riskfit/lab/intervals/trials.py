@@ -170,6 +170,21 @@ def flexible(population: Population, n: int, random: Generator) -> Hits:
     return {("risk", OURS): _within(model.risk.interval(), truth)}
 
 
+def checked(population: Population, n: int, random: Generator) -> Hits:
+    """Whether a check of n new rows is quiet, and flags a level of 125 once it moves by 0.75 sd."""
+
+    def table() -> dict[str, Any]:
+        X, y = population.draw(random, n)
+        return {"y": y, "g": np.arange(n) // 125} | {f"x{i}": x for i, x in enumerate(X.T)}
+
+    model, new = fit("y ~ . - g + C(g)", table()), table()
+    same = model.check(new)
+    moved = new["y"] + 0.75 * sqrt(population.best_risk) * (new["g"] == 0)
+    flag = model.check(new | {"y": moved}).segments.filter(column="g", segment="0")["flag"]
+    quiet = bool(same.holds and not same.segments["flag"].count())
+    return {("no false alarm", OURS): quiet, ("detected", OURS): flag.count()}
+
+
 def _within(ends: tuple[float, float], truth: float) -> float:
     return float(ends[0] <= truth <= ends[1])
 

@@ -111,6 +111,7 @@ class Bands(Section, frozen=True):
     cells: Integers
     counts: Integers
     centres: Floats | None = None
+    scatter: bool = False
 
 
 class TrainingChecksum(Section, frozen=True):
@@ -175,6 +176,24 @@ class Absorbed(Section, frozen=True):
     verbatim: bool = False
 
 
+class MeanErrors(Section, frozen=True):
+    roots: Floats
+    degrees_of_freedom: float
+
+
+class Segment(Section, frozen=True):
+    column: str
+    level: str
+    error: float
+
+
+class Spread(Section, frozen=True):
+    model: "ModelFile"
+    bands: Bands
+    loss_factor: float
+    segments: tuple[Segment, ...]
+
+
 class ModelFile(Section, frozen=True):
     """Everything in the file but its `format`, `version` and `checksum`.
 
@@ -224,3 +243,5 @@ class ModelFile(Section, frozen=True):
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
     averages_responses: bool = True
+    spread: Spread | None = None
+    mean_errors: MeanErrors | None = None
