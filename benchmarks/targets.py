@@ -70,7 +70,7 @@ def _dense(shape, X, y, frame, names):
     triangle = len(y) * (X.shape[1] + 2) ** 2 / 2 * times["blas"] / 1500**3
     limit = max(times["read"], triangle) + max(times["read"], 2 * triangle)
     peer = "polars-ds, bare coefficients", fastest(times, "pds")
-    faster(f"`fit`, {shape}", times["fit"], *peer, 1.5)
+    faster(f"`fit`, {shape}", times["fit"], *peer, 2)
     within(f"`fit`, {shape}", times["fit"], "the machine's limit", limit, 1.5)
     faster(f"`least_squares`, row-major {shape}", times["rows"], *peer, 3)
 

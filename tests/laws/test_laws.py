@@ -558,6 +558,7 @@ LOWERED = {
     "SAMPLE_ROWS": 16,
     "SIMPLEX_ROWS": 0,
     "CODED_LEVELS": 2,
+    "REFIT_CODED_LEVELS": 2,
     "DENSE_LEVELS": 0,
     "CLUSTER_WORK": 0,
     "REFIT_WORK": 0,
@@ -580,6 +581,12 @@ Size = namedtuple(
 )
 SIZES = {
     "lowered": Size(12, {}, LOWERED),
+    "forecasts": Size(
+        3,
+        {},
+        {"REFIT_CODED_LEVELS": 2},
+        applies=lambda case: "pool" in case.terms and case.time != "untimed",
+    ),
     "one_thread": Size(2, {"threads": 1}),
     "little_memory": Size(2, {"memory": 1000}),
     "small_blocks": Size(2, {"threads": 2}, block_rows=32),

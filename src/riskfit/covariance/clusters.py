@@ -10,7 +10,7 @@ import numpy as np
 
 from riskfit import _native, thresholds
 from riskfit.arrays import Floats, Integers, Mask, mixed
-from riskfit.linalg.algebra import inverse_factor, orthonormal, times
+from riskfit.linalg.algebra import inverse_root, orthonormal, times
 from riskfit.linalg.whitening import relies_on
 from riskfit.passes.block import Block, Layout, chunk_rows
 from riskfit.passes.keyed import KeyedSums, keyed_sums
@@ -383,7 +383,7 @@ def _unpack(layout: Layout, key: str, packed: Packed) -> Block:
 def _solve(system: Floats, right: Floats, tolerance: float) -> tuple[Floats, Floats]:
     """The shortest solution of a semi-definite system, and its null space, orthonormal."""
     size = len(system)
-    root = inverse_factor(np.array([system, 0 * system]), np.full(size, sqrt(tolerance)), 0)[0][0]
+    root = inverse_root(system, np.full(size, sqrt(tolerance)))
     free = root.diagonal() == 0
     solved = times(times(np.vstack([system[free], right]), root, 1), root.T, 1)
     solved[:-1] -= np.eye(size)[free]

@@ -205,13 +205,13 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
     """The whole pipeline, for one formula. The result is of the class `kind`."""
     inputs = read_for(inputs, method.loss)
     job, inputs = timed(job, [table_formula(job, formula, inputs)], inputs)
-    formulas, reading, additive, design, rows, learned = prepare(job, formula, inputs)
+    parsed, refitted, reading, additive, design, rows, learned = prepare(job, formula, inputs)
     used, aside = job, SetAside()
     if learned:
-        used, learned, aside = set_levels_aside(job, formulas, learned, [method])
+        used, learned, aside = set_levels_aside(job, [parsed], learned, [method])
         if aside.rows:
             design, rows = learned.designs[0], learned.rows(used, learned.designs[0])
-    recipe = Recipe(job, formulas, 0, reading, additive, method.on(rows))
+    recipe = Recipe(job, [refitted], 0, reading, additive, method.on(rows))
     solved = recipe.solve(used, learned, design, rows)
     if found := correlated_date(used, learned, solved.source.design, solved.solution, inputs):
         # Where later rows cannot be predicted at all, the plain fit stands, with a note.

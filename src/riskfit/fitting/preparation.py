@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from riskfit import thresholds
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import fillable_columns
@@ -100,7 +101,8 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
 
 
 def eliminated(job: Job, formula: Formula, inputs: Inputs) -> Formula:
-    return with_large_pools(job, formula, inputs.na, inputs.missing == "fill")
+    most = thresholds.CODED_LEVELS
+    return with_large_pools(job, formula, inputs.na, inputs.missing == "fill", most)
 
 
 def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
@@ -117,10 +119,12 @@ def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
 class Prepared(NamedTuple):
     """A formula, and its design and rows, with what a survey `learned` if they needed one.
 
-    A flexible fit starts from an `additive` formula.
+    A flexible fit starts from an `additive` formula. Forecasts come from the `refitted` one, which
+    is the same model. It lists no levels, so fewer of its pools need columns.
     """
 
-    formulas: list[Formula]
+    formula: Formula
+    refitted: Formula
     reading: Reading
     additive: Additive | None
     design: Design
@@ -136,7 +140,10 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     formula = table_formula(job, text, inputs)
     additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
     formula = additive.formula if additive else eliminated(job, formula, inputs)
-    reading = training_reading([formula], inputs)
+    refitted, fill = formula, inputs.missing == "fill"
+    if inputs.time is not None and not additive:
+        refitted = with_large_pools(job, formula, inputs.na, fill, thresholds.REFIT_CODED_LEVELS)
+    reading = training_reading([formula, refitted], inputs)
     found = None if additive else fast_path_rows(job, formula, reading)
     if found is None:
         learned = learn_designs(job, [formula], reading)
@@ -144,6 +151,5 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
     design, rows, survey = found
     # These take many passes, in each of which keys would be made again.
     rows = rows.held() if formula.absorbed or inputs.time is not None else rows
-    return Prepared(
-        [formula], survey.reading if survey else reading, additive, design, rows, survey
-    )
+    reading = survey.reading if survey else reading
+    return Prepared(formula, refitted, reading, additive, design, rows, survey)

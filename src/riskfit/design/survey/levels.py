@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from riskfit import thresholds
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import (
     FACTORS,
@@ -111,22 +110,23 @@ def _find(
     return tuple(found)
 
 
-def with_large_pools(job: Job, formula: Formula, na: tuple[str, ...] | None, fill: bool) -> Formula:
-    """The formula, with those `pool` terms read by their keys.
+def with_large_pools(
+    job: Job, formula: Formula, na: tuple[str, ...] | None, fill: bool, most: int
+) -> Formula:
+    """The formula, with the `pool` terms of more than `most` levels read by their keys.
 
     A coded category costs the cube of its levels in every round of tuning.
     """
-    most = thresholds.CODED_LEVELS
     whole = (smooth for smooth, _ in formula.smooths if not smooth.levels)
     categories = {x.node.label: columns for x in whole if (columns := pooled_columns(x))}
     if not categories:
         return formula
     keys = tuple(dict.fromkeys(name for columns in categories.values() for name in columns))
     task = partial(anywhere, partial(_levels, list(categories.values())))
-    merge = merge_each(*[_merge] * len(categories))
+    merge = merge_each(*[partial(_merge, most)] * len(categories))
     levels = job.runner.reduce(job.feed(Request((), keys=keys, na=na)), task, merge, "Reading")
     large = [label for label, own in zip(categories, levels or (), strict=False) if len(own) > most]
-    return formula.eliminating(large, fill) if large else formula
+    return formula.eliminating([*formula.pooled, *large], fill) if large else formula
 
 
 def _levels(categories: Sequence[Sequence[str]], batch: Batch) -> tuple[KeyIndex, ...]:
@@ -136,8 +136,8 @@ def _levels(categories: Sequence[Sequence[str]], batch: Batch) -> tuple[KeyIndex
     return indexes
 
 
-def _merge(total: KeyIndex, more: KeyIndex) -> KeyIndex:
-    if len(total) <= thresholds.CODED_LEVELS:
+def _merge(most: int, total: KeyIndex, more: KeyIndex) -> KeyIndex:
+    if len(total) <= most:
         total.add(more.keys)
     return total
 
