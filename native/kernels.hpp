@@ -58,7 +58,7 @@ struct Matrix {
     Index rows, columns, row_stride, column_stride;  // strides in elements
 };
 
-constexpr int largest_kept = 5;
+constexpr int largest_kept = 21;
 
 // Sums of w^a u^b for u = loss / unit - 1, and the largest weighted losses.
 struct Tally {

@@ -53,6 +53,15 @@ def test_the_truth_under_precision_weights(monkeypatch):
     close(seen, [np.average((y - model.predict(X)) ** 2, weights=np.exp(-X[:, 0]))], 0.02)
 
 
+def test_the_truth_under_the_quartic_loss(monkeypatch):
+    population, seen = lab.population("gaussian", p=3), []
+    monkeypatch.setattr(trials, "_within", lambda _, truth: seen.append(truth))
+    trials.quartic(3, population, 8, generator(0, 8, 0))
+    model = riskfit.fit_arrays(*population.draw(generator(0, 8, 0), 8), loss="quartic")
+    X, y = population.sample(1_000_000)
+    close(seen, [np.mean((y - model.predict(X)) ** 4)], 0.02)
+
+
 def test_a_sample_that_gives_no_interval_is_not_counted():
     table = lab.coverage("rare_dummy", sizes=20, replicates=30, studies="rows").table
     assert table.filter(target="risk", method="riskfit")["samples"].item() == 30
@@ -86,7 +95,9 @@ def test_floors_have_two_errors_of_slack(changes, passed):
 
 def test_the_audit_catches_intervals_that_are_too_narrow(monkeypatch, tmp_path):
     ends = riskfit.Risk.ends
-    monkeypatch.setattr(riskfit.Risk, "ends", lambda r, level: ends(replace(r, spread=0), level))
+    monkeypatch.setattr(
+        riskfit.Risk, "ends", lambda r, level: ends(replace(r, spread=0, tail=0), level)
+    )
     result = lab.audit(replicates=2)
     failed = result.table.filter(passed=False)
     assert len(failed.filter(study="rows", target="risk")) == 8 * 5

@@ -126,7 +126,7 @@ def test_tallies_merge_to_the_moments_of_the_whole(build, rows):
         [merged.second[2], merged.third[3]],
         [((w * (losses / mean - 1)) ** k).sum() for k in (2, 3)],
     )
-    close(merged.largest, np.sort(w * losses)[-5:] / mean)
+    close(merged.largest, np.sort(w * losses)[-21:] / mean)
 
 
 @pytest.mark.parametrize(

@@ -201,7 +201,7 @@ def _tail_note(estimate: Estimate, moments: LossMoments) -> Iterator[str]:
     yield from loss.remarks(estimate.risk.log_estimate)
     if count < 30 or loss.indicator or loss.logarithmic or not moments.mean:
         return
-    share = sum(moments.largest) * moments.unit / (moments.mean * moments.weight)
+    share = sum(moments.largest[-5:]) * moments.unit / (moments.mean * moments.weight)
     # About what the five largest squares, or fourth powers, of that many normal errors carry.
     square, steep = 2 * log(count / 5), loss.power == 4
     usual = 5 * (square**2 / 3 if steep else square) / count
@@ -210,5 +210,5 @@ def _tail_note(estimate: Estimate, moments: LossMoments) -> Iterator[str]:
         yield (
             f"Five {units} carry {min(share, 1):.0%} of the held-out loss. Check them for "
             "mistakes. If they are real, rarer and larger errors may exist, which the interval "
-            "cannot allow for."
+            "cannot fully allow for."
         )

@@ -23,7 +23,7 @@ from riskfit.passes.block import Block
 from riskfit.passes.runner import merge_each
 from riskfit.risk.bands import make_bands
 from riskfit.risk.histogram import Grid, Histogram, blank_histogram, histogram
-from riskfit.risk.moments import LossMoments, Mean, cluster_moments, from_kernel
+from riskfit.risk.moments import TALLY_SIZE, LossMoments, Mean, cluster_moments, from_kernel
 from riskfit.risk.scoring import FitLosses
 from riskfit.risk.statistics import NeighbourSums
 from riskfit.solvers.curvature import Curvature
@@ -112,8 +112,8 @@ def _score_rows(
         None if power is None else meats[1],
         positions,
     )
-    squares, _, baseline, regret, regret_squares, largest_distance, lone = numbers[15:22]
-    total, products, product_squares, first, last = numbers[22:]
+    squares, _, baseline, regret, regret_squares, largest_distance, lone = numbers[TALLY_SIZE:-5]
+    total, products, product_squares, first, last = numbers[-5:]
     directions = [whitening.whiten(block.select(positions[: int(lone)]))[:, :-1]] if lone else []
     return _Scored(
         RowSums(squares, regret, regret_squares, largest_distance, meats, int(lone), directions),

@@ -35,7 +35,8 @@ class Loss(ABC):
     If the risk is the mean of |r| to some `power`, its root is an error in the response's units.
     An `indicator` is 0 or 1, so its risk is a share of rows. A loss `predicts_mean` if its best
     predictor is the mean, and is `unitless` if it means the same on any scale of the response. The
-    risks of a `logarithmic` loss are shown by their logarithms.
+    risks of a `logarithmic` loss are shown by their logarithms. A `steep` loss may grow faster
+    than the error, so that its rarest values can decide the risk.
     """
 
     name: ClassVar[str]
@@ -44,6 +45,7 @@ class Loss(ABC):
     predicts_mean: ClassVar[bool] = False
     unitless: ClassVar[bool] = False
     logarithmic: ClassVar[bool] = False
+    steep: ClassVar[bool] = False
 
     @property
     @abstractmethod

@@ -23,6 +23,7 @@ class Squared(Differentiable):
 
     name = "squared"
     power = 2
+    steep = True
     predicts_mean = True
     one_step_reach = np.inf
     unitless = True
@@ -69,6 +70,7 @@ class Quartic(Differentiable):
 
     name = "quartic"
     power = 4
+    steep = True
     unitless = True
     measure = "fourth root of the mean fourth power of the error"
 
@@ -185,6 +187,7 @@ class Exponential(ResidualLoss):
     scale: float = 1.0
     name = "exponential"
     logarithmic = True
+    steep = True
 
     def __post_init__(self) -> None:
         checked_number("The exponential loss's scale", self.scale, above=0)

@@ -24,6 +24,7 @@ class Custom(Differentiable):
     label: str
     name = "custom"
     bounded_curvature = False
+    steep = True
 
     @property
     def measure(self) -> str:

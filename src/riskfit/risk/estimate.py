@@ -1,7 +1,8 @@
 """The risk on new data, its interval, and the part of it that more rows would remove."""
 
 from dataclasses import dataclass
-from math import inf, isnan, nan, sqrt
+from math import expm1, hypot, inf, isnan, log, nan, sqrt
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Regret(NamedTuple):
 class Risk:
     """The mean loss of a predictor on new rows, in the loss's units. NaN does not apply.
 
-    `n` rows were scored by a fit with this many `parameters`. `spread` and `skew` shape the
+    `n` rows were scored by a fit with this many `parameters`. `spread`, `skew` and `tail` shape the
     interval, with Student's t on `degrees_of_freedom`; an indicator loss has binomial `trials`.
 
     `serial_correlation` is the residuals' lag-1 correlation, if a test found one. `unscored` counts
@@ -60,6 +61,7 @@ class Risk:
     tested: str = ""
     averaged: int = 0
     filled: int = 0
+    tail: float = 0.0
 
     @property
     def estimate(self) -> float:
@@ -99,8 +101,9 @@ class Risk:
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """An interval for this fit's true risk.
 
-        With c the spread and g the skew, it is R·exp(-c·t) to R·exp(c·(t + g·(2z² + 1)/6)). Under
-        an indicator loss it is Clopper and Pearson's interval for the share of misses.
+        With c the spread and g the skew, it is R·exp(-c·t) to R·exp(c·(t + g·(2z² + 1)/6)). If the
+        largest losses suggest a heavy tail, the upper end also allows for larger ones. Under an
+        indicator loss it is Clopper and Pearson's interval for the share of misses.
 
         Args:
             level: The interval's level, between 0 and 1.
@@ -193,7 +196,7 @@ class Risk:
             True
         """
         level, value = checked_level(level), self.held_out.value
-        tail, t, z = (1 - level) / 2, critical(level, self.degrees_of_freedom), critical(level, inf)
+        side, t, z = (1 - level) / 2, critical(level, self.degrees_of_freedom), critical(level, inf)
         if not isnan(self.trials):
             from scipy import special
 
@@ -202,10 +205,16 @@ class Risk:
                 self.trials * (z / t) ** 2 if t and self.degrees_of_freedom < inf else self.trials
             )
             misses, hits = value * trials, (1 - value) * trials
-            low = special.betaincinv(misses, hits + 1, tail) if misses > 0 else 0.0
-            high = special.betaincinv(misses + 1, hits, 1 - tail) if hits > 0 else 1.0
+            low = special.betaincinv(misses, hits + 1, side) if misses > 0 else 0.0
+            high = special.betaincinv(misses + 1, hits, 1 - side) if hits > 0 else 1.0
             return Mean(float(low)), Mean(float(high))
         down, up = -self.spread * t, self.spread * (t + self.skew * (2 * z * z + 1) / 6)
+        if self.tail:
+            # A loss that was not met may yet be expected -log(side) times in so many rows. That
+            # margin and the other add as independent errors do.
+            with np.errstate(over="ignore"):
+                margin = hypot(np.expm1(up), self.tail * max(-log(side) - 1, 0))
+            up = log(1 + self.tail + margin) if margin < inf else up
         return self.held_out.times_exp(down), self.held_out.times_exp(up)
 
     def __str__(self) -> str:
@@ -297,7 +306,25 @@ def make_risk(
         min(skew, 1.0),
         float(degrees),
         trials,
+        tail=_tail(losses) if loss.steep and spread > 0 else 0.0,
     )
+
+
+def _tail(losses: LossMoments) -> float:
+    """The share of the risk that one more loss, beyond the largest, would add.
+
+    Of the largest weighted losses ℓ₁ ≥ ℓ₂ ≥ …, Hill's index γ is the mean of log(ℓᵢ/ℓₖ₊₁) over the
+    first k, and γ₀ is that of squared normal errors. The share is ℓ₁/Σℓ·(exp(x) - 1), where x is
+    10·(γ - γ₀·(1 + 1/√k)), held between 0 and 2. The 10 and the 2 were set by simulation.
+    """
+    k = min(losses.count // 10, len(losses.largest) - 1)
+    largest = np.array(losses.centred().largest[-k - 1 :]) / losses.weight
+    if not (k and largest[-1] > 0):
+        return 0.0
+    normal = [NormalDist().inv_cdf((i + 0.5) / (2 * losses.count)) ** 2 for i in range(k, -1, -1)]
+    logs = np.log(np.maximum([largest, normal], 1e-300))
+    index, usual = logs[:, 1:].mean(axis=1) - logs[:, 0]
+    return float(largest[-1]) * expm1(min(max(10 * (index - usual * (1 + k**-0.5)), 0), 2))
 
 
 def _regret_share(held_out: Mean, training: Mean, regret: Regret) -> float:

@@ -11,6 +11,9 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, significant
 from riskfit.losses import Loss, Predictions
 
+# How many numbers a kernel's `Tally` has: ten sums, and then the 21 largest losses.
+TALLY_SIZE = 31
+
 
 @dataclass(frozen=True, slots=True)
 class Mean:
@@ -51,8 +54,8 @@ class LossMoments:
     """Sums of powers of the weight w and of u = loss / unit - 1.
 
     `second` is Σw², Σw²u, Σw²u², and `third` is Σw³ to Σw³u³. Being relative to a unit near the
-    mean, they neither cancel nor overflow. `largest` holds the greatest few w·loss / unit. For
-    losses beyond float64, the true unit is unit·exp(exponent).
+    mean, they neither cancel nor overflow. `largest` holds the greatest few w·loss / unit,
+    ascending. For losses beyond float64, the true unit is unit·exp(exponent).
     """
 
     count: int
@@ -132,7 +135,7 @@ class LossMoments:
 
 def from_kernel(sums: Sequence[float], unit: float, scale: float) -> LossMoments:
     """The moments from a kernel that was given `unit`, and whose losses were divided by `scale`."""
-    largest = tuple(share / unit for share in sums[10:15])
+    largest = tuple(share / unit for share in sums[10:TALLY_SIZE])
     second, third = tuple(sums[3:6]), tuple(sums[6:10])
     return LossMoments(int(sums[0]), sums[1], sums[2], second, third, largest, unit * scale)
 

@@ -87,6 +87,7 @@ def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:
     return replace(
         runs,
         spread=float(np.fmax(runs.spread, rows.spread)),
+        tail=max(runs.tail, rows.tail),
         trials=float(np.fmin(runs.trials, rows.trials)) if runs.spread > 0 else rows.trials,
     )
 

@@ -41,6 +41,7 @@ _BY_SIZE = {
 _OTHERS = {
     "weights": ("Risk with weights, n = 200, p = 5", "{population}", "{setting}"),
     "clusters": ("Clusters, p = 3", "{size} {setting}", "{target}: {method}"),
+    "tails": ("Heavy tails, p = 3", "{setting}, {population}", "{target}: {method}"),
     "predictions": (
         "90% prediction intervals, n = 2,000, p = 3",
         "{population}",
@@ -119,7 +120,7 @@ RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93,
 CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
 COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
 SERIES_RISK_FLOORS, SERIES_SLOPE_FLOOR = {0.0: 0.92, 0.5: 0.92, 0.9: 0.85}, 0.93
-LINK_FLOOR, FLEXIBLE_FLOOR = 0.92, 0.86
+LINK_FLOOR, FLEXIBLE_FLOOR, TAIL_FLOOR = 0.92, 0.86, 0.90
 # A cell may miss its limit by this many Monte Carlo errors.
 SLACK = 2
 
@@ -214,6 +215,8 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
             return SERIES_SLOPE_FLOOR, None
         case "links", _:
             return LINK_FLOOR, None
+        case "tails", "risk":
+            return TAIL_FLOOR, None
         case "flexible", _:
             return FLEXIBLE_FLOOR, None
         case "predictions", "new y":
@@ -232,6 +235,13 @@ def _cells() -> Iterator[Cell]:
     )
     for study in ("clusters", "comparisons"):
         yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
+    for name, kurtosis in (("gaussian", 3), ("t5", 9)):
+        trial = partial(trials.quartic, kurtosis)
+        yield Cell(Case("tails", "quartic loss on 200 rows", 200, trial), name, 3)
+    for name in ("t5", "cubic"):
+        yield Cell(Case("tails", "assess on 200 rows", 200, trials.assessed), name, 3)
+    unequal = partial(trials.clustered, True)
+    yield Cell(Case("tails", "100 unequal clusters", 100, unequal), "cubic", 3)
     for loss in (Logistic(), Poisson()):
         yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
     yield Cell(Case("flexible", trials.INDEPENDENT, 300, trials.flexible), "nonlinear", 5)

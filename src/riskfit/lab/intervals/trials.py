@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.random import Generator
 
-from riskfit import Model, compare, fit, fit_arrays, least_squares
+from riskfit import Model, assess, compare, fit, fit_arrays, least_squares
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.lab.populations.base import Population
@@ -168,6 +168,25 @@ def flexible(population: Population, n: int, random: Generator) -> Hits:
     model = fit_arrays(*population.draw(random, n), flexible=True)
     truth = model.evaluate(*population.draw(random, 100 * n)).estimate
     return {("risk", OURS): _within(model.risk.interval(), truth)}
+
+
+def quartic(kurtosis: float, population: Population, n: int, random: Generator) -> Hits:
+    """A quartic fit to normal predictors, whose noise is symmetric with this kurtosis.
+
+    A new row's error is the noise plus a normal variable, whose moments the coefficients give.
+    """
+    model = fit_arrays(*population.draw(random, n), loss="quartic")
+    errors, noise = model.coef - population.best, population.best_risk
+    second = float(errors @ errors)
+    truth = kurtosis * noise**2 + 6 * noise * second + 3 * second**2 - 2 * errors[0] ** 4
+    return {("risk", OURS): _within(model.risk.interval(), truth)}
+
+
+def assessed(population: Population, n: int, random: Generator) -> Hits:
+    """The best line's predictions for new rows, scored as `evaluate` scores a model's."""
+    X, y = population.draw(random, n)
+    risk = assess(y, population.design(X) @ population.best)
+    return {("risk", OURS): _within(risk.interval(), population.best_risk)}
 
 
 def _within(ends: tuple[float, float], truth: float) -> float:

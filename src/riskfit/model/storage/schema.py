@@ -49,6 +49,7 @@ class Risk(Section, frozen=True):
     tested: str = ""
     averaged: int = 0
     filled: int = 0
+    tail: float = 0.0
 
 
 class Statistics(Section, frozen=True):

@@ -137,7 +137,7 @@ def check_covariance(covariance: Covariance, design: Design, rank: int) -> None:
 def _check_risk(risk: Risk) -> None:
     means = (risk.held_out, risk.on_training, risk.of_constant, risk.of_last_value)
     figures = [*(x for mean in means for x in astuple(mean)), *astuple(risk.excess)]
-    figures += [risk.parameters, risk.spread, risk.skew, risk.trials]
+    figures += [risk.parameters, risk.spread, risk.skew, risk.tail, risk.trials]
     require(not 0 < risk.degrees_of_freedom < 0.1, "risk")
     require(
         _counts(risk.n, risk.unscored, risk.dropped) and all(isnan(x) or x >= 0 for x in figures),
