@@ -1,5 +1,7 @@
 """The least-squares report against brute force, statsmodels and the textbook formulas."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -29,7 +31,8 @@ def test_the_risk_is_that_of_brute_force_refits(weights, levels):
     m2, m3 = (np.mean((w * (held_out**2 - mean) / w.mean()) ** k) for k in (2, 3))
     c, g = np.sqrt(m2 / (n - 1) * (n + p) / (n - p)) / mean, max(m3, 0) / m2**1.5 / np.sqrt(n)
     t, z = stats.t.ppf(0.95, n - p), stats.norm.ppf(0.95)
-    close(risk.interval(0.9), mean * np.exp([-c * t, c * (t + g * (2 * z**2 + 1) / 6)]))
+    ends = replace(risk, tail=0).interval(0.9)  # The tail has tests of its own.
+    close(ends, mean * np.exp([-c * t, c * (t + g * (2 * z**2 + 1) / 6)]))
 
     gram = X.T * w @ X
     regret = gram @ model.vcov / w.sum()

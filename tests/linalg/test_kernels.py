@@ -115,7 +115,7 @@ def test_second_pass(build, storage, coded, expand, exact):
 @pytest.mark.parametrize("rows", [1, 5, 191, 193, 1000])
 def test_tallies_merge_to_the_moments_of_the_whole(build, rows):
     rng = np.random.default_rng(rows)
-    losses, w = rng.exponential(size=rows + 9) ** 3, rng.uniform(0.5, 2, rows + 9)
+    losses, w = rng.exponential(size=rows + 20) ** 3, rng.uniform(0.5, 2, rows + 20)
     losses[:rows] *= 1e6
     merged = (
         loss_moments(losses[:rows], w[:rows]).merge(loss_moments(losses[rows:], w[rows:])).centred()

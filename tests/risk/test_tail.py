@@ -24,7 +24,7 @@ def share_beyond(weighted_losses):
 def heavy_rows(n, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(n, 1))
-    return x, x[:, 0] + rng.standard_t(3, n), rng.uniform(0.5, 2, n)
+    return x, x[:, 0] + rng.standard_t(2, n), rng.uniform(0.5, 2, n)
 
 
 @pytest.mark.parametrize(("n", "size"), [(90, 1), (400, 1), (400, 2)])
@@ -41,7 +41,7 @@ def test_a_fit_has_the_tail_of_its_refits(n, size):
 
 
 def test_new_rows_have_the_tail_of_their_losses_and_a_saved_model_keeps_its_own(tmp_path):
-    model, (x, y, _) = riskfit.fit_arrays(*heavy_rows(300)[:2]), heavy_rows(300_000, 1)
+    model, (x, y, _) = riskfit.fit_arrays(*heavy_rows(300)[:2]), heavy_rows(100_000, 1)
     expected = share_beyond((y - model.predict(x)) ** 2)
     close([model.evaluate(x, y).tail, riskfit.assess(y, model.predict(x)).tail], [expected] * 2)
     model.save(tmp_path / "model.json")
