@@ -318,13 +318,16 @@ def _tail(losses: LossMoments) -> float:
     10·(γ - γ₀·(1 + 1/√k)), held between 0 and 2. The 10 and the 2 were set by simulation.
     """
     k = min(losses.count // 10, len(losses.largest) - 1)
-    largest = np.array(losses.centred().largest[-k - 1 :]) / losses.weight
+    largest = losses.largest[-k - 1 :]
     if not (k and largest[-1] > 0):
         return 0.0
-    normal = [NormalDist().inv_cdf((i + 0.5) / (2 * losses.count)) ** 2 for i in range(k, -1, -1)]
-    logs = np.log(np.maximum([largest, normal], 1e-300))
-    index, usual = logs[:, 1:].mean(axis=1) - logs[:, 0]
-    return float(largest[-1]) * expm1(min(max(10 * (index - usual * (1 + k**-0.5)), 0), 2))
+    quantile = NormalDist().inv_cdf
+    normal = [quantile((i + 0.5) / (2 * losses.count)) ** 2 for i in range(k, -1, -1)]
+    index, usual = (
+        sum(map(log, top[1:])) / k - log(top[0]) if top[0] > 0 else inf for top in (largest, normal)
+    )
+    share = largest[-1] * (losses.unit / losses.mean) / losses.weight
+    return share * expm1(min(max(10 * (index - usual * (1 + k**-0.5)), 0), 2))
 
 
 def _regret_share(held_out: Mean, training: Mean, regret: Regret) -> float:

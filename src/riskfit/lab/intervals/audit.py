@@ -251,7 +251,7 @@ def _cells() -> Iterator[Cell]:
 
 
 def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:
-    # Rivals cost seven fits a sample and have no floor. A prediction trial scores many rows.
+    # Rivals and quartic fits are slow, and a prediction trial scores many rows.
     if cell.case.trial in (trials.rivals, trials.predictions) or cell.case.study == "tails":
         replicates = max(replicates // 4, 2)
     if cell.case.trial is trials.flexible:
