@@ -119,7 +119,11 @@ def check(model: FitRecord, data: Any, by: object, reference: Any, level: float)
         table, present = opened.table, opened.table.names
         responses = list(formula.response_uses.columns)
         answered = set(formula.sources(responses)) <= set(present)
-        times = [x for x in (inputs.time, *sorted(model.design.dates), *asked) if x in present]
+        times = [
+            x
+            for x in (inputs.time, *sorted(model.design.dates), *asked, inputs.cluster)
+            if x in present
+        ]
         names = list(dict.fromkeys([*predictors, *asked, *times, *responses * answered]))
         with open_rows(model, table, names, periods=True) as whole:
             for job, _ in evaluation.rows_to_score(
@@ -251,7 +255,9 @@ def _scored(
     about, training = result.findings, held_out is not None
     model, level = about.model, about.level
     risk, chance = model.risk if training else risk, 1 - level
-    cuttings = [found.columns[name].cutting(name, 5) for name in asked]
+    # Clusters are segments themselves, unless they are dates.
+    sites = {x for x in asked if x == model.inputs.cluster and found.columns[x].kind != "date"}
+    cuttings = [Cutting(x) if x in sites else found.columns[x].cutting(x, 5) for x in asked]
     cuttings += [found.columns[name].cutting(name, TIME_PARTS, calendar=False) for name in dated]
     each: Any = _passes(model, job, [*asked, *dated], risk, held_out)
     sums: Sums | None = merged(Sums.merge, each(partial(scores.sum_rows, cuttings)))
@@ -260,7 +266,7 @@ def _scored(
     totals, groups = Totals(*sums.segments[0].totals.sums.T), len(sums.segments[0].cells.index)
     rounding = 1e-9 * model.estimate.predictor.scaling.response_unit * bool(model.loss.power == 2)
     whole, *parts = (
-        scores.measure(own, totals, groups > 1 and name != model.inputs.cluster, rounding)
+        scores.measure(own, totals, groups > 1 and name not in sites, rounding)
         for own, name in zip(sums.segments, ["", *asked, *dated], strict=True)
     )
     values = scores.influences(model, sums)

@@ -25,7 +25,7 @@ from riskfit.model.record import FitRecord
 from riskfit.model.spread import expected_losses, spread_reading
 from riskfit.passes.runner import anywhere, merged
 from riskfit.tables.batch import Batch, Kind, Numbers
-from riskfit.tables.values.dates import moments
+from riskfit.tables.values.numbers import moments
 
 Result = TypeVar("Result")
 
@@ -44,7 +44,7 @@ def each_batch(
 ) -> Iterator[Result]:
     """The function's result for each batch, which has these columns too. A gap drops no row."""
     own = reading.request
-    levels = {*model.design.formula.uses.keys, *model.inputs.clusters}.intersection(names)
+    levels = set(model.design.formula.uses.keys).intersection(names)
     columns = tuple(dict.fromkeys([*own.columns, *names]))
     request = replace(own, columns=columns, labels=own.labels | levels.difference(own.columns))
     feed = job.feed(request, min(model.design.layout.block_rows, 1 << 16))

@@ -19,7 +19,7 @@ from riskfit.show.report import pictures
 from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, new_figure, set_labels
 from riskfit.show.summary import title
 from riskfit.tables import atomic_path
-from riskfit.tables.values.dates import moments
+from riskfit.tables.values.numbers import moments
 
 # At most this many columns have a chart of their segments, and a chart has this many lines.
 MOST_COLUMNS, MOST_LINES = 6, 14
