@@ -265,9 +265,10 @@ def _scored(
         raise RiskfitError("No training row can be predicted from the others. Check other rows.")
     totals, groups = Totals(*sums.segments[0].totals.sums.T), len(sums.segments[0].cells.index)
     rounding = 1e-9 * model.estimate.predictor.scaling.response_unit * bool(model.loss.power == 2)
+    by_group = [True, *(name not in sites for name in asked), *[False] * len(dated)]
     whole, *parts = (
-        scores.measure(own, totals, groups > 1 and name not in sites, rounding)
-        for own, name in zip(sums.segments, ["", *asked, *dated], strict=True)
+        scores.measure(own, totals, groups > 1 and grouped, rounding)
+        for own, grouped in zip(sums.segments, by_group, strict=True)
     )
     values = scores.influences(model, sums)
     rest = scores.score_rows(

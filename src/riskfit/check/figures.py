@@ -45,7 +45,7 @@ def charts(check: Tables) -> Iterator[tuple[str, Chart]]:
         draw = partial(_calibration, about.calibration, response)
         yield "overall", Chart("Calibration", reading, "Actual against predicted means", draw)
     if about.over_time is not None and len(about.over_time) > 1:
-        reading = "Each run of rows from its start, with its interval, beside the fit's promise."
+        reading = "The error in each stretch of time, with an interval for that stretch alone."
         draw = partial(_over_time, about.over_time, about)
         yield (
             "overall",
