@@ -22,6 +22,7 @@ LAYERS = [
     "covariance",
     "holdout",
     "model",
+    "export",
     "show",
     "flexible",
     "fitting",
@@ -70,7 +71,9 @@ def test_a_layer_imports_only_those_below_it(layer):
     assert modules
     for module in modules:
         allowed = BELOW[layer] | EVERYWHERE | ACROSS | {layer}
-        allowed |= {"show", "flexible", "fitting"} if module in (FACADE, HEADROOM) else set()
+        allowed |= (
+            {"export", "show", "flexible", "fitting"} if module in (FACADE, HEADROOM) else set()
+        )
         assert set(map(layer_of, imported(module))) <= allowed, module
         assert FACADE not in imported(module) or "show" in BELOW[layer], module
 
@@ -94,6 +97,7 @@ def test_a_fit_loads_nothing_that_it_does_not_need():
         "dask",
         "sklearn",
         "pandas",
+        "sqlglot",
         "riskfit.lab",
     }
 

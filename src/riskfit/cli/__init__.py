@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 for command in (commands.fit, commands.predict, commands.evaluate, commands.compare, lab):
     app.command()(command)
+app.command()(commands.sql)
 
 
 def _show_version(asked: bool) -> None:

@@ -258,6 +258,27 @@ def evaluate(
         print(risk, flush=True)
 
 
+def sql(
+    model: o.ModelFile,
+    table: Annotated[str, Argument(metavar="TABLE", help="A table or view in the database.")],
+    dialect: Annotated[
+        str, Option(metavar="NAME", help="duckdb, postgres, sqlite, bigquery, snowflake or spark.")
+    ] = "duckdb",
+    scale: o.Scale = "fitted",
+    unseen: o.Unseen = None,
+) -> None:
+    """Print a query that computes a saved model's predictions in a database.
+
+    \b
+    Example:
+      riskfit sql model.json credit.applications --dialect postgres > score.sql
+    """
+    text = riskfit.load(model).to_sql(table, dialect, scale, unseen)
+    # In UTF-8 whatever the terminal's encoding, since a respelt level would match no row.
+    getattr(sys.stdout, "reconfigure", dict)(encoding="utf-8", newline="")
+    print(text, flush=True)
+
+
 def compare(
     data: o.Data,
     formulas: Annotated[

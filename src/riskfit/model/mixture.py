@@ -126,8 +126,8 @@ def _means(
     points, masses = np.zeros(1), np.ones(1)
     for own in alone:
         parts = predict(rows[:1], own.codes, len(own.shares) if own.codes else 1)[0].ravel()
-        effects, shares = _binned(parts - parts[0] + own.effects, own.shares)
-        points, masses = _binned(np.add.outer(points, effects), np.outer(masses, shares))
+        effects, shares = binned(parts - parts[0] + own.effects, own.shares)
+        points, masses = binned(np.add.outer(points, effects), np.outer(masses, shares))
     choices, weights = _combinations([own.shares for own in crossed])
     pairs = list(zip(crossed, choices, strict=True))
     given = {i: codes[chosen] for own, chosen in pairs for i, codes in own.codes.items()}
@@ -161,7 +161,7 @@ def _combinations(shares: Sequence[Floats]) -> tuple[list[Integers], Floats]:
     return choices, np.full(MOST_COLUMNS, 1 / MOST_COLUMNS)
 
 
-def _binned(points: Floats, masses: Floats) -> tuple[Floats, Floats]:
+def binned(points: Floats, masses: Floats) -> tuple[Floats, Floats]:
     """The same distribution or, if it has too many points, the means of bins of equal width."""
     points, masses = points.ravel(), masses.ravel()
     if len(points) <= MOST_POINTS:

@@ -368,6 +368,37 @@ class Model(FitRecord):
         """
         file.save(self, path)
 
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        scale: str = "fitted",
+        unseen: str | None = None,
+    ) -> str:
+        """Write a query that computes the predictions in a database.
+
+        Args:
+            table: The name of a table or view, such as `loans` or `credit.loans`, or its parts.
+            dialect: `duckdb`, `postgres`, `sqlite`, `bigquery`, `snowflake` or `spark`.
+            scale: As for `predict`.
+            unseen: As for `predict`.
+
+        Returns:
+            A SELECT of the table's columns and `prediction`, which is NULL where `predict` would
+            refuse the row or give NaN.
+
+        Example:
+            >>> import duckdb, riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> _ = duckdb.sql("CREATE TABLE birds AS SELECT 190 AS flipper_length_mm")
+            >>> [round(x) for x in duckdb.sql(model.to_sql("birds")).fetchone()]
+            [190, 3659]
+        """
+        from riskfit.export.sql import to_sql
+
+        return to_sql(self, table, dialect, scale, unseen)
+
     def plot(
         self,
         data: Any = None,

@@ -129,10 +129,10 @@ def _days(label: str) -> float | None:
 
 
 @lru_cache(maxsize=4096)
-def _meaning(label: str) -> Hashable:
+def meaning_of(label: str) -> Hashable:
     """The value that a label spells. True is 1, a date is its days since 1970, a duration days."""
     if CROSS in label:
-        return tuple(map(_meaning, label.split(CROSS)))
+        return tuple(map(meaning_of, label.split(CROSS)))
     if _ISO_DATE.match(label) and (days := _days(label)) is not None:
         return numeral(spelled(days))
     if (span := _SPAN.fullmatch(label)) and any(span.groups()):
@@ -191,13 +191,13 @@ def matcher(levels: Sequence[str]) -> Callable[[Iterable[str]], Codes]:
     @cache
     def by_value() -> dict[Hashable, int]:
         found: dict[Hashable, int] = {}
-        for position, meaning in enumerate(map(_meaning, levels)):
+        for position, meaning in enumerate(map(meaning_of, levels)):
             found[meaning] = UNSEEN if meaning in found else position
         return found
 
     def position(label: str) -> int:
         found = positions.get(label, positions.get(canonical(label)))
-        return by_value().get(_meaning(label), UNSEEN) if found is None else found
+        return by_value().get(meaning_of(label), UNSEEN) if found is None else found
 
     return lambda labels: np.array([*map(position, labels), MISSING], dtype=np.int32)
 

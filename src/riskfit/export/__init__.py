@@ -1,0 +1,1 @@
+"""Write a model as SQL. Importing any module here loads SQLGlot."""
