@@ -168,13 +168,13 @@ class _Terms:
             margin, table = term.basis and term.basis.margins[axis], table.swapaxes(0, axis)
             zeros = np.zeros((1, *table.shape[1:]))
             if isinstance(margin, LevelMargin):
-                table = np.vstack([table, zeros])[margin.columns.clip(-1)] + table[
+                table = np.concatenate([table, zeros])[margin.columns.clip(-1)] + table[
                     : margin.shared
                 ].sum(0)
             elif i in self.levels:
-                table = np.vstack([zeros] * skips[i] + [table])
+                table = np.concatenate([zeros] * skips[i] + [table])
                 mean = np.average(table, 0, self.levels[i].sizes, keepdims=True)
-                table = np.vstack([table, mean])
+                table = np.concatenate([table, mean])
             table = table.swapaxes(0, axis)
             factors.append(self.levels.get(i) or self._numbers(i, margin, i in term.both_values))
         # With the levels outermost, a row computes only its own level's part.
