@@ -182,3 +182,10 @@ def test_a_version_2_file_still_predicts_at_the_mean_effect():
     row = {"body_mass_g": [4500], "species": ["new"]}
     link = model.predict(row, unseen="average", scale="link")
     close(model.predict(row, unseen="average"), stats.logistic.cdf(link))
+
+
+def test_one_row_may_have_an_unseen_level_under_a_link():
+    """The row is then repeated more times than its batch has rows."""
+    model = riskfit.fit("I(y > 1) ~ log(w) + g", rows := sample(), loss="logistic")
+    known = model.predict(rows.with_columns(w=2.0))
+    close(model.predict({"w": [2.0], "g": ["new"]}, unseen="average"), [known.mean()])

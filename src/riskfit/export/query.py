@@ -24,6 +24,8 @@ _EPOCH = {
 DIALECTS = tuple(_EPOCH)
 # A step of PostgreSQL's has at most 1,664 columns, and one of SQLite's at most 64 tables.
 MOST_VALUES, MOST_JOINS = 1_600, 30
+# These take about a million bytes of a query, so theirs is not indented.
+LIMITED, MOST_BYTES = ("bigquery", "snowflake"), 1_000_000
 _ROWS, _PREFIX = "t", "_riskfit_"
 
 
@@ -182,7 +184,8 @@ class Query:
             )
         parts = [exp.to_identifier(tree(part).this, quoted=True) for part in reversed(table)]
         source = exp.Table(**dict(zip(("this", "db", "catalog"), parts, strict=False))).as_(_ROWS)
-        last, steps = None if self._by_row else source, []
+        last: Sql = None if self._by_row else source
+        steps = []
         for i, step in enumerate(self._steps):
             step = step if last is None else step.from_(last, copy=False)
             # An offset stops a step from being merged into the next, and computed at each use.
@@ -210,4 +213,4 @@ class Query:
             elif self.dialect == "snowflake" and not node.is_string and "e" in node.this:
                 # Snowflake's literals are decimals, even with an exponent.
                 node.replace(cast(node.copy()))
-        return str(query.sql(self.dialect, copy=False))
+        return str(query.sql(self.dialect, copy=False, pretty=self.dialect not in LIMITED))

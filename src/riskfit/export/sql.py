@@ -1,4 +1,4 @@
-"""A model's prediction as a query: each term is an array of coefficients, an axis for each factor."""
+"""A model's prediction as a query. A term is an array of coefficients, with an axis a factor."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,8 +28,6 @@ from riskfit.model.record import FitRecord
 MOST_LEVELS = 10_000
 # A row's unseen levels are averaged over at most this many combinations of known ones.
 MOST_COMBINATIONS = 100_000
-# BigQuery and Snowflake take about this many bytes of a query.
-MOST_BYTES = 1_000_000
 
 
 @dataclass(eq=False)
@@ -89,11 +87,11 @@ def to_sql(
     combined = query.let(q.total([origin, *parts]))
     fitted = query.let(add(combined, offset)) if formula.offsets else combined
     text = query.written(path, _converted(query, convert, fitted, combined), weight)
-    if query.dialect in ("bigquery", "snowflake") and (size := len(text.encode())) > MOST_BYTES:
+    if query.dialect in q.LIMITED and (size := len(text.encode())) > q.MOST_BYTES:
         largest = sorted(terms, key=lambda term: -term.coefficients.size)[:3]
         raise RiskfitError(
-            f"The query has {size:,} bytes, and {query.dialect} takes {MOST_BYTES:,}. Leave out or "
-            f"shrink the largest terms: {listed(term.label for term in largest)}."
+            f"The query has {size:,} bytes, and {query.dialect} takes {q.MOST_BYTES:,}. Leave out "
+            f"or shrink the largest terms: {listed(term.label for term in largest)}."
         )
     return text
 

@@ -23,7 +23,7 @@ from riskfit.model.record import FitRecord
 from riskfit.tables import date_days, missing_labels
 from riskfit.tables.values.conventions import PLAIN_NUMBER, number_gaps, sentinels
 
-_SPACES = " \t\n\r\xa0"
+_SPACES = [" ", *(exp.Chr(expressions=[q.tree(code)]) for code in (9, 10, 13, 160))]
 _TESTS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 _floor, _ceil, _abs = (partial(call, name) for name in ("FLOOR", "CEIL", "ABS"))
 
@@ -76,15 +76,23 @@ def _greatest(x: Sql, y: Sql) -> Sql:
 
 # Each is guarded, since most databases stop the whole query at a value outside the domain.
 _FUNCTIONS: dict[str, Callable[..., Sql]] = {
-    **{name: lambda x, y, test=test: _flag(test(x, y)) for name, test in _TESTS.items()},  # type: ignore[misc]
-    **{"+": add, "-": sub, "*": mul, "/": _divide, "^": _power, "np.power": _power},
+    **{name: lambda x, y, test=test: _flag(test(x, y)) for name, test in _TESTS.items()},
+    **dict(zip("+-*/^", (add, sub, mul, _divide, _power), strict=True)),
+    "np.power": _power,
     **dict.fromkeys(("I", "as.numeric", "as.character", UNCUT_DATE), lambda x: x),
-    **{"floor": _floor, "as.Date": _floor, "ceil": _ceil, "ceiling": _ceil, "abs": _abs},
+    "floor": _floor,
+    "as.Date": _floor,
+    "ceil": _ceil,
+    "ceiling": _ceil,
+    "abs": _abs,
     **{name: partial(_within, name.upper(), 1e300) for name in ("sin", "cos", "tan")},
     **{name: partial(_within, name.upper(), 1.0) for name in ("asin", "acos")},
     **{name: partial(call, name.upper()) for name in ("atan", "asinh")},
-    **{"sinh": partial(_hyperbolic, sub), "cosh": partial(_hyperbolic, add)},
-    **{"exp": exponential, "pmin": _least, "pmax": _greatest},
+    "sinh": partial(_hyperbolic, sub),
+    "cosh": partial(_hyperbolic, add),
+    "exp": exponential,
+    "pmin": _least,
+    "pmax": _greatest,
     "&": lambda x, y: _flag(q.both(ne(x, 0.0), ne(y, 0.0))),
     "|": lambda x, y: _flag(q.either(ne(x, 0.0), ne(y, 0.0))),
     "tanh": lambda x: call("TANH", q.clip(x, -20.0, 20.0)),
@@ -139,7 +147,11 @@ class Variables:
         column = query.column(name)
         text = q.cast(column, "text")
         if local:
-            if len(zones) > 1 or zones[0][0] in "+-" or query.dialect not in ("duckdb", "postgres"):
+            if (
+                len(zones) > 1
+                or isinstance(zones[0], int)
+                or query.dialect not in ("duckdb", "postgres")
+            ):
                 raise unwritable(
                     name,
                     "the parts of a time with a zone need a named zone, and DuckDB or PostgreSQL. "
@@ -284,7 +296,7 @@ class Variables:
                 else add(split(add(day, 3.0), 7.0)[1], 1.0)
             )
         # Since the first day of the year 1: spans of 400, 100, 4 and 1 years, and the days left.
-        rest, year, spans = add(day, 719162.0), 1.0, []
+        rest, year, spans = add(day, 719162.0), 1.0, list[Sql]()
         for years, size, most in ((400, 146097, inf), (100, 36524, 3), (4, 1461, inf), (1, 365, 3)):
             count, rest = split(rest, float(size), float(most))
             year, spans = add(year, mul(count, float(years))), [*spans, count]
@@ -303,7 +315,7 @@ class Variables:
         if category.is_call("cut"):
             return self._intervals(category, np.arange(1.0, categories.MOST_INTERVALS + 1).tolist())
         factor = category.is_call(*categories.FACTORS)
-        listed = [*map(as_label, factor and categories.read_factor(category).levels or ())]
+        listed = [*map(as_label, (factor and categories.read_factor(category).levels) or ())]
         place = self.position(category, listed)
         return case([(lt(place, 0), (len(listed) + 1) / 2)], add(place, 1.0))
 

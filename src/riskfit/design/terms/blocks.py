@@ -253,7 +253,7 @@ def _block(
         elif term.stop > term.start:
             coded += _coded(design, term, levels, columns)
     if not response:
-        target = np.broadcast_to(0.0, evaluator.batch.size)
+        target = np.broadcast_to(0.0, evaluator.batch.size if in_place else evaluator.size)
     elif design.outcomes:
         target = outcomes_as_numbers(design, evaluator)
     elif in_place and node.kind == "name":
