@@ -21,6 +21,7 @@ from riskfit.export import query as q
 from riskfit.export.query import Query, Sql, add, call, case, div, eq, ge, gt, le, lt, mul, ne, sub
 from riskfit.model.record import FitRecord
 from riskfit.tables import date_days, missing_labels
+from riskfit.tables.batch import ZONED
 from riskfit.tables.values.conventions import PLAIN_NUMBER, number_gaps, sentinels
 
 _SPACES = [" ", *(exp.Chr(expressions=[q.tree(code)]) for code in (9, 10, 13, 160))]
@@ -140,7 +141,7 @@ class Variables:
 
     def _numbers(self, name: str, local: bool = False) -> Sql:
         zones = self.design.zones.get(name, ())
-        local = local and bool(set(zones) - {"UTC"})
+        local = local and bool(set(zones) - {"UTC", 0})
         if (key := ("numbers", name, local)) in self._written:
             return self._written[key]
         query, na = self.query, self.model.inputs.na
@@ -159,7 +160,7 @@ class Variables:
                 )
             column = exp.AtTimeZone(this=q.cast(column, "timestamptz"), zone=q.tree(zones[0]))
         if name in self.design.dates:
-            x = query.days(column, bool(zones) and not local)
+            x = query.days(column, self.design.units.get(name) == ZONED and not local)
         elif {*self.model.ranges.get(name, ())} <= {0, 1}:
             x = self._spelled(text)
         else:
@@ -372,7 +373,8 @@ class Variables:
         values = {i: x for i, x in values.items() if abs(x) < 2**53 and i not in dates}
         words = {label: i for i, label in enumerate(levels) if i not in values}
         words |= {f"{levels[i]} 00:00:00": i for i in sorted(dates)}
-        number = self._once(("spelled", name), lambda: self._spelled(text)) if values else None
+        read = partial(self._numbers, name) if name in self.design.dates else None
+        number = values and self._once(("spelled", name), read or partial(self._spelled, text))
         place = case(((x, i) for i, x in values.items()), -1, number)
         spelling = text
         if loose and words:
