@@ -392,7 +392,7 @@ class Model(FitRecord):
             >>> data = "examples/penguins.csv"
             >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
             >>> _ = duckdb.sql("CREATE TABLE birds AS SELECT 190 AS flipper_length_mm")
-            >>> [round(x) for x in duckdb.sql(model.to_sql("birds")).fetchone()]
+            >>> [round(x) for x in duckdb.sql(model.to_sql("birds")).fetchall()[0]]
             [190, 3659]
         """
         from riskfit.export.sql import to_sql
