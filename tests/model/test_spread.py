@@ -123,6 +123,9 @@ def test_a_flexible_probability_has_the_binomial_interval(monkeypatch, tmp_path)
         return (ends["upper"] - ends["lower"]).to_numpy() / (2 * 1.96 * np.sqrt(p * (1 - p) / 500))
 
     np.testing.assert_allclose(ratios(), 1, rtol=0.02)
+    with monkeypatch.context() as eliminated:
+        eliminated.setattr(thresholds, "CODED_LEVELS", 2)
+        np.testing.assert_allclose(ratios(), 1, rtol=0.02)
     monkeypatch.setattr(thresholds, "COVARIANCE_ROOTS", 8)
     assert np.ptp(found := ratios()) > 0.1 and np.mean(found**2) == pytest.approx(1, abs=0.05)
 

@@ -47,7 +47,7 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
     """For a flexible fit, a root of the covariance that its terms would have if written out."""
     solution, method, rows = fitted.solution, fitted.method, fitted.solution.rows
     whitening, lacking = solution.whitening, model.inputs.flexible and not model.estimate.whitening
-    if not (lacking and whitening and solution.curvature) or rows.layout.absorbed:
+    if not (lacking and whitening and solution.curvature) or model.design.unshrunk_absorbed:
         return None
     if not model.loss.predicts_mean:
         return None
@@ -64,7 +64,9 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
         draws = np.random.default_rng(0).normal(size=(len(root), count))
         root = root @ (axes.T @ np.linalg.qr(draws)[0]) * np.sqrt(len(root) / count)
     roots = root.T @ whitening.map[0, whitening.kept] / whitening.scaling.response_unit
-    return MeanErrors(roots, covariance.degrees_of_freedom)
+    effects = covariance.effects
+    effects = effects and replace(effects, centre=root.T @ effects.centre)
+    return MeanErrors(roots, covariance.degrees_of_freedom, effects)
 
 
 def _spread(wanted: bool | None, model: FitRecord, source: Source, fitted: Fitted) -> Spread | None:

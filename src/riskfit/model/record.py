@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.covariance.matrix import Covariance
+from riskfit.covariance.matrix import Covariance, EffectErrors
 from riskfit.design.terms.design import Design
 from riskfit.linalg.predictor import Predictor, TrainingChecksum, as_predictor
 from riskfit.linalg.scaling import Scaling
@@ -68,10 +68,16 @@ class MeanErrors:
 
     roots: Floats
     degrees_of_freedom: float
+    # Those of any eliminated pools, with a `centre` for each root.
+    effects: EffectErrors | None = None
 
     def of_predictions(self, scaling: Scaling, block: Block) -> Floats:
-        squares = (as_predictor(scaling, root).combined(block) ** 2 for root in self.roots)
-        return np.sqrt(sum(squares, np.zeros(block.size)))
+        effects, zeros = self.effects, np.zeros(block.size)
+        total, shares = effects.of_rows(block) if effects else (zeros, zeros)
+        for i, root in enumerate(self.roots):
+            own = as_predictor(scaling, -root).combined(block)
+            total = total + np.square(own - shares * effects.centre[i] if effects else own)
+        return np.sqrt(total)
 
 
 @dataclass(frozen=True, slots=True)

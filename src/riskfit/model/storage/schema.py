@@ -177,6 +177,7 @@ class Absorbed(Section, frozen=True):
 class MeanErrors(Section, frozen=True):
     roots: Floats
     degrees_of_freedom: float
+    effects: EffectErrors | None
 
 
 class Segment(Section, frozen=True):
