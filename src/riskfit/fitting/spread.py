@@ -55,7 +55,8 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
         if method.horizon:
             covariance = covariance_in_time(solution, method, rows.once(find_periods))
         else:
-            covariance = find_covariance(rows, solution, method.vcov, method.clusters, {})
+            meats = fitted.measured.meats
+            covariance = find_covariance(rows, solution, method.vcov, method.clusters, meats)
     except RiskfitError:
         return None
     variances, axes = np.linalg.eigh(covariance.whitened)

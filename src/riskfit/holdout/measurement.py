@@ -49,6 +49,7 @@ class Measurement:
         held_out: The held-out predictions, unless a fused pass scored them and kept none.
         largest_distance: The largest z'z of a training row, or 0 if that says nothing.
         backtest: For a fit in time, what happened beside what was forecast.
+        meats: Those that the passes found on their way.
     """
 
     risk: Risk
@@ -58,6 +59,7 @@ class Measurement:
     largest_distance: float
     backtest: Backtest | None = None
     notes: tuple[str, ...] = field(default=())
+    meats: Mapping[str, Meat] = field(default_factory=dict)
 
 
 def measure(
@@ -125,7 +127,7 @@ def measure(
     )
     risk = replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation)
     return Measurement(
-        risk, losses, held_out, covariance, largest_distance(solution, meats, searched)
+        risk, losses, held_out, covariance, largest_distance(solution, meats, searched), meats=meats
     )
 
 
