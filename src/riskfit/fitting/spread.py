@@ -172,8 +172,8 @@ def _second_fit(formula: str, table: dict[str, Array]) -> tuple[FitRecord, Float
     """The gamma fit, with no more than it needs to predict, and each row's held-out σ."""
     inputs, method = Inputs(family="gamma"), make_method("gamma", None, None, 0, 0)
     with open_job(table, table, inputs.encoding, threads=1) as job:
-        formulas, reading, _, design, rows, learned = prepare(job, formula, inputs)
-        recipe = Recipe(job, formulas, 0, reading, None, method)
+        _, refitted, reading, _, design, rows, learned = prepare(job, formula, inputs)
+        recipe = Recipe(job, [refitted], 0, reading, None, method)
         fitted = recipe.measure(recipe.solve(job, learned, design, rows))
         held_out = fitted.measured.held_out
         assert held_out
