@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.covariance.matrix import Covariance
+from riskfit.covariance.matrix import Covariance, EffectErrors
 from riskfit.design.terms.design import Design
-from riskfit.linalg.predictor import Predictor, TrainingChecksum
+from riskfit.linalg.predictor import Predictor, TrainingChecksum, as_predictor
+from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
 from riskfit.model.attribute_hints import ByPosition
+from riskfit.passes.block import Block
 from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.bands import Bands, Curves
 from riskfit.risk.estimate import Risk
@@ -61,6 +63,50 @@ class Inputs:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class MeanErrors:
+    """A flexible fit's covariance, as combinations of its columns whose squares add up to x'Vx."""
+
+    roots: Floats
+    degrees_of_freedom: float
+    # Those of any eliminated pools, with a `centre` for each root.
+    effects: EffectErrors | None = None
+
+    def of_predictions(self, scaling: Scaling, block: Block) -> Floats:
+        effects, zeros = self.effects, np.zeros(block.size)
+        total, shares = effects.of_rows(block) if effects else (zeros, zeros)
+        for i, root in enumerate(self.roots):
+            own = as_predictor(scaling, -root).combined(block)
+            total = total + np.square(own - shares * effects.centre[i] if effects else own)
+        return np.sqrt(total)
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """The rows with one level of a column, or a fifth of its values, and their mean |error|."""
+
+    column: str
+    level: str
+    error: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Spread:
+    """How the size of the error varies from row to row.
+
+    Attributes:
+        model: The second fit, which predicts σ, the size of a row's held-out error e.
+        bands: Those of e/σ.
+        loss_factor: What makes the training rows' mean expected loss equal to the risk.
+        segments: For each column, the one with the least error and then that with the largest.
+    """
+
+    model: "FitRecord"
+    bands: Bands
+    loss_factor: float
+    segments: tuple[Segment, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Estimate:
     """An estimator's result. The loss and the penalty have the parameters that the fit chose.
 
@@ -95,6 +141,8 @@ class Estimate:
     # Whether an unseen level gets the levels' mean response. Files before version 3 give it the
     # response at their mean effect.
     averages_responses: bool = True
+    spread: Spread | None = None
+    mean_errors: MeanErrors | None = None
     # For a fit in time. It shows training rows, so it is never saved.
     backtest: Backtest | None = None
 
