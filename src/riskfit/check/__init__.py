@@ -102,7 +102,7 @@ class Check(Tables):
         parts = [fill(own.verdict, WIDTH), own.answer.text()]
         for sentence, table in ((own.where, own.segments), (own.changes, own.drift)):
             parts.append(fill(sentence, WIDTH) + ("\n" + aligned(table) if table else ""))
-        return "\n\n".join(filter(None, [*parts, own.notes and "Notes\n" + bullets(own.notes)]))
+        return "\n\n".join(filter(None, [*parts, "Notes\n" * bool(own.notes) + bullets(own.notes)]))
 
     __repr__ = __str__
 
@@ -120,7 +120,7 @@ def check(model: FitRecord, data: Any, by: object, reference: Any, level: float)
         responses = list(formula.response_uses.columns)
         answered = set(formula.sources(responses)) <= set(present)
         times = [
-            x
+            str(x)
             for x in (inputs.time, *sorted(model.design.dates), *asked, inputs.cluster)
             if x in present
         ]

@@ -209,11 +209,11 @@ def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None
     low, high = evaluator.range(name) if evaluator.index is None else _ends(values)
     outside = 0
     if trained and (low < trained[0] or high > trained[1]):
-        outside = np.count_nonzero(values < trained[0]) + np.count_nonzero(values > trained[1])
+        outside = int(np.count_nonzero((values < trained[0]) | (values > trained[1])))
     distinct = np.unique(values[:64])
     distinct = distinct if len(distinct) > FEW_VALUES else np.unique(values)
     few = distinct[: FEW_VALUES + 1].astype(np.float64)
-    return Column(missing, 0, int(outside), Sample(values), few, column.kind, (low, high))
+    return Column(missing, 0, outside, Sample(values), few, column.kind, (low, high))
 
 
 def _ends(values: Floats) -> tuple[float, float]:

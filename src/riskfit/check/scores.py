@@ -73,7 +73,7 @@ class Scored:
     def bins(self) -> Integers:
         unit = self.model.estimate.predictor.scaling.response_unit
         places = self.rate * (LINK_BINS if self.family else RESPONSE_BINS / unit)
-        return np.floor(places.clip(-1e18, 1e18)).astype(np.int64)
+        return np.asarray(np.floor(places.clip(-1e18, 1e18)), np.int64)
 
     def leanings(self) -> Floats:
         """What has mean 0 if the predictions are right: the error, or else the loss's slope."""
@@ -215,7 +215,7 @@ class Measured(NamedTuple):
         from scipy.special import stdtr
 
         t = self.leaning / np.sqrt(self.leaning_variance * inflation)
-        return np.nan_to_num(2 * stdtr(self.degrees, -np.abs(t)), nan=1.0)
+        return np.asarray(np.nan_to_num(2 * stdtr(self.degrees, -np.abs(t)), nan=1.0))
 
 
 def measure(segments: Segments, whole: Totals, grouped: bool, rounding: float) -> Measured:

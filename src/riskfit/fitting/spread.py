@@ -47,7 +47,7 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
     """For a flexible fit, a root of the covariance that its terms would have if written out."""
     solution, method, rows = fitted.solution, fitted.method, fitted.solution.rows
     whitening, lacking = solution.whitening, model.inputs.flexible and not model.estimate.whitening
-    if not (lacking and whitening and solution.curvature) or rows.layout.absorbed:
+    if not (lacking and whitening and solution.curvature) or model.design.unshrunk_absorbed:
         return None
     if not model.loss.predicts_mean:
         return None
@@ -55,7 +55,8 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
         if method.horizon:
             covariance = covariance_in_time(solution, method, rows.once(find_periods))
         else:
-            covariance = find_covariance(rows, solution, method.vcov, method.clusters, {})
+            meats = fitted.measured.meats
+            covariance = find_covariance(rows, solution, method.vcov, method.clusters, meats)
     except RiskfitError:
         return None
     variances, axes = np.linalg.eigh(covariance.whitened)
@@ -64,7 +65,9 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
         draws = np.random.default_rng(0).normal(size=(len(root), count))
         root = root @ (axes.T @ np.linalg.qr(draws)[0]) * np.sqrt(len(root) / count)
     roots = root.T @ whitening.map[0, whitening.kept] / whitening.scaling.response_unit
-    return MeanErrors(roots, covariance.degrees_of_freedom)
+    effects = covariance.effects
+    effects = effects and replace(effects, centre=root.T @ effects.centre)
+    return MeanErrors(roots, covariance.degrees_of_freedom, effects)
 
 
 def _spread(wanted: bool | None, model: FitRecord, source: Source, fitted: Fitted) -> Spread | None:
@@ -169,8 +172,8 @@ def _second_fit(formula: str, table: dict[str, Array]) -> tuple[FitRecord, Float
     """The gamma fit, with no more than it needs to predict, and each row's held-out σ."""
     inputs, method = Inputs(family="gamma"), make_method("gamma", None, None, 0, 0)
     with open_job(table, table, inputs.encoding, threads=1) as job:
-        formulas, reading, _, design, rows, learned = prepare(job, formula, inputs)
-        recipe = Recipe(job, formulas, 0, reading, None, method)
+        _, refitted, reading, _, design, rows, learned = prepare(job, formula, inputs)
+        recipe = Recipe(job, [refitted], 0, reading, None, method)
         fitted = recipe.measure(recipe.solve(job, learned, design, rows))
         held_out = fitted.measured.held_out
         assert held_out
