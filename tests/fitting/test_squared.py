@@ -89,7 +89,7 @@ def test_a_row_of_leverage_one_changes_nothing_but_its_own_coefficient(levels):
     close(model.risk.interval(), without.risk.interval())
     close(model.se, [*without.se, np.nan])
     assert "1 row of leverage 1" in model.notes[0]
-    assert model.augment(extra).row(-1)[3:] == (None, 1.0, None)
+    assert model.augment(extra).row(-1)[3:] == (None, 1.0, None, None)
     assert np.isfinite(riskfit.fit("y ~ x + g", extra, vcov="classical").se).all()
 
 
