@@ -68,8 +68,8 @@ def compare(
 ) -> "Ranking":
     """Rank models or formulas by held-out risk, with an interval for each gap to the best.
 
-    A model is refitted with its own loss and penalty, and a formula with those given here. An
-    option that is left out is the one that the models share. Models of `y` and of its log or
+    A model is refitted with its own loss, penalty and constraints, and a formula with those given
+    here. An option that is left out is the one that the models share. Models of `y` and of its log or
     square root are scored in the units of `y`.
 
     Args:
@@ -143,6 +143,7 @@ def compare(
             clustered,
             seed,
             horizon=inputs.ahead,
+            directions=m.inputs.directions if isinstance(m, Model) else None,
         )
         for m in named.values()
     ]

@@ -18,6 +18,7 @@ from riskfit.fitting.preparation import (
     make_inputs,
     prepare,
     wanted_columns,
+    with_directions,
 )
 from riskfit.holdout.method import make_method
 from riskfit.losses import Squared
@@ -50,6 +51,8 @@ def fit(
     series: str | None = None,
     vcov: str | None = None,
     flexible: bool = False,
+    increasing: str | Sequence[str] | None = None,
+    decreasing: str | Sequence[str] | None = None,
     missing: str = "drop",
     na: Sequence[str] | None = None,
     encoding: str = "utf-8",
@@ -82,6 +85,8 @@ def fit(
             out: HC3, or CR3 with one cluster column or on runs of periods, or CR1 with two.
         flexible: Numbers become curves, categories are pooled, dates give a trend and their
             calendar, gaps are filled, and the pairs that help are added.
+        increasing: Columns in which the prediction never falls, whatever the others hold.
+        decreasing: Columns in which it never rises.
         missing: `drop` leaves out a row with a gap. `fill` keeps it if the gap is in a predictor:
             a number gets its mean and an indicator, and a category a level of its own.
         na: The spellings of a missing value, in place of the usual ones.
@@ -102,8 +107,10 @@ def fit(
         357
     """
     inputs = make_inputs(weights, cluster, na, encoding, missing, counts)
-    inputs = with_time(inputs, time, horizon, series)
-    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible, inputs.ahead)
+    inputs = with_directions(with_time(inputs, time, horizon, series), increasing, decreasing)
+    method = make_method(
+        loss, penalty, vcov, len(inputs.clusters), seed, flexible, inputs.ahead, inputs.directions
+    )
     wanted = [*wanted_columns([formula], inputs), *filter(None, [counts])]
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
         job = written_out(job, [read_formula(formula)], counts)
@@ -131,6 +138,8 @@ def fit_arrays(
     cluster: Any = None,
     vcov: str | None = None,
     flexible: bool = False,
+    increasing: str | Sequence[str] | None = None,
+    decreasing: str | Sequence[str] | None = None,
     missing: str = "drop",
     names: Sequence[str] | None = None,
     client: Any = None,
@@ -151,6 +160,8 @@ def fit_arrays(
             errors, a list of two such vectors or a matrix of two columns.
         vcov: As for `fit`.
         flexible: As for `fit`.
+        increasing: As for `fit`, by the columns' names.
+        decreasing: Likewise.
         missing: As for `fit`.
         names: The columns' names. Left out: a frame's own, or else `x1`, `x2`, ...
         client: As for `fit`.
@@ -168,7 +179,10 @@ def fit_arrays(
     """
     columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
     inputs = replace(inputs, missing=checked_missing(missing))
-    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
+    inputs = with_directions(inputs, increasing, decreasing)
+    method = make_method(
+        loss, penalty, vcov, len(inputs.clusters), seed, flexible, None, inputs.directions
+    )
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
         return fit_model(
             Model, job, formula, made_flexible(inputs, formula) if flexible else inputs, method

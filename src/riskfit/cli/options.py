@@ -72,6 +72,14 @@ Unseen = Annotated[
 Flexible = Annotated[
     bool, Option("--flexible", help="Find curves, pooled levels and pairs, and fill gaps.")
 ]
+Increasing = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The prediction never falls as this column rises. Repeatable."),
+]
+Decreasing = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The prediction never rises as this column does. Repeatable."),
+]
 Missing = Annotated[
     str | None,
     Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill the gap."),

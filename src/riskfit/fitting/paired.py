@@ -252,7 +252,9 @@ def with_backtest(model: Record, data: Any) -> Record:
     inputs, formula = model.inputs, model.inputs.flexible or model.formula
     if data is None or inputs.time is None or model.estimate.backtest or not model.risk.n:
         return model
-    method = make_method(*own_method(model), None, len(inputs.clusters), 0, horizon=inputs.ahead)
+    method = make_method(
+        *own_method(model), None, len(inputs.clusters), 0, False, inputs.ahead, inputs.directions
+    )
     with open_job(data, wanted_columns([formula], inputs), inputs.encoding) as job:
         job = written_out(job, [model.design.formula], inputs.counts)
         backtest = fit_model(FitRecord, job, formula, inputs, method).estimate.backtest

@@ -19,7 +19,7 @@ from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
 from riskfit.fitting.notes import absorption_notes, aliasing_notes, data_notes, fit_notes
-from riskfit.fitting.preparation import prepare, read_for, table_formula
+from riskfit.fitting.preparation import prepare, read_for, require_predictors, table_formula
 from riskfit.fitting.response import (
     SetAside,
     fit_statistics,
@@ -40,6 +40,7 @@ from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.folds import Folds, Selection, Split
 from riskfit.passes.rows import Rows
 from riskfit.solvers.fits import smoothed
+from riskfit.solvers.monotone import make_cone
 from riskfit.solvers.solution import Solution, with_bands
 from riskfit.solvers.solve import Separation, finish, has_use, solve
 from riskfit.time.forward import measure_forward
@@ -103,18 +104,20 @@ class Recipe:
         """
         method, search, penalty = self.method, None, self.method.penalty
         require_varied_response(rows, design)
+        cone = make_cone(design, method.directions)
         shrinkage = shrinkage or self._shrinkage(rows)
         try:
             if self.additive and learned and rows.layout.smooths:
                 search = Search(job, self.additive, learned, design, method.loss)
                 choice = search.choose() if shrinkage.pairs else search.without_pairs()
                 design, rows = choice.design, choice.fit.objective.problem.rows
+                cone = make_cone(design, method.directions)
             multipliers = shrinkage.multipliers(design, self.reading)
             if search and not (penalty and has_use(rows.layout)):
-                solution = finish(smoothed(choice.fit, multipliers))
+                solution = finish(smoothed(choice.fit, multipliers).within(cone))
             else:
                 rows = search.rows(design) if search else rows
-                solution = solve(rows, method.loss, penalty, method.folding, multipliers)
+                solution = solve(rows, method.loss, penalty, method.folding, multipliers, cone)
         except Separation as error:
             raise separation_error(design, error.direction) from None
         reading = learned.reading if learned else self.reading
@@ -192,6 +195,7 @@ def _estimate(
         covariance=measured.covariance,
         clusters=losses.clusters,
         penalty=solution.penalty,
+        bound=solution.bound,
         path=solution.tuning.path,
         known_clusters=method.known_clusters,
         absorbed_rank=solution.absorbed_rank,
@@ -204,7 +208,8 @@ def _estimate(
 def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method: Method) -> Record:
     """The whole pipeline, for one formula. The result is of the class `kind`."""
     inputs = read_for(inputs, method.loss)
-    job, inputs = timed(job, [table_formula(job, formula, inputs)], inputs)
+    require_predictors(given := table_formula(job, formula, inputs), method.directions)
+    job, inputs = timed(job, [given], inputs)
     formulas, reading, additive, design, rows, learned = prepare(job, formula, inputs)
     used, aside = job, SetAside()
     if learned:

@@ -11,7 +11,7 @@ from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.survey.levels import with_large_pools
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading, make_reading
-from riskfit.errors import RiskfitError, checked_choice, quoted
+from riskfit.errors import RiskfitError, checked_choice, listed, quoted, suggestion
 from riskfit.fitting.numeric_fast_path import fast_path_rows
 from riskfit.flexible.additive import Additive, make_additive
 from riskfit.losses import Family, Loss, as_loss
@@ -34,11 +34,11 @@ def make_inputs(
         raise RiskfitError("counts must name one column of the data.")
     first, second = _cluster_columns(cluster)
     spellings = na if isinstance(na, Iterable) and not isinstance(na, str) else [na]
-    listed = None if na is None else tuple(map(str, spellings))
+    gaps = None if na is None else tuple(map(str, spellings))
     return Inputs(
         weights,
         first,
-        listed,
+        gaps,
         encoding,
         second_cluster=second,
         missing=checked_missing(missing),
@@ -49,6 +49,30 @@ def make_inputs(
 def made_flexible(inputs: Inputs, formula: str) -> Inputs:
     """A flexible fit always fills gaps."""
     return replace(inputs, flexible=formula, missing="fill")
+
+
+def with_directions(inputs: Inputs, increasing: object, decreasing: object) -> Inputs:
+    """Each is a column's name, some names, or None."""
+    up, down = (
+        tuple(own) if isinstance(own, Iterable) and not isinstance(own, str) else (own,)
+        for own in (() if own is None else own for own in (increasing, decreasing))
+    )
+    if not all(isinstance(name, str) for name in up + down):
+        raise RiskfitError("increasing and decreasing take the names of columns, as in ['age'].")
+    if both := [name for name in up if name in down]:
+        raise RiskfitError(f"{listed(both)} cannot be both increasing and decreasing. Choose one.")
+    return replace(inputs, increasing=up, decreasing=down)
+
+
+def require_predictors(formula: Formula, names: Iterable[str]) -> None:
+    known = formula.sources(formula.uses.names)
+    for name in names:
+        if name not in known:
+            advice = suggestion(name, known, "Name a column, such as x for the term log(x).")
+            raise RiskfitError(
+                f"{quoted(name)} is to be increasing or decreasing, but is not a column that the "
+                f"formula predicts from. {advice}"
+            )
 
 
 def checked_missing(missing: object) -> str:

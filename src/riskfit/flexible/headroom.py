@@ -60,7 +60,16 @@ def find_headroom(model: Record, job: Job, seed: int) -> Headroom[Record]:
     inputs = replace(model.inputs, untimed=model.inputs.time is None)
     # A loss that counts misses is not convex, so it only scores the flexible fit.
     own, freer = (
-        make_method(loss, penalty, None, inputs.cluster is not None, seed, horizon=inputs.ahead)
+        make_method(
+            loss,
+            penalty,
+            None,
+            inputs.cluster is not None,
+            seed,
+            False,
+            inputs.ahead,
+            inputs.directions,
+        )
         for loss, penalty in (
             own_method(model),
             (Absolute() if model.loss.indicator else model.loss, None),

@@ -1,6 +1,7 @@
 """The choices that make a fit, checked before any row is read."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
@@ -19,7 +20,8 @@ class Method:
     """A loss, any penalty, what is held out (rows, clusters or later periods), and a covariance.
 
     The rows have so many `clusters` columns. With `known_clusters`, rows are held out, and clusters
-    give only the intervals.
+    give only the intervals. `directions` has 1 for each increasing column, and -1 for each
+    decreasing one.
     """
 
     loss: Loss
@@ -29,6 +31,7 @@ class Method:
     clusters: int = 0
     vcov_given: bool = False
     known_clusters: bool = False
+    directions: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def horizon(self) -> int | None:
@@ -72,6 +75,7 @@ def make_method(
     seed: int,
     flexible: bool = False,
     horizon: int | None = None,
+    directions: Mapping[str, int] | None = None,
 ) -> Method:
     """Every combination that has no answer is refused here or, for terms, in `Method.on`.
 
@@ -89,6 +93,11 @@ def make_method(
         raise RiskfitError(
             f"The penalty '{penalised.name}' is not supported with the loss {quoted(scored.text)}, "
             "which is not convex. Use 'absolute' or 'huber', or leave the penalty out."
+        )
+    if directions and scored.indicator:
+        raise RiskfitError(
+            f"The loss {quoted(scored.text)} is not convex, so it takes no increasing or "
+            "decreasing columns. Use 'absolute' or 'huber'."
         )
     if kind and flexible:
         raise RiskfitError(
@@ -109,5 +118,7 @@ def make_method(
         scored.check()
     folding = Folding(CLUSTER if clusters else None, checked_count("The seed", seed, 0))
     kind = kind or ("CR1" if clusters == 2 else jackknife_kind(folding.key))
-    method = Method(scored, penalised, folding, kind, clusters, vcov is not None)
+    method = Method(
+        scored, penalised, folding, kind, clusters, vcov is not None, directions=directions or {}
+    )
     return method.in_time(horizon) if horizon else method

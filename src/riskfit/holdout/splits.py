@@ -1,7 +1,7 @@
 """Give every row the prediction of a real refit without it, or without its cluster.
 
 One Newton step stands in for the refit where a loss has one, and the rows or clusters for which it
-is doubtful are refitted. Other losses, and ridge and lasso, are refitted in folds.
+is doubtful are refitted. Other losses, ridge, lasso and monotone fits are refitted in folds.
 """
 
 from collections.abc import Callable, Collection
@@ -112,7 +112,10 @@ def chooses_again(solution: Solution, folding: Folding, searched: bool) -> bool:
 def _has_steps(solution: Solution, folding: Folding, repeated: bool) -> bool:
     """Whether one step leaves a row or cluster out, at a cost that suits its being `repeated`."""
     rows, exact = solution.rows, solution.loss.power == 2 and not repeated
-    if not (solution.curvature and solution.loss.one_step_reach):
+    # A step cannot tell which constraints would bind without a row.
+    if solution.fit.objective.problem.cone or not (
+        solution.curvature and solution.loss.one_step_reach
+    ):
         return False
     if (folding.key or repeated) and not affordable(rows.runner, 8 * rows.count):
         return False

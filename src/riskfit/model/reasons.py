@@ -51,6 +51,7 @@ def incidental_bias(design: Design, estimate: Estimate) -> str:
 def no_covariance(model: FitRecord) -> str:
     """Why the fit has no standard errors at all."""
     what = "a penalty" if model.penalty else f"the {model.loss.name} loss"
+    what = "a constraint that binds" if model.estimate.bound else what
     what = "flexible=True" if model.inputs.flexible else what
     biased = incidental_bias(model.design, model.estimate)
     return biased or f"This fit, with {what}, has no standard errors, and so no tests."

@@ -48,6 +48,13 @@ class Inputs:
     untimed: bool = False
     # The column that says how many identical rows each row stands for.
     counts: str | None = None
+    # The columns in which the prediction never falls, and those in which it never rises.
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
+
+    @property
+    def directions(self) -> dict[str, int]:
+        return dict.fromkeys(self.increasing, 1) | dict.fromkeys(self.decreasing, -1)
 
     @property
     def ahead(self) -> int | None:
@@ -95,6 +102,8 @@ class Estimate:
     # Whether an unseen level gets the levels' mean response. Files before version 3 give it the
     # response at their mean effect.
     averages_responses: bool = True
+    # Whether a constraint moved the coefficients, in a fit with no ridge or lasso penalty.
+    bound: bool = False
     # For a fit in time. It shows training rows, so it is never saved.
     backtest: Backtest | None = None
 
@@ -106,7 +115,7 @@ class Estimate:
 
     @property
     def is_least_squares(self) -> bool:
-        return self.loss.power == 2 and self.penalty is None and not self.smooths
+        return self.loss.power == 2 and self.penalty is None and not (self.smooths or self.bound)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -149,6 +149,8 @@ def title(model: FitRecord) -> str:
     settings = {
         "loss": None if model.loss.power == 2 else _short(model.loss.text),
         "penalty": model.penalty and _short(model.penalty),
+        "increasing in": " and ".join(inputs.increasing),
+        "decreasing in": " and ".join(inputs.decreasing),
         "weights": inputs.weights,
         "counts": inputs.counts,
         "cluster": " and ".join(inputs.clusters),

@@ -17,6 +17,7 @@ from riskfit.passes.folds import Selection
 from riskfit.passes.levels import without_absent_levels
 from riskfit.passes.runner import merge_each
 from riskfit.passes.shared import Pass, Passes, run
+from riskfit.solvers.monotone import Cone
 from riskfit.solvers.newton import Stage, follow, state_at
 from riskfit.solvers.objective import Objective, make_objective
 from riskfit.solvers.problem import Point
@@ -70,6 +71,10 @@ class Fit:
     def having(self, **strengths: Any) -> "Fit":
         """With other `strengths`, or another `strength`, and not yet at their minimum."""
         return replace(self, objective=replace(self.objective, **strengths))
+
+    def within(self, cone: Cone | None) -> "Fit":
+        """Constrained to a cone, and not yet at its minimum there."""
+        return self.having(problem=replace(self.objective.problem, cone=cone))
 
     def factor(self) -> Factor:
         known, strengths = self.known, self.objective.strengths / self.system.stiffness
@@ -181,9 +186,11 @@ def descend(
     objective = fit.objective
     if objective.problem.is_quadratic:
         if objective.start and not len(objective.strengths):
-            return fit.at(objective.start.factor.predictor)
+            return fit.at(objective.allowed(objective.start.factor.predictor))
         if objective.start:
-            return replace(fit.at((factor := fit.factor()).predictor), known=factor)
+            factor, cone = fit.factor(), objective.problem.cone
+            found = cone.projected(factor, factor.predictor)[0] if cone else factor.predictor
+            return replace(fit.at(found), known=factor)
         return fit.at(objective.squares.moved(objective.step(objective.squares)))
     schedule = schedule or fit.schedule(rough)
     stages, state, move = yield from follow(objective, schedule, fit.width, fit.predictor)

@@ -84,6 +84,7 @@ def follow(
     while True:
         last = width <= schedule.least
         if isinstance(start, Predictor):
+            start = objective.allowed(start)
             point = Point(schedule.smoothed(width), start, objective.selection, 1e-4)
             start = yield from state_at(objective, point)
         precision, cap = (schedule.precision, schedule.curvature) if last else (ROUGH, inf)
@@ -115,6 +116,9 @@ def _minimise(
         decrement = -slope
         allowed = (precision * state.point.smoothed.width) ** 2 * min(totals.curvature, cap)
         excess = decrement - allowed
+        if objective.problem.cone:
+            # Where it binds the loss keeps a slope, along which rounding seems to offer a gain.
+            excess -= 100 * ROUNDING * (abs(totals.loss) + penalty)
         if steps > PATIENCE:
             excess -= _penalty_rounding(objective, state, move)
         if (
@@ -125,6 +129,8 @@ def _minimise(
             return state, move, steps
         # A loss that overflows is followed by its logarithm, whose Hessian is less by slope².
         length = 1 / max(1 - decrement / totals.loss, 1 / 8) if totals.exponent else 1.0
+        if length > 1 and not objective.allows(state.point.predictor.plus(move, length)):
+            length = 1.0
         found = yield from _search(objective, state, move, length, *_height(totals, penalty, slope))
         if found is None and decrement <= ROUNDING * (abs(totals.loss) + penalty):
             return state, move, steps
@@ -226,6 +232,8 @@ def _search(
             # So slight a slope is a tie's. It needs less damping, since a longer step would throw
             # the other rows off their corners.
             if start.point.damping > 1e-12 and descent < 1e-10 * abs(first):
+                break
+            if not objective.allows(start.point.predictor.plus(move, 8 * length)):
                 break
             length *= 8
             continue

@@ -19,6 +19,7 @@ from riskfit.passes.shared import Passes, run
 from riskfit.penalties import Penalty
 from riskfit.solvers.elastic_net import CONSTANT, Standardised, standardise
 from riskfit.solvers.least_squares import LeastSquares, least_squares, scaled_products
+from riskfit.solvers.monotone import Cone
 from riskfit.solvers.problem import Problem
 from riskfit.solvers.smoothing import kernel_of
 from riskfit.solvers.system import (
@@ -101,12 +102,27 @@ class Objective:
         return max(float(value), 0.0), float(slope - corner), float(slope + corner)
 
     def step(self, system: System, standardised: Standardised | None = None) -> Predictor:
-        """The move to the minimum of a system plus the penalties."""
+        """The move to the minimum of a system plus the penalties, within any cone."""
         if not self.problem.penalty:
-            return self.factor(system).move
+            factor = self.factor(system)
+            if not self.problem.cone or self.allows(factor.predictor):
+                return factor.move
+            found = self.problem.cone.projected(factor, factor.predictor)[0]
+            # The effects follow from the move itself, which has more digits than their difference.
+            centre = system.centre.combination[0] if system.centre else 0
+            return system.move(np.append((found.combination[0] - centre)[:-1], 1), factor.effects)
         standardised = standardised or self.standardised(system)
         (combination,) = self.path(system, standardised, *self._own_strengths[:, None])
         return system.move(combination, standardised.effects)
+
+    def allows(self, predictor: Predictor) -> bool:
+        return not self.problem.cone or self.problem.cone.holds(predictor)
+
+    def allowed(self, predictor: Predictor) -> Predictor:
+        """One near it that is within any cone."""
+        if (cone := self.problem.cone) and self.start:
+            return cone.projected(self.start.factor, predictor)[0]
+        return cone.exact(predictor) if cone else predictor
 
     def standardised(self, system: System, stiffness: float | None = None) -> Standardised:
         return standardise(system, self.strengths / (stiffness or system.stiffness), self.covered)
@@ -118,13 +134,19 @@ class Objective:
         scales, total = standardised.scales, system.weight * system.stiffness
         own = 0 * scales if system.centre is None else -system.centre.combination[0, :-1]
         centre = np.divide(own, scales, out=np.zeros(len(own)), where=scales > 0)
-        absolutes, squares = (x[:, :-1] * (scales / total) for x in (absolutes, squares))
+        given = absolutes, squares
+        absolutes, squares = (x[:, :-1] * (scales / total) for x in given)
         with np.errstate(over="ignore"):
             absolutes = np.minimum(absolutes / system.structure.scaling.response_unit, 1e300)
         found = standardised.coefficients(absolutes, squares * scales, centre)
         # A coefficient that reaches zero must land on it exactly.
         moves = np.where(found == 0, -own * self.covered[:-1], (found - centre) * scales)
-        return standardised.combinations(moves)
+        free, cone = standardised.combinations(moves), self.problem.cone
+        return (
+            cone.penalised(system, self.strengths / system.stiffness, *given, free)
+            if cone
+            else free
+        )
 
     def factor(self, system: System, predictor: Predictor | None = None) -> Factor:
         """A system's at these strengths. The penalty is taken as the ridge that has the same slope
@@ -142,12 +164,12 @@ class Objective:
 
 
 def first_objective(
-    rows: Rows, loss: Loss, penalty: Penalty | None, selection: Selection
+    rows: Rows, loss: Loss, penalty: Penalty | None, selection: Selection, cone: Cone | None = None
 ) -> Objective:
     """Make the problem, with the passes that scale its columns and sum their cross-products."""
     layout, own = rows.layout, selection.of(rows)
     sampled = own.first(partial(sampled_scaling, layout))
-    plain = not (layout.smooths or layout.absorbed)
+    plain = not (layout.smooths or layout.absorbed or cone)
     if wide := bool(penalty and plain and (rows.known_count or inf) < layout.width):
         what = "With more columns than rows, a penalty must hold the rows"
         require_memory(rows.runner, 8 * rows.count * layout.width, what)
@@ -160,7 +182,7 @@ def first_objective(
         ranges, products = found.ranges, Products(found.count, found.gram)
     _require_moderate(scaling, loss)
     whole = layout.is_tuned and isinstance(loss, Family) and rows.once(has_whole_responses)
-    problem = Problem(rows, loss, penalty, scaling, ranges, wide, whole)
+    problem = Problem(rows, loss, penalty, scaling, ranges, wide, whole, cone)
     if wide:
         problem = problem.held(fuses=False)
         products = run(problem.rows, problem.products(selection))

@@ -23,6 +23,7 @@ from riskfit.passes.shared import Pass, Passes
 from riskfit.penalties import Penalty
 from riskfit.solvers.elimination import Categories, eliminated_categories
 from riskfit.solvers.least_squares import LeastSquares
+from riskfit.solvers.monotone import Cone
 from riskfit.solvers.smoothing import Kernel, SmoothedLoss, Totals
 from riskfit.solvers.system import Products, block_products, wide_products
 
@@ -40,6 +41,7 @@ class Problem:
         ranges: The least and the greatest value of each dense column and of the response.
         wide: Whether its `Products` are.
         whole: Whether every response is known to be a whole number.
+        cone: The coefficients that are allowed, if the fit must be monotone.
     """
 
     rows: Rows
@@ -49,6 +51,7 @@ class Problem:
     ranges: Floats
     wide: bool
     whole: bool
+    cone: Cone | None = None
     _by_fold: dict[Folds, tuple[Floats, Integers]] = field(default_factory=dict)
     _drawn: list[Rows] = field(default_factory=list)
 
@@ -58,8 +61,9 @@ class Problem:
 
     @property
     def is_plain(self) -> bool:
-        """Whether nothing is penalised or eliminated."""
-        return not (self.penalty or self.rows.layout.smooths or self.rows.layout.absorbed)
+        """Whether nothing is penalised, constrained or eliminated."""
+        layout = self.rows.layout
+        return not (self.penalty or self.cone or layout.smooths or layout.absorbed)
 
     @property
     def sharing(self) -> int:

@@ -34,6 +34,7 @@ from riskfit.solvers.fits import (
     with_minimum,
 )
 from riskfit.solvers.indicator_search import fewest_misses
+from riskfit.solvers.monotone import Cone
 from riskfit.solvers.objective import OVERWHELMING, Objective, first_objective
 from riskfit.solvers.paths import (
     THREADED_WIDTH,
@@ -85,13 +86,14 @@ def solve(
     penalty: Penalty | None,
     folding: Folding,
     multipliers: Mapping[str, float] | None = None,
+    cone: Cone | None = None,
 ) -> Solution:
     """With REML's strengths, times any `multipliers` for the terms of those labels.
 
     A penalty with no strength has it chosen on the `folding`'s splits.
     """
     penalty = penalty if has_use(rows.layout) else None
-    fit = start(rows, loss, penalty)
+    fit = start(rows, loss, penalty, cone=cone)
     tuning = _choose_strength(fit, folding) if penalty else None
     fit = tuned(tuning.pilot if tuning else fit)
     return finish(smoothed(fit, multipliers or {}), tuning, folding.seed)
@@ -118,11 +120,12 @@ def start(
     selection: Selection = EVERYTHING,
     strengths: Floats | None = None,
     tolerance: float = TOLERANCE,
+    cone: Cone | None = None,
 ) -> Fit:
     """Where Newton's method begins. The loss has been given any scale that it left to the fit."""
     if not (penalty or rows.layout.is_tuned):
         _refuse_exact_fit(rows)
-    objective = first_objective(rows, loss, penalty, selection)
+    objective = first_objective(rows, loss, penalty, selection, cone)
     if objective.start and not rows.layout.is_tuned:
         _require_spare_rows(rows.count, objective.start.factor.rank)
     _require_even_weights(objective)

@@ -88,6 +88,8 @@ class Inputs(Section, frozen=True):
     clock: Clock | None = None
     untimed: bool = False
     counts: str | None = None
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
 
 
 class Levels(Section, frozen=True):
@@ -221,4 +223,5 @@ class ModelFile(Section, frozen=True):
     # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
+    bound: bool = False
     averages_responses: bool = True
