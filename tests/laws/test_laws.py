@@ -85,6 +85,8 @@ TERMS = {
     "lag": "x + z + lag(x)",
     "offset": "x + z + offset(o)",
     "flexible": "x + z + g",
+    "monotone": "x + z | g",
+    "monotone_curve": "x + s(z)",
 }
 WEIGHTS = {"unweighted": None, "weighted": "w"}
 # The levels of g cross the clusters c, and are nested in the clusters k.
@@ -123,6 +125,7 @@ class Case(namedtuple("Case", DIMENSIONS)):
             "weights": WEIGHTS[self.weights],
             "cluster": CLUSTERS[self.cluster],
             "flexible": self.terms == "flexible",
+            "increasing": ["z"] * self.terms.startswith("monotone"),
         }
 
     @property
@@ -161,6 +164,7 @@ def hold_out(case):
         return "periods", False
     known = case.cluster == "unclustered" or (case.cluster == "nested" and "g" in case.categories)
     folded = LOSSES[case.loss].corner or case.loss in ("quartic", "custom") or case.penalised
+    folded = folded or case.terms.startswith("monotone")
     return "rows" if known else "clusters", folded
 
 
@@ -209,7 +213,7 @@ def seconds(case, refits):
     terms = (
         4
         if "pool" in case.terms
-        else {"curve": 6, "surface": 40, "flexible": 15}.get(case.terms, 1)
+        else {"curve": 6, "monotone_curve": 20, "surface": 40, "flexible": 15}.get(case.terms, 1)
     )
     loss = 1 if case.loss == "squared" else 10 if LOSSES[case.loss].corner else 4
     penalty = (100 if loss > 1 else 6) if case.tuned else 3 if case.penalised else 1

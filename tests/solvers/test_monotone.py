@@ -50,7 +50,7 @@ def least_rise(model, column="x", sign=1):
         ("s(x, g, k=6) + z", {"cluster": "c"}),
         ("s(x, degree=1) + s(x, z, degree=1) + s(x, g, degree=1)", {"loss": "tweedie:1.5"}),
         ("s(x, k=8) + x:g + z + v", {"penalty": "lasso:0.01"}),
-        ("x * g + z", {"penalty": "ridge"}),
+        ("x * g + z", {"penalty": "ridge:0.01"}),
         ("s(x) + z", {"time": "t"}),
         ("x + z + g", {"flexible": True}),
     ],
@@ -120,6 +120,15 @@ def test_a_quantile_is_the_linear_programs():
     np.testing.assert_allclose(model.coef, best.x[:8], atol=1e-5)
 
 
+@pytest.mark.parametrize(("terms", "column"), [("C(k, 2)", "k"), ("pool(b)", "b"), ("0 + b", "b")])
+def test_levels_that_are_numbers_or_true_and_false_have_an_order(terms, column):
+    table = TABLE.with_columns(k=(pl.col("v") * 4).round(), b=pl.col("v") > 1).sort("v")
+    model = riskfit.fit(f"v ~ {terms}", table, decreasing=column)
+    np.testing.assert_allclose(model.predict(table), table["v"].mean(), rtol=1e-9)
+    model = riskfit.fit(f"v ~ {terms}", table, increasing=column)
+    np.testing.assert_allclose(model.coef, riskfit.fit(f"v ~ {terms}", table).coef)
+
+
 def test_steps_are_isotonic_regression():
     model = riskfit.fit("y ~ cut(x, 12)", TABLE, decreasing="x")
     bins = np.digitize(TABLE["x"], np.linspace(TABLE["x"].min(), TABLE["x"].max(), 13)[1:-1])
@@ -151,6 +160,13 @@ def test_standard_errors_go_only_where_a_constraint_binds(tmp_path):
         bound.test("z")
 
 
+def test_arrays_take_constraints_by_name():
+    model = riskfit.fit_arrays(TABLE["x", "z", "v"], TABLE["y"], increasing=["x", "z", "v"])
+    centred = TABLE["x", "z", "v", "y"].to_numpy() - TABLE["x", "z", "v", "y"].mean().to_numpy()
+    right = optimize.nnls(centred[:, :3], centred[:, 3])[0]
+    np.testing.assert_allclose(model.coef[1:], right, rtol=1e-10)
+
+
 def test_compare_and_headroom_keep_the_constraint():
     model = riskfit.fit("y ~ x + v", TABLE, increasing="v")
     ranking = riskfit.compare({"bound": model, "free": "y ~ x + v"}, TABLE)
@@ -168,7 +184,7 @@ def test_compare_and_headroom_keep_the_constraint():
         ("I(x / z)", "both rise and fall"),
         ("I(1 / x)", "both rise and fall"),
         ("x * z", "'x:z' cannot"),
-        ("C(round(x))", "no order"),
+        ("pool(x)", "no order"),
         ("z | x", "no order"),
         ("z + offset(x)", "no coefficient"),
         ("z", "not a column that the formula predicts from"),

@@ -6,9 +6,9 @@ choices multiply, so only the inequalities that a trial solution breaks are ever
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import count
 from math import comb, isnan, nan
 from typing import Any, NamedTuple
 
@@ -19,7 +19,8 @@ from riskfit.design.formula.functions import STATISTICS
 from riskfit.design.formula.syntax import Node, arguments
 from riskfit.design.terms import transforms
 from riskfit.design.terms.bases import SplineMargin
-from riskfit.design.terms.design import Design, Term
+from riskfit.design.terms.design import Design, Term, Variable
+from riskfit.design.terms.levels import GAP
 from riskfit.errors import RiskfitError, quoted
 from riskfit.linalg.algebra import inverse_root, symmetric
 from riskfit.linalg.predictor import Predictor
@@ -98,7 +99,7 @@ class Cone:
 
         own, rows = start, dict[tuple[Any, ...], Floats]()
         whitened, active, force = rows.copy(), rows.copy(), np.zeros(len(start))
-        for turn in count():
+        for turn in range(MOST_ROUNDS):
             new = self.broken(own, scales)
             for j in () if signs is None else (signs * own < 0).nonzero()[0].tolist():
                 new["", j] = np.where(np.arange(len(own)) == j, signs, 0.0)
@@ -108,8 +109,6 @@ class Cone:
                 keys = [k for k, image in zip(keys, images, strict=True) if image.any()]
                 if not keys:
                     return Nearest(own, force, {key[0] for key in active})
-                if turn == MOST_ROUNDS:
-                    raise RiskfitError("The monotone fit did not converge. Try fewer terms.")
                 whitened |= zip(keys, images[images.any(axis=1)], strict=True)
                 rows = (active if turn % 2 else rows) | {key: new[key] for key in keys}
                 whitened = {key: whitened[key] for key in rows}
@@ -129,7 +128,7 @@ class Cone:
                 force = (multipliers * [bool(key[0]) for key in active]) @ plain
             used = (plain != 0) & (own != 0)
             own[used[used.sum(axis=1) == 1].any(axis=0)] = 0
-        raise AssertionError
+        raise RiskfitError("The monotone fit did not converge. Try fewer terms.")
 
     def projected(self, factor: Factor, predictor: Predictor) -> tuple[Predictor, set[str]]:
         """The predictor in the cone that is nearest by a factor's matrix, and the bound columns."""
@@ -217,7 +216,7 @@ def _column_slopes(design: Design, column: str, sign: int) -> Iterator[Slopes]:
         way = "increasing" if sign > 0 else "decreasing"
         return RiskfitError(f"{quoted(label)} cannot be kept {way} in {quoted(column)}: {reason}")
 
-    category = "its levels have no order. Use a column of numbers, as it is or in s() or cut()."
+    category = "its levels have no order, or a new one would break it. Use numbers, s() or cut()."
     for absorbed in design.absorbed:
         if column in absorbed.columns:
             raise refusal(absorbed.label, category)
@@ -225,10 +224,10 @@ def _column_slopes(design: Design, column: str, sign: int) -> Iterator[Slopes]:
         if _direction(design, offset, names):
             raise refusal(offset.label, "an offset has no coefficient. Make it an ordinary term.")
     for i, variable in design.variables.items():
-        if not (direction := _direction(design, variable.node, names)):
+        if not (direction := _direction(design, variable.source, names)):
             continue
         terms = [term for term in design.terms if i in _variables(design, term)]
-        if variable.levels and (not variable.node.is_call("cut") or any(x.basis for x in terms)):
+        if variable.levels and not _ordered(variable, any(term.basis for term in terms)):
             raise refusal(terms[0].label, category)
         if isnan(direction):
             reason = "it may both rise and fall. Use the column itself, its log, s() or ns()."
@@ -253,7 +252,21 @@ def _column_slopes(design: Design, column: str, sign: int) -> Iterator[Slopes]:
             chosen = [term for term, x in zip(terms, mine, strict=True) if x]
             parts = (_term_rows(design, term, terms, [i, *sorted(group)]) for term in chosen)
             matrices.append(sum(parts) * (sign * direction))
-        yield Slopes(column, len(_probes(design, terms[0], terms, i, True)), matrices)
+        if places := len(_probes(design, terms[0], terms, i, True)):
+            yield Slopes(column, places, matrices)
+
+
+def _ordered(variable: Variable, pooled: bool) -> list[int]:
+    """A category's levels in order, or none. If `pooled`, an unseen one would be out of place."""
+    labels = variable.levels.labels if variable.levels else ()
+    known = {label: k for k, label in enumerate(labels) if label != GAP}
+    if known.keys() == {"false", "true"}:
+        return [known["false"], known["true"]]
+    if variable.node.is_call("cut"):
+        return [*known.values()] * (not pooled)
+    with suppress(ValueError):
+        return [known[label] for label in sorted(known, key=float)] * (not pooled)
+    return []
 
 
 def _direction(design: Design, node: Node, names: Collection[str]) -> float:
@@ -303,11 +316,9 @@ def _number(design: Design, node: Node) -> float:
 
 def _variables(design: Design, term: Term) -> tuple[int, ...]:
     """A term's, with the one whose columns vary fastest last."""
-    return term.basis.variables if term.basis else design.formula.terms[_place(design, term)][::-1]
-
-
-def _place(design: Design, term: Term) -> int:
-    return next(k for k, own in enumerate(design.terms) if own is term)
+    if term.basis:
+        return term.basis.variables
+    return design.formula.terms[design.terms.index(term)][::-1]
 
 
 def _term_rows(design: Design, term: Term, terms: Sequence[Term], order: list[int]) -> Any:
@@ -346,7 +357,9 @@ def _probes(design: Design, term: Term, terms: Sequence[Term], i: int, rises: bo
     if variable.levels:
         # Only a pooled level may be unseen.
         unseen = any(_margin(own, i) for own in terms)
-        points = np.arange(-unseen, len(variable.levels.labels))
+        points = np.array(
+            _ordered(variable, False) if rises else range(-unseen, len(variable.levels.labels))
+        )
     if i not in _variables(design, term):
         values = np.ones((len(points), 1))
     elif margin:
