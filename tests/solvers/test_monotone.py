@@ -58,7 +58,9 @@ def least_rise(model, column="x", sign=1):
 def test_the_order_holds_everywhere(terms, options):
     formula = f"{RESPONSES.get(options.get('loss'), 'y')} ~ {terms}"
     assert least_rise(riskfit.fit(formula, TABLE, **options)) < -1e-4
-    assert least_rise(riskfit.fit(formula, TABLE, increasing="x", **options)) > -1e-12
+    model = riskfit.fit(formula, TABLE, increasing="x", **options)
+    assert least_rise(model) > -1e-12
+    assert model.penalty or any("'x' binds" in note for note in model.notes)
 
 
 LOSSES = {

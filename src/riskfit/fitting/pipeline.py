@@ -17,7 +17,7 @@ from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.blocks import trusting_block
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
-from riskfit.errors import RiskfitError
+from riskfit.errors import RiskfitError, listed
 from riskfit.fitting.notes import absorption_notes, aliasing_notes, data_notes, fit_notes
 from riskfit.fitting.preparation import prepare, read_for, require_predictors, table_formula
 from riskfit.fitting.response import (
@@ -51,6 +51,10 @@ from riskfit.time.shrinkage import Shrinkage, Trials
 
 Record = TypeVar("Record", bound=FitRecord)
 FEWEST_SEARCHES = 10
+BINDS = (
+    "The constraint on {} binds: without it, the prediction would move the other way somewhere. "
+    "Estimates at such a bound are not normal, so there are no standard errors."
+)
 IDLE_PENALTY = (
     "The penalty has no column to shrink, and is left out: curves and pooled levels have their own "
     "strengths, and absorbed effects are never shrunk."
@@ -195,7 +199,7 @@ def _estimate(
         covariance=measured.covariance,
         clusters=losses.clusters,
         penalty=solution.penalty,
-        bound=solution.bound,
+        bound=bool(solution.bound),
         path=solution.tuning.path,
         known_clusters=method.known_clusters,
         absorbed_rank=solution.absorbed_rank,
@@ -252,6 +256,7 @@ def make_model(
         *filter(None, [biased]),
         *response_notes(design, estimate, rows.weighted),
         *solution.notes,
+        *[BINDS.format(listed(solution.bound))] * estimate.bound,
         *[IDLE_PENALTY] * bool(method.penalty and not solution.penalty),
         *measured.notes,
         *fit_notes(estimate, measured.losses),

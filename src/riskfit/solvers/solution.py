@@ -8,7 +8,6 @@ from math import sqrt
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.errors import listed
 from riskfit.linalg.algebra import symmetric
 from riskfit.linalg.predictor import Predictor, TrainingChecksum
 from riskfit.linalg.whitening import Whitening, make_whitening
@@ -25,10 +24,6 @@ from riskfit.solvers.sketch import ZERO, Profile, block_profile
 from riskfit.solvers.system import Factor
 
 NO_ERRORS = "There are no standard errors: {}."
-BINDS = (
-    "The constraint on {} binds: without it, the prediction would move the other way somewhere. "
-    "Estimates at such a bound are not normal, so there are no standard errors."
-)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,7 +56,7 @@ class Solution:
         curvature: The loss about its minimum, where that gives standard errors.
         smooths: What was tuned for each `s` or `pool` term.
         notes: Remarks that only the solver can make.
-        bound: Whether a constraint moved it, in a fit with no ridge or lasso penalty.
+        bound: The columns whose constraints moved it, in a fit with no ridge or lasso penalty.
     """
 
     fit: Fit
@@ -75,7 +70,7 @@ class Solution:
     curvature: Curvature | None
     smooths: tuple[SmoothFit, ...]
     notes: tuple[str, ...]
-    bound: bool = False
+    bound: tuple[str, ...] = ()
 
     @property
     def rows(self) -> Rows:
@@ -121,7 +116,6 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
     if cone := problem.cone:
         fit = fit.at(cone.exact(fit.predictor))
         bound = cone.projected(free := fit.factor(), free.predictor)[1] if start else bound
-        notes = [*notes, *[BINDS.format(listed(sorted(bound)))] * bool(bound)]
     if problem.is_quadratic and start and not bound:
         factor = fit.factor() if layout.is_tuned else start.factor
         curvature, grid = squares_curvature(fit, factor), _squares_grid(factor)
@@ -164,7 +158,7 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
         curvature,
         tuple(_smooth_fits(fit, factor)) if factor and layout.is_tuned else (),
         tuple(notes),
-        bool(bound),
+        tuple(sorted(bound)),
     )
 
 
