@@ -69,8 +69,8 @@ def compare(
     """Rank models or formulas by held-out risk, with an interval for each gap to the best.
 
     A model is refitted with its own loss, penalty and constraints, and a formula with those given
-    here. An option that is left out is the one that the models share. Models of `y` and of its log or
-    square root are scored in the units of `y`.
+    here. An option that is left out is the one that the models share. Models of `y` and of its log
+    or square root are scored in the units of `y`.
 
     Args:
         models: Two or more formulas or fitted models, in a list or in a dict by name.

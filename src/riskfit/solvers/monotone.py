@@ -99,6 +99,7 @@ class Cone:
 
         own, rows = start, dict[tuple[Any, ...], Floats]()
         whitened, active, force = rows.copy(), rows.copy(), np.zeros(len(start))
+        distance, stalls = 0.0, 0
         for turn in range(MOST_ROUNDS):
             new = self.broken(own, scales)
             for j in () if signs is None else (signs * own < 0).nonzero()[0].tolist():
@@ -107,10 +108,13 @@ class Cone:
                 keys = [key for key in new if key not in rows]
                 images = np.array([new[key] for key in keys]).reshape(-1, len(own)) @ root.T
                 keys = [k for k, image in zip(keys, images, strict=True) if image.any()]
-                if not keys:
+                # Where a surface is flat, rounding alone breaks ever new inequalities.
+                if not keys or stalls > 8:
                     return Nearest(own, force, {key[0] for key in active})
                 whitened |= zip(keys, images[images.any(axis=1)], strict=True)
-                rows = (active if turn % 2 else rows) | {key: new[key] for key in keys}
+                rows = (active if turn % 2 and not stalls else rows) | {
+                    key: new[key] for key in keys
+                }
                 whitened = {key: whitened[key] for key in rows}
                 plain, turned = (np.array([*x.values()]) for x in (rows, whitened))
                 norms = np.linalg.norm(turned, axis=1, keepdims=True)
@@ -123,6 +127,8 @@ class Cone:
                 # Solving again for what is left restores the digits that a far start has lost.
                 inverse, own, plain = np.linalg.pinv(turned[binds]), start, plain[binds]
                 multipliers = inverse.T @ (inverse @ gaps[binds])
+                before, distance = distance, float(multipliers @ gaps[binds])
+                stalls = (stalls + 1) * (distance <= before * (1 + ROUNDING))
                 for _ in range(3):
                     own = own - (inverse @ (plain @ own)) @ root
                 force = (multipliers * [bool(key[0]) for key in active]) @ plain
