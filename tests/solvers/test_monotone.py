@@ -108,18 +108,30 @@ def test_the_coefficients_are_scipys(loss, penalty):
     assert model.coef[5] == 0
 
 
-def test_a_quantile_is_the_linear_programs():
-    model = riskfit.fit("y ~ x * g + z + v", TABLE, increasing=["x", "v"], loss="quantile:0.73")
+@pytest.mark.parametrize("strength", [0, 0.01])
+def test_a_quantile_is_the_linear_programs(strength):
+    options = {"loss": "quantile:0.73", "penalty": f"lasso:{strength}" if strength else None}
+    model = riskfit.fit("y ~ x * g + z + v", TABLE, increasing=["x", "v"], **options)
     (matrix, rows), n = written_out(model), len(TABLE)
     best = optimize.linprog(
-        np.repeat([0, 0.73, 0.27], [8, n, n]),
-        np.c_[-rows, np.zeros((4, 2 * n))],
+        np.r_[np.tile(n * strength * matrix.std(axis=0), 2), np.repeat([0.73, 0.27], n)],
+        np.c_[-rows, rows, np.zeros((4, 2 * n))],
         np.zeros(4),
-        np.c_[matrix, np.eye(n), -np.eye(n)],
+        np.c_[matrix, -matrix, np.eye(n), -np.eye(n)],
         TABLE["y"].to_numpy(),
-        [(None, None)] * 8 + [(0, None)] * 2 * n,
     )
-    np.testing.assert_allclose(model.coef, best.x[:8], atol=1e-5)
+    np.testing.assert_allclose(model.coef, best.x[:8] - best.x[8:16], atol=1e-5)
+
+
+def test_a_lasso_on_more_columns_than_rows_is_scikit_learns():
+    from sklearn.linear_model import Lasso
+
+    matrix = np.random.default_rng(0).normal(size=(20, 30))
+    matrix, names = (matrix - matrix.mean(0)) / matrix.std(0), [f"x{i + 1}" for i in range(30)]
+    y = matrix[:, :4] @ [1, -1, 2, -2]
+    model = riskfit.fit_arrays(matrix, y, penalty="lasso:0.1", increasing=names)
+    right = Lasso(0.05, positive=True, tol=1e-13, max_iter=10**5).fit(matrix, y).coef_
+    np.testing.assert_allclose(model.coef[1:], right, atol=1e-8)
 
 
 @pytest.mark.parametrize(("terms", "column"), [("C(k, 2)", "k"), ("pool(b)", "b"), ("0 + b", "b")])

@@ -8,7 +8,6 @@ choices multiply, so only the inequalities that a trial solution breaks are ever
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from math import comb, isnan, nan
 from typing import Any, NamedTuple
 
@@ -36,7 +35,7 @@ _RISING = (
 # An inequality holds if it fails by no more than this share of its terms' sizes.
 ROUNDING = 1e-14
 # This share of the diagonal ties a penalised step to the last, so that twin columns have a minimum.
-PROXIMAL = 1e-8
+PROXIMAL = 1e-10
 MOST_ROUNDS = 2000
 
 
@@ -78,7 +77,7 @@ class Cone:
                 values += each.min(axis=1)
             if (values < 0).any():
                 chosen = np.array(picks)[:, values < 0]
-                rows = sum(x[i] for x, i in zip(groups, chosen, strict=True)).toarray() * scales
+                rows = scales * sum(x[i].toarray() for x, i in zip(groups, chosen, strict=True))
                 fails = np.einsum("ij,j->i", rows, own) < -ROUNDING * np.abs(rows * own).sum(axis=1)
                 for key, row in zip(chosen.T[fails].tolist(), rows[fails], strict=True):
                     found[column, number, *key] = row
@@ -103,7 +102,7 @@ class Cone:
         for turn in range(MOST_ROUNDS):
             new = self.broken(own, scales)
             for j in () if signs is None else (signs * own < 0).nonzero()[0].tolist():
-                new["", j] = np.where(np.arange(len(own)) == j, signs, 0.0)
+                new["", j] = -np.sign(own[j]) * np.eye(1, len(own), j)[0]
             with one_blas_thread():
                 keys = [key for key in new if key not in rows]
                 images = np.array([new[key] for key in keys]).reshape(-1, len(own)) @ root.T
@@ -180,8 +179,8 @@ class Cone:
     ) -> Floats:
         """With given signs Σ|b| is linear. A coefficient at 0 then takes the sign of its pull."""
         gram, signs, still = matrix[:-1, :-1], np.sign(own) * (limits > 0), 0
-        sizes = np.sqrt(gram.diagonal().clip(0) + ridge)
-        for turn in range(MOST_ROUNDS):
+        sizes, last = np.sqrt(gram.diagonal().clip(0) + ridge), np.inf
+        for _ in range(MOST_ROUNDS):
             pull = matrix[-1, :-1] - np.einsum("ij,j->i", gram, own - centre) - ridge * own
             work = usable & ((limits == 0) | (signs != 0))
             block = gram[np.ix_(work, work)] + np.diag((ridge + PROXIMAL * sizes**2)[work])
@@ -189,13 +188,16 @@ class Cone:
             root[:, work] = inverse_root(block, np.zeros(len(block)))
             image = np.einsum("ij,j->i", root, np.where(work, pull - limits * signs, 0))
             start = own + np.einsum("ij,i->j", root, image)
-            found, force, _ = self.nearest(start, root, scales, signs)
-            pull += force - np.einsum("ij,j->i", gram, found - own) - ridge * (found - own)
+            found, force = self.nearest(start, root, scales, signs)[:2]
+            eased = np.einsum("ij,j->i", gram, found - own) + ridge * (found - own)
+            pull += force - eased
             enters = usable & (limits > 0) & (found == 0) & (np.abs(pull) > limits * (1 + 1e-7))
-            change = np.abs((found - own) * sizes).max() / (np.abs(found * sizes).max() or 1)
-            own, still = found, (still + 1) * (change < 1e-9)
+            change = (eased * (found - own)).sum() / (np.square(found * sizes).sum() or 1)
+            # A slight change that no longer shrinks is rounding.
+            still = (still + 1) * (change < 1e-20 or last / 4 < change < 1e-13)
+            own, last = found, change
             # At a corner the force is not unique, so it may point to moves that gain nothing.
-            if still > 3 or (still and not enters.any()) or (turn > 50 and change < 1e-6):
+            if still > 3 or (still and not enters.any()):
                 return own
             signs = np.where(enters, np.sign(pull), signs)
         raise RiskfitError("The monotone fit did not converge. Try a stronger penalty.")
@@ -336,7 +338,9 @@ def _term_rows(design: Design, term: Term, terms: Sequence[Term], order: list[in
     places: Integers = design.layout.places[term.start : term.stop]
     places = places.reshape([probes[i].shape[1] for i in own])
     places = places.transpose([own.index(i) for i in order if i in own]).ravel()
-    rows = reduce(partial(sparse.kron, format="coo"), map(sparse.coo_array, probes.values()))
+    rows: Any = sparse.coo_array(np.ones((1, 1)))
+    for values in probes.values():
+        rows = sparse.kron(rows, sparse.coo_array(values), format="coo")
     shape = rows.shape[0], design.layout.width - 1
     return sparse.csr_array((rows.data, (rows.row, places[rows.col])), shape)
 
