@@ -183,7 +183,9 @@ class Cone:
         for _ in range(MOST_ROUNDS):
             pull = matrix[-1, :-1] - np.einsum("ij,j->i", gram, own - centre) - ridge * own
             work = usable & ((limits == 0) | (signs != 0))
-            block = gram[np.ix_(work, work)] + np.diag((ridge + PROXIMAL * sizes**2)[work])
+            # Columns at 0 may outnumber the rows, so a firmer tie keeps the step's digits.
+            ties = np.where(own == 0, PROXIMAL**0.4, PROXIMAL) * sizes**2
+            block = gram[np.ix_(work, work)] + np.diag((ridge + ties)[work])
             root = np.zeros((len(block), len(own)))
             root[:, work] = inverse_root(block, np.zeros(len(block)))
             image = np.einsum("ij,j->i", root, np.where(work, pull - limits * signs, 0))
