@@ -68,9 +68,9 @@ def compare(
 ) -> "Ranking":
     """Rank models or formulas by held-out risk, with an interval for each gap to the best.
 
-    A model is refitted with its own loss and penalty, and a formula with those given here. An
-    option that is left out is the one that the models share. Models of `y` and of its log or
-    square root are scored in the units of `y`.
+    A model is refitted with its own loss, penalty and constraints, and a formula with those given
+    here. An option that is left out is the one that the models share. Models of `y` and of its log
+    or square root are scored in the units of `y`.
 
     Args:
         models: Two or more formulas or fitted models, in a list or in a dict by name.
@@ -143,6 +143,7 @@ def compare(
             clustered,
             seed,
             horizon=inputs.ahead,
+            directions=m.inputs.directions if isinstance(m, Model) else None,
         )
         for m in named.values()
     ]

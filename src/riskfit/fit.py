@@ -19,6 +19,7 @@ from riskfit.fitting.preparation import (
     make_inputs,
     prepare,
     wanted_columns,
+    with_directions,
 )
 from riskfit.fitting.spread import with_intervals
 from riskfit.holdout.method import make_method
@@ -53,6 +54,8 @@ def fit(
     vcov: str | None = None,
     flexible: bool = False,
     spread: bool | None = None,
+    increasing: str | Sequence[str] | None = None,
+    decreasing: str | Sequence[str] | None = None,
     missing: str = "drop",
     na: Sequence[str] | None = None,
     encoding: str = "utf-8",
@@ -87,6 +90,8 @@ def fit(
             calendar, gaps are filled, and the pairs that help are added.
         spread: Also learn how the size of the error varies with the predictors, so that prediction
             intervals follow it. Left out, it is on with `flexible` or `series`.
+        increasing: Columns in which the prediction never falls, whatever the others hold.
+        decreasing: Columns in which it never rises.
         missing: `drop` leaves out a row with a gap. `fill` keeps it if the gap is in a predictor:
             a number gets its mean and an indicator, and a category a level of its own.
         na: The spellings of a missing value, in place of the usual ones.
@@ -107,8 +112,10 @@ def fit(
         357
     """
     inputs = make_inputs(weights, cluster, na, encoding, missing, counts)
-    inputs = with_time(inputs, time, horizon, series)
-    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible, inputs.ahead)
+    inputs = with_directions(with_time(inputs, time, horizon, series), increasing, decreasing)
+    method = make_method(
+        loss, penalty, vcov, len(inputs.clusters), seed, flexible, inputs.ahead, inputs.directions
+    )
     wanted = [*wanted_columns([formula], inputs), *filter(None, [counts])]
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
         job = written_out(job, [read_formula(formula)], counts)
@@ -136,6 +143,8 @@ def fit_arrays(
     vcov: str | None = None,
     flexible: bool = False,
     spread: bool | None = None,
+    increasing: str | Sequence[str] | None = None,
+    decreasing: str | Sequence[str] | None = None,
     missing: str = "drop",
     names: Sequence[str] | None = None,
     client: Any = None,
@@ -157,6 +166,8 @@ def fit_arrays(
         vcov: As for `fit`.
         flexible: As for `fit`.
         spread: As for `fit`.
+        increasing: As for `fit`, by the columns' names.
+        decreasing: Likewise.
         missing: As for `fit`.
         names: The columns' names. Left out: a frame's own, or else `x1`, `x2`, ...
         client: As for `fit`.
@@ -174,7 +185,10 @@ def fit_arrays(
     """
     columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
     inputs = replace(inputs, missing=checked_missing(missing))
-    method = make_method(loss, penalty, vcov, len(inputs.clusters), seed, flexible)
+    inputs = with_directions(inputs, increasing, decreasing)
+    method = make_method(
+        loss, penalty, vcov, len(inputs.clusters), seed, flexible, None, inputs.directions
+    )
     with open_job(columns, (), inputs.encoding, memory, threads, client) as job:
         inputs = made_flexible(inputs, formula) if flexible else inputs
         return fit_model(Model, job, formula, inputs, method, partial(with_intervals, spread))

@@ -79,6 +79,14 @@ Spread = Annotated[
         help="Let prediction intervals follow the predictors. On with --flexible or --series.",
     ),
 ]
+Increasing = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The prediction never falls as this column rises. Repeatable."),
+]
+Decreasing = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The prediction never rises as this column does. Repeatable."),
+]
 Missing = Annotated[
     str | None,
     Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill the gap."),

@@ -50,6 +50,13 @@ class Inputs:
     untimed: bool = False
     # The column that says how many identical rows each row stands for.
     counts: str | None = None
+    # The columns in which the prediction never falls, and those in which it never rises.
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
+
+    @property
+    def directions(self) -> dict[str, int]:
+        return dict.fromkeys(self.increasing, 1) | dict.fromkeys(self.decreasing, -1)
 
     @property
     def ahead(self) -> int | None:
@@ -143,6 +150,8 @@ class Estimate:
     averages_responses: bool = True
     spread: Spread | None = None
     mean_errors: MeanErrors | None = None
+    # Whether a constraint moved the coefficients, in a fit with no ridge or lasso penalty.
+    bound: bool = False
     # For a fit in time. It shows training rows, so it is never saved.
     backtest: Backtest | None = None
 
@@ -154,7 +163,7 @@ class Estimate:
 
     @property
     def is_least_squares(self) -> bool:
-        return self.loss.power == 2 and self.penalty is None and not self.smooths
+        return self.loss.power == 2 and self.penalty is None and not (self.smooths or self.bound)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

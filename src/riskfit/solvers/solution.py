@@ -56,6 +56,7 @@ class Solution:
         curvature: The loss about its minimum, where that gives standard errors.
         smooths: What was tuned for each `s` or `pool` term.
         notes: Remarks that only the solver can make.
+        bound: The columns whose constraints moved it, in a fit with no ridge or lasso penalty.
     """
 
     fit: Fit
@@ -69,6 +70,7 @@ class Solution:
     curvature: Curvature | None
     smooths: tuple[SmoothFit, ...]
     notes: tuple[str, ...]
+    bound: tuple[str, ...] = ()
 
     @property
     def rows(self) -> Rows:
@@ -110,8 +112,11 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
         if fit.predictor.scaling is not scaling
         else fit
     )
-    curvature, factor = None, None
-    if problem.is_quadratic and start:
+    curvature, factor, bound = None, None, set[str]()
+    if cone := problem.cone:
+        fit = fit.at(cone.exact(fit.predictor))
+        bound = cone.projected(free := fit.factor(), free.predictor)[1] if start else bound
+    if problem.is_quadratic and start and not bound:
         factor = fit.factor() if layout.is_tuned else start.factor
         curvature, grid = squares_curvature(fit, factor), _squares_grid(factor)
     else:
@@ -122,7 +127,7 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
         grid = profile.grid(float(scaling.shift[-1]), spread)
         # A fit to more columns than rows may leave them no residual, unlike the rows held out.
         grid = grid._replace(residual=max(grid.residual, problem.wide * scaling.response_unit))
-        found = loss_curvature(fit, profile, noise) if start else None
+        found = loss_curvature(fit, profile, noise) if start and not bound else None
         if isinstance(found, tuple):
             fit, factor, curvature = found
         elif found:
@@ -153,6 +158,7 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
         curvature,
         tuple(_smooth_fits(fit, factor)) if factor and layout.is_tuned else (),
         tuple(notes),
+        tuple(sorted(bound)),
     )
 
 
