@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from riskfit.model.model import Model
-from riskfit.show.figures.coefficients import coefficients_chart
+from riskfit.show.figures.coefficients import coefficients_chart, waterfall_chart
 from riskfit.show.figures.gallery import drawn, single
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "coefficients",
     "effect",
     "errors",
+    "explain",
     "fit",
     "forecast",
     "importance",
@@ -143,7 +144,7 @@ def surface(
 
 
 def importance(model: Model, data: Any, ax: Axes | None = None) -> Axes:
-    """A bar for each of the terms that move the predictions most, as in `Model.importance`.
+    """A bar for each column that moves the predictions most, as in `importance(by="column")`.
 
     Args:
         model: A fitted model.
@@ -160,6 +161,36 @@ def importance(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         'Importance'
     """
     return single(model, data, "importance", ax)
+
+
+def explain(
+    model: Model,
+    row: Any,
+    background: Any,
+    ax: Axes | None = None,
+    *,
+    unseen: str | None = None,
+) -> Axes:
+    """One row's `Model.explain` as a waterfall, with the prediction in the response's own units.
+
+    Args:
+        model: A fitted model.
+        row: A dict of values, or a table of one row.
+        background: Typical rows to compare it with, such as the training data.
+        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
+        unseen: As for `predict`.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> data = "examples/penguins.csv"
+        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+        >>> ax = riskfit.plots.explain(model, {"flipper_length_mm": 190}, data)
+        >>> [label.get_text() for label in ax.get_yticklabels()][1:]
+        ['flipper_length_mm = 190', 'Prediction: 3,659']
+    """
+    return drawn(waterfall_chart(model, row, background, unseen), ax)
 
 
 def errors(model: Model, data: Any, ax: Axes | None = None) -> Axes:

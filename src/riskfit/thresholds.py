@@ -39,3 +39,5 @@ REFIT_WORK = 2e9
 # Past this many tested periods, neighbours share a refit. A flexible search is repeated for about
 # this many rows in all.
 FORWARD_FITS, FORWARD_SEARCH_ROWS = 100, 50_000
+# An explanation's background is sampled past this many rows: fewer if it must be crossed with each.
+BACKGROUND, CROSSED_BACKGROUND = 20_000, 1_000

@@ -29,14 +29,15 @@ def _close_figures():
     pyplot.close("all")
 
 
-def test_a_smooth_term_has_one_line_with_its_importance(tmp_path):
+def test_a_column_has_one_line_with_its_importance(tmp_path):
     MODEL.save(tmp_path / "model.json")
     model = riskfit.load(tmp_path / "model.json")
-    lines = re.findall(r"^((?:s|pool)\(.*\)) +([\d.]+) +([\d.]+)$", str(model), re.M)
-    importance = model.importance(TABLE)
-    assert [line[0] for line in lines] == ["s(x, z)", "s(w)", "pool(g)"]
+    lines = re.findall(r"^(\w) +([\d.]+) +([\d.]+)$", str(model), re.M)
+    importance = model.importance(TABLE, by="column")
+    assert [line[0] for line in lines] == importance["column"].to_list()
+    assert (lines[0][0], lines[3][0]) == ("w", "g")
     close([float(line[1]) for line in lines], importance["spread"], 5e-3)
-    assert 3.5 < float(lines[2][2]) <= 4
+    assert 3.5 < float(lines[3][2]) <= 4
     for text in (str(model), model._repr_html_()):
         assert "Degrees of freedom" in text and "s(w)[" not in text
 

@@ -23,7 +23,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (commands.fit, commands.predict, commands.evaluate, commands.compare, lab):
+for command in (
+    commands.fit,
+    commands.predict,
+    commands.explain,
+    commands.evaluate,
+    commands.compare,
+    lab,
+):
     app.command()(command)
 
 

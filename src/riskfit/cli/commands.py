@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +15,7 @@ from riskfit.cli import options as o
 from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, printable
 from riskfit.fitting.preparation import make_inputs, wanted_columns
-from riskfit.model import prediction, tables
+from riskfit.model import explanation, prediction, tables
 from riskfit.model.storage import file
 from riskfit.show.headroom import headroom_fields
 from riskfit.tables import input_files, open_table
@@ -193,6 +194,55 @@ def predict(
             f"{response.label}. For {inverse.inner.label} itself, add --scale response."
         )
         print(printable(note), file=sys.stderr)
+
+
+def explain(
+    model: o.ModelFile,
+    data: o.Data,
+    background: Annotated[
+        str | None, Option(metavar="DATA", help="Typical rows to compare with. Left out, DATA.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")
+    ] = None,
+    unseen: o.Unseen = None,
+    as_json: o.Json = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Divide each row's prediction among its columns. Without -o, print CSV.
+
+    The parts and `base` add up to the linear predictor, such as the log odds.
+
+    \b
+    Examples:
+      riskfit explain model.json applicants.csv --background loans.csv --keep id
+    """
+    if as_json and output:
+        raise RiskfitError("--json prints to standard output, so it cannot go with --output.")
+    read = partial(
+        riskfit.source, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    files, typical = read(data), None if background is None else read(background)
+    kept = list(dict.fromkeys(keep or ()))
+    fitted = riskfit.load(model)
+    batches = explanation.explained(fitted, files, typical, unseen, encoding, kept)
+    frames = explanation.frames(fitted, batches, kept)
+    if as_json:
+        _print_records(frames)
+    else:
+        from riskfit.tables.writing import write_table
+
+        write_table(
+            frames, output, inputs=[*input_files(files), *input_files(typical), Path(model)]
+        )
 
 
 def _print_records(frames: Iterable["pl.DataFrame"]) -> None:

@@ -35,6 +35,7 @@ from riskfit.holdout.measurement import Measurement, measure
 from riskfit.holdout.method import Method
 from riskfit.holdout.refits import OwnDesign, Source
 from riskfit.holdout.splits import Relearning, tested_rows
+from riskfit.model.importance import training_importance
 from riskfit.model.reasons import incidental_bias
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.folds import Folds, Selection, Split
@@ -224,7 +225,15 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
         # A row's repeats are neighbours, and alike, without being dependent.
         risk = replace(fitted.estimate.risk, serial_correlation=found[1] if found else nan)
         fitted = fitted._replace(estimate=replace(fitted.estimate, risk=risk))
-    return make_model(kind, fitted, learned, inputs, aside)
+    return make_model(kind, ranked(fitted, used, learned), learned, inputs, aside)
+
+
+def ranked(fitted: Fitted, job: Job, learned: Learned | None) -> Fitted:
+    """With its columns' importance, if it has curves or pooled levels."""
+    if not (learned and fitted.estimate.smooths):
+        return fitted
+    found = training_importance(fitted.design, fitted.estimate, job, learned.reading)
+    return fitted._replace(estimate=replace(fitted.estimate, column_spreads=found))
 
 
 def make_model(

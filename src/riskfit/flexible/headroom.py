@@ -20,7 +20,7 @@ from riskfit.design.formula.syntax import column_node, number_node, spelled
 from riskfit.design.terms.design import Design, Term
 from riskfit.errors import RiskfitError
 from riskfit.fitting.paired import fit_together, own_method
-from riskfit.fitting.pipeline import Record, fit_model, make_model
+from riskfit.fitting.pipeline import Record, fit_model, make_model, ranked
 from riskfit.fitting.preparation import made_flexible
 from riskfit.holdout.method import Method, make_method
 from riskfit.linalg.predictor import Predictor
@@ -70,9 +70,8 @@ def find_headroom(model: Record, job: Job, seed: int) -> Headroom[Record]:
     given = [(formula, False), (freed, True)]
     paired = fit_together(job, [formula.text, "flexible"], given, [own, freer], inputs, model.loss)
     flexible_inputs = made_flexible(replace(paired.inputs, second_cluster=None), freed.text)
-    flexible = make_model(
-        type(model), paired.fits[1], paired.learned, flexible_inputs, paired.aside
-    )
+    fitted = ranked(paired.fits[1], job, paired.learned)
+    flexible = make_model(type(model), fitted, paired.learned, flexible_inputs, paired.aside)
     (risk, lower), errors = paired.differences.risks.tolist(), paired.differences.errors
     found = Headroom(
         model,

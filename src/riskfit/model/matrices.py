@@ -1,6 +1,6 @@
-"""Matrices and vectors as tables of named columns, without copying them."""
+"""Matrices, vectors and rows as tables of named columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from functools import partial
 from typing import Any
 
@@ -88,6 +88,24 @@ def named_columns(names: Sequence[str], columns: Sequence[Any]) -> Any:
     if hasattr(columns[0], "tocsr"):
         return partial(_dense_batches, names, columns[0], columns[columns[0].shape[1] :])
     return dict(zip(names, columns, strict=True))
+
+
+def rows_as_columns(data: Any, used: Sequence[str]) -> Any:
+    """A dict of scalars, or a list of such dicts, as a dict of columns. Other data is left alone.
+
+    Only the `used` names need hold scalars. A name that only some rows have is missing in the rest.
+    """
+    if isinstance(data, Mapping) and data:
+        values = [data[name] for name in used if name in data] or data.values()
+        return {name: [x] for name, x in data.items()} if all(map(_is_scalar, values)) else data
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return {name: [row.get(name) for row in data] for name in names}
+    return dict.fromkeys(used, ()) if isinstance(data, list) and not data else data
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not (isinstance(value, Sized) or np.iterable(value))
 
 
 def _dense_batches(

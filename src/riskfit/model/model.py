@@ -11,15 +11,15 @@ from riskfit.arrays import Floats
 from riskfit.covariance.matrix import WaldTest
 from riskfit.design.counts import written_out
 from riskfit.design.feed import open_job
-from riskfit.model import diagnosis, evaluation, prediction, tables
+from riskfit.model import diagnosis, evaluation, explanation, prediction, tables
 from riskfit.model.attribute_hints import missing_attribute
+from riskfit.model.effects import effects
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, open_rows, unseen_rule
 from riskfit.model.reasons import test_hypothesis
 from riskfit.model.record import FitRecord
 from riskfit.model.slopes import slopes
 from riskfit.model.storage import file
-from riskfit.model.unseen_levels import level_effects
 from riskfit.passes.runner import MEMORY
 from riskfit.risk.estimate import Risk
 
@@ -132,7 +132,8 @@ class Model(FitRecord):
         """Predict the response of new rows.
 
         Args:
-            data: Any table that `fit` takes. It needs only the predictors.
+            data: Any table that `fit` takes, one row as a dict of values, or a list of such dicts.
+                It needs only the predictors.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
                 and `average` gives it the mean over the known levels. Left out it is `error`, but
                 a new pooled level gets the mean, unless it is a known one but for case or spacing.
@@ -238,24 +239,59 @@ class Model(FitRecord):
             self, as_table(self, data, y), loss, unseen, scale, weighted, encoding, client
         )
 
-    def importance(
-        self, data: Any, unseen: str | None = None, *, encoding: str | None = None
+    def explain(
+        self,
+        data: Any,
+        background: Any = None,
+        *,
+        unseen: str | None = None,
+        encoding: str | None = None,
     ) -> "pl.DataFrame":
-        """How far each term of the formula moves the predictions.
+        """Divide each row's prediction among the table's columns, by exact Shapley values.
 
-        A term's contribution is its columns times their coefficients. Terms that overlap can have
-        large contributions that cancel, so this is not what the risk would lose without the term.
+        Args:
+            data: The rows to explain, as for `predict`.
+            background: At least 30 typical rows to compare them with. Left out, `data`. A large
+                background is sampled.
+            unseen: As for `predict`.
+            encoding: A text file's encoding. Left out, that of the fit.
+
+        Returns:
+            A row for each row: `base`, the background's mean, and a part for each column that the
+            model uses. They add up to `predict(data, scale="link")`, and are null where it is NaN.
+
+        Example:
+            >>> import riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> parts = model.explain({"flipper_length_mm": 190}, background=data)
+            >>> [round(part) for part in parts.row(0)]
+            [4202, -542]
+        """
+        import polars as pl
+
+        batches = explanation.explained(self, data, background, unseen, encoding)
+        return pl.concat(explanation.frames(self, batches))
+
+    def importance(
+        self, data: Any, unseen: str | None = None, *, by: str = "term", encoding: str | None = None
+    ) -> "pl.DataFrame":
+        """How far each term of the formula, or each column of the table, moves the predictions.
+
+        A term's contribution is as in `effects`, and a column's is its part in `explain`. Those
+        that overlap can be large and cancel, so this is not what the risk would lose without one.
 
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
                 and `average` gives it the mean over the known levels. Left out it is `error`, but
                 a new pooled level gets the mean, unless it is a known one but for case or spacing.
+            by: `term` or `column`.
             encoding: A text file's encoding. Left out, that of the fit.
 
         Returns:
-            `term, spread`, largest first. The spread is the standard deviation of the contribution
-            over the rows that have a prediction, unweighted and on the fitted scale.
+            `term` or `column`, and `spread`, largest first. That is the standard deviation of the
+            contribution to the linear predictor, unweighted, over the rows that have one.
 
         Example:
             >>> import riskfit
@@ -264,19 +300,23 @@ class Model(FitRecord):
             >>> [(term, round(spread)) for term, spread in model.importance(data).rows()]
             [('flipper_length_mm', 572), ('species', 177)]
         """
-        return tables.frame(importance(self, data, unseen_rule(unseen), encoding))
+        return tables.frame(importance(self, data, by, unseen_rule(unseen), encoding))
 
     def effects(self, name: str) -> "pl.DataFrame":
-        """The estimated effect of each level of an absorbed or pooled category.
+        """A term as a rating table: what it adds to the linear predictor at each level or value.
 
+        A column has one curve, and a pair holds only what its columns' own curves and pools do not.
         The first absorbed category's effects include the constant, and every other's average zero
         over the training rows. A pooled category's are shrunk toward zero.
 
         Args:
-            name: The category, as the formula has it: `worker`, `state:year` or `pool(street)`.
+            name: A term as the formula has it, such as `pool(street)`; its columns, such as
+                `income` or `state:year`; or `Intercept`.
 
         Returns:
-            `level, estimate, rows`, in the order of the levels. `rows` counts the training rows.
+            For a category, `level, estimate, rows`, where `rows` counts the training rows. For a
+            number, `value, estimate`, at a curve's knots or else at round values. For a pair, a
+            column for each variable, and `estimate`.
 
         Example:
             >>> import riskfit
@@ -285,7 +325,7 @@ class Model(FitRecord):
             >>> [(level, round(size), n) for level, size, n in model.effects("species").rows()]
             [('Adelie', -4031, 151), ('Chinstrap', -4238, 68), ('Gentoo', -3765, 123)]
         """
-        return level_effects(self, name)
+        return effects(self, name)
 
     def test(self, term_or_hypothesis: str | Sequence[str], level: float = 0.95) -> WaldTest:
         """Test linear restrictions on the coefficients, by Wald's F test with the model's `vcov`.

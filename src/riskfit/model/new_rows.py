@@ -17,7 +17,14 @@ from riskfit.design.terms.blocks import Encoded, Unseen, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, checked_choice, counted, listed, quoted
-from riskfit.model.matrices import default_names, frame_names, matrix_columns, named_columns, vector
+from riskfit.model.matrices import (
+    default_names,
+    frame_names,
+    matrix_columns,
+    named_columns,
+    rows_as_columns,
+    vector,
+)
 from riskfit.model.record import FitRecord
 from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch
@@ -43,7 +50,11 @@ def encode_new(
 
 
 def as_table(model: FitRecord, data: Any, y: Any = None) -> Any:
-    """For a model of arrays, turn X, (X, y) or (X, y, weights) into named columns."""
+    """For a model of arrays, turn X, (X, y) or (X, y, weights) into named columns.
+
+    For any model, do so with a dict of one row's values, or a list of such dicts.
+    """
+    data = rows_as_columns(data, model.design.formula.sources(model.design.formula.uses.names))
     if not model.inputs.from_arrays:
         if y is not None:
             raise RiskfitError("This model reads its response from the table, so give no y.")

@@ -1,6 +1,6 @@
 """Predictions and their intervals, a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain
@@ -179,13 +179,17 @@ class Predicted:
         return pl.DataFrame(columns)
 
     def table(self) -> Any:
-        """The kept columns and the results, in Arrow, which has every type that a source may."""
-        table, kept = self.frame().to_arrow(), self.batch.kept
-        if clashes := set(table.column_names) & set(kept):
-            raise RiskfitError(f"The kept column {quoted(min(clashes))} has the name of a result.")
-        for position, (name, column) in enumerate(kept.items()):
-            table = table.add_column(position, name, column)
-        return table
+        return with_kept(self.frame(), self.batch.kept)
+
+
+def with_kept(results: "pl.DataFrame", kept: Mapping[str, Any]) -> Any:
+    """The kept columns and the results, in Arrow, which has every type that a source may."""
+    table = results.to_arrow()
+    if clashes := set(table.column_names) & set(kept):
+        raise RiskfitError(f"The kept column {quoted(min(clashes))} has the name of a result.")
+    for position, (name, column) in enumerate(kept.items()):
+        table = table.add_column(position, name, column)
+    return table
 
 
 def frames(

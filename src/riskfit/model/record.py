@@ -95,6 +95,8 @@ class Estimate:
     # Whether an unseen level gets the levels' mean response. Files before version 3 give it the
     # response at their mean effect.
     averages_responses: bool = True
+    # With `smooths`, each column's importance on the training rows, largest first.
+    column_spreads: tuple[tuple[str, float], ...] = ()
     # For a fit in time. It shows training rows, so it is never saved.
     backtest: Backtest | None = None
 

@@ -1,7 +1,7 @@
-"""The effects of levels that the coefficients do not list, and the mean that an unseen one gets."""
+"""The mean effect that an unseen level gets, and how far its own may lie from that."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +9,8 @@ from riskfit.arrays import Array, Floats, Mask
 from riskfit.design.terms.bases import LevelMargin
 from riskfit.design.terms.blocks import Encoded
 from riskfit.design.terms.design import Term
-from riskfit.design.terms.levels import CROSS
-from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.model.coding import coded_entries, coefficients_by_code
 from riskfit.model.record import FitRecord
-from riskfit.model.tables import frame
 from riskfit.risk.statistics import critical
 
 
@@ -44,23 +41,17 @@ class _Deviations(NamedTuple):
     entries: Sequence[tuple[Array | int, Floats | float | None]]
 
 
-def term_shifts(model: FitRecord, encoded: Encoded) -> Iterator[Floats | float]:
-    """For each term, what to add to its part of the block's predictions.
+def average_shift(model: FitRecord, encoded: Encoded) -> Floats | float:
+    """What to add to the block's predictions.
 
     The shift replaces the commonest level's coefficient by the mean one. In an interaction the
     row's other categories and numbers keep their values.
     """
-    for table in _tables(model, encoded):
-        if table is None:
-            yield 0.0
-        else:
-            changes = table.coefficients[*table.wanted] - table.coefficients[*table.held]
-            yield sum(change * x for change, x in zip(changes.T, table.numbers, strict=True))
-
-
-def average_shift(model: FitRecord, encoded: Encoded) -> Floats | float:
-    """What to add to the block's predictions."""
-    return sum(term_shifts(model, encoded)) if encoded.averaged else 0.0
+    shift: Floats | float = 0.0
+    for table in filter(None, _tables(model, encoded) if encoded.averaged else ()):
+        changes = table.coefficients[*table.wanted] - table.coefficients[*table.held]
+        shift += sum(change * x for change, x in zip(changes.T, table.numbers, strict=True))
+    return shift
 
 
 def unseen_margins(model: FitRecord, encoded: Encoded, level: float) -> Floats:
@@ -169,55 +160,3 @@ def _sum_of_squares(parts: Sequence[_Deviations]) -> Floats | float:
         )
         total = total + change**2
     return total
-
-
-if TYPE_CHECKING:
-    import polars as pl
-
-
-def level_effects(model: FitRecord, name: str) -> "pl.DataFrame":
-    """`level, estimate, rows`. `name` is a term's label, or its columns joined by colons."""
-    design, name = model.design, str(name)
-    wanted = {part.strip(" `") for part in name.replace("^", ":").split(":")}
-    labels = design.labels[len(design.terms) :]
-    for position, category in enumerate(design.absorbed):
-        if name in (category.label, labels[position]) or wanted == set(category.columns):
-            return _keyed_effects(model, position)
-    for term in design.terms:
-        if term.basis and not term.numbers and len(term.categories) == 1:
-            variable = design.variables[term.categories[0][0]]
-            labels.append(term.label)
-            if name in (term.label, variable.source.label) or wanted == {*design.columns_of(term)}:
-                margin = term.basis.margins[0]
-                assert variable.levels and isinstance(margin, LevelMargin)
-                # With `k`, the rarer levels have no column, and so no effect.
-                estimates = np.append(model.coef[term.start : term.stop], 0)
-                return frame(
-                    {
-                        "level": list(map(variable.shown, variable.levels.labels)),
-                        "estimate": estimates[margin.columns[:-1].clip(-1)],
-                        "rows": variable.levels.counts,
-                    }
-                )
-    raise RiskfitError(
-        f"{quoted(name)} is not an absorbed or pooled category of this model, "
-        + (f"which has {listed(labels)}." if labels else "which has none: tidy() lists every term.")
-    )
-
-
-def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
-    """Levels that are numbers come in their order, and then text."""
-    import polars as pl
-
-    category, predictor = model.design.absorbed[position], model.estimate.predictor
-    effects = predictor.effects[position][:-1]
-    if not (position or model.design.layout.pooled[0]):
-        effects = effects + predictor.combined(predictor.scaling.origin(), exact=True)
-    table = frame(
-        {"level": pl.Series(category.labels), "estimate": effects, "rows": category.counts}
-    )
-    parts = pl.col("level").str.splitn(CROSS, count := len(category.columns)).struct
-    keys = [(parts[i].cast(pl.Float64, strict=False), parts[i]) for i in range(count)]
-    table = table.sort([key for pair in keys for key in pair], nulls_last=True)
-    joint = "." if model.design.formula.pooled[position] and not category.verbatim else ":"
-    return table.with_columns(pl.col("level").str.replace_all(CROSS, joint))

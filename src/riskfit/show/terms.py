@@ -68,26 +68,43 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
 
 
 def smooth_table(model: FitRecord) -> TermTable:
-    """A row for each curve, surface and pooled category, the most important first, or no rows."""
-    smooths = sorted(model.estimate.smooths, key=lambda smooth: -smooth.spread)
+    """With curves or pooled levels, a row for each column, the most important first.
+
+    A model that has no importance of columns, as from an older file, lists those terms instead.
+    """
+    design, smooths = model.design, model.estimate.smooths
     if not smooths:
         return TermTable([], [])
+    noun, ranked = "column", list(model.estimate.column_spreads)
+    uses = [design.columns_of(term) for term in design.terms] + [x.columns for x in design.absorbed]
+    columns = dict(zip(design.labels, uses, strict=True))
+    if not ranked:
+        noun, columns = "term", {x.label: [x.label] for x in smooths}
+        ranked = sorted(((x.label, x.spread) for x in smooths), key=lambda pair: -pair[1])
+    freedom: dict[str, float] = {}
+    for smooth in smooths:
+        for name in (own := columns[smooth.label]):
+            freedom[name] = freedom.get(name, 0) + smooth.degrees_of_freedom / len(own)
     # One count of decimals, so that a term that has been tuned away shows as zero.
-    places = len(significant(smooths[0].spread, 4).partition(".")[2])
-    plain = "e" not in significant(smooths[0].spread)
+    places = len(significant(ranked[0][1], 4).partition(".")[2])
+    plain = "e" not in significant(ranked[0][1])
     rows = [
         [
-            printable(smooth.label),
-            f"{smooth.spread:,.{places}f}" if plain else significant(smooth.spread),
-            f"{smooth.degrees_of_freedom:,.1f}",
+            printable(name),
+            f"{spread:,.{places}f}" if plain else significant(spread),
+            f"{freedom[name]:,.1f}" if name in freedom else "",
         ]
-        for smooth in smooths
+        for name, spread in ranked[:MOST_ROWS]
     ]
-    remark = (
-        "Importance is the standard deviation of a term's part of the prediction. A straight line "
-        "has 1 degree of freedom, and a term with 0 adds nothing."
-    )
-    return TermTable([["Term", "Importance", "Degrees of freedom"], *rows], [remark])
+    remarks = [
+        f"Importance is the standard deviation of a {noun}'s part of the prediction. Degrees of "
+        "freedom are those of curves and pooled levels: a straight line has 1, and 0 adds nothing."
+    ]
+    if pairs := dict.fromkeys(":".join(own) for own in columns.values() if own[1:]):
+        remarks.append(
+            f"These columns act together, and share both: {printable(', '.join(pairs))}."
+        )
+    return TermTable([[noun.title(), "Importance", "Degrees of freedom"], *rows], remarks)
 
 
 def _longest_unfolded(lengths: list[int], room: int) -> int:

@@ -221,4 +221,5 @@ class ModelFile(Section, frozen=True):
     # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
+    column_spreads: tuple[tuple[str, float], ...] = ()
     averages_responses: bool = True

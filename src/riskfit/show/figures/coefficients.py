@@ -1,8 +1,9 @@
-"""The charts of the coefficients, and of how far each term moves the predictions."""
+"""The charts of the coefficients, of how far each column moves the predictions, and of one row."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from math import ceil
 from typing import Any, cast
 
@@ -10,10 +11,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from riskfit.arrays import Floats, Integers, Mask
+from riskfit.design.formula.syntax import column_node
+from riskfit.design.response import outer_inverse
 from riskfit.design.terms.design import Design
-from riskfit.design.terms.levels import numeral
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.levels import GAP, labels_at, numeral
 from riskfit.design.terms.statistics import Spread
 from riskfit.errors import RiskfitError, quoted, significant, suggestion
+from riskfit.model.explanation import explained
+from riskfit.model.prediction import predictions, scale_conversion
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import term_columns
 from riskfit.show.figures.chart import (
@@ -22,12 +28,13 @@ from riskfit.show.figures.chart import (
     has_order,
     line_height,
     list_down,
+    prediction_label,
     room,
     side_labels,
 )
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import BLUE, GREY, set_labels
+from riskfit.show.style import BLUE, GREY, VERMILION, literal, set_labels
 from riskfit.show.text import shortened
 
 MOST_LINES, MOST_KEPT = 30, 100
@@ -213,10 +220,12 @@ MOST_BARS = 20
 def importance_chart(model: FitRecord, scan: Scan) -> Chart:
     if not scan.contributions:
         raise Inapplicable("There is no importance to plot: the model has no predictors.")
-    spreads = np.array([spread.sd for spread in scan.contributions])
-    order = np.argsort(-spreads, kind="stable")[:MOST_BARS]
     # The sizes of bases would crowd out the columns' names.
-    labels = [re.sub(r", *(k|degree) *= *\d+", "", model.design.labels[i]) for i in order]
+    terms = (re.sub(r", *(k|degree) *= *\d+", "", label) for label in model.design.labels)
+    ranked = scan.importance or [*zip(terms, (x.sd for x in scan.contributions), strict=True)]
+    noun, spreads = "column" if scan.importance else "term", np.array([x for _, x in ranked])
+    order = np.argsort(-spreads, kind="stable")[:MOST_BARS]
+    labels = [ranked[i][0] for i in order]
     height = line_height(labels)
 
     def draw(ax: Axes) -> None:
@@ -228,11 +237,77 @@ def importance_chart(model: FitRecord, scan: Scan) -> Chart:
         set_labels(ax, "Importance", "Standard deviation of its part", some)
 
     return Chart(
-        "Which terms matter",
-        "A bar is how far a term moves the predictions from row to row. Terms that overlap share "
-        "their importance, or can cancel.",
-        f"A bar for each term. The longest is {shortened(labels[0])}, at "
+        f"Which {noun}s matter",
+        f"A bar is how far a {noun} moves the predictions from row to row. Those that overlap "
+        "share their importance, or can cancel.",
+        f"A bar for each {noun}. The longest is {shortened(labels[0])}, at "
         f"{significant(spreads[order[0]])}.",
         draw,
         ceil(height * len(order)),
     )
+
+
+MOST_STEPS = 12
+
+
+def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | None) -> Chart:
+    """From the background's mean to one row's prediction, a column at a time."""
+    found = [*islice(explained(model, row, background, unseen, None), 2)]
+    if [encoded.evaluator.batch.size for _, encoded, _ in found] != [1]:
+        raise RiskfitError(
+            "A waterfall is of one row. Give a dict of its values, or a table of it."
+        )
+    explainer, encoded, parts = found[0]
+    if not encoded.block.size:
+        raise RiskfitError("This row has a missing value or an unseen level, so has no prediction.")
+    order = np.argsort(-np.abs(parts[:, 0]), kind="stable")
+    steps, names = parts[order, 0], [explainer.columns[i] for i in order]
+    labels = [f"{literal(x, 28)} = {literal(_cell(encoded.evaluator, x), 20)}" for x in names]
+    if len(steps) > MOST_STEPS:
+        labels[MOST_STEPS - 1 :] = [f"{len(steps) - MOST_STEPS + 1:,} other columns"]
+        steps = np.append(steps[: MOST_STEPS - 1], steps[MOST_STEPS - 1 :].sum())
+    ends = explainer.base + np.append(0, steps.cumsum())
+    response, family = model.design.formula.response, model.design.formula.family
+    inverse = None if family else outer_inverse(response)
+    scale, offset = "response" if inverse else "fitted", encoded.block.offset
+    convert, (result,) = (
+        scale_conversion(model, scale),
+        predictions(model, row, unseen, scale, None),
+    )
+    prediction = significant(result.values[0, 0], 3 if family else 4)
+    units = prediction_label(model, (inverse.inner if inverse else response).label)
+
+    def natural(value: float, _: object = None) -> str:
+        own = np.array([value], float)
+        return significant(convert.centres(own, own if offset is None else own - offset)[0], 3)
+
+    def draw(ax: Axes) -> None:
+        places = np.arange(1, len(ends))
+        bars = ax.barh(places, steps, 0.7, ends[:-1], color=np.where(steps > 0, VERMILION, BLUE))
+        ax.bar_label(
+            bars, ["+" * bool(x > 0) + significant(x, 3) for x in steps], padding=3, size=8
+        )
+        ax.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, GREY, linewidth=0.8)
+        ax.plot(ends[[0, -1]], [0, len(ends)], "o", color=GREY, markersize=5)
+        list_down(ax, [f"Base: {natural(ends[0])}", *labels, f"Prediction: {prediction}"])
+        ax.use_sticky_edges = False
+        ax.margins(x=0.2)
+        ax.grid(False, axis="y")
+        if family or inverse:
+            ax.xaxis.set_major_formatter(natural)
+        link = family.link if family else response.label if inverse else ""
+        set_labels(
+            ax, "Why this prediction", units + f"\nSteps are in {literal(link)}" * bool(link)
+        )
+
+    reading = "A bar is one column's part of the way from a typical prediction to this one."
+    return Chart("Why this prediction", reading, f"It is {prediction}.", draw, len(ends) + 6)
+
+
+def _cell(row: Evaluator, name: str) -> str:
+    """The row's value in a column, as text."""
+    if name not in row.columns:
+        return str(labels_at((name,), row.batch, np.zeros(1, np.int64))[0].as_py() or GAP)
+    column = row.all_labels(column_node(name))
+    text = [*column.labels, GAP][column.codes[0]]
+    return f"{float(text):.6g}" if re.fullmatch(r"-?\d+\.\d{5,}", text) else text

@@ -15,11 +15,13 @@ from riskfit.design.formula.categories import category_source
 from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.formula.functions import CALENDAR
 from riskfit.design.formula.syntax import Node, column_node
+from riskfit.design.terms.blocks import design_reading
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import GAP
 from riskfit.design.terms.statistics import Spread
 from riskfit.model.diagnosis import Diagnosed, each_diagnosed, training_columns
-from riskfit.model.importance import merge_spreads, term_spreads
+from riskfit.model.effects import Product, pure_terms
+from riskfit.model.importance import merge_spreads, term_spreads, training_importance
 from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.summaries import (
@@ -77,7 +79,7 @@ class Scan:
     for one numeric predictor, (predictor, response). `trend` has Σw, Σw·fitted and Σw·residual in
     each band's group. `worst` and `influential` are the rows with the largest residual and
     Cook's distance. `columns` has the predictors of the rows in `sample`. `contributions`
-    has the spread of each term's part of the prediction.
+    has the spread of each term's part of the prediction, and `importance` that of each column's.
     """
 
     residuals: Cloud
@@ -91,6 +93,7 @@ class Scan:
     sample: Array
     columns: Mapping[str, Array]
     contributions: list[Spread]
+    importance: tuple[tuple[str, float], ...] = ()
 
     @property
     def exact(self) -> bool:
@@ -123,7 +126,7 @@ def scan_rows(model: FitRecord, data: Any) -> Scan:
     columns = partial(_columns, drawn.formula.uses, label_columns(drawn), calls)
     name = only_number(drawn)
     only = None if name is None else calls.get(name) or column_node(name)
-    work = partial(_scan_batch, model, columns, only)
+    work = partial(_scan_batch, model, pure_terms(model.design, model.estimate)[0], columns, only)
     with open_rows(model, as_table(model, data), training_columns(model), periods=True) as job:
         for first, part in each_diagnosed(model, job, work):
             for rows in (part.worst, part.influential, part.sample):
@@ -131,8 +134,12 @@ def scan_rows(model: FitRecord, data: Any) -> Scan:
             # Too many rows are about to be refused, and must not pile up until then.
             if total is None or total.residuals.counts.sum() < model.n:
                 total = total.merge(part) if total else part
+        reading = design_reading(model.design, model.inputs.na, True, model.inputs.weights)
+        ranked = model.estimate.column_spreads or training_importance(
+            model.design, model.estimate, job, reading
+        )
     assert total is not None
-    return total
+    return replace(total, importance=ranked)
 
 
 def label_columns(design: Design) -> set[str]:
@@ -182,6 +189,7 @@ def _columns(
 
 def _scan_batch(
     model: FitRecord,
+    terms: list[list[Product]],
     columns: Callable[[Diagnosed, Array], dict[str, Array]],
     only: Node | None,
     batch: Diagnosed,
@@ -223,5 +231,5 @@ def _scan_batch(
         rows(largest(batch.cooks_distance, NOTABLE)),
         rows(picks),
         columns(batch, picks),
-        term_spreads(model, batch.encoded) or [],
+        term_spreads(model.design, terms, batch.encoded) or [],
     )

@@ -157,7 +157,7 @@ def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
 
 
 def ranked_predictors(model: FitRecord, scan: Scan) -> dict[str, str | None]:
-    """The predictors, in the order of their most important terms.
+    """The predictors, by their importance. A part of a date has that of its most important term.
 
     Each has the other column of its most important interaction, if it has one. A surface has its
     own chart, so it counts only if it outranks the column's own curve or pooled category.
@@ -165,12 +165,13 @@ def ranked_predictors(model: FitRecord, scan: Scan) -> dict[str, str | None]:
     design = model.design
     partners: dict[str, str | None] = {}
     columns = [design.columns_of(term) for term in design.terms]
-    alone: set[str] = set()
+    alone, spreads = set[str](), dict(scan.importance)
     for i in sorted(range(len(columns)), key=lambda i: -scan.contributions[i].sd):
         if design.terms[i].basis and len(columns[i]) == 1:
             alone.update(columns[i])
         for name in columns[i]:
+            spreads.setdefault(name, scan.contributions[i].sd)
             other = next((other for other in columns[i] if other != name), None)
             drawn_apart = design.terms[i].basis and name in alone
             partners[name] = partners.get(name) or (None if drawn_apart else other)
-    return partners
+    return dict(sorted(partners.items(), key=lambda pair: -spreads[pair[0]]))

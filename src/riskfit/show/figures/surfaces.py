@@ -14,6 +14,7 @@ from riskfit.design.terms.bases import LevelMargin, Margin
 from riskfit.design.terms.blocks import Encoded
 from riskfit.design.terms.design import Term
 from riskfit.errors import RiskfitError, listed, significant
+from riskfit.model.effects import Inputs, pure_terms
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.chart import Chart, Inapplicable, number_axis
 from riskfit.show.figures.scan import Scan
@@ -111,11 +112,11 @@ def _chart(model: FitRecord, sample: Encoded, term: Term) -> Chart:
     assert term.basis
     sides = list(map(partial(_side, model, sample), term.basis.variables, term.basis.margins))
     grids = np.meshgrid(*(side.inputs for side in sides), indexing="ij")
-    coefficients = np.append(np.nan_to_num(model.coef[term.start : term.stop]), 0)
-    heights = np.zeros(grids[0].shape)
-    for codes, values in term.basis.entries([grid.ravel() for grid in grids]):
-        part = coefficients[codes.clip(-1)] * (1.0 if values is None else values)
-        heights += part.reshape(heights.shape)
+    parts = pure_terms(model.design, model.estimate)[0][model.design.labels.index(term.label)]
+    inputs = Inputs(
+        None, {x.key: grid.ravel() for x, grid in zip(parts[0].factors, grids, strict=True)}
+    )
+    heights = np.asarray(sum(part.at(inputs) for part in parts)).reshape(grids[0].shape)
 
     cells = np.array([side.cells for side in sides])
     rows = np.zeros(heights.shape)
