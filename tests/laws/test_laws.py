@@ -588,7 +588,9 @@ SIZES = {
 
 
 def test_every_threshold_is_lowered():
-    assert {*LOWERED, *MANY} == set(filter(str.isupper, vars(thresholds)))
+    # These touch no fit, and the tests of explanations cross them.
+    backgrounds = {"BACKGROUND", "CROSSED_BACKGROUND"}
+    assert {*LOWERED, *MANY, *backgrounds} == set(filter(str.isupper, vars(thresholds)))
 
 
 @pytest.mark.parametrize("name", MANY)
@@ -620,6 +622,7 @@ def working_methods(case, model, table, path):
         "tidy": model.tidy,
         "slopes": lambda: model.slopes(rows, "x"),
         "slopes of g": lambda: model.slopes(rows, "g"),
+        "explain": lambda: model.explain(rows[:3], rows),
         "effects": lambda: model.effects("g"),
         "predict_interval": lambda: model.predict_interval(rows, 0.8),
         "mean interval": lambda: model.predict_interval(rows, kind="mean"),

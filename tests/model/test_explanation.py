@@ -82,13 +82,17 @@ def test_a_lag_is_a_column_and_a_row_with_no_prediction_is_null():
     close(parts.sum_horizontal()[1:], model.predict(TABLE)[1:])
 
 
-def test_a_small_background_is_refused_and_a_large_one_is_sampled(monkeypatch):
-    model, rows = riskfit.fit("y ~ x * z", TABLE), table(5000).sort("x")
+@pytest.mark.parametrize(
+    ("term", "name"), [("x * z", "BACKGROUND"), ("I(x/z)", "CROSSED_BACKGROUND")]
+)
+def test_a_small_background_is_refused_and_a_large_one_is_sampled(term, name, monkeypatch):
+    model, rows = riskfit.fit(f"y ~ {term}", TABLE), table(5000).sort("x")
+    monkeypatch.setattr(thresholds, name, 5000)
     with pytest.raises(RiskfitError, match="29 usable rows"):
         model.explain(TABLE[:29])
     exact = model.explain(TABLE, rows)
     close(exact["base"][0], model.predict(rows).mean())
-    monkeypatch.setattr(thresholds, "BACKGROUND", 1000)
+    monkeypatch.setattr(thresholds, name, 1000)
     sampled = model.explain(TABLE, rows)
     close(sampled.sum_horizontal(), model.predict(TABLE))
     assert 0 < abs(sampled["base"][0] - exact["base"][0]) < 0.1 * model.predict(rows).std()
@@ -107,7 +111,9 @@ def test_rating_tables_add_up_and_a_pair_has_no_margins():
     cells = model.effects("x:z")
     axes = [cells[name].unique().sort().to_numpy() for name in ("x", "z")]
     pair = RegularGridInterpolator(axes, cells["estimate"].to_numpy().reshape(7, 7))
-    x, z = (TABLE[name].to_numpy().clip(*own[[0, -1]]) for name, own in zip("xz", axes, strict=True))
+    x, z = (
+        TABLE[name].to_numpy().clip(*own[[0, -1]]) for name, own in zip("xz", axes, strict=True)
+    )
     close(total + pair((x, z)), model.predict(TABLE))
     crossed = pair((x[:, None], z))
     close([crossed.mean(axis=0), crossed.mean(axis=1)], 0)
@@ -147,7 +153,9 @@ def test_a_row_may_be_a_dict():
     rows, expected = TABLE[:20].to_dicts(), model.predict(TABLE[:20])
     close(model.predict(rows), expected)
     close([model.predict(row | {"tags": [1, 2]})[0] for row in rows], expected)
-    close(model.predict([{x: v for x, v in row.items() if v is not None} for row in rows]), expected)
+    close(
+        model.predict([{x: v for x, v in row.items() if v is not None} for row in rows]), expected
+    )
     assert not len(model.predict([]))
     with pytest.raises(RiskfitError, match="no column 'w'"):
         model.predict({"x": 1})
@@ -166,17 +174,17 @@ def test_the_waterfall_runs_from_the_base_to_the_prediction():
         riskfit.plots.explain(model, [row, row], TABLE)
 
 
-def test_the_command(tmp_path, monkeypatch):
+def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     model = riskfit.fit("y ~ base * g", rows := TABLE.rename({"x": "base"}))
     model.save("model.json")
     rows.write_csv("all.csv")
     rows[:2].write_csv("new.csv")
-    line = "riskfit explain model.json new.csv --background all.csv --keep h -o why.csv"
+    line = "riskfit explain model.json new.csv --background all.csv --keep h --json"
     monkeypatch.setattr("sys.argv", line.split())
     with pytest.raises(SystemExit) as stop:
         cli.main()
-    found = pl.read_csv("why.csv")
+    found = pl.read_json(capsys.readouterr().out.encode())
     assert not stop.value.code
     assert found.columns == ["h", "base_", "base", "g"]
     close(found.drop("h").to_numpy(), model.explain(rows[:2], rows).to_numpy())

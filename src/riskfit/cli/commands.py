@@ -246,10 +246,14 @@ def explain(
 
 
 def _print_records(frames: Iterable["pl.DataFrame"]) -> None:
-    """One JSON list, written a batch at a time."""
+    """One JSON list, written a batch at a time. With kept columns, a batch is an Arrow table."""
+    import polars as pl
+
     before = "["
     for frame in filter(len, frames):
-        print(before, json.dumps(json.loads(frame.write_json()))[1:-1], sep="", end="")
+        print(
+            before, json.dumps(json.loads(pl.DataFrame(frame).write_json()))[1:-1], sep="", end=""
+        )
         before = ",\n"
     print("[]" if before == "[" else "]", flush=True)
 

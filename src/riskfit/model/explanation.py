@@ -62,9 +62,13 @@ def is_entangled(term: Product) -> bool:
     return any(factor.columns[1:] for factor in term.factors)
 
 
-def sample_rows(job: Job, reading: Reading, terms: Sequence[Product]) -> list[Batch]:
+def sample_rows(
+    design: Design, job: Job, reading: Reading, terms: Sequence[Product]
+) -> list[Batch]:
     """The usable rows or, of too many, those whose places in the table have the least hashes."""
     most = thresholds.CROSSED_BACKGROUND if any(map(is_entangled, terms)) else thresholds.BACKGROUND
+    # The sample is held in memory, so a very wide design has a smaller one.
+    most = min(most, max((1 << 23) // (design.layout.dense + design.layout.terms + 1), 1000))
     task = partial(anywhere, partial(_sample_batch, reading, most))
     kept: list[tuple[Keys, Batch]] = []
     for found in job.runner.each(job.feed(reading.request), task, "Sampling"):
@@ -241,7 +245,7 @@ def explainer_on(model: FitRecord, job: Job, rule: str | None) -> Explainer:
     """With a job's rows as the background."""
     design, na = model.design, model.inputs.na
     terms = all_terms(design, model.estimate)
-    batches = sample_rows(job, design_reading(design, na, response=False), terms)
+    batches = sample_rows(design, job, design_reading(design, na, response=False), terms)
     return make_explainer(design, model.estimate, terms, na, batches, rule)
 
 

@@ -106,7 +106,7 @@ def training_importance(
     if any(term.columns[3 if is_entangled(term) else 6 :] for term in terms):
         return ()
     with suppress(RiskfitError):
-        batches = sample_rows(job, reading, terms)
+        batches = sample_rows(design, job, reading, terms)
         explainer = make_explainer(design, estimate, terms, reading.request.na, batches, "average")
         spreads = map(partial(_column_spreads, explainer), explainer.background)
         return tuple(_ranked(explainer.columns, merged(merge_spreads, spreads) or []))

@@ -295,7 +295,7 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
         ax.grid(False, axis="y")
         if family or inverse:
             ax.xaxis.set_major_formatter(natural)
-        link = family.link if family else response.label if inverse else ""
+        link = f"its {family.link}" if family else response.label if inverse else ""
         set_labels(
             ax, "Why this prediction", units + f"\nSteps are in {literal(link)}" * bool(link)
         )
