@@ -243,7 +243,8 @@ def effects(model: FitRecord, name: str) -> "pl.DataFrame":
     tests: list[Callable[[Product], bool]] = [
         lambda first: wanted == axes(first),
         lambda first: wanted == {x.variable.source.label.strip("`") for x in first.factors},
-        lambda first: wanted == set(first.columns),
+        # The knots of s(log(x)) would pass for values of x.
+        lambda first: wanted == set(first.columns) and not _is_curve(first),
     ]
     matches = [[own for _, own in listing if test(own[0])] for test in tests]
     matches.insert(1, [own for label, own in listing if label == name])
@@ -260,6 +261,10 @@ def effects(model: FitRecord, name: str) -> "pl.DataFrame":
     raise RiskfitError(
         f"{quoted(name)} is not a term of this model, which has {listed(labels) or 'none'}."
     )
+
+
+def _is_curve(term: Product) -> bool:
+    return [type(factor.margin) for factor in term.factors] == [SplineMargin]
 
 
 def _ranged_column(model: FitRecord, factor: Factor) -> str | None:
