@@ -210,14 +210,14 @@ def _mean_functions(factors: Sequence[Factor], sums: Floats) -> list[Floats]:
 
     Where only a category's commonest levels take part, the other variable's is over their rows.
     """
-    ones, shares = [], []
+    ones, shares = [], list[float]()
     for factor in factors:
         margin, levels = factor.margin, factor.variable.levels
         assert margin
         shared = isinstance(margin, LevelMargin) and margin.shared
         ones.append(np.eye(1, margin.size)[0] if shared else np.ones(margin.size))
         if isinstance(margin, LevelMargin) and levels and not shared:
-            shares.append(np.average(margin.columns[:-1] >= 0, weights=levels.counts))
+            shares.append(float(np.average(margin.columns[:-1] >= 0, weights=levels.counts)))
         else:
             shares.append(1.0)
     joint = sums.reshape(len(ones[0]), -1)
@@ -354,7 +354,7 @@ def _round_values(low: float, high: float) -> Floats:
     steps = np.array([1, 2, 5, 10]) * 10.0**-digits
     step = steps[min(steps.searchsorted((high - low) / 10), 3)]
     inner = (np.arange(np.ceil(low / step), high / step) * step).round(digits)
-    return np.unique([low, *inner.clip(low, high), high]) + 0.0
+    return np.unique(np.append(inner.clip(low, high) + 0.0, [low, high]))
 
 
 def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
