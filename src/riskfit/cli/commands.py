@@ -24,6 +24,12 @@ from riskfit.tables.formats.sources import Source
 if TYPE_CHECKING:
     import polars as pl
 
+Output = Annotated[
+    str | None,
+    Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
+]
+Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")]
+
 
 def fit(
     data: o.Data,
@@ -141,13 +147,8 @@ def _then_saved(model: riskfit.Model, path: str | None, files: Source) -> Iterat
 def predict(
     model: o.ModelFile,
     data: o.Data,
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
-    ] = None,
-    keep: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")
-    ] = None,
+    output: Output = None,
+    keep: Keep = None,
     interval: Annotated[
         float | None, Option(metavar="LEVEL", help="Add an interval, such as 0.9, and a flag.")
     ] = None,
@@ -202,13 +203,8 @@ def explain(
     background: Annotated[
         str | None, Option(metavar="DATA", help="Typical rows to compare with. Left out, DATA.")
     ] = None,
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
-    ] = None,
-    keep: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")
-    ] = None,
+    output: Output = None,
+    keep: Keep = None,
     unseen: o.Unseen = None,
     as_json: o.Json = False,
     encoding: o.Encoding = None,
