@@ -32,6 +32,7 @@ for command in (
     lab,
 ):
     app.command()(command)
+app.command()(commands.sql)
 
 
 def _show_version(asked: bool) -> None:
