@@ -148,6 +148,8 @@ class Estimate:
     # Whether an unseen level gets the levels' mean response. Files before version 3 give it the
     # response at their mean effect.
     averages_responses: bool = True
+    # With `smooths`, each column's importance on the training rows, largest first.
+    column_spreads: tuple[tuple[str, float], ...] = ()
     spread: Spread | None = None
     mean_errors: MeanErrors | None = None
     # Whether a constraint moved the coefficients, in a fit with no ridge or lasso penalty.

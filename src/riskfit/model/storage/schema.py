@@ -245,6 +245,7 @@ class ModelFile(Section, frozen=True):
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
     bound: bool = False
+    column_spreads: tuple[tuple[str, float], ...] = ()
     averages_responses: bool = True
     spread: Spread | None = None
     mean_errors: MeanErrors | None = None
