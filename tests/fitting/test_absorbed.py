@@ -100,7 +100,8 @@ def test_disconnected_panels_with_many_firms(seed):
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("cluster", ["worker", "batch", ["worker", "year"], ["batch", "firm"]])
 def test_cr1_is_pyfixest_s(cluster, weights):
-    pyfixest = pytest.importorskip("pyfixest")
+    import pyfixest
+
     data = panel(90, 25, 1, parts=2)
     formula, names = "y ~ x + z | worker + firm + year", np.atleast_1d(cluster)
     with pytest.warns(UserWarning, match="singleton"):
