@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import close, sample
 
 import riskfit
-from riskfit.sklearn import RiskRegressor
+from riskfit.sklearn import RiskClassifier, RiskRegressor
 
 TABLE = sample().to_pandas()
 X, Y = TABLE[["x", "z"]], TABLE["y"]
@@ -36,6 +36,7 @@ def cannot_apply(estimator):
     return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
 
 
+@pytest.mark.filterwarnings("ignore:A line separates")
 @parametrize_with_checks(
     [
         RiskRegressor(),
@@ -43,6 +44,10 @@ def cannot_apply(estimator):
         RiskRegressor("poisson", "ridge:0.01"),
         RiskRegressor(penalty="ridge:0.01"),
         RiskRegressor(penalty="ridge"),
+        RiskRegressor(flexible=True),
+        RiskClassifier(),
+        RiskClassifier("ridge:0.01"),
+        RiskClassifier(flexible=True),
     ],
     expected_failed_checks=cannot_apply,
 )

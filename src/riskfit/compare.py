@@ -1,9 +1,10 @@
 """Compare models' risks on the same held-out rows, or assess predictions made elsewhere."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from riskfit.design.formula.indicators import without_indicators
 from riskfit.design.response import common_inverses, natural_response
 from riskfit.design.survey.learning import learn_designs
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
-from riskfit.fitting.paired import Paired, fit_together, own_method, scoring_loss
+from riskfit.fitting.learners import BlackBox
+from riskfit.fitting.paired import Paired, fit_together, own_method, rows_together, scoring_loss
 from riskfit.fitting.preparation import (
     make_inputs,
     read_for,
@@ -23,14 +25,17 @@ from riskfit.fitting.preparation import (
     wanted_columns,
 )
 from riskfit.holdout.method import make_method
+from riskfit.linalg.predictor import as_predictor
+from riskfit.linalg.scaling import unscaled
 from riskfit.losses import Huber, Loss, Predictions, as_loss
 from riskfit.model.evaluation import as_present
 from riskfit.model.matrices import named_columns, vector
 from riskfit.model.model import Model
-from riskfit.model.ranking import differences_as_fitted, was_fitted_to
+from riskfit.model.ranking import differences_as_fitted, fixed_differences, was_fitted_to
 from riskfit.model.record import Inputs
 from riskfit.passes.block import Block
 from riskfit.passes.runner import MEMORY
+from riskfit.risk.differences import as_given
 from riskfit.risk.estimate import Risk
 from riskfit.risk.scoring import new_rows_risk
 from riskfit.risk.statistics import critical
@@ -42,9 +47,11 @@ from riskfit.time.steps import clock_for
 if TYPE_CHECKING:
     from riskfit.show.ranking import Ranking
 
+Entry: TypeAlias = Model | str | BlackBox
+
 
 def compare(
-    models: Mapping[str, Model | str] | Sequence[Model | str],
+    models: Mapping[str, Entry] | Sequence[Entry],
     data: Any,
     *,
     refit: bool | None = None,
@@ -70,10 +77,11 @@ def compare(
 
     A model is refitted with its own loss and penalty, and a formula with those given here. An
     option that is left out is the one that the models share. Models of `y` and of its log or
-    square root are scored in the units of `y`.
+    square root are scored in the units of `y`. Beside a `riskfit.sklearn.Learner`, every entry is
+    refitted on the same splits.
 
     Args:
-        models: Two or more formulas or fitted models, in a list or in a dict by name.
+        models: Two or more formulas, fitted models or learners, in a list or in a dict by name.
         data: As for `fit`. Only rows that every model can use are compared.
         refit: For a model that was fitted to other rows. True fits its recipe again on these, and
             False scores it as it is, as `evaluate` would. Left out, that case is refused.
@@ -126,8 +134,8 @@ def compare(
     if refit is not None and not refit:
         if len(known) < len(named):
             raise RiskfitError(
-                "refit=False scores fitted models as they are, and a formula is not one. Fit it to "
-                "other rows first, or give refit=True."
+                "refit=False scores fitted models as they are, and a formula or a Learner is not "
+                "one. Fit it to other rows first, or give refit=True."
             )
         # As in `evaluate`, the models' clusters and time apply only if the rows have them.
         lagged = any(model.design.formula.lags for model in known)
@@ -136,17 +144,26 @@ def compare(
         with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
             return _as_fitted(job, list(named), known, inputs, scored, level)
     clustered = inputs.cluster is not None
+    learners = {i: m for i, m in enumerate(named.values()) if isinstance(m, BlackBox)}
+    for learner in learners.values():
+        # What it cannot do is refused before any row is read.
+        learner._trainer(scored, inputs.weights is not None)
     methods = [
         make_method(
-            *(own_method(m) if isinstance(m, Model) else (scored, penalty)),
+            *(
+                own_method(m)
+                if isinstance(m, Model)
+                else (scored, None if i in learners else penalty)
+            ),
             None,
             clustered,
             seed,
             horizon=inputs.ahead,
         )
-        for m in named.values()
+        for i, m in enumerate(named.values())
     ]
-    wanted += wanted_columns((text for text in named.values() if isinstance(text, str)), inputs)
+    texts = (getattr(m, "formula", m) for m in named.values() if not isinstance(m, Model))
+    wanted += wanted_columns(map(str, texts), inputs)
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
         for name, model in () if refit else named.items():
             if isinstance(model, Model) and not was_fitted_to(model, job):
@@ -158,8 +175,10 @@ def compare(
         inputs = _shared_counts(job, inputs, known)
         given = [_formula(job, m, read_for(inputs, scored), flexible) for m in named.values()]
         job = written_out(job, [formula for formula, _ in given], inputs.counts)
-        paired = fit_together(job, list(named), given, methods, inputs, scored)
-    return _ranking(list(named), paired, level)
+        paired = fit_together(job, list(named), given, methods, inputs, scored, learners)
+        table = _ranking(list(named), paired, level)
+        table._risks = tuple(own.risk() for own in paired.trained.values() if len(named) == 1)
+    return table
 
 
 def _as_fitted(
@@ -216,18 +235,24 @@ def _ranking(names: list[str], paired: Paired, level: float) -> "Ranking":
     if is_timed:
         risk = min((fit.estimate.risk for fit in paired.fits), key=lambda risk: risk.n)
         table.notes += (f"Tested by {risk.tested}.",)
+    if paired.trained and (folds := paired.fits[0].method.folds):
+        table.notes += (f"Every model was refitted on the same {len(folds.splits())} splits.",)
     table.notes += paired.notes
     return table
 
 
-def _named(models: Any) -> dict[str, Model | str]:
+def _named(models: Any) -> dict[str, Entry]:
     if isinstance(models, Mapping):
         pairs = [(str(name), model) for name, model in models.items()]
     else:
         listing = models if isinstance(models, list | tuple) else []
-        pairs = [(str(getattr(model, "formula", model)), model) for model in listing]
-    if len(pairs) < 2 or not all(isinstance(model, Model | str) for _, model in pairs):
-        raise RiskfitError("Give two or more models or formulas, as a list or a dict by name.")
+        pairs = [(m.formula if isinstance(m, Model) else str(m), m) for m in listing]
+    least = 1 if any(isinstance(model, BlackBox) for _, model in pairs) else 2
+    if len(pairs) < least or not all(isinstance(model, Entry) for _, model in pairs):
+        raise RiskfitError(
+            "Give two or more models or formulas, as a list or a dict by name. A scikit-learn "
+            "estimator goes in riskfit.sklearn.Learner(estimator, formula)."
+        )
     if len(dict(pairs)) < len(pairs):
         raise RiskfitError("Two of the models have the same formula. Give them names in a dict.")
     return dict(pairs)
@@ -262,9 +287,11 @@ def _shared_time(
     )
 
 
-def _formula(job: Job, model: Model | str, inputs: Inputs, flexible: bool) -> tuple[Formula, bool]:
+def _formula(job: Job, model: Entry, inputs: Inputs, flexible: bool) -> tuple[Formula, bool]:
     """The formula, and whether to make it flexible."""
-    if isinstance(model, str):
+    if isinstance(model, BlackBox):
+        formula, flexible = table_formula(job, model.formula, inputs), False
+    elif isinstance(model, str):
         formula = table_formula(job, model, inputs)
     else:
         formula, flexible = without_indicators(model.design.formula), bool(model.inputs.flexible)
@@ -273,37 +300,66 @@ def _formula(job: Job, model: Model | str, inputs: Inputs, flexible: bool) -> tu
     return formula, flexible
 
 
+@overload
+def assess(y: Any, predictions: Mapping[str, Any], **options: Any) -> "Ranking": ...  # type: ignore[overload-overlap]
+@overload
+def assess(y: Any, predictions: Any, **options: Any) -> Risk: ...
 def assess(
-    y: Any, predictions: Any, *, loss: object = "squared", weights: Any = None, cluster: Any = None
-) -> Risk:
+    y: Any,
+    predictions: Any,
+    *,
+    loss: object = "squared",
+    weights: Any = None,
+    cluster: Any = None,
+    level: float = 0.95,
+) -> "Risk | Ranking":
     """The mean loss of predictions for rows that they were not fitted to, with its interval.
 
     Args:
         y: The responses. A row with a missing value is left out, and counted.
         predictions: Any model's prediction for each. Under `logistic`, the probability of yes:
-            of two words, the one that `fit` would count as yes.
+            of two words, the one that `fit` would count as yes. A dict by name has several models'.
         loss: As for `fit`.
         weights: A weight for each row.
         cluster: A label for each row's group, if the rows of a group are not independent.
+        level: That of the differences' intervals, given a dict.
 
     Returns:
-        A `Risk`, with an `estimate` and its `interval()`.
+        A `Risk`, with an `estimate` and its `interval()`. Given a dict, the table of `compare`.
 
     Example:
         >>> riskfit.assess([1, 2, 5, 8], [2, 2, 4, 6], loss="absolute").estimate
         1.0
+        >>> riskfit.assess([1, 2, 5, 8], {"old": [4, 4, 4, 4], "new": [2, 2, 4, 6]})["model"][0]
+        'new'
     """
-    scored = as_loss(loss)
+    scored, level, several = as_loss(loss), checked_level(level), isinstance(predictions, Mapping)
+    if several and len(predictions) < 2:
+        raise RiskfitError("Give two or more models' predictions in the dict, or one's alone.")
+    sets = {"predictions": predictions}
+    if several:
+        pairs = enumerate(predictions.values(), 1)
+        sets = {f"predictions{number}": own for number, own in pairs}
     extra = {"weights": weights, "cluster": cluster}
-    given = {"y": y, "predictions": predictions} | {k: v for k, v in extra.items() if v is not None}
+    given = {"y": y} | sets | {k: v for k, v in extra.items() if v is not None}
     columns = named_columns(list(given), [vector(*pair) for pair in given.items()])
     inputs = Inputs(None if weights is None else "weights", None if cluster is None else "cluster")
-    formulas = [read_formula("y ~ 0 + I(predictions)").under(scored)]
+    formulas = [read_formula(f"y ~ 0 + I({name})").under(scored) for name in sets]
     with open_job(columns, (), inputs.encoding) as job:
         learned = learn_designs(job, formulas, training_reading(formulas, inputs))
-        rows = learned.rows(job, learned.designs[0])
-        risk, survey = new_rows_risk(rows, scored, partial(_predictions, scored)), learned.survey
-    return replace(risk, dropped=survey.rows - survey.used, dropped_causes=survey.causes())
+        rows, survey = learned.rows(job, learned.designs[0]), learned.survey
+        predict, dropped = partial(_predictions, scored), survey.rows - survey.used
+        if not several:
+            risk = new_rows_risk(rows, scored, predict)
+            return replace(risk, dropped=dropped, dropped_causes=survey.causes())
+        from riskfit.show.ranking import ranking
+
+        scaling = rows.first(partial(unscaled, rows.layout))
+        fits = [as_given(as_predictor(scaling, np.zeros(scaling.width)), predict, copy)] * len(sets)
+        rows = rows_together(job, learned, learned.designs, inputs)
+        found, degrees = fixed_differences(rows, fits, scored, cluster is not None)
+    reach = critical(level, degrees) * found.errors
+    return ranking(list(map(str, predictions)), found, reach, level, scored, "y", dropped, False)
 
 
 def _predictions(loss: Loss, block: Block) -> Predictions:

@@ -1,7 +1,7 @@
 """Fit several formulas to the rows that all can use, and pair their held-out losses."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -14,10 +14,19 @@ from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.response import Inverse, common_inverses, natural_response
 from riskfit.design.survey.learning import Learned, learn_designs
+from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
+from riskfit.fitting.learners import (
+    BlackBox,
+    Trained,
+    constant_of,
+    normal_smearing,
+    require_room,
+    train,
+)
 from riskfit.fitting.notes import dependence_note
-from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model
+from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model, forward_fits
 from riskfit.fitting.preparation import (
     eliminated,
     training_reading,
@@ -29,14 +38,20 @@ from riskfit.holdout.measurement import shared_parameters
 from riskfit.holdout.method import Method, make_method
 from riskfit.holdout.refits import Source
 from riskfit.holdout.splits import hold_out
-from riskfit.losses import Huber, Loss
+from riskfit.losses import Huber, Loss, Squared
 from riskfit.model.prediction import Conversion, conversion
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.block import Block
+from riskfit.passes.folds import FOLDS
 from riskfit.passes.rows import Rows
 from riskfit.penalties import as_penalty
-from riskfit.risk.bands import steps
-from riskfit.risk.differences import ComparedFit, Differences, Together, paired_differences
+from riskfit.risk.differences import (
+    ComparedFit,
+    Differences,
+    Together,
+    as_given,
+    paired_differences,
+)
 from riskfit.tables.batch import Batch
 from riskfit.time.options import correlated_date, default_note, timed
 from riskfit.time.periods import find_periods
@@ -52,6 +67,7 @@ class Paired:
         inputs: As given, with the clock of any time column.
         units: The response that the losses are of.
         degrees_of_freedom: Those of the differences' standard errors.
+        trained: The learners, by position. Each one's place among the `fits` has its baseline.
     """
 
     fits: Sequence[Fitted]
@@ -64,6 +80,7 @@ class Paired:
     differences: Differences
     degrees_of_freedom: float
     notes: tuple[str, ...]
+    trained: Mapping[int, Trained]
 
 
 def fit_together(
@@ -73,39 +90,57 @@ def fit_together(
     methods: list[Method],
     inputs: Inputs,
     loss: Loss,
+    learners: Mapping[int, BlackBox] | None = None,
 ) -> Paired:
-    """Each formula is `given` with whether to make it flexible."""
+    """Each formula is `given` with whether to make it flexible. Some positions are `learners`'."""
+    learners, count = learners or {}, len(names)
     job, inputs = timed(job, [formula for formula, _ in given], inputs)
     starts = [
-        make_additive(job, own, inputs.na) if flexible else eliminated(job, own, inputs)
-        for own, flexible in given
+        constant_of(own)
+        if i in learners
+        else make_additive(job, own, inputs.na)
+        if flexible
+        else eliminated(job, own, inputs)
+        for i, (own, flexible) in enumerate(given)
     ]
     formulas = [each.formula if isinstance(each, Additive) else each for each in starts]
     inverses = common_inverses([formula.response for formula in formulas])
-    learned = learn_designs(job, formulas, _reading(starts, formulas, inputs))
-    used, learned, aside = set_levels_aside(job, formulas, learned, methods)
-    together, fits = _together(used, learned, inputs), []
+    # The learners' own designs come last. Their levels always have predictions, as least squares'.
+    others = [given[i][0] for i in learners]
+    every = [*methods, *(replace(methods[i], loss=Squared()) for i in learners)]
+    read = [*formulas, *others]
+    learned = learn_designs(job, read, _reading([*starts, *others], read, inputs))
+    for learner, own in zip(learners.values(), learned.designs[count:], strict=True):
+        width = len(own.formula.uses.columns) if learner.raw else own.layout.width
+        require_room(job.runner, learned.survey.used, width)
+    used, learned, aside = set_levels_aside(job, read, learned, every)
+    together, fits = rows_together(used, learned, learned.designs[:count], inputs), []
     passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
-    methods = [method.on(rows) for method, rows in zip(methods, passes, strict=True)]
-    if any(method.known_clusters for method in methods):
-        methods = [method.with_known_clusters() for method in methods]
+    methods = _shared_splits(every, passes, any(flexible for _, flexible in given), bool(learners))
+    methods = methods[:count]
     for i, (name, start, method) in enumerate(zip(names, starts, methods, strict=True)):
         additive = start if isinstance(start, Additive) else None
         recipe = Recipe(job, formulas, i, learned.reading, additive, method)
         fits.append(_named_fit(name, recipe, used, learned, passes[i]))
-    if (designs := tuple(fit.design for fit in fits)) != learned.designs:
-        together = _together(used, replace(learned, designs=designs), inputs)
+    if (designs := tuple(fit.design for fit in fits)) != learned.designs[:count]:
+        together = rows_together(used, learned, designs, inputs)
         together.reduce(_size, add, "Reading")
-    for fit in fits:
+    for fit in [own for i, own in enumerate(fits) if i not in learners] or fits:
         if date := correlated_date(used, learned, fit.design, fit.estimate, inputs):
             # Where later rows cannot be predicted at all, the plain comparison stands.
             with suppress(RiskfitError):
                 ahead, dated = [own.in_time(1) for own in methods], replace(inputs, time=date[0])
-                paired = fit_together(job, names, given, ahead, dated, loss)
+                paired = fit_together(job, names, given, ahead, dated, loss, learners)
                 return replace(paired, notes=(default_note(*date),))
             break
     scored = scoring_loss(loss, [fit.estimate.loss for fit in fits], inverses)
     compared = [_compared_fit(*each, scored) for each in zip(fits, methods, inverses, strict=True)]
+    trained = {}
+    for i, design, rows in zip(learners, learned.designs[count:], passes[count:], strict=True):
+        with _naming(names[i]):
+            source = Source(used, design, learned.reading, rows.prepare)
+            trained[i] = train(learners[i], source, rows, fits[i])
+        compared[i] = _compared_learner(trained[i], inverses[i], scored)
     degrees: float
     if inputs.time is None:
         clusters = fits[0].estimate.clusters
@@ -127,7 +162,22 @@ def fit_together(
         found,
         max(degrees, 1),
         (*aside.notes, *notes),
+        trained,
     )
+
+
+def _shared_splits(
+    methods: Sequence[Method], passes: Sequence[Rows], searched: bool, refitted: bool
+) -> list[Method]:
+    """The methods for these rows. If one entry is `refitted` in folds, all are, in the same."""
+    methods = [method.on(rows) for method, rows in zip(methods, passes, strict=True)]
+    if any(method.known_clusters for method in methods):
+        methods = [method.with_known_clusters() for method in methods]
+    first, rows, folds = methods[0], passes[0], None
+    if refitted:
+        rows.reduce(_size, add, "Reading")
+        folds = first.folding.folds(rows, forward_fits(rows, searched) if first.horizon else FOLDS)
+    return [replace(method, folds=folds) for method in methods]
 
 
 def own_method(model: FitRecord) -> tuple[object, object]:
@@ -154,11 +204,17 @@ def _size(block: Block) -> int:
     return block.size
 
 
-def _named_fit(name: str, recipe: Recipe, job: Job, learned: Learned, rows: Rows) -> Fitted:
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        fitted = recipe.measure(recipe.solve(job, learned, learned.designs[recipe.position], rows))
+        yield
     except RiskfitError as error:
-        raise RiskfitError(f"Model {quoted(name)}: {error}") from None
+        raise RiskfitError(f"Model {quoted(name)}: {error}") from error.__cause__
+
+
+def _named_fit(name: str, recipe: Recipe, job: Job, learned: Learned, rows: Rows) -> Fitted:
+    with _naming(name):
+        fitted = recipe.measure(recipe.solve(job, learned, learned.designs[recipe.position], rows))
     measured, estimate = fitted.measured, fitted.estimate
     if estimate.risk.unscored and recipe.method.horizon:
         raise RiskfitError(f"Model {quoted(name)}: {measured.notes[-1]}")
@@ -186,9 +242,13 @@ def _conversion(found: Estimate, inverse: Inverse | None) -> Conversion:
     convert = conversion(found, inverse)
     if not (inverse and convert.smearing and found.risk.tested and found.loss.power == 2):
         return convert
-    variance = found.risk.training
-    values = [[inverse.rate * variance / 2], [0.0 if inverse.rate else variance]]
-    return replace(convert, smearing=steps(np.zeros(0), np.array(values)))
+    return replace(convert, smearing=normal_smearing(inverse, found.risk.training))
+
+
+def _compared_learner(trained: Trained, inverse: Inverse | None, loss: Loss) -> ComparedFit:
+    convert = partial(trained.conversion(inverse).scored, loss)
+    fixed = as_given(trained.baseline.estimate.predictor, trained.held_out, convert)
+    return replace(fixed, refits=trained.refits)
 
 
 def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -> ComparedFit:
@@ -227,13 +287,13 @@ def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Lo
     )
 
 
-def _together(job: Job, learned: Learned, inputs: Inputs) -> Rows:
+def rows_together(job: Job, learned: Learned, designs: Sequence[Design], inputs: Inputs) -> Rows:
     narrowest = min((design.layout for design in learned.designs), key=lambda x: x.block_rows)
     prepares = [
         learned.prepare(design)
         if inputs.time is None
         else Source(job, design, learned.reading, learned.prepare(design)).sourced()
-        for design in learned.designs
+        for design in designs
     ]
     prepare = partial(_all_blocks, prepares)
     return job.rows(narrowest, learned.reading.request, prepare, learned.survey.used)

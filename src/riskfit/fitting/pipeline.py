@@ -139,9 +139,7 @@ class Recipe:
             relearning = Relearning(partial(self._tested, source), source.design.learns, choose)
             measured = measure(solution, method, relearning)
         else:
-            searches = max(thresholds.FORWARD_SEARCH_ROWS // solution.rows.count, FEWEST_SEARCHES)
-            fits = min(searches, thresholds.FORWARD_FITS) if search else thresholds.FORWARD_FITS
-            clock = clock_of(self.job)
+            fits, clock = forward_fits(solution.rows, bool(search)), clock_of(self.job)
             measured = measure_forward(
                 solution, method, source, clock, self._until, fits, bool(search)
             )
@@ -171,6 +169,12 @@ class Recipe:
             return Shrinkage()
         periods, flexible = rows.once(find_periods), self.additive is not None
         return self.trials.best(self.job, self.reading, periods, horizon, self.fit_anew, flexible)
+
+
+def forward_fits(rows: Rows, searched: bool) -> int:
+    """The most refits that a hold-out in time makes."""
+    searches = max(thresholds.FORWARD_SEARCH_ROWS // rows.count, FEWEST_SEARCHES)
+    return min(searches, thresholds.FORWARD_FITS) if searched else thresholds.FORWARD_FITS
 
 
 def _estimate(

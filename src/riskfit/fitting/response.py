@@ -193,7 +193,11 @@ def _causes(design: Design, method: Method, selection: Selection) -> str:
     return f"{quoted(design.formula.response.label)} {same} where {', or where '.join(parts)}"
 
 
-def separation_error(design: Design, direction: Predictor) -> RiskfitError:
+class Separated(RiskfitError):
+    """The refusal of a fit whose coefficients would grow without end."""
+
+
+def separation_error(design: Design, direction: Predictor) -> Separated:
     """Name the columns along which the loss falls for ever."""
     family, response = design.formula.family, quoted(design.formula.response.label)
     assert family is not None
@@ -207,7 +211,7 @@ def separation_error(design: Design, direction: Predictor) -> RiskfitError:
     remedy = "use a penalty such as penalty='ridge'"
     if design.layout.smooths:
         remedy += " or, for a curve, s(x, degree=1), which shrinks its slope too"
-    return RiskfitError(
+    return Separated(
         f"The {family.name} loss has no finite fit (separation): {names} can predict {response} "
         "perfectly on some rows, so the coefficients would grow without end. Leave those terms "
         f"out, or {remedy}."

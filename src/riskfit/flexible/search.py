@@ -19,7 +19,7 @@ from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.flexible.additive import Additive, Input, pair_term
 from riskfit.flexible.screening import is_confirmed, joined_block, screen, without_each_row
 from riskfit.linalg.algebra import symmetric
-from riskfit.losses import Loss
+from riskfit.losses import Family, Loss
 from riskfit.passes.block import CLUSTER
 from riskfit.passes.folds import EVERYTHING, Selection
 from riskfit.passes.rows import Rows
@@ -36,7 +36,10 @@ PAIR_SIZES, FINE_CURVE, ROWS_PER_FINE_KNOT = (7, 20, 32), 200, 6
 ROUNDS = (((3, 7), 16), ((7, 20, 32, FINE_CURVE), 10), ((7, 20, 32, FINE_CURVE), 8))
 # A term must gain this much in twice the log likelihood, and about this share of the risk.
 LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
-# And this much more for each of its columns, which take time.
+# One that screened at this many times that, but shows no gain once fitted, stays if the held-out
+# loss is clearly worse without it: by the root of this many standard errors.
+DOUBTED_GAIN, CLEARLY = 10, 9
+# A term must gain this much more for each of its columns, which take time.
 COLUMN_COST = 0.02
 # The most columns in a design, and in the margins of a screening.
 MOST_WIDTH, SCREENED_WIDTH = 2600, 400
@@ -82,7 +85,7 @@ class Search:
 
     def choose(self, selection: Selection = EVERYTHING) -> Choice:
         """Every choice is made on the selected rows."""
-        choice, tried = self._tuned({}, selection, None), set[str]()
+        choice, tried = self._tuned({}, selection, None), dict[str, float]()
         count = choice.fit.scales.rows
         least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
         # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
@@ -95,12 +98,12 @@ class Search:
             for gain, columns, term in sorted(found, key=_merit, reverse=True):
                 worthwhile = gain > least + columns * COLUMN_COST and term.label not in tried
                 if worthwhile and len(added) < most and columns <= room:
-                    tried.add(term.label)
+                    tried[term.label] = gain
                     added[term.label] = term
                     room -= columns
             if added:
                 wider = self._tuned({**kept, **added}, selection, choice)
-                useful = _useful(wider, max(LEAST_GAIN, least / 2))
+                useful = self._useful(wider, max(LEAST_GAIN, least / 2), tried, selection)
                 new = len(set(added).intersection(useful))
                 if new and self._is_confirmed(choice, wider, new, selection):
                     choice, kept = wider, useful
@@ -150,6 +153,30 @@ class Search:
         return is_confirmed(
             joined, after.fit.objective.problem.loss, before.held_out, after.held_out, terms
         )
+
+    def _useful(
+        self, choice: Choice, least: float, screened: Mapping[str, float], selection: Selection
+    ) -> Mapping[str, Node]:
+        """The added terms that gain this much beside the others. A curve need only have some shape.
+
+        The gain is Wald's, from the curvature at the fit. Under a link that vanishes as a term
+        separates the responses (Hauck and Donner, 1977), so the best term can show no gain at all.
+        One that has a shape, and was `screened` as far better, is tested by a fit without it.
+        """
+        factor, useful = choice.fit.factor(), {}
+        terms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
+        for term, freedom in (pair for pair in terms if pair[0].label in choice.pairs):
+            gain = (
+                freedom if term.kind == "curve" else evidence(factor, choice.fit.dispersion, term)
+            )
+            doubted = freedom > 1 and screened[term.label] > DOUBTED_GAIN * least
+            if gain <= least and doubted and isinstance(self.loss, Family):
+                others = {label: own for label, own in choice.pairs.items() if label != term.label}
+                without = self._tuned(others, selection, choice)
+                gain = np.inf if self._is_confirmed(without, choice, CLEARLY, selection) else gain
+            if gain > least:
+                useful[term.label] = choice.pairs[term.label]
+        return useful
 
     def _screened(
         self, choice: Choice, sizes: Sequence[int], selection: Selection
@@ -208,18 +235,6 @@ class Search:
 
 def _merit(candidate: Candidate) -> tuple[float, int, str]:
     return candidate.gain, candidate.columns, candidate.term.label
-
-
-def _useful(choice: Choice, least: float) -> Mapping[str, Node]:
-    """The added terms that gain this much beside the others. A curve need only have some shape."""
-    factor, dispersion = choice.fit.factor(), choice.fit.dispersion
-    terms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
-    return {
-        term.label: choice.pairs[term.label]
-        for term, freedom in terms
-        if term.label in choice.pairs
-        and (freedom if term.kind == "curve" else evidence(factor, dispersion, term)) > least
-    }
 
 
 def _by_importance(fit: Fit, inputs: Sequence[Input]) -> list[Input]:

@@ -74,12 +74,12 @@ def measure(
     losses, held_out, meats = None, None, dict[str, Meat]()
     fuses = curvature and solution.loss.power == 2 and not rows.layout.absorbed
     fuses = fuses and not (method.known_clusters or shared or (searched and folding.key))
-    if fuses and not chooses_again(solution, folding, searched):
+    if fuses and not (method.folds or chooses_again(solution, folding, searched)):
         losses, meats = score_least_squares(solution, folding.key, kinds)
     # Unless rows are weighted or clustered, that pass has shown whether any is far from the others.
     far = folding.key or rows.weighted or not meats or meats["HC3"].largest_distance > LEVERAGE
     if losses is None or (learns and far):
-        left = hold_out(solution, folding, kinds, relearning)
+        left = hold_out(solution, folding, kinds, relearning, method.folds)
         baseline = _baseline(solution, method, left)
         stepped = left.held_out
         if relearning and learns:

@@ -6,7 +6,7 @@ from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
 from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, as_loss
 from riskfit.passes.block import CLUSTER
-from riskfit.passes.folds import Folding
+from riskfit.passes.folds import Folding, Folds
 from riskfit.passes.nesting import NESTINGS
 from riskfit.passes.rows import Rows
 from riskfit.penalties import Penalty, as_penalty
@@ -19,7 +19,7 @@ class Method:
     """A loss, any penalty, what is held out (rows, clusters or later periods), and a covariance.
 
     The rows have so many `clusters` columns. With `known_clusters`, rows are held out, and clusters
-    give only the intervals.
+    give only the intervals. Given `folds`, every held-out prediction is by a refit on those.
     """
 
     loss: Loss
@@ -29,6 +29,7 @@ class Method:
     clusters: int = 0
     vcov_given: bool = False
     known_clusters: bool = False
+    folds: Folds | None = None
 
     @property
     def horizon(self) -> int | None:

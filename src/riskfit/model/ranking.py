@@ -27,9 +27,15 @@ from riskfit.model.prediction import scale_conversion
 from riskfit.model.record import FitRecord, Inputs
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
-from riskfit.passes.rows import NO_ROWS
+from riskfit.passes.rows import NO_ROWS, Rows
 from riskfit.passes.runner import anywhere
-from riskfit.risk.differences import ComparedFit, Differences, Together, paired_differences
+from riskfit.risk.differences import (
+    ComparedFit,
+    Differences,
+    Together,
+    as_given,
+    paired_differences,
+)
 from riskfit.tables.batch import Batch, Request
 from riskfit.time.periods import find_periods
 from riskfit.time.timeline import forward_differences
@@ -81,21 +87,24 @@ def differences_as_fitted(
     for model, convert in zip(models, conversions, strict=True):
         predictor = model.estimate.predictor
         predict, scored = partial(scored_predictions, predictor), partial(converted, convert, loss)
-        # No coefficient was fitted to these rows, so none adds to the variance.
-        fits.append(
-            ComparedFit(predictor, predict, scored, np.ones_like, 0, None, None, largest_share=0)
-        )
+        fits.append(as_given(predictor, predict, scored))
     rows = own.rows(layout, request, rows.prepare, used)
     if inputs.time is not None:
         periods = find_periods(rows)
         found, degrees = forward_differences(rows, fits, loss, periods, periods.count)
     else:
-        clusters = None
-        if inputs.cluster is not None:
-            clusters = reduce_cluster_sums(rows, CLUSTER, _ones, 1, np.size, add)
-            require_clusters(clusters)
-        found, degrees = paired_differences(rows, fits, loss, clusters), (clusters or used) - 1
+        found, degrees = fixed_differences(rows, fits, loss, inputs.cluster is not None)
     return found, max(degrees, 1), total - used, notes + [f"Tested by {tested}."] * bool(tested)
+
+
+def fixed_differences(
+    rows: Rows, fits: Sequence[ComparedFit], loss: Loss, clustered: bool
+) -> tuple[Differences, int]:
+    """Those of predictions that owe nothing to these rows, and their degrees of freedom."""
+    clusters = None
+    if clustered:
+        require_clusters(clusters := reduce_cluster_sums(rows, CLUSTER, _ones, 1, np.size, add))
+    return paired_differences(rows, fits, loss, clusters), (clusters or rows.count) - 1
 
 
 def _joint_request(readings: Sequence[Reading]) -> Request:

@@ -56,6 +56,15 @@ class ComparedFit:
     absorbed: Mapping[frozenset[str], float] = field(default_factory=dict)
     # Without a covariance, the most that the regret can be, as a share of the risk.
     largest_share: float = 1.0
+    # For a black box, each fold's fit's predictions for all the rows.
+    refits: Sequence[Predict] = ()
+
+
+def as_given(
+    predictor: Predictor, predict: Predict, convert: Callable[[Predictions], Predictions]
+) -> ComparedFit:
+    """Predictions with no coefficient that was fitted to these rows, to add to the variance."""
+    return ComparedFit(predictor, predict, convert, np.ones_like, 0, None, None, largest_share=0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,6 +85,10 @@ def paired_differences(
     model's regret matrix. The second term comes from fitting both to this sample, which pairing
     cannot see. For a model with no covariance, M is taken to spread half its optimism evenly over
     its parameters, and to share nothing with the other's.
+
+    For a black box, 4·tr M² is the jackknife variance, over the folds' fits, of each row's or
+    cluster's loss, summed and divided by n². That overstates it for an unstable learner, so the
+    second term is then at most the first, which is its bound.
     """
     totals = rows.reduce(partial(_totals, fits, loss), add, "Comparing")
     if not totals[0, 0] > 1:
@@ -86,18 +99,25 @@ def paired_differences(
     weight, (risks, training) = totals[0, 1], totals[1:, :].T / totals[0, 1]
     best, count = int(risks.argmin()), int(totals[0, 0])
     differences = partial(_centred_differences, fits, loss, best, risks - risks[best])
-    if clusters is None:
-        squares = rows.reduce(partial(_row_squares, differences), add, "Comparing")
-    else:
-        squares = reduce_cluster_sums(rows, CLUSTER, differences, len(fits), _squares, add)
     units = clusters or count
-    variances = squares / weight**2 * units / (units - 1)
+
+    def variance(values: Callable[[Block], Floats], size: int) -> Floats:
+        if clusters is None:
+            squares = rows.reduce(partial(_row_squares, values), add, "Comparing")
+        else:
+            squares = reduce_cluster_sums(rows, CLUSTER, values, size, _squares, add)
+        return np.asarray(squares / weight**2 * units / (units - 1))
+
+    variances = variance(differences, len(fits))
 
     widest = max(fit.whitening.rank if fit.whitening else 1 for fit in fits)
     stride = max(ceil(count * widest**2 / OVERLAP_WORK), 1)
     sums = rows.reduce(partial(_overlaps, fits, best, stride), _add_each, "Comparing")
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(fits))
     for k, fit in enumerate(fits):
+        if folds := len(fit.refits):
+            own[k] = variance(partial(_disagreements, fit, loss, k), folds).mean() * (folds - 1) / 4
+            continue
         if fit.covariance is None:
             largest = (fit.largest_share * risks[k]) ** 2
             own[k] = min(own[k], largest) / max(fit.parameters, 1)
@@ -106,7 +126,9 @@ def paired_differences(
         if (other := fits[best].covariance) is not None:
             shared[k] = _trace(fit.covariance, sums[2 * k + 2] / sums[0], other)
     apart = [_unshared(fit.absorbed, fits[best].absorbed) for fit in fits]
-    errors = np.sqrt(variances + 4 * (np.maximum(own + own[best] - 2 * shared, 0) + apart))
+    fitting = 4 * (np.maximum(own + own[best] - 2 * shared, 0) + apart)
+    bounded = [bool(fit.refits or fits[best].refits) for fit in fits]
+    errors = np.sqrt(variances + np.where(bounded, np.minimum(fitting, variances), fitting))
     errors[best] = 0
     return Differences(count, risks, errors)
 
@@ -151,6 +173,13 @@ def _centred_differences(
     losses, weights = _held_out(fits, loss, rows)
     differences: Floats = (losses - losses[best] - means[:, None]) * weights
     return differences
+
+
+def _disagreements(fit: ComparedFit, loss: Loss, position: int, rows: Any) -> Floats:
+    """Each row's weighted loss under each fold's fit, less its mean over those."""
+    block = rows.blocks()[position]
+    losses = np.array([compared_losses(fit, loss, own(block)) for own in fit.refits])
+    return np.asarray((losses - losses.mean(axis=0)) * fit.predictor.scaling.row_weights(block))
 
 
 def _squares(values: Floats) -> Floats:

@@ -9,6 +9,7 @@ from riskfit.arrays import Floats
 from riskfit.errors import counted, listed, printable, quoted, significant
 from riskfit.losses import Loss
 from riskfit.risk.differences import Differences
+from riskfit.risk.estimate import Risk
 from riskfit.show.text import aligned, bullets
 
 
@@ -16,6 +17,8 @@ class Ranking(pl.DataFrame):
     """An ordinary data frame. One derived from it has no `notes`, and prints as usual."""
 
     notes: tuple[str, ...] = ()
+    # Those of any learners, for `Learner.risk`.
+    _risks: tuple[Risk, ...] = ()
 
     def __str__(self) -> str:
         if not self.notes:

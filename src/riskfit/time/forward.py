@@ -51,6 +51,7 @@ def measure_forward(
     periods, horizon = rows.once(find_periods), method.horizon or 1
     periods.require_horizon(horizon)
     folds = forward_folds(periods.runs(most_fits, periods.tested), horizon)
+    folds = method.folds if isinstance(method.folds, ForwardFolds) else folds
     fits: list[FoldFit | None] = [None] * len(folds.cutoffs)
     if loss.power == 2 and solution.fit.objective.problem.is_plain and not source.design.learns:
         # Earlier rows that settle every column would learn the same design.

@@ -190,11 +190,11 @@ def make_timeline(
     return Timeline(loss, scaling, tuple(names), windows, by_row, runner.threads)
 
 
-def later_rows_risk(rows: Rows, loss: Loss, predict: Predict) -> Risk:
-    """The risk of predictions for rows in time that played no part in them."""
+def later_rows_risk(rows: Rows, loss: Loss, predict: Predict, last: int = 0) -> Risk:
+    """The risk of predictions for unseen rows in time, in all periods or the `last` so many."""
     scaling, periods = rows.first(partial(unscaled, rows.layout)), find_periods(rows)
     shares = rows.stream(partial(_share, loss, scaling, predict), "Scoring")
-    return make_timeline(loss, scaling, shares, rows.runner).risk(periods, periods.count)
+    return make_timeline(loss, scaling, shares, rows.runner).risk(periods, last or periods.count)
 
 
 def _share(
