@@ -177,7 +177,8 @@ def compare(
         job = written_out(job, [formula for formula, _ in given], inputs.counts)
         paired = fit_together(job, list(named), given, methods, inputs, scored, learners)
         table = _ranking(list(named), paired, level)
-        table._risks = tuple(own.risk() for own in paired.trained.values() if len(named) == 1)
+        if len(named) == 1:
+            table._risk = paired.trained[0].risk(paired.differences.fitting)
     return table
 
 

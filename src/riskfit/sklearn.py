@@ -366,7 +366,7 @@ class Learner(BlackBox):
             >>> round(learner.risk("examples/penguins.csv").estimate ** 0.5, -2)
             400.0
         """
-        return compare([self], data, **options)._risks[0]
+        return compare([self], data, **options)._risk
 
     def _trainer(self, loss: Loss, weighted: bool) -> Callable[[Any, Floats, Any, Any], Any]:
         last, prefix = _last_step(self.estimator)

@@ -75,13 +75,17 @@ class Trained:
     fitted: Floats
     refits: Sequence[Stored]
 
-    def risk(self) -> Risk:
+    def risk(self, fitting: Floats | None) -> Risk:
+        """The variance that its `fitting` adds, as in `Differences`, is at most the losses' own."""
         rows, loss = self.baseline.solution.rows, self.baseline.estimate.loss
         plain = self.baseline.estimate.risk
         if self.baseline.method.horizon:
             risk = later_rows_risk(rows, loss, self.held_out, rows.once(find_periods).tested)
         else:
             risk = new_rows_risk(rows, loss, self.held_out)
+        if fitting is not None and (own := (risk.spread * risk.estimate) ** 2) > 0:
+            wider = 1 + min(float(fitting[0]) / own, 1)
+            risk = replace(risk, spread=risk.spread * wider**0.5, trials=risk.trials / wider)
         return replace(
             risk, of_constant=plain.held_out, of_last_value=plain.of_last_value, tested=plain.tested
         )

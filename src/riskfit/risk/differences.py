@@ -69,11 +69,15 @@ def as_given(
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Differences:
-    """Each model's risk on the `count` shared rows, and the standard error of risk - best risk."""
+    """Each model's risk on the `count` shared rows, and the standard error of risk - best risk.
+
+    `fitting` is the variance that each risk owes to its own fit, where that was estimated.
+    """
 
     count: int
     risks: Floats
     errors: Floats
+    fitting: Floats | None = None
 
 
 def paired_differences(
@@ -86,9 +90,9 @@ def paired_differences(
     cannot see. For a model with no covariance, M is taken to spread half its optimism evenly over
     its parameters, and to share nothing with the other's.
 
-    For a black box, 4·tr M² is the jackknife variance, over the folds' fits, of each row's or
-    cluster's loss, summed and divided by n². That overstates it for an unstable learner, so the
-    second term is then at most the first, which is its bound.
+    For a black box, 4·tr M² is about the jackknife variance, over the folds' fits, of each row's or
+    cluster's part of the risk, summed. It is doubled, since those fits also differ from the fit to
+    all rows. That overstates it for an unstable learner, so the second term is at most the first.
     """
     totals = rows.reduce(partial(_totals, fits, loss), add, "Comparing")
     if not totals[0, 0] > 1:
@@ -116,7 +120,7 @@ def paired_differences(
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(fits))
     for k, fit in enumerate(fits):
         if folds := len(fit.refits):
-            own[k] = variance(partial(_disagreements, fit, loss, k), folds).mean() * (folds - 1) / 4
+            own[k] = variance(partial(_disagreements, fit, loss, k), folds).mean() * (folds - 1) / 2
             continue
         if fit.covariance is None:
             largest = (fit.largest_share * risks[k]) ** 2
@@ -130,7 +134,7 @@ def paired_differences(
     bounded = [bool(fit.refits or fits[best].refits) for fit in fits]
     errors = np.sqrt(variances + np.where(bounded, np.minimum(fitting, variances), fitting))
     errors[best] = 0
-    return Differences(count, risks, errors)
+    return Differences(count, risks, errors, 4 * own)
 
 
 def _unshared(*pair: Mapping[frozenset[str], float]) -> float:

@@ -17,8 +17,8 @@ class Ranking(pl.DataFrame):
     """An ordinary data frame. One derived from it has no `notes`, and prints as usual."""
 
     notes: tuple[str, ...] = ()
-    # Those of any learners, for `Learner.risk`.
-    _risks: tuple[Risk, ...] = ()
+    # That of a learner that is the only entry.
+    _risk: Risk
 
     def __str__(self) -> str:
         if not self.notes:
