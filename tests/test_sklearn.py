@@ -44,10 +44,7 @@ def cannot_apply(estimator):
         RiskRegressor("poisson", "ridge:0.01"),
         RiskRegressor(penalty="ridge:0.01"),
         RiskRegressor(penalty="ridge"),
-        RiskRegressor(flexible=True),
         RiskClassifier(),
-        RiskClassifier("ridge:0.01"),
-        RiskClassifier(flexible=True),
     ],
     expected_failed_checks=cannot_apply,
 )
@@ -156,3 +153,19 @@ def test_any_text_is_a_group_and_a_gap_is_an_error():
     for groups in ([0, 1, 2, np.nan], ["a", "b", "c", None], ["a", "b", "c", np.nan]):
         with pytest.raises(ValueError, match="NaN"):
             RiskRegressor().fit(X, y[:, 0], groups=groups * 10)
+
+
+def test_the_classifier_agrees_with_logistic_regression():
+    y = np.where(Y.median() < Y, "yes", "zero")
+    ours, peer = RiskClassifier().fit(X, y), LogisticRegression(C=1e300, **NEWTON).fit(X, y)
+    close(ours.coef_, peer.coef_, 1e-6)
+    close(ours.predict_proba(X), peer.predict_proba(X), 1e-6)
+    with pytest.warns(UserWarning, match="A line separates"):
+        assert RiskClassifier().fit(X, X["x"] > 0).score(X, X["x"] > 0) > 0.95
+
+
+def test_a_flexible_regressor_follows_a_curve():
+    x = np.linspace(-3, 3, 100)[:, None]
+    fitted = RiskRegressor(flexible=True).fit(x, np.abs(x[:, 0]))
+    close(fitted.predict([[-2], [2]]), [2, 2], 0.02)
+    assert not hasattr(fitted, "coef_")

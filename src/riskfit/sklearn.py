@@ -31,6 +31,7 @@ __all__ = ["Learner", "RiskClassifier", "RiskRegressor"]
 
 # No probability is nearer than this to 0 or 1, as in scikit-learn's log loss.
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+_SLIGHT = "ridge:0.001"
 _MATRIX = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 
 
@@ -213,7 +214,7 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     Its parameters and attributes are those of `RiskRegressor`, without `loss`. `coef_` has the
     shape (1, n_features), and is for the log odds of the second of the `classes_`. If a line
-    separates the classes, no fit without a penalty is finite: it then warns, and tunes ridge.
+    separates the classes, no fit without a penalty is finite: it then warns, and uses slight ridge.
     """
 
     def __init__(
@@ -258,8 +259,8 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         try:
             coef, intercept = self._fit(X, codes, "logistic", self.penalty, sample_weight, groups)
         except Separated:
-            warn("A line separates the classes, so penalty='ridge' is used.", stacklevel=2)
-            coef, intercept = self._fit(X, codes, "logistic", "ridge", sample_weight, groups)
+            warn(f"A line separates the classes, so penalty='{_SLIGHT}' is used.", stacklevel=2)
+            coef, intercept = self._fit(X, codes, "logistic", _SLIGHT, sample_weight, groups)
         self._coef, self.intercept_ = coef[None], np.array([intercept])
         return self
 

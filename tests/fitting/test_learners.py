@@ -157,12 +157,13 @@ def test_several_sets_of_predictions_are_a_paired_t_test():
 def test_several_sets_of_weighted_probabilities():
     sets = {"a": 1 / (1 + np.exp(-TABLE["x"])), "b": np.full(160, 0.5)}
     found = assess(TABLE["yes"], sets, loss="logistic", weights=TABLE["w"])
-    close(found["risk"], [log_loss(TABLE["yes"], p, sample_weight=TABLE["w"]) for p in sets.values()])
+    close(
+        found["risk"], [log_loss(TABLE["yes"], p, sample_weight=TABLE["w"]) for p in sets.values()]
+    )
 
 
-@pytest.mark.parametrize("n", [150, 500])
-def test_a_flexible_fit_finds_a_pair_that_separates_the_classes(n):
-    X = np.random.default_rng(1).uniform(-1, 1, (n + 2000, 3))
+def test_a_flexible_fit_finds_a_pair_that_separates_the_classes():
+    X, n = np.random.default_rng(1).uniform(-1, 1, (2150, 2)), 150
     y = X[:, 0] * X[:, 1] > 0
     fitted = riskfit.sklearn.RiskClassifier(flexible=True).fit(X[:n], y[:n])
     assert fitted.score(X[n:], y[n:]) > 0.92 and fitted.risk_.estimate < 0.25

@@ -47,6 +47,7 @@ _OTHERS = {
         "{target}: {method}",
     ),
     "comparisons": ("Comparing two models, n = 200, p = 3", "{setting}", "{target}"),
+    "learners": ("Nearest neighbours beside a line, n = 500, p = 5", "{population}", "{target}"),
     "links": ("Risk under a link, with a wrong formula, n = 300, p = 3", "{setting}", "{method}"),
     "flexible": ("Risk of a flexible fit, n = 300, p = 5", "{population}", "{method}"),
     "series": ("A time series, n = 200, p = 3", "{setting}", "{target}: {method}"),
@@ -206,7 +207,7 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
             return RISK_FLOORS[row["size"], row["p"]], ceiling
         case "clusters", "risk" if row["setting"] == trials.EQUAL and row["size"] in CLUSTER_FLOORS:
             return CLUSTER_FLOORS[row["size"]], ceiling
-        case "comparisons", _:
+        case "comparisons" | "learners", _:
             return COMPARISON_FLOOR, None
         case "series", "risk":
             return SERIES_RISK_FLOORS[float(row["setting"].split()[-1])], None
@@ -232,6 +233,7 @@ def _cells() -> Iterator[Cell]:
     )
     for study in ("clusters", "comparisons"):
         yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
+    yield Cell(Case("learners", trials.INDEPENDENT, 500, trials.black_box), "nonlinear", 5)
     for loss in (Logistic(), Poisson()):
         yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
     yield Cell(Case("flexible", trials.INDEPENDENT, 300, trials.flexible), "nonlinear", 5)
@@ -244,7 +246,7 @@ def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:
     # Rivals cost seven fits a sample and have no floor. A prediction trial scores many rows.
     if cell.case.trial in (trials.rivals, trials.predictions):
         replicates = max(replicates // 4, 2)
-    if cell.case.trial is trials.flexible:
+    if cell.case.trial in (trials.flexible, trials.black_box):
         replicates = max(replicates // 20, 2)
     population = named_population(cell.population, cell.p)
     found = trials.outcomes(cell.case, population, replicates, seed)

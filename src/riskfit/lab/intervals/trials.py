@@ -13,11 +13,12 @@ from numpy.random import Generator
 from riskfit import Model, compare, fit, fit_arrays, least_squares
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
+from riskfit.fitting.learners import BlackBox
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.named import Independent
 from riskfit.lab.result import generator
 from riskfit.lab.theory import fitted
-from riskfit.losses import Family, Predictions
+from riskfit.losses import Family, Loss, Predictions
 
 # By target and method: 1 for a hit, a share of hits, or NaN where no interval was given.
 Hits: TypeAlias = dict[tuple[str, str], float]
@@ -143,6 +144,34 @@ def compared(
     if nested and any(effects):
         hits["detected", OURS] = better == "b" and low > 0
     return hits
+
+
+class _Neighbours(BlackBox):
+    """The mean response of the ten nearest rows."""
+
+    formula, raw = "y ~ .", False
+
+    def _trainer(self, loss: Loss, weighted: bool) -> Callable[[Any, Floats, Any, Any], Any]:
+        return _nearest_mean
+
+
+def _nearest_mean(X: Floats, y: Floats, _weights: object, new: Floats) -> Floats:
+    from scipy.spatial import KDTree
+
+    return np.asarray(y[KDTree(X).query(new, 10)[1]].mean(axis=1))
+
+
+def black_box(population: Population, n: int, random: Generator) -> Hits:
+    """Nearest neighbours beside the line. The truth is their mean losses on many new rows."""
+    (X, y), (new, later) = population.draw(random, n), population.draw(random, 40 * n)
+    risk = float(np.square(later - _nearest_mean(X, y, None, new)).mean())
+    gap = risk - float(np.square(later - population.design(new) @ least_squares(X, y)).mean())
+    table = {"y": y} | {f"x{i}": column for i, column in enumerate(X.T)}
+    worse, *_, low, high = compare({"box": _Neighbours(), "line": "y ~ ."}, table).row(1)
+    return {
+        ("risk", OURS): _within(compare([_Neighbours()], table)._risk.interval(), risk),
+        ("difference", OURS): _within((low, high), gap if worse == "box" else -gap),
+    }
 
 
 def serial(correlation: float, population: Population, n: int, random: Generator) -> Hits:
