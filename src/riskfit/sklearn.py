@@ -256,6 +256,9 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
                 f"Only binary classification is supported. y has {count} class{'es' * (count > 1)}."
                 + " For more than two, use scikit-learn's OneVsRestClassifier." * (count > 2)
             )
+        weights = _check_sample_weight(sample_weight, X, dtype=np.float64)
+        if np.count_nonzero(np.bincount(codes, weights)) == 1:
+            raise RiskfitError("Only one class has any weight, and a fit needs two.")
         try:
             coef, intercept = self._fit(X, codes, "logistic", self.penalty, sample_weight, groups)
         except Separated:
