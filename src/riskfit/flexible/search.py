@@ -93,9 +93,7 @@ class Search:
         for number, (sizes, most) in enumerate(rounds):
             idle, added = set(choice.pairs) - set(kept), dict[str, Node]()
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
-            # A small table has room for one coarse pair.
-            room = max(count // 3, min(count, PAIR_SIZES[0] ** 2))
-            room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), room)
+            room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
             found = self._screened(choice, sizes, selection)
             for gain, columns, term in sorted(found, key=_merit, reverse=True):
                 worthwhile = gain > least + columns * COLUMN_COST and term.label not in tried
