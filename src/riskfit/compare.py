@@ -134,8 +134,8 @@ def compare(
     if refit is not None and not refit:
         if len(known) < len(named):
             raise RiskfitError(
-                "refit=False scores fitted models as they are, and a formula or a Learner is not "
-                "one. Fit it to other rows first, or give refit=True."
+                "refit=False scores fitted models as they are, and a formula is not one, nor is a "
+                "Learner. Fit it to other rows first, or give refit=True."
             )
         # As in `evaluate`, the models' clusters and time apply only if the rows have them.
         lagged = any(model.design.formula.lags for model in known)

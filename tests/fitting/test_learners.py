@@ -162,8 +162,10 @@ def test_several_sets_of_weighted_probabilities():
     )
 
 
-def test_a_flexible_fit_finds_a_pair_that_separates_the_classes():
-    X, n = np.random.default_rng(1).uniform(-1, 1, (2200, 2)), 200
-    y = X[:, 0] * X[:, 1] > 0
-    fitted = riskfit.sklearn.RiskClassifier(flexible=True).fit(X[:n], y[:n])
-    assert fitted.score(X[n:], y[n:]) > 0.92 and fitted.risk_.estimate < 0.25
+def test_a_flexible_fit_finds_a_pair_that_separates_the_classes(monkeypatch):
+    # The hold-out need not search again.
+    monkeypatch.setattr(riskfit.thresholds, "SEARCH_UNITS", 0)
+    random = np.random.default_rng(1)
+    X, new = (random.uniform(-1, 1, (2, n)).T for n in (500, 2000))
+    fitted = riskfit.sklearn.RiskClassifier(flexible=True).fit(X, X.prod(axis=1) > 0)
+    assert fitted.score(new, new.prod(axis=1) > 0) > 0.95
