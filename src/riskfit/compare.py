@@ -302,10 +302,10 @@ def _formula(job: Job, model: Entry, inputs: Inputs, flexible: bool) -> tuple[Fo
 
 
 @overload
-def assess(y: Any, predictions: Mapping[str, Any], **options: Any) -> "Ranking": ...  # type: ignore[overload-overlap]
+def assess(y: Any, predictions: Mapping[str, Any], **options: Any) -> "Ranking": ...
 @overload
 def assess(y: Any, predictions: Any, **options: Any) -> Risk: ...
-def assess(
+def assess(  # type: ignore[misc]
     y: Any,
     predictions: Any,
     *,
