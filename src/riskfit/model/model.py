@@ -168,9 +168,9 @@ class Model(FitRecord):
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
             level: The interval's level, between 0 and 1.
-            kind: `empirical` comes from the held-out errors of similar predictions. For least
-                squares, `gaussian` assumes constant normal noise, and `mean` is for the line
-                itself.
+            kind: `empirical` comes from the held-out errors of similar predictions, scaled to the
+                row by any `spread`. For least squares, `gaussian` assumes constant normal noise.
+                `mean` is for the line, mean or probability itself.
             unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
                 and `average` gives it the mean over the known levels. Left out it is `error`, but
                 a new pooled level gets the mean, unless it is a known one but for case or spacing.
@@ -367,6 +367,37 @@ class Model(FitRecord):
             ('Intercept', 'flipper_length_mm')
         """
         file.save(self, path)
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        scale: str = "fitted",
+        unseen: str | None = None,
+    ) -> str:
+        """Write a query that computes the predictions in a database.
+
+        Args:
+            table: The name of a table or view, such as `loans` or `credit.loans`, or its parts.
+            dialect: `duckdb`, `postgres`, `sqlite`, `bigquery`, `snowflake` or `spark`.
+            scale: As for `predict`.
+            unseen: As for `predict`.
+
+        Returns:
+            A SELECT of the table's columns and `prediction`, which is NULL where `predict` would
+            refuse the row or give NaN.
+
+        Example:
+            >>> import duckdb, riskfit
+            >>> data = "examples/penguins.csv"
+            >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
+            >>> _ = duckdb.sql("CREATE TABLE birds AS SELECT 190 AS flipper_length_mm")
+            >>> [round(x) for x in duckdb.sql(model.to_sql("birds")).fetchall()[0]]
+            [190, 3659]
+        """
+        from riskfit.export.sql import to_sql
+
+        return to_sql(self, table, dialect, scale, unseen)
 
     def plot(
         self,
