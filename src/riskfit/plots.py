@@ -73,7 +73,11 @@ def calibration(model: Model, ax: Axes | None = None) -> Axes:
 
 
 def coefficients(
-    model: Model, ax: Axes | None = None, *, keep: str | Sequence[str] | None = None
+    model: Model,
+    ax: Axes | None = None,
+    *,
+    keep: str | Sequence[str] | None = None,
+    exponentiate: bool = False,
 ) -> Axes:
     """The coefficients with 95% intervals: of many, those that move the predictions most.
 
@@ -84,7 +88,9 @@ def coefficients(
         model: A fitted model.
         ax: The Matplotlib axes to draw on. Left out, those of a new figure.
         keep: Draw only these, unscaled: a term, a column, a coefficient, or a list of them. Other
-            text is looked for in the coefficients' names, and may be a regular expression.
+            text is looked for in the coefficients' names, and may be a regular expression. A term
+            such as `C(since, -1)` is drawn as an event study, with its periods along x.
+        exponentiate: Draw odds ratios or rate ratios, as in `tidy`, on a logarithmic axis.
 
     Returns:
         The axes.
@@ -96,7 +102,7 @@ def coefficients(
         >>> riskfit.plots.coefficients(model).get_title("left")
         'Coefficients'
     """
-    return drawn(coefficients_chart(model, keep=keep), ax)
+    return drawn(coefficients_chart(model, keep=keep, exponentiate=exponentiate), ax)
 
 
 def effect(model: Model, data: Any, predictor: str | None = None, ax: Axes | None = None) -> Axes:

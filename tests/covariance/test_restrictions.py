@@ -44,3 +44,24 @@ def test_one_restriction_has_an_estimate_and_an_interval():
     assert np.isnan(model.test("x, z").estimate)
     with pytest.raises(riskfit.RiskfitError, match="finite"):
         model.test("x/0 = 1")
+
+
+def test_names_may_be_spaced_freely():
+    table = sample(levels=3).with_columns(
+        pl.col("x").alias("my x"),
+        (pl.col("x") * pl.col("z")).alias("x-z"),
+        k=pl.col("c") % 3 - 1,
+        g=pl.col("g").replace({"g000": "A", "g001": "b c", "g002": "bc"}),
+    )
+    model = riskfit.fit("y ~ C(k,-1) + I(z^2) + g + `my x`:g", table)
+    for typed, name in [
+        ("C(k, -1)[0]", "C(k,-1)[0]"),
+        ("I( z ^ 2 ) = 0", "I(z^2)"),
+        ("g[b c]", "g[b c]"),
+        ("g[bc]", "g[bc]"),
+        ("g[A] : my x", "g[A]:my x"),
+    ]:
+        close(model.test(typed).estimate, model.coef[model.terms.index(name)])
+    assert model.test("g : my x").df == 3
+    model = riskfit.fit("y ~ x + z + `x-z`", table)
+    close(model.test("x - z").estimate, model.coef[1] - model.coef[2])

@@ -1,6 +1,7 @@
 """Models in maketables' tables, with users' text as text in every format."""
 
 import html
+from math import exp
 
 import maketables
 import polars as pl
@@ -87,3 +88,11 @@ def test_a_model_may_list_no_coefficient(formula):
         table = maketables.ETable(models)
         assert f"{model.risk.estimate:.3f}" in table.make(type="tex")
         assert "Risk on new data" in table.make(type="gt").as_raw_html()
+
+
+def test_a_table_of_ratios():
+    model = riskfit.fit("I(y > 0) ~ x", TABLE, loss="logistic")
+    table = maketables.ETable([model, SQUARED], coef_fmt="ratio:.4f [ratio95l:.4f, ratio95u:.4f]")
+    ends = (exp(model.tidy()[name][1]) for name in ("estimate", "conf_low", "conf_high"))
+    assert table.df.loc["coef", "x"].iloc[0] == "{:.4f} [{:.4f}, {:.4f}]".format(*ends)
+    assert table.df.loc["coef", "Intercept"].iloc[1] == "- [-, -]"

@@ -189,3 +189,9 @@ def test_one_row_may_have_an_unseen_level_under_a_link():
     model = riskfit.fit("I(y > 1) ~ log(w) + g", rows := sample(), loss="logistic")
     known = model.predict(rows.with_columns(w=2.0))
     close(model.predict({"w": [2.0], "g": ["new"]}, unseen="average"), [known.mean()])
+
+
+def test_a_refusal_has_a_line_for_each_column():
+    model = riskfit.fit("y ~ a + b", {"y": [1, 2, 4, 3, 7], "a": [*"pqpqp"], "b": [*"uuvvv"]})
+    with pytest.raises(riskfit.RiskfitError, match=r"^Column 'a' .*\nColumn 'b' .*\nRespell .*$"):
+        model.predict({"a": ["r"], "b": ["w"]})

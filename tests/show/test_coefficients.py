@@ -33,9 +33,34 @@ def test_an_event_study_is_unscaled_and_in_numeric_order(keep):
     text_order = pl.Enum(sorted(map(str, range(-2, 11))))
     table = TABLE.with_columns(pl.col("period").cast(str).cast(text_order))
     model = riskfit.fit("y ~ x + C(period, -1) + g", table)
-    names, values = drawn(model, keep=keep)
-    assert names == [f"C(period, -1)[{period}]" for period in PERIODS]
-    close(values, [model.coef[model.terms.index(name)] for name in names])
+    ax, own = plots.coefficients(model, keep=keep), [f"C(period, -1)[{k}]" for k in PERIODS]
+    assert [text.get_text() for text in ax.get_xticklabels()] == [*map(str, range(-2, 11))]
+    rows = model.tidy()[[model.terms.index(name) for name in own]]
+    close(ax.collections[1].get_offsets(), np.c_[np.add(PERIODS, 2), rows["estimate"]])
+    bars = np.delete(ax.collections[0].get_segments(), 1, axis=0)
+    close(bars[:, :, 1], rows["conf_low", "conf_high"].to_numpy())
+    lines = {line.get_label(): line.get_xydata() for line in ax.lines}
+    assert lines["Baseline"].tolist() == [[1, 0]] and lines["Start"][0, 0] == 1.5
+
+
+@pytest.mark.parametrize(("column", "baseline"), [("k", "2002"), ("day", "'2002-01-01'")])
+def test_an_event_study_in_calendar_time(column, baseline):
+    table = TABLE.with_columns(k=2000 + pl.int_range(600) % 4).with_columns(day=pl.date("k", 1, 1))
+    model = riskfit.fit(f"exp(y) ~ treated:C({column}, {baseline}) | k", table, loss="gamma")
+    ax = plots.coefficients(model, keep=column, exponentiate=True)
+    close(ax.collections[1].get_offsets(), np.c_[[0, 1, 3], np.exp(model.coef[-3:])])
+    assert ax.lines[1].get_xydata().tolist() == [[2, 1]] and ax.lines[2].get_xdata()[0] == 2.5
+    assert drawn(riskfit.fit("y ~ C(period)", TABLE), keep="period")[0][0] == "C(period)[-1]"
+
+
+def test_ratios_are_for_the_stated_rise_and_set_against_one():
+    model = riskfit.fit("I(y > median(y)) ~ x + treated", TABLE, loss="logistic")
+    ax = plots.coefficients(model, exponentiate=True)
+    close(ax.collections[1].get_offsets()[:, 0], np.exp(drawn(model)[1]))
+    assert ax.get_xscale() == "log" and ax.lines[0].get_xdata()[0] == 1
+    assert ax.get_xlabel() == "Odds ratio, with 95% interval"
+    with pytest.raises(riskfit.RiskfitError, match="not ratios"):
+        plots.coefficients(riskfit.fit("y ~ x", TABLE), exponentiate=True)
 
 
 def test_numbers_are_scaled_but_zeros_and_ones_are_not():

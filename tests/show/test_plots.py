@@ -376,3 +376,28 @@ def test_date_axes_ignore_matplotlibs_zone_and_epoch(monkeypatch):
         assert ticks["02"] == np.datetime64("2024-03-02").astype(int)
         assert ax.xaxis.get_major_formatter().get_offset() == "2024-Mar"
     pyplot.close(ax.figure)
+
+
+def test_an_effect_states_its_exposure_and_an_offset_has_no_range():
+    table = sample(201).with_columns(years=pl.int_range(201) + 100, n=pl.col("c") % 5)
+    model = riskfit.fit("n ~ x + offset(log(years))", table, loss="poisson")
+    ax = plots.effect(model, table, "x")
+    assert ax.get_ylabel() == "Predicted n\nat years = 200"
+    x, y = ax.lines[0].get_data()
+    close(y, 200 * np.exp(model.coef[0] + model.coef[1] * x))
+    new = {"x": [table["x"].mean()], "years": [1]}
+    assert model.predict_interval(new)["flag"][0] is None
+    both = riskfit.fit("n ~ x + years + offset(log(years))", table, loss="poisson")
+    assert both.predict_interval(new)["flag"][0] == "outside the training range of years"
+    assert plots.effect(both, table, "years").get_ylabel() == "Predicted n"
+
+
+def test_calibration_of_shares_counts_trials():
+    dose, dead = np.arange(6.0), np.array([9, 22, 41, 58, 80, 91])
+    table = {"dose": dose, "share": dead / 100, "n": [100] * 6}
+    model = riskfit.fit("share ~ dose", table, loss="logistic", weights="n")
+    ax = plots.calibration(model)
+    predicted, observed = ax.lines[1].get_data()
+    close(observed, dead / 100)
+    margins = np.ptp(np.array(ax.collections[0].get_segments())[:, :, 1], axis=1) / 2
+    close(margins, 1.96 * np.sqrt(predicted * (1 - predicted) / 100))

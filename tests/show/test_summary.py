@@ -132,3 +132,12 @@ def test_absorbed_categories_are_named(terms):
     text = str(riskfit.fit(f"y ~ {terms} | g + h", sample()))
     assert "Absorbed, and listed by effects(): g (4 levels), h (2 levels)." in text
     assert ("Estimate" in text) == (terms == "x")
+
+
+@pytest.mark.parametrize("response", ["y", "log(y)"])
+def test_the_median_miss_is_beside_the_typical_error(response):
+    rows = (model := riskfit.fit(f"{response} ~ x", TABLE)).augment(TABLE)
+    miss = rows["loo_residual"].abs().median()
+    close(numbers(model, "Large misses"), [miss if response == "y" else 100 * np.expm1(miss)], 0.05)
+    assert "median miss is about" in model._repr_html_()
+    assert "median" not in str(riskfit.fit("y ~ x + pool(c)", TABLE, cluster="c"))

@@ -18,6 +18,7 @@ from riskfit.fitting.preparation import make_inputs, wanted_columns
 from riskfit.model import explanation, prediction, tables
 from riskfit.model.storage import file
 from riskfit.show.headroom import headroom_fields
+from riskfit.show.summary import summary
 from riskfit.tables import input_files, open_table
 from riskfit.tables.formats.sources import Source
 
@@ -51,6 +52,9 @@ def fit(
     headroom: Annotated[
         bool,
         Option("--headroom", help="Say what a freer shape would gain, and which terms to add."),
+    ] = False,
+    exponentiate: Annotated[
+        bool, Option("--exponentiate", help="Print the coefficients as odds or rate ratios.")
     ] = False,
     as_json: o.Json = False,
     seed: o.Seed = 0,
@@ -119,18 +123,16 @@ def fit(
         # Printed and saved first, so that a long fit is not lost to a later step that fails.
         if not as_json:
             with _then_saved(model, save, files):
-                print(model, flush=True)
+                print(summary(model, exponentiate), flush=True)
         resources = {"client": client, "memory": budget, "threads": threads}
         found = model.headroom(table, seed=seed, **resources) if headroom else None
     if as_json:
-        columns = {
-            name: values.tolist() for name, values in tables.term_columns(model, 0.95).items()
-        }
-        rows = zip(model.terms, *columns.values(), strict=True)
-        terms = [dict(zip(("term", *columns), row, strict=True)) for row in rows]
-        result = {"model": tables.model_row(model), "terms": terms, "notes": model.notes}
-        more = {"headroom": headroom_fields(found)} if found else {}
         with _then_saved(model, save, files):
+            columns = tables.term_columns(model, 0.95, exponentiate)
+            rows = zip(model.terms, *(x.tolist() for x in columns.values()), strict=True)
+            terms = [dict(zip(("term", *columns), row, strict=True)) for row in rows]
+            result = {"model": tables.model_row(model), "terms": terms, "notes": model.notes}
+            more = {"headroom": headroom_fields(found)} if found else {}
             o.print_json(result | tables.risk_warnings(model.risk) | more)
     elif found:
         print(f"\nHeadroom\n{found}", flush=True)

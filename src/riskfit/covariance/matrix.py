@@ -1,6 +1,7 @@
 """The coefficients' covariance, in well-conditioned coordinates, and Wald tests of restrictions."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -209,16 +210,29 @@ def read_restrictions(text: str, names: Sequence[str], terms: Sequence[str]) -> 
     return np.array(rows)
 
 
+def unspaced(text: str) -> str:
+    return "".join(text.split())
+
+
 def _numbered(text: str, names: Sequence[str], terms: Sequence[str]) -> str:
     """The text with each coefficient's position, in backticks, in place of its name.
 
     A name such as `cut[Very Good]` is outside the formula's grammar, so names are found first.
-    The longest that fits is taken.
+    The longest that fits is taken. Its spacing is free, unless only that tells two names apart.
     """
     places = {spelt: i for i, name in enumerate(names) for spelt in (name, f"`{name}`")}
-    present = sorted((name for name in places if name and name in text), key=len, reverse=True)
+    alike, whole = Counter(map(unspaced, names)), unspaced(text)
+    present = [name for name in places if name and unspaced(name) in whole]
+    present.sort(key=lambda name: (len(unspaced(name)), len(name)), reverse=True)
+    # A column named `a-b` must not capture the difference `a - b`.
+    free = {unspaced(x): x for x in present if re.match(r"[\w. ]+[(\[:]", x)}
+    free = {key: name for key, name in free.items() if alike[key] == 1}
+    spellings = (
+        r"\s*".join(map(re.escape, re.findall(r"\w+|\S", x) if unspaced(x) in free else [x]))
+        for x in present
+    )
     pattern = (
-        rf"(?P<name>{'|'.join(map(re.escape, present)) or '(?!)'})(?![\w.:\[])"
+        rf"(?P<name>{'|'.join(spellings) or '(?!)'})(?![\w.:\[])"
         r"|(?P<number>[0-9.]+(?:[eE][-+]?[0-9]+)?)|(?P<symbol>==|[-+*/^()=,;])|"
         r"\S(?:\([^()]*\)|\[[^\[\]]*\]|[^-+*/=,;])*"
     )
@@ -229,7 +243,8 @@ def _numbered(text: str, names: Sequence[str], terms: Sequence[str]) -> str:
             advice = suggestion(word, dict.fromkeys([*terms, *names]))
             raise RiskfitError(f"The model has no term or coefficient {quoted(word)}. {advice}")
         if token.lastgroup == "name":
-            pieces.append("*" * (previous == "number") + f"`{places[token[0]]}`")
+            name = free.get(unspaced(token[0]), token[0])
+            pieces.append("*" * (previous == "number") + f"`{places[name]}`")
         else:
             pieces.append({"==": "=", ";": ","}.get(token[0], token[0]))
         previous = token.lastgroup

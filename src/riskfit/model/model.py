@@ -78,9 +78,7 @@ class Model(FitRecord):
             >>> round(model.tidy()["conf_low"][1], 1)
             46.8
         """
-        columns = tables.term_columns(self, level)
-        columns |= tables.ratio_columns(self, columns) if exponentiate else {}
-        return tables.frame({"term": self.terms, **columns})
+        return tables.frame({"term": self.terms, **tables.term_columns(self, level, exponentiate)})
 
     def glance(self) -> "pl.DataFrame":
         """The whole model in one row.

@@ -141,12 +141,12 @@ def each_encoded(
 def require_seen(unseen: Unseen) -> None:
     if unseen:
         raise RiskfitError(
-            " ".join(
+            "".join(
                 f"Column {quoted(name)} has {counted(counts.total(), 'row')} with a level that "
-                f"the fit never saw: {listed(label for label in counts if label)}."
+                f"the fit never saw: {listed(label for label in counts if label)}.\n"
                 for name, counts in unseen.items()
             )
-            + " Respell a known level. A new one gets the mean effect with unseen='average', and "
+            + "Respell a known level. A new one gets the mean effect with unseen='average', and "
             "no prediction with unseen='missing' (--unseen)."
         )
 
@@ -207,13 +207,16 @@ def _doubts(
     unmarked = columns_to_indicate(model.design.formula, model.design.fills, categories)
     # A forecast lies beyond the training times by design, and the risk allows for that.
     clock, trend = model.inputs.clock, model.inputs.time in model.ranges
+    # An offset's coefficient is not estimated, so it holds for any exposure.
+    estimated = {name for term in model.design.terms for name in model.design.columns_of(term)}
     for name, (low, high) in model.ranges.items():
         values = encoded.evaluator.numbers(name)
         if trend and clock and name == model.inputs.time:
             if name not in model.design.dates:
                 values, (low, high) = map(clock.as_days, (values, np.array([low, high])))
             high = clock.later(high, model.inputs.horizon)
-        yield f"outside the training range of {name}", (values < low) | (values > high)
+        if name in estimated:
+            yield f"outside the training range of {name}", (values < low) | (values > high)
         if name in unmarked and (gaps := encoded.evaluator.gaps(name)) is not None:
             yield f"no {name}, so its training mean was used", encoded.evaluator.kept(gaps)
     for position, codes in encoded.levels.items():

@@ -76,7 +76,7 @@ def differences_as_fitted(
     total, used = tally.pop(_READ), tally.pop(_USED, 0)
     notes = [f"Rows are left out for a level of {quoted(x)} that a fit never saw." for x in tally]
     if used < 2:
-        raise RiskfitError(" ".join(["Fewer than two rows suit every model.", *notes]))
+        raise RiskfitError("\n".join(["Fewer than two rows suit every model.", *notes]))
     fits = []
     for model, convert in zip(models, conversions, strict=True):
         predictor = model.estimate.predictor

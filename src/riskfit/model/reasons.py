@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.covariance.matrix import WaldTest, read_restrictions, wald_test
+from riskfit.covariance.matrix import WaldTest, read_restrictions, unspaced, wald_test
 from riskfit.design.formula.expansion import term_keys
 from riskfit.design.terms.design import Design, Term
 from riskfit.errors import RiskfitError, checked_level, listed, quoted
@@ -141,4 +141,7 @@ def _find_terms(design: Design, text: str) -> list[Term]:
     except RiskfitError:
         keys = set()
     found = [term for term in design.terms if term.label == text or term.keys in keys]
+    # A name with a space in it is no formula, so only its label can match.
+    alike = [term for term in design.terms if unspaced(term.label) == unspaced(text) and not keys]
+    found = found or alike * (len(alike) == 1)
     return found if len(found) >= len(keys) else []

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,14 +19,14 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def term_columns(model: FitRecord, level: float) -> dict[str, Floats]:
+def term_columns(model: FitRecord, level: float, exponentiate: bool = False) -> dict[str, Floats]:
     """The columns of `tidy`, by Student's t on the covariance's degrees of freedom."""
     covariance = model.estimate.covariance
     degrees_of_freedom = np.nan if covariance is None else covariance.degrees_of_freedom
     margin = critical(checked_level(level), degrees_of_freedom) * model.se
     with np.errstate(all="ignore"):
         statistic = model.coef / model.se
-        return {
+        columns = {
             "estimate": model.coef,
             "std_error": model.se,
             "statistic": statistic,
@@ -33,6 +34,12 @@ def term_columns(model: FitRecord, level: float) -> dict[str, Floats]:
             "conf_low": model.coef - margin,
             "conf_high": model.coef + margin,
         }
+    return columns | ratio_columns(model, columns) if exponentiate else columns
+
+
+def ratio_name(model: FitRecord) -> str:
+    family = model.design.formula.family
+    return family.ratio.capitalize() if family else "Ratio"
 
 
 def ratio_columns(model: FitRecord, columns: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -154,6 +161,10 @@ def coefficient_table(model: FitRecord) -> Any:
     names = {"b": "estimate", "se": "std_error", "t": "statistic", "p": "p_value"}
     names |= {"ci95l": "conf_low", "ci95u": "conf_high"}
     table = pd.DataFrame({short: columns[name] for short, name in names.items()}, _row_names(model))
+    # Where a model lacks a column, maketables would print the column's name in its cells.
+    table[ratios := ["ratio", "ratio95l", "ratio95u"]] = np.nan
+    with suppress(RiskfitError):
+        table[ratios] = np.transpose([*ratio_columns(model, columns).values()])
     shown = ~model.estimate.aliased
     for term in model.design.terms:
         shown[term.start : term.stop] &= term.basis is None

@@ -147,6 +147,12 @@ class Bands:
         below = self.table().sum(axis=0).cumsum()
         return np.asarray(_RESIDUALS[below.searchsorted(shares * below[-1])] * self.unit)
 
+    def median_miss(self) -> float:
+        """The median size of a residual, to the middle of a bin."""
+        below, above = np.split(self.table().sum(axis=0), 2)
+        within = (below[::-1] + above).cumsum()
+        return float(_RESIDUALS[len(below) + within.searchsorted(within[-1] / 2)] * self.unit)
+
     def either_way(self, bias: float) -> "Bands":
         """As if a bias in the residuals had been the opposite on every other row."""
         groups, bins = np.divmod(self.cells, SHAPE[1])

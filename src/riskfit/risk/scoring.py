@@ -30,6 +30,8 @@ from riskfit.risk.statistics import NeighbourSums, neighbour_sums
 PER_UNIT, FURTHEST = 64, 48
 BINS = 2 * PER_UNIT * FURTHEST
 MOST_GROUPS, LEAST_ROWS = 20, 40
+# A group with fewer shares than this cannot show their scatter, so it gets the binomial error.
+FEW_SHARES = 10
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,8 +39,8 @@ class Calibration:
     """Held-out predictions beside what happened, under a loss with a link.
 
     Attributes:
-        groups: A column for each group of similar predictions: its count, mean prediction, mean
-            response, and the standard error of the difference of those means.
+        groups: A column for each group of similar predictions: its count of rows, or of trials
+            for shares, its mean prediction and response, and their difference's standard error.
         familiar: The share of wrong calls under logistic loss, or else the mean squared error.
         familiar_baseline: The same for the best constant.
         total_ratio: The weighted total of the predictions over that of the responses.
@@ -55,18 +57,21 @@ def calibration_sums(
 ) -> Floats:
     """The count, Σw, Σwμ, Σwy and Σw²(y - μ)² in each bin of the linear predictor.
 
-    A last column starts with the totals of `Family.familiar` for the model and for the baseline.
+    A last column starts with the totals of `Family.familiar` for the model and for the baseline,
+    and the number of weighted shares.
     """
     linear, sums = bounded(held_out.values), np.zeros((BINS + 1, 5))
     places = (linear + FURTHEST) * PER_UNIT
     _native.calibrate(places, family.mean(linear), held_out.response, weights, sums[:-1])
     scored = (linear == linear) * (1.0 if weights is None else weights)
     sums[-1, :2] = [sum_present(scored * family.familiar(own)) for own in (held_out, baseline)]
+    if isinstance(family, Logistic) and weights is not None:
+        sums[-1, 2] = np.count_nonzero(held_out.response % 1)
     return sums.T
 
 
-def make_calibration(sums: Floats, cap_wrong_calls: bool = False) -> Calibration:
-    """Join the bins into groups of about equal size.
+def make_calibration(sums: Floats, scaling: Scaling, cap_wrong_calls: bool = False) -> Calibration:
+    """Join the bins into groups of about equal size. The weights of shares are their trials.
 
     With even classes, leaving out a row tips the constant's call against that row every time. So
     `cap_wrong_calls` holds the baseline's share of them to that of the rarer class.
@@ -75,11 +80,16 @@ def make_calibration(sums: Floats, cap_wrong_calls: bool = False) -> Calibration
     if not weight:
         return Calibration(np.zeros((4, 0)), nan, nan)
     bins = bins[:, bins[0] > 0]
-    rows = bins[0].sum()
-    wanted = min(max(rows // LEAST_ROWS, 1), MOST_GROUPS)
-    labels = (bins[0].cumsum() - bins[0] / 2) * wanted // rows
-    counts, weights, *totals, squares = np.add.reduceat(bins, np.unique(labels, True)[1], axis=1)
-    groups = np.array([counts, *np.divide([*totals, np.sqrt(squares)], weights)])
+    trials = bins[1] / scaling.weight_scale
+    shares = sums[2, -1] > 0 and trials.sum() > bins[0].sum()
+    sizes = trials if shares else bins[0]
+    wanted = min(max(sizes.sum() // LEAST_ROWS, 1), MOST_GROUPS)
+    starts = np.unique((sizes.cumsum() - sizes / 2) * wanted // sizes.sum(), True)[1]
+    rows, weights, *totals, squares = np.add.reduceat(bins, starts, axis=1)
+    counts, means = np.add.reduceat(sizes, starts), totals[0] / weights
+    groups = np.array([counts, means, *np.divide([totals[1], np.sqrt(squares)], weights)])
+    if shares:
+        np.sqrt(np.abs(means * (1 - means)) / counts, out=groups[3], where=rows < FEW_SHARES)
     familiar, baseline = (sums[:2, -1] / weight).tolist()
     if cap_wrong_calls:
         share = float(totals[1].sum() / weight)
@@ -146,7 +156,9 @@ def score_fit(
         summarise, merge, "Estimating the risk"
     )
     bands, means = make_bands(grid, counts), (training.average, constant.average)
-    calibration = make_calibration(sums, isinstance(loss, Logistic)) if len(sums) else None
+    calibration = (
+        make_calibration(sums, predictor.scaling, isinstance(loss, Logistic)) if len(sums) else None
+    )
     if key is None:
         return FitLosses(
             by_row, by_row.count, *means, bands, None, neighbours.correlation(), calibration

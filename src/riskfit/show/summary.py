@@ -52,12 +52,14 @@ def model_answer(model: FitRecord) -> Answer:
     digits = interval_digits(loss, ends)
     if isnan(risk.estimate) and (risk.tested or not risk.unscored):
         first = replace(first, remark="see the notes")
-    lines, inverse = [first], outer_inverse(response)
+    lines, inverse, miss = [first], outer_inverse(response), estimate.bands.median_miss()
+    median = significant(float(f"{miss:.2g}"), 2)
     if inverse and inverse.rate and loss.power and not isnan(risk.interval()[1]):
         logs = [float(x.root(loss.power)) * inverse.rate for x in (ends[0], risk.held_out, ends[1])]
         # An error of 600% would suggest that a prediction can be 600% too low, too.
         factor = logs[1] >= log(2)
         low, middle, high = (_growth(x, digits, factor) for x in logs)
+        median = "a factor of " * factor + _growth(miss * inverse.rate, 2 + factor, factor)
         whole = printable(inverse.inner.label) + (
             f" + {inverse.offset:g}" if inverse.offset else ""
         )
@@ -102,9 +104,15 @@ def model_answer(model: FitRecord) -> Answer:
     )
     figures = "Losses are" if estimate.calibration else "Figures are"
     tested = f"\nTested by {printable(risk.tested)}." if risk.tested and risk.n else ""
-    return Answer(
-        tuple(lines), f"{figures} the {weighted}{measure}.{tested}{_spread_line(model)}", warning
-    )
+    measure = f"{figures} the {weighted}{measure}."
+    if loss.power and risk.estimate > 0:
+        measure += "\nLarge misses pull the typical error up."
+        # Beside shrunk effects the bands may be for known clusters, whose misses are smaller.
+        if estimate.bands.counts.any() and not (
+            others == "clusters" and (estimate.smooths or model.penalty)
+        ):
+            measure += f" The {'unweighted ' * bool(weighted)}median miss is about {median}."
+    return Answer(tuple(lines), measure + tested + _spread_line(model), warning)
 
 
 def _spread_line(model: FitRecord) -> str:
@@ -131,7 +139,7 @@ def _familiar(model: FitRecord, calibration: Calibration) -> Line:
         remark = f"calling yes above even odds; {percentage(baseline)} with no predictors"
         return Line("Wrong calls", percentage(own), remark)
     units = printable(model.design.formula.response.label)
-    remark = f"in units of {units}; {significant(sqrt(baseline), 3)} with no predictors"
+    remark = f"root mean square, in {units}; {significant(sqrt(baseline), 3)} with no predictors"
     return Line("Typical error", significant(sqrt(own), 3), remark)
 
 
@@ -211,8 +219,9 @@ def _table(table: TermTable, last: str = "") -> str:
     return "\n".join(filter(None, [aligned(table.rows), remarks, last])) if table.rows else remarks
 
 
-def summary(model: FitRecord) -> str:
-    tables = [_table(smooth_table(model)), _table(coefficient_table(model), errors_line(model))]
+def summary(model: FitRecord, exponentiate: bool = False) -> str:
+    coefficients = coefficient_table(model, exponentiate=exponentiate)
+    tables = [_table(smooth_table(model)), _table(coefficients, errors_line(model))]
     parts = [title(model), model_answer(model).text(), *filter(None, tables)]
     if model.notes:
         parts.append("Notes\n" + bullets(model.notes))

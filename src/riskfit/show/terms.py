@@ -8,7 +8,7 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.errors import counted, p_value, printable, significant
 from riskfit.model.record import FitRecord
-from riskfit.model.tables import term_columns
+from riskfit.model.tables import ratio_name, term_columns
 from riskfit.show.text import Remark, shortened
 
 # Past this many rows, the terms with the most coefficients are folded to one row each.
@@ -27,7 +27,9 @@ class TermTable:
     remarks: list[str]
 
 
-def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
+def coefficient_table(
+    model: FitRecord, room: int = USUAL_ROWS, exponentiate: bool = False
+) -> TermTable:
     """A row for each coefficient or, where they need more than `room`, for each of the long terms.
 
     The coefficients that a penalty set to zero are only counted.
@@ -39,12 +41,12 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
     spans += [(term.label, term.start, term.stop) for term in design.terms if not term.basis]
     groups = [(label, start + (~zero[start:stop]).nonzero()[0]) for label, start, stop in spans]
     longest = _longest_unfolded([len(own) for _, own in groups], room)
-    columns, rows = term_columns(model, 0.95), []
+    columns, rows = term_columns(model, 0.95, exponentiate), []
     for (label, own), (_, start, stop) in zip(groups, spans, strict=True):
         if start == stop:
             rows.append([label, Remark("no coefficient")])
         elif len(own) > longest:
-            rows.append([label, _folded(model.coef[own])])
+            rows.append([label, _folded(columns["estimate"][own])])
         else:
             rows += [[model.terms[i], *_figures(columns, i)] for i in own[: MOST_ROWS - len(rows)]]
     remarks = []
@@ -64,7 +66,12 @@ def coefficient_table(model: FitRecord, room: int = USUAL_ROWS) -> TermTable:
     if not rows:
         return TermTable([], remarks)
     width = len(_HEADER) if model.estimate.covariance else 2
-    return TermTable([row[:width] for row in (_HEADER, *_fitted_names(rows[:MOST_ROWS]))], remarks)
+    rows = [row[:width] for row in (_HEADER, *_fitted_names(rows[:MOST_ROWS]))]
+    if exponentiate:
+        # The standard error is of the ratio's logarithm, so it is left out.
+        rows = [row[:2] + row[3:] for row in rows]
+        rows[0][1] = ratio_name(model)
+    return TermTable(rows, remarks)
 
 
 def smooth_table(model: FitRecord) -> TermTable:

@@ -55,7 +55,7 @@ def score_forward(
 
     timeline = make_timeline(loss, scaling, shares(), rows.runner)
     baseline, counts, sums = totals
-    calibration = make_calibration(sums) if len(sums) else None
+    calibration = make_calibration(sums, scaling) if len(sums) else None
     return ForwardLosses(timeline, baseline.average, make_bands(grid, counts), calibration)
 
 

@@ -9,6 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from riskfit.arrays import Floats, Integers, Mask
 from riskfit.design.formula.syntax import column_node
@@ -21,7 +23,7 @@ from riskfit.errors import RiskfitError, quoted, significant, suggestion
 from riskfit.model.explanation import explained
 from riskfit.model.prediction import predictions, scale_conversion
 from riskfit.model.record import FitRecord
-from riskfit.model.tables import term_columns
+from riskfit.model.tables import ratio_columns, ratio_name, term_columns
 from riskfit.show.figures.chart import (
     Chart,
     Inapplicable,
@@ -34,14 +36,17 @@ from riskfit.show.figures.chart import (
 )
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import BLUE, GREY, VERMILION, literal, set_labels
+from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, set_labels
 from riskfit.show.text import shortened
 
 MOST_LINES, MOST_KEPT = 30, 100
 
 
 def coefficients_chart(
-    model: FitRecord, contributions: Sequence[Spread] = (), keep: str | Sequence[str] | None = None
+    model: FitRecord,
+    contributions: Sequence[Spread] = (),
+    keep: str | Sequence[str] | None = None,
+    exponentiate: bool = False,
 ) -> Chart:
     """The strongest coefficients, on comparable scales, or those in `keep`, as they are."""
     sizes = _sizes(model, contributions)
@@ -62,8 +67,12 @@ def coefficients_chart(
         raise RiskfitError("There is no coefficient to draw: those chosen are all aliased.")
     units = _units(model) if keep is None and len(present) > 1 else np.ones(len(sizes))
     columns = term_columns(model, 0.95)
-    values, low, high = (columns[name] * units for name in ("estimate", "conf_low", "conf_high"))
-    bars = bool(np.isfinite(model.se).any())
+    columns = {name: columns[name] * units for name in ("estimate", "conf_low", "conf_high")}
+    values, low, high = (ratio_columns(model, columns) if exponentiate else columns).values()
+    bars, null = bool(np.isfinite(model.se).any()), float(exponentiate)
+    label = (ratio_name(model) if exponentiate else "Estimate") + ", with 95% interval" * bars
+    if keep is not None and (study := _event_chart(model, keep, [values, low, high], null, label)):
+        return study
     unknown, ranks = np.isnan(low) & bars, _ranks(model.design, values)
 
     def name(i: int) -> str:
@@ -76,10 +85,13 @@ def coefficients_chart(
     def draw(ax: Axes) -> None:
         fitting = most if keep is not None else min(int(room(ax) / height), most)
         shown = np.array(sorted(largest(sizes, fitting), key=ranks.__getitem__))
-        _draw_estimates(ax, values[shown], low[shown], high[shown], unknown[shown])
+        _draw_estimates(ax, values[shown], low[shown], high[shown], unknown[shown], null)
         list_down(ax, side_labels([name(i) for i in shown]))
         some = f"The {len(shown)} strongest of {len(present):,}" * (len(shown) < len(present))
-        set_labels(ax, "Coefficients", "Estimate" + ", with 95% interval" * bars, some)
+        set_labels(ax, "Coefficients", label, some)
+        if exponentiate:
+            ax.set_xscale("log")
+            _mark_ratios(ax.xaxis)
 
     doubt = (
         "A bar is a 95% interval. A dot is hollow if that includes zero: the data does not settle "
@@ -120,11 +132,79 @@ def column_spreads(model: FitRecord) -> Floats:
     return np.abs(model.coef) * deviations(model)
 
 
-def _draw_estimates(ax: Axes, values: Floats, low: Floats, high: Floats, unknown: Mask) -> None:
+def _event_chart(
+    model: FitRecord, keep: object, figures: list[Floats], null: float, label: str
+) -> Chart | None:
+    """An event study, if `keep` is of one term whose levels are periods around a baseline.
+
+    Periods that count from the event start at 0. Of others, only the baseline is known.
+    """
+    design, kept = model.design, _kept(model, keep)
+    first, *_, last = (kept & ~model.estimate.aliased).nonzero()[0].repeat(2)
+    term = next((x for x in design.terms if x.start <= first < last < x.stop), None)
+    if term is None or term.basis:
+        return None
+    variables = (design.variables[i] for i, skipped in term.categories if skipped)
+    variable = next((x for x in variables if x.columns(1) == term.stop - term.start), None)
+    if variable is None or variable.levels is None:
+        return None
+    names, own = variable.levels.labels, slice(term.start, term.stop)
+    dated = all(re.fullmatch(r"\d{4}-?(Q\d|\d\d(-\d\d)?)", name) for name in names)
+    times: list[Any] = [name if dated else numeral(name) for name in names]
+    if None in times:
+        return None
+    relative, named = not dated and times[0] < 0, len(variable.node.parts) > 1
+    if times[0] == min(times) and not (relative and named):
+        return None
+    order = sorted(np.append(True, kept[own]).nonzero()[0], key=times.__getitem__)
+    values, low, high = (np.append(null, x[own])[order] for x in figures)
+    places, baseline = np.arange(len(order)), order.index(0)
+    start = sum(times[i] < 0 for i in order) if relative else baseline + 1
+
+    def draw(ax: Axes) -> None:
+        ax.axhline(null, color=GREY, linewidth=0.9)
+        ax.vlines(places, low, high, color=BLUE, linewidth=1.6)
+        unknown = np.isnan(low) & np.isfinite(values) & np.isfinite(model.se).any()
+        dots = ~unknown & (places != baseline)
+        ax.scatter(places[dots], values[dots], 28, BLUE, zorder=3)
+        ax.plot(baseline, null, "D", color=GREY, markersize=5, label="Baseline")
+        if unknown.any():
+            ax.plot(places[unknown], values[unknown], "x", color=GREY, label="No interval")
+        # Alone, levels such as years or doses need not have an event among them.
+        if start < len(order) and (relative or term.numbers or term.categories[1:]):
+            words = "Start" if relative else f"After {names[0]}"
+            ax.axvline(start - 0.5, color=VERMILION, linestyle="--", linewidth=1.2, label=words)
+        step = ceil(len(order) * (max(map(len, names)) + 1) / 44)
+        ticks = places[(start if relative else baseline) % step :: step]
+        ax.set_xticks(ticks, [names[order[i]] for i in ticks])
+        ax.grid(False, axis="x")
+        if null:
+            ax.set_yscale("log")
+            _mark_ratios(ax.yaxis)
+        source = literal(variable.source.label)
+        set_labels(ax, f"Effect by {source}", source, label)
+        add_legend(ax, loc="best")
+
+    reading = "A dot is a period's difference from the baseline."
+    return Chart("The effect in each period", reading, reading, draw)
+
+
+def _mark_ratios(axis: Axis) -> None:
+    """Plain numbers on a logarithmic axis, however few powers of ten it spans."""
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    powers = LogLocator(subs=(1, 2, 5)) if decades < 2.5 else LogLocator(numticks=6)
+    axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if decades < 0.9 else powers)
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:,g}")
+
+
+def _draw_estimates(
+    ax: Axes, values: Floats, low: Floats, high: Floats, unknown: Mask, null: float
+) -> None:
     places, margin = np.arange(len(values)), ax.get_yaxis_transform()
-    ax.axvline(0, color=GREY, linewidth=0.9)
+    ax.axvline(null, color=GREY, linewidth=0.9)
     ax.hlines(places, low, high, color=BLUE, linewidth=1.6)
-    fills = np.where((low <= 0) & (high >= 0), "white", BLUE)
+    fills = np.where((low <= null) & (high >= null), "white", BLUE)
     ax.scatter(values[~unknown], places[~unknown], 28, fills[~unknown], edgecolors=BLUE, zorder=3)
     # A bare dot would look like the narrowest interval of all, so this one spans the chart.
     for place in places[unknown]:

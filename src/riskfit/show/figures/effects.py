@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from riskfit.arrays import Array, Floats
+from riskfit.design.formula.expressions import columns_of
 from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, digits_apart, quoted, significant, suggestion
 from riskfit.model.record import FitRecord
@@ -88,7 +89,7 @@ def small_effect_charts(model: FitRecord, scan: Scan, skipped: int) -> Iterator[
             f"Effects {start + 1} to {start + len(own)}, in brief",
             "Each has its own scales. Under its name is the difference between its least and "
             "greatest prediction. A line is a number, with its 95% band, and dots are a category's "
-            "levels.",
+            "levels." + _held(scenario, " All are at {}."),
             f"Small plots of the effects of {', '.join(shortened(x.name) for x in own)}.",
             partial(_draw_small, own),
             5 * ceil(len(own) / ACROSS) - 3,
@@ -132,6 +133,14 @@ def _settings(model: FitRecord, scan: Scan, name: str) -> tuple[Array, list[str]
     ]
 
 
+def _held(scenario: Scenario, sentence: str, *varied: str | None) -> str:
+    """The sentence with the fixed values of the offsets' columns, or nothing if there are none."""
+    names = (name for node in scenario.model.design.formula.offsets for name in columns_of(node))
+    values = {name: scenario.typical[name][0] for name in names if name not in varied}
+    parts = (f"{k} = {v if isinstance(v, str) else format(v, ',.6g')}" for k, v in values.items())
+    return sentence.format(", ".join(parts)) if values else ""
+
+
 def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _Effect:
     model, counts, levels = scenario.model, np.zeros(0), 0
     if scan.columns[name].dtype == object:
@@ -157,7 +166,8 @@ def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _
         values, counts, curves = values[order], counts[order], curves[:, :, order]
     response = model.design.formula.response
     label = (inverse.inner if (inverse := outer_inverse(response)) else response).label
-    axis_label = prediction_label(model, label)
+    held = literal(_held(scenario, "at {}", name, partner), 48)
+    axis_label = prediction_label(model, label) + f"\n{held}" * bool(held)
     return _Effect(name, label, axis_label, values, counts, levels, partner or "", settings, curves)
 
 
@@ -166,6 +176,7 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
     rest = len(scan.columns) > 1 + bool(partner)
     short, other, response = map(shortened, (name, effect.partner, effect.response))
     words = [f"The prediction as {short} changes" + ", with the rest held typical" * rest + "."]
+    words[0] += _held(scenario, " The offset is held at {}.", name, partner)
     if partner:
         words.append(f"Its effect may depend on {other}, so it is shown for a few values of that.")
     if np.isfinite(effect.curves[:, 1]).any():
