@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from datetime import date
+from math import exp
 from types import SimpleNamespace
 
 import polars as pl
@@ -32,6 +33,17 @@ def run(monkeypatch, capsys, tmp_path):
         return stop.value.code if refused else printed
 
     return run
+
+
+def test_ratios_are_printed_on_request(run):
+    command = ["fit", PENGUINS, "sex ~ bill_depth_mm", "--loss", "logistic"]
+    plain, ratios = (strict(run(*command, "--json", *x))["terms"] for x in ([], ["--exponentiate"]))
+    names = ("estimate", "conf_low", "conf_high")
+    close([ratios[1][x] for x in names], expected := [exp(plain[1][x]) for x in names])
+    header, _, row = run(*command, "--exponentiate").split("\n\n")[2].split("\n")[:3]
+    assert header.split()[1:5] == ["Odds", "ratio", "95%", "low"]
+    close([*map(float, row.split()[1:4])], expected, 1e-3)
+    assert "not ratios" in run("fit", PENGUINS, "year ~ sex", "--exponentiate", refused=True)
 
 
 def strict(text):

@@ -1,6 +1,7 @@
 """Single restrictions against statsmodels, and the spellings that a hypothesis may have."""
 
 import numpy as np
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from support import close, matrix, sample

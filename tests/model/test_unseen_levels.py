@@ -81,7 +81,7 @@ def test_unseen_holds_for_pooled_levels(levels, flexible):
     assert np.isnan(model.predict(new, unseen="missing")).tolist() == [False, False, True]
     assert model.evaluate(new, unseen="missing").dropped == 1
     for level, unseen in (("stall", "error"), ("Shop 1", None), ("shop  1 ", None)):
-        with pytest.raises(riskfit.RiskfitError, match=r"never saw.*Respell"):
+        with pytest.raises(riskfit.RiskfitError, match=r"never saw.*\nRespell"):
             model.predict({"g": [level]}, unseen=unseen)
         assert model.predict({"g": [level]}, unseen="average")[0] == model.predict(new)[2]
 

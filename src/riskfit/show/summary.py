@@ -108,9 +108,7 @@ def model_answer(model: FitRecord) -> Answer:
     if loss.power and risk.estimate > 0:
         measure += "\nLarge misses pull the typical error up."
         # Beside shrunk effects the bands may be for known clusters, whose misses are smaller.
-        if estimate.bands.counts.any() and not (
-            others == "clusters" and (estimate.smooths or model.penalty)
-        ):
+        if estimate.bands.counts.any() and not (others == "clusters" and estimate.smooths):
             measure += f" The {'unweighted ' * bool(weighted)}median miss is about {median}."
     return Answer(tuple(lines), measure + tested + _spread_line(model), warning)
 
