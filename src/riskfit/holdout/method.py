@@ -7,7 +7,7 @@ from riskfit.covariance.meats import CLUSTER_KINDS, KINDS, jackknife_kind
 from riskfit.errors import RiskfitError, checked_choice, checked_count, quoted
 from riskfit.losses import Differentiable, Family, Loss, PiecewiseLinear, as_loss
 from riskfit.passes.block import CLUSTER
-from riskfit.passes.folds import Folding
+from riskfit.passes.folds import Folding, Folds
 from riskfit.passes.nesting import NESTINGS
 from riskfit.passes.rows import Rows
 from riskfit.penalties import Penalty, as_penalty
@@ -21,7 +21,7 @@ class Method:
 
     The rows have so many `clusters` columns. With `known_clusters`, rows are held out, and clusters
     give only the intervals. `directions` has 1 for each increasing column, and -1 for each
-    decreasing one.
+    decreasing one. Given `folds`, every held-out prediction is by a refit on those.
     """
 
     loss: Loss
@@ -32,6 +32,7 @@ class Method:
     vcov_given: bool = False
     known_clusters: bool = False
     directions: Mapping[str, int] = field(default_factory=dict)
+    folds: Folds | None = None
 
     @property
     def horizon(self) -> int | None:
