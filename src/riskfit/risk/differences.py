@@ -56,15 +56,28 @@ class ComparedFit:
     absorbed: Mapping[frozenset[str], float] = field(default_factory=dict)
     # Without a covariance, the most that the regret can be, as a share of the risk.
     largest_share: float = 1.0
+    # For a black box, each fold's fit's predictions for all the rows.
+    refits: Sequence[Predict] = ()
+
+
+def as_given(
+    predictor: Predictor, predict: Predict, convert: Callable[[Predictions], Predictions]
+) -> ComparedFit:
+    """Predictions with no coefficient that was fitted to these rows, to add to the variance."""
+    return ComparedFit(predictor, predict, convert, np.ones_like, 0, None, None, largest_share=0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Differences:
-    """Each model's risk on the `count` shared rows, and the standard error of risk - best risk."""
+    """Each model's risk on the `count` shared rows, and the standard error of risk - best risk.
+
+    `fitting` is the variance that each risk owes to its own fit, where that was estimated.
+    """
 
     count: int
     risks: Floats
     errors: Floats
+    fitting: Floats | None = None
 
 
 def paired_differences(
@@ -76,6 +89,10 @@ def paired_differences(
     model's regret matrix. The second term comes from fitting both to this sample, which pairing
     cannot see. For a model with no covariance, M is taken to spread half its optimism evenly over
     its parameters, and to share nothing with the other's.
+
+    For a black box, 4·tr M² is about the jackknife variance, over the folds' fits, of each row's or
+    cluster's part of the risk, summed. It is doubled, since those fits also differ from the fit to
+    all rows. That overstates it for an unstable learner, so the second term is at most the first.
     """
     totals = rows.reduce(partial(_totals, fits, loss), add, "Comparing")
     if not totals[0, 0] > 1:
@@ -86,18 +103,25 @@ def paired_differences(
     weight, (risks, training) = totals[0, 1], totals[1:, :].T / totals[0, 1]
     best, count = int(risks.argmin()), int(totals[0, 0])
     differences = partial(_centred_differences, fits, loss, best, risks - risks[best])
-    if clusters is None:
-        squares = rows.reduce(partial(_row_squares, differences), add, "Comparing")
-    else:
-        squares = reduce_cluster_sums(rows, CLUSTER, differences, len(fits), _squares, add)
     units = clusters or count
-    variances = squares / weight**2 * units / (units - 1)
+
+    def variance(values: Callable[[Block], Floats], size: int) -> Floats:
+        if clusters is None:
+            squares = rows.reduce(partial(_row_squares, values), add, "Comparing")
+        else:
+            squares = reduce_cluster_sums(rows, CLUSTER, values, size, _squares, add)
+        return np.asarray(squares / weight**2 * units / (units - 1))
+
+    variances = variance(differences, len(fits))
 
     widest = max(fit.whitening.rank if fit.whitening else 1 for fit in fits)
     stride = max(ceil(count * widest**2 / OVERLAP_WORK), 1)
     sums = rows.reduce(partial(_overlaps, fits, best, stride), _add_each, "Comparing")
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(fits))
     for k, fit in enumerate(fits):
+        if folds := len(fit.refits):
+            own[k] = variance(partial(_disagreements, fit, loss, k), folds).mean() * (folds - 1) / 2
+            continue
         if fit.covariance is None:
             largest = (fit.largest_share * risks[k]) ** 2
             own[k] = min(own[k], largest) / max(fit.parameters, 1)
@@ -106,9 +130,11 @@ def paired_differences(
         if (other := fits[best].covariance) is not None:
             shared[k] = _trace(fit.covariance, sums[2 * k + 2] / sums[0], other)
     apart = [_unshared(fit.absorbed, fits[best].absorbed) for fit in fits]
-    errors = np.sqrt(variances + 4 * (np.maximum(own + own[best] - 2 * shared, 0) + apart))
+    fitting = 4 * (np.maximum(own + own[best] - 2 * shared, 0) + apart)
+    bounded = [bool(fit.refits or fits[best].refits) for fit in fits]
+    errors = np.sqrt(variances + np.where(bounded, np.minimum(fitting, variances), fitting))
     errors[best] = 0
-    return Differences(count, risks, errors)
+    return Differences(count, risks, errors, 4 * own)
 
 
 def _unshared(*pair: Mapping[frozenset[str], float]) -> float:
@@ -151,6 +177,13 @@ def _centred_differences(
     losses, weights = _held_out(fits, loss, rows)
     differences: Floats = (losses - losses[best] - means[:, None]) * weights
     return differences
+
+
+def _disagreements(fit: ComparedFit, loss: Loss, position: int, rows: Any) -> Floats:
+    """Each row's weighted loss under each fold's fit, less its mean over those."""
+    block = rows.blocks()[position]
+    losses = np.array([compared_losses(fit, loss, own(block)) for own in fit.refits])
+    return np.asarray((losses - losses.mean(axis=0)) * fit.predictor.scaling.row_weights(block))
 
 
 def _squares(values: Floats) -> Floats:
