@@ -13,11 +13,14 @@ from riskfit.design.formula.syntax import Node, call_node, chain_node, number_no
 from riskfit.design.survey.census import Census, take_census
 from riskfit.design.survey.kinds import HANDFUL
 from riskfit.errors import RiskfitError, listed
+from riskfit.losses import Logistic
 
 # The columns that the curves may take up between them, and likewise the categories.
 CURVE_COLUMNS, LEVEL_COLUMNS = 800, 1500
 # Past enough knots for a plain shape, the curves have one column for this many rows.
 ENOUGH_KNOTS, ROWS_PER_KNOT = 12, 4
+# A yes or no tells much less than a number does, so it takes this many rows to tell as much.
+ROWS_PER_ANSWER = 10
 _ID = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|key|index|row_?(name|number)?s?)|id[\W_].*|unnamed: 0|pid|obs)"
     r"|.*[a-z](Id|ID)|\.\.\.1|"
@@ -77,7 +80,8 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
             inputs += _calendar(nodes[0], census)
     rows = max((column.rows for column in census.values()), default=0)
     inputs = list({each.marked.key: each for each in inputs}.values())
-    terms = [*_main_terms(inputs, rows), *(smooth.node for smooth in own.values()), *kept]
+    worth = rows // ROWS_PER_ANSWER if isinstance(formula.family, Logistic) else rows
+    terms = [*_main_terms(inputs, rows, worth), *(smooth.node for smooth in own.values()), *kept]
     inputs += [_input(smooth.margins[0], census, na) for smooth in own.values()]
     used = formula.having([number_node(1), *terms]).uses.columns
     terms += [
@@ -158,11 +162,11 @@ def _calendar(node: Node, census: Mapping[str, Census]) -> Iterator[Input]:
         yield _part("hour", node, 24)
 
 
-def _main_terms(inputs: Sequence[Input], rows: int) -> Iterator[Node]:
+def _main_terms(inputs: Sequence[Input], rows: int, worth: int) -> Iterator[Node]:
     """Bases are cut down where there are few rows, or so many columns that the fit would drag."""
     usual = DEFAULT_SIZES[1, 1]
     numbers = [min(each.distinct, usual) for each in inputs if not each.category]
-    knots = max(_cap(numbers, rows // ROWS_PER_KNOT), ENOUGH_KNOTS)
+    knots = max(_cap(numbers, worth // ROWS_PER_KNOT), ENOUGH_KNOTS)
     knots = max(min(knots, _cap(numbers, min(CURVE_COLUMNS, rows))), 6)
     levels = max(_cap([each.distinct for each in inputs if each.category], LEVEL_COLUMNS), 12)
     for each in inputs:

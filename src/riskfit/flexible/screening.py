@@ -11,11 +11,12 @@ from operator import add, iadd
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Mask
 from riskfit.design.terms.bases import Entry
 from riskfit.design.terms.design import Design
 from riskfit.holdout.one_step import OneStep
 from riskfit.holdout.predictions import UnseenLevels
+from riskfit.linalg.algebra import symmetric
 from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss
@@ -30,6 +31,7 @@ from riskfit.tables.batch import Batch
 
 # A cell's mean residual is shrunk as if it had this many more rows, all with none.
 PRIOR_ROWS = 10
+ALIKE = 0.98
 
 
 def joined_block(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> Block:
@@ -77,7 +79,25 @@ def _gains(cells: Floats, prior: float, starts: list[int]) -> Floats:
     with np.errstate(all="ignore"):
         ratios = np.maximum(found / left, 1)
         gains: Floats = np.nan_to_num(left * noise / squares * (ratios - 1 - np.log(ratios)))
-    return np.tril(gains[:-1, :-1], -1) if gains.ndim == 2 else gains[:-1]
+    if gains.ndim == 1:
+        return gains[:-1]
+    own = ~_repeats(symmetric(weights), starts)
+    return np.tril(gains[:-1, :-1] * own * own[:, None], -1)
+
+
+def _repeats(weights: Floats, starts: list[int]) -> Mask:
+    """Which terms sort the rows as an earlier one does, as a charge does its minutes.
+
+    Their pairs would only crowd out others. The measure is Pearson's φ² between two terms' basis
+    functions, over the greater of each one's with itself.
+    """
+    with np.errstate(all="ignore"):
+        shares = weights[-1] / weights[-1, -1]
+        expected = shares * shares[:, None]
+        squares = np.nan_to_num((weights / weights[-1, -1] - expected) ** 2 / expected, posinf=0)
+    phi = np.add.reduceat(np.add.reduceat(squares, starts, 0), starts, 1)[:-1, :-1]
+    alike = phi > ALIKE * np.maximum.outer(phi.diagonal(), phi.diagonal())
+    return np.asarray(np.tril(alike, -1).any(axis=1))
 
 
 def _cell_sums(

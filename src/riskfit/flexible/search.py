@@ -1,8 +1,10 @@
-"""Add to an additive fit the pairs of variables that its residuals call for."""
+"""Add to an additive fit the pairs of variables, and the cells, that its residuals call for."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +16,16 @@ from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.indicators import with_indicators
 from riskfit.design.formula.syntax import Node, call_node
 from riskfit.design.survey.knots import place_knots
-from riskfit.design.survey.learning import Learned
+from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design, make_design, used_variables
+from riskfit.design.terms.levels import Levels
+from riskfit.errors import RiskfitError
 from riskfit.flexible.additive import Additive, Input, pair_term
+from riskfit.flexible.cells import SEARCHED_INPUTS, find_cells, valued_block
 from riskfit.flexible.screening import is_confirmed, joined_block, screen, without_each_row
 from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Family, Loss
-from riskfit.passes.block import CLUSTER
+from riskfit.passes.block import CLUSTER, PERIOD
 from riskfit.passes.folds import EVERYTHING, Selection
 from riskfit.passes.rows import Rows
 from riskfit.risk.scoring import Predict
@@ -32,17 +37,20 @@ from riskfit.solvers.solve import start, tuned
 # fewer where the rows are few.
 PAIR_SIZES, FINE_CURVE, ROWS_PER_FINE_KNOT = (7, 20, 32), 200, 6
 # Each round screens at these sizes, and adds at most this many terms. A pair that shows at size 3
-# comes in at 7.
-ROUNDS = (((3, 7), 16), ((7, 20, 32, FINE_CURVE), 10), ((7, 20, 32, FINE_CURVE), 8))
+# comes in at 7. The round with no sizes is that of cells.
+FINE = (*PAIR_SIZES, FINE_CURVE)
+ROUNDS = (((3, 7), 16), ((), 6), (FINE, 10), (FINE, 8))
 # A term must gain this much in twice the log likelihood, and about this share of the risk.
 LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
 # One that screened at this many times that, but shows no gain once fitted, stays if the held-out
 # loss is clearly worse without it: by the root of this many standard errors.
 DOUBTED_GAIN, CLEARLY = 10, 9
-# A term must gain this much more for each of its columns, which take time.
-COLUMN_COST = 0.02
+# A term must gain this much more for each of its columns, which take time, and more so
+# where every fit is several steps.
+COLUMN_COST, STEPPED_COLUMN_COST = 0.02, 0.1
 # The most columns in a design, and in the margins of a screening.
 MOST_WIDTH, SCREENED_WIDTH = 2600, 400
+MOST_CELLS = 2000
 BLOCK_ROWS = 1 << 15
 
 
@@ -82,6 +90,8 @@ class Search:
     learned: Learned
     design: Design
     loss: Loss
+    # The levels of the cells that have been surveyed.
+    _levels: dict[str, Levels] = field(default_factory=dict)
 
     def choose(self, selection: Selection = EVERYTHING) -> Choice:
         """Every choice is made on the selected rows."""
@@ -90,15 +100,19 @@ class Search:
         least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
         # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
         rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
-        for number, (sizes, most) in enumerate(rounds):
+        cost = COLUMN_COST if self.loss.power == 2 else STEPPED_COLUMN_COST
+        for sizes, most in rounds:
             idle, added = set(choice.pairs) - set(kept), dict[str, Node]()
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
             # A small table has room for one coarse pair.
             room = max(count // 3, min(count, PAIR_SIZES[0] ** 2))
             room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), room)
             found = self._screened(choice, sizes, selection)
+            if not sizes:
+                room = min(MOST_CELLS, count // 2)
+                found = islice(self._cells(choice, room, cost), most)
             for gain, columns, term in sorted(found, key=_merit, reverse=True):
-                worthwhile = gain > least + columns * COLUMN_COST and term.label not in tried
+                worthwhile = gain > least + columns * cost and term.label not in tried
                 if worthwhile and len(added) < most and columns <= room:
                     tried[term.label] = gain
                     added[term.label] = term
@@ -109,7 +123,7 @@ class Search:
                 new = len(set(added).intersection(useful))
                 if new and self._is_confirmed(choice, wider, new, selection):
                     choice, kept = wider, useful
-            if number and set(added).isdisjoint(kept):
+            if sizes == FINE and set(added).isdisjoint(kept):
                 break
         return choice if kept == choice.pairs else self._tuned(kept, selection, choice)
 
@@ -161,24 +175,44 @@ class Search:
     ) -> Mapping[str, Node]:
         """The added terms that gain this much beside the others. A curve need only have some shape.
 
-        The gain is Wald's, from the curvature at the fit. Under a link that vanishes as a term
-        separates the responses (Hauck and Donner, 1977), so the best term can show no gain at all.
-        One that has a shape, and was `screened` as far better, is tested by a fit without it.
+        Terms that say the same thing hide each other's gain, so those that fail go one at a time,
+        from the one that was `screened` as worst. The gain is Wald's, from the curvature at the
+        fit. Under a link that vanishes as a term separates the responses (Hauck and Donner, 1977),
+        so those that have a shape, and were screened as far better, are tested by a fit without them.
         """
-        factor, useful = choice.fit.factor(), {}
-        terms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
-        for term, freedom in (pair for pair in terms if pair[0].label in choice.pairs):
-            gain = (
-                freedom if term.kind == "curve" else evidence(factor, choice.fit.dispersion, term)
-            )
-            doubted = freedom > 1 and screened[term.label] > DOUBTED_GAIN * least
-            if gain <= least and doubted and isinstance(self.loss, Family):
-                others = {label: own for label, own in choice.pairs.items() if label != term.label}
-                without = self._tuned(others, selection, choice)
-                gain = np.inf if self._is_confirmed(without, choice, CLEARLY, selection) else gain
-            if gain > least:
-                useful[term.label] = choice.pairs[term.label]
+        factor, noise = choice.fit.factor(), choice.fit.dispersion
+        freedoms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
+        terms = {term: freedom for term, freedom in freedoms if term.label in choice.pairs}
+        weak = [x for x in terms if x.kind != "curve" and evidence(factor, noise, [x])[0] <= least]
+        if weak[1:]:
+            weak.sort(key=lambda term: screened[term.label])
+            gains = evidence(factor, noise, weak)
+            weak = [term for term, gain in zip(weak, gains, strict=True) if gain <= least]
+        doubted = {x.label for x in weak if terms[x] > 1 and screened[x.label] > DOUBTED_GAIN * least}
+        weak += [x for x, freedom in terms.items() if x.kind == "curve" and freedom <= least]
+        useful = {x.label: choice.pairs[x.label] for x in terms if x not in weak}
+        if doubted and isinstance(self.loss, Family):
+            without = self._tuned(useful, selection, choice)
+            if self._is_confirmed(without, choice, CLEARLY, selection):
+                return {x: term for x, term in choice.pairs.items() if x in useful or x in doubted}
         return useful
+
+    def _cells(self, choice: Choice, room: int, cost: float) -> Iterator[Candidate]:
+        """None in time, where a cell would mark some days, and the rows to come are of others."""
+        learned, inputs = self.learned, _by_importance(choice.fit, self.additive.inputs)
+        if PERIOD in learned.reading.keys or not (inputs := inputs[:SEARCHED_INPUTS]):
+            return
+        prepare = partial(valued_block, learned, learned.prepare(choice.design), inputs)
+        rows, formula = self._counted.alike(choice.design.layout, prepare), self.design.formula
+        for gain, cell in find_cells(rows, working_block(choice.fit), inputs, learned, room, cost):
+            key = cell.term.parts[0].key
+            # All the rows may have far more levels than those that were searched.
+            with suppress(RiskfitError):
+                if key not in self._levels:
+                    alone = formula.having([cell.term], formula.lags.items())
+                    design = learn_designs(self.job, [alone], learned.reading).designs[0]
+                    self._levels[key] = design.levels[key]
+                yield Candidate(gain, len(self._levels[key].labels), cell.term)
 
     def _screened(
         self, choice: Choice, sizes: Sequence[int], selection: Selection
@@ -223,7 +257,8 @@ class Search:
 
     def _design(self, formula: Formula) -> Design:
         """For a formula of the additive one's variables, with no need to survey them again."""
-        base, samples, levels = self.design, self.learned.samples, dict(self.design.levels)
+        base, samples = self.design, self.learned.samples
+        levels = {**base.levels, **self._levels}
         for node in used_variables(formula).values():
             # A column of text stands bare in a pair, and has the levels that `pool` found.
             if node.key not in levels.keys() | samples.keys() and f"C(;{node.key})" in levels:

@@ -1,12 +1,13 @@
 """Tune the strengths of `s` and `pool` terms by restricted maximum likelihood (REML)."""
 
+from collections.abc import Sequence
 from math import log
 from typing import NamedTuple
 
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.linalg.algebra import inverse_of_factor
+from riskfit.linalg.algebra import column_products, inverse_root
 from riskfit.passes.runner import Progress
 from riskfit.penalties import Roughness
 from riskfit.solvers.system import Factor
@@ -78,14 +79,19 @@ def _round(factor: Factor, dispersion: float | None) -> _Round:
     return _Round(factor, criterion, penalties - freedom, np.log(freedom / penalties))
 
 
-def evidence(factor: Factor, dispersion: float, term: Roughness) -> float:
-    """Twice the log likelihood that would be lost without a term whose penalty has full rank.
+def evidence(factor: Factor, dispersion: float, terms: Sequence[Roughness]) -> list[float]:
+    """Twice the log likelihood that is lost as each term goes in turn. Penalties have full rank.
 
-    With V its block of H⁻¹ and S its penalty, that is b'V⁻¹b/σ² + log|VS|.
+    With V its block of H⁻¹ and S its penalty, that is b'V⁻¹b/σ² + log|VS|. The Cholesky factor of
+    the terms' joint block gives each one's V and b once the earlier ones are zero.
     """
-    structure, own = factor.system.structure, factor.predictor.combination[0, term.columns]
-    strengths = structure.by_term(factor.strengths)[structure.terms.index(term)]
-    lower = np.block([[factor.inverse_block(term), np.zeros((term.size, 1))], [own, 0]])
-    map, pivot = inverse_of_factor(lower[None], np.zeros(term.size + 1))
-    penalty = np.log(strengths @ term.spectra).sum()
-    return float(-pivot / dispersion - 2 * np.log(map[0].diagonal()[:-1]).sum() + penalty)
+    structure, places = factor.system.structure, np.r_[tuple(term.columns for term in terms)]
+    own, strengths = factor.predictor.combination[0, places], structure.by_term(factor.strengths)
+    block = column_products(factor.map[0, places.min() : -1].take(places, axis=1))
+    root = inverse_root(block, np.zeros(len(own)))
+    parts = np.einsum("ij,j->i", root, own) ** 2 / dispersion - 2 * np.log(root.diagonal())
+    ends = np.cumsum([term.size for term in terms])
+    return [
+        float(part.sum() + np.log(strengths[structure.terms.index(term)] @ term.spectra).sum())
+        for term, part in zip(terms, np.split(parts, ends[:-1]), strict=True)
+    ]

@@ -1,0 +1,176 @@
+"""Find the combinations of a few columns whose rows share a residual: `pool(interaction(...))`.
+
+Such cells are what a tree's leaves find and a sum of pairs does not.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from riskfit.arrays import Floats, Integers, mixed
+from riskfit.design.formula.syntax import Node, call_node, parse
+from riskfit.design.survey.learning import Learned
+from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.levels import canonical, spelled
+from riskfit.flexible.additive import Input
+from riskfit.passes.block import Block
+from riskfit.passes.folds import units_of
+from riskfit.passes.rows import Rows
+from riskfit.tables.batch import Batch
+
+# A cell crosses at most this many columns, and so many of the best are grown by each further one.
+DEPTH, BEAM = 4, 3
+# A number enters as it is, or cut at its quantiles into this many parts.
+PARTS = (4, 16)
+# The shrinkages that are tried, as rows with no residual that are added to each level.
+PRIORS = np.array([[1.5], [8.0]])
+# A cell is taken if it gains this many standard errors, and is grown past a pair at this many.
+CLEAR, PROMISING = 3.0, 1.0
+SEARCHED_ROWS, SEARCHED_INPUTS = 1 << 15, 16
+
+
+class Factor(NamedTuple):
+    """One of the `input`s as a category: each row's level, among `size`."""
+
+    input: int
+    node: Node
+    codes: Integers
+    size: int
+
+
+class Cell(NamedTuple):
+    """Crossed factors, and by how many standard `errors` its leave-one-out `means` gain."""
+
+    factors: tuple[Factor, ...]
+    codes: Integers
+    size: int
+    means: Floats
+    gain: float = 0.0
+    errors: float = 0.0
+
+    @property
+    def term(self) -> Node:
+        nodes = (own.node for own in sorted(self.factors, key=lambda own: own.input))
+        return call_node("pool", call_node("interaction", *nodes))
+
+
+def valued_block(
+    learned: Learned, prepare: Callable[[Batch], Block], inputs: Sequence[Input], batch: Batch
+) -> Block:
+    """A design's block, with the bits of each input's value among its keys. Labels are hashed."""
+    block, reading, states = prepare(batch), learned.reading, learned.designs[0].learned
+    evaluator = Evaluator(batch, reading.request.na, reading.numeric, states, reading.fills)
+    evaluator.keep(reading.unusable(evaluator, reading.request.columns).values())
+    keys = dict(block.keys)
+    for each in inputs if block.size else ():
+        if each.category:
+            column = evaluator.labels(each.node)
+            hashes = [crc32(canonical(label).encode(errors="replace")) for label in column.labels]
+            values = np.array(hashes, float)[column.codes]
+        else:
+            values = evaluator.variable(each.node) + 0.0
+        keys[each.node.key] = values.view(np.uint64)
+    return replace(block, keys=keys)
+
+
+def _sample(
+    working: Callable[[Block], Block], inputs: Sequence[Input], share: float, block: Block
+) -> Floats:
+    """Some rows' weights, working residuals and inputs. The draw depends only on their places."""
+    rows = working(block)
+    weights = np.ones(block.size) if rows.weights is None else rows.weights
+    drawn = (weights > 0) & (mixed(units_of(block, None)) / 2.0**64 <= share)
+    values = (block.keys[each.node.key].view(float) for each in inputs)
+    return np.array([own[drawn] for own in (weights, rows.values(rows.response), *values)])
+
+
+def find_cells(
+    valued: Rows,
+    working: Callable[[Block], Block],
+    inputs: Sequence[Input],
+    learned: Learned,
+    room: int,
+    cost: float,
+) -> Iterator[tuple[float, Cell]]:
+    """Cells, each on the residuals that the last leaves, with about twice their log likelihoods.
+
+    They have `room` levels in all, and each level must gain its `cost`.
+    """
+    draw = partial(_sample, working, inputs, SEARCHED_ROWS / valued.count)
+    weights, residuals, *columns = np.concatenate(valued.collect(draw, "Screening cells"), axis=1)
+    weights, factors = weights / weights.mean(), list(_factors(inputs, columns, learned, room))
+    scores = weights * residuals
+    if not (noise := np.square(scores).sum() / weights.sum()) > 0:
+        return
+    scores /= np.sqrt(noise)
+    while (cell := _best_cell(factors, scores, weights, room, cost)).errors > CLEAR:
+        yield cell.gain * max(valued.count / SEARCHED_ROWS, 1), cell
+        scores, room = scores - weights * cell.means, room - cell.size
+
+
+def _factors(
+    inputs: Sequence[Input], columns: Sequence[Floats], learned: Learned, room: int
+) -> Iterator[Factor]:
+    for i, (each, values) in enumerate(zip(inputs, columns, strict=True)):
+        distinct, codes = np.unique(values, return_inverse=True)
+        # The last digit of a calculation must not decide its level.
+        if 1 < len(distinct) <= room and (each.category or each.node.kind == "name"):
+            yield Factor(i, each.node, codes, len(distinct))
+        for parts in PARTS if not each.category else ():
+            breaks = learned.samples[each.node.key].knots(parts + 1, 0)[1:-1]
+            if breaks and len(distinct) > 1.5 * parts:
+                listed = parse(f"c(-Inf, {', '.join(map(spelled, breaks))}, Inf)")
+                node = call_node("cut", each.node, listed)
+                yield Factor(i, node, np.searchsorted(breaks, values), len(breaks) + 1)
+
+
+def _best_cell(
+    factors: Sequence[Factor], scores: Floats, weights: Floats, room: int, cost: float
+) -> Cell:
+    """Grow cells a column at a time, for as long as that helps."""
+    best = Cell((), np.zeros(len(scores), np.int64), 1, np.zeros(0))
+    beam, met = [best], set[frozenset[str]]()
+
+    def merit(cell: Cell) -> float:
+        # Rounded, so that equal partitions tie whatever the order of their sums.
+        return round(cell.gain - cost * cell.size, 6)
+
+    for depth in range(DEPTH):
+        grown: list[Cell] = []
+        for cell in beam:
+            for factor in factors:
+                key = frozenset(own.node.key for own in (*cell.factors, factor))
+                if key not in met and all(own.input != factor.input for own in cell.factors):
+                    met.add(key)
+                    grown += _crossed(cell, factor, scores, weights, room)
+                    grown = sorted(grown, key=merit, reverse=True)[:BEAM]
+        if not (beam := grown) or (depth > 1 and merit(beam[0]) <= merit(best)):
+            break
+        best = max(best, beam[0], key=merit)
+        if depth and beam[0].errors < PROMISING:
+            break
+    return best
+
+
+def _crossed(cell: Cell, factor: Factor, scores: Floats, weights: Floats, room: int) -> list[Cell]:
+    """The cell split by a factor, if that gives it more levels and there is room for them.
+
+    A row with the weight w and the residual e has the mean m of its level's other rows, shrunk,
+    and gains w·e² - w·(e - m)².
+    """
+    codes, size = cell.codes * factor.size + factor.codes, cell.size * factor.size
+    if size > 16 * len(codes):
+        codes = np.unique(codes, return_inverse=True)[1]
+    totals = np.bincount(codes, weights)
+    if not cell.size < (size := np.count_nonzero(totals)) <= room:
+        return []
+    means = (np.bincount(codes, scores)[codes] - scores) / (totals[codes] - weights + PRIORS)
+    gains = means * (2 * scores - weights * means)
+    best = (sums := gains.sum(axis=1)).argmax()
+    error = np.sqrt(max(np.einsum("i,i", gains[best], gains[best]), 1e-200))
+    codes = ((totals > 0).cumsum() - 1)[codes]
+    return [Cell((*cell.factors, factor), codes, size, means[best], sums[best], sums[best] / error)]
