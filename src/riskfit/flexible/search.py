@@ -102,22 +102,24 @@ class Search:
         rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
         cost = COLUMN_COST if self.loss.power == 2 else STEPPED_COLUMN_COST
         for sizes, most in rounds:
-            idle, added = set(choice.pairs) - set(kept), dict[str, Node]()
+            idle = set(choice.pairs) - set(kept)
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
-            # A small table has room for one coarse pair.
-            room = max(count // 3, min(count, PAIR_SIZES[0] ** 2))
-            room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), room)
-            found = self._screened(choice, sizes, selection)
-            if not sizes:
+            if sizes:
+                # A small table has room for one coarse pair.
+                room = max(count // 3, min(count, PAIR_SIZES[0] ** 2))
+                room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), room)
+                found = self._screened(choice, sizes, selection)
+            else:
                 room = min(MOST_CELLS, count // 2)
                 found = islice(self._cells(choice, room, cost), most)
+            # A round fits the columns that are there again, so they count against it too.
+            added, surplus = dict[str, Node](), -width * cost
             for gain, columns, term in sorted(found, key=_merit, reverse=True):
-                worthwhile = gain > least + columns * cost and term.label not in tried
-                if worthwhile and len(added) < most and columns <= room:
-                    tried[term.label] = gain
-                    added[term.label] = term
-                    room -= columns
-            if added:
+                net = gain - least - columns * cost
+                if net > 0 and term.label not in tried and len(added) < most and columns <= room:
+                    tried[term.label], added[term.label] = gain, term
+                    room, surplus = room - columns, surplus + net
+            if surplus > 0:
                 wider = self._tuned({**kept, **added}, selection, choice)
                 useful = self._useful(wider, max(LEAST_GAIN, least / 2), tried, selection)
                 new = len(set(added).intersection(useful))
