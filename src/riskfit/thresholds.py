@@ -15,8 +15,9 @@ SAMPLE_ROWS = 1 << 15
 # Past this many rows, a quantile's simplex holds only those that lie near a smoothed fit.
 SIMPLEX_ROWS = 4096
 
-# Past this many levels, a pooled category is eliminated and has no columns.
-CODED_LEVELS = 2_000
+# Past this many levels, a pooled category is eliminated and has no columns. The refits that make
+# forecasts list no levels, and eliminate smaller ones too.
+CODED_LEVELS, REFIT_CODED_LEVELS = 2_000, 100
 # Past this many levels beside the largest eliminated category's, their cross-tabulation is sparse.
 DENSE_LEVELS = 24
 # Past this many multiplications for their factor, or this many entries in their matrix, those
@@ -36,6 +37,10 @@ CLUSTER_WORK = 2e9
 # Doubtful rows or clusters get a refit each while all those take about this many multiplications.
 # More are dealt among the refits.
 REFIT_WORK = 2e9
+# Past this many rows, the size of the error is fitted to a sample of about as many.
+SPREAD_ROWS = 30_000
+# Past this many columns, a flexible fit keeps its covariance as so many random combinations.
+COVARIANCE_ROOTS = 200
 # Past this many tested periods, neighbours share a refit. A flexible search is repeated for about
 # this many rows in all.
 FORWARD_FITS, FORWARD_SEARCH_ROWS = 100, 50_000

@@ -1,6 +1,6 @@
 """The steps of every fit: design, solve, hold out, find the covariance, and make a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -205,22 +205,30 @@ def _estimate(
     )
 
 
-def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method: Method) -> Record:
+def fit_model(
+    kind: type[Record],
+    job: Job,
+    formula: str,
+    inputs: Inputs,
+    method: Method,
+    last_step: Callable[[Record, Source, Fitted], Record] = lambda model, *_: model,
+) -> Record:
     """The whole pipeline, for one formula. The result is of the class `kind`."""
     inputs = read_for(inputs, method.loss)
     job, inputs = timed(job, [table_formula(job, formula, inputs)], inputs)
-    formulas, reading, additive, design, rows, learned = prepare(job, formula, inputs)
+    parsed, refitted, reading, additive, design, rows, learned = prepare(job, formula, inputs)
     used, aside = job, SetAside()
     if learned:
-        used, learned, aside = set_levels_aside(job, formulas, learned, [method])
+        used, learned, aside = set_levels_aside(job, [parsed], learned, [method])
         if aside.rows:
             design, rows = learned.designs[0], learned.rows(used, learned.designs[0])
-    recipe = Recipe(job, formulas, 0, reading, additive, method.on(rows))
+    recipe = Recipe(job, [refitted], 0, reading, additive, method.on(rows))
     solved = recipe.solve(used, learned, design, rows)
     if found := correlated_date(used, learned, solved.source.design, solved.solution, inputs):
         # Where later rows cannot be predicted at all, the plain fit stands, with a note.
         with suppress(RiskfitError):
-            model = fit_model(kind, job, formula, replace(inputs, time=found[0]), method.in_time(1))
+            dated = replace(inputs, time=found[0])
+            model = fit_model(kind, job, formula, dated, method.in_time(1), last_step)
             if model.risk.n:
                 return replace(model, notes=(default_note(*found), *model.notes))
     fitted = recipe.measure(solved)
@@ -228,7 +236,7 @@ def fit_model(kind: type[Record], job: Job, formula: str, inputs: Inputs, method
         # A row's repeats are neighbours, and alike, without being dependent.
         risk = replace(fitted.estimate.risk, serial_correlation=found[1] if found else nan)
         fitted = fitted._replace(estimate=replace(fitted.estimate, risk=risk))
-    return make_model(kind, fitted, learned, inputs, aside)
+    return last_step(make_model(kind, fitted, learned, inputs, aside), solved.source, fitted)
 
 
 def make_model(

@@ -105,9 +105,7 @@ class Search:
             idle = set(choice.pairs) - set(kept)
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
             if sizes:
-                # A small table has room for one coarse pair.
-                room = max(count // 3, min(count, PAIR_SIZES[0] ** 2))
-                room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), room)
+                room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
                 found = self._screened(choice, sizes, selection)
             else:
                 room = min(MOST_CELLS, count // 2)

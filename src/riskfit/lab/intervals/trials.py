@@ -10,14 +10,15 @@ import numpy as np
 import polars as pl
 from numpy.random import Generator
 
-from riskfit import Model, compare, fit, fit_arrays, least_squares
+from riskfit import Model, assess, compare, fit, fit_arrays, least_squares
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
+from riskfit.fitting.learners import BlackBox
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.named import Independent
 from riskfit.lab.result import generator
 from riskfit.lab.theory import fitted
-from riskfit.losses import Family, Predictions
+from riskfit.losses import Family, Loss, Predictions
 
 # By target and method: 1 for a hit, a share of hits, or NaN where no interval was given.
 Hits: TypeAlias = dict[tuple[str, str], float]
@@ -145,6 +146,34 @@ def compared(
     return hits
 
 
+class _Neighbours(BlackBox):
+    """The mean response of the ten nearest rows."""
+
+    formula, raw = "y ~ .", False
+
+    def _trainer(self, loss: Loss, weighted: bool) -> Callable[[Any, Floats, Any, Any], Any]:
+        return _nearest_mean
+
+
+def _nearest_mean(X: Floats, y: Floats, _weights: object, new: Floats) -> Floats:
+    from scipy.spatial import KDTree
+
+    return np.asarray(y[KDTree(X).query(new, 10)[1]].mean(axis=1))
+
+
+def black_box(population: Population, n: int, random: Generator) -> Hits:
+    """Nearest neighbours beside the line. The truth is their mean losses on many new rows."""
+    (X, y), (new, later) = population.draw(random, n), population.draw(random, 40 * n)
+    risk = float(np.square(later - _nearest_mean(X, y, None, new)).mean())
+    gap = risk - float(np.square(later - population.design(new) @ least_squares(X, y)).mean())
+    table = {"y": y} | {f"x{i}": column for i, column in enumerate(X.T)}
+    worse, *_, low, high = compare({"box": _Neighbours(), "line": "y ~ ."}, table).row(1)
+    return {
+        ("risk", OURS): _within(compare([_Neighbours()], table)._risk.interval(), risk),
+        ("difference", OURS): _within((low, high), gap if worse == "box" else -gap),
+    }
+
+
 def serial(correlation: float, population: Population, n: int, random: Generator) -> Hits:
     """A trial on `gaussian` rows, whose predictors and noise are stationary AR(1) series."""
     series = random.standard_normal((n, population.p))
@@ -168,6 +197,25 @@ def flexible(population: Population, n: int, random: Generator) -> Hits:
     model = fit_arrays(*population.draw(random, n), flexible=True)
     truth = model.evaluate(*population.draw(random, 100 * n)).estimate
     return {("risk", OURS): _within(model.risk.interval(), truth)}
+
+
+def quartic(kurtosis: float, population: Population, n: int, random: Generator) -> Hits:
+    """A quartic fit to normal predictors, whose noise is symmetric with this kurtosis.
+
+    A new row's error is the noise plus a normal variable, whose moments the coefficients give.
+    """
+    model = fit_arrays(*population.draw(random, n), loss="quartic")
+    errors, noise = model.coef - population.best, population.best_risk
+    second = float(errors @ errors)
+    truth = kurtosis * noise**2 + 6 * noise * second + 3 * second**2 - 2 * errors[0] ** 4
+    return {("risk", OURS): _within(model.risk.interval(), truth)}
+
+
+def assessed(population: Population, n: int, random: Generator) -> Hits:
+    """The best line's predictions for new rows, scored as `evaluate` scores a model's."""
+    X, y = population.draw(random, n)
+    risk = assess(y, population.design(X) @ population.best)
+    return {("risk", OURS): _within(risk.interval(), population.best_risk)}
 
 
 def _within(ends: tuple[float, float], truth: float) -> float:

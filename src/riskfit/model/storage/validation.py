@@ -116,6 +116,12 @@ def check_fit(file: ModelFile, design: Design) -> None:
     )
     _check_risk(file.risk)
     _check_bands(file.bands)
+    if errors := file.mean_errors:
+        require(_finite(errors.roots, errors.roots.size // width, width), "mean_errors")
+        require(errors.degrees_of_freedom > 0, "mean_errors")
+    if spread := file.spread:
+        _check_bands(spread.bands)
+        require(len(spread.bands.counts) and not len(spread.segments) % 2, "spread")
 
 
 def check_covariance(covariance: Covariance, design: Design, rank: int) -> None:
@@ -137,7 +143,7 @@ def check_covariance(covariance: Covariance, design: Design, rank: int) -> None:
 def _check_risk(risk: Risk) -> None:
     means = (risk.held_out, risk.on_training, risk.of_constant, risk.of_last_value)
     figures = [*(x for mean in means for x in astuple(mean)), *astuple(risk.excess)]
-    figures += [risk.parameters, risk.spread, risk.skew, risk.trials]
+    figures += [risk.parameters, risk.spread, risk.skew, risk.tail, risk.trials]
     require(not 0 < risk.degrees_of_freedom < 0.1, "risk")
     require(
         _counts(risk.n, risk.unscored, risk.dropped) and all(isnan(x) or x >= 0 for x in figures),
