@@ -137,7 +137,7 @@ def error(predicted, y, yes_no):
     return float(np.sqrt(np.mean((predicted - np.asarray(y)) ** 2)))
 
 
-def ebm(train, test, yes_no):
+def fitted_ebm(train, test, yes_no):
     """The test error of interpret's EBM with its defaults, and its processor seconds."""
     from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
 

@@ -30,7 +30,7 @@ PARTS = (4, 16)
 PRIORS = np.array([[1.5], [8.0]])
 # A cell is taken if it gains this many standard errors, and is grown past a pair at this many.
 CLEAR, PROMISING = 3.0, 1.0
-SEARCHED_ROWS, SEARCHED_INPUTS = 1 << 15, 16
+SEARCHED_ROWS, SEARCHED_INPUTS, LEVELS = 1 << 15, 16, 2000
 
 
 class Factor(NamedTuple):
@@ -102,23 +102,23 @@ def find_cells(
     """
     draw = partial(_sample, working, inputs, SEARCHED_ROWS / valued.count)
     weights, residuals, *columns = np.concatenate(valued.collect(draw, "Screening cells"), axis=1)
-    weights, factors = weights / weights.mean(), list(_factors(inputs, columns, learned, room))
+    weights, factors = weights / weights.mean(), list(_factors(inputs, columns, learned))
     scores = weights * residuals
     if not (noise := np.square(scores).sum() / weights.sum()) > 0:
         return
     scores /= np.sqrt(noise)
-    while (cell := _best_cell(factors, scores, weights, room, cost)).errors > CLEAR:
+    while (cell := _best_cell(factors, scores, weights, min(room, LEVELS), cost)).errors > CLEAR:
         yield cell.gain * max(valued.count / SEARCHED_ROWS, 1), cell
         scores, room = scores - weights * cell.means, room - cell.size
 
 
 def _factors(
-    inputs: Sequence[Input], columns: Sequence[Floats], learned: Learned, room: int
+    inputs: Sequence[Input], columns: Sequence[Floats], learned: Learned
 ) -> Iterator[Factor]:
     for i, (each, values) in enumerate(zip(inputs, columns, strict=True)):
         distinct, codes = np.unique(values, return_inverse=True)
         # The last digit of a calculation must not decide its level.
-        if 1 < len(distinct) <= room and (each.category or each.node.kind == "name"):
+        if 1 < len(distinct) <= LEVELS and (each.category or each.node.kind == "name"):
             yield Factor(i, each.node, codes, len(distinct))
         for parts in PARTS if not each.category else ():
             breaks = learned.samples[each.node.key].knots(parts + 1, 0)[1:-1]

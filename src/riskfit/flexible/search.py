@@ -1,6 +1,6 @@
 """Add to an additive fit the pairs of variables, and the cells, that its residuals call for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -13,13 +13,14 @@ from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import levels_in_surface
 from riskfit.design.formula.expansion import Formula
+from riskfit.design.formula.expressions import columns_of
 from riskfit.design.formula.indicators import with_indicators
 from riskfit.design.formula.syntax import Node, call_node
 from riskfit.design.survey.knots import place_knots
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.design.terms.levels import Levels
-from riskfit.errors import RiskfitError
+from riskfit.errors import RiskfitError, listed
 from riskfit.flexible.additive import Additive, Input, pair_term
 from riskfit.flexible.cells import SEARCHED_INPUTS, find_cells, valued_block
 from riskfit.flexible.screening import is_confirmed, joined_block, screen, without_each_row
@@ -45,13 +46,17 @@ LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
 # One that screened at this many times that, but shows no gain once fitted, stays if the held-out
 # loss is clearly worse without it: by the root of this many standard errors.
 DOUBTED_GAIN, CLEARLY = 10, 9
-# A term must gain this much more for each of its columns, which take time, and more so
-# where every fit is several steps.
-COLUMN_COST, STEPPED_COLUMN_COST = 0.02, 0.1
+# What a term must gain for each of its columns, which take time, and the most columns that cells
+# may bring a design to: by whether the loss is squared, since any other takes several steps a fit.
+BUDGETS = {True: (0.02, 3800), False: (0.1, 1500)}
 # The most columns in a design, and in the margins of a screening.
 MOST_WIDTH, SCREENED_WIDTH = 2600, 400
-MOST_CELLS = 2000
 BLOCK_ROWS = 1 << 15
+HIDDEN_GROUPS = (
+    "Rows are alike where they agree in {}. That often marks a hidden group, such as a person or a "
+    "day, and the risk is for new rows of the same groups. If new rows will be of new groups, give "
+    "a column that names them as cluster=."
+)
 
 
 class Candidate(NamedTuple):
@@ -83,13 +88,17 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """`design` is the additive formula's, and `learned` is what its survey found."""
+    """`design` is the additive formula's, and `learned` is what its survey found.
+
+    No cell reads the `monotone` columns.
+    """
 
     job: Job
     additive: Additive
     learned: Learned
     design: Design
     loss: Loss
+    monotone: Collection[str] = ()
     # The levels of the cells that have been surveyed.
     _levels: dict[str, Levels] = field(default_factory=dict)
 
@@ -100,7 +109,7 @@ class Search:
         least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
         # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
         rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
-        cost = COLUMN_COST if self.loss.power == 2 else STEPPED_COLUMN_COST
+        cost, celled = BUDGETS[self.loss.power == 2]
         for sizes, most in rounds:
             idle = set(choice.pairs) - set(kept)
             width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
@@ -108,10 +117,10 @@ class Search:
                 room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
                 found = self._screened(choice, sizes, selection)
             else:
-                room = min(MOST_CELLS, count // 2)
+                room = min(max(celled - width, MOST_WIDTH // 8), count // 2)
                 found = islice(self._cells(choice, room, cost), most)
             # A round fits the columns that are there again, so they count against it too.
-            added, surplus = dict[str, Node](), -width * cost
+            added, surplus = dict[str, Node](), -width * cost * max(width / 1000, 1) ** 2
             for gain, columns, term in sorted(found, key=_merit, reverse=True):
                 net = gain - least - columns * cost
                 if net > 0 and term.label not in tried and len(added) < most and columns <= room:
@@ -126,6 +135,12 @@ class Search:
             if sizes == FINE and set(added).isdisjoint(kept):
                 break
         return choice if kept == choice.pairs else self._tuned(kept, selection, choice)
+
+    def notes(self, design: Design) -> tuple[str, ...]:
+        """On the columns that were left out, and on any cells in a design that it chose."""
+        cells = (x.node for x in design.variables.values() if x.node.key in self._levels)
+        named = [listed(list(dict.fromkeys(columns_of(node)))) for node in cells]
+        return (*self.additive.notes, *[HIDDEN_GROUPS.format("; and ".join(named))] * bool(named))
 
     def without_pairs(self) -> Choice:
         return self._tuned({}, EVERYTHING, None)
@@ -178,7 +193,7 @@ class Search:
         Terms that say the same thing hide each other's gain, so those that fail go one at a time,
         from the one that was `screened` as worst. The gain is Wald's, from the curvature at the
         fit. Under a link that vanishes as a term separates the responses (Hauck and Donner, 1977),
-        so those that have a shape, and were screened as far better, are tested by a fit without them.
+        so those with a shape that were screened as far better are tested by a fit without them.
         """
         factor, noise = choice.fit.factor(), choice.fit.dispersion
         freedoms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
@@ -199,8 +214,10 @@ class Search:
 
     def _cells(self, choice: Choice, room: int, cost: float) -> Iterator[Candidate]:
         """None in time, where a cell would mark some days, and the rows to come are of others."""
-        learned, inputs = self.learned, _by_importance(choice.fit, self.additive.inputs)
-        if PERIOD in learned.reading.keys or not (inputs := inputs[:SEARCHED_INPUTS]):
+        learned, held = self.learned, set(self.monotone)
+        ranked = _by_importance(choice.fit, self.additive.inputs)
+        inputs = [x for x in ranked if held.isdisjoint(columns_of(x.node))][:SEARCHED_INPUTS]
+        if PERIOD in learned.reading.keys or not inputs:
             return
         prepare = partial(valued_block, learned, learned.prepare(choice.design), inputs)
         rows, formula = self._counted.alike(choice.design.layout, prepare), self.design.formula

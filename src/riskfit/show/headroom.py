@@ -160,7 +160,10 @@ def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
     now = summary.lines[: 1 + summary.lines[1].label.startswith("The same")]
     lines = (*now, rows, shape, freer)
     if headroom.model is model:
-        verdict = "This model is flexible already, so there is no freer shape to try."
+        verdict = (
+            "This model is flexible already, and riskfit has nothing freer to measure it against. "
+            "Boosted trees may still do better: to find out, give compare a Learner."
+        )
     terms = [
         [printable(term), _removed(headroom.risk, headroom.risk - gain, loss.power)]
         for term, gain in headroom.suggestions.iter_rows()
