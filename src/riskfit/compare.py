@@ -75,10 +75,10 @@ def compare(
 ) -> "Ranking":
     """Rank models or formulas by held-out risk, with an interval for each gap to the best.
 
-    A model is refitted with its own loss and penalty, and a formula with those given here. An
-    option that is left out is the one that the models share. Models of `y` and of its log or
-    square root are scored in the units of `y`. Beside a `riskfit.sklearn.Learner`, every entry is
-    refitted on the same splits.
+    A model is refitted with its own loss, penalty and constraints, and a formula with those given
+    here. An option that is left out is the one that the models share. Models of `y` and of its log
+    or square root are scored in the units of `y`. Beside a `riskfit.sklearn.Learner`, every entry
+    is refitted on the same splits.
 
     Args:
         models: Two or more formulas, fitted models or learners, in a list or in a dict by name.
@@ -159,6 +159,7 @@ def compare(
             clustered,
             seed,
             horizon=inputs.ahead,
+            directions=m.inputs.directions if isinstance(m, Model) else None,
         )
         for i, m in enumerate(named.values())
     ]

@@ -100,7 +100,8 @@ def test_disconnected_panels_with_many_firms(seed):
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("cluster", ["worker", "batch", ["worker", "year"], ["batch", "firm"]])
 def test_cr1_is_pyfixest_s(cluster, weights):
-    pyfixest = pytest.importorskip("pyfixest")
+    import pyfixest
+
     data = panel(90, 25, 1, parts=2)
     formula, names = "y ~ x + z | worker + firm + year", np.atleast_1d(cluster)
     with pytest.warns(UserWarning, match="singleton"):
@@ -185,8 +186,8 @@ def test_effects_add_up_to_the_predictions():
     assert np.average(table.estimate, weights=table.rows) == pytest.approx(0, abs=1e-12)
     spreads = dict(model.importance(DATA).rows())
     assert spreads["firm"] == pytest.approx(labels.map(table.estimate).std())
-    with pytest.raises(RiskfitError, match="which has 'worker'"):
-        model.effects("x")
+    with pytest.raises(RiskfitError, match=r"which has .*'worker'"):
+        model.effects("year")
 
 
 def test_unseen_levels_and_gaps():

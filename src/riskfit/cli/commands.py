@@ -4,17 +4,18 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import riskfit
 from riskfit.cli import options as o
 from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, printable
 from riskfit.fitting.preparation import make_inputs, wanted_columns
-from riskfit.model import prediction, tables
+from riskfit.model import explanation, prediction, tables
 from riskfit.model.storage import file
 from riskfit.show.headroom import headroom_fields
 from riskfit.tables import input_files, open_table
@@ -22,6 +23,12 @@ from riskfit.tables.formats.sources import Source
 
 if TYPE_CHECKING:
     import polars as pl
+
+Output = Annotated[
+    str | None,
+    Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
+]
+Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")]
 
 
 def fit(
@@ -49,6 +56,8 @@ def fit(
     seed: o.Seed = 0,
     flexible: o.Flexible = False,
     spread: o.Spread = None,
+    increasing: o.Increasing = None,
+    decreasing: o.Decreasing = None,
     missing: o.Missing = None,
     na: o.Na = None,
     encoding: o.Encoding = None,
@@ -97,6 +106,8 @@ def fit(
             vcov=vcov,
             flexible=flexible,
             spread=spread,
+            increasing=increasing,
+            decreasing=decreasing,
             missing=missing or "drop",
             na=na,
             encoding=encoding,
@@ -124,9 +135,10 @@ def fit(
     elif found:
         print(f"\nHeadroom\n{found}", flush=True)
     if report:
+        from riskfit.check import training_words
         from riskfit.show.report import write_report
 
-        write_report(model, table, report, input_files(files), found)
+        write_report(model, table, report, input_files(files), found, training_words(model, table))
 
 
 @contextmanager
@@ -142,13 +154,8 @@ def _then_saved(model: riskfit.Model, path: str | None, files: Source) -> Iterat
 def predict(
     model: o.ModelFile,
     data: o.Data,
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
-    ] = None,
-    keep: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")
-    ] = None,
+    output: Output = None,
+    keep: Keep = None,
     interval: Annotated[
         float | None, Option(metavar="LEVEL", help="Add an interval, such as 0.9, and a flag.")
     ] = None,
@@ -197,11 +204,59 @@ def predict(
         print(printable(note), file=sys.stderr)
 
 
+def explain(
+    model: o.ModelFile,
+    data: o.Data,
+    background: Annotated[
+        str | None, Option(metavar="DATA", help="Typical rows to compare with. Left out, DATA.")
+    ] = None,
+    output: Output = None,
+    keep: Keep = None,
+    unseen: o.Unseen = None,
+    as_json: o.Json = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Divide each row's prediction among its columns. Without -o, print CSV.
+
+    The parts and `base` add up to the linear predictor, such as the log odds.
+
+    \b
+    Examples:
+      riskfit explain model.json applicants.csv --background loans.csv --keep id
+    """
+    if as_json and output:
+        raise RiskfitError("--json prints to standard output, so it cannot go with --output.")
+    read = partial(
+        riskfit.source, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    files, typical = read(data), None if background is None else read(background)
+    kept = list(dict.fromkeys(keep or ()))
+    fitted = riskfit.load(model)
+    batches = explanation.explained(fitted, files, typical, unseen, encoding, kept)
+    frames = explanation.frames(fitted, batches, kept)
+    if as_json:
+        _print_records(frames)
+    else:
+        from riskfit.tables.writing import write_table
+
+        write_table(
+            frames, output, inputs=[*input_files(files), *input_files(typical), Path(model)]
+        )
+
+
 def _print_records(frames: Iterable["pl.DataFrame"]) -> None:
-    """One JSON list, written a batch at a time."""
+    """One JSON list, written a batch at a time. With kept columns, a batch is an Arrow table."""
+    import polars as pl
+
     before = "["
     for frame in filter(len, frames):
-        print(before, json.dumps(json.loads(frame.write_json()))[1:-1], sep="", end="")
+        print(
+            before, json.dumps(json.loads(pl.DataFrame(frame).write_json()))[1:-1], sep="", end=""
+        )
         before = ",\n"
     print("[]" if before == "[" else "]", flush=True)
 
@@ -258,6 +313,52 @@ def evaluate(
         )
     else:
         print(risk, flush=True)
+
+
+def check(
+    model: o.ModelFile,
+    data: o.Data,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Score this column's segments. Repeatable.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="DATA", help="Earlier rows, to measure each column's shift.")
+    ] = None,
+    level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals and tests.")] = 0.95,
+    report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML page.")] = None,
+    fail: Annotated[
+        bool, Option("--fail", help="Exit with status 3 if the model does not hold.")
+    ] = False,
+    as_json: o.Json = False,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Say where a saved model fails on some rows, and whether it still holds.
+
+    \b
+    Examples:
+      riskfit check model.json march.csv --by region --report march.html
+      riskfit check model.json march.csv --reference training.csv --json --fail
+    """
+    from riskfit.check.result import fields
+
+    if report is not None and (not report or Path(report).resolve() == Path(model).resolve()):
+        raise RiskfitError("--report needs a file's name, other than the model's.")
+    read = partial(
+        riskfit.source, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    )
+    before = None if reference is None else read(reference)
+    found = riskfit.load(model).check(read(data), by or None, before, level)
+    if as_json:
+        o.print_json(fields(found))
+    else:
+        print(found, flush=True)
+    if report:
+        found.report(report)
+    if fail and found.holds is False:
+        raise Exit(3)
 
 
 def sql(

@@ -51,6 +51,7 @@ _OTHERS = {
     "learners": ("Nearest neighbours beside a line, n = 500, p = 5", "{population}", "{target}"),
     "links": ("Risk under a link, with a wrong formula, n = 300, p = 3", "{setting}", "{method}"),
     "flexible": ("Risk of a flexible fit, n = 300, p = 5", "{population}", "{method}"),
+    "check": ("Checking new rows, n = 1,000", "{population}", "{target}"),
     "series": ("A time series, n = 200, p = 3", "{setting}", "{target}: {method}"),
 }
 
@@ -122,6 +123,7 @@ CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
 COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
 SERIES_RISK_FLOORS, SERIES_SLOPE_FLOOR = {0.0: 0.92, 0.5: 0.92, 0.9: 0.85}, 0.93
 LINK_FLOOR, FLEXIBLE_FLOOR, TAIL_FLOOR = 0.92, 0.86, 0.90
+CHECK_FLOORS = {"no false alarm": 0.95, "detected": 0.90}
 # A cell may miss its limit by this many Monte Carlo errors.
 SLACK = 2
 
@@ -214,6 +216,8 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
             return SERIES_RISK_FLOORS[float(row["setting"].split()[-1])], None
         case "series", "slope":
             return SERIES_SLOPE_FLOOR, None
+        case "check", target:
+            return CHECK_FLOORS[target], None
         case "links", _:
             return LINK_FLOOR, None
         case "tails", "risk":
@@ -247,14 +251,18 @@ def _cells() -> Iterator[Cell]:
     for loss in (Logistic(), Poisson()):
         yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
     yield Cell(Case("flexible", trials.INDEPENDENT, 300, trials.flexible), "nonlinear", 5)
+    yield Cell(Case("check", trials.INDEPENDENT, 1000, trials.checked), "gaussian", 3)
     for correlation in SERIES_RISK_FLOORS:
         trial = partial(trials.serial, correlation)
         yield Cell(Case("series", f"correlation {correlation:g}", 200, trial), "gaussian", 3)
 
 
 def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:
-    # Rivals and quartic fits are slow, and a prediction trial scores many rows.
-    if cell.case.trial in (trials.rivals, trials.predictions) or cell.case.study == "tails":
+    # Rivals, quartic fits and checks are slow, and a prediction trial scores many rows.
+    if cell.case.trial in (trials.rivals, trials.predictions) or cell.case.study in (
+        "tails",
+        "check",
+    ):
         replicates = max(replicates // 4, 2)
     if cell.case.trial in (trials.flexible, trials.black_box):
         replicates = max(replicates // 20, 2)

@@ -89,6 +89,9 @@ class Inputs(Section, frozen=True):
     clock: Clock | None = None
     untimed: bool = False
     counts: str | None = None
+    seed: int = 0
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
 
 
 class Levels(Section, frozen=True):
@@ -148,6 +151,7 @@ class Calibration(Section, frozen=True):
     familiar: float
     familiar_baseline: float
     total_ratio: float = nan
+    auc: float = nan
 
 
 class SmoothFit(Section, frozen=True):
@@ -242,6 +246,8 @@ class ModelFile(Section, frozen=True):
     # For each `s` or `pool` term in order: its margins' knots, and what was tuned.
     knots: tuple[tuple[tuple[float, ...], ...], ...] = ()
     smooths: tuple[SmoothFit, ...] = ()
+    bound: bool = False
+    column_spreads: tuple[tuple[str, float], ...] = ()
     averages_responses: bool = True
     spread: Spread | None = None
     mean_errors: MeanErrors | None = None

@@ -1,0 +1,142 @@
+"""A check's figures against scikit-learn, statsmodels and refits, and its verdicts."""
+
+import json
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from pytest import approx
+from sklearn.metrics import roc_auc_score
+
+import riskfit
+from riskfit import cli
+
+
+def rows(n=600, seed=0):
+    random = np.random.default_rng(seed)
+    x, w = random.normal(size=n), random.uniform(0.5, 2, n)
+    return pl.DataFrame(
+        {
+            "x": x,
+            "w": w,
+            "t": np.arange(n) // 20,
+            "g": random.choice(["a", "b", "<script>"], n),
+            "y": x + random.normal(size=n),
+            "yes": 1.0 * (random.logistic(size=n) < x),
+            "count": random.poisson(w * np.exp(x / 2)),
+        }
+    )
+
+
+def scores(check):
+    return {name: values for name, *values in check.scores.rows()}
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x | g", {"weights": "w"}),
+        ("y ~ x", {"loss": "absolute", "seed": 3}),
+        ("y ~ x + w", {"penalty": "lasso", "seed": 3}),
+        ("y ~ lag(y) + ns(x, 2)", {"time": "i"}),
+        ("y ~ x + w", {"decreasing": ["x"]}),
+        ("yes ~ x + pool(g)", {"loss": "logistic"}),
+        ("count ~ x + offset(log(w))", {"loss": "poisson", "cluster": "t"}),
+    ],
+)
+def test_a_saved_models_held_out_predictions_have_its_risk(formula, options, tmp_path):
+    table = rows(60 if "time" in options else 600).with_row_index("i")
+    riskfit.fit(formula, table, **options).save(tmp_path / "m.json")
+    model = riskfit.load(tmp_path / "m.json")
+    found = model.augment(table).drop_nulls("held_out")
+    used, weights = table[found["row"]], options.get("weights")
+    y, weights = used[formula.split()[0]], weights and used[weights]
+    risk = riskfit.assess(y, found["held_out"], loss=model.loss, weights=weights)
+    assert risk.estimate == approx(model.risk.estimate)
+    bias = np.average(y - found["held_out"], weights=weights)
+    assert scores(model.check(table))["bias"][0] == approx(bias)
+
+
+def test_by_cluster_is_validation_site_by_site():
+    table = rows()
+    found = riskfit.fit("y ~ x", table, cluster="g").check(table, by="g").segments
+    assert len(found) == 3
+    for site, risk in found.select("segment", "risk").rows():
+        without = riskfit.fit("y ~ x", table.filter(pl.col("g") != site))
+        assert risk == approx(without.evaluate(table.filter(g=site)).estimate)
+
+
+def test_auc_has_delongs_interval_and_the_slope_is_a_logistic_fits():
+    model, new = riskfit.fit("yes ~ x", rows(), loss="logistic"), rows(seed=1)
+    check, y, p = model.check(new), new["yes"].to_numpy(), model.predict(new)
+    auc, low, high = scores(check)["auc"]
+    wins = p[y == 1, None] > p[y == 0]
+    error = np.sqrt(sum(own.var(ddof=1) / len(own) for own in (wins.mean(0), wins.mean(1))))
+    assert auc == approx(roc_auc_score(y, p), abs=1e-4)
+    assert (high - low) / 2 == approx(1.96 * error, rel=0.01)
+    line = sm.Logit(y, sm.add_constant(np.log(p / (1 - p)))).fit(disp=0, cov_type="HC0")
+    assert scores(check)["calibration_slope"] == approx([line.params[1], *line.conf_int()[1]], 2e-3)
+    assert check.expected == approx(-np.mean(p * np.log(p) + (1 - p) * np.log(1 - p)))
+    held_out = roc_auc_score(rows()["yes"], model.augment(rows())["held_out"])
+    assert f"AUC {held_out:.2f}" in " ".join(str(model).split())
+    with pytest.raises(riskfit.RiskfitError, match="says nothing about"):
+        model.evaluate(new, loss="mismatch")
+
+
+def test_weights_count_and_copies_in_a_cluster_add_nothing():
+    model = riskfit.fit("yes ~ x", rows(), loss="logistic", weights="w", cluster="t")
+    new = rows(seed=1)
+    once, often = (scores(model.check(own))["auc"] for own in (new, pl.concat([new] * 5)))
+    auc = roc_auc_score(new["yes"], model.predict(new), sample_weight=new["w"])
+    assert once[0] == approx(auc, abs=1e-4)
+    assert often == approx(once, abs=0.005)
+
+
+def test_gini_orders_by_the_rate():
+    model, new = riskfit.fit("count ~ x + offset(log(w))", rows(), loss="poisson"), rows(seed=1)
+    found, curve = scores(model.check(new)), new.sort("x").select("w", "count").to_numpy()
+    across, up = np.vstack([[0, 0], curve.cumsum(0) / curve.sum(0)]).T
+    assert found["gini"][0] == approx(1 - 2 * np.trapezoid(up, across), abs=1e-4)
+    assert found["actual_over_expected"][0] == approx(new["count"].sum() / model.predict(new).sum())
+
+
+def test_segments_over_many_batches():
+    model, new = riskfit.fit("y ~ x + g", rows(), spread=True), rows(140_000, 1)
+    check, ends = model.check(new), model.predict_interval(new, 0.9)
+    new = new.with_columns(loss=(new["y"] - ends["prediction"]) ** 2)
+    direct = new.group_by("g").agg(pl.len(), pl.mean("y", "loss")).sort("g").drop("g")
+    found = check.segments.filter(column="g").select("rows", "actual", "risk")
+    assert found.to_numpy() == approx(direct.to_numpy())
+    assert check.segments.filter(column="x")["rows"].to_numpy() == approx(28_000, rel=0.03)
+    inside = new["y"].is_between(ends["lower"], ends["upper"]).mean()
+    assert scores(check)["coverage"][0] == approx(inside)
+    assert check.holds and not check.segments["flag"].count()
+    assert check.expected == approx(model.risk.estimate, rel=0.1)
+
+
+def test_drift_without_responses():
+    before = pl.DataFrame({"y": np.arange(8.0) ** 2, "x": np.arange(8), "g": [*"aaaabbbb"]})
+    model = riskfit.fit("y ~ x + g", before)
+    check = model.check({"x": [1, 9, None, 2], "g": [*"acaa"]})
+    assert check.holds is None and check.risk is None
+    assert check.drift.rows() == [("x", 0.25, 0, 0.25), ("g", 0, 0.25, 0)]
+    later = {"x": [1] * 4, "g": [*"aaab"], "y": [None] * 4}
+    assert model.check(later, reference=before).drift["shift"][1] == approx(np.log(3) / 4)
+
+
+@pytest.mark.parametrize(("change", "status"), [(0, 0), (pl.col("y"), 3), (0.4, 3)])
+def test_the_command(change, status, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    riskfit.fit("y ~ x + g", rows()).save("m.json")
+    rows(seed=1).with_columns(pl.col("y") + change).write_csv("new.csv")
+    command = "riskfit check m.json new.csv --json --fail" + " --report c.html" * (not status)
+    monkeypatch.setattr(sys, "argv", command.split())
+    with pytest.raises(SystemExit) as stop:
+        cli.main()
+    assert stop.value.code == status
+    assert json.loads(capsys.readouterr().out)["holds"] is not bool(status)
+    if not status:
+        page = (tmp_path / "c.html").read_text(encoding="utf-8")
+        assert "<h1>The model holds" in page and "<script>" not in page
