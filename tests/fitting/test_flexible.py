@@ -89,6 +89,65 @@ def test_pairs_do_not_follow_the_noisiest_rows(monkeypatch):
         assert ", g," not in riskfit.fit("y ~ .", data, flexible=True).formula
 
 
+def test_columns_that_say_the_same_do_not_hide_their_pair(monkeypatch):
+    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+    random = np.random.default_rng(0)
+    a, b, *noise = random.normal(size=(4, 1500))
+    y = random.random(1500) < 1 / (1 + np.exp(-a * b))
+    data = {"a": a, "b": b, "c": a + noise[0] / 5, "d": b + noise[1] / 5, "e": 3 * a, "y": y}
+    found = riskfit.fit("y ~ .", data, loss="logistic", flexible=True)
+    new = np.random.default_rng(1).normal(size=(2, 2000))
+    rows = dict(zip("abcde", [*new, *new, 3 * new[0]], strict=True))
+    assert np.std(found.predict(rows) - 1 / (1 + np.exp(-new.prod(axis=0)))) < 0.08
+
+
+def hidden_groups(n, seed=0):
+    """A group of variance 1 is known only by three columns together. The noise's is 0.25."""
+    random = np.random.default_rng(seed)
+    a, b, c = random.integers(0, 4, (3, n))
+    signs = np.array([[1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]])
+    x, mean = random.normal(size=n), signs[0, a] * signs[1, b] * signs[2, c]
+    mean = 0.8 * mean + 0.6 * np.random.default_rng(9).normal(size=(4, 4, 4))[a, b, c]
+    columns = {"a": a / 10, "shop name": [f"s{i}" for i in b], "c": c, "x": x}
+    return pl.DataFrame(columns | {"y": x + mean + 0.5 * random.normal(size=n)})
+
+
+def test_a_hidden_group_is_pooled_remarked_on_saved_and_pasted(tmp_path):
+    data, new = hidden_groups(600), hidden_groups(4000, 1)
+    found = riskfit.fit("y ~ .", data, flexible=True)
+    assert "pool(interaction(" in found.formula and "cluster=" in str(found)
+    risk = found.evaluate(new).estimate
+    assert risk < 0.32 and found.risk.estimate == pytest.approx(risk, rel=0.15)
+    found.save(tmp_path / "model.json")
+    np.testing.assert_array_equal(
+        riskfit.load(tmp_path / "model.json").predict(new), found.predict(new)
+    )
+    assert np.std(riskfit.fit(found.formula, data).predict(new) - found.predict(new)) < 0.03
+    assert np.isfinite(found.predict(new.with_columns(a=pl.lit(None, pl.Float64), c=99))).all()
+
+
+def test_cells_of_cut_numbers_do_not_depend_on_units_or_batches(monkeypatch):
+    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+    random = np.random.default_rng(0)
+    a, b, c = random.normal(size=(3, 900))
+    y = 3 * ((a > 0) & (b > 0) & (c > 0)) + np.sign(a * b * c) + 0.3 * random.normal(size=900)
+    data = pl.DataFrame({"a": a, "b": b, "c": c, "y": y})
+    other = data.with_columns(a=pl.col("a") / 1e9)
+    first = riskfit.fit("y ~ .", data, flexible=True)
+    second = riskfit.fit("y ~ .", lambda: other.iter_slices(400), flexible=True)
+    assert first.formula.count("cut(") >= 3
+    np.testing.assert_allclose(second.predict(other), first.predict(data), atol=1e-6)
+    assert np.isfinite(first.predict({"a": [1e9], "b": [-1e9], "c": [None]})).all()
+
+
+@pytest.mark.parametrize("options", [{"cluster": "day"}, {"time": "day"}, {"increasing": ["a"]}])
+def test_no_cell_marks_a_cluster_or_a_period_or_breaks_an_order(options, monkeypatch):
+    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+    data = hidden_groups(400).with_columns(day=pl.int_range(400) // 80)
+    found = riskfit.fit("y ~ a + `shop name` + c", data, flexible=True, **options)
+    assert "interaction(a" not in found.formula
+
+
 def test_few_rows_get_few_columns_and_more_for_a_curve_that_needs_them(monkeypatch):
     monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
     random = np.random.default_rng(0)

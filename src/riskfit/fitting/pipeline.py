@@ -113,7 +113,7 @@ class Recipe:
         shrinkage = shrinkage or self._shrinkage(rows)
         try:
             if self.additive and learned and rows.layout.smooths:
-                search = Search(job, self.additive, learned, design, method.loss)
+                search = Search(job, self.additive, learned, design, method.loss, method.directions)
                 choice = search.choose() if shrinkage.pairs else search.without_pairs()
                 design, rows = choice.design, choice.fit.objective.problem.rows
                 cone = make_cone(design, method.directions)
@@ -152,7 +152,7 @@ class Recipe:
                 solution, method, source, clock, self._until, fits, bool(search)
             )
         if search:
-            solution = replace(solution, notes=search.additive.notes)
+            solution = replace(solution, notes=search.notes(source.design))
         elif self.additive:
             solution = replace(solution, notes=(*self.additive.notes, *solution.notes))
         estimate = _estimate(solution, method, measured, bool(search))
