@@ -156,7 +156,7 @@ def _event_chart(
     relative, named = not dated and times[0] < 0, len(variable.node.parts) > 1
     if times[0] == min(times) and not (relative and named):
         return None
-    order = sorted(np.append(True, kept[own]).nonzero()[0], key=times.__getitem__)
+    order = sorted(np.append(True, kept[own]).nonzero()[0].tolist(), key=times.__getitem__)
     values, low, high = (np.append(null, x[own])[order] for x in figures)
     places, baseline = np.arange(len(order)), order.index(0)
     start = sum(times[i] < 0 for i in order) if relative else baseline + 1
