@@ -32,6 +32,7 @@ for command in (
     lab,
 ):
     app.command()(command)
+app.command()(commands.check)
 app.command()(commands.sql)
 
 

@@ -5,10 +5,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 
+from riskfit.arrays import Floats
 from riskfit.design.counts import written_out
 from riskfit.design.feed import Job, open_job
 from riskfit.design.formula.expansion import Formula
@@ -307,15 +309,42 @@ def _all_blocks(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> B
     )
 
 
+def _fitted_again(model: FitRecord, data: Any, *last_step: Any) -> FitRecord:
+    """The model's own fit, made again on its training data. A '.' gains no column."""
+    inputs, own = replace(model.inputs, untimed=model.inputs.time is None), model.design.formula
+    formula, clusters = inputs.flexible or model.formula, len(inputs.clusters)
+    method = make_method(
+        *own_method(model), None, clusters, inputs.seed, False, inputs.ahead, inputs.directions
+    )
+    with open_job(data, wanted := wanted_columns([formula], inputs), inputs.encoding) as job:
+        used = {*wanted, *own.sources(own.uses.names), inputs.counts}
+        names = [*own.others, *filter(used.__contains__, job.table.names)]
+        names = [name for name in dict.fromkeys(names) if name in job.table.names]
+        job = replace(job, table=replace(job.table, names=tuple(names)))
+        job = written_out(job, [own], inputs.counts)
+        return fit_model(FitRecord, job, formula, inputs, method, *last_step)
+
+
 def with_backtest(model: Record, data: Any) -> Record:
     """The model, with its backtest made anew from the training data if it needs one."""
-    inputs, formula = model.inputs, model.inputs.flexible or model.formula
-    if data is None or inputs.time is None or model.estimate.backtest or not model.risk.n:
+    if data is None or model.inputs.time is None or model.estimate.backtest or not model.risk.n:
         return model
-    method = make_method(
-        *own_method(model), None, len(inputs.clusters), 0, False, inputs.ahead, inputs.directions
-    )
-    with open_job(data, wanted_columns([formula], inputs), inputs.encoding) as job:
-        job = written_out(job, [model.design.formula], inputs.counts)
-        backtest = fit_model(FitRecord, job, formula, inputs, method).estimate.backtest
+    backtest = _fitted_again(model, data).estimate.backtest
     return replace(model, estimate=replace(model.estimate, backtest=backtest))
+
+
+def held_out_residuals(model: FitRecord, data: Any) -> Floats:
+    """Each training row's residual by the fit's own hold-out, or NaN, in a temporary file."""
+
+    def write(again: FitRecord, source: Source, fitted: Fitted) -> FitRecord:
+        solution, method = fitted.solution, fitted.method
+        held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
+        rows = source.sourced_rows(again.n) if method.horizon else solution.rows
+        file.writelines(own.tobytes() for own in rows.each(held_out.residuals, "Holding out"))
+        file.flush()
+        return again
+
+    with TemporaryFile() as file:
+        if _fitted_again(model, data, write).n != model.n:
+            raise RiskfitError("Fitted again, this model uses other rows. Use a new fit.")
+        return np.memmap(file, np.float64, "r")

@@ -268,6 +268,7 @@ def make_model(
     estimate = replace(estimate, statistics=fit_statistics(solution, estimate))
     if biased := incidental_bias(design, estimate):
         estimate = replace(estimate, covariance=None)
+    inputs = replace(inputs, seed=method.folding.seed)
     if inputs.clock and estimate.backtest:
         inputs = replace(inputs, clock=inputs.clock.counted_from(estimate.backtest.end))
     notes = (

@@ -50,6 +50,8 @@ class Inputs:
     untimed: bool = False
     # The column that says how many identical rows each row stands for.
     counts: str | None = None
+    # What fixed the folds, so that the same rows can be held out again.
+    seed: int = 0
     # The columns in which the prediction never falls, and those in which it never rises.
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
