@@ -6,6 +6,7 @@ Such cells are what a tree's leaves find and a sum of pairs does not.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, combinations, product
 from typing import NamedTuple
 from zlib import crc32
 
@@ -28,8 +29,10 @@ DEPTH, BEAM = 4, 3
 PARTS = (4, 16)
 # The shrinkages that are tried, as rows with no residual that are added to each level.
 PRIORS = np.array([[1.5], [8.0]])
-# A cell is taken if it gains this many standard errors, and is grown past a pair at this many.
+# A cell is taken if it gains this many standard errors, and is grown past three at this many.
 CLEAR, PROMISING = 3.0, 1.0
+# Once pairs are fitted they give no sign of a triple, so all those of this many inputs are tried.
+TRIPLED_INPUTS = 7
 SEARCHED_ROWS, SEARCHED_INPUTS, LEVELS = 1 << 15, 16, 2000
 
 
@@ -141,19 +144,26 @@ def _best_cell(
 
     for depth in range(DEPTH):
         grown: list[Cell] = []
-        for cell in beam:
-            for factor in factors:
-                key = frozenset(own.node.key for own in (*cell.factors, factor))
-                if key not in met and all(own.input != factor.input for own in cell.factors):
-                    met.add(key)
-                    grown += _crossed(cell, factor, scores, weights, room)
-                    grown = sorted(grown, key=merit, reverse=True)[:BEAM]
+        splits = product(beam, factors)
+        for cell, factor in chain(splits, _triples(factors)) if depth == 2 else splits:
+            key = frozenset(own.node.key for own in (*cell.factors, factor))
+            if key not in met and all(own.input != factor.input for own in cell.factors):
+                met.add(key)
+                grown += _crossed(cell, factor, scores, weights, room)
+                grown = sorted(grown, key=merit, reverse=True)[:BEAM]
         if not (beam := grown) or (depth > 1 and merit(beam[0]) <= merit(best)):
             break
         best = max(best, beam[0], key=merit)
-        if depth and beam[0].errors < PROMISING:
+        if depth > 1 and beam[0].errors < PROMISING:
             break
     return best
+
+
+def _triples(factors: Sequence[Factor]) -> Iterator[tuple[Cell, Factor]]:
+    """A pair and a third, for each three of the first inputs at their coarsest."""
+    coarsest = {own.input: own for own in sorted(factors, key=lambda own: -own.size)}
+    for a, b, c in combinations([coarsest[i] for i in sorted(coarsest)[:TRIPLED_INPUTS]], 3):
+        yield Cell((a, b), a.codes * b.size + b.codes, a.size * b.size, np.zeros(0)), c
 
 
 def _crossed(cell: Cell, factor: Factor, scores: Floats, weights: Floats, room: int) -> list[Cell]:
