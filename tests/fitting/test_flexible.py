@@ -131,13 +131,13 @@ def test_cells_of_cut_numbers_do_not_depend_on_units_or_batches(monkeypatch):
     random = np.random.default_rng(0)
     a, b, c = random.normal(size=(3, 900))
     y = 3 * ((a > 0) & (b > 0) & (c > 0)) + np.sign(a * b * c) + 0.3 * random.normal(size=900)
-    data = pl.DataFrame({"a": a, "b": b, "c": c, "y": y})
+    data = pl.DataFrame({"a": a, "b": b, "c": (50 * c).astype("M8[D]"), "y": y})
     other = data.with_columns(a=pl.col("a") / 1e9)
     first = riskfit.fit("y ~ .", data, flexible=True)
     second = riskfit.fit("y ~ .", lambda: other.iter_slices(400), flexible=True)
     assert first.formula.count("cut(") >= 3
     np.testing.assert_allclose(second.predict(other), first.predict(data), atol=1e-6)
-    assert np.isfinite(first.predict({"a": [1e9], "b": [-1e9], "c": [None]})).all()
+    assert np.isfinite(first.predict({"a": [1e9], "b": [None], "c": [date(2050, 1, 1)]})).all()
 
 
 @pytest.mark.parametrize("options", [{"cluster": "day"}, {"time": "day"}, {"increasing": ["a"]}])

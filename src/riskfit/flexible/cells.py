@@ -127,7 +127,9 @@ def _factors(
             breaks = learned.samples[each.node.key].knots(parts + 1, 0)[1:-1]
             if breaks and len(distinct) > 1.5 * parts:
                 listed = parse(f"c(-Inf, {', '.join(map(spelled, breaks))}, Inf)")
-                node = call_node("cut", each.node, listed)
+                dated = each.node.kind == "name" and each.node.value in learned.survey.dates
+                number = call_node("as.numeric", each.node) if dated else each.node
+                node = call_node("cut", number, listed)
                 yield Factor(i, node, np.searchsorted(breaks, values), len(breaks) + 1)
 
 

@@ -48,7 +48,7 @@ LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
 DOUBTED_GAIN, CLEARLY = 10, 9
 # What a term must gain for each of its columns, which take time, and the most columns that cells
 # may bring a design to: by whether the loss is squared, since any other takes several steps a fit.
-BUDGETS = {True: (0.02, 3800), False: (0.1, 1500)}
+BUDGETS = {True: (0.02, 2700), False: (0.1, 1500)}
 # The most columns in a design, and in the margins of a screening.
 MOST_WIDTH, SCREENED_WIDTH = 2600, 400
 BLOCK_ROWS = 1 << 15
@@ -140,7 +140,7 @@ class Search:
         """On the columns that were left out, and on any cells in a design that it chose."""
         cells = (x.node for x in design.variables.values() if x.node.key in self._levels)
         named = [listed(list(dict.fromkeys(columns_of(node)))) for node in cells]
-        return (*self.additive.notes, *[HIDDEN_GROUPS.format("; and ".join(named))] * bool(named))
+        return (*self.additive.notes, *[HIDDEN_GROUPS.format("; and ".join(dict.fromkeys(named)))] * bool(named))
 
     def without_pairs(self) -> Choice:
         return self._tuned({}, EVERYTHING, None)
