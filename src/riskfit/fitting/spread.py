@@ -161,7 +161,9 @@ def _predictors(model: FitRecord) -> dict[str, str]:
     names = {own.label: f"a{i}" for i, own in enumerate(design.absorbed)}
     for i, own in design.variables.items():
         label = (own.source if own.levels else second.number_of(own.node, own.width)).label
-        if label not in (time, f"I({time})"):
+        # A search's cell has too few rows in a level to tell their size, and its columns are here.
+        cell = model.inputs.flexible and own.node.is_call("interaction")
+        if not cell and label not in (time, f"I({time})"):
             names.setdefault(label, f"x{i}")
     if series:
         names.setdefault(series, SERIES)
