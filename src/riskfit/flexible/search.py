@@ -140,7 +140,10 @@ class Search:
         """On the columns that were left out, and on any cells in a design that it chose."""
         cells = (x.node for x in design.variables.values() if x.node.key in self._levels)
         named = [listed(list(dict.fromkeys(columns_of(node)))) for node in cells]
-        return (*self.additive.notes, *[HIDDEN_GROUPS.format("; and ".join(dict.fromkeys(named)))] * bool(named))
+        return (
+            *self.additive.notes,
+            *[HIDDEN_GROUPS.format("; and ".join(dict.fromkeys(named)))] * bool(named),
+        )
 
     def without_pairs(self) -> Choice:
         return self._tuned({}, EVERYTHING, None)
@@ -203,7 +206,9 @@ class Search:
             weak.sort(key=lambda term: screened[term.label])
             gains = evidence(factor, noise, weak)
             weak = [term for term, gain in zip(weak, gains, strict=True) if gain <= least]
-        doubted = {x.label for x in weak if terms[x] > 1 and screened[x.label] > DOUBTED_GAIN * least}
+        doubted = {
+            x.label for x in weak if terms[x] > 1 and screened[x.label] > DOUBTED_GAIN * least
+        }
         weak += [x for x, freedom in terms.items() if x.kind == "curve" and freedom <= least]
         useful = {x.label: choice.pairs[x.label] for x in terms if x not in weak}
         if doubted and isinstance(self.loss, Family):
