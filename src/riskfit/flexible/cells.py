@@ -178,7 +178,7 @@ def _crossed(cell: Cell, factor: Factor, scores: Floats, weights: Floats, room: 
     if size > 16 * len(codes):
         codes = np.unique(codes, return_inverse=True)[1]
     totals = np.bincount(codes, weights)
-    if not cell.size < (size := np.count_nonzero(totals)) <= room:
+    if not cell.size < (size := int(np.count_nonzero(totals))) <= room:
         return []
     means = (np.bincount(codes, scores)[codes] - scores) / (totals[codes] - weights + PRIORS)
     gains = means * (2 * scores - weights * means)

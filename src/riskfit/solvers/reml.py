@@ -87,7 +87,7 @@ def evidence(factor: Factor, dispersion: float, terms: Sequence[Roughness]) -> l
     """
     structure, places = factor.system.structure, np.r_[tuple(term.columns for term in terms)]
     own, strengths = factor.predictor.combination[0, places], structure.by_term(factor.strengths)
-    block = column_products(factor.map[0, places.min() : -1].take(places, axis=1))
+    block = column_products(np.asarray(factor.map[0, places.min() : -1].take(places, axis=1)))
     root = inverse_root(block, np.zeros(len(own)))
     parts = np.einsum("ij,j->i", root, own) ** 2 / dispersion - 2 * np.log(root.diagonal())
     ends = np.cumsum([term.size for term in terms])
