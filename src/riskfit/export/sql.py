@@ -15,11 +15,11 @@ from riskfit.design.formula.syntax import Node, arguments, column_node, constant
 from riskfit.design.response import LARGEST_LOG
 from riskfit.design.terms import transforms
 from riskfit.design.terms.bases import LevelMargin, SplineMargin
-from riskfit.design.terms.design import Term
 from riskfit.errors import RiskfitError, checked_choice, listed
 from riskfit.export import query as q
 from riskfit.export.query import Query, Sql, add, call, case, div, eq, lt, mul, sub
 from riskfit.export.variables import Variables, exponential, unwritable
+from riskfit.model.effects import Factor, Product, fitted_terms
 from riskfit.model.mixture import binned
 from riskfit.model.new_rows import unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
@@ -102,31 +102,22 @@ class _Terms:
     def __init__(self, variables: Variables, rule: str | None) -> None:
         self.variables, self.design, self.rule = variables, variables.design, rule
         pooled = self.design.pooled_variables()
-        self.levels = {
-            i: self._category(
+        self.levels: dict[object, _Levels] = {
+            own.node.key: self._category(
                 own.source.label, [own.node], own.levels.labels, own.levels.counts, i in pooled
             )
             for i, own in self.design.variables.items()
             if own.levels
         }
+        for keyed, label in zip(self.design.absorbed, self.design.formula.pooled, strict=True):
+            nodes, labels = [*map(column_node, keyed.columns)], keyed.labels[: MOST_LEVELS + 1]
+            self.levels[keyed] = self._category(
+                keyed.label, nodes, labels.to_pylist(), keyed.counts, bool(label)
+            )
 
     def all(self) -> list[_Term]:
-        model = self.variables.model
-        coefficients = np.nan_to_num(np.asarray(model.coef))
-        terms = [self._term(x, coefficients[x.start : x.stop]) for x in self.design.terms]
-        absorbed = (
-            self.design.absorbed,
-            self.design.formula.pooled,
-            model.estimate.predictor.effects,
-        )
-        for own, pooled, effects in zip(*absorbed, strict=True):
-            nodes, labels = (
-                [*map(column_node, own.columns)],
-                own.labels[: MOST_LEVELS + 1].to_pylist(),
-            )
-            levels = self._category(own.label, nodes, labels, own.counts, bool(pooled))
-            terms.append(_Term(pooled or own.label, [levels], effects))
-        return terms
+        terms = fitted_terms(self.design, self.variables.model.estimate)
+        return [*map(self._term, self.design.labels, terms)]
 
     def _category(
         self, source: str, nodes: list[Node], labels: Sequence[str], counts: ArrayLike, pooled: bool
@@ -151,36 +142,19 @@ class _Terms:
         averaged = self.rule == "average" or lenient or bool(gaps)
         return _Levels(source, labels, np.ones(len(sizes)) if pooled else sizes, code, averaged)
 
-    def _term(self, term: Term, coefficients: Floats) -> _Term:
-        if term.basis:
-            order = list(term.basis.variables)
-            table = coefficients.reshape([margin.size for margin in term.basis.margins])
-        else:
-            own = {*term.numbers, *dict(term.categories)}
-            order = list(next(x for x in self.design.formula.terms if set(x) == own))
-            skips = {i: int(i not in term.both_values) for i in order} | dict(term.categories)
-            sizes = [self.design.variables[i].columns(skips[i]) for i in order]
-            table = coefficients.reshape(sizes, order="F")
-        factors: list[_Levels | _Pieces | list[Sql]] = []
-        for axis, i in enumerate(order):
-            margin, table = term.basis and term.basis.margins[axis], table.swapaxes(0, axis)
-            zeros = np.zeros((1, *table.shape[1:]))
-            if isinstance(margin, LevelMargin):
-                table = np.concatenate([table, zeros])[margin.columns.clip(-1)] + table[
-                    : margin.shared
-                ].sum(0)
-            elif i in self.levels:
-                table = np.concatenate([zeros] * skips[i] + [table])
-                mean = np.average(table, 0, self.levels[i].sizes, keepdims=True)
-                table = np.concatenate([table, mean])
-            table = table.swapaxes(0, axis)
-            factors.append(self.levels.get(i) or self._numbers(i, margin, i in term.both_values))
+    def _term(self, label: str, term: Product) -> _Term:
+        table = term.table
+        for axis, factor in enumerate(term.factors):
+            if isinstance(margin := factor.margin, LevelMargin):
+                shared = table.take([0], axis) * margin.shared
+                table = table.take(margin.columns.clip(-1), axis) + shared
+        factors = [self.levels.get(x.key) or self._numbers(x) for x in term.factors]
         # With the levels outermost, a row computes only its own level's part.
         axes = np.argsort([not isinstance(x, _Levels) for x in factors], kind="stable")
-        return _Term(term.label, [factors[axis] for axis in axes], table.transpose(axes))
+        return _Term(label, [factors[axis] for axis in axes], table.transpose(axes))
 
-    def _numbers(self, position: int, margin: object, both_values: bool) -> _Pieces | list[Sql]:
-        variable, let = self.design.variables[position], self.variables.let
+    def _numbers(self, factor: Factor) -> _Pieces | list[Sql]:
+        variable, margin, let = factor.variable, factor.margin, self.variables.let
         node = variable.node
         x = self.variables.variable(arguments(node)["x"] if variable.width else node)
         if isinstance(margin, SplineMargin):
@@ -191,7 +165,7 @@ class _Terms:
             inside = let(q.clip(x, knots[0], knots[-1]))
             return _Pieces(inside, _pieces(basis, knots, margin.degree))
         if not variable.width:
-            return [sub(1.0, x), x] if both_values else [x]
+            return [sub(1.0, x), x] if factor.both_values else [x]
         state = [*map(float, self.design.learned[node.key])]
         basis = partial(transforms.apply, node, tuple(state))
         if node.value == "bs":
