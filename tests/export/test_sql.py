@@ -257,3 +257,19 @@ def test_the_command_prints_a_saved_models_query(tmp_path):
     options = ["--dialect", "sqlite", "--scale", "response", "--unseen", "average"]
     done = python("-m", "riskfit", "sql", path, "a.b", *options)
     assert done.stdout == fitted("root").to_sql("a.b", "sqlite", "response", "average") + "\n"
+
+
+def test_yes_and_no_that_were_read_as_booleans_never_pass_for_new_levels(tmp_path):
+    import duckdb
+
+    model, path = riskfit.fit("y ~ pool(h) + I(h == 'yes'):x", TRAINING), tmp_path / "rows.csv"
+    TRAINING["x", "h"].write_csv(path)
+    database = duckdb.connect()
+    database.execute("CREATE TABLE rows AS FROM read_csv(?)", [str(path)])
+    scores = database.sql(model.to_sql("rows", dialect="duckdb")).pl()
+    assert scores["h"].dtype == pl.Boolean
+    np.testing.assert_allclose(scores["prediction"], model.predict(TRAINING), atol=1e-9)
+    with pytest.raises(RiskfitError, match="true"):
+        model.predict(scores)
+    database.execute("ALTER TABLE rows ALTER h TYPE text")
+    assert database.sql(model.to_sql("rows", dialect="duckdb")).pl()["prediction"].is_null().all()

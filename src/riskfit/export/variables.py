@@ -15,7 +15,7 @@ from riskfit.design.formula.expressions import date_constant, label_test
 from riskfit.design.formula.functions import CALENDAR, LEARNED, STATISTICS, UNCUT_DATE
 from riskfit.design.formula.syntax import Node, arguments, named_constant
 from riskfit.design.terms import levels as labelling
-from riskfit.design.terms.levels import CROSS, GAP, as_label, match, meaning_of
+from riskfit.design.terms.levels import CROSS, GAP, TRUTHS, as_label, match, meaning_of
 from riskfit.errors import RiskfitError, quoted
 from riskfit.export import query as q
 from riskfit.export.query import Query, Sql, add, call, case, div, eq, ge, gt, le, lt, mul, ne, sub
@@ -368,6 +368,11 @@ class Variables:
         name, text = node.value, self._text(node.value)
         if name in self.design.zones:
             raise unwritable(name, "its levels are times with a zone. Use as.Date(), or text.")
+        truths = {TRUTHS[x.lower()]: x for x in levels if x.lower() in TRUTHS}
+        if truths and self.query.dialect == "duckdb":
+            # DuckDB reads a file's yes and no as booleans, which would pass for unseen levels.
+            boolean = eq(call("TYPEOF", self.query.column(name)), "BOOLEAN")
+            text = self.let(case([(boolean, case(truths.items(), text, text))], text))
         # A date is matched by its spelling, and so is a code with more digits than a float.
         dates = {i for i in values if not re.fullmatch(f"(?i)true|false|{PLAIN_NUMBER}", levels[i])}
         values = {i: x for i, x in values.items() if abs(x) < 2**53 and i not in dates}
@@ -379,8 +384,9 @@ class Variables:
         spelling = text
         if loose and words:
             words = {"".join(x.lower().split()): i for x, i in words.items()}
+            words |= {TRUTHS[x]: i for x, i in words.items() if x in TRUTHS}
             plain = partial(reduce, lambda x, space: call("REPLACE", x, space, ""), _SPACES)
-            spelling = self._once(("plain", name), lambda: plain(call("LOWER", text)))
+            spelling = self._once(("plain", text.name), lambda: plain(call("LOWER", text)))
         gap = int(match([GAP], levels)[0]) if name in self.filled else None
         return case([(q.null(text), gap)], case(words.items(), place, spelling))
 

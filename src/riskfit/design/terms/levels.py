@@ -163,8 +163,12 @@ def typed_labels(labels: Sequence[str]) -> Sequence[str | float]:
     return [int(label) if whole else float(label) for label in labels]
 
 
+# Some readers of files, such as DuckDB's, turn these words into booleans.
+TRUTHS = {"yes": "true", "t": "true", "no": "false", "f": "false"}
+
+
 def respelled(labels: Any, levels: Any) -> Mask:
-    """Which labels are among the levels but for case or spacing. Each is a list, or is in Arrow."""
+    """Which labels are levels but for case, spacing or `TRUTHS`. Each is a list, or is in Arrow."""
     import pyarrow.compute as pc
 
     from riskfit.tables.values.arrow import strings, to_numpy
@@ -173,7 +177,10 @@ def respelled(labels: Any, levels: Any) -> Mask:
         texts = texts.cast("large_string") if hasattr(texts, "cast") else strings(texts)
         return pc.replace_substring_regex(pc.utf8_lower(texts), r"[\s\pZ]+", "")
 
-    return to_numpy(pc.is_in(plain(labels), value_set=plain(levels)).cast("uint8")) > 0
+    labels, levels = plain(labels), plain(levels)
+    truths = [truth for word, truth in TRUTHS.items() if pc.index(levels, word).as_py() >= 0]
+    found = (pc.is_in(labels, value_set=own) for own in (levels, plain(truths)))
+    return to_numpy(pc.or_(*found).cast("uint8")) > 0
 
 
 def match(labels: Iterable[str], levels: Sequence[str]) -> Codes:
