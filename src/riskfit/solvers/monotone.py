@@ -157,14 +157,17 @@ class Cone:
         """`Objective.path` within the cone, given the combinations that are `free` of it."""
         scaling, size = system.structure.scaling, free.shape[1] - 1
         centre = np.zeros(size) if system.centre is None else -system.centre.combination[0, :-1]
-        scales, matrix, out = scaling.column_scales(), None, free.copy()
+        scales, matrix, out, last = scaling.column_scales(), None, free.copy(), None
         for row, absolute, square in zip(out, absolutes, squares, strict=True):
             if self.broken(own := centre - row[:-1], scales):
                 matrix = symmetric(system.reduced(strengths).lower[0]) if matrix is None else matrix
                 limits = absolute[:-1] / (2 * system.stiffness * scaling.response_unit)
                 usable = ~system.structure.dropped[:-1] & (limits < 1e100)
                 ridge = square[:-1] / system.stiffness
-                row[:-1] = centre - self._lasso(matrix, centre, own, limits, ridge, usable, scales)
+                # The last strength's solution has nearly the right signs.
+                own = own if last is None else last * usable
+                last = self._lasso(matrix, centre, own, limits, ridge, usable, scales)
+                row[:-1] = centre - last
         return out
 
     def _lasso(
