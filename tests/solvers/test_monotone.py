@@ -207,3 +207,11 @@ def test_compare_and_headroom_keep_the_constraint():
 def test_what_cannot_be_constrained_is_refused_by_name(terms, message):
     with pytest.raises(RiskfitError, match=message):
         riskfit.fit(f"y ~ {terms}", TABLE.with_columns(pl.col("x").round(1)), increasing="x")
+
+
+@pytest.mark.parametrize("terms", ["s(x) + s(x, g, k=6)", "s(x, degree=1) + s(x, z, degree=1)"])
+def test_a_bound_fit_rates_in_order_and_says_why_its_mean_has_no_interval(terms):
+    model = riskfit.fit(f"y ~ {terms}", TABLE, increasing="x")
+    assert np.diff(model.effects("x")["estimate"]).min() > -1e-12
+    with pytest.raises(RiskfitError, match="a constraint binds"):
+        model.predict_interval(TABLE, kind="mean")

@@ -307,8 +307,9 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Encoded, Float
     )
     whitening, covariance = estimate.whitening, estimate.covariance
     suits = estimate.is_least_squares if kind == "gaussian" else estimate.loss.predicts_mean
-    if covariance is None and suits and not (estimate.penalty or estimate.smooths):
-        raise RiskfitError(f"This fit has no standard errors: see its notes. Use {other}.")
+    if estimate.bound or (not covariance and suits and not (estimate.penalty or estimate.smooths)):
+        why = "a constraint binds" if estimate.bound else "see its notes"
+        raise RiskfitError(f"This fit has no standard errors: {why}. Use {other}.")
     if not suits or whitening is None or covariance is None:
         losses = "squared loss" if kind == "gaussian" else "squared loss, or one with a link,"
         flexible = (
