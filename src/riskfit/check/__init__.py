@@ -23,7 +23,7 @@ from riskfit.design.terms.levels import sorted_labels
 from riskfit.errors import RiskfitError, checked_level, listed
 from riskfit.fitting.paired import held_out_residuals
 from riskfit.model import evaluation
-from riskfit.model.diagnosis import training_columns
+from riskfit.model.diagnosis import training_columns, training_rows_reading
 from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.prediction import scale_conversion
 from riskfit.model.ranking import was_fitted_to
@@ -107,7 +107,15 @@ class Check(Tables):
     __repr__ = __str__
 
 
-def check(model: FitRecord, data: Any, by: object, reference: Any, level: float) -> Check:
+def check(
+    model: FitRecord,
+    data: Any,
+    by: object = None,
+    reference: Any = None,
+    level: float = 0.95,
+    encoding: str | None = None,
+    client: Any = None,
+) -> Check:
     """`Model.check`."""
     formula, inputs, level = model.design.formula, model.inputs, checked_level(level)
     predictors = list(dict.fromkeys(formula.uses.names))
@@ -115,7 +123,8 @@ def check(model: FitRecord, data: Any, by: object, reference: Any, level: float)
     if not (isinstance(asked, list | tuple) and all(isinstance(x, str) for x in asked)):
         raise RiskfitError("by names a column of the data, or is a list of such names.")
     asked, table = list(dict.fromkeys(asked)), as_table(model, data)
-    with open_job(table, formula.sources([*predictors, *asked]), inputs.encoding) as opened:
+    wanted = formula.sources([*predictors, *asked])
+    with open_job(table, wanted, encoding or inputs.encoding) as opened:
         table, present = opened.table, opened.table.names
         responses = list(formula.response_uses.columns)
         answered = set(formula.sources(responses)) <= set(present)
@@ -125,7 +134,7 @@ def check(model: FitRecord, data: Any, by: object, reference: Any, level: float)
             if x in present
         ]
         names = list(dict.fromkeys([*predictors, *asked, *times, *responses * answered]))
-        with open_rows(model, table, names, periods=True) as whole:
+        with open_rows(model, table, names, client=client, periods=True) as whole:
             for job, _ in evaluation.rows_to_score(
                 whole, [model], evaluation.as_present(inputs, present)
             ):
@@ -135,7 +144,8 @@ def check(model: FitRecord, data: Any, by: object, reference: Any, level: float)
                 raise RiskfitError("The table has no rows to check.")
             drift = pl.DataFrame(columns.drift_columns(found, predictors))
             if reference is not None:
-                drift = drift.with_columns(shift=_shifts(model, job, reference, predictors))
+                shifts = _shifts(model, job, reference, predictors, encoding, client)
+                drift = drift.with_columns(shift=shifts)
             empty = pl.DataFrame(schema=SCORES), pl.DataFrame(schema=SEGMENTS)
             expected = float(found.expected[1] / found.expected[0]) if found.expected[0] else nan
             about = Findings(
@@ -144,7 +154,7 @@ def check(model: FitRecord, data: Any, by: object, reference: Any, level: float)
             result = Check(None, None, expected, *empty, drift, about)
             if not answered or any(found.columns[x].missing == found.rows for x in responses):
                 return result
-            risk = _risk(model, table)
+            risk = _risk(model, table, client)
             held_out = _held_out(model, opened, risk)
             dated = [x for x in times if x == inputs.time or found.columns[x].kind == "date"]
             with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
@@ -152,15 +162,16 @@ def check(model: FitRecord, data: Any, by: object, reference: Any, level: float)
 
 
 def training_words(model: FitRecord, data: Any) -> object:
-    """Those of the check for a fit's own report, unless its rows cannot be held out."""
-    with suppress(RiskfitError):
-        return words(check(model, data, None, None, 0.95))
-    return None
+    """Those of the check for a fit's own report, or why its rows cannot be held out."""
+    try:
+        return words(check(model, data))
+    except RiskfitError as error:
+        return {"refusal": str(error)}
 
 
-def _shifts(model: FitRecord, job: Job, reference: Any, names: Sequence[str]) -> Floats:
+def _shifts(model: FitRecord, job: Job, reference: Any, names: Sequence[str], *how: Any) -> Floats:
     """Each column's population stability index, on the reference's tenths."""
-    with open_rows(model, as_table(model, reference), names, periods=True) as before:
+    with open_rows(model, as_table(model, reference), names, *how, periods=True) as before:
         if not (found := columns.profile(model, before, names)):
             raise RiskfitError("The reference has no rows.")
         cuttings = [found.columns[name].cutting(name, 10, calendar=False) for name in names]
@@ -168,11 +179,11 @@ def _shifts(model: FitRecord, job: Job, reference: Any, names: Sequence[str]) ->
     return np.array([*map(columns.stability_index, *counts)])
 
 
-def _risk(model: FitRecord, table: Any) -> Risk:
+def _risk(model: FitRecord, table: Any, client: Any) -> Risk:
     """As `evaluate` gives it. Rows of a single cluster get the interval for that cluster."""
     with open_rows(model, table, training_columns(model)):
         score = partial(evaluation.evaluate, table=table, loss=None, unseen="average")
-        score = partial(score, scale="fitted", weighted=True, encoding=None, client=None)
+        score = partial(score, scale="fitted", weighted=True, encoding=None, client=client)
         if model.inputs.cluster:
             with suppress(RiskfitError):
                 return score(model)
@@ -183,7 +194,8 @@ def _held_out(model: FitRecord, job: Job, risk: Risk) -> Floats | None:
     """The held-out residuals, if these are the training rows. Their risk rules most others out."""
     own, slack = model.risk.training, 1e-6 * model.risk.training + 1e-12 * model.risk.baseline
     alike = risk.n == model.n and not abs(risk.estimate - own) > slack
-    if not ((alike or (risk.averaged and risk.n > model.n)) and was_fitted_to(model, job)):
+    # The fit may have dropped rows that can be scored, such as those with no series.
+    if not ((alike or 0 < risk.n - model.n <= model.dropped) and was_fitted_to(model, job)):
         return None
     inputs = model.inputs
     if lacking := {*inputs.clusters, inputs.time, inputs.series} - {None, *job.table.names}:
@@ -200,6 +212,8 @@ def _passes(
     """Makes passes over the rows that have a prediction, grouped by cluster or run of periods."""
     inputs = evaluation.as_present(model.inputs, job.table.names)
     reading, predictor = evaluation.scoring_reading(model, inputs), model.estimate.predictor
+    if held_out is not None:
+        reading = training_rows_reading(model, job)
     reading = spread_reading(model, reading, job.table.names)
     rule, convert = "average" if held_out is None else "missing", scale_conversion(model, "fitted")
     encode, runs = partial(evaluation.shifted_rows, model, reading, convert, rule), None
@@ -210,7 +224,7 @@ def _passes(
         count = int(min(risk.degrees_of_freedom + 1, GROUPS - 1))
         runs = periods.runs(count, None if held_out is None else periods.tested)
 
-    def score(function: Callable[[Scored], Result], encoded: Encoded, first: int) -> Result | None:
+    def score(function: Callable[[Scored], Result], encoded: Encoded, first: int = 0) -> Result | None:
         if not (block := encoded.block).size:
             return None
         rows: Any = slice(None)
@@ -227,16 +241,22 @@ def _passes(
         elif CLUSTER in block.keys:
             groups = (block.keys[CLUSTER] % np.uint64(GROUPS)).astype(np.int64)
         weights = predictor.scaling.row_weights(block)
-        return function(Scored(model, encoded, rows, own, weights, groups))
+        with np.errstate(all="ignore"):
+            return function(Scored(model, encoded, rows, own, weights, groups))
 
     def numbered() -> Iterator[tuple[Encoded, int]]:
         first = 0
-        for encoded in columns.each_batch(model, job, reading, names, encode):
+        for encoded in columns.each_batch(model, job, reading, names, encode, here=True):
             yield encoded, first
             first += encoded.block.size
 
     def each(function: Callable[[Scored], Result]) -> Iterator[Result]:
-        results = ordered_map(lambda x: score(function, *x), numbered(), job.runner.threads)
+        if held_out is None:
+            results = columns.each_batch(
+                model, job, reading, names, lambda batch: score(function, encode(batch))
+            )
+        else:
+            results = ordered_map(lambda x: score(function, *x), numbered(), job.runner.threads)
         return (result for result in results if result is not None)
 
     return each

@@ -41,14 +41,19 @@ def each_batch(
     reading: Reading,
     names: Sequence[str],
     function: Callable[[Batch], Result],
+    here: bool = False,
 ) -> Iterator[Result]:
-    """The function's result for each batch, which has these columns too. A gap drops no row."""
+    """The function's result for each batch, which has these columns too. A gap drops no row.
+
+    Any Dask workers do the work, unless it must be done `here`.
+    """
     own = reading.request
     levels = set(model.design.formula.uses.keys).intersection(names)
     columns = tuple(dict.fromkeys([*own.columns, *names]))
     request = replace(own, columns=columns, labels=own.labels | levels.difference(own.columns))
     feed = job.feed(request, min(model.design.layout.block_rows, 1 << 16))
-    return job.runner.each(feed, partial(anywhere, function), "Checking")
+    each = job.runner.each if here else job.runner.stream
+    return each(feed, partial(anywhere, function), "Checking")
 
 
 @dataclass(frozen=True, slots=True, eq=False)

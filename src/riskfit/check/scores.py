@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from hashlib import blake2b
 from math import inf, nan
 from operator import add
 from typing import NamedTuple
@@ -142,10 +143,15 @@ def _no_sums(width: int) -> KeyedSums:
     return KeyedSums(KeyIndex(), np.zeros((0, width)))
 
 
+def _key(label: str) -> int:
+    """The same in every process, as `hash` is not."""
+    digest = blake2b(label.encode(errors="surrogatepass"), digest_size=6).digest()
+    return int.from_bytes(digest, "big") * GROUPS
+
+
 def sum_rows(cuttings: Sequence[Cutting], scored: Scored) -> Sums:
     own, w, family, model = scored.predictions, scored.weights, scored.family, scored.model
-    with np.errstate(over="ignore"):
-        wl, wu, ww = w * model.loss.losses(own).clip(max=1e140), w * scored.leanings(), w * w
+    wl, wu, ww = w * model.loss.losses(own).clip(max=1e140), w * scored.leanings(), w * w
     variance = ww * family.variance(bounded(own.values)) if family else ww
     values = [w, w * own.response, w * scored.predicted, wl, wu, wl * wl, wu * wu, variance]
     values += [ww, w * wl, w * wu] if model.inputs.weights else []
@@ -157,8 +163,8 @@ def sum_rows(cuttings: Sequence[Cutting], scored: Scored) -> Sums:
     found = [(np.zeros(len(w), np.int32), ["all"]), *(x.segments(evaluator) for x in cuttings)]
     segments = []
     for (codes, labels), table in zip(found, _tables(found, values), strict=True):
-        names = {hash(label) % (1 << 50) * GROUPS: label for label in dict.fromkeys(labels)}
-        keys = np.array([hash(label) % (1 << 50) * GROUPS for label in labels])
+        keys = np.array([*map(_key, labels)])
+        names = dict(zip(keys.tolist(), labels, strict=True))
         totals = table if model.inputs.weights else table[:, [*range(9), 1, 4, 5]]
         cells = _no_sums(3)
         if scored.groups is not None:
@@ -367,9 +373,8 @@ def influences(model: FitRecord, sums: Sums) -> dict[str, Influence]:
 def influence_sums(scores: Mapping[str, Influence], scored: Scored) -> tuple[Floats, Floats]:
     """For 1 and each score's value v: Σwv, Σw²v and Σw²v², and then Σwv in each group."""
     w, groups = scored.weights, scored.groups
-    with np.errstate(all="ignore"):
-        values = [w, *(w * own(scored) for own in scores.values())]
-        rows = [[x.sum(), np.einsum("i,i->", x, w), np.einsum("i,i->", x, x)] for x in values]
+    values = [w, *(w * own(scored) for own in scores.values())]
+    rows = [[x.sum(), np.einsum("i,i->", x, w), np.einsum("i,i->", x, x)] for x in values]
     by_group = [] if groups is None else [np.bincount(groups, x, GROUPS) for x in values]
     return np.array(rows).T, np.array(by_group)
 

@@ -330,10 +330,12 @@ def check(
         bool, Option("--fail", help="Exit with status 3 if the model does not hold.")
     ] = False,
     as_json: o.Json = False,
+    encoding: o.Encoding = None,
     sheet: o.Sheet = None,
     separator: o.Separator = None,
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
+    scheduler: o.Scheduler = None,
 ) -> None:
     """Say where a saved model fails on some rows, and whether it still holds.
 
@@ -350,7 +352,10 @@ def check(
         riskfit.source, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
     )
     before = None if reference is None else read(reference)
-    found = riskfit.load(model).check(read(data), by or None, before, level)
+    with o.connect(scheduler) as client:
+        found = riskfit.load(model).check(
+            read(data), by or None, before, level, encoding=encoding, client=client
+        )
     if as_json:
         o.print_json(fields(found))
     else:

@@ -1,11 +1,11 @@
 """Pass over the training rows again, for each one's residual, leverage and influence."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
+from warnings import warn
 
 import numpy as np
 
@@ -60,18 +60,20 @@ def training_columns(model: FitRecord) -> list[str]:
     return [*formula.response_uses.columns, *formula.uses.names, *filter(None, [weights])]
 
 
+def training_rows_reading(model: FitRecord, job: Job) -> Reading:
+    """Drops the rows that the fit dropped, for a gap in any of its columns that the table has."""
+    inputs, names = model.inputs, job.table.names
+    clusters = [name for name in inputs.clusters if name in names]
+    reading = design_reading(model.design, inputs.na, True, inputs.weights, clusters)
+    return reading.in_time(*(x if x in names else None for x in (inputs.time, inputs.series)))
+
+
 def each_diagnosed(
     model: FitRecord, job: Job, function: Callable[[Diagnosed], Result]
 ) -> Iterator[tuple[int, Result]]:
     """Each batch's first row and the function's result. Other data is refused, at the end."""
-    design, inputs, estimate = model.design, model.inputs, model.estimate
+    design, estimate, reading = model.design, model.estimate, training_rows_reading(model, job)
     scaling = estimate.predictor.scaling
-    clusters = [name for name in inputs.clusters if name in job.table.names]
-    reading = design_reading(design, inputs.na, True, inputs.weights, clusters)
-    reading = reading.in_time(
-        *(x if x in job.table.names else None for x in (inputs.time, inputs.series))
-    )
-
     leverage = _leverage(model, job, reading)
     # Under a link, the training rows of a level with no finite effect are unseen.
     sets_aside = design.formula.family is not None
@@ -120,8 +122,10 @@ def augment_columns(model: FitRecord, job: Job, hold_out: Callable[[], Floats]) 
     pieces = [(rows + first, *rest) for first, (rows, *rest) in each_diagnosed(model, job, own)]
     *columns, targets = map(np.concatenate, zip(*pieces, strict=True))
     held_out, family = np.full(len(targets), np.nan), model.design.formula.family
-    with suppress(RiskfitError):
+    try:
         held_out = targets - np.asarray(hold_out())
+    except RiskfitError as error:
+        warn(f"held_out is null, because the model cannot be fitted again. {error}", stacklevel=3)
     held_out = family.mean(bounded(held_out)) if family else held_out
     return dict(zip(("row", *COLUMNS, "held_out"), (*columns, held_out), strict=True))
 

@@ -138,6 +138,9 @@ class Model(FitRecord):
         by: str | Sequence[str] | None = None,
         reference: Any = None,
         level: float = 0.95,
+        *,
+        encoding: str | None = None,
+        client: Any = None,
     ) -> "Check":
         """Find where the model fails on some rows, and whether it still holds on them.
 
@@ -149,6 +152,8 @@ class Model(FitRecord):
             by: The columns whose segments are scored. Left out, every predictor.
             reference: Earlier rows, against which each predictor's shift is measured.
             level: That of the intervals. One less this is the chance of any false alarm.
+            encoding: That of both tables' text files, if it is not the fit's.
+            client: A Dask client, whose workers score new rows. Training rows are held out here.
 
         Returns:
             A result that prints the verdict. It has `holds`, `risk`, `expected`, the tables
@@ -163,7 +168,7 @@ class Model(FitRecord):
         """
         from riskfit.check import check
 
-        return check(self, data, by, reference, level)
+        return check(self, data, by, reference, level, encoding, client)
 
     def predict(
         self,
