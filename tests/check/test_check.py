@@ -140,3 +140,40 @@ def test_the_command(change, status, tmp_path, monkeypatch, capsys):
     if not status:
         page = (tmp_path / "c.html").read_text(encoding="utf-8")
         assert "<h1>The model holds" in page and "<script>" not in page
+
+
+@pytest.mark.parametrize("options", [{"cluster": ["t", "s"]}, {"time": "t", "series": "s"}])
+def test_training_rows_with_gaps_in_a_key_are_still_held_out(options):
+    table = rows(240).with_columns(s=pl.when(pl.col("w") > 0.6).then(pl.int_range(240) % 20))
+    model = riskfit.fit("y ~ x", table, spread=False, **options)
+    check, found = model.check(table, by="g"), model.augment(table).drop_nulls("held_out")
+    used = table[found["row"]].with_columns(found["held_out"])
+    direct = used.group_by("g").agg(pl.len(), pl.mean("held_out")).sort("g").drop("g")
+    assert check.risk.estimate == model.risk.estimate
+    assert check.segments.select("rows", "predicted").to_numpy() == approx(direct.to_numpy())
+
+
+@pytest.mark.parametrize("cluster", [None, "zip"])
+def test_codes_stay_text(cluster, tmp_path):
+    codes = [f"{7 * i:03}" for i in range(15)]
+    table = rows().with_columns(zip=pl.Series(codes * 40), shop=pl.col("t").cast(str))
+    table.write_csv(path := tmp_path / "rows.csv")
+    model = riskfit.fit("y ~ x", table, cluster=cluster)
+    assert model.check(path, by="zip").segments["segment"].to_list() == codes
+    assert len(model.check(table, by="shop").segments) == 30
+
+
+def test_a_refused_refit_says_why(tmp_path):
+    model, table = riskfit.fit("y ~ x", rows(), cluster="t"), rows().drop("t")
+    with pytest.warns(UserWarning, match="held_out is null.*'t'"):
+        assert model.augment(table)["held_out"].count() == 0
+    model.report(table, tmp_path / "r.html")
+    assert "holding them out as the fit did needs" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_an_encoding_and_a_log_response(tmp_path):
+    table = rows().with_columns(pl.col("g").replace("a", "é"))
+    (path := tmp_path / "rows.csv").write_text(table.write_csv(), "cp1252")
+    check = riskfit.fit("log(w) ~ g", table).check(path, reference=path, encoding="cp1252")
+    assert check.drift.rows() == [("g", 0, 0, 0, 0)]
+    assert "squared error, for log(w)." in str(check)

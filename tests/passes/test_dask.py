@@ -208,3 +208,14 @@ def test_rows_in_time(client, data, formula, options):
     close(model.se, expected.se)
     close(model.risk.interval(), expected.risk.interval())
     close(model.evaluate(frame, client=client).interval(), expected.evaluate(table).interval())
+
+
+def test_check_on_workers(client, data):
+    table, folder = data
+    for rows in (table.head(3000), table):
+        model = riskfit.fit("y ~ x + g", rows, cluster="c")
+        here = model.check(table, by="g", reference=table)
+        there = model.check(folder / "*.parquet", by="g", reference=table, client=client)
+        assert there.segments["segment"].to_list() == here.segments["segment"].to_list()
+        close(there.segments["risk_high"], here.segments["risk_high"], 1e-8)
+        close(there.scores["high"], here.scores["high"], 1e-8)

@@ -207,13 +207,13 @@ def _held_out(model: FitRecord, job: Job, risk: Risk) -> Floats | None:
 
 
 def _passes(
-    model: FitRecord, job: Job, names: Sequence[str], risk: Risk, held_out: Floats | None
+    model: FitRecord, job: Job, cuttings: Sequence[Cutting], risk: Risk, held_out: Floats | None
 ) -> Callable[[Callable[[Scored], Result]], Iterator[Result]]:
     """Makes passes over the rows that have a prediction, grouped by cluster or run of periods."""
     inputs = evaluation.as_present(model.inputs, job.table.names)
-    reading, predictor = evaluation.scoring_reading(model, inputs), model.estimate.predictor
-    if held_out is not None:
-        reading = training_rows_reading(model, job)
+    reading, predictor = training_rows_reading(model, job), model.estimate.predictor
+    if held_out is None:
+        reading = evaluation.scoring_reading(model, inputs)
     reading = spread_reading(model, reading, job.table.names)
     rule, convert = "average" if held_out is None else "missing", scale_conversion(model, "fitted")
     encode, runs = partial(evaluation.shifted_rows, model, reading, convert, rule), None
@@ -223,8 +223,13 @@ def _passes(
         )
         count = int(min(risk.degrees_of_freedom + 1, GROUPS - 1))
         runs = periods.runs(count, None if held_out is None else periods.tested)
+    names, request = [own.column for own in cuttings], reading.request
+    text = {own.column for own in cuttings if own.starts is None}.difference(request.columns)
+    reading = replace(reading, request=replace(request, labels=request.labels | text))
 
-    def score(function: Callable[[Scored], Result], encoded: Encoded, first: int = 0) -> Result | None:
+    def score(
+        function: Callable[[Scored], Result], encoded: Encoded, first: int = 0
+    ) -> Result | None:
         if not (block := encoded.block).size:
             return None
         rows: Any = slice(None)
@@ -277,9 +282,10 @@ def _scored(
     risk, chance = model.risk if training else risk, 1 - level
     # Clusters are segments themselves, unless they are dates.
     sites = {x for x in asked if x == model.inputs.cluster and found.columns[x].kind != "date"}
-    cuttings = [Cutting(x) if x in sites else found.columns[x].cutting(x, 5) for x in asked]
+    codes = {x for x in asked if found.columns[x].is_code and x not in model.ranges}
+    cuttings = [Cutting(x) if x in sites | codes else found.columns[x].cutting(x, 5) for x in asked]
     cuttings += [found.columns[name].cutting(name, TIME_PARTS, calendar=False) for name in dated]
-    each: Any = _passes(model, job, [*asked, *dated], risk, held_out)
+    each: Any = _passes(model, job, cuttings, risk, held_out)
     sums: Sums | None = merged(Sums.merge, each(partial(scores.sum_rows, cuttings)))
     if sums is None:
         raise RiskfitError("No training row can be predicted from the others. Check other rows.")

@@ -111,9 +111,15 @@ class Column:
             self.outside + other.outside,
             self.sample and other.sample and self.sample.merge(other.sample),
             np.union1d(self.values, other.values)[: FEW_VALUES + 1],
-            other.kind if self.kind == "empty" else self.kind,
+            other.kind if self.kind == "empty" or other.kind == "padded" else self.kind,
             (min(self.ends[0], other.ends[0]), max(self.ends[1], other.ends[1])),
         )
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it has whole numbers that were stored as text, or with leading zeros."""
+        coded = self.sample if self.kind in ("numerals", "padded") else None
+        return coded is not None and bool((coded.values == coded.values.round()).all())
 
     def cutting(self, name: str, parts: int, calendar: bool = True) -> Cutting:
         """By label, by month or year, by value, or into so many parts of equal size."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from riskfit.arrays import Floats
+from riskfit.design.response import outer_inverse
 from riskfit.errors import counted, percentage, printable, significant
 from riskfit.model.record import FitRecord
 from riskfit.risk.estimate import Risk
@@ -109,7 +110,9 @@ def words(check: Tables) -> Words:
     model = check.findings.model
     measure = "share of rows that are missed" if model.loss.indicator else model.loss.measure
     weighted = "weighted " * bool(model.inputs.weights)
-    answer = Answer(tuple(_lines(check)), f"Errors and losses are the {weighted}{measure}.")
+    response = model.design.formula.response
+    units = f", for {printable(response.label)}" if outer_inverse(response) else ""
+    answer = Answer(tuple(_lines(check)), f"Errors and losses are the {weighted}{measure}{units}.")
     return Words(_verdict(check), answer, *_where(check), *_changes(check), list(_notes(check)))
 
 
