@@ -81,7 +81,7 @@ def test_unseen_holds_for_pooled_levels(levels, flexible):
     assert np.isnan(model.predict(new, unseen="missing")).tolist() == [False, False, True]
     assert model.evaluate(new, unseen="missing").dropped == 1
     for level, unseen in (("stall", "error"), ("Shop 1", None), ("shop  1 ", None)):
-        with pytest.raises(riskfit.RiskfitError, match=r"never saw.*Respell"):
+        with pytest.raises(riskfit.RiskfitError, match=r"never saw.*\nRespell"):
             model.predict({"g": [level]}, unseen=unseen)
         assert model.predict({"g": [level]}, unseen="average")[0] == model.predict(new)[2]
 
@@ -189,3 +189,9 @@ def test_one_row_may_have_an_unseen_level_under_a_link():
     model = riskfit.fit("I(y > 1) ~ log(w) + g", rows := sample(), loss="logistic")
     known = model.predict(rows.with_columns(w=2.0))
     close(model.predict({"w": [2.0], "g": ["new"]}, unseen="average"), [known.mean()])
+
+
+def test_a_refusal_has_a_line_for_each_column():
+    model = riskfit.fit("y ~ a + b", {"y": [1, 2, 4, 3, 7], "a": [*"pqpqp"], "b": [*"uuvvv"]})
+    with pytest.raises(riskfit.RiskfitError, match=r"^Column 'a' .*\nColumn 'b' .*\nRespell .*$"):
+        model.predict({"a": ["r"], "b": ["w"]})
