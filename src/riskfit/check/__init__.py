@@ -144,7 +144,7 @@ def check(
                 raise RiskfitError("The table has no rows to check.")
             drift = pl.DataFrame(columns.drift_columns(found, predictors))
             if reference is not None:
-                shifts = _shifts(model, job, reference, predictors, encoding, client)
+                shifts = _shifts(model, job, reference, predictors, encoding)
                 drift = drift.with_columns(shift=shifts)
             empty = pl.DataFrame(schema=SCORES), pl.DataFrame(schema=SEGMENTS)
             expected = float(found.expected[1] / found.expected[0]) if found.expected[0] else nan
@@ -169,9 +169,12 @@ def training_words(model: FitRecord, data: Any) -> object:
         return {"refusal": str(error)}
 
 
-def _shifts(model: FitRecord, job: Job, reference: Any, names: Sequence[str], *how: Any) -> Floats:
+def _shifts(
+    model: FitRecord, job: Job, reference: Any, names: Sequence[str], encoding: str | None
+) -> Floats:
     """Each column's population stability index, on the reference's tenths."""
-    with open_rows(model, as_table(model, reference), names, *how, periods=True) as before:
+    table = as_table(model, reference)
+    with open_rows(model, table, names, encoding, job.runner.client, periods=True) as before:
         if not (found := columns.profile(model, before, names)):
             raise RiskfitError("The reference has no rows.")
         cuttings = [found.columns[name].cutting(name, 10, calendar=False) for name in names]
