@@ -41,14 +41,19 @@ def each_batch(
     reading: Reading,
     names: Sequence[str],
     function: Callable[[Batch], Result],
+    here: bool = False,
 ) -> Iterator[Result]:
-    """The function's result for each batch, which has these columns too. A gap drops no row."""
+    """The function's result for each batch, which has these columns too. A gap drops no row.
+
+    Any Dask workers do the work, unless it must be done `here`.
+    """
     own = reading.request
     levels = set(model.design.formula.uses.keys).intersection(names)
     columns = tuple(dict.fromkeys([*own.columns, *names]))
     request = replace(own, columns=columns, labels=own.labels | levels.difference(own.columns))
     feed = job.feed(request, min(model.design.layout.block_rows, 1 << 16))
-    return job.runner.each(feed, partial(anywhere, function), "Checking")
+    each = job.runner.each if here else job.runner.stream
+    return each(feed, partial(anywhere, function), "Checking")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -106,9 +111,15 @@ class Column:
             self.outside + other.outside,
             self.sample and other.sample and self.sample.merge(other.sample),
             np.union1d(self.values, other.values)[: FEW_VALUES + 1],
-            other.kind if self.kind == "empty" else self.kind,
+            other.kind if self.kind == "empty" or other.kind == "padded" else self.kind,
             (min(self.ends[0], other.ends[0]), max(self.ends[1], other.ends[1])),
         )
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it has whole numbers that were stored as text, or with leading zeros."""
+        coded = self.sample if self.kind in ("numerals", "padded") else None
+        return coded is not None and bool((coded.values == coded.values.round()).all())
 
     def cutting(self, name: str, parts: int, calendar: bool = True) -> Cutting:
         """By label, by month or year, by value, or into so many parts of equal size."""
