@@ -61,9 +61,7 @@ def test_an_old_file_that_contradicts_itself_is_refused(change, tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_every_version_has_fixtures(version, request):
-    unfinished = "Version 3 is still gaining fields. Save its fixtures before it is released."
-    request.applymarker(pytest.mark.xfail(version == 3, reason=unfinished, strict=True))
+def test_every_version_has_fixtures(version):
     assert (FIXTURES / f"version-{version}").is_dir()
 
 
