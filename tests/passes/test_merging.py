@@ -37,6 +37,8 @@ def everything(data):
     for formula, options in [("y ~ x | c + g", {}), ("y ~ x + g", {"flexible": True})]:
         found.append(riskfit.fit(formula, data, **options).predict(data))
     found += [model.evaluate(data).interval(), model.importance(data)["spread"]]
+    checked = model.check(data)
+    found += [checked.scores["estimate"], checked.segments["risk"], checked.drift["missing"]]
     for kind in ("residuals", "quantiles"):
         axes = model.plot(data, kind, ax=Figure().subplots())
         found += [np.sort(points.get_offsets(), axis=None) for points in axes.collections]

@@ -105,7 +105,8 @@ def _minimise(
     objective: Objective, state: NewtonState, precision: float, cap: float
 ) -> Passes[tuple[NewtonState, Predictor, int]]:
     # A loss with a link may have no minimum, and is followed only until it is nearly zero.
-    floor = 1e-12 * state.totals.loss if isinstance(objective.problem.loss, Family) else -inf
+    linked = isinstance(objective.problem.loss, Family)
+    floor = 1e-12 * state.totals.loss if linked else -inf
     for steps in range(1, MOST_STEPS):
         totals = state.totals
         if not isfinite(totals.loss + totals.curvature + totals.slope_squares):
@@ -132,8 +133,10 @@ def _minimise(
         if length > 1 and not objective.allows(state.point.predictor.plus(move, length)):
             length = 1.0
         found = yield from _search(objective, state, move, length, *_height(totals, penalty, slope))
-        if found is None and decrement <= ROUNDING * (abs(totals.loss) + penalty):
-            return state, move, steps
+        # Among fits that tie, steps can go round for ever with no gain that float64 could show.
+        idle = found is None or (steps > PATIENCE and not linked)
+        if idle and decrement <= ROUNDING * (abs(totals.loss) + penalty):
+            return state, move if linked else move.plus(move, -1), steps
         if found is None:
             break
         state = found
