@@ -96,14 +96,6 @@ def solved(root: Floats, vector: Floats) -> Floats:
     return cast(Floats, np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector)))
 
 
-def null_steps(matrix: Floats, root: Floats) -> Floats:
-    """A step that the matrix sends to zero, as a row for each column that its root dropped."""
-    dropped = root.diagonal() == 0
-    steps = -times(times(matrix[dropped], root, 1), root.T, 1)
-    steps[:, dropped] = np.eye(len(steps))
-    return steps
-
-
 def orthonormal(vectors: Floats) -> Floats:
     """Orthonormal rows that span the same space as these rows."""
     if not len(vectors):

@@ -1,6 +1,5 @@
 """Deal rows into folds, by position, cluster or period, and list the splits made of them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Integers, Keys, Mask, mixed
+from riskfit.arrays import Array, Floats, Keys, Mask, mixed
 from riskfit.passes.block import Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import Rows
@@ -56,11 +55,6 @@ class Folds:
         """Those that hold out each fold in turn, among the folds that are left `without` some."""
         folds = (k for k in range(self.count) if k not in without)
         return [Split(tuple(sorted({*without, k})), (k,)) for k in folds]
-
-    def rows_by_fold(self, labels: Array) -> Iterator[tuple[int, Integers]]:
-        """Each fold that has rows, and which rows."""
-        for fold in np.bincount(labels).nonzero()[0].tolist():
-            yield fold, (labels == fold).nonzero()[0]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -228,8 +228,3 @@ def require_memory(runner: Runner, size: float, what: str) -> None:
             f"{what}, which takes {megabytes:,} MB, and the memory budget is "
             f"{runner.memory / 1e6:,g} MB. Raise it with memory={megabytes}e6, or use fewer terms."
         )
-
-
-def require_room_for_products(runner: Runner, folds: int, width: int) -> None:
-    if (size := 8 * folds * width**2) > FREE_PRODUCTS:
-        require_memory(runner, size, "This fit must hold each fold's cross-products")

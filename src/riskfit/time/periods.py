@@ -1,6 +1,5 @@
 """The periods that some rows lie in, runs of them, and folds that test later rows on earlier."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,21 +43,6 @@ class Runs:
         if (present := np.diff(cuts, append=len(periods)) > 0).any():
             totals[..., present] = np.add.reduceat(values, cuts[present], axis=-1)
         return totals
-
-    def sizes(self, runs: Array) -> Integers:
-        """How many rows come before the runs and are in each, given what `of` found."""
-        if not is_ascending(runs):
-            return np.bincount(runs, minlength=len(self) + 1)
-        firsts = runs.searchsorted(np.arange(len(self) + 1, dtype=runs.dtype))
-        return np.diff(firsts, append=len(runs))
-
-    def all_sums(self, periods: Integers, values: Iterable[Floats]) -> Floats:
-        """The totals before the runs and in each, for rows in any order."""
-        if is_ascending(periods):
-            every = Runs(np.append(0, self.starts))
-            return np.array([every.sums(periods, own) for own in values])
-        runs = self.of(periods).astype(np.intp)
-        return np.array([np.bincount(runs, own, len(self) + 1) for own in values], np.float64)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
