@@ -14,7 +14,7 @@ namespace riskfit {
 const Kernels BUILD = {exponentials, logarithms, logistic, add_columns, newton_rows, sketch, calibrate,
                        newton_pass,
                        moments, residual_sums, diagnose, whiten, combine, tally, bin, product, factor,
-                       accumulate, leave_clusters_out, whiten_columns, lasso, dual_elastic_net,
+                       accumulate, leave_clusters_out, write_columns, whiten_columns, lasso, dual_elastic_net,
                        run_moments, fold_moments, fold_combine, extremes, splines, polynomials, simplex};
 
 }  // namespace riskfit

@@ -230,6 +230,7 @@ struct Kernels {
                    const double* noise, Index start, Index stop);
     void (*accumulate)(Pair total, Pair more, Index size);
     Index (*leave_clusters_out)(const ClusterJob&);
+    void (*write_columns)(const Block&, double* columns);
     void (*whiten_columns)(const Block&, const Whitener&, double* columns);
     Index (*lasso)(const LassoJob&);
     bool (*dual_elastic_net)(const DualJob&);

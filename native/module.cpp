@@ -481,6 +481,12 @@ NB_MODULE(_native, m) {
     }, "rows"_a, "weights"_a.none(), "bounds"_a, "tolerance"_a, "moves"_a.noconvert(),
        "scores"_a.noconvert(), "held_out"_a.noconvert(), "lone"_a.noconvert());
 
+    m.def("write_columns", [](const HeldBlock& b, Out<double> out) {
+        double* columns = sized(out, b.block.rows * (b.width - (b.block.expand ? 0 : b.block.coded)));
+        Unlocked unlocked;
+        active->write_columns(b.block, columns);
+    }, "block"_a, "out"_a.noconvert());
+
     m.def("whiten_columns", [](const HeldBlock& b, In<double> map, In<double> coupling, bool exact, Out<double> out) {
         const Whitener whitener = b.whitener(map, coupling, exact);
         double* columns = sized(out, b.block.rows * (b.width + 1 - (b.block.expand ? 0 : b.block.coded)));

@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+WORKER = "riskfit-worker"
 # The limit is the whole process's, so fits on several threads take turns to set and restore it.
 _BLAS_LIMIT = Lock()
 
@@ -97,17 +98,18 @@ def ordered_map(
 ) -> Iterator[Result]:
     """`map`, with only a few items in flight.
 
-    The pool lasts for one call, so a forked process inherits no dead threads.
+    The pool lasts for one call, so a forked process inherits no dead threads. A map within a map
+    starts no more of them.
     """
     rest = iter(items)
     start = deque(islice(rest, 2))
-    several = len(start) > 1
+    several = len(start) > 1 and not current_thread().name.startswith(WORKER)
     items = chain((start.popleft() for _ in range(len(start))), rest)
     threads = (threads or allowed_threads()) if several else 1
     if threads == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, "riskfit")
+    pool = ThreadPoolExecutor(threads, WORKER)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

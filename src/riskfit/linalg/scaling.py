@@ -70,13 +70,7 @@ class Scaling:
     def written(self, block: Block) -> Floats:
         """Every scaled column of the block in full, in the kernels' order."""
         out = np.empty((self.width, block.size))
-        out[: self.coded], out[self.coded] = 0, 1
-        for codes, values in block.terms:
-            present = (codes >= 0).nonzero()[0]
-            out[codes[present], present] += 1 if values is None else values[present]
-        columns = zip((*block.dense, block.response), self.shift, self.scale, strict=True)
-        for own, (column, shift, scale) in zip(out[self.coded + 1 :], columns, strict=True):
-            np.multiply(np.subtract(block.values(column), shift, out=own), scale, out=own)
+        _native.write_columns(replace(self, expand=True).bind(block), out)
         return out.T
 
     def origin(self) -> Block:

@@ -3,18 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
-from riskfit.arrays import Codes, Integers, Keys, Mask
+from riskfit.arrays import Codes, Integers, Mask
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
 from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums
+from riskfit.passes.levels import NONE, SEVERAL, group_numbers, sole_groups
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
-
-# A category's levels, and its pairs of a level and a cluster. None once there are more pairs.
-_Pairs: TypeAlias = tuple[KeyIndex, KeyIndex] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,50 +45,27 @@ def nested_smooths(rows: Rows) -> set[str]:
 
 def _nested(key: str, wanted: Sequence[bool], rows: Rows) -> tuple[tuple[bool, ...], int]:
     """Which of the wanted categories are nested, and the number of clusters if any is."""
-    possible = rows.first(partial(_possible, key, wanted)) if any(wanted) else ()
-    if not any(possible):
-        return (False,) * len(wanted), 0
-    clusters, found = rows.reduce(partial(_summarise, key, possible), _merge, "Counting clusters")
-    return tuple(pairs is not None for pairs in found), len(clusters)
+    possible = rows.first(partial(_possible, key, wanted)) if any(wanted) else []
+    sizes = [rows.layout.sizes[k] for k in possible]
+    found = zip(possible, sole_groups(rows, sizes, partial(_grouped, key, possible)), strict=True)
+    nested = {k: sole[sole != NONE] for k, sole in found if (sole != SEVERAL).all()}
+    clusters = len(np.unique(nested[min(nested)])) if nested else 0
+    return tuple(k in nested for k in range(len(wanted))), clusters
 
 
-def _possible(key: str, wanted: Sequence[bool], block: Block) -> list[bool]:
+def _possible(key: str, wanted: Sequence[bool], block: Block) -> list[int]:
+    """Those that have no more pairs of a level and a cluster than levels, in the first rows."""
     head = block.between(0, 1 << 14)
-    categories = zip(head.categories, wanted, strict=True)
-    return [own and _pairs(codes, head.keys[key]) is not None for codes, own in categories]
+    return [
+        k
+        for k, codes in enumerate(head.categories)
+        if wanted[k] and len(KeyIndex(codes)) == len(KeyIndex(head.keys[key] + codes.astype("u8")))
+    ]
 
 
-def _pairs(codes: Codes, clusters: Keys) -> _Pairs:
-    # A row that repeats the one before it adds nothing, and in a sorted panel most do.
-    changes = np.append(True, (codes[1:] != codes[:-1]) | (clusters[1:] != clusters[:-1]))
-    levels, pairs, own = KeyIndex(), KeyIndex(), codes[changes].astype(np.uint64)
-    levels.add(own)
-    pairs.add(own + clusters[changes])
-    return (levels, pairs) if len(levels) == len(pairs) else None
-
-
-def _summarise(key: str, possible: Sequence[bool], block: Block) -> tuple[KeyIndex, list[_Pairs]]:
-    keys, clusters = block.keys[key], KeyIndex()
-    categories = zip(block.categories, possible, strict=True)
-    found = [_pairs(codes, keys) if wanted else None for codes, wanted in categories]
-    if pairs := next(filter(None, found), None):
-        clusters.add(pairs[1].keys - pairs[0].keys)
-    return clusters, found
-
-
-def _merge(
-    total: tuple[KeyIndex, list[_Pairs]], more: tuple[KeyIndex, list[_Pairs]]
-) -> tuple[KeyIndex, list[_Pairs]]:
-    total[0].add(more[0].keys)
-    return total[0], list(map(_merge_pairs, total[1], more[1]))
-
-
-def _merge_pairs(total: _Pairs, more: _Pairs) -> _Pairs:
-    if total is None or more is None:
-        return None
-    for own, other in zip(total, more, strict=True):
-        own.add(other.keys)
-    return total if len(total[0]) == len(total[1]) else None
+def _grouped(key: str, categories: list[int], block: Block) -> list[tuple[Codes, Integers]]:
+    groups = group_numbers(block.keys[key])
+    return [(block.categories[k], groups) for k in categories]
 
 
 # By key, as `Rows.once` takes them.

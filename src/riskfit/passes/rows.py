@@ -58,14 +58,19 @@ class Rows:
         self.layout, self.feed, self.prepare, self.runner = layout, feed, prepare, runner
         self._expected, self._numbering = expected, _Numbering()
         self._head: Block | None = None
-        self._whole = False
+        self._whole: Block | None = None
         self._results: dict[Callable[[Rows], Any], Any] = {}
+
+    @property
+    def is_one_block(self) -> bool:
+        """Whether they are known to be, in which case that block is kept."""
+        return self._whole is not None
 
     @property
     def known_count(self) -> int | None:
         """The number of rows, if it is known without another pass."""
-        if self._whole and self._head:
-            return self._head.size
+        if self._whole:
+            return self._whole.size
         return self._numbering.count or self._expected
 
     @property
@@ -83,8 +88,8 @@ class Rows:
     def mapped(self, layout: Layout, change: Callable[[Block], Block]) -> "Rows":
         """The same rows, with each block changed."""
         other = self.alike(layout, _Changed(self.prepare, change))
-        if self._whole and self._head:
-            other._head, other._whole = change(self._head), True
+        if self._whole:
+            other._head = other._whole = change(self._whole)
         return other
 
     @property
@@ -126,8 +131,8 @@ class Rows:
         """
         if self.layout.width > SLOW_WIDTH:
             summarise = partial(interruptibly, summarise)
-        if self._whole and self._head:
-            return summarise(self._head)
+        if self._whole:
+            return summarise(self._whole)
         task, join = self._task(summarise), partial(_merge, merge)
         if self.runner.client is not None:
             total = self.runner.reduce(self.feed, task, join, doing)
@@ -155,8 +160,8 @@ class Rows:
 
     def stream(self, function: Callable[[Block], Summary], doing: str) -> Iterator[Summary]:
         """Like `each`, but any Dask workers do the work."""
-        if self._whole and self._head:
-            return iter([function(self._head)])
+        if self._whole:
+            return iter([function(self._whole)])
         results = self.runner.stream(self.feed, self._task(function), doing)
         return (done.summary for done in results if done)
 
@@ -179,7 +184,7 @@ class Rows:
             if self._head is None:
                 raise RiskfitError(NO_ROWS)
             # A table of one block is prepared once.
-            self._whole = next(batches, None) is None
+            self._whole = None if next(batches, None) else self._head
         return function(self._head)
 
     def _task(self, summarise: Callable[[Block], Summary]) -> Callable[[Any, Place], Any]:
@@ -201,7 +206,7 @@ def listed_rows(layout: Layout, blocks: Sequence[Block], runner: Runner) -> Rows
     feed = Feed(partial(iter, blocks), list, iter, count)
     rows = Rows(layout, feed, copy, replace(runner, client=None), count)
     rows._numbering.record({(0, i): block.size for i, block in enumerate(blocks)})
-    rows._head, rows._whole = blocks[0], len(blocks) == 1
+    rows._head, rows._whole = blocks[0], None if blocks[1:] else blocks[0]
     return rows
 
 

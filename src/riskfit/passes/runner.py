@@ -1,57 +1,16 @@
-"""Who maps over a table's batches, within what memory, and behind what progress bar."""
+"""Who maps over a table's batches, and within what memory."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from math import ceil
-from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
 from riskfit.errors import RiskfitError
+from riskfit.passes.progress import Progress as Progress
 from riskfit.spill import MEMORY as MEMORY
 from riskfit.threads import ordered_map
-
-PATIENCE = 1.0
-
-
-class Progress:
-    """Silent for the first second, and always unless on a terminal or in a notebook."""
-
-    def __init__(self) -> None:
-        self._due = monotonic() + PATIENCE
-        self._bar: Any = None
-        # Goes before what is being done, while that is part of a longer task.
-        self.stage = ""
-
-    def show(self, doing: str, done: float, total: float | None) -> None:
-        if monotonic() < self._due:
-            return
-        if self._bar is None:
-            if not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
-                self._due = float("inf")
-                return
-            from rich import console, progress
-
-            self._bar = progress.Progress(
-                progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(),
-                progress.TaskProgressColumn(),
-                progress.TimeElapsedColumn(),
-                console=console.Console(stderr=True),
-                transient=True,
-                redirect_stdout=False,
-            )
-            self._bar.add_task(doing, total=None)
-            self._bar.start()
-        self._bar.update(0, description=self.stage + doing, completed=done, total=total)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.stop()
-            self._bar = None
-
 
 Summary = TypeVar("Summary")
 Merge: TypeAlias = Callable[[Summary, Summary], Summary]

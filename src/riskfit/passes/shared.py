@@ -39,9 +39,11 @@ def run(rows: Rows, work: Passes[Result], doing: str = "Fitting") -> Result:
 
 
 def together(
-    works: Iterable[Passes[Result]], most: int, threads: int | None = 1
+    rows: Rows, works: Iterable[Passes[Result]], most: int, threads: int | None = 1
 ) -> Passes[list[Result]]:
-    """Each work's result. Up to `most` share each pass, and between passes they use `threads`."""
+    """Each work's result, on some `threads`. Up to `most` share each pass over the rows."""
+    if rows.is_one_block:
+        return list(ordered_map(partial(run, rows), works, threads))
     waiting, results = enumerate(works), {}
     pending: dict[int, tuple[Passes[Result], Pass]] = {}
     ready: dict[int, tuple[Passes[Result], Any]] = {}

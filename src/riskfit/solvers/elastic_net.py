@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ CALL_WORK = 1 << 25
 SMALL_MATRIX = 40
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Standardised:
     """What a system's other columns and effects leave of those that the penalty covers.
 
@@ -29,6 +30,7 @@ class Standardised:
     `free` ones, and `effects` has the eliminated categories'.
     """
 
+    system: System
     gram: Floats | None
     columns: Floats | None
     response: Floats | None
@@ -38,10 +40,31 @@ class Standardised:
     regressions: Floats
     effects: Sequence[Floats]
 
-    def combinations(self, moves: Floats) -> Floats:
-        """For each row of moves in the covered columns, the combination of all that is left."""
-        out = np.ones((len(moves), len(self.scales) + 1))
-        out[:, :-1] = 0 - moves
+    @cached_property
+    def start(self) -> Floats:
+        """The system's centre, as coefficients of its own columns."""
+        centre = self.system.centre
+        return 0 * self.scales if centre is None else -centre.combination[0, :-1]
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The same, as coefficients of these."""
+        return self.start / np.where(self.scales > 0, self.scales, np.inf)
+
+    @cached_property
+    def _descent(self) -> "_Descent":
+        return _Descent(self)
+
+    def path(self, absolutes: Floats, squares: Floats, covered: Mask) -> Floats:
+        """The combination of columns that is left at each row of strengths on |b| and on b²."""
+        system, scales = self.system, self.scales
+        shares = scales / (system.weight * system.stiffness)
+        with np.errstate(over="ignore"):
+            limits = absolutes[:, :-1] * shares / (2 * system.structure.scaling.response_unit)
+        found = self._minima(np.minimum(limits, 1e300), squares[:, :-1] * shares * scales)
+        out = np.ones((len(found), len(covered)))
+        # A coefficient that reaches zero must land on it exactly.
+        out[:, :-1] = np.where(found == 0, self.start * covered[:-1], (self.centre - found) * scales)
         out[:, self.free] = -np.einsum("ij,kj->ik", out, self.regressions)
         return out
 
@@ -54,16 +77,13 @@ class Standardised:
         product: Floats = np.einsum("ji,i->j", matrix, coefficients)
         return product
 
-    def coefficients(self, absolutes: Floats, squares: Floats, centre: Floats) -> Floats:
-        """The b that minimises d'Gd - 2c'd + Σ(absolute·|b| + square·b²), where d = b - centre.
-
-        The strengths have a row for each fit, and so does the result.
-        """
-        if not (absolutes.any() or centre.any()):
+    def _minima(self, limits: Floats, squares: Floats) -> Floats:
+        """Each b that minimises d'Gd - 2c'd + Σ(2·limit·|b| + square·b²), where d = b - centre."""
+        if not (limits.any() or self.centre.any()):
             own = squares[:, self.scales > 0]
             if own.size and (np.ptp(own, 1) <= 1e-11 * own[:, 0]).all():
                 return _ridge_path(self, own[:, 0])
-        return _descent_path(self, absolutes, np.where(self.scales > 0, squares, 1.0), centre)
+        return self._descent.follow(limits, np.where(self.scales > 0, squares, 1.0))
 
 
 def standardise(system: System, strengths: Floats, covered: Mask) -> Standardised:
@@ -77,9 +97,8 @@ def standardise(system: System, strengths: Floats, covered: Mask) -> Standardise
     if products.wide:
         regressions = np.array([products.with_column(k) / weight for k in free.tolist()])
         regressions = regressions.reshape(len(free), len(covered))
-        matrix = products.matrix - products.matrix[:, free].sum(1, keepdims=True) * regressions.sum(
-            0
-        )
+        ones = products.matrix[:, free].sum(axis=1, keepdims=True)
+        matrix = products.matrix - ones * regressions.sum(axis=0)
         variances = np.einsum("ij,ij->j", matrix, matrix)
     else:
         lower, _, effects = system.reduced(strengths)
@@ -98,60 +117,57 @@ def standardise(system: System, strengths: Floats, covered: Mask) -> Standardise
         scales = scales / np.sqrt(weight)
         columns = np.multiply(matrix[:, :-1].T, scales[:-1, None], order="C")
         response = matrix[:, -1] * scales[-1]
-        return Standardised(None, columns, response, np.einsum("ji,i->j", columns, response), *rest)
+        target = np.einsum("ji,i->j", columns, response)
+        return Standardised(system, None, columns, response, target, *rest)
     matrix *= scales * (scales[:, None] / weight)
     gram, target = matrix[:-1, :-1].copy(), matrix[-1, :-1].copy()
     np.einsum("ii->i", gram)[:] = kept[:-1]
-    return Standardised(gram, None, None, target, *rest)
+    return Standardised(system, gram, None, None, target, *rest)
 
 
-def _descent_path(
-    problem: Standardised, absolutes: Floats, squares: Floats, centre: Floats
-) -> Floats:
-    """By coordinate descent and an active set. Each fit starts from the last."""
-    limits, steepest = absolutes / 2, np.abs(problem.target)
-    before = np.concatenate([steepest[None], np.minimum(limits[:-1], steepest.max())])
-    # How many times weaker each fit's lasso is than one that would leave the last fit as it was.
-    ratios = np.divide(before, limits, out=np.zeros(before.shape), where=limits > 0)
-    excess, solver = ratios.max(axis=1), _Solver(problem, centre)
-    if excess.max() <= 2:
-        return solver.follow(limits, squares)
-    # A long way is quicker in stages, each half as strong, which keep most coefficients at zero.
-    stages = np.ceil(np.log2(excess.clip(2, 1e300))).astype(np.int64)
-    ends, fits = stages.cumsum() - 1, np.arange(len(stages)).repeat(stages)
-    factors = np.ldexp(1.0, ends[fits] - np.arange(len(fits)))
-    path: Floats = solver.follow(limits[fits] * factors[:, None], squares[fits])[ends]
-    return path
+class _Descent:
+    """Coordinate descent and an active set. Each fit starts from the last, and from its factor."""
 
-
-class _Solver:
-    """The kernels' working memory, which carries over from one pair of strengths to the next."""
-
-    def __init__(self, problem: Standardised, centre: Floats) -> None:
-        self._problem, size = problem, len(problem.target)
-        self._centre = centre
+    def __init__(self, problem: Standardised) -> None:
+        self._columns, self._response = problem.columns, problem.response
+        self._target, self._centre, size = problem.target, problem.centre, len(problem.target)
         self._rows = size if problem.columns is None else problem.columns.shape[1]
         # A lasso has no more coefficients than rows, so a wide problem needs only part of G.
         room = min(size, 3 * self._rows + 8)
         self._gram = np.empty((room, size)) if problem.gram is None else problem.gram
         self._factor = np.empty(room * (room + 1) // 2)
         self._slots, self._active = np.zeros((2, size + 1), np.int64)
+        # The last fit, with its strengths. At first, those that would leave the centre as it is.
+        self._last = problem.centre, np.abs(problem.target), np.zeros(size)
 
     def follow(self, limits: Floats, squares: Floats) -> Floats:
-        path, start = np.empty(limits.shape), self._centre
-        dual = self._problem.columns is not None and bool((squares.min(axis=1) > 0).any())
-        step = 1 if dual else max(1, CALL_WORK // len(start) ** 2)
+        """A long way is quicker in stages, each half as strong, which keep most coefficients 0."""
+        before = np.concatenate([self._last[1][None], limits[:-1]])
+        before = np.minimum(before, np.abs(self._target).max())
+        excess = np.divide(before, limits, out=np.zeros(before.shape), where=limits > 0).max(axis=1)
+        if excess.max() <= 2:
+            return self._follow(limits, squares)
+        stages = np.ceil(np.log2(excess.clip(2, 1e300))).astype(np.int64)
+        ends, fits = stages.cumsum() - 1, np.arange(len(stages)).repeat(stages)
+        factors = np.ldexp(1.0, ends[fits] - np.arange(len(fits)))
+        path: Floats = self._follow(limits[fits] * factors[:, None], squares[fits])[ends]
+        return path
+
+    def _follow(self, limits: Floats, squares: Floats) -> Floats:
+        path = np.empty(limits.shape)
+        dual = self._columns is not None and bool((squares.min(axis=1) > 0).any())
+        step = 1 if dual else max(1, CALL_WORK // path.shape[1] ** 2)
         for first in range(0, len(path), step):
             fits = slice(first, first + step)
-            if first and (squares[first] != squares[first - 1]).any():
+            if (squares[first] != self._last[2]).any():
                 self._forget_factor()
-            path[first] = start
+            path[first] = self._last[0]
             if not self._solve(limits[fits], squares[fits], path[fits], dual):
                 raise RiskfitError(
                     "The penalised fit did not converge: the columns are too nearly collinear for "
                     "so weak a penalty. Give a larger strength, or use 'ridge'."
                 )
-            start = path[fits][-1]
+            self._last = path[fits][-1], limits[fits][-1], squares[fits][-1]
         return path
 
     def _forget_factor(self) -> None:
@@ -163,23 +179,13 @@ class _Solver:
         dual = dual and squares.min() > 0
         if dual and (not limits.any() or 2 * np.count_nonzero(found) > self._rows):
             return self._dual(limits, squares, found)
-        solved = _native.lasso(
-            self._gram,
-            self._problem.columns,
-            self._slots,
-            self._problem.target,
-            self._centre,
-            limits,
-            squares,
-            found,
-            self._factor,
-            self._active,
-        )
+        matrix, problem = (self._gram, self._columns, self._slots), (self._target, self._centre)
+        solved = _native.lasso(*matrix, *problem, limits, squares, found, self._factor, self._active)
         return solved == len(found) or (dual and self._dual(limits, squares, found))
 
     def _dual(self, threshold: Floats, square: Floats, found: Floats) -> bool:
         """Solve the dual problem, which has an unknown for each row and so suits a wide design."""
-        columns, response = self._problem.columns, self._problem.response
+        columns, response = self._columns, self._response
         assert columns is not None and response is not None
         if self._centre.any():
             response = response + np.einsum("ji,j->i", columns, self._centre)

@@ -112,7 +112,7 @@ class Objective:
             centre = system.centre.combination[0] if system.centre else 0
             return system.move(np.append((found.combination[0] - centre)[:-1], 1), factor.effects)
         standardised = standardised or self.standardised(system)
-        (combination,) = self.path(system, standardised, *self._own_strengths[:, None])
+        (combination,) = self.path(standardised, *self._own_strengths[:, None])
         return system.move(combination, standardised.effects)
 
     def allows(self, predictor: Predictor) -> bool:
@@ -127,26 +127,13 @@ class Objective:
     def standardised(self, system: System, stiffness: float | None = None) -> Standardised:
         return standardise(system, self.strengths / (stiffness or system.stiffness), self.covered)
 
-    def path(
-        self, system: System, standardised: Standardised, absolutes: Floats, squares: Floats
-    ) -> Floats:
+    def path(self, standardised: Standardised, absolutes: Floats, squares: Floats) -> Floats:
         """The combination that such a move leaves, at each row of some `column_strengths`."""
-        scales, total = standardised.scales, system.weight * system.stiffness
-        own = 0 * scales if system.centre is None else -system.centre.combination[0, :-1]
-        centre = np.divide(own, scales, out=np.zeros(len(own)), where=scales > 0)
-        given = absolutes, squares
-        absolutes, squares = (x[:, :-1] * (scales / total) for x in given)
-        with np.errstate(over="ignore"):
-            absolutes = np.minimum(absolutes / system.structure.scaling.response_unit, 1e300)
-        found = standardised.coefficients(absolutes, squares * scales, centre)
-        # A coefficient that reaches zero must land on it exactly.
-        moves = np.where(found == 0, -own * self.covered[:-1], (found - centre) * scales)
-        free, cone = standardised.combinations(moves), self.problem.cone
-        return (
-            cone.penalised(system, self.strengths / system.stiffness, *given, free)
-            if cone
-            else free
-        )
+        free, system = standardised.path(absolutes, squares, self.covered), standardised.system
+        if cone := self.problem.cone:
+            strengths = self.strengths / system.stiffness
+            return cone.penalised(system, strengths, absolutes, squares, free)
+        return free
 
     def factor(self, system: System, predictor: Predictor | None = None) -> Factor:
         """A system's at these strengths. The penalty is taken as the ridge that has the same slope

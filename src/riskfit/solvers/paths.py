@@ -18,7 +18,7 @@ from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds, Selection
-from riskfit.passes.shared import Pass, Passes, together
+from riskfit.passes.shared import Pass, Passes
 from riskfit.solvers.elastic_net import Standardised
 from riskfit.solvers.fits import Fit, descend, refit_on
 from riskfit.solvers.newton import LARGEST_EXPONENT, NewtonState, follow
@@ -28,8 +28,6 @@ from riskfit.solvers.problem import written_rows
 STRENGTHS = 61
 # Rounding moves a fit by about 1e-16 over its least curvature, so this much keeps five digits.
 LEAST_CURVATURE = 1e-11
-# Paths of fewer columns than this are mostly Python, which threads would only slow.
-THREADED_WIDTH = 64
 
 
 class Path(NamedTuple):
@@ -96,9 +94,7 @@ def follow_path(fit: Fit, grid: Floats) -> Passes[Path]:
     objective, unit = fit.objective, fit.predictor.scaling.response_unit
     if objective.problem.is_quadratic:
         standardised = objective.standardised(objective.squares)
-        combinations = objective.path(
-            objective.squares, standardised, *objective.column_strengths(grid)
-        )
+        combinations = objective.path(standardised, *objective.column_strengths(grid))
         return Path(combinations, [times(x, combinations, 1) * unit for x in standardised.effects])
     predictors, schedule = [], fit.schedule(rough=True)
     start: Predictor | NewtonState = fit.predictor
@@ -125,15 +121,12 @@ def held_out_losses(
     for split in (split for outer in outers for split in folds.splits(outer)):
         tested[split.excluded].update(split.tested)
 
-    def trial(number: int, excluded: tuple[int, ...]) -> Passes[dict[int, Floats]]:
-        problem.rows.runner.progress.show("Fitting the folds", number, len(tested))
+    def trial(excluded: tuple[int, ...]) -> Passes[dict[int, Floats]]:
         fit = yield from refit_on(null, Selection(folds, excluded))
         path, own = (yield from follow_path(fit, grid)), sorted(tested[excluded])
         return dict(zip(own, (yield from _losses(fit, folds, own, path)), strict=True))
 
-    threads = problem.rows.runner.threads if problem.scaling.width >= THREADED_WIDTH else 1
-    trials = (trial(*pair) for pair in enumerate(tested))
-    found = dict(zip(tested, (yield from together(trials, problem.sharing, threads)), strict=True))
+    found = dict(zip(tested, (yield from problem.together([*map(trial, tested)])), strict=True))
     sums = (
         np.sum([found[x.excluded][k] for x in folds.splits(outer) for k in x.tested], axis=0)
         for outer in outers

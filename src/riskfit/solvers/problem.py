@@ -1,5 +1,6 @@
 """A loss and a penalty on some rows, and the passes that give its quadratic approximation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial, reduce
 from math import exp
@@ -19,7 +20,7 @@ from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds, Selection
 from riskfit.passes.rows import Rows, listed_rows
 from riskfit.passes.runner import affordable, merge_each
-from riskfit.passes.shared import Pass, Passes
+from riskfit.passes.shared import Pass, Passes, Result, together
 from riskfit.penalties import Penalty
 from riskfit.solvers.elimination import Categories, eliminated_categories
 from riskfit.solvers.least_squares import LeastSquares
@@ -29,6 +30,8 @@ from riskfit.solvers.system import Products, block_products, wide_products
 
 # The bytes of cross-products that one pass may gather, and of rows that a sample may take.
 PASS_BYTES, SAMPLE_BYTES = 1 << 25, 1 << 26
+# Fits of fewer columns than this are mostly Python, which threads would only slow.
+THREADED_WIDTH = 64
 # 2^64 over the golden ratio. Its multiples spread evenly, and keep step with no cycle in the data.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -65,12 +68,14 @@ class Problem:
         layout = self.rows.layout
         return not (self.penalty or self.cone or layout.smooths or layout.absorbed)
 
-    @property
-    def sharing(self) -> int:
-        """How many fits may share a pass."""
-        layout = self.rows.layout
-        height = self.rows.count if self.wide else layout.width + sum(map(len, layout.absorbed))
-        return max(PASS_BYTES // (16 * height * layout.width), 1)
+    def together(self, works: Sequence[Passes[Result]]) -> Passes[list[Result]]:
+        """The results of some refits, which share passes as far as memory allows."""
+        rows, layout = self.rows, self.rows.layout
+        height = rows.count if self.wide else layout.width + sum(map(len, layout.absorbed))
+        most = max(PASS_BYTES // (16 * height * layout.width), 1)
+        threads = rows.runner.threads if layout.width >= THREADED_WIDTH else 1
+        counted = rows.runner.progress.over("Fitting the folds", works)
+        return together(rows, counted, most, threads)
 
     def held(self, fuses: bool) -> "Problem":
         """With the rows kept between passes if they fit, and packed if a kernel can use that."""
@@ -218,10 +223,7 @@ def _can_fuse(scaling: Scaling) -> bool:
 
 
 def _packed(scaling: Scaling, block: Block) -> Packed:
-    matrix, step = np.empty((scaling.width, block.size)), 1 << 12
-    # Short runs of rows stay in the cache while each column is read.
-    for i in range(0, block.size, step):
-        matrix[:, i : i + step] = scaling.written(block.between(i, i + step)).T
+    matrix = scaling.written(block).T
     own = {x.name: getattr(block, x.name) for x in fields(Block)}
     return Packed(**own, matrix=matrix, centred=matrix[-1] * scaling.response_unit)
 
@@ -268,16 +270,21 @@ def _fold_sums(scaling: Scaling, folds: Folds, block: Block) -> tuple[Floats, In
 
 def _drawn(whitening: Whitening, size: int, count: int, block: Block) -> Block:
     """A block's part of the sample, with its weights divided by the chance of being drawn."""
-    leverages = whitening.diagnose(block)[1] * whitening.scaling.row_weights(block)
-    chances = leverages * (size / 2 / whitening.rank) + size / 2 / count
-    draws = (np.arange(block.first, block.first + block.size, dtype=np.uint64) * GOLDEN).view(
-        np.int64
-    )
-    part = block.select(rows := (np.abs(draws) < chances * 2.0**63).nonzero()[0])
-    weights = 1.0 if part.weights is None else part.weights
+    chances, weights = whitening.diagnose(block)[1], whitening.scaling.weights(block)
+    chances *= size / 2 / whitening.rank * (1 if weights is None else weights)
+    chances += size / 2 / count
+    part = block.select(rows := evenly_drawn(block, chances))
     dense, response = list(map(part.values, part.dense)), part.values(part.response)
-    weights = weights / np.minimum(chances[rows], 1)
+    weights = (1 if part.weights is None else part.weights) / np.minimum(chances[rows], 1)
     return replace(part, dense=dense, response=response, index=None, weights=weights)
+
+
+def evenly_drawn(block: Block, chances: Floats | float) -> Integers:
+    """The rows of a sample in which each has its chance. They depend on its position alone."""
+    draws = np.arange(block.first, block.first + block.size, dtype=np.uint64)
+    draws *= GOLDEN
+    signed = draws.view(np.int64)
+    return (np.abs(signed, out=signed) < chances * 2.0**63).nonzero()[0]
 
 
 def _joined(blocks: list[Block]) -> list[Block]:

@@ -37,7 +37,6 @@ from riskfit.solvers.indicator_search import fewest_misses
 from riskfit.solvers.monotone import Cone
 from riskfit.solvers.objective import OVERWHELMING, Objective, first_objective
 from riskfit.solvers.paths import (
-    THREADED_WIDTH,
     best_strength,
     degrees_of_freedom,
     follow_path,
@@ -207,7 +206,7 @@ def _choose_strength(fit: Fit, folding: Folding) -> Tuning:
     trial = null.fit.having(strengths=middle.objective.strengths)
     problem.sum_by_fold(folds)
     works: list[Passes[Any]] = [held_out_losses(trial, grid, folds, [()]), follow_path(trial, grid)]
-    (risks,), path = run(rows, together(works, 2))
+    (risks,), path = run(rows, together(rows, works, 2))
     pilot = trial.having(strength=float(grid[chosen := best_strength(risks)]))
     if not problem.is_quadratic:
         pilot = pilot.at(path.predictor(chosen, pilot.predictor.scaling))
@@ -259,17 +258,12 @@ def refit(
         risks = run(problem.rows, held_out_losses(tuning.trial, tuning.grid, folds, excluded))
         strengths = [float(tuning.grid[best_strength(own)]) for own in risks]
 
-    def work(number: int, own: tuple[int, ...]) -> Passes[Refit]:
-        problem.rows.runner.progress.show("Fitting the folds", number, len(splits))
-        fit = yield from refit_on(
-            neighbour.having(strength=strengths[number]), Selection(folds, own)
-        )
+    def work(own: tuple[int, ...], strength: float) -> Passes[Refit]:
+        fit = yield from refit_on(neighbour.having(strength=strength), Selection(folds, own))
         fit = (yield from tune_terms(fit, FOLD_TOLERANCE)) if retune else fit
         return (yield from finish_refit(fit, finished.get(own)))
 
-    threads = problem.rows.runner.threads if problem.scaling.width >= THREADED_WIDTH else 1
-    works = (work(*pair) for pair in enumerate(excluded))
-    return run(problem.rows, together(works, problem.sharing, threads), "Fitting the folds")
+    return run(problem.rows, problem.together([*map(work, excluded, strengths)]), "Fitting the folds")
 
 
 def finish_refit(fit: Fit, finished: Predictor | None = None) -> Passes[Refit]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskfit import _native
+from riskfit import _native, thresholds
 from riskfit.arrays import Floats, Mask
 from riskfit.linalg.algebra import column_products, inverse_of_factor, times
 from riskfit.linalg.cross_products import block_cross_products
@@ -85,8 +85,12 @@ def merge_levels(total: list[KeyedSums], more: list[KeyedSums]) -> list[KeyedSum
 
 
 def block_products(scaling: Scaling, categories: Categories, block: Block) -> Products:
+    levels = categories.sums(scaling, block)
+    # In a wide design it is quicker to pick the rows that have weight than to multiply the rest.
+    if len(scaling.scale) > thresholds.FUSED_COLUMNS and block.weights is not None:
+        block = block if block.weights.all() else block.select(block.weights.nonzero()[0])
     found = block_cross_products(scaling, block)
-    return Products(found.count, found.gram, categories.sums(scaling, block))
+    return Products(found.count, found.gram, levels)
 
 
 def wide_products(rows: Floats, weights: Floats) -> Products:
@@ -177,7 +181,7 @@ def make_structure(layout: Layout, scaling: Scaling, products: Products) -> Stru
     return Structure(layout, scaling, eliminated_categories(layout), tuple(terms), centres, dropped)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class System:
     """Minimise Σw(r - x·d)² plus the penalties on b + d, where b is the `centre`'s coefficients.
 
@@ -198,7 +202,7 @@ class System:
     damping: float = 0.0
     within: Floats | None = None
 
-    @property
+    @cached_property
     def weight(self) -> float:
         return float(self.products.squares()[self.structure.layout.coded])
 
