@@ -93,6 +93,12 @@ def test_of_equal_fits_the_lowest_is_taken_in_any_order(n):
         close(riskfit.fit("y ~ g", rows, loss="absolute").predict(lower), lower["y"], 1e-12)
 
 
+def test_absorbed_levels_that_tie_take_the_lowest_effect_too():
+    table = sample(600, levels=100)
+    coded, absorbed = (riskfit.fit(f"y ~ x {way} g", table, loss="absolute") for way in "+|")
+    close(absorbed.predict(table), coded.predict(table), 1e-6, 1e-6)
+
+
 @pytest.mark.parametrize("n", [100, 6000])
 @pytest.mark.parametrize("loss", ["absolute", "huber", "huber:0.5"])
 def test_the_size_of_an_outlier_changes_nothing(loss, n):

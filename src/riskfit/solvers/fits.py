@@ -31,6 +31,8 @@ TOLERANCE = 1e-3
 MOST_TURNS = 12
 # Near a minimum Newton's steps vanish. With none, each still moves some prediction by about 1.
 LEAST_MOVE = 0.3
+# On a slope that falls for ever, Newton stops before the nearest rows get this far along a link.
+FAR = 100
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -85,8 +87,8 @@ class Fit:
 
     def schedule(self, rough: bool) -> SmoothingSchedule:
         problem = self.objective.problem
-        tuned = problem.rows.layout.is_tuned
-        return make_schedule(problem.loss, self.scales, rough, bool(problem.penalty), tuned)
+        layout = problem.rows.layout
+        return make_schedule(problem.loss, self.scales, rough, bool(problem.penalty), layout)
 
 
 def constant_fit(objective: Objective) -> Fit:
@@ -231,15 +233,16 @@ def with_minimum(fit: Fit, rough: bool = False) -> Passes[tuple[Fit, bool]]:
         bound += sum(np.abs(own).max() for own in fit.move.effects)
         if bound < LEAST_MOVE / 10 and not layout.valued:
             return fit, True
-        if (
-            yield Pass(partial(_largest_move, fit.move, fit.objective.selection), max)
-        ) < LEAST_MOVE:
+        summarise = partial(_largest_move, fit.predictor, fit.move, fit.objective.selection)
+        if (yield Pass(summarise, max)) < LEAST_MOVE:
             return fit, True
     return fit, False
 
 
-def _largest_move(move: Predictor, selection: Selection, block: Block) -> float:
-    return float(np.abs(move.combined(block)[selection.keeps(block)]).max(initial=0))
+def _largest_move(fit: Predictor, move: Predictor, selection: Selection, block: Block) -> float:
+    """A far row's is taken as a share of its linear predictor, whose last digits it may be."""
+    moves = np.abs(move.combined(block)) / np.maximum(np.abs(fit.combined(block)) / FAR, 1)
+    return float(moves[selection.keeps(block)].max(initial=0))
 
 
 def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:

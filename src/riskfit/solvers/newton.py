@@ -16,7 +16,7 @@ from riskfit.solvers.elastic_net import Standardised
 from riskfit.solvers.least_squares import with_more_digits
 from riskfit.solvers.objective import Objective
 from riskfit.solvers.problem import Point, Sums
-from riskfit.solvers.smoothing import ROUGH, SmoothingSchedule, Totals
+from riskfit.solvers.smoothing import SmoothingSchedule, Totals
 from riskfit.solvers.system import System, make_system
 
 MOST_STEPS, MOST_TRIALS = 300, 60
@@ -87,7 +87,7 @@ def follow(
             start = objective.allowed(start)
             point = Point(schedule.smoothed(width), start, objective.selection, 1e-4)
             start = yield from state_at(objective, point)
-        precision, cap = (schedule.precision, schedule.curvature) if last else (ROUGH, inf)
+        precision, cap = (schedule.precision, schedule.curvature) if last else (schedule.stages, inf)
         state, move, steps = yield from _minimise(objective, start, precision, cap)
         start = state.point.predictor.plus(move)
         stages.append(Stage(width, start, state.totals))

@@ -21,7 +21,7 @@ from riskfit.losses import (
     Poisson,
     Predictions,
 )
-from riskfit.passes.block import Block
+from riskfit.passes.block import Block, Layout
 
 # A stage has converged when a step moves the rows that matter by this share of the width.
 # That step is still taken, and leaves far less.
@@ -234,7 +234,7 @@ class SmoothingSchedule:
 
     `smoothed` gives the loss at a width. The last stage is solved to this `precision`, which is
     judged with the total curvature capped at `curvature`: a few rows at a sharp corner must not
-    hide what the others have yet to gain.
+    hide what the others have yet to gain. `stages` is the precision of those before it.
     """
 
     smoothed: Callable[[float], SmoothedLoss]
@@ -243,15 +243,16 @@ class SmoothingSchedule:
     enough: Callable[[float, Totals], bool] = lambda *_: False
     precision: float = ROUGH
     curvature: float = inf
+    stages: float = ROUGH
 
 
 def make_schedule(
-    loss: Loss, scales: Scales, rough: bool, penalised: bool, tuned: bool
+    loss: Loss, scales: Scales, rough: bool, penalised: bool, layout: Layout
 ) -> SmoothingSchedule:
     """A `rough` one stops at a fit that is near enough to choose a strength by.
 
     A `penalised` fit's residuals may end far smaller than those by which its precision is judged.
-    With `tuned` terms, a corner is left rounded by far less than the fit's error.
+    With tuned terms, a corner is left rounded by far less than the fit's error.
     """
     typical = scales.typical or scales.spread or 1.0
     if isinstance(loss, Family):
@@ -268,16 +269,29 @@ def make_schedule(
         return _cooling(float(loss.scale), scales, rough)
     assert isinstance(loss, PiecewiseLinear)
     level = float(loss.level)
-    if tuned:
+    if layout.is_tuned:
         least = typical * (1 / 4 if rough else 1e-3)
         return SmoothingSchedule(partial(Pinball, level, loss.steepness), typical, least)
     smoothed = partial(Pinball, level * (1 - TILT * (not penalised)), loss.steepness)
+    least = typical * (1e-9 if penalised else 1e-11)
+    if layout.absorbed and not (rough or penalised):
+        tilted = partial(_tilted, level, loss.steepness, least)
+        return SmoothingSchedule(tilted, typical / 4, least, precision=ROUGH / 10, stages=ROUGH / 10)
     if not rough:
-        return SmoothingSchedule(smoothed, typical / 4, typical * (1e-9 if penalised else 1e-11))
+        return SmoothingSchedule(smoothed, typical / 4, least)
     support = scales.rows * min(level, 1 - level) / 2
     return SmoothingSchedule(
         smoothed, typical / 4, 1e-4 * typical, lambda _, x: x.support <= support
     )
+
+
+def _tilted(level: float, steepness: float, least: float, width: float) -> Pinball:
+    """With a tilt that starts large, for many levels that may each have tied effects.
+
+    They then slide to their lowest together, while corners are still wide. At a sharp corner each
+    would need a line search of its own.
+    """
+    return Pinball(level * (1 - TILT * (width / least) ** 0.5), steepness, width)
 
 
 def _cooling(scale: float, scales: Scales, rough: bool) -> SmoothingSchedule:

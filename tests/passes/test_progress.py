@@ -1,0 +1,50 @@
+"""The progress bar: shown on a terminal while any step runs long, and nowhere else."""
+
+import io
+import time
+
+import pytest
+from support import sample
+
+import riskfit
+from riskfit.passes import progress
+
+
+class Screen(io.StringIO):
+    def __init__(self, terminal):
+        super().__init__()
+        self.isatty = lambda: terminal
+
+
+class Stalling:
+    """Squared loss, whose first slope waits for the screen and so reports no progress itself."""
+
+    def __init__(self, screen, seconds):
+        self.screen, self.until = screen, time.monotonic() + seconds
+
+    def value(self, r):
+        return r**2
+
+    def derivative(self, r):
+        while len(r) == 200 and not self.screen.getvalue() and time.monotonic() < self.until:
+            time.sleep(0.01)
+        return 2 * r
+
+    def curvature(self, r):
+        return 0 * r + 2
+
+
+@pytest.mark.parametrize(("terminal", "seconds"), [(True, 30), (False, 0.2), (True, 30)])
+def test_a_step_that_says_nothing_still_gets_a_clock(terminal, seconds, monkeypatch):
+    monkeypatch.setattr("sys.stderr", screen := Screen(terminal))
+    monkeypatch.setattr(progress, "PATIENCE", 0.01)
+    monkeypatch.setenv("TERM", "xterm")
+    riskfit.fit("y ~ x", sample(), loss=Stalling(screen, seconds))
+    assert ("0:00:0" in screen.getvalue()) == terminal
+
+
+def test_a_quick_fit_shows_nothing(monkeypatch):
+    monkeypatch.setattr("sys.stderr", screen := Screen(True))
+    monkeypatch.setattr(progress, "PATIENCE", 60)
+    riskfit.fit("y ~ x", sample())
+    assert not screen.getvalue()
