@@ -198,7 +198,7 @@ def _choose_strength(fit: Fit, folding: Folding) -> Tuning:
     if penalty.strength is not None:
         pilot = null.fit.having(strength=float(penalty.strength))
         return Tuning(pilot, null.fit, np.array([pilot.objective.strength]), null)
-    grid, folds = strength_grid(null), folding.folds(rows)
+    grid, folds = strength_grid(null), rows.once(folding.folds)
     if len(folds.splits()) < (1 if isinstance(folds, ForwardFolds) else 3):
         raise too_few_folds(folds)
     # Any terms keep, along the path, the strengths that suit its middle.
