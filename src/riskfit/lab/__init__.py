@@ -1,16 +1,10 @@
 """Populations whose true risk is known, and experiments that test theory and riskfit on them."""
 
-from riskfit.lab.experiments.approximation import approximation
-from riskfit.lab.experiments.consistency import consistency
-from riskfit.lab.experiments.coverage import coverage
-from riskfit.lab.experiments.headroom import headroom
-from riskfit.lab.experiments.likelihood import likelihood
-from riskfit.lab.experiments.losses import losses
-from riskfit.lab.experiments.overfitting import overfitting
-from riskfit.lab.experiments.regret import regret
-from riskfit.lab.experiments.squares import squares
-from riskfit.lab.experiments.uniform import uniform
+from riskfit.lab.experiments.lines import approximation, likelihood, losses, squares
+from riskfit.lab.experiments.polynomials import headroom, overfitting
+from riskfit.lab.experiments.rates import consistency, regret, uniform
 from riskfit.lab.intervals.audit import audit
+from riskfit.lab.intervals.coverage import coverage
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import population
 from riskfit.lab.populations.named import RECIPES

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from importlib import import_module
 from itertools import product
 from os import PathLike
 from textwrap import fill
@@ -17,11 +18,30 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_count, printable, significant
 from riskfit.lab.populations.base import Population, checked_size
 from riskfit.passes.runner import Progress
-from riskfit.show.text import WIDTH, aligned
+from riskfit.show.text import WIDTH, aligned, sharing_arguments
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+Item = TypeVar("Item")
+
+MOST_REPLICATES = 10**6
+
+experiment = sharing_arguments(
+    "A `Result`, with the table, the conclusion and the figure.",
+    population="A population's name, or a `Population`.",
+    p="With a name, the number of coefficients, counting the intercept. An experiment that draws "
+    "y against x needs 2.",
+    n="The rows in a sample.",
+    sizes="The rows in a sample: one number, or several.",
+    degree="The highest degree, at most 20.",
+    replicates="How many samples are drawn of each size.",
+    radius="The ball's radius, about the best coefficients.",
+    studies="Which of the studies to run.",
+    seed="Fixes the samples.",
+    workers="How many processes share the work.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,9 +115,13 @@ def _cell(value: object) -> str:
     return "" if value is None else printable(str(value))
 
 
-Item = TypeVar("Item")
+def drawing(name: str, *arguments: Any) -> "Callable[[Sequence[Axes]], None]":
+    """A call of that function of `lab.figures`, which loads Matplotlib only once it is made."""
+    return partial(_draw, name, arguments)
 
-MOST_REPLICATES = 10**6
+
+def _draw(name: str, arguments: Sequence[Any], axes: "Sequence[Axes]") -> None:
+    getattr(import_module("riskfit.lab.figures"), name)(axes, *arguments)
 
 
 def tracked(items: Iterable[Item], total: int) -> Iterator[Item]:
@@ -113,11 +137,11 @@ def generator(seed: int, n: int, replicate: int) -> Generator:
 
 
 def repeated(
-    measure: Callable[[Floats, Floats], Any],
     population: Population,
     sizes: Sequence[int],
     replicates: int,
     seed: int,
+    measure: Callable[[Floats, Floats], Any],
 ) -> Floats:
     """The measurements of each sample's X and y, by size and then replicate."""
     plan = tracked(product(sizes, range(replicates)), len(sizes) * replicates)
@@ -142,18 +166,6 @@ def checked_plan(replicates: object, seed: object) -> tuple[int, int]:
     if count > MOST_REPLICATES:
         raise RiskfitError(f"The limit on replicates is {MOST_REPLICATES:,}, not {count:,}.")
     return count, checked_count("The seed", seed, 0)
-
-
-def one_sample(population: Population, n: object, usual: int, seed: int) -> tuple[Floats, Floats]:
-    """One sample's x and y. Without `n`, the `usual` size is doubled until both of them vary."""
-    for size in [usual << k for k in range(8)] if n is None else [n]:
-        X, y = population.sample(checked_size(population, size, 4), seed)
-        if np.ptp(X) and np.ptp(y):
-            return X[:, 0], y
-    raise RiskfitError(
-        "x or y is the same in every row of this sample, so there is no line to draw. "
-        "Use a larger sample or another seed."
-    )
 
 
 def log_slope(sizes: Sequence[int], values: Floats) -> float:

@@ -1,13 +1,17 @@
-"""Lay out plain text: tables, lists, and long names that are cut to fit."""
+"""Lay out plain text: tables, lists, long names that are cut to fit, and shared docstrings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import cleandoc, signature
 from textwrap import fill
+from typing import Any, TypeVar
 from unicodedata import combining, east_asian_width
 
 from riskfit.errors import printable
 
 # The width of a paragraph, and the most that a table's first column may take.
 WIDTH, FIRST_COLUMN = 88, 60
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Remark(str):
@@ -69,3 +73,16 @@ def _without_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
+
+
+def sharing_arguments(returns: str, **meanings: str) -> Callable[[Function], Function]:
+    """A decorator for a family of functions, which puts Args and Returns before each's Example."""
+
+    def document(function: Function) -> Function:
+        lines = (f"    {name}: {meanings[name]}" for name in signature(function).parameters)
+        arguments = "\n".join(fill(line, WIDTH, subsequent_indent=" " * 8) for line in lines)
+        shared = f"Args:\n{arguments}\n\nReturns:\n    {returns}\n\nExample:"
+        function.__doc__ = cleandoc(function.__doc__ or "").replace("Example:", shared)
+        return function
+
+    return document

@@ -2,32 +2,21 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from riskfit.errors import checked_count
 from riskfit.lab.intervals import trials
-from riskfit.lab.intervals.trials import OURS, Case, cases, linked
-from riskfit.lab.populations.named import named_population
-from riskfit.lab.result import Result, checked_plan, tracked
+from riskfit.lab.intervals.trials import OURS, Case, cases
+from riskfit.lab.populations.named import RECIPES, named_population
+from riskfit.lab.result import Result, checked_plan, drawing, experiment, tracked
 from riskfit.losses import Logistic, Poisson
 
-ORDINARY = (
-    "gaussian",
-    "heteroskedastic",
-    "nonlinear",
-    "t5",
-    "skewed",
-    "uniform",
-    "lognormal_x",
-    "rare_dummy",
-)
 HARD = ("outliers", "cubic")
+ORDINARY = tuple(name for name in RECIPES if name not in (*HARD, "wave"))
 
 _BY_SIZE = {
     ("risk", OURS): "Risk: riskfit",
@@ -57,21 +46,18 @@ _OTHERS = {
 
 
 def markdown(table: pl.DataFrame) -> str:
+    rows = table.filter(study="rows")
     parts = [
-        (
-            heading,
-            table.filter(study="rows", target=target, method=method),
-            "{population}",
-            "n {size}, p {p}",
+        _section(
+            rows.filter(target=target, method=method), heading, "{population}", "n {size}, p {p}"
         )
         for (target, method), heading in _BY_SIZE.items()
     ]
-    for study, (heading, down, across) in _OTHERS.items():
-        parts.append((heading, table.filter(study=study), down, across))
-    return "\n\n".join(_section(*part) for part in parts)
+    parts += [_section(table.filter(study=study), *words) for study, words in _OTHERS.items()]
+    return "\n\n".join(parts)
 
 
-def _section(heading: str, table: pl.DataFrame, down: str, across: str) -> str:
+def _section(table: pl.DataFrame, heading: str, down: str, across: str) -> str:
     cells = {
         (down.format(**row), across.format(**row)): trials.with_error(row)
         + (" MISS" if row["passed"] is False else "")
@@ -85,38 +71,6 @@ def _section(heading: str, table: pl.DataFrame, down: str, across: str) -> str:
     return f"### {heading}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in padded)
 
 
-def draw_audit(table: pl.DataFrame, axes: Any) -> None:
-    from riskfit.lab import drawing
-    from riskfit.show import style
-
-    rows = table.filter(study="rows")
-    sizes = [
-        f"{n:,}\np = {p}" for n, p in rows.select("size", "p").unique(maintain_order=True).rows()
-    ]
-
-    def worst(target: str, method: str, names: tuple[str, ...] = ORDINARY) -> Any:
-        cells = rows.filter(pl.col("population").is_in(names), target=target, method=method)
-        return 100 * np.fmin.reduce(cells["coverage"].to_numpy().reshape(len(names), -1))
-
-    charts = {
-        "Risk, worst of eight populations": {
-            method: worst("risk", method) for method in (OURS, "5-fold", "leave-one-out")
-        },
-        "First slope, worst of eight": {
-            method: worst("slope", method) for method in (f"{OURS} HC3", "classical")
-        },
-        "Where the risk interval fails": {
-            f"{OURS} on {name}": worst("risk", OURS, (name,)) for name in HARD
-        },
-    }
-    for ax, (title, named) in zip(axes, charts.items(), strict=True):
-        drawing.series(ax, range(len(sizes)), named)
-        ax.axhline(95, color=style.GREY, linewidth=1.2, label="Level asked")
-        ax.set_xticks(range(len(sizes)), sizes)
-        ax.set_ylim(top=100)
-        drawing.finish(ax, title, "Rows, and p coefficients", "Coverage, %", 2)
-
-
 # The least coverage that passes, by the numbers of rows and coefficients.
 RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93, (5000, 10): 0.93}
 CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
@@ -127,29 +81,16 @@ CHECK_FLOORS = {"no false alarm": 0.95, "detected": 0.90}
 # A cell may miss its limit by this many Monte Carlo errors.
 SLACK = 2
 
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    """A case on one named population with `p` coefficients."""
-
-    case: Case
-    population: str
-    p: int
+# A case, and the name and the number of coefficients of its population.
+Cell = tuple[Case, str, int]
 
 
+@experiment
 def audit(*, replicates: int = 2000, seed: int = 0, workers: int = 1) -> Result:
     """Every interval on the ten audited populations, judged against its floor.
 
     `facts["misses"]` counts the cells that are out by more than two Monte Carlo errors. The number
     of worker processes changes no result.
-
-    Args:
-        replicates: How many samples are drawn of each size.
-        seed: Fixes the samples.
-        workers: How many processes share the work.
-
-    Returns:
-        A `Result`, with the table, the conclusion and the figure.
 
     Example:
         >>> from riskfit import lab
@@ -165,30 +106,20 @@ def audit(*, replicates: int = 2000, seed: int = 0, workers: int = 1) -> Result:
             found = list(tracked(pool.map(run, cells), len(cells)))
     table = judged(trials.score_table(row for rows in found for row in rows))
     checks, misses = table.drop_nulls("passed"), table.filter(passed=False)
-    if misses.is_empty():
-        conclusion = f"All {len(checks)} judged cells are within their limits."
-    else:
-        conclusion = (
-            f"{len(misses)} of {len(checks)} judged cells miss their limits: "
-            + "; ".join(
-                "{target} on {population} with {setting}, size {size}: {coverage:.1%}".format(**row)
-                for row in misses.to_dicts()
-            )
-            + "."
-        )
+    conclusion = f"All {len(checks)} judged cells are within their limits."
+    if len(misses):
+        miss = "{target} on {population} with {setting}, size {size}: {coverage:.1%}"
+        listing = "; ".join(map(miss.format_map, misses.to_dicts()))
+        conclusion = f"{len(misses)} of {len(checks)} judged cells miss their limits: {listing}."
     title = f"Coverage in percent, ± its Monte Carlo error, with seed {seed}"
     facts = {"judged": len(checks), "misses": len(misses)}
-    draw = partial(draw_audit, table)
-    return Result(title, table, conclusion, facts, 3, draw, markdown(table))
+    return Result(title, table, conclusion, facts, 3, drawing("audit", table), markdown(table))
 
 
 def judged(table: pl.DataFrame) -> pl.DataFrame:
     """The table with `floor`, `ceiling` and `passed` added: null where nothing is promised."""
-    limits = pl.DataFrame(
-        list(map(_limits, table.to_dicts())),
-        dict.fromkeys(["floor", "ceiling"], float),
-        orient="row",
-    )
+    schema = {"floor": float, "ceiling": float}
+    limits = pl.DataFrame(list(map(_limits, table.to_dicts())), schema, orient="row")
 
     def slack(limit: pl.Expr) -> pl.Expr:
         # A short run can cover every time, and its measured error of 0 is then no guide.
@@ -231,41 +162,33 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
 
 def _cells() -> Iterator[Cell]:
     for name in (*ORDINARY, *HARD):
-        for n, p in RISK_FLOORS:
-            yield from (Cell(case, name, p) for case in cases("rows", [n], p))
-        yield from (Cell(case, name, 5) for case in cases("weights", [200], 5))
-        yield from (Cell(case, name, 3) for case in cases("predictions", [2000], 3))
-    yield Cell(
-        Case("weights", "weights exp(-x1)", 200, trials.precision_weighted), "heteroskedastic", 5
-    )
+        sizes = [("rows", n, p) for n, p in RISK_FLOORS]
+        for study, n, p in (*sizes, ("weights", 200, 5), ("predictions", 2000, 3)):
+            yield from ((case, name, p) for case in cases(study, [n], p))
+    yield Case("weights", "weights exp(-x1)", 200, trials.precision_weighted), "heteroskedastic", 5
     for study in ("clusters", "comparisons"):
-        yield from (Cell(case, "gaussian", 3) for case in cases(study, [200], 3))
-    yield Cell(Case("learners", trials.INDEPENDENT, 500, trials.black_box), "nonlinear", 5)
+        yield from ((case, "gaussian", 3) for case in cases(study, [200], 3))
+    yield Case("learners", trials.INDEPENDENT, 500, trials.black_box), "nonlinear", 5
     for name, kurtosis in (("gaussian", 3), ("t5", 9)):
         trial = partial(trials.quartic, kurtosis)
-        yield Cell(Case("tails", "quartic loss on 200 rows", 200, trial), name, 3)
+        yield Case("tails", "quartic loss on 200 rows", 200, trial), name, 3
     for name in ("t5", "cubic"):
-        yield Cell(Case("tails", "assess on 200 rows", 200, trials.assessed), name, 3)
-    unequal = partial(trials.clustered, True)
-    yield Cell(Case("tails", "100 unequal clusters", 100, unequal), "cubic", 3)
+        yield Case("tails", "assess on 200 rows", 200, trials.assessed), name, 3
+    yield Case("tails", "100 unequal clusters", 100, partial(trials.clustered, True)), "cubic", 3
     for loss in (Logistic(), Poisson()):
-        yield Cell(Case("links", loss.name, 300, partial(linked, loss)), "gaussian", 3)
-    yield Cell(Case("flexible", trials.INDEPENDENT, 300, trials.flexible), "nonlinear", 5)
-    yield Cell(Case("check", trials.INDEPENDENT, 1000, trials.checked), "gaussian", 3)
+        yield Case("links", loss.name, 300, partial(trials.linked, loss)), "gaussian", 3
+    yield Case("flexible", trials.INDEPENDENT, 300, trials.flexible), "nonlinear", 5
+    yield Case("check", trials.INDEPENDENT, 1000, trials.checked), "gaussian", 3
     for correlation in SERIES_RISK_FLOORS:
         trial = partial(trials.serial, correlation)
-        yield Cell(Case("series", f"correlation {correlation:g}", 200, trial), "gaussian", 3)
+        yield Case("series", f"correlation {correlation:g}", 200, trial), "gaussian", 3
 
 
-def _score(replicates: int, seed: int, cell: Cell) -> list[dict[str, Any]]:
+def _score(replicates: int, seed: int, cell: Cell) -> list[tuple[Any, ...]]:
+    case, population = cell[0], named_population(*cell[1:])
     # Rivals, quartic fits and checks are slow, and a prediction trial scores many rows.
-    if cell.case.trial in (trials.rivals, trials.predictions) or cell.case.study in (
-        "tails",
-        "check",
-    ):
+    if case.trial is trials.rivals or case.study in ("predictions", "tails", "check"):
         replicates = max(replicates // 4, 2)
-    if cell.case.trial in (trials.flexible, trials.black_box):
+    if case.study in ("flexible", "learners"):
         replicates = max(replicates // 20, 2)
-    population = named_population(cell.population, cell.p)
-    found = trials.outcomes(cell.case, population, replicates, seed)
-    return trials.scored(cell.case, population, found)
+    return trials.scored(case, population, trials.outcomes(case, population, replicates, seed))

@@ -111,10 +111,8 @@ def predictions(population: Population, n: int, random: Generator) -> Hits:
         ends = model.predict_interval(X, PREDICTION_LEVEL, kind)
         inside = (ends["lower"].to_numpy() <= y) & (y <= ends["upper"].to_numpy())
         highest = ends["prediction"].to_numpy().argsort(kind="stable")[-NEW_ROWS // 10 :]
-        hits["new y", method], hits["new y, top tenth", method] = (
-            inside.mean(),
-            inside[highest].mean(),
-        )
+        hits["new y", method] = inside.mean()
+        hits["new y, top tenth", method] = inside[highest].mean()
     return hits
 
 
@@ -138,7 +136,7 @@ def compared(
         missed = slopes.copy()
         missed[list(own)] -= np.nan_to_num(coef[population.p :])
         risks[name] = population.risk(coef[: population.p]) + missed @ missed
-    table = compare(formulas, {"y": y} | {f"x{i}": column for i, column in enumerate(columns.T)})
+    table = compare(formulas, _table(columns, y))
     (better, *_), (worse, *_, low, high) = table.rows()
     hits: Hits = {("difference", OURS): _within((low, high), risks[worse] - risks[better])}
     if nested and any(effects):
@@ -166,7 +164,7 @@ def black_box(population: Population, n: int, random: Generator) -> Hits:
     (X, y), (new, later) = population.draw(random, n), population.draw(random, 40 * n)
     risk = float(np.square(later - _nearest_mean(X, y, None, new)).mean())
     gap = risk - float(np.square(later - population.design(new) @ least_squares(X, y)).mean())
-    table = {"y": y} | {f"x{i}": column for i, column in enumerate(X.T)}
+    table = _table(X, y)
     worse, *_, low, high = compare({"box": _Neighbours(), "line": "y ~ ."}, table).row(1)
     return {
         ("risk", OURS): _within(compare([_Neighbours()], table)._risk.interval(), risk),
@@ -181,9 +179,8 @@ def serial(correlation: float, population: Population, n: int, random: Generator
         series[row] = correlation * series[row - 1] + sqrt(1 - correlation**2) * series[row]
     X = series[:, 1:]
     y = population.mean(X) + series[:, 0]
-    columns = {f"x{i}": column for i, column in enumerate(X.T)}
-    table, formula = {"y": y, "t": np.arange(n), **columns}, "y ~ " + " + ".join(columns)
-    forward, by_row = fit(formula, table, time="t"), fit_arrays(X, y)
+    forward = fit("y ~ . - t", _table(X, y) | {"t": np.arange(n)}, time="t")
+    by_row = fit_arrays(X, y)
     return {
         ("risk", OURS): _covers_risk(population, forward),
         ("risk", "row-wise"): _covers_risk(population, by_row),
@@ -201,12 +198,9 @@ def flexible(population: Population, n: int, random: Generator) -> Hits:
 
 def checked(population: Population, n: int, random: Generator) -> Hits:
     """Whether a check of n new rows is quiet, and flags a level of 125 once it moves by 0.75 sd."""
-
-    def table() -> dict[str, Any]:
-        X, y = population.draw(random, n)
-        return {"y": y, "g": np.arange(n) // 125} | {f"x{i}": x for i, x in enumerate(X.T)}
-
-    model, new = fit("y ~ . - g + C(g)", table()), table()
+    groups = {"g": np.arange(n) // 125}
+    model = fit("y ~ . - g + C(g)", _table(*population.draw(random, n)) | groups)
+    new = _table(*population.draw(random, n)) | groups
     same = model.check(new)
     moved = new["y"] + 0.75 * sqrt(population.best_risk) * (new["g"] == 0)
     flag = model.check(new | {"y": moved}).segments.filter(column="g", segment="0")["flag"]
@@ -231,6 +225,10 @@ def assessed(population: Population, n: int, random: Generator) -> Hits:
     X, y = population.draw(random, n)
     risk = assess(y, population.design(X) @ population.best)
     return {("risk", OURS): _within(risk.interval(), population.best_risk)}
+
+
+def _table(X: Floats, y: Floats) -> dict[str, Any]:
+    return {"y": y} | {f"x{i}": column for i, column in enumerate(X.T)}
 
 
 def _within(ends: tuple[float, float], truth: float) -> float:
@@ -262,10 +260,8 @@ SIZE, MOST_COUNT = 2, 80
 
 def _truth(X: Floats) -> Floats:
     """On the link's scale. The fitted formula has neither the bend nor the product."""
-    linear: Floats = (
-        1.5 * np.tanh(X[:, 0] * 0.6) + 0.4 * np.cos(X[:, 1]) + 0.3 * np.sin(X.prod(axis=1))
-    )
-    return linear
+    bend = 1.5 * np.tanh(X[:, 0] * 0.6) + 0.4 * np.cos(X[:, 1])
+    return np.asarray(bend + 0.3 * np.sin(X.prod(axis=1)))
 
 
 def linked(loss: Family, _population: Population, n: int, random: Generator) -> Hits:
@@ -293,10 +289,7 @@ EQUAL, UNEQUAL = "clusters of 20 rows", "clusters of unequal size"
 STUDIES: dict[str, list[tuple[str, Trial]]] = {
     "rows": [(INDEPENDENT, rows), (INDEPENDENT, rivals)],
     "weights": [("random weights", weighted)],
-    "clusters": [
-        (EQUAL, partial(clustered, False)),
-        (UNEQUAL, partial(clustered, True)),
-    ],
+    "clusters": [(EQUAL, partial(clustered, False)), (UNEQUAL, partial(clustered, True))],
     "predictions": [(INDEPENDENT, predictions)],
     "comparisons": [
         ("one useless column", partial(compared, [0], True)),
@@ -335,38 +328,24 @@ def outcomes(case: Case, population: Population, replicates: int, seed: int) -> 
         yield case.trial(population, case.size, generator(seed, case.size, replicate))
 
 
-def scored(case: Case, population: Population, found: Iterable[Hits]) -> list[dict[str, Any]]:
+def scored(case: Case, population: Population, found: Iterable[Hits]) -> list[tuple[Any, ...]]:
     """Each interval's coverage and its standard error, over the samples that gave one."""
     hits, rows = list(found), []
+    level = PREDICTION_LEVEL if case.study == "predictions" else 0.95
     for target, method in hits[0]:
         values = np.array([sample[target, method] for sample in hits], np.float64)
         values = values[~np.isnan(values)]
-        level = PREDICTION_LEVEL if case.study == "predictions" else 0.95
-        rows.append(
-            {
-                "study": case.study,
-                "setting": case.setting,
-                "population": population.name,
-                "size": case.size,
-                "p": population.p,
-                "target": target,
-                "method": method,
-                "level": nan if target == "detected" else level,
-                "coverage": values.mean() if len(values) else nan,
-                "error": values.std(ddof=1) / sqrt(len(values)) if len(values) > 1 else nan,
-                "samples": len(values),
-            }
-        )
+        error = values.std(ddof=1) / sqrt(len(values)) if len(values) > 1 else nan
+        coverage = values.mean() if len(values) else nan
+        where = case.study, case.setting, population.name, case.size, population.p, target, method
+        rows.append((*where, nan if target == "detected" else level, coverage, error, len(values)))
     return rows
 
 
-def score_table(rows: Iterable[dict[str, Any]]) -> pl.DataFrame:
-    return pl.DataFrame(list(rows)).fill_nan(None)
-
-
-def ours() -> pl.Expr:
-    """A filter for the rows of a score table that are about riskfit's default methods."""
-    return pl.col("method").str.starts_with(OURS)
+def score_table(rows: Iterable[tuple[Any, ...]]) -> pl.DataFrame:
+    where = ["study", "setting", "population", "size", "p", "target", "method"]
+    columns = [*where, "level", "coverage", "error", "samples"]
+    return pl.DataFrame(list(rows), columns, orient="row").fill_nan(None)
 
 
 def with_error(row: dict[str, Any]) -> str:
