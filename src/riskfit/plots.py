@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 
 from riskfit.model.model import Model
 from riskfit.show.figures.coefficients import coefficients_chart, waterfall_chart
-from riskfit.show.figures.gallery import drawn, single
+from riskfit.show.figures.gallery import drawn
+from riskfit.show.text import sharing_arguments
 
 __all__ = [
     "actual",
@@ -33,17 +34,31 @@ __all__ = [
     "tuning",
 ]
 
+_plot = sharing_arguments(
+    "The axes.",
+    model="A fitted model.",
+    data="The training data, in any order. Other data is refused.",
+    ax="The Matplotlib axes to draw on. Left out, those of a new figure.",
+    predictor="The column whose effect is drawn, or one or both of a surface's columns. Left out, "
+    "the most important.",
+    keep="Draw only these, unscaled: a term, a column, a coefficient, or a list of them. Other "
+    "text is looked for in the coefficients' names, and may be a regular expression. A term such "
+    "as `C(since, -1)` is drawn as an event study, with its periods along x.",
+    exponentiate="Draw odds ratios or rate ratios, as in `tidy`, on a logarithmic axis.",
+    row="A dict of values, or a table of one row.",
+    background="Typical rows to compare it with, such as the training data.",
+    unseen="As for `predict`.",
+)
 
+
+def _single(model: Model, data: Any, kind: str, ax: Axes | None, predictor: Any = None) -> Axes:
+    axes: Axes = model.plot(data, kind, predictor=predictor, ax=ax)
+    return axes
+
+
+@_plot
 def actual(model: Model, data: Any, ax: Axes | None = None) -> Axes:
-    """Each training row's response against its prediction.
-
-    Args:
-        model: A fitted model, other than one of a yes-or-no response.
-        data: The training data, in any order. Other data is refused.
-        ax: The axes to draw on. Left out, a new figure.
-
-    Returns:
-        The axes.
+    """Each training row's response against its prediction, unless it is a yes or a no.
 
     Example:
         >>> data = "examples/penguins.csv"
@@ -51,27 +66,22 @@ def actual(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.actual(model, data).get_ylabel()
         'Actual body_mass_g'
     """
-    return single(model, data, "actual", ax)
+    return _single(model, data, "actual", ax)
 
 
+@_plot
 def calibration(model: Model, ax: Axes | None = None) -> Axes:
     """For a loss with a link: what happened, against held-out predictions in groups.
-
-    Args:
-        model: A fit by `logistic`, `poisson`, `gamma` or `tweedie`.
-        ax: The axes to draw on. Left out, a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> model = riskfit.fit("sex ~ body_mass_g", "examples/penguins.csv", loss="logistic")
         >>> riskfit.plots.calibration(model).get_ylabel()
         'Share of male'
     """
-    return single(model, None, "calibration", ax)
+    return _single(model, None, "calibration", ax)
 
 
+@_plot
 def coefficients(
     model: Model,
     ax: Axes | None = None,
@@ -84,17 +94,6 @@ def coefficients(
     A number's effect is drawn for a rise of about one standard deviation, which its label states.
     Numeric levels are in numeric order, and levels that have no order go by their effect.
 
-    Args:
-        model: A fitted model.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-        keep: Draw only these, unscaled: a term, a column, a coefficient, or a list of them. Other
-            text is looked for in the coefficients' names, and may be a regular expression. A term
-            such as `C(since, -1)` is drawn as an event study, with its periods along x.
-        exponentiate: Draw odds ratios or rate ratios, as in `tidy`, on a logarithmic axis.
-
-    Returns:
-        The axes.
-
     Example:
         >>> import riskfit
         >>> data = "examples/penguins.csv"
@@ -105,17 +104,9 @@ def coefficients(
     return drawn(coefficients_chart(model, keep=keep, exponentiate=exponentiate), ax)
 
 
+@_plot
 def effect(model: Model, data: Any, predictor: str | None = None, ax: Axes | None = None) -> Axes:
     """The prediction as one column changes, by default the strongest, with the rest typical.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        predictor: The column whose effect is drawn. Left out, the most important.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -124,22 +115,14 @@ def effect(model: Model, data: Any, predictor: str | None = None, ax: Axes | Non
         >>> riskfit.plots.effect(model, data).get_title("left")
         'Effect of flipper_length_mm'
     """
-    return single(model, data, "effect", ax, predictor)
+    return _single(model, data, "effect", ax, predictor)
 
 
+@_plot
 def surface(
     model: Model, data: Any, predictor: str | Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
     """What a term `s(x, z)` adds to the prediction, as colours over its two variables.
-
-    Args:
-        model: A model with such a term.
-        data: The training data, in any order. Other data is refused.
-        predictor: One or both of the term's columns. Left out, the most important surface.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> data = "examples/penguins.csv"
@@ -147,19 +130,12 @@ def surface(
         >>> riskfit.plots.surface(model, data).get_xlabel()
         'bill_length_mm'
     """
-    return single(model, data, "surface", ax, predictor)
+    return _single(model, data, "surface", ax, predictor)
 
 
+@_plot
 def importance(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """A bar for each column that moves the predictions most, as in `importance(by="column")`.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> data = "examples/penguins.csv"
@@ -167,28 +143,14 @@ def importance(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.importance(model, data).get_title("left")
         'Importance'
     """
-    return single(model, data, "importance", ax)
+    return _single(model, data, "importance", ax)
 
 
+@_plot
 def explain(
-    model: Model,
-    row: Any,
-    background: Any,
-    ax: Axes | None = None,
-    *,
-    unseen: str | None = None,
+    model: Model, row: Any, background: Any, ax: Axes | None = None, *, unseen: str | None = None
 ) -> Axes:
     """One row's `Model.explain` as a waterfall, with the prediction in the response's own units.
-
-    Args:
-        model: A fitted model.
-        row: A dict of values, or a table of one row.
-        background: Typical rows to compare it with, such as the training data.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-        unseen: As for `predict`.
-
-    Returns:
-        The axes.
 
     Example:
         >>> data = "examples/penguins.csv"
@@ -200,16 +162,9 @@ def explain(
     return drawn(waterfall_chart(model, row, background, unseen), ax)
 
 
+@_plot
 def errors(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For a fit with `time`: the forecasts' error in each tested period.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -218,19 +173,12 @@ def errors(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.errors(model, data).get_title("left")
         'Error over time'
     """
-    return model.plot(data, "errors", ax=ax)  # type: ignore[no-any-return]
+    return _single(model, data, "errors", ax)
 
 
+@_plot
 def forecast(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For a fit with `time`: actual and forecast over time, with a 90% band.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -239,19 +187,12 @@ def forecast(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.forecast(model, data).get_title("left")
         'Actual and forecast'
     """
-    return model.plot(data, "forecast", ax=ax)  # type: ignore[no-any-return]
+    return _single(model, data, "forecast", ax)
 
 
+@_plot
 def fit(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For one numeric predictor: the rows, the fit, and under squared loss the residual squares.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -260,19 +201,12 @@ def fit(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.fit(model, data).get_title("left")
         'The fit'
     """
-    return single(model, data, "fit", ax)
+    return _single(model, data, "fit", ax)
 
 
+@_plot
 def residuals(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """Residuals against fitted values, with the 95% prediction band.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -281,19 +215,12 @@ def residuals(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.residuals(model, data).get_title("left")
         'Residuals against fitted values'
     """
-    return single(model, data, "residuals", ax)
+    return _single(model, data, "residuals", ax)
 
 
+@_plot
 def quantiles(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """The sorted residuals against a normal distribution's quantiles.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -302,19 +229,12 @@ def quantiles(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.quantiles(model, data).get_title("left")
         'Normal quantiles'
     """
-    return single(model, data, "quantiles", ax)
+    return _single(model, data, "quantiles", ax)
 
 
+@_plot
 def influence(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For least squares: standardised residuals against leverage, with Cook's distance.
-
-    Args:
-        model: A fitted model.
-        data: The training data, in any order. Other data is refused.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -323,18 +243,12 @@ def influence(model: Model, data: Any, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.influence(model, data).get_title("left")
         'Leverage and influence'
     """
-    return single(model, data, "influence", ax)
+    return _single(model, data, "influence", ax)
 
 
+@_plot
 def risk(model: Model, ax: Axes | None = None) -> Axes:
     """The risk to expect from more or fewer training rows.
-
-    Args:
-        model: A fitted model.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -343,18 +257,12 @@ def risk(model: Model, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.risk(model).get_title("left")
         'Risk against rows'
     """
-    return single(model, None, "risk", ax)
+    return _single(model, None, "risk", ax)
 
 
+@_plot
 def path(model: Model, ax: Axes | None = None) -> Axes:
     """For a tuned penalty: the standardised coefficients against its strength.
-
-    Args:
-        model: A fitted model.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -363,18 +271,12 @@ def path(model: Model, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.path(model).get_title("left")
         'Penalty path'
     """
-    return single(model, None, "path", ax)
+    return _single(model, None, "path", ax)
 
 
+@_plot
 def spread(model: Model, ax: Axes | None = None) -> Axes:
     """For a fit with `spread`: where in each column the error is largest, and where least.
-
-    Args:
-        model: A fitted model.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -382,18 +284,12 @@ def spread(model: Model, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.spread(model).get_xlabel()
         'Mean size of the error'
     """
-    return single(model, None, "spread", ax)
+    return _single(model, None, "spread", ax)
 
 
+@_plot
 def tuning(model: Model, ax: Axes | None = None) -> Axes:
     """For a tuned penalty: the held-out risk against its strength.
-
-    Args:
-        model: A fitted model.
-        ax: The Matplotlib axes to draw on. Left out, those of a new figure.
-
-    Returns:
-        The axes.
 
     Example:
         >>> import riskfit
@@ -402,4 +298,4 @@ def tuning(model: Model, ax: Axes | None = None) -> Axes:
         >>> riskfit.plots.tuning(model).get_title("left")
         'Risk against penalty'
     """
-    return single(model, None, "tuning", ax)
+    return _single(model, None, "tuning", ax)

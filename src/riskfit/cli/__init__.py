@@ -10,8 +10,9 @@ from typing import Annotated
 import typer
 
 import riskfit
-from riskfit.cli import commands
+from riskfit.cli.commands import check, compare, evaluate, explain, fit, predict, sql
 from riskfit.cli.lab import lab
+from riskfit.cli.options import with_groups
 from riskfit.errors import RiskfitError, printable
 
 INTERRUPTED = 130
@@ -23,17 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    commands.fit,
-    commands.predict,
-    commands.explain,
-    commands.evaluate,
-    commands.compare,
-    lab,
-):
-    app.command()(command)
-app.command()(commands.check)
-app.command()(commands.sql)
+for command in (fit, predict, explain, evaluate, compare, lab, check, sql):
+    app.command()(with_groups(command))
 
 
 def _show_version(asked: bool) -> None:

@@ -1,12 +1,11 @@
-"""The commands that fit, predict, evaluate and compare."""
+"""The commands that fit and compare models, and that use a saved one."""
 
 import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -22,33 +21,23 @@ from riskfit.show.summary import summary
 from riskfit.tables import input_files, open_table
 from riskfit.tables.formats.sources import Source
 
-if TYPE_CHECKING:
-    import polars as pl
-
 Output = Annotated[
-    str | None,
-    Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
+    o.Text, Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file.")
 ]
-Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")]
+Keep = Annotated[o.Texts, o.column("Copy this column. Repeatable.")]
 
 
 def fit(
     data: o.Data,
     formula: Annotated[str, Argument(metavar="FORMULA", help='As in R: "y ~ x + log(z) + a*b".')],
+    fitting: o.Fitting,
+    reading: o.Reading,
     loss: o.Loss = "squared",
-    penalty: o.Penalty = None,
-    weights: o.Weights = None,
-    counts: o.Counts = None,
-    cluster: o.Cluster = None,
-    time: o.Time = None,
-    horizon: o.Horizon = None,
-    series: o.Series = None,
-    no_time: o.NoTime = False,
     vcov: Annotated[
-        str | None, Option(metavar="KIND", help="classical, HC0 to HC3, CR1, CR3 or HAC:12.")
+        o.Text, Option(metavar="KIND", help="classical, HC0 to HC3, CR1, CR3 or HAC:12.")
     ] = None,
-    save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
-    report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
+    save: Annotated[o.Text, Option(metavar="FILE", help="Save the model as JSON.")] = None,
+    report: Annotated[o.Text, Option(metavar="FILE", help="Write an HTML report.")] = None,
     headroom: Annotated[
         bool,
         Option("--headroom", help="Say what a freer shape would gain, and which terms to add."),
@@ -57,21 +46,19 @@ def fit(
         bool, Option("--exponentiate", help="Print the coefficients as odds or rate ratios.")
     ] = False,
     as_json: o.Json = False,
-    seed: o.Seed = 0,
-    flexible: o.Flexible = False,
-    spread: o.Spread = None,
-    increasing: o.Increasing = None,
-    decreasing: o.Decreasing = None,
-    missing: o.Missing = None,
-    na: o.Na = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
+    spread: Annotated[
+        bool | None,
+        Option(
+            help="Let prediction intervals follow the predictors. On with --flexible or --series."
+        ),
+    ] = None,
+    increasing: Annotated[
+        o.Texts, o.column("The prediction never falls as this rises. Repeatable.")
+    ] = None,
+    decreasing: Annotated[
+        o.Texts, o.column("The prediction never rises as this does. Repeatable.")
+    ] = None,
     scheduler: o.Scheduler = None,
-    memory: o.Memory = "256MB",
-    threads: o.Threads = None,
 ) -> None:
     """Fit a formula to a table, and report the error to expect on new data.
 
@@ -87,45 +74,23 @@ def fit(
         raise RiskfitError("--save and --report need a file's name, and one is empty.")
     if save and report and Path(save).resolve() == Path(report).resolve():
         raise RiskfitError("--save and --report name the same file.")
-    files = riskfit.source(
-        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
-    )
-    budget, encoding = o.size_in_bytes(memory), encoding or "utf-8"
+    files, options = reading.source(data), fitting.arguments(reading)
+    encoding, memory, threads = reading.encoding or "utf-8", options["memory"], fitting.threads
     # Opened here, so that the report need not read standard input again.
-    wanted = wanted_columns([formula], make_inputs(weights, cluster, na, encoding))
-    wanted += [name for name in (time, series, counts) if name is not None]
-    table = open_table(files, wanted, encoding=encoding, memory=int(budget), threads=threads)
+    wanted = wanted_columns(
+        [formula], make_inputs(fitting.weights, fitting.cluster, fitting.na, encoding)
+    )
+    wanted += filter(None, [fitting.time, fitting.series, fitting.counts])
+    table = open_table(files, wanted, encoding=encoding, memory=int(memory), threads=threads)
+    options |= {"vcov": vcov, "spread": spread, "increasing": increasing, "decreasing": decreasing}
     with o.connect(scheduler) as client:
-        model = riskfit.fit(
-            formula,
-            table,
-            loss=loss,
-            penalty=penalty,
-            weights=weights,
-            counts=counts,
-            cluster=cluster,
-            time=o.time_option(time, no_time),
-            horizon=1 if horizon is None else horizon,
-            series=series,
-            vcov=vcov,
-            flexible=flexible,
-            spread=spread,
-            increasing=increasing,
-            decreasing=decreasing,
-            missing=missing or "drop",
-            na=na,
-            encoding=encoding,
-            client=client,
-            seed=seed,
-            memory=budget,
-            threads=threads,
-        )
+        model = riskfit.fit(formula, table, loss=loss, client=client, **options)
         # Printed and saved first, so that a long fit is not lost to a later step that fails.
         if not as_json:
             with _then_saved(model, save, files):
                 print(summary(model, exponentiate), flush=True)
-        resources = {"client": client, "memory": budget, "threads": threads}
-        found = model.headroom(table, seed=seed, **resources) if headroom else None
+        resources = {"client": client, "memory": memory, "threads": threads}
+        found = model.headroom(table, seed=fitting.seed, **resources) if headroom else None
     if as_json:
         with _then_saved(model, save, files):
             columns = tables.term_columns(model, 0.95, exponentiate)
@@ -156,6 +121,7 @@ def _then_saved(model: riskfit.Model, path: str | None, files: Source) -> Iterat
 def predict(
     model: o.ModelFile,
     data: o.Data,
+    reading: o.Reading,
     output: Output = None,
     keep: Keep = None,
     interval: Annotated[
@@ -167,11 +133,6 @@ def predict(
     scale: o.Scale = "fitted",
     unseen: o.Unseen = None,
     as_json: o.Json = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
 ) -> None:
     """Predict every row of a table, in order. Without -o, print CSV.
 
@@ -180,23 +141,13 @@ def predict(
       riskfit predict model.json new.csv --keep id -o predictions.csv
       riskfit predict model.json new.csv --interval 0.9 --scale response
     """
-    if as_json and output:
-        raise RiskfitError("--json prints to standard output, so it cannot go with --output.")
     if interval is None and kind != "empirical":
         raise RiskfitError("--kind needs a level too, as in --interval 0.95.")
-    files = riskfit.source(
-        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
-    )
     kept, ends = list(dict.fromkeys(keep or ())), None if interval is None else (interval, kind)
-    fitted = riskfit.load(model)
-    batches = prediction.predictions(fitted, files, unseen, scale, encoding, ends, kept)
+    files, fitted = reading.source(data), riskfit.load(model)
+    batches = prediction.predictions(fitted, files, unseen, scale, reading.encoding, ends, kept)
     frames = prediction.frames(batches, ends is not None, kept)
-    if as_json:
-        _print_records(frames)
-    else:
-        from riskfit.tables.writing import write_table
-
-        write_table(frames, output, inputs=[*input_files(files), Path(model)])
+    _write_rows(frames, output, as_json, [*input_files(files), Path(model)])
     response = fitted.design.formula.response
     if (inverse := outer_inverse(response)) and scale.strip().lower() != "response":
         note = (
@@ -209,18 +160,14 @@ def predict(
 def explain(
     model: o.ModelFile,
     data: o.Data,
+    reading: o.Reading,
     background: Annotated[
-        str | None, Option(metavar="DATA", help="Typical rows to compare with. Left out, DATA.")
+        o.Text, Option(metavar="DATA", help="Typical rows to compare with. Left out, DATA.")
     ] = None,
     output: Output = None,
     keep: Keep = None,
     unseen: o.Unseen = None,
     as_json: o.Json = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
 ) -> None:
     """Divide each row's prediction among its columns. Without -o, print CSV.
 
@@ -230,35 +177,31 @@ def explain(
     Examples:
       riskfit explain model.json applicants.csv --background loans.csv --keep id
     """
-    if as_json and output:
-        raise RiskfitError("--json prints to standard output, so it cannot go with --output.")
-    read = partial(
-        riskfit.source, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
+    files, typical = (
+        reading.source(data),
+        None if background is None else reading.source(background),
     )
-    files, typical = read(data), None if background is None else read(background)
-    kept = list(dict.fromkeys(keep or ()))
-    fitted = riskfit.load(model)
-    batches = explanation.explained(fitted, files, typical, unseen, encoding, kept)
-    frames = explanation.frames(fitted, batches, kept)
-    if as_json:
-        _print_records(frames)
-    else:
-        from riskfit.tables.writing import write_table
-
-        write_table(
-            frames, output, inputs=[*input_files(files), *input_files(typical), Path(model)]
-        )
+    kept, fitted = list(dict.fromkeys(keep or ())), riskfit.load(model)
+    batches = explanation.explained(fitted, files, typical, unseen, reading.encoding, kept)
+    inputs = [*input_files(files), *input_files(typical), Path(model)]
+    _write_rows(explanation.frames(fitted, batches, kept), output, as_json, inputs)
 
 
-def _print_records(frames: Iterable["pl.DataFrame"]) -> None:
-    """One JSON list, written a batch at a time. With kept columns, a batch is an Arrow table."""
+def _write_rows(frames: Iterable[Any], output: o.Text, as_json: bool, inputs: list[Path]) -> None:
+    """A table or one JSON list, a batch at a time. With kept columns, a batch is an Arrow table."""
     import polars as pl
 
+    from riskfit.tables.writing import write_table
+
+    if not as_json:
+        write_table(frames, output, inputs=inputs)
+        return
+    if output:
+        raise RiskfitError("--json prints to standard output, so it cannot go with --output.")
     before = "["
     for frame in filter(len, frames):
-        print(
-            before, json.dumps(json.loads(pl.DataFrame(frame).write_json()))[1:-1], sep="", end=""
-        )
+        records = json.dumps(json.loads(pl.DataFrame(frame).write_json()))
+        print(before + records[1:-1], end="")
         before = ",\n"
     print("[]" if before == "[" else "]", flush=True)
 
@@ -266,16 +209,12 @@ def _print_records(frames: Iterable["pl.DataFrame"]) -> None:
 def evaluate(
     model: o.ModelFile,
     data: o.Data,
+    reading: o.Reading,
     loss: o.Loss = None,
     scale: o.Scale = "fitted",
     unseen: o.Unseen = None,
     weighted: Annotated[bool, Option(help="Apply the weights that the fit used.")] = True,
     as_json: o.Json = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
     scheduler: o.Scheduler = None,
 ) -> None:
     """Measure a saved model's error on rows that it was not fitted to.
@@ -285,34 +224,16 @@ def evaluate(
       riskfit evaluate model.json next_month.csv
       riskfit evaluate model.json test.csv --loss absolute --scale response --json
     """
-    files = riskfit.source(
-        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
-    )
+    files, fitted = reading.source(data), riskfit.load(model)
+    options: dict[str, Any] = {"loss": loss, "unseen": unseen, "scale": scale, "weighted": weighted}
     with o.connect(scheduler) as client:
-        risk = riskfit.load(model).evaluate(
-            files,
-            loss=loss,
-            unseen=unseen,
-            scale=scale,
-            weighted=weighted,
-            encoding=encoding,
-            client=client,
-        )
+        risk = fitted.evaluate(files, encoding=reading.encoding, client=client, **options)
     if as_json:
         low, high = risk.interval()
-        o.print_json(
-            {
-                "loss": risk.loss,
-                "n": risk.n,
-                "dropped": risk.dropped,
-                "dropped_causes": risk.dropped_causes or None,
-                "averaged": risk.averaged,
-                "filled": risk.filled,
-                "risk": risk.estimate,
-                "risk_low": low,
-                "risk_high": high,
-            }
-        )
+        rows = {"n": risk.n, "dropped": risk.dropped, "dropped_causes": risk.dropped_causes or None}
+        rows |= {"averaged": risk.averaged, "filled": risk.filled}
+        figures = {"risk": risk.estimate, "risk_low": low, "risk_high": high}
+        o.print_json({"loss": risk.loss, **rows, **figures})
     else:
         print(risk, flush=True)
 
@@ -320,23 +241,17 @@ def evaluate(
 def check(
     model: o.ModelFile,
     data: o.Data,
-    by: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Score this column's segments. Repeatable.")
-    ] = None,
+    reading: o.Reading,
+    by: Annotated[o.Texts, o.column("Score this column's segments. Repeatable.")] = None,
     reference: Annotated[
-        str | None, Option(metavar="DATA", help="Earlier rows, to measure each column's shift.")
+        o.Text, Option(metavar="DATA", help="Earlier rows, to measure each column's shift.")
     ] = None,
     level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals and tests.")] = 0.95,
-    report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML page.")] = None,
+    report: Annotated[o.Text, Option(metavar="FILE", help="Write an HTML page.")] = None,
     fail: Annotated[
         bool, Option("--fail", help="Exit with status 3 if the model does not hold.")
     ] = False,
     as_json: o.Json = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
     scheduler: o.Scheduler = None,
 ) -> None:
     """Say where a saved model fails on some rows, and whether it still holds.
@@ -350,13 +265,15 @@ def check(
 
     if report is not None and (not report or Path(report).resolve() == Path(model).resolve()):
         raise RiskfitError("--report needs a file's name, other than the model's.")
-    read = partial(
-        riskfit.source, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
-    )
-    before = None if reference is None else read(reference)
+    before = None if reference is None else reading.source(reference)
     with o.connect(scheduler) as client:
         found = riskfit.load(model).check(
-            read(data), by or None, before, level, encoding=encoding, client=client
+            reading.source(data),
+            by or None,
+            before,
+            level,
+            encoding=reading.encoding,
+            client=client,
         )
     if as_json:
         o.print_json(fields(found))
@@ -394,32 +311,15 @@ def compare(
     formulas: Annotated[
         list[str], Argument(metavar="FORMULA...", help="Two or more formulas or saved models.")
     ],
+    fitting: o.Fitting,
+    reading: o.Reading,
     refit: Annotated[
         bool | None, Option(help="Fit a saved model again on other rows, or score it as it is.")
     ] = None,
     loss: o.Loss = None,
-    penalty: o.Penalty = None,
-    weights: o.Weights = None,
-    counts: o.Counts = None,
-    cluster: o.Cluster = None,
-    time: o.Time = None,
-    horizon: o.Horizon = None,
-    series: o.Series = None,
-    no_time: o.NoTime = False,
     level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals.")] = 0.95,
     as_json: o.Json = False,
-    seed: o.Seed = 0,
-    flexible: o.Flexible = False,
-    missing: o.Missing = None,
-    na: o.Na = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
     scheduler: o.Scheduler = None,
-    memory: o.Memory = "256MB",
-    threads: o.Threads = None,
 ) -> None:
     """Rank formulas by their error on new data, and say which differences are real.
 
@@ -428,36 +328,15 @@ def compare(
       riskfit compare sales.csv "price ~ area" "price ~ area + region"
       riskfit compare sales.csv "price ~ area" "log(price) ~ log(area)" --cluster store
     """
-    files = riskfit.source(
-        data, sheet=sheet, separator=separator, decimal=decimal, date_order=date_order
-    )
     if len(set(formulas)) < len(formulas):
         raise RiskfitError("The same formula is given twice.")
     models = {
         text: riskfit.load(text) if text.lower().endswith(".json") else text for text in formulas
     }
+    files, options = reading.source(data), fitting.arguments(reading)
     with o.connect(scheduler) as client:
         table = riskfit.compare(
-            models,
-            files,
-            refit=refit,
-            loss=loss,
-            penalty=penalty,
-            weights=weights,
-            counts=counts,
-            cluster=cluster,
-            time=o.time_option(time, no_time),
-            horizon=horizon,
-            series=series,
-            level=level,
-            flexible=flexible,
-            missing=missing,
-            na=na,
-            encoding=encoding,
-            client=client,
-            seed=seed,
-            memory=o.size_in_bytes(memory),
-            threads=threads,
+            models, files, refit=refit, loss=loss, level=level, client=client, **options
         )
     if as_json:
         o.print_json({"models": table.to_dicts(), "notes": table.notes})

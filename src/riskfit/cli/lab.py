@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import riskfit
 from riskfit.cli import options as o
 from riskfit.errors import RiskfitError, printable, quoted, suggestion
 from riskfit.tables import input_files
@@ -17,21 +16,22 @@ from riskfit.threads import allowed_threads
 
 
 def lab(
+    reading: o.Reading,
     experiment: Annotated[
-        str | None, Argument(metavar="[EXPERIMENT]", help="Left out, they are listed.")
+        o.Text, Argument(metavar="[EXPERIMENT]", help="Left out, they are listed.")
     ] = None,
-    population: Annotated[str | None, Option(metavar="NAME", help="A named population.")] = None,
+    population: Annotated[o.Text, Option(metavar="NAME", help="A named population.")] = None,
     p: Annotated[
         int | None, Option("--p", "-p", metavar="N", help="Its coefficients, with the intercept.")
     ] = None,
     data: Annotated[
-        str | None, Option(metavar="FILE", help="Sample this table's rows instead.")
+        o.Text, Option(metavar="FILE", help="Sample this table's rows instead.")
     ] = None,
     formula: Annotated[
-        str | None, Option("--formula", metavar="FORMULA", help="The formula for that table.")
+        o.Text, Option("--formula", metavar="FORMULA", help="The formula for that table.")
     ] = None,
     sizes: Annotated[
-        list[str] | None,
+        o.Texts,
         Option("--sizes", "--n", "-n", metavar="N,N", help="Rows in a sample, as in 50,200."),
     ] = None,
     replicates: Annotated[int | None, Option(metavar="N", help="Samples of each size.")] = None,
@@ -41,7 +41,7 @@ def lab(
         int | None, Option(metavar="N", help="overfitting, headroom: the highest degree.")
     ] = None,
     studies: Annotated[
-        list[str] | None,
+        o.Texts,
         Option(
             metavar="NAME,NAME", help="coverage: rows, weights, clusters, predictions, comparisons."
         ),
@@ -50,14 +50,9 @@ def lab(
         bool, Option("--audit", help="coverage: every population; fails if a floor is missed.")
     ] = False,
     plot: Annotated[
-        str | None, Option(metavar="FILE", help="Save the figure: .png, .svg or .pdf.")
+        o.Text, Option(metavar="FILE", help="Save the figure: .png, .svg or .pdf.")
     ] = None,
     as_json: o.Json = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
 ) -> None:
     """Run an experiment on a population whose true risk is known.
 
@@ -70,12 +65,6 @@ def lab(
     """
     from riskfit import lab as library
 
-    reading: dict[str, Any] = {
-        "sheet": sheet,
-        "separator": separator,
-        "decimal": decimal,
-        "date_order": date_order,
-    }
     given: dict[str, Any] = {"population": population, "data": data, "p": p, "sizes": _sizes(sizes)}
     given |= {
         "replicates": replicates,
@@ -97,15 +86,16 @@ def lab(
     arguments = _arguments(run, "coverage --audit" if audit else name, chosen)
     if (data is None) != (formula is None) or (data is not None and population is not None):
         raise RiskfitError("Give either --population, or both --data and --formula.")
-    if data is None and any([encoding, *reading.values()]):
+    if data is None and reading != o.Reading():
         raise RiskfitError(
             "--encoding, --sheet, --separator, --decimal and --date-order need --data."
         )
-    files = None if data is None else riskfit.source(data, **reading)
+    files = None if data is None else reading.source(data)
     if plot is not None:
         _check_plot(plot, files)
     if files is not None:
-        arguments["population"] = library.population(files, formula, encoding=encoding or "utf-8")
+        encoding = reading.encoding or "utf-8"
+        arguments["population"] = library.population(files, formula, encoding=encoding)
     result = run(seed=seed, **arguments, **({"workers": allowed_threads()} if audit else {}))
     if as_json:
         about = {"experiment": name, "title": result.title, "table": result.table.to_dicts()}

@@ -2,14 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from functools import wraps
+from inspect import Signature, signature
 from math import isfinite
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from riskfit.errors import RiskfitError, missing_extra, quoted
+from riskfit.tables.formats.sources import Source, source
+
+Text = str | None
+Texts = list[str] | None
 
 Data = Annotated[
     str,
@@ -28,39 +35,6 @@ Loss = Annotated[
         "quantile:0.9, logistic, poisson, gamma or tweedie:1.5.",
     ),
 ]
-Penalty = Annotated[
-    str | None,
-    Option(metavar="NAME", help="ridge, lasso or elastic_net: tuned, or as in ridge:0.1."),
-]
-Weights = Annotated[str | None, Option(metavar="COLUMN", help="Weigh the rows by this column.")]
-Counts = Annotated[
-    str | None, Option(metavar="COLUMN", help="Each row stands for this many identical rows.")
-]
-Cluster = Annotated[
-    list[str] | None,
-    Option(
-        metavar="COLUMN",
-        help="Rows come in these groups: leave out whole groups. Give it twice for two-way errors.",
-    ),
-]
-Time = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="This column orders the rows: predict later ones from earlier."),
-]
-NoTime = Annotated[
-    bool, Option("--no-time", help="Treat the rows as independent, whatever their dates show.")
-]
-Horizon = Annotated[int | None, Option(metavar="N", help="Predict this many periods ahead.")]
-Series = Annotated[
-    str | None, Option(metavar="COLUMN", help="This column names each series, for lags.")
-]
-Na = Annotated[
-    list[str] | None,
-    Option(
-        metavar="TEXT", help="A spelling of a missing value, in place of the usual. Repeatable."
-    ),
-]
-Seed = Annotated[int, Option(metavar="N", help="Fixes the folds of other losses and penalties.")]
 Unseen = Annotated[
     str | None,
     Option(
@@ -68,28 +42,6 @@ Unseen = Annotated[
         help="Refuse a level that the fit never saw, skip its row, or give it the mean effect. "
         "Left out, only a new pooled level gets the mean.",
     ),
-]
-Flexible = Annotated[
-    bool, Option("--flexible", help="Find curves, pooled levels and pairs, and fill gaps.")
-]
-Spread = Annotated[
-    bool | None,
-    Option(
-        "--spread/--no-spread",
-        help="Let prediction intervals follow the predictors. On with --flexible or --series.",
-    ),
-]
-Increasing = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="The prediction never falls as this column rises. Repeatable."),
-]
-Decreasing = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="The prediction never rises as this column does. Repeatable."),
-]
-Missing = Annotated[
-    str | None,
-    Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill the gap."),
 ]
 Scale = Annotated[
     str,
@@ -99,29 +51,109 @@ Scale = Annotated[
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON instead.")]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="A text file's encoding, if not UTF-8.")
-]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")]
-Separator = Annotated[
-    str | None, Option(metavar="CHAR", help="What separates a text file's cells.")
-]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")]
-DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2025.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Work on the Dask cluster with this scheduler.")
 ]
-Memory = Annotated[str, Option(metavar="SIZE", help="Rows held in memory before they are spilled.")]
-Threads = Annotated[int | None, Option(metavar="N", help="At most this many threads.")]
 
 
-def time_option(time: str | None, no_time: bool) -> str | Literal[False] | None:
-    if no_time and time is not None:
-        raise RiskfitError("--time and --no-time cannot go together.")
-    return False if no_time else time
+def column(meaning: str) -> Any:
+    """An option that names a column."""
+    return Option(metavar="COLUMN", help=meaning)
 
 
-def size_in_bytes(text: str) -> float:
+@dataclass(frozen=True)
+class Reading:
+    """How a table's files are read."""
+
+    encoding: Annotated[
+        Text, Option(metavar="NAME", help="A text file's encoding, if not UTF-8.")
+    ] = None
+    sheet: Annotated[Text, Option(metavar="NAME", help="The workbook's sheet.")] = None
+    separator: Annotated[
+        Text, Option(metavar="CHAR", help="What separates a text file's cells.")
+    ] = None
+    decimal: Annotated[Text, Option(metavar=".|,", help="The decimal mark.")] = None
+    date_order: Annotated[Text, Option(metavar="dmy|mdy|ymd", help="How to read 03/04/25.")] = None
+
+    def source(self, path: str) -> Source:
+        return source(
+            path,
+            sheet=self.sheet,
+            separator=self.separator,
+            decimal=self.decimal,
+            date_order=self.date_order,
+        )
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """The options that `fit` and `compare` share."""
+
+    penalty: Annotated[
+        Text, Option(metavar="NAME", help="ridge, lasso or elastic_net: tuned, or as in ridge:0.1.")
+    ] = None
+    weights: Annotated[Text, column("Weigh the rows by this column.")] = None
+    counts: Annotated[Text, column("Each row stands for this many identical rows.")] = None
+    cluster: Annotated[
+        Texts,
+        column("Rows come in these groups: leave out whole groups. Twice for two-way errors."),
+    ] = None
+    time: Annotated[Text, column("This orders the rows: predict later ones from earlier.")] = None
+    horizon: Annotated[int | None, Option(metavar="N", help="Predict this many periods ahead.")] = (
+        None
+    )
+    series: Annotated[Text, column("This column names each series, for lags.")] = None
+    no_time: Annotated[
+        bool, Option("--no-time", help="Treat the rows as independent, whatever their dates show.")
+    ] = False
+    seed: Annotated[
+        int, Option(metavar="N", help="Fixes the folds of other losses and penalties.")
+    ] = 0
+    flexible: Annotated[
+        bool, Option("--flexible", help="Find curves, pooled levels and pairs, and fill gaps.")
+    ] = False
+    missing: Annotated[
+        Text, Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill it.")
+    ] = None
+    na: Annotated[
+        Texts,
+        Option(
+            metavar="TEXT", help="A missing value's spelling, in place of the usual. Repeatable."
+        ),
+    ] = None
+    memory: Annotated[
+        str, Option(metavar="SIZE", help="Rows held in memory before they are spilled.")
+    ] = "256MB"
+    threads: Annotated[int | None, Option(metavar="N", help="At most this many threads.")] = None
+
+    def arguments(self, reading: Reading) -> dict[str, Any]:
+        """As the library takes them. An option that was left out keeps the library's default."""
+        given = asdict(self) | {"encoding": reading.encoding, "memory": _size_in_bytes(self.memory)}
+        if given.pop("no_time"):
+            if self.time is not None:
+                raise RiskfitError("--time and --no-time cannot go together.")
+            given["time"] = False
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer must see it: a parameter such as a `Reading` becomes its options."""
+    own = signature(command).parameters
+    groups = {name: x.annotation for name, x in own.items() if x.annotation in (Reading, Fitting)}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    parameters = [x for name, x in own.items() if name not in groups]
+    parameters += [x for group in groups.values() for x in signature(group).parameters.values()]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return run
+
+
+def _size_in_bytes(text: str) -> float:
     match = re.fullmatch(
         r"([0-9]{1,18}(?:\.[0-9]*)?(?:e[0-9]{1,2})?) ?(?:([kmgt])(i?))?b?", text.strip().lower()
     )
