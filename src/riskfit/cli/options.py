@@ -99,9 +99,7 @@ class Fitting:
         column("Rows come in these groups: leave out whole groups. Twice for two-way errors."),
     ] = None
     time: Annotated[Text, column("This orders the rows: predict later ones from earlier.")] = None
-    horizon: Annotated[int | None, Option(metavar="N", help="Predict this many periods ahead.")] = (
-        None
-    )
+    horizon: Annotated[int | None, Option(metavar="N", help="Predict N periods ahead.")] = None
     series: Annotated[Text, column("This column names each series, for lags.")] = None
     no_time: Annotated[
         bool, Option("--no-time", help="Treat the rows as independent, whatever their dates show.")

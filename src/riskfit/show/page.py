@@ -1,6 +1,5 @@
 """A model as HTML: the markup that the report and the notebook view share."""
 
-from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,22 +17,19 @@ def _as_text(value: object) -> object:
     return value if isinstance(value, Markup) else printable(str(value))
 
 
-@cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("riskfit.show"),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["shortened"] = shortened
-    return templates
+_TEMPLATES = Environment(
+    loader=PackageLoader("riskfit.show"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["shortened"] = shortened
 
 
 def render_parts(template: str, **parts: Any) -> str:
-    return _templates().get_template(template).render(**parts)
+    return _TEMPLATES.get_template(template).render(**parts)
 
 
 def render(template: str, model: FitRecord, room: int, **more: Any) -> str:

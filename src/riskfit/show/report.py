@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from collections.abc import Iterable
-from dataclasses import dataclass
 from io import BytesIO
 from math import isnan
 from os import PathLike
@@ -45,12 +44,6 @@ _STATISTICS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class _Picture:
-    chart: Chart
-    source: str
-
-
 def write_report(
     model: FitRecord,
     data: Any,
@@ -66,9 +59,8 @@ def write_report(
             "The data comes first, and the path second."
         )
     with atomic_path(path, inputs=inputs) as temporary:
-        temporary.write_text(
-            _page(model, scan_rows(model, data), headroom, check), encoding="utf-8"
-        )
+        page = _page(model, scan_rows(model, data), headroom, check)
+        temporary.write_text(page, encoding="utf-8")
 
 
 def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None, check: object) -> str:
@@ -101,14 +93,15 @@ def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None, check: o
     )
 
 
-def pictures(charts: Iterable[Chart]) -> list[_Picture]:
+def pictures(charts: Iterable[Chart]) -> list[tuple[Chart, str]]:
+    """Each chart, with its drawing as the source of an image."""
     # The page is the same whatever the user's settings. Those are global, so threads take turns.
     with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
         filterwarnings("ignore", "Glyph .* missing from")
-        return [_picture(chart) for chart in charts]
+        return [(chart, _picture(chart)) for chart in charts]
 
 
-def _picture(chart: Chart) -> _Picture:
+def _picture(chart: Chart) -> str:
     figure, (ax,) = new_figure(chart=(INCHES, chart.height), shown=False)
     chart.draw(ax)
     # The page gives it a heading instead.
@@ -116,7 +109,7 @@ def _picture(chart: Chart) -> _Picture:
     drawing = BytesIO()
     blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(drawing, format="svg", dpi=170, metadata=blank)
-    return _Picture(chart, "data:image/svg+xml;base64," + b64encode(drawing.getvalue()).decode())
+    return "data:image/svg+xml;base64," + b64encode(drawing.getvalue()).decode()
 
 
 def _baselines(design: Design) -> list[str]:

@@ -50,8 +50,9 @@ def coefficients_chart(
 ) -> Chart:
     """The strongest coefficients, on comparable scales, or those in `keep`, as they are."""
     sizes = _sizes(model, contributions)
-    if keep is not None:
-        sizes[~_kept(model, keep)] = np.nan
+    kept = None if keep is None else _kept(model, keep)
+    if kept is not None:
+        sizes[~kept] = np.nan
     elif model.design.layout.intercept and model.rank > 1:
         sizes[0] = np.nan
     for term in model.design.terms:
@@ -71,7 +72,7 @@ def coefficients_chart(
     values, low, high = (ratio_columns(model, columns) if exponentiate else columns).values()
     bars, null = bool(np.isfinite(model.se).any()), float(exponentiate)
     label = (ratio_name(model) if exponentiate else "Estimate") + ", with 95% interval" * bars
-    if keep is not None and (study := _event_chart(model, keep, [values, low, high], null, label)):
+    if kept is not None and (study := _event_chart(model, kept, [values, low, high], null, label)):
         return study
     unknown, ranks = np.isnan(low) & bars, _ranks(model.design, values)
 
@@ -133,13 +134,13 @@ def column_spreads(model: FitRecord) -> Floats:
 
 
 def _event_chart(
-    model: FitRecord, keep: object, figures: list[Floats], null: float, label: str
+    model: FitRecord, kept: Mask, figures: list[Floats], null: float, label: str
 ) -> Chart | None:
     """An event study, if `keep` is of one term whose levels are periods around a baseline.
 
     Periods that count from the event start at 0. Of others, only the baseline is known.
     """
-    design, kept = model.design, _kept(model, keep)
+    design = model.design
     first, *_, last = (kept & ~model.estimate.aliased).nonzero()[0].repeat(2)
     term = next((x for x in design.terms if x.start <= first < last < x.stop), None)
     if term is None or term.basis:
@@ -350,10 +351,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
     response, family = model.design.formula.response, model.design.formula.family
     inverse = None if family else outer_inverse(response)
     scale, offset = "response" if inverse else "fitted", encoded.block.offset
-    convert, (result,) = (
-        scale_conversion(model, scale),
-        predictions(model, row, unseen, scale, None),
-    )
+    convert = scale_conversion(model, scale)
+    (result,) = predictions(model, row, unseen, scale, None)
     prediction = significant(result.values[0, 0], 3 if family else 4)
     units = prediction_label(model, (inverse.inner if inverse else response).label)
 
@@ -364,9 +363,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
     def draw(ax: Axes) -> None:
         places = np.arange(1, len(ends))
         bars = ax.barh(places, steps, 0.7, ends[:-1], color=np.where(steps > 0, VERMILION, BLUE))
-        ax.bar_label(
-            bars, ["+" * bool(x > 0) + significant(x, 3) for x in steps], padding=3, size=8
-        )
+        texts = ["+" * bool(x > 0) + significant(x, 3) for x in steps]
+        ax.bar_label(bars, texts, padding=3, size=8)
         ax.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, GREY, linewidth=0.8)
         ax.plot(ends[[0, -1]], [0, len(ends)], "o", color=GREY, markersize=5)
         list_down(ax, [f"Base: {natural(ends[0])}", *labels, f"Prediction: {prediction}"])
@@ -376,9 +374,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
         if family or inverse:
             ax.xaxis.set_major_formatter(natural)
         link = f"its {family.link}" if family else response.label if inverse else ""
-        set_labels(
-            ax, "Why this prediction", units + f"\nSteps are in {literal(link)}" * bool(link)
-        )
+        steps_in = f"\nSteps are in {literal(link)}" * bool(link)
+        set_labels(ax, "Why this prediction", units + steps_in)
 
     reading = "A bar is one column's part of the way from a typical prediction to this one."
     return Chart("Why this prediction", reading, f"It is {prediction}.", draw, len(ends) + 6)

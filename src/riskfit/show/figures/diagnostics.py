@@ -1,11 +1,12 @@
 """Charts of the training rows: their fit, and their errors against predictions and leverage."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 from scipy import special
 
-from riskfit.arrays import Floats
 from riskfit.errors import counted, quoted, significant
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.chart import (
@@ -21,7 +22,6 @@ from riskfit.show.figures.chart import (
 )
 from riskfit.show.figures.scan import MOST_POINTS, Scan, only_number
 from riskfit.show.figures.scenarios import make_scenario, number_grid
-from riskfit.show.figures.summaries import Distribution
 from riskfit.show.style import (
     BLUE,
     GREY,
@@ -64,12 +64,13 @@ def actual_chart(model: FitRecord, scan: Scan) -> Chart:
 
 def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
     cloud, band = scan.residuals, model.estimate.interval_offsets(0.95)
-    banded, weights = bool(np.isfinite(band.values).all()) and not scan.exact, scan.trend[0]
-    # Under a link or an offset, the band is not a function of the prediction shown.
-    banded &= not (model.design.formula.family or model.design.formula.offsets)
+    formula, weights = model.design.formula, scan.trend[0]
+    # Under a spread, a link or an offset, the band is not a function of the prediction shown.
+    own = bool(model.estimate.spread and not formula.family and not scan.exact)
+    banded = bool(np.isfinite(band.values).all()) and not scan.exact
+    banded &= not (own or formula.family or formula.offsets)
     # Other losses do not aim at a mean error of zero.
     trended = model.loss.predicts_mean and np.count_nonzero(weights) > 2 and not scan.exact
-    response = model.design.formula.response.label
 
     def draw(ax: Axes) -> None:
         draw_cloud(ax, cloud)
@@ -80,9 +81,14 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
             places = np.array([left, *band.knots.clip(left, right), right])
             low, high = band.at(places)
             ax.fill_between(places, low, high, color=ORANGE, alpha=0.13, lw=0, zorder=0.8)
-            for ends, label in ((low, "95% prediction band"), (high, None)):
-                ax.plot(places, ends, color=ORANGE, lw=1.4, zorder=3, label=label)
+            for end, name in ((low, "95% prediction band"), (high, None)):
+                ax.plot(places, end, color=ORANGE, lw=1.4, zorder=3, label=name)
             ax.set_xlim(left, right)
+        if own:
+            ends = np.append(scan.sample["low"], scan.sample["high"])
+            marks: dict[str, Any] = {"marker": "_", "linewidths": 0.9, "rasterized": True}
+            label = "Each row's 95% interval"
+            ax.scatter(np.tile(scan.sample["fitted"], 2), ends, 16, ORANGE, label=label, **marks)
         if trended:
             x, y = scan.trend[1:, weights > 0] / weights[weights > 0]
             halo = [withStroke(linewidth=3.2, foreground="white")]
@@ -91,16 +97,17 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
             ax.set_ylim(*np.array([-0.1, 0.1]) * np.ptp(ax.get_xlim()))
         else:
             name_rows(ax, scan.worst[scan.worst["residual"] != 0], "fitted", "residual")
-        x_label = prediction_label(model, response, 32)
+        x_label = prediction_label(model, formula.response.label, 32)
         set_labels(ax, "Residuals against fitted values", x_label, "Error: actual − predicted")
-        if banded or trended:
+        if banded or own or trended:
             legend_above(ax, 0.1)
 
     sense = "The fit is exact." if scan.exact else "Rows above zero were predicted too low."
     words = [cloud_words(cloud), sense]
     if banded:
         words.append("The band should hold 95% of new rows' errors.")
-        words += ["A row's own interval is wider or narrower."] * bool(model.estimate.spread)
+    if own:
+        words.append("Dashes are the ends of rows' own 95% intervals, which follow the predictors.")
     if trended:
         words.append("If the line of average errors bends, the formula is missing a pattern.")
     low, high = map(significant, cloud.bounds[:, 1])
@@ -112,32 +119,26 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
     )
 
 
-def normal_pairs(errors: Distribution) -> tuple[Floats, Floats]:
-    """The points of a normal Q-Q plot: Φ⁻¹((i + ½)/n) and the i-th smallest error.
-
-    With many rows, both tails are kept and the middle is thinned.
-    """
-    size = errors.size
-    ranks = np.arange(min(size, MOST_POINTS))
-    if size > MOST_POINTS:
-        spread = special.ndtr(np.linspace(-1, 1, 400) * special.ndtri(TAIL / size)) * size
-        tail = np.arange(TAIL)
-        ranks = np.unique(np.concatenate([tail, spread.astype(np.int64), size - 1 - tail]))
-    return special.ndtri((ranks + 0.5) / size), errors.at(ranks)
-
-
 def _require_errors(scan: Scan, what: str) -> None:
     if scan.exact or not scan.errors.values.any():
         raise Inapplicable(f"There is no {what}: the fit is exact, so it has no errors to show.")
 
 
 def quantiles_chart(model: FitRecord, scan: Scan) -> Chart:
+    """The i-th smallest error against Φ⁻¹((i + ½)/n)."""
     if model.design.formula.family:
         raise Inapplicable(
             "There is no normal quantile plot: these errors are not meant to be normal."
         )
     _require_errors(scan, "normal quantile plot")
-    normal, errors = normal_pairs(scan.errors)
+    size = scan.errors.size
+    ranks = np.arange(min(size, MOST_POINTS))
+    if size > MOST_POINTS:
+        # Both tails are kept, and the middle is thinned.
+        middle = special.ndtr(np.linspace(-1, 1, 400) * special.ndtri(TAIL / size)) * size
+        tail = np.arange(TAIL)
+        ranks = np.unique(np.concatenate([tail, middle.astype(np.int64), size - 1 - tail]))
+    normal, errors = special.ndtri((ranks + 0.5) / size), scan.errors.at(ranks)
     low, high = np.interp(special.ndtri([0.25, 0.75]), normal, errors)
     reference = (low + high) / 2 + normal[[0, -1]] * (high - low) / (2 * special.ndtri(0.75))
 

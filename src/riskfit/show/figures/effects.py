@@ -1,11 +1,11 @@
 """Charts of what the model predicts as one predictor changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice, pairwise
 from math import ceil, floor
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -45,51 +45,44 @@ ACROSS, DOWN = 3, 4
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^D"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Effect:
+class _Effect(NamedTuple):
     """`curves` has a prediction and its two ends at each of `values`, for each of `settings`.
 
     A category's values have `counts`, and are some of its `levels`.
     """
 
     name: str
-    response: str
-    axis_label: str
+    partner: str | None
     values: Array
     counts: Floats
     levels: int
-    partner: str
     settings: list[str]
     curves: Floats
 
 
-def effect_charts(model: FitRecord, scan: Scan, most: int) -> Iterator[Chart]:
-    """The effect charts of the most important predictors, in order."""
-    scenario = make_scenario(model, scan)
+def effect_charts(model: FitRecord, scan: Scan, most: int, rest: bool) -> Iterator[Chart]:
+    """A chart for each of the most important predictors.
 
-    def charts() -> Iterator[Chart]:
-        for name, partner in islice(ranked_predictors(model, scan).items(), 3 * most):
-            try:
-                yield _chart(scenario, scan, name, partner)
-            except Inapplicable:
-                continue
+    The `rest` go a dozen to a chart, so that a hundred are quick to draw.
+    """
+    scenario, partners = make_scenario(model, scan), ranked_predictors(model, scan)
 
-    return islice(charts(), most)
+    def effects(pairs: Iterable[tuple[str, str | None]]) -> Iterator[_Effect]:
+        for name, partner in pairs:
+            with suppress(Inapplicable):
+                yield _effect(scenario, name, partner)
 
-
-def small_effect_charts(model: FitRecord, scan: Scan, skipped: int) -> Iterator[Chart]:
-    """The effects after the first few, a dozen to a chart, so that a hundred are quick to draw."""
-    scenario, found = make_scenario(model, scan), []
-    for name in ranked_predictors(model, scan):
-        with suppress(Inapplicable):
-            found.append(_effect(scenario, scan, name, None))
-    for start in range(skipped, len(found), ACROSS * DOWN):
+    for effect in islice(effects(islice(partners.items(), 3 * most)), most):
+        yield _chart(scenario, effect)
+    found = [*effects((name, None) for name in partners)] if rest and len(partners) > most else []
+    for start in range(most, len(found), ACROSS * DOWN):
         own = found[start : start + ACROSS * DOWN]
+        free = any(_direction(model, effect.name) for effect in own)
         yield Chart(
             f"Effects {start + 1} to {start + len(own)}, in brief",
             "Each has its own scales. Under its name is the difference between its least and "
             "greatest prediction. A line is a number, with its 95% band, and dots are a category's "
-            "levels." + _held(scenario, " All are at {}."),
+            "levels." + " Bands ignore constraints." * free + _held(scenario, " All are at {}."),
             f"Small plots of the effects of {', '.join(shortened(x.name) for x in own)}.",
             partial(_draw_small, own),
             5 * ceil(len(own) / ACROSS) - 3,
@@ -107,7 +100,15 @@ def effect_chart(model: FitRecord, scan: Scan, predictor: str | None = None) -> 
             f"{quoted(name)} is not a column that the model predicts from. "
             + suggestion(name, partners)
         )
-    return _chart(make_scenario(model, scan), scan, name, partners[name])
+    scenario = make_scenario(model, scan)
+    return _chart(scenario, _effect(scenario, name, partners[name]))
+
+
+def _direction(model: FitRecord, name: str) -> str:
+    """The way in which a constraint keeps this column's effect from going, if there is one."""
+    return (
+        "falls" if name in model.inputs.increasing else "rises" * (name in model.inputs.decreasing)
+    )
 
 
 def _natural(model: FitRecord, values: Floats) -> Floats:
@@ -128,9 +129,8 @@ def _settings(model: FitRecord, scan: Scan, name: str) -> tuple[Array, list[str]
     if name in model.design.dates:
         return values, [str(np.datetime64(floor(value), "D")) for value in values]
     digits = max([3, *(digits_apart(*sorted(np.abs(pair))) for pair in pairwise(values))])
-    return values, [
-        f"{v:.0f}" if v % 1 == 0 and abs(v) < 1e9 else significant(v, digits) for v in values
-    ]
+    texts = (f"{v:.0f}" if v % 1 == 0 and abs(v) < 1e9 else significant(v, digits) for v in values)
+    return values, list(texts)
 
 
 def _held(scenario: Scenario, sentence: str, *varied: str | None) -> str:
@@ -141,8 +141,8 @@ def _held(scenario: Scenario, sentence: str, *varied: str | None) -> str:
     return sentence.format(", ".join(parts)) if values else ""
 
 
-def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _Effect:
-    model, counts, levels = scenario.model, np.zeros(0), 0
+def _effect(scenario: Scenario, name: str, partner: str | None) -> _Effect:
+    model, scan, counts, levels = scenario.model, scenario.scan, np.zeros(0), 0
     if scan.columns[name].dtype == object:
         values, counts = levels_of(model.design, scan, name)
         levels, shown = len(values), np.sort(largest(counts, MOST_LEVELS))
@@ -164,36 +164,47 @@ def _effect(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> _
     if levels and not any(map(has_order, own)):
         order = np.argsort(-np.nan_to_num(curves[:, 0]).sum(axis=0), kind="stable")
         values, counts, curves = values[order], counts[order], curves[:, :, order]
+    return _Effect(name, partner, values, counts, levels, settings, curves)
+
+
+def _band_words(model: FitRecord, effect: _Effect) -> str:
+    if not np.isfinite(effect.curves[:, 1]).any():
+        return ""
+    design, name, covariance = model.design, effect.name, model.estimate.covariance
+    what = "prediction itself" if covariance else "effect about its mean"
+    what = "change from a typical row" if design.absorbed else what
+    mark = "A bar" if effect.levels else "Shading"
+    words = f" {mark} is a 95% interval for the {what}, not for single rows."
+    if direction := _direction(model, name):
+        words = (
+            f" {mark} is a rough guide to the doubt about the {what}: it is as wide as a 95% "
+            f"interval would be without the constraint that the prediction never {direction}."
+        )
+    pairs = (design.columns_of(term) for term in design.terms if term.basis)
+    if not covariance and any(name in own and own[1:] for own in pairs):
+        words += " It leaves out the doubt about its pairs."
+    return words
+
+
+def _chart(scenario: Scenario, effect: _Effect) -> Chart:
+    model, scan, name, partner = scenario.model, scenario.scan, effect.name, effect.partner
     response = model.design.formula.response
     label = (inverse.inner if (inverse := outer_inverse(response)) else response).label
     held = literal(_held(scenario, "at {}", name, partner), 48)
     axis_label = prediction_label(model, label) + f"\n{held}" * bool(held)
-    return _Effect(name, label, axis_label, values, counts, levels, partner or "", settings, curves)
-
-
-def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Chart:
-    effect, model = _effect(scenario, scan, name, partner), scenario.model
-    rest = len(scan.columns) > 1 + bool(partner)
-    short, other, response = map(shortened, (name, effect.partner, effect.response))
-    words = [f"The prediction as {short} changes" + ", with the rest held typical" * rest + "."]
-    words[0] += _held(scenario, " The offset is held at {}.", name, partner)
+    short, rest = shortened(name), len(scan.columns) > 1 + bool(partner)
+    words = f"The prediction as {short} changes" + ", with the rest held typical" * rest + "."
+    words += _held(scenario, " The offset is held at {}.", name, partner)
     if partner:
-        words.append(f"Its effect may depend on {other}, so it is shown for a few values of that.")
-    if np.isfinite(effect.curves[:, 1]).any():
-        mark = "A bar" if effect.levels else "Shading"
-        what = "prediction itself" if model.estimate.covariance else "effect about its mean"
-        what = "change from a typical row" if model.design.absorbed else what
-        words.append(f"{mark} is a 95% interval for the {what}, not for single rows.")
-        design = model.design
-        pairs = (design.columns_of(term) for term in design.terms if term.basis)
-        if not model.estimate.covariance and any(name in own and own[1:] for own in pairs):
-            words.append("It leaves out the doubt about its pairs.")
+        other = shortened(partner)
+        words += f" Its effect may depend on {other}, so it is shown for a few values of that."
+    words += _band_words(model, effect)
     if effect.levels:
-        draw = partial(_draw_levels, effect)
+        draw = partial(_draw_levels, effect, axis_label)
     else:
         dots, ends = np.zeros((2, 0)), effect.values[[0, -1]]
         if tuple(ends) != model.ranges.get(name, tuple(ends)):
-            words.append("The farthest 1% of values are off the chart.")
+            words += " The farthest 1% of values are off the chart."
         # Under a link, the other predictors cannot be taken out of a row by subtraction.
         if not partner and not model.design.formula.family:
             some = slice(None, None, -(-len(scan.sample) // MOST_DOTS))
@@ -201,19 +212,19 @@ def _chart(scenario: Scenario, scan: Scan, name: str, partner: str | None) -> Ch
             y = scenario.predict({name: x})[0] + scan.sample["residual"][some]
             dots = np.array([x, _natural(model, y)])[:, (ends[0] <= x) & (x <= ends[1])]
             which = "rows" if len(x) == model.n else "a sample of rows"
-            words.append(f"Dots are {which}" + ", adjusted for the rest" * rest + ".")
-        draw = partial(_draw_curves, effect, dots, name in model.design.dates)
+            words += f" Dots are {which}" + ", adjusted for the rest" * rest + "."
+        draw = partial(_draw_curves, effect, axis_label, dots, name in model.design.dates)
     low, high = (significant(end(effect.curves[:, 0])) for end in (np.nanmin, np.nanmax))
     return Chart(
         f"The effect of {short}",
-        " ".join(words),
-        f"Predicted {response} against {short}. It runs from {low} to {high}.",
+        words,
+        f"Predicted {shortened(label)} against {short}. It runs from {low} to {high}.",
         draw,
         ceil(effect.levels and len(effect.counts) * line_height(effect.values.tolist())),
     )
 
 
-def _draw_curves(effect: _Effect, dots: Floats, dated: bool, ax: Axes) -> None:
+def _draw_curves(effect: _Effect, label: str, dots: Floats, dated: bool, ax: Axes) -> None:
     ax.scatter(dots[0], dots[1], 7, color=GREY, alpha=0.4, linewidths=0, rasterized=True)
     for (middle, low, high), colour, dashes in zip(effect.curves, COLOURS, _DASHES, strict=False):
         ax.fill_between(effect.values, low, high, color=colour, alpha=0.2, linewidth=0)
@@ -222,10 +233,10 @@ def _draw_curves(effect: _Effect, dots: Floats, dated: bool, ax: Axes) -> None:
     number_axis(ax, dated)
     if len(effect.values) == 2 and not dated:
         ax.set_xticks(effect.values)
-    _label(ax, effect, literal(effect.name), effect.axis_label)
+    _label(ax, effect, literal(effect.name), label)
 
 
-def _draw_levels(effect: _Effect, ax: Axes) -> None:
+def _draw_levels(effect: _Effect, label: str, ax: Axes) -> None:
     fitting = int(room(ax) / line_height(effect.values.tolist()))
     shown, count = np.sort(largest(effect.counts, fitting)), len(effect.curves)
     for i, (middle, low, high) in enumerate(effect.curves[:, :, shown]):
@@ -242,7 +253,7 @@ def _draw_levels(effect: _Effect, ax: Axes) -> None:
         for place in range(0, len(shown), 2):
             ax.axhspan(place - 0.5, place + 0.5, color=GREY, alpha=0.09, linewidth=0, zorder=0)
     some = f"The {len(shown)} commonest of {effect.levels:,}" * (len(shown) < effect.levels)
-    _label(ax, effect, effect.axis_label, some)
+    _label(ax, effect, label, some)
 
 
 def _draw_small(effects: list[_Effect], ax: Axes) -> None:

@@ -1,13 +1,15 @@
 """Charts drawn from the model alone: of its risk, penalty path, calibration and forecasts."""
 
+from collections.abc import Iterable
 from math import isfinite
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from riskfit.arrays import Floats, Integers
+from riskfit.arrays import Floats
 from riskfit.errors import digits_apart, significant
+from riskfit.losses import Family
 from riskfit.model.record import FitRecord
 from riskfit.penalties import PenaltyPath
 from riskfit.risk.moments import Mean
@@ -24,6 +26,7 @@ from riskfit.show.figures.chart import (
     zero_line,
 )
 from riskfit.show.figures.coefficients import column_spreads, deviations
+from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.summaries import largest
 from riskfit.show.style import BLUE, COLOURS, GREY, INK, VERMILION, add_legend, literal, set_labels
 from riskfit.show.text import shortened
@@ -32,7 +35,7 @@ from riskfit.time.timeline import BAND_LEVEL, Backtest
 MOST_PATHS, MOST_SPREADS = 60, 6
 
 
-def _shown(model: FitRecord, risks: Floats) -> Floats:
+def _shown(model: FitRecord, risks: Iterable[float]) -> Floats:
     """Risks in the summary's units."""
     scale = 100 if model.loss.indicator else 1
     return np.array([scale * float(Mean(risk).root(model.loss.power)) for risk in risks])
@@ -46,23 +49,19 @@ def _risk_label(model: FitRecord) -> str:
 
 def risk_chart(model: FitRecord) -> Chart:
     risk, used = model.risk, model.risk.parameters + 1
+    missing = "There is no plot of risk against rows"
     if not isfinite(risk.estimate):
-        raise Inapplicable(
-            "There is no plot of risk against rows: the risk has no finite estimate."
-        )
+        raise Inapplicable(f"{missing}: the risk has no finite estimate.")
     if not risk.estimate:
-        raise Inapplicable("There is no plot of risk against rows: the risk is already zero.")
+        raise Inapplicable(f"{missing}: the risk is already zero.")
     if not (isfinite(risk.best) and risk.n > used):
-        raise Inapplicable(
-            "There is no plot of risk against rows: this fit has no estimate of the risk with "
-            "unlimited rows."
-        )
+        raise Inapplicable(f"{missing}: this fit has no estimate of the risk with unlimited rows.")
     # Start far enough back to show the bend: where the regret is half the present risk.
     spare = (risk.n - used) * min((risk.estimate - risk.best) / risk.estimate * 2, 0.5)
     rows = np.geomspace(used + max(spare, min(1, (risk.n - used) / 2)), 20 * risk.n, 120)
-    curve = _shown(model, np.array([risk.at(count) for count in rows]))
+    curve = _shown(model, map(risk.at, rows))
     figures = [risk.estimate, risk.at(2 * risk.n), risk.best, *risk.interval()]
-    now, doubled, best, low, high = _shown(model, np.array(figures))
+    now, doubled, best, low, high = _shown(model, figures)
 
     def draw(ax: Axes) -> None:
         ax.plot(rows, curve, color=BLUE, linewidth=2, label="Expected")
@@ -75,15 +74,14 @@ def risk_chart(model: FitRecord) -> Chart:
 
     digits = min(digits_apart(best, now), 4)
     first, second, last = (significant(value, digits) for value in (now, doubled, best))
-    outlook = (
-        f"It is {first} now, and more rows would not change that."
-        if first == last
-        else f"It is {first} now, and would be about {second} with twice the rows."
-    )
+    outlook = "more rows would not change that"
+    if first != last:
+        outlook = f"would be about {second} with twice the rows"
     return Chart(
         "Would more rows help?",
         f"The curve is the {_risk_label(model).lower()} to expect from more or fewer rows. "
-        f"{outlook} To get below the dashed line takes a better formula or new predictors.",
+        f"It is {first} now, and {outlook}. To get below the dashed line takes a better formula or "
+        "new predictors.",
         f"A curve of the risk against the number of rows, which levels off at {last}.",
         draw,
     )
@@ -92,9 +90,8 @@ def risk_chart(model: FitRecord) -> Chart:
 def spread_chart(model: FitRecord) -> Chart:
     if not (model.estimate.spread and (segments := model.estimate.spread.segments)):
         raise Inapplicable("There is no plot of how the error varies: fit with spread=True.")
-    pairs = sorted(
-        zip(segments[::2], segments[1::2], strict=True), key=lambda x: x[0].error / x[1].error
-    )[:MOST_SPREADS]
+    pairs = list(zip(segments[::2], segments[1::2], strict=True))
+    pairs = sorted(pairs, key=lambda x: x[0].error / x[1].error)[:MOST_SPREADS]
 
     def draw(ax: Axes) -> None:
         shown = pairs[: max(room(ax) // 2, 1)]
@@ -139,7 +136,7 @@ def path_chart(model: FitRecord) -> Chart:
     effects = np.nan_to_num(path.coefficients * deviations(model))[:, first:]
     # The terms of the chosen fit come first, and then those that a weaker penalty would let in.
     sizes = np.nan_to_num(column_spreads(model)[first:]) + 1e-9 * np.abs(effects).max(axis=0)
-    order: Integers = largest(sizes, MOST_PATHS)
+    order = largest(sizes, MOST_PATHS)
 
     def draw(ax: Axes) -> None:
         zero_line(ax)
@@ -218,24 +215,29 @@ def calibration_chart(model: FitRecord) -> Chart:
 _MEANS = " Where a point covers several rows, it is their mean."
 
 
-def forecast_chart(model: FitRecord) -> Chart:
-    test, heading = _backtest(model), "Actual and forecast"
+def forecast_chart(model: FitRecord, scan: Scan | None) -> Chart:
+    test, heading, loss = _backtest(model), "Actual and forecast", model.loss
     response, band = model.design.formula.response.label, f"{BAND_LEVEL:.0%} interval"
+    low, high = test.lower, test.upper
+    if model.estimate.spread:
+        # Each row then has an interval of its own, which only the rows can give.
+        sums = scan.band if scan else np.zeros((3, 1))
+        with np.errstate(invalid="ignore"):
+            offsets = sums[1:] / sums[0]
+            low, high = test.forecast + offsets
+            if isinstance(loss, Family):
+                low, high = loss.bounds(loss.linear(test.forecast), offsets)
+    banded = bool(np.isfinite(high).any())
 
     def draw(ax: Axes) -> None:
         ax.plot(test.times, test.actual, color=INK, linewidth=0.9, label="Actual")
         ax.plot(test.times, test.forecast, color=BLUE, linewidth=1.3, label="Forecast")
-        if np.isfinite(test.upper).any():
-            ax.fill_between(
-                test.times, test.lower, test.upper, color=BLUE, alpha=0.18, lw=0, label=band
-            )
-        _label(ax, model, heading, response)
-        legend_above(ax, 0.15, ncols=3)
+        if banded:
+            ax.fill_between(test.times, low, high, color=BLUE, alpha=0.18, lw=0, label=band)
+        _label_times(ax, model, heading, response)
 
-    reading = (
-        f"Each forecast was made from earlier rows alone, {model.risk.tested}. The band is the "
-        f"{band} for a single row.{_MEANS}"
-    )
+    reading = f"Each forecast was made from earlier rows alone, {model.risk.tested}."
+    reading += f" The band is the {band} for a single row." * banded + _MEANS
     return Chart(heading, reading, f"{shortened(response)} over time, with its forecasts.", draw)
 
 
@@ -250,8 +252,7 @@ def errors_chart(model: FitRecord) -> Chart:
         if np.isfinite(overall):
             ax.axhline(overall, color=GREY, linestyle="--", linewidth=1, label="Overall")
         ax.set_ylim(bottom=0)
-        _label(ax, model, heading, noun)
-        legend_above(ax, 0.15)
+        _label_times(ax, model, heading, noun)
 
     reading = (
         f"The forecasts' error in each tested period, beside {figure(loss, model.risk.held_out)} "
@@ -268,7 +269,8 @@ def _backtest(model: FitRecord) -> Backtest:
     return model.estimate.backtest
 
 
-def _label(ax: Axes, model: FitRecord, heading: str, y: str) -> None:
+def _label_times(ax: Axes, model: FitRecord, heading: str, y: str) -> None:
     clock = model.inputs.clock
     number_axis(ax, bool(clock and clock.dated))
     set_labels(ax, heading, literal(model.inputs.time or ""), literal(y, 32))
+    legend_above(ax, 0.15, ncols=3)

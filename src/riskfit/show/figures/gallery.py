@@ -1,6 +1,6 @@
 """Choose the charts that apply to a model, and lay them out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from math import ceil
@@ -15,8 +15,6 @@ from riskfit.model.record import FitRecord
 from riskfit.show.figures import diagnostics, effects, estimates
 from riskfit.show.figures.chart import Chart, Inapplicable
 from riskfit.show.figures.coefficients import coefficients_chart, importance_chart
-from riskfit.show.figures.diagnostics import fit_chart
-from riskfit.show.figures.estimates import calibration_chart, errors_chart, forecast_chart
 from riskfit.show.figures.scan import Scan, only_number, scan_rows, with_calendar_columns
 from riskfit.show.figures.surfaces import surface_chart, surface_charts
 from riskfit.show.style import CHART_INCHES, INK, literal, new_figure
@@ -27,16 +25,16 @@ OVERVIEW_EFFECTS, OVERVIEW_CURVES, OVERVIEW_SURFACES = 6, 12, 3
 
 _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
     "coefficients": coefficients_chart,
-    "calibration": calibration_chart,
-    "forecast": forecast_chart,
-    "errors": errors_chart,
+    "calibration": estimates.calibration_chart,
+    "errors": estimates.errors_chart,
     "risk": estimates.risk_chart,
     "spread": estimates.spread_chart,
     "path": estimates.path_chart,
     "tuning": estimates.tuning_chart,
 }
 _OF_ROWS: dict[str, Callable[..., Chart]] = {
-    "fit": fit_chart,
+    "forecast": estimates.forecast_chart,
+    "fit": diagnostics.fit_chart,
     "effect": effects.effect_chart,
     "surface": surface_chart,
     "importance": importance_chart,
@@ -45,6 +43,11 @@ _OF_ROWS: dict[str, Callable[..., Chart]] = {
     "quantiles": diagnostics.quantiles_chart,
     "influence": diagnostics.influence_chart,
 }
+_TRUST = ("calibration", "residuals", "spread", "quantiles", "influence", "risk", "path", "tuning")
+
+
+def _chart(kind: str, model: FitRecord, scan: Scan | None, *chosen: object) -> Chart:
+    return _OF_MODEL[kind](model) if kind in _OF_MODEL else _OF_ROWS[kind](model, scan, *chosen)
 
 
 def sections(
@@ -53,52 +56,49 @@ def sections(
     """The charts of what the model says, and those of how far to trust it."""
     model = with_calendar_columns(model)
 
-    def applicable(*kinds: str) -> list[Chart]:
-        charts = []
+    def applicable(*kinds: str) -> Iterator[Chart]:
         for kind in kinds:
             with suppress(Inapplicable):
-                own = _OF_MODEL[kind](model) if kind in _OF_MODEL else _OF_ROWS[kind](model, scan)
-                charts.append(own)
-        return charts
+                yield _chart(kind, model, scan)
 
-    smooths = len(model.estimate.smooths)
-    says = applicable("forecast", "errors", "fit", *["importance"] * (smooths > 3))
+    smooths, one_number = len(model.estimate.smooths), only_number(model.design)
+    says = [*applicable("forecast", "errors", "fit", *["importance"] * (smooths > 3))]
     # With one number, the effect would only repeat the fit, unless it has a band or other units.
-    if smooths or not only_number(model.design) or outer_inverse(model.design.formula.response):
-        says += effects.effect_charts(model, scan, most_effects)
-    if smooths and every_smooth and len(scan.columns) > most_effects:
-        says += effects.small_effect_charts(model, scan, most_effects)
+    if smooths or not one_number or outer_inverse(model.design.formula.response):
+        says += effects.effect_charts(model, scan, most_effects, bool(smooths and every_smooth))
     says += islice(surface_charts(model, scan), None if every_smooth else OVERVIEW_SURFACES)
     with suppress(Inapplicable):
         says.append(coefficients_chart(model, scan.contributions))
     # With one number, the fit shows the same.
-    actual = ["actual"] * bool(model.design.terms and not only_number(model.design))
-    return says, applicable(
-        *actual,
-        "calibration",
-        "residuals",
-        "spread",
-        "quantiles",
-        "influence",
-        "risk",
-        "path",
-        "tuning",
-    )
+    actual = ["actual"] * bool(model.design.terms and not one_number)
+    return says, [*applicable(*actual, *_TRUST)]
 
 
 def plot(
-    model: FitRecord, data: Any, kind: str | None, ax: Axes | None, predictor: str | None
+    model: FitRecord, data: Any, kind: str | None, ax: Axes | None, predictor: object
 ) -> Figure | Axes:
+    """One kind of chart or, with no `kind`, a figure of all that apply."""
     if kind is not None:
-        return single(model, data, kind, ax, predictor)
-    if ax is not None or predictor is not None:
+        kind = checked_choice("kind", kind, [*_OF_MODEL, *_OF_ROWS])
+    elif ax is not None or predictor is not None:
         raise RiskfitError("ax and predictor are for one plot: say which, as with kind='effect'.")
-    return _overview(model, data)
+    if predictor is not None and kind not in ("effect", "surface"):
+        raise RiskfitError("A predictor goes with kind='effect' or kind='surface'.")
+    if data is None and kind not in (*_OF_MODEL, "forecast"):
+        raise RiskfitError("This plot needs the training data, since a model keeps no rows.")
+    # Even where it is not used, other data is refused.
+    scan = None if data is None else scan_rows(model, data)
+    if kind is None:
+        assert scan
+        return _overview(model, scan)
+    chosen = [] if predictor is None else [predictor]
+    return drawn(_chart(kind, with_calendar_columns(model), scan, *chosen), ax)
 
 
-def _overview(model: FitRecord, data: Any) -> Figure:
-    most = OVERVIEW_CURVES if model.estimate.smooths else OVERVIEW_EFFECTS
-    says, trust = sections(model, _scan(model, data), most)
+def _overview(model: FitRecord, scan: Scan) -> Figure:
+    says, trust = sections(
+        model, scan, OVERVIEW_CURVES if model.estimate.smooths else OVERVIEW_EFFECTS
+    )
     charts = says + trust
     columns = 2 if len(charts) == 4 else 4 if len(charts) > 15 else min(len(charts), 3)
     figure, axes = new_figure(ceil(len(charts) / columns), columns)
@@ -110,27 +110,6 @@ def _overview(model: FitRecord, data: Any) -> Figure:
     return figure
 
 
-def single(
-    model: FitRecord,
-    data: Any,
-    kind: str,
-    ax: Axes | None,
-    predictor: str | Sequence[str] | None = None,
-) -> Axes:
-    kind = checked_choice("kind", kind, [*_OF_MODEL, *_OF_ROWS])
-    if predictor is not None and kind not in ("effect", "surface"):
-        raise RiskfitError("A predictor goes with kind='effect' or kind='surface'.")
-    if kind in _OF_MODEL:
-        chart = _OF_MODEL[kind](model)
-        if data is not None:
-            # Unused, but other data is refused for every kind alike.
-            scan_rows(model, data)
-    else:
-        chosen = [] if predictor is None else [predictor]
-        chart = _OF_ROWS[kind](with_calendar_columns(model), _scan(model, data), *chosen)
-    return drawn(chart, ax)
-
-
 def drawn(chart: Chart, ax: Axes | None) -> Axes:
     """The axes with the chart on them: those given, or a new figure's."""
     if ax is not None and not isinstance(ax, Axes):
@@ -139,9 +118,3 @@ def drawn(chart: Chart, ax: Axes | None) -> Axes:
         _, (ax,) = new_figure(chart=(1.25 * CHART_INCHES[0], chart.height + 0.5))
     chart.draw(ax)
     return ax
-
-
-def _scan(model: FitRecord, data: Any) -> Scan:
-    if data is None:
-        raise RiskfitError("This plot needs the training data, since a model keeps no rows.")
-    return scan_rows(model, data)

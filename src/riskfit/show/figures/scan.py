@@ -1,9 +1,6 @@
-"""One pass over the training rows, for all that the figures show of them.
+"""One pass over the training rows, for all that the figures show of them."""
 
-On one axis of dates, a trend, a season and a weekday's effect would hide one another.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Array, Floats
+from riskfit.design.feed import Job
 from riskfit.design.formula.categories import category_source
 from riskfit.design.formula.expressions import Uses, note_variable
 from riskfit.design.formula.functions import CALENDAR
 from riskfit.design.formula.syntax import Node, column_node
-from riskfit.design.terms.blocks import design_reading
+from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.levels import GAP
 from riskfit.design.terms.statistics import Spread
@@ -24,6 +22,8 @@ from riskfit.model.effects import Product, pure_terms
 from riskfit.model.importance import merge_spreads, term_spreads, training_importance
 from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.record import FitRecord
+from riskfit.model.spread import interval_ends
+from riskfit.passes.block import PERIOD
 from riskfit.show.figures.summaries import (
     Cloud,
     Distribution,
@@ -31,6 +31,17 @@ from riskfit.show.figures.summaries import (
     make_cloud,
     make_distribution,
 )
+from riskfit.time.periods import periods_of
+from riskfit.time.reading import clock_of
+from riskfit.time.timeline import BAND_LEVEL
+
+# Up to this many rows are drawn one by one, and about this many are sampled from more.
+MOST_POINTS = 2000
+NOTABLE = 10
+
+# Under a spread, `low` and `high` are the ends of the row's own 95% interval for its residual.
+_FIGURES = ("fitted", "residual", "standardised", "leverage", "cooks", "low", "high")
+_ROW = np.dtype([("row", np.int64)] + [(name, np.float64) for name in _FIGURES])
 
 
 def calendar_calls(design: Design) -> dict[str, Node]:
@@ -40,7 +51,10 @@ def calendar_calls(design: Design) -> dict[str, Node]:
 
 
 def with_calendar_columns(model: FitRecord) -> FitRecord:
-    """The same model, but one that reads `weekday(day)` from a column of that name."""
+    """The same model, but one that reads `weekday(day)` from a column of that name.
+
+    On one axis of dates, a trend, a season and a weekday's effect would hide one another.
+    """
     design, old = model.design, model.design.formula.uses
     if not calendar_calls(design):
         return model
@@ -61,25 +75,17 @@ def _as_columns(node: Node) -> Node:
     return replace(node, parts=tuple(map(_as_columns, node.parts)))
 
 
-# Up to this many rows are drawn one by one, and about this many are sampled from more.
-MOST_POINTS = 2000
-NOTABLE = 10
-
-_ROW = np.dtype(
-    [("row", np.int64)]
-    + [(name, np.float64) for name in ("fitted", "residual", "standardised", "leverage", "cooks")]
-)
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Scan:
     """A mergeable summary of training rows, with all that the figures draw of them.
 
     The clouds are of (fitted, residual), (fitted, response), (leverage, standardised residual) and,
     for one numeric predictor, (predictor, response). `trend` has Σw, Σw·fitted and Σw·residual in
-    each band's group. `worst` and `influential` are the rows with the largest residual and
-    Cook's distance. `columns` has the predictors of the rows in `sample`. `contributions`
-    has the spread of each term's part of the prediction, and `importance` that of each column's.
+    each band's group. Under a spread, `band` has Σw and the weighted sums of the rows' intervals'
+    offsets at each point of a backtest. `worst` and `influential` are the rows with the largest
+    residual and Cook's distance. `columns` has the predictors of the rows in `sample`.
+    `contributions` has the spread of each term's part of the prediction, and `importance` that of
+    each column's.
     """
 
     residuals: Cloud
@@ -88,6 +94,7 @@ class Scan:
     fit: Cloud
     errors: Distribution
     trend: Floats
+    band: Floats
     worst: Array
     influential: Array
     sample: Array
@@ -111,6 +118,7 @@ class Scan:
             self.fit.merge(other.fit),
             self.errors.merge(other.errors),
             self.trend + other.trend,
+            self.band + other.band,
             worst[largest(np.abs(worst["residual"]), NOTABLE)],
             influential[largest(influential["cooks"], NOTABLE)],
             np.append(self.sample, other.sample),
@@ -122,12 +130,9 @@ class Scan:
 def scan_rows(model: FitRecord, data: Any) -> Scan:
     """Summarise the training rows in one pass. Other data is refused."""
     total: Scan | None = None
-    drawn, calls = with_calendar_columns(model).design, calendar_calls(model.design)
-    columns = partial(_columns, drawn.formula.uses, label_columns(drawn), calls)
-    name = only_number(drawn)
-    only = None if name is None else calls.get(name) or column_node(name)
-    work = partial(_scan_batch, model, pure_terms(model.design, model.estimate)[0], columns, only)
     with open_rows(model, as_table(model, data), training_columns(model), periods=True) as job:
+        terms = pure_terms(model.design, model.estimate)[0]
+        work = partial(_scan_batch, model, with_calendar_columns(model).design, terms, job)
         for first, part in each_diagnosed(model, job, work):
             for rows in (part.worst, part.influential, part.sample):
                 rows["row"] += first
@@ -152,13 +157,8 @@ def label_columns(design: Design) -> set[str]:
 def only_number(design: Design) -> str | None:
     """The only predictor, if there is just one and it is a number."""
     names = list(design.formula.uses.columns)
-    return (
-        names[0]
-        if len(names) == 1
-        and design.formula.uses.required
-        and not (label_columns(design) or design.absorbed)
-        else None
-    )
+    others = names[1:] or label_columns(design) or design.absorbed
+    return names[0] if names and design.formula.uses.required and not others else None
 
 
 def _standardised(model: FitRecord, batch: Diagnosed) -> Floats:
@@ -171,10 +171,11 @@ def _standardised(model: FitRecord, batch: Diagnosed) -> Floats:
 
 
 def _columns(
-    uses: Uses, labels: set[str], calls: Mapping[str, Node], batch: Diagnosed, picks: Array
+    drawn: Design, calls: Mapping[str, Node], batch: Diagnosed, picks: Array
 ) -> dict[str, Array]:
-    """Some rows' values in each column, or calendar call, that is drawn. Labels are objects."""
-    evaluator, columns = batch.encoded.evaluator, {}
+    """The values in each column, or calendar call, that is drawn. Labels are objects."""
+    evaluator, uses, labels = batch.encoded.evaluator, drawn.formula.uses, label_columns(drawn)
+    columns = {}
     for name in uses.columns:
         if name in labels:
             column = evaluator.labels(calls.get(name) or column_node(name))
@@ -187,26 +188,31 @@ def _columns(
     return columns
 
 
+def _band(model: FitRecord, job: Job, encoded: Encoded, combined: Floats) -> Floats:
+    test, block = model.estimate.backtest, encoded.block
+    if not (test and model.estimate.spread and PERIOD in block.keys):
+        return np.zeros((3, len(test.times) if test else 0))
+    # A period's time may be rounded otherwise than when the model was fitted.
+    starts = test.times[1:] - 1e-6 * np.diff(test.times)
+    points = starts.searchsorted(clock_of(job).times_of(periods_of(block)))
+    weights = np.ones(block.size) if block.weights is None else block.weights
+    offsets = interval_ends(model, BAND_LEVEL)(encoded, combined)
+    return np.array([np.bincount(points, weights * x, len(test.times)) for x in (1, *offsets)])
+
+
 def _scan_batch(
-    model: FitRecord,
-    terms: list[list[Product]],
-    columns: Callable[[Diagnosed, Array], dict[str, Array]],
-    only: Node | None,
-    batch: Diagnosed,
+    model: FitRecord, drawn: Design, terms: list[list[Product]], job: Job, batch: Diagnosed
 ) -> Scan:
-    block, evaluator, many = batch.encoded.block, batch.encoded.evaluator, model.n > MOST_POINTS
+    encoded, block, many = batch.encoded, batch.encoded.block, model.n > MOST_POINTS
     fitted, residual, standardised = batch.fitted, batch.residual, _standardised(model, batch)
-    fields = (
-        batch.table_rows,
-        fitted,
-        residual,
-        standardised,
-        batch.leverage,
-        batch.cooks_distance,
-    )
+    combined, calls = model.estimate.predictor.combined(block), calendar_calls(model.design)
+    ends = np.broadcast_to(np.nan, (2, block.size))
+    if model.estimate.spread:
+        ends = interval_ends(model, 0.95)(encoded, combined)
+    fields = batch.table_rows, fitted, residual, standardised, batch.leverage, batch.cooks_distance
 
     def rows(picks: Array) -> Array:
-        return np.rec.fromarrays([field[picks] for field in fields], _ROW).view(_ROW, np.ndarray)
+        return np.rec.fromarrays([x[picks] for x in (*fields, *ends)], _ROW).view(_ROW, np.ndarray)
 
     picks = np.arange(block.size)
     if many:
@@ -215,11 +221,11 @@ def _scan_batch(
         count = random.binomial(block.size, MOST_POINTS / model.n)
         picks = np.sort(random.choice(block.size, count, replace=False))
     cuts, weights = model.estimate.bands.cuts, 1.0 if block.weights is None else block.weights
-    groups = cuts.searchsorted(model.estimate.predictor.combined(block), "right")
-    parts = (np.ones(block.size), fitted, residual)
+    groups, parts = cuts.searchsorted(combined, "right"), (np.ones(block.size), fitted, residual)
     x, y = np.zeros(0), np.zeros(0)
-    if only is not None:
-        x, y = evaluator.variable(only), block.predictions(residual).response
+    if (name := only_number(drawn)) is not None:
+        x = encoded.evaluator.variable(calls.get(name) or column_node(name))
+        y = block.predictions(residual).response
     return Scan(
         make_cloud(fitted, residual, many),
         make_cloud(fitted, fitted + residual, many),
@@ -227,9 +233,10 @@ def _scan_batch(
         make_cloud(x, y, many),
         make_distribution(standardised, many),
         np.array([np.bincount(groups, weights * part, len(cuts) + 1) for part in parts]),
+        _band(model, job, encoded, combined),
         rows(largest(np.abs(residual), NOTABLE)),
         rows(largest(batch.cooks_distance, NOTABLE)),
         rows(picks),
-        columns(batch, picks),
-        term_spreads(model.design, terms, batch.encoded) or [],
+        _columns(drawn, calls, batch, picks),
+        term_spreads(model.design, terms, encoded) or [],
     )

@@ -18,9 +18,10 @@ from riskfit.tables.batch import VERBATIM_MARK, Batch, Column, Labels, Numbers, 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scenario:
-    """A model with a typical value for each predictor: a number, or text in an object array."""
+    """A model, its rows, and each predictor's typical value: a number, or text as an object."""
 
     model: FitRecord
+    scan: Scan
     typical: Mapping[str, Array]
 
     def predict(self, changes: Mapping[str, Array]) -> Floats:
@@ -35,12 +36,10 @@ class Scenario:
             if size == 1:
                 return np.full((3, 1), np.nan)
         halves = (slice(size // 2), slice(size // 2, None))
-        return np.hstack(
-            [
-                self.predict({name: v[half] if len(v) > 1 else v for name, v in changes.items()})
-                for half in halves
-            ]
+        parts = (
+            {name: v[half] if len(v) > 1 else v for name, v in changes.items()} for half in halves
         )
+        return np.hstack(list(map(self.predict, parts)))
 
     def _predict(self, changes: Mapping[str, Array], size: int) -> Floats:
         design, estimate = self.model.design, self.model.estimate
@@ -121,9 +120,8 @@ def number_grid(model: FitRecord, scan: Scan, name: str, trimmed: bool = False) 
     if len(values) <= 2 or _is_periodic(model.design, name):
         return values
     if trimmed:
-        low, high = np.nanquantile(
-            np.append(scan.columns[name], values[1]), [0.005, 0.995], method="nearest"
-        )
+        sample = np.append(scan.columns[name], values[1])
+        low, high = np.nanquantile(sample, [0.005, 0.995], method="nearest")
         if 0 < 2 * (high - low) < np.ptp(values):
             values = values[(low <= values) & (values <= high)]
     # Quantiles follow a curve where the rows are crowded, as near zero under a logarithm.
@@ -149,7 +147,7 @@ def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
             known = values[~np.isnan(values)] if not np.isnan(values).all() else values
             typical[name] = np.quantile(known, [0.5], method="lower")
             distance += np.nan_to_num(np.abs(values - typical[name]) / (np.ptp(known) or 1), nan=1)
-    scenario = Scenario(model, typical)
+    scenario = Scenario(model, scan, typical)
     if np.isnan(scenario.predict({})[0, 0]):
         row = [distance.argmin()]
         return replace(scenario, typical={name: v[row] for name, v in scan.columns.items()})

@@ -1,8 +1,8 @@
 """Charts of the terms `s(x, z)`: what each adds to the prediction, over its two variables."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -32,15 +32,10 @@ FURTHEST = 5
 _SHADES = LinearSegmentedColormap.from_list("parts", [BLUE, "#FAF7F2", VERMILION])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Side:
-    """One variable of a surface.
+class _Side(NamedTuple):
+    """One variable of a surface: what its basis is given at each cell, and the cells' `edges`.
 
-    Attributes:
-        inputs: What its basis is given at each cell.
-        edges: The cells' edges on the axis.
-        cells: The cell of each sampled row, or -1.
-        labels: The levels' names, or None for a number.
+    `cells` has the cell of each sampled row, or -1. A number has no `labels`.
     """
 
     name: str
@@ -69,16 +64,13 @@ def surface_chart(
     for term in pairs:
         if wanted <= {term.label, *model.design.columns_of(term)}:
             return _chart(model, encode_columns(model, scan.columns), term)
-    raise RiskfitError(
-        f"No surface uses {listed(sorted(wanted))}. The model has "
-        f"{listed(term.label for term in pairs)}."
-    )
+    known = listed(term.label for term in pairs)
+    raise RiskfitError(f"No surface uses {listed(sorted(wanted))}. The model has {known}.")
 
 
 def _pairs(model: FitRecord, scan: Scan) -> list[Term]:
-    ranked = sorted(
-        zip(model.design.terms, scan.contributions, strict=False), key=lambda x: -x[1].sd
-    )
+    terms = zip(model.design.terms, scan.contributions, strict=False)
+    ranked = sorted(terms, key=lambda pair: -pair[1].sd)
     return [term for term, _ in ranked if term.basis and len(term.basis.margins) == 2]
 
 
@@ -113,10 +105,9 @@ def _chart(model: FitRecord, sample: Encoded, term: Term) -> Chart:
     sides = list(map(partial(_side, model, sample), term.basis.variables, term.basis.margins))
     grids = np.meshgrid(*(side.inputs for side in sides), indexing="ij")
     parts = pure_terms(model.design, model.estimate)[0][model.design.labels.index(term.label)]
-    inputs = Inputs(
-        None, {x.key: grid.ravel() for x, grid in zip(parts[0].factors, grids, strict=True)}
-    )
-    heights = np.asarray(sum(part.at(inputs) for part in parts)).reshape(grids[0].shape)
+    values = {x.key: grid.ravel() for x, grid in zip(parts[0].factors, grids, strict=True)}
+    heights = np.asarray(sum(part.at(Inputs(None, values)) for part in parts))
+    heights = heights.reshape(grids[0].shape)
 
     cells = np.array([side.cells for side in sides])
     rows = np.zeros(heights.shape)
@@ -153,10 +144,10 @@ def _draw(across: _Side, up: _Side, heights: Floats, ax: Axes) -> None:
         names = [literal(label, 10) for label in across.labels]
         tilt = {"rotation": 45, "ha": "right"} if len("".join(names)) > 28 else {}
         ax.set_xticks(range(len(names)), names, **tilt)  # type: ignore[arg-type]
+    elif across.dated:
+        number_axis(ax, True)
     else:
-        number_axis(ax, across.dated)
-        if not across.dated:
-            ax.locator_params(axis="x", nbins=4)
+        ax.locator_params(axis="x", nbins=4)
     if up.labels:
         ax.set_yticks(range(len(up.labels)), [literal(label, 14) for label in up.labels])
         ax.invert_yaxis()
