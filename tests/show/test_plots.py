@@ -401,3 +401,40 @@ def test_calibration_of_shares_counts_trials():
     close(observed, dead / 100)
     margins = np.ptp(np.array(ax.collections[0].get_segments())[:, :, 1], axis=1) / 2
     close(margins, 1.96 * np.sqrt(predicted * (1 - predicted) / 100))
+
+
+def uneven_panel():
+    """Five series over 80 periods. One series, and every fourth period, is far noisier."""
+    random, (t, unit) = np.random.default_rng(0), np.divmod(np.arange(400), 5)
+    x, busy = random.normal(size=400), t % 4 == 0
+    noise = random.normal(size=400) * np.where(busy, 4, 1) * np.where(unit == 0, 3, 1)
+    table = {"t": t / 10, "unit": unit, "x": x, "busy": busy, "w": random.uniform(1, 2, 400)}
+    return pl.DataFrame(table | {"y": x + noise, "cost": np.exp(x / 4 + noise / 100)})
+
+
+@pytest.mark.parametrize("options", [{"spread": True}, {"time": "t", "series": "unit"}])
+def test_under_a_spread_each_residual_has_its_own_interval(options):
+    table = uneven_panel()
+    model = riskfit.fit("y ~ x + busy", table, weights="w", **options)
+    ax, (fitted, low, high, _) = plots.residuals(model, table), model.predict_interval(table)
+    close(dots(ax, 1), [[*fitted, *fitted], [*(low - fitted), *(high - fitted)]], atol=1e-12)
+    assert "95% prediction band" not in ax.get_legend_handles_labels()[1]
+
+
+@pytest.mark.parametrize(("response", "loss"), [("y", "squared"), ("cost", "gamma")])
+def test_under_a_spread_the_forecasts_band_is_the_mean_of_the_rows_own(response, loss, tmp_path):
+    table, options = uneven_panel(), {"time": "t", "series": "unit", "weights": "w", "loss": loss}
+    fresh = riskfit.fit(f"{response} ~ x + busy", table, **options)
+    fresh.save(tmp_path / "model.json")
+    model = riskfit.load(tmp_path / "model.json")
+    ax, (fitted, low, high, _) = plots.forecast(model, table), model.predict_interval(table, 0.9)
+    times, forecast = ax.lines[1].get_data()
+    tested, band = np.isfinite(forecast), ax.collections[0].get_paths()[0].vertices
+    widths = [np.ptp(band[band[:, 0] == time, 1]) for time in times[tested]]
+    # A gamma interval is in proportion to its prediction.
+    own, scale = ((high - low) / fitted, forecast) if loss == "gamma" else (high - low, 1)
+    means = np.average(own.to_numpy().reshape(80, 5), 1, table["w"].to_numpy().reshape(80, 5))
+    close(widths, (means * scale)[tested])
+    assert means[::4].min() > 2 * means[1::4].max()
+    # Without the rows there is no band, rather than a wrong one.
+    assert not fresh.plot(kind="forecast").collections

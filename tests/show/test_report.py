@@ -154,6 +154,14 @@ def test_awkward_models_have_a_page(formula, options, words, tmp_path):
     assert not re.search(r"\b(nan|inf|None)\b", page.words)
 
 
+def test_captions_allow_for_a_constraint_and_for_a_curves_penalty(tmp_path):
+    model = riskfit.fit("y ~ s(z, k=5)", sample(), decreasing="z")
+    words = report(model, sample(), tmp_path).words
+    assert "without the constraint that the prediction never rises" in words
+    assert "Shading is a 95% interval" not in words
+    assert "plus the penalty, as small as the constraint allows" in words
+
+
 def test_a_refusal_loses_nothing(tmp_path):
     data, old = tmp_path / "data.csv", tmp_path / "old.html"
     sample().write_csv(data)

@@ -22,9 +22,10 @@ from riskfit.tables import input_files, open_table
 from riskfit.tables.formats.sources import Source
 
 Output = Annotated[
-    o.Text, Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file.")
+    str | None,
+    Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
 ]
-Keep = Annotated[o.Texts, o.column("Copy this column. Repeatable.")]
+Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")]
 
 
 def fit(
@@ -33,31 +34,25 @@ def fit(
     fitting: o.Fitting,
     reading: o.Reading,
     loss: o.Loss = "squared",
-    vcov: Annotated[
-        o.Text, Option(metavar="KIND", help="classical, HC0 to HC3, CR1, CR3 or HAC:12.")
-    ] = None,
-    save: Annotated[o.Text, Option(metavar="FILE", help="Save the model as JSON.")] = None,
-    report: Annotated[o.Text, Option(metavar="FILE", help="Write an HTML report.")] = None,
-    headroom: Annotated[
-        bool,
-        Option("--headroom", help="Say what a freer shape would gain, and which terms to add."),
-    ] = False,
-    exponentiate: Annotated[
-        bool, Option("--exponentiate", help="Print the coefficients as odds or rate ratios.")
-    ] = False,
+    vcov: str | None = o.option("KIND", "classical, HC0 to HC3, CR1, CR3 or HAC:12."),
+    save: str | None = o.option("FILE", "Save the model as JSON."),
+    report: str | None = o.option("FILE", "Write an HTML report."),
+    headroom: bool = Option(
+        False, "--headroom", help="Say what a freer shape would gain, and which terms to add."
+    ),
+    exponentiate: bool = Option(
+        False, "--exponentiate", help="Print the coefficients as odds or rate ratios."
+    ),
     as_json: o.Json = False,
-    spread: Annotated[
-        bool | None,
-        Option(
-            help="Let prediction intervals follow the predictors. On with --flexible or --series."
-        ),
-    ] = None,
-    increasing: Annotated[
-        o.Texts, o.column("The prediction never falls as this rises. Repeatable.")
-    ] = None,
-    decreasing: Annotated[
-        o.Texts, o.column("The prediction never rises as this does. Repeatable.")
-    ] = None,
+    spread: bool | None = Option(
+        None, help="Let prediction intervals follow the predictors. On with --flexible or --series."
+    ),
+    increasing: list[str] | None = o.option(
+        "COLUMN", "The prediction never falls as this rises. Repeatable."
+    ),
+    decreasing: list[str] | None = o.option(
+        "COLUMN", "The prediction never rises as this does. Repeatable."
+    ),
     scheduler: o.Scheduler = None,
 ) -> None:
     """Fit a formula to a table, and report the error to expect on new data.
@@ -77,9 +72,8 @@ def fit(
     files, options = reading.source(data), fitting.arguments(reading)
     encoding, memory, threads = reading.encoding or "utf-8", options["memory"], fitting.threads
     # Opened here, so that the report need not read standard input again.
-    wanted = wanted_columns(
-        [formula], make_inputs(fitting.weights, fitting.cluster, fitting.na, encoding)
-    )
+    inputs = make_inputs(fitting.weights, fitting.cluster, fitting.na, encoding)
+    wanted = wanted_columns([formula], inputs)
     wanted += filter(None, [fitting.time, fitting.series, fitting.counts])
     table = open_table(files, wanted, encoding=encoding, memory=int(memory), threads=threads)
     options |= {"vcov": vcov, "spread": spread, "increasing": increasing, "decreasing": decreasing}
@@ -124,12 +118,8 @@ def predict(
     reading: o.Reading,
     output: Output = None,
     keep: Keep = None,
-    interval: Annotated[
-        float | None, Option(metavar="LEVEL", help="Add an interval, such as 0.9, and a flag.")
-    ] = None,
-    kind: Annotated[
-        str, Option(metavar="empirical|gaussian|mean", help="The kind of interval.")
-    ] = "empirical",
+    interval: float | None = o.option("LEVEL", "Add an interval, such as 0.9, and a flag."),
+    kind: str = o.option("empirical|gaussian|mean", "The kind of interval.", "empirical"),
     scale: o.Scale = "fitted",
     unseen: o.Unseen = None,
     as_json: o.Json = False,
@@ -161,9 +151,7 @@ def explain(
     model: o.ModelFile,
     data: o.Data,
     reading: o.Reading,
-    background: Annotated[
-        o.Text, Option(metavar="DATA", help="Typical rows to compare with. Left out, DATA.")
-    ] = None,
+    background: str | None = o.option("DATA", "Typical rows to compare with. Left out, DATA."),
     output: Output = None,
     keep: Keep = None,
     unseen: o.Unseen = None,
@@ -187,7 +175,9 @@ def explain(
     _write_rows(explanation.frames(fitted, batches, kept), output, as_json, inputs)
 
 
-def _write_rows(frames: Iterable[Any], output: o.Text, as_json: bool, inputs: list[Path]) -> None:
+def _write_rows(
+    frames: Iterable[Any], output: str | None, as_json: bool, inputs: list[Path]
+) -> None:
     """A table or one JSON list, a batch at a time. With kept columns, a batch is an Arrow table."""
     import polars as pl
 
@@ -213,7 +203,7 @@ def evaluate(
     loss: o.Loss = None,
     scale: o.Scale = "fitted",
     unseen: o.Unseen = None,
-    weighted: Annotated[bool, Option(help="Apply the weights that the fit used.")] = True,
+    weighted: bool = Option(True, help="Apply the weights that the fit used."),
     as_json: o.Json = False,
     scheduler: o.Scheduler = None,
 ) -> None:
@@ -242,15 +232,11 @@ def check(
     model: o.ModelFile,
     data: o.Data,
     reading: o.Reading,
-    by: Annotated[o.Texts, o.column("Score this column's segments. Repeatable.")] = None,
-    reference: Annotated[
-        o.Text, Option(metavar="DATA", help="Earlier rows, to measure each column's shift.")
-    ] = None,
-    level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals and tests.")] = 0.95,
-    report: Annotated[o.Text, Option(metavar="FILE", help="Write an HTML page.")] = None,
-    fail: Annotated[
-        bool, Option("--fail", help="Exit with status 3 if the model does not hold.")
-    ] = False,
+    by: list[str] | None = o.option("COLUMN", "Score this column's segments. Repeatable."),
+    reference: str | None = o.option("DATA", "Earlier rows, to measure each column's shift."),
+    level: float = o.option("LEVEL", "Of the intervals and tests.", 0.95),
+    report: str | None = o.option("FILE", "Write an HTML page."),
+    fail: bool = Option(False, "--fail", help="Exit with status 3 if the model does not hold."),
     as_json: o.Json = False,
     scheduler: o.Scheduler = None,
 ) -> None:
@@ -288,9 +274,9 @@ def check(
 def sql(
     model: o.ModelFile,
     table: Annotated[str, Argument(metavar="TABLE", help="A table or view in the database.")],
-    dialect: Annotated[
-        str, Option(metavar="NAME", help="duckdb, postgres, sqlite, bigquery, snowflake or spark.")
-    ] = "duckdb",
+    dialect: str = o.option(
+        "NAME", "duckdb, postgres, sqlite, bigquery, snowflake or spark.", "duckdb"
+    ),
     scale: o.Scale = "fitted",
     unseen: o.Unseen = None,
 ) -> None:
@@ -313,11 +299,11 @@ def compare(
     ],
     fitting: o.Fitting,
     reading: o.Reading,
-    refit: Annotated[
-        bool | None, Option(help="Fit a saved model again on other rows, or score it as it is.")
-    ] = None,
+    refit: bool | None = Option(
+        None, help="Fit a saved model again on other rows, or score it as it is."
+    ),
     loss: o.Loss = None,
-    level: Annotated[float, Option(metavar="LEVEL", help="Of the intervals.")] = 0.95,
+    level: float = o.option("LEVEL", "Of the intervals.", 0.95),
     as_json: o.Json = False,
     scheduler: o.Scheduler = None,
 ) -> None:

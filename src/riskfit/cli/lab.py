@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import astuple
 from inspect import signature
 from pathlib import Path
 from textwrap import fill
@@ -18,40 +19,31 @@ from riskfit.threads import allowed_threads
 def lab(
     reading: o.Reading,
     experiment: Annotated[
-        o.Text, Argument(metavar="[EXPERIMENT]", help="Left out, they are listed.")
+        str | None, Argument(metavar="[EXPERIMENT]", help="Left out, they are listed.")
     ] = None,
-    population: Annotated[o.Text, Option(metavar="NAME", help="A named population.")] = None,
-    p: Annotated[
-        int | None, Option("--p", "-p", metavar="N", help="Its coefficients, with the intercept.")
-    ] = None,
-    data: Annotated[
-        o.Text, Option(metavar="FILE", help="Sample this table's rows instead.")
-    ] = None,
-    formula: Annotated[
-        o.Text, Option("--formula", metavar="FORMULA", help="The formula for that table.")
-    ] = None,
+    population: str | None = o.option("NAME", "A named population."),
+    p: int | None = Option(
+        None, "--p", "-p", metavar="N", help="Its coefficients, with the intercept."
+    ),
+    data: str | None = o.option("FILE", "Sample this table's rows instead."),
+    formula: str | None = Option(
+        None, "--formula", metavar="FORMULA", help="The formula for that table."
+    ),
     sizes: Annotated[
-        o.Texts,
+        list[str] | None,
         Option("--sizes", "--n", "-n", metavar="N,N", help="Rows in a sample, as in 50,200."),
     ] = None,
-    replicates: Annotated[int | None, Option(metavar="N", help="Samples of each size.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Fixes the samples.")] = 0,
-    radius: Annotated[float | None, Option(metavar="R", help="uniform: the ball's radius.")] = None,
-    degree: Annotated[
-        int | None, Option(metavar="N", help="overfitting, headroom: the highest degree.")
-    ] = None,
-    studies: Annotated[
-        o.Texts,
-        Option(
-            metavar="NAME,NAME", help="coverage: rows, weights, clusters, predictions, comparisons."
-        ),
-    ] = None,
-    audit: Annotated[
-        bool, Option("--audit", help="coverage: every population; fails if a floor is missed.")
-    ] = False,
-    plot: Annotated[
-        o.Text, Option(metavar="FILE", help="Save the figure: .png, .svg or .pdf.")
-    ] = None,
+    replicates: int | None = o.option("N", "Samples of each size."),
+    seed: int = o.option("N", "Fixes the samples.", 0),
+    radius: float | None = o.option("R", "uniform: the ball's radius."),
+    degree: int | None = o.option("N", "overfitting, headroom: the highest degree."),
+    studies: list[str] | None = o.option(
+        "NAME,NAME", "coverage: rows, weights, clusters, predictions, comparisons."
+    ),
+    audit: bool = Option(
+        False, "--audit", help="coverage: every population; fails if a floor is missed."
+    ),
+    plot: str | None = o.option("FILE", "Save the figure: .png, .svg or .pdf."),
     as_json: o.Json = False,
 ) -> None:
     """Run an experiment on a population whose true risk is known.
@@ -66,12 +58,7 @@ def lab(
     from riskfit import lab as library
 
     given: dict[str, Any] = {"population": population, "data": data, "p": p, "sizes": _sizes(sizes)}
-    given |= {
-        "replicates": replicates,
-        "radius": radius,
-        "degree": degree,
-        "studies": _items(studies),
-    }
+    given.update(replicates=replicates, radius=radius, degree=degree, studies=_items(studies))
     chosen = {name: value for name, value in given.items() if value is not None}
     if experiment is None:
         if chosen or audit or plot or formula:
@@ -86,7 +73,7 @@ def lab(
     arguments = _arguments(run, "coverage --audit" if audit else name, chosen)
     if (data is None) != (formula is None) or (data is not None and population is not None):
         raise RiskfitError("Give either --population, or both --data and --formula.")
-    if data is None and reading != o.Reading():
+    if data is None and any(astuple(reading)):
         raise RiskfitError(
             "--encoding, --sheet, --separator, --decimal and --date-order need --data."
         )
@@ -151,9 +138,8 @@ def _check_plot(path: str, files: object) -> None:
 
 
 def _list(library: Any, as_json: bool) -> None:
-    about = {
-        name: (getattr(library, name).__doc__ or "").split("\n")[0] for name in library.EXPERIMENTS
-    }
+    texts = {name: getattr(library, name).__doc__ or "" for name in library.EXPERIMENTS}
+    about = {name: text.partition("\n")[0] for name, text in texts.items()}
     if as_json:
         o.print_json({"experiments": about, "populations": library.POPULATIONS})
         return

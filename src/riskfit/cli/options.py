@@ -15,9 +15,6 @@ from typer import Argument, Option
 from riskfit.errors import RiskfitError, missing_extra, quoted
 from riskfit.tables.formats.sources import Source, source
 
-Text = str | None
-Texts = list[str] | None
-
 Data = Annotated[
     str,
     Argument(
@@ -56,73 +53,52 @@ Scheduler = Annotated[
 ]
 
 
-def column(meaning: str) -> Any:
-    """An option that names a column."""
-    return Option(metavar="COLUMN", help=meaning)
+def option(metavar: str, meaning: str, default: object = None) -> Any:
+    """An option that takes a value."""
+    return Option(default, metavar=metavar, help=meaning)
 
 
 @dataclass(frozen=True)
 class Reading:
     """How a table's files are read."""
 
-    encoding: Annotated[
-        Text, Option(metavar="NAME", help="A text file's encoding, if not UTF-8.")
-    ] = None
-    sheet: Annotated[Text, Option(metavar="NAME", help="The workbook's sheet.")] = None
-    separator: Annotated[
-        Text, Option(metavar="CHAR", help="What separates a text file's cells.")
-    ] = None
-    decimal: Annotated[Text, Option(metavar=".|,", help="The decimal mark.")] = None
-    date_order: Annotated[Text, Option(metavar="dmy|mdy|ymd", help="How to read 03/04/25.")] = None
+    encoding: str | None = option("NAME", "A text file's encoding, if not UTF-8.")
+    sheet: str | None = option("NAME", "The workbook's sheet.")
+    separator: str | None = option("CHAR", "What separates a text file's cells.")
+    decimal: str | None = option(".|,", "The decimal mark.")
+    date_order: str | None = option("dmy|mdy", "How to read 03/04/2025.")
 
     def source(self, path: str) -> Source:
-        return source(
-            path,
-            sheet=self.sheet,
-            separator=self.separator,
-            decimal=self.decimal,
-            date_order=self.date_order,
-        )
+        options = {name: value for name, value in asdict(self).items() if name != "encoding"}
+        return source(path, **options)
 
 
 @dataclass(frozen=True)
 class Fitting:
     """The options that `fit` and `compare` share."""
 
-    penalty: Annotated[
-        Text, Option(metavar="NAME", help="ridge, lasso or elastic_net: tuned, or as in ridge:0.1.")
-    ] = None
-    weights: Annotated[Text, column("Weigh the rows by this column.")] = None
-    counts: Annotated[Text, column("Each row stands for this many identical rows.")] = None
-    cluster: Annotated[
-        Texts,
-        column("Rows come in these groups: leave out whole groups. Twice for two-way errors."),
-    ] = None
-    time: Annotated[Text, column("This orders the rows: predict later ones from earlier.")] = None
-    horizon: Annotated[int | None, Option(metavar="N", help="Predict N periods ahead.")] = None
-    series: Annotated[Text, column("This column names each series, for lags.")] = None
-    no_time: Annotated[
-        bool, Option("--no-time", help="Treat the rows as independent, whatever their dates show.")
-    ] = False
-    seed: Annotated[
-        int, Option(metavar="N", help="Fixes the folds of other losses and penalties.")
-    ] = 0
-    flexible: Annotated[
-        bool, Option("--flexible", help="Find curves, pooled levels and pairs, and fill gaps.")
-    ] = False
-    missing: Annotated[
-        Text, Option(metavar="drop|fill", help="Drop a row with a gap in a predictor, or fill it.")
-    ] = None
-    na: Annotated[
-        Texts,
-        Option(
-            metavar="TEXT", help="A missing value's spelling, in place of the usual. Repeatable."
-        ),
-    ] = None
-    memory: Annotated[
-        str, Option(metavar="SIZE", help="Rows held in memory before they are spilled.")
-    ] = "256MB"
-    threads: Annotated[int | None, Option(metavar="N", help="At most this many threads.")] = None
+    penalty: str | None = option("NAME", "ridge, lasso or elastic_net: tuned, or as in ridge:0.1.")
+    weights: str | None = option("COLUMN", "Weigh the rows by this column.")
+    counts: str | None = option("COLUMN", "Each row stands for this many identical rows.")
+    cluster: list[str] | None = option(
+        "COLUMN", "Rows come in these groups: leave out whole groups. Twice for two-way errors."
+    )
+    time: str | None = option("COLUMN", "This orders the rows: predict later ones from earlier.")
+    horizon: int | None = option("N", "Predict N periods ahead.")
+    series: str | None = option("COLUMN", "This column names each series, for lags.")
+    no_time: bool = Option(
+        False, "--no-time", help="Treat the rows as independent, whatever their dates show."
+    )
+    seed: int = option("N", "Fixes the folds of other losses and penalties.", 0)
+    flexible: bool = Option(
+        False, "--flexible", help="Find curves, pooled levels and pairs, and fill gaps."
+    )
+    missing: str | None = option("drop|fill", "Drop a row with a gap in a predictor, or fill it.")
+    na: list[str] | None = option(
+        "TEXT", "A missing value's spelling, in place of the usual. Repeatable."
+    )
+    memory: str = option("SIZE", "Rows held in memory before they are spilled.", "256MB")
+    threads: int | None = option("N", "At most this many threads.")
 
     def arguments(self, reading: Reading) -> dict[str, Any]:
         """As the library takes them. An option that was left out keeps the library's default."""

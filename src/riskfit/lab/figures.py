@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from riskfit import fit_arrays
 from riskfit.arrays import Floats
@@ -34,6 +34,7 @@ from riskfit.show.style import (
     add_legend,
     draw_squares,
     literal,
+    logarithmic,
     set_labels,
 )
 
@@ -80,23 +81,12 @@ def degree_axis(ax: Axes, degrees: Sequence[int]) -> None:
     ax.set_xticks(degrees[:: 1 + len(degrees) // 13])
 
 
-def log_axis(ax: Axes) -> None:
-    """A logarithmic y axis, labelled in plain numbers."""
-    ax.set_yscale("log")
-    low, high = ax.get_ylim()
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
-    if high < 5 * low:
-        ax.yaxis.set_major_locator(MaxNLocator(5))
-    ax.yaxis.set_major_formatter("{x:,g}")
-    ax.yaxis.set_minor_locator(NullLocator())
-
-
 def rates(
     ax: Axes, sizes: list[int], named: Mapping[str, Floats], title: str, y: str, columns: int = 1
 ) -> None:
     """Draw measurements against the sample size, on log-log axes."""
     series(ax, sizes, named)
-    log_axis(ax)
+    logarithmic(ax, "y")
     size_axis(ax, sizes)
     finish(ax, title, "Rows, n", y, columns)
 
@@ -144,8 +134,8 @@ def losses(
     # Mismatch is 0 at a single point, which is drawn as one.
     shapes["I(r ≠ 0)"][residuals == 0] = np.nan
     series(axes[0], residuals, shapes, marked=False)
-    for height, fill in ((0, LOOKS[5]["color"]), (1, "white")):
-        axes[0].plot(0, height, "o", color=LOOKS[5]["color"], markerfacecolor=fill)
+    for height, fill in ((0, PURPLE), (1, "white")):
+        axes[0].plot(0, height, "o", color=PURPLE, markerfacecolor=fill)
     axes[0].set_ylim(-0.15, 4)
     scaled = "Loss" if unit == 1 else f"Loss, with r in units of {unit:g}"
     finish(axes[0], "Six losses", "Residual, r", scaled, 3)
@@ -159,7 +149,6 @@ def losses(
 def squares(
     axes: Panels, source: Population, x: Floats, y: Floats, fit: Floats, tilt: Floats
 ) -> None:
-
     def area(line: Floats) -> float:
         return float(np.mean(np.square(y - line[0] - line[1] * x)))
 
@@ -174,7 +163,7 @@ def squares(
     tilted = fit + np.linspace(-1.4, 1.4, 101)[:, None] * tilt
     axes[2].plot(tilted[:, 1], [area(line) for line in tilted], color=INK)
     for (name, line), look in zip(lines.items(), LOOKS, strict=False):
-        mark = look | {"linestyle": "none", "markersize": 9}
+        mark: dict[str, Any] = look | {"linestyle": "none", "markersize": 9}
         axes[2].plot(line[1], area(line), label=name, **mark)
     axes[2].set_ylim(bottom=0)
     set_labels(axes[2], "Turning the line about its centre", "Slope", "Mean area")
@@ -334,11 +323,8 @@ def uniform(
             layer.set_clip_path(rim)
         for name, step, marker, colour in marks:
             label = name if ax is axes[0] else f"{name}: {significant(abs(float(gap.at(step))), 2)}"
-            edge: dict[str, Any] = {
-                "markeredgecolor": "white",
-                "markersize": 16 if marker == "*" else 9,
-            }
-            ax.plot(*(origin + plane @ step), marker, color=colour, label=label, **edge)
+            size = 16 if marker == "*" else 9
+            ax.plot(*(origin + plane @ step), marker, c=colour, mec="white", ms=size, label=label)
         marks.append(("Supremum", widest, "*", ORANGE))
         ax.set_aspect("equal", anchor="N")
         ax.grid(visible=False)
@@ -346,13 +332,9 @@ def uniform(
     title = f"Contours at equal levels, n = {len(y):,}"
     finish(axes[0], title, labels[0], labels[1], 3)
     finish(axes[1], "|Empirical risk − risk|", labels[0], labels[1], 2)
-    columns = {"bound": "Bound, 2 × supremum", "supremum": "Supremum"}
-    columns |= {
-        "gap_at_fit": "Gap at the fit",
-        "gap_at_best": "Gap at the best",
-        "regret": "Regret",
-    }
-    named = {label: table[name].to_numpy() for name, label in columns.items()}
+    labels = ["Bound, 2 × supremum", "Supremum", "Gap at the fit", "Gap at the best", "Regret"]
+    medians = table.select("bound", "supremum", "gap_at_fit", "gap_at_best", "regret")
+    named = dict(zip(labels, medians.to_numpy().T, strict=True))
     rates(axes[2], table["n"].to_list(), named, "As the sample grows", "Median over samples", 2)
 
 
@@ -384,7 +366,7 @@ def overfitting(
     charts = [("Risk", "Median risk", risks, 2), ("The uniform gap", "Median supremum", gaps, 1)]
     for ax, (title, label, own, columns) in zip(axes[1:], charts, strict=True):
         series(ax, degrees, {text: table[name].to_numpy() for name, text in own.items()})
-        log_axis(ax)
+        logarithmic(ax, "y")
         degree_axis(ax, degrees)
         finish(ax, title, "Degree", label, columns)
 
@@ -423,40 +405,31 @@ def coverage(axes: Panels, charts: list[Places]) -> None:
             for i, row in enumerate(rows):
                 name = row["method"].split()[0]
                 fresh = name not in ax.get_legend_handles_labels()[1]
-                look = looks.setdefault(name, LOOKS[len(looks)]) | {"linestyle": "none"}
+                look = looks.setdefault(name, LOOKS[len(looks)]).copy()
+                look["linestyle"] = "none"
                 at = (100 * row["coverage"], height + 0.25 * (i - (len(rows) - 1) / 2))
                 ax.errorbar(
                     *at, xerr=200 * row["error"], label=name if fresh else None, ms=5, **look
                 )
         ax.set_yticks(range(len(places)), [place[0].upper() + place[1:] for place in places])
         ax.set(ylim=(max(len(places), 1) - 0.5, -0.5), xlim=(max(ax.get_xlim()[0], 0), 100.5))
-        targets = ", ".join(
-            dict.fromkeys(rows[0]["target"].split(",")[0] for rows in places.values())
-        )
-        finish(ax, targets.capitalize(), "Coverage, % ± 2 Monte Carlo errors", "", 3)
+        targets = dict.fromkeys(rows[0]["target"].split(",")[0] for rows in places.values())
+        finish(ax, ", ".join(targets).capitalize(), "Coverage, % ± 2 Monte Carlo errors", "", 3)
 
 
 def audit(axes: Panels, table: pl.DataFrame) -> None:
     rows = table.filter(study="rows")
-    sizes = [
-        f"{n:,}\np = {p}" for n, p in rows.select("size", "p").unique(maintain_order=True).rows()
-    ]
+    sizes = list(dict.fromkeys(f"{n:,}\np = {p}" for n, p in rows.select("size", "p").rows()))
 
     def worst(target: str, method: str, names: tuple[str, ...] = ORDINARY) -> Any:
         cells = rows.filter(pl.col("population").is_in(names), target=target, method=method)
         return 100 * np.fmin.reduce(cells["coverage"].to_numpy().reshape(len(names), -1))
 
-    charts = {
-        "Risk, worst of eight populations": {
-            method: worst("risk", method) for method in (OURS, "5-fold", "leave-one-out")
-        },
-        "First slope, worst of eight": {
-            method: worst("slope", method) for method in (f"{OURS} HC3", "classical")
-        },
-        "Where the risk interval fails": {
-            f"{OURS} on {name}": worst("risk", OURS, (name,)) for name in HARD
-        },
-    }
+    risks = {method: worst("risk", method) for method in (OURS, "5-fold", "leave-one-out")}
+    slopes = {method: worst("slope", method) for method in (f"{OURS} HC3", "classical")}
+    hard = {f"{OURS} on {name}": worst("risk", OURS, (name,)) for name in HARD}
+    charts = {"Risk, worst of eight populations": risks, "First slope, worst of eight": slopes}
+    charts["Where the risk interval fails"] = hard
     for ax, (title, named) in zip(axes, charts.items(), strict=True):
         series(ax, range(len(sizes)), named)
         ax.axhline(95, color=GREY, linewidth=1.2, label="Level asked")

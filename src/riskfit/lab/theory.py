@@ -9,6 +9,14 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number, counted
 from riskfit.fit import least_squares
 from riskfit.lab.populations.base import Population
+from riskfit.show.text import sharing_arguments
+
+_of_sample = sharing_arguments(
+    population="The `Population` that the sample came from.",
+    X="The sample's predictors, without an intercept column.",
+    y="The sample's responses.",
+    radius="The ball's radius, about the best coefficients.",
+)
 
 
 class RegretTerms(NamedTuple):
@@ -44,13 +52,9 @@ class Gap(NamedTuple):
         return abs(float(self.at(self.widest(radius))))
 
 
+@_of_sample
 def regret_terms(population: Population, X: Any, y: Any) -> RegretTerms:
     """The three terms of the least-squares fit's regret. L is risk, and L̂ empirical risk.
-
-    Args:
-        population: The `Population` that the sample came from.
-        X: The sample's predictors, without an intercept column.
-        y: The sample's responses.
 
     Returns:
         `optimism`, `advantage` and `luck`, whose sum is the regret.
@@ -66,14 +70,9 @@ def regret_terms(population: Population, X: Any, y: Any) -> RegretTerms:
     return split_regret(population, X, y, fitted(population, X, y))
 
 
+@_of_sample
 def uniform_gap(population: Population, X: Any, y: Any, radius: float) -> float:
     """The largest |L̂(β) - L(β)| over all β within that distance of the best coefficients.
-
-    Args:
-        population: The `Population` that the sample came from.
-        X: The sample's predictors, without an intercept column.
-        y: The sample's responses.
-        radius: The ball's radius, about the best coefficients.
 
     Returns:
         The supremum, exactly.
@@ -88,14 +87,9 @@ def uniform_gap(population: Population, X: Any, y: Any, radius: float) -> float:
     return make_gap(population, *_checked_sample(population, X, y)).supremum(checked_radius(radius))
 
 
+@_of_sample
 def uniform_gap_point(population: Population, X: Any, y: Any, radius: float) -> Floats:
     """The coefficients at which `uniform_gap` is attained.
-
-    Args:
-        population: The `Population` that the sample came from.
-        X: The sample's predictors, without an intercept column.
-        y: The sample's responses.
-        radius: The ball's radius, about the best coefficients.
 
     Returns:
         Coefficients, in the order of the population's `terms`.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import isnan
 from textwrap import fill
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from riskfit.errors import checked_level, percentage, printable
 from riskfit.model.record import FitRecord
@@ -86,8 +86,7 @@ class Headroom(Generic[Fitted]):
         return render_parts("headroom.html", headroom=headroom_words(self))
 
 
-@dataclass(frozen=True, slots=True)
-class HeadroomWords:
+class HeadroomWords(NamedTuple):
     """The `verdict` in a sentence, the figures behind it, and a `table` of terms with `advice`."""
 
     verdict: str
@@ -160,6 +159,7 @@ def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
     now = summary.lines[: 1 + summary.lines[1].label.startswith("The same")]
     lines = (*now, rows, shape, freer)
     if headroom.model is model:
+        lines = lines[:-2]
         verdict = (
             "This model is flexible already, and riskfit has nothing freer to measure it against. "
             "Boosted trees may still do better: to find out, give compare a Learner."
@@ -170,7 +170,7 @@ def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
     ]
     return HeadroomWords(
         verdict,
-        Answer(lines[:-2] if headroom.model is model else lines, summary.measure),
+        Answer(lines, summary.measure),
         [["Add to the formula", "Removes"], *terms] if terms else [],
         f"Each share is of the {loss.noun}, for adding that term alone. The flexible fit finds "
         "its own terms: flexible=True, or --flexible.",

@@ -59,9 +59,7 @@ def ranking(
             "difference_high": differences + margins,
         }
     )
-    tied = [
-        name for name, near in zip(names[1:], differences[1:] <= margins[1:], strict=True) if near
-    ]
+    tied = [names[i] for i in range(1, len(names)) if differences[i] <= margins[i]]
     worse = [name for name in names[1:] if name not in tied]
     notes = [f"{quoted(names[0])} predicts clearly better than {listed(worse)}."] if worse else []
     if tied:

@@ -13,6 +13,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, quoted
@@ -62,20 +63,15 @@ def new_figure(
         figure = Figure(**options)
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for ax in axes:
-        _dress(ax)
+        ax.set(facecolor="white", axisbelow=True)
+        ax.set_prop_cycle(color=COLOURS)
+        ax.grid(color=FAINT, linewidth=0.7)
+        for side, spine in ax.spines.items():
+            spine.set(visible=side in ("left", "bottom"), color=GREY)
+        ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=9)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.label.set(color=INK, fontsize=10)
     return figure, axes
-
-
-def _dress(ax: Axes) -> None:
-    ax.set_facecolor("white")
-    ax.set_prop_cycle(color=COLOURS)
-    ax.set_axisbelow(True)
-    ax.grid(color=FAINT, linewidth=0.7)
-    for side, spine in ax.spines.items():
-        spine.set(visible=side in ("left", "bottom"), color=GREY)
-    ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=9)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.label.set(color=INK, fontsize=10)
 
 
 def set_labels(ax: Axes, title: str, x: str = "", y: str = "") -> None:
@@ -91,6 +87,17 @@ def add_legend(ax: Axes, **options: Any) -> None:
     plain = {"fontsize": 8.5, "edgecolor": "none", "framealpha": 0.85, "handlelength": 1.8}
     options = {"facecolor": ax.get_facecolor(), "labelcolor": ink, **plain, **options}
     ax.legend(**options).get_title().set_color(ink)
+
+
+def logarithmic(ax: Axes, side: str) -> None:
+    """Make "x" or "y" logarithmic, and mark it with plain numbers however few decades it spans."""
+    ax.set(**{f"{side}scale": "log"})
+    axis = ax.xaxis if side == "x" else ax.yaxis
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    powers = LogLocator(subs=(1, 2, 5)) if decades < 2.5 else LogLocator(numticks=6)
+    axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if decades < 0.9 else powers)
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:,g}")
 
 
 def literal(text: str, limit: int = 40) -> str:

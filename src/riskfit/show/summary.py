@@ -46,9 +46,8 @@ def model_answer(model: FitRecord) -> Answer:
     others = "clusters" if estimate.clusters and not estimate.known_clusters else "rows"
     new = "rows of known clusters" if estimate.known_clusters else others.replace("rows", "data")
     ends, dependent = risk.ends(0.95), not isnan(risk.serial_correlation)
-    first = headline(
-        loss, risk.held_out, ends, "later rows" if risk.tested else f"new {new}", dependent
-    )
+    where = "later rows" if risk.tested else f"new {new}"
+    first = headline(loss, risk.held_out, ends, where, dependent)
     digits = interval_digits(loss, ends)
     if isnan(risk.estimate) and (risk.tested or not risk.unscored):
         first = replace(first, remark="see the notes")
@@ -60,16 +59,11 @@ def model_answer(model: FitRecord) -> Answer:
         factor = logs[1] >= log(2)
         low, middle, high = (_growth(x, digits, factor) for x in logs)
         median = "a factor of " * factor + _growth(miss * inverse.rate, 2 + factor, factor)
-        whole = printable(inverse.inner.label) + (
-            f" + {inverse.offset:g}" if inverse.offset else ""
-        )
+        added = f" + {inverse.offset:g}" if inverse.offset else ""
+        whole = f"{'in' if factor else 'of'} {printable(inverse.inner.label)}{added}"
+        remark = f"{whole}; 95% interval {low} to {high}" + DEPENDENT * dependent
         lines = [
-            Line(
-                first.label,
-                "a factor of " * factor + middle,
-                f"{'in' if factor else 'of'} {whole}; 95% interval {low} to {high}"
-                + DEPENDENT * dependent,
-            ),
+            Line(first.label, "a factor of " * factor + middle, remark),
             Line("The same, on the log scale", first.value, first.remark.removesuffix(DEPENDENT)),
         ]
     lines.append(Line("On the training rows", figure(loss, risk.on_training, digits)))
@@ -102,9 +96,8 @@ def model_answer(model: FitRecord) -> Answer:
     weighted = "weighted " if model.inputs.weights else ""
     units = f", in units of {printable(response.label)}" if loss.power else ""
     measure = "share of rows that are missed" if loss.indicator else loss.measure + units
-    warning = (
-        no_estimate(risk.unscored, model.n, others) if risk.unscored and not risk.tested else ""
-    )
+    unscored = 0 if risk.tested else risk.unscored
+    warning = no_estimate(unscored, model.n, others) if unscored else ""
     figures = "Losses are" if estimate.calibration else "Figures are"
     tested = f"\nTested by {printable(risk.tested)}." if risk.tested and risk.n else ""
     measure = f"{figures} the {weighted}{measure}."
@@ -163,13 +156,6 @@ def _gain(loss: Loss, risk: Risk, baseline: Mean) -> str:
     return f"the model removes {share} of the {loss.noun}"
 
 
-_ERRORS = {
-    "classical": "Standard errors assume a straight line and constant noise.",
-    "HC": "Standard errors are robust ({}): they allow for curves and for noise that varies.",
-    "CR": "Standard errors are clustered ({}): they allow for a cluster's rows being alike.",
-}
-
-
 def title(model: FitRecord) -> str:
     """The formula, and how it was fitted if that was not plain least squares."""
     inputs, formula = model.inputs, " ".join((model.inputs.flexible or model.formula).split())
@@ -198,21 +184,25 @@ def errors_line(model: FitRecord) -> str:
     covariance = model.estimate.covariance
     if covariance is None:
         return ""
-    kind = covariance.kind
+    kind, clusters = covariance.kind, model.inputs.clusters
     if covariance.degrees_of_freedom == inf:
         weights = ", with weights as " + ("exposure" if model.loss.name == "poisson" else "trials")
         trust = f"Standard errors trust the {model.loss.name} likelihood"
         return f"{trust}{weights * bool(model.inputs.weights)}. Tests use z."
     if kind.startswith("HAC"):
         return f"Standard errors are Newey and West's ({kind}): they allow for nearby periods."
-    if kind.startswith("CR") and not model.inputs.clusters and model.risk.tested:
+    if kind == "classical":
+        return "Standard errors assume a straight line and constant noise."
+    if not kind.startswith("CR"):
+        allowed = "curves and for noise that varies"
+        return f"Standard errors are robust ({kind}): they allow for {allowed}."
+    if not clusters and model.risk.tested:
         runs = f"{covariance.degrees_of_freedom + 1:,.0f} runs of periods"
         return f"Standard errors are from {runs} ({kind}): they allow for errors that persist."
-    if kind.startswith("CR") and len(clusters := model.inputs.clusters) == 2:
-        return printable(
-            f"Standard errors are two-way clustered ({kind}), by {' and '.join(clusters)}."
-        )
-    return _ERRORS.get(kind, _ERRORS["CR" if kind.startswith("CR") else "HC"]).format(kind)
+    if len(clusters) == 2:
+        both = printable(" and ".join(clusters))
+        return f"Standard errors are two-way clustered ({kind}), by {both}."
+    return f"Standard errors are clustered ({kind}): they allow for a cluster's rows being alike."
 
 
 def _table(table: TermTable, last: str = "") -> str:

@@ -75,14 +75,15 @@ def _without_middle(text: str, limit: int) -> str:
     return text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
 
 
-def sharing_arguments(returns: str, **meanings: str) -> Callable[[Function], Function]:
-    """A decorator for a family of functions, which puts Args and Returns before each's Example."""
+def sharing_arguments(returns: str = "", **meanings: str) -> Callable[[Function], Function]:
+    """A decorator for a family of functions, which adds Args and any Returns to each docstring."""
 
     def document(function: Function) -> Function:
-        lines = (f"    {name}: {meanings[name]}" for name in signature(function).parameters)
-        arguments = "\n".join(fill(line, WIDTH, subsequent_indent=" " * 8) for line in lines)
-        shared = f"Args:\n{arguments}\n\nReturns:\n    {returns}\n\nExample:"
-        function.__doc__ = cleandoc(function.__doc__ or "").replace("Example:", shared)
+        names = (name for name in signature(function).parameters if name != "self")
+        lines = (fill(f"    {x}: {meanings[x]}", WIDTH, subsequent_indent=" " * 8) for x in names)
+        shared = "Args:\n" + "\n".join(lines) + f"\n\nReturns:\n    {returns}" * bool(returns)
+        text, heading = cleandoc(function.__doc__ or ""), "Example:" if returns else "Returns:"
+        function.__doc__ = text.replace(heading, f"{shared}\n\n{heading}")
         return function
 
     return document

@@ -149,7 +149,7 @@ def likelihood(
     def line(theta: Floats, x: Floats) -> Floats:
         return np.asarray(theta[0] + theta[1] * x)
 
-    search = partial(optimize.least_squares, method="lm", ftol=1e-15, xtol=1e-15)
+    search: Any = partial(optimize.least_squares, method="lm", ftol=1e-15, xtol=1e-15)
     searches = [search(lambda theta: curve(theta, x) - y, start) for start in STARTS]
     functions = {"a + b·x": line, "a + exp(b·x)": curve}
     least = [

@@ -10,8 +10,17 @@ from numpy.random import Generator
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_count, counted, printable
 from riskfit.lab.populations.quadrature import Marginal
+from riskfit.show.text import sharing_arguments
 
 MOST_NUMBERS = 10**8
+
+_method = sharing_arguments(
+    X="Rows of predictors, without an intercept column.",
+    random="A NumPy generator.",
+    n="The number of rows.",
+    seed="Fixes the sample.",
+    coef="β, in the order of `terms`. A NaN, as for an aliased column, counts as 0.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,11 +63,9 @@ class Population(ABC):
         """The distribution of the first predictor."""
 
     @abstractmethod
+    @_method
     def mean(self, X: Floats) -> Floats:
         """The best predictor of all, E[y|x].
-
-        Args:
-            X: Rows of predictors, without an intercept column.
 
         Returns:
             Its value on each row.
@@ -72,12 +79,9 @@ class Population(ABC):
         """
 
     @abstractmethod
+    @_method
     def respond(self, random: Generator, X: Floats) -> Floats:
         """Draw y given x.
-
-        Args:
-            random: A NumPy generator.
-            X: Rows of predictors, without an intercept column.
 
         Returns:
             A response for each row.
@@ -91,12 +95,9 @@ class Population(ABC):
         """
 
     @abstractmethod
+    @_method
     def draw(self, random: Generator, n: int) -> tuple[Floats, Floats]:
         """Draw independent rows with a given generator.
-
-        Args:
-            random: A NumPy generator.
-            n: The number of rows.
 
         Returns:
             X, without an intercept column, and y.
@@ -109,12 +110,9 @@ class Population(ABC):
             (4, 1)
         """
 
+    @_method
     def sample(self, n: int, seed: int = 0) -> tuple[Floats, Floats]:
         """Draw independent rows.
-
-        Args:
-            n: The number of rows.
-            seed: Fixes the sample.
 
         Returns:
             X, without an intercept column, and y.
@@ -129,11 +127,9 @@ class Population(ABC):
         random = np.random.default_rng(checked_count("The seed", seed, 0))
         return self.draw(random, checked_size(self, n, 1))
 
+    @_method
     def regret(self, coef: Any) -> float:
         """How much worse some coefficients are than the best: (β - β*)'·E[xx']·(β - β*).
-
-        Args:
-            coef: β, in the order of `terms`. A NaN, as for an aliased column, counts as 0.
 
         Returns:
             Their risk less `best_risk`.
@@ -151,15 +147,12 @@ class Population(ABC):
         if values.shape != self.best.shape or np.isinf(values).any():
             first = ", intercept first" if self.intercept else ""
             raise RiskfitError(f"Give {counted(self.p, 'finite coefficient')}{first}.")
-        return float(
-            np.square(self.root @ (np.where(np.isnan(values), 0, values) - self.best)).sum()
-        )
+        errors = np.nan_to_num(values) - self.best
+        return float(np.square(self.root @ errors).sum())
 
+    @_method
     def risk(self, coef: Any) -> float:
         """The exact risk of some coefficients.
-
-        Args:
-            coef: Coefficients in the order of `terms`.
 
         Returns:
             Their expected squared loss on a new row.
@@ -172,11 +165,9 @@ class Population(ABC):
         """
         return self.best_risk + self.regret(coef)
 
+    @_method
     def design(self, X: Floats) -> Floats:
         """Add the intercept's column, if the population has one.
-
-        Args:
-            X: Rows of predictors, without an intercept column.
 
         Returns:
             A column for each of `terms`.

@@ -9,8 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from riskfit.arrays import Floats, Integers, Mask
 from riskfit.design.formula.syntax import column_node
@@ -36,7 +34,7 @@ from riskfit.show.figures.chart import (
 )
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, set_labels
+from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, logarithmic, set_labels
 from riskfit.show.text import shortened
 
 MOST_LINES, MOST_KEPT = 30, 100
@@ -91,8 +89,7 @@ def coefficients_chart(
         some = f"The {len(shown)} strongest of {len(present):,}" * (len(shown) < len(present))
         set_labels(ax, "Coefficients", label, some)
         if exponentiate:
-            ax.set_xscale("log")
-            _mark_ratios(ax.xaxis)
+            logarithmic(ax, "x")
 
     doubt = (
         "A bar is a 95% interval. A dot is hollow if that includes zero: the data does not settle "
@@ -180,23 +177,13 @@ def _event_chart(
         ax.set_xticks(ticks, [names[order[i]] for i in ticks])
         ax.grid(False, axis="x")
         if null:
-            ax.set_yscale("log")
-            _mark_ratios(ax.yaxis)
+            logarithmic(ax, "y")
         source = literal(variable.source.label)
         set_labels(ax, f"Effect by {source}", source, label)
         add_legend(ax, loc="best")
 
     reading = "A dot is a period's difference from the baseline."
     return Chart("The effect in each period", reading, reading, draw)
-
-
-def _mark_ratios(axis: Axis) -> None:
-    """Plain numbers on a logarithmic axis, however few powers of ten it spans."""
-    decades = np.ptp(np.log10(axis.get_view_interval()))
-    powers = LogLocator(subs=(1, 2, 5)) if decades < 2.5 else LogLocator(numticks=6)
-    axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if decades < 0.9 else powers)
-    axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter("{x:,g}")
 
 
 def _draw_estimates(

@@ -66,7 +66,7 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
     cloud, band = scan.residuals, model.estimate.interval_offsets(0.95)
     formula, weights = model.design.formula, scan.trend[0]
     # Under a spread, a link or an offset, the band is not a function of the prediction shown.
-    own = bool(model.estimate.spread and not formula.family and not scan.exact)
+    own = np.isfinite(scan.sample["high"]).any() and not (formula.family or scan.exact)
     banded = bool(np.isfinite(band.values).all()) and not scan.exact
     banded &= not (own or formula.family or formula.offsets)
     # Other losses do not aim at a mean error of zero.
@@ -86,7 +86,12 @@ def residuals_chart(model: FitRecord, scan: Scan) -> Chart:
             ax.set_xlim(left, right)
         if own:
             ends = np.append(scan.sample["low"], scan.sample["high"])
-            marks: dict[str, Any] = {"marker": "_", "linewidths": 0.9, "rasterized": True}
+            marks: dict[str, Any] = {
+                "marker": "_",
+                "linewidths": 0.9,
+                "alpha": 0.6,
+                "rasterized": True,
+            }
             label = "Each row's 95% interval"
             ax.scatter(np.tile(scan.sample["fitted"], 2), ends, 16, ORANGE, label=label, **marks)
         if trended:
@@ -164,7 +169,7 @@ def influence_chart(model: FitRecord, scan: Scan) -> Chart:
     if not model.estimate.is_least_squares:
         raise Inapplicable(
             "There is no influence plot: leverage and Cook's distance are for squared loss with no "
-            "penalty."
+            "penalty, curve or constraint that binds."
         )
     _require_errors(scan, "influence plot")
     if not len(scan.influential):
@@ -244,10 +249,15 @@ def fit_chart(model: FitRecord, scan: Scan) -> Chart:
     if squared:
         whose = "Each row's error is" if every else f"The errors of {len(x)} rows are each"
         area = "weighted total" if model.inputs.weights else "total"
-        aim = ", plus the penalty," if model.penalty else ""
+        aim = ", plus the penalty," if model.penalty or model.estimate.smooths else ""
+        limit = (
+            "the constraint allows"
+            if model.inputs.increasing or model.inputs.decreasing
+            else "it can be"
+        )
         words += (
             f" {whose} drawn as the side of a square. The line makes the {area} area of all "
-            f"rows' squares{aim} as small as it can be."
+            f"rows' squares{aim} as small as {limit}."
         )
     return Chart(
         "The rows and the fit",

@@ -106,9 +106,8 @@ def effect_chart(model: FitRecord, scan: Scan, predictor: str | None = None) -> 
 
 def _direction(model: FitRecord, name: str) -> str:
     """The way in which a constraint keeps this column's effect from going, if there is one."""
-    return (
-        "falls" if name in model.inputs.increasing else "rises" * (name in model.inputs.decreasing)
-    )
+    inputs = model.inputs
+    return "falls" if name in inputs.increasing else "rises" if name in inputs.decreasing else ""
 
 
 def _natural(model: FitRecord, values: Floats) -> Floats:
@@ -177,8 +176,8 @@ def _band_words(model: FitRecord, effect: _Effect) -> str:
     words = f" {mark} is a 95% interval for the {what}, not for single rows."
     if direction := _direction(model, name):
         words = (
-            f" {mark} is a rough guide to the doubt about the {what}: it is as wide as a 95% "
-            f"interval would be without the constraint that the prediction never {direction}."
+            f" {mark} is only a rough guide. It is as wide as a 95% interval for the {what} would "
+            f"be without the constraint that the prediction never {direction}."
         )
     pairs = (design.columns_of(term) for term in design.terms if term.basis)
     if not covariance and any(name in own and own[1:] for own in pairs):
