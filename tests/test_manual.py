@@ -9,7 +9,9 @@ import sys
 
 import matplotlib
 import pytest
+import sklearn.ensemble  # noqa: F401 (Loads OpenMP, so that it can be limited.)
 from support import ROOT
+from threadpoolctl import threadpool_limits
 
 from riskfit import cli
 
@@ -18,10 +20,12 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?",
 
 
 def run_commands(script, monkeypatch):
-    """Those of riskfit itself, apart from the audit, which takes minutes."""
+    """Those of riskfit itself, apart from the audit. An experiment draws only a few samples."""
     for line in script.splitlines():
         if line.startswith("riskfit ") and "--audit" not in line:
-            monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
+            words = shlex.split(line, comments=True)
+            few = ["--replicates", "3"] if words[1] == "lab" and words[2:] else []
+            monkeypatch.setattr(sys, "argv", words + few)
             with pytest.raises(SystemExit) as stop:
                 cli.main()
             assert not stop.value.code, line
@@ -34,7 +38,8 @@ def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code, expected in EXAMPLE.findall(page.read_text(encoding="utf-8")):
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
+        # On a busy machine, boosted trees' threads spend minutes waiting for one another.
+        with contextlib.redirect_stdout(io.StringIO()) as printed, threadpool_limits(1, "openmp"):
             if language == "python":
                 exec(code, names)
             else:

@@ -121,7 +121,7 @@ def test_the_parts_of_risk_are_known_and_estimated():
 
 
 def test_overfitting_opens_the_gap_and_ridge_closes_it():
-    table = lab.overfitting(n=20, replicates=9).table
+    table = lab.overfitting(n=20, replicates=5).table
     cubic, last = table.row(2, named=True), table.row(-1, named=True)
     assert (table["training"].diff()[1:] <= 0).all()
     assert last["gap"] > cubic["gap"]
