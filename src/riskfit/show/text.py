@@ -1,13 +1,17 @@
-"""Lay out plain text: tables, lists, and long names that are cut to fit."""
+"""Lay out plain text: tables, lists, long names that are cut to fit, and shared docstrings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import cleandoc, signature
 from textwrap import fill
+from typing import Any, TypeVar
 from unicodedata import combining, east_asian_width
 
 from riskfit.errors import printable
 
 # The width of a paragraph, and the most that a table's first column may take.
 WIDTH, FIRST_COLUMN = 88, 60
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Remark(str):
@@ -69,3 +73,17 @@ def _without_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
+
+
+def sharing_arguments(returns: str = "", **meanings: str) -> Callable[[Function], Function]:
+    """A decorator for a family of functions, which adds Args and any Returns to each docstring."""
+
+    def document(function: Function) -> Function:
+        names = (name for name in signature(function).parameters if name != "self")
+        lines = (fill(f"    {x}: {meanings[x]}", WIDTH, subsequent_indent=" " * 8) for x in names)
+        shared = "Args:\n" + "\n".join(lines) + f"\n\nReturns:\n    {returns}" * bool(returns)
+        text, heading = cleandoc(function.__doc__ or ""), "Example:" if returns else "Returns:"
+        function.__doc__ = text.replace(heading, f"{shared}\n\n{heading}")
+        return function
+
+    return document

@@ -9,8 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from riskfit.arrays import Floats, Integers, Mask
 from riskfit.design.formula.syntax import column_node
@@ -36,7 +34,7 @@ from riskfit.show.figures.chart import (
 )
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, set_labels
+from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, logarithmic, set_labels
 from riskfit.show.text import shortened
 
 MOST_LINES, MOST_KEPT = 30, 100
@@ -50,8 +48,9 @@ def coefficients_chart(
 ) -> Chart:
     """The strongest coefficients, on comparable scales, or those in `keep`, as they are."""
     sizes = _sizes(model, contributions)
-    if keep is not None:
-        sizes[~_kept(model, keep)] = np.nan
+    kept = None if keep is None else _kept(model, keep)
+    if kept is not None:
+        sizes[~kept] = np.nan
     elif model.design.layout.intercept and model.rank > 1:
         sizes[0] = np.nan
     for term in model.design.terms:
@@ -71,7 +70,7 @@ def coefficients_chart(
     values, low, high = (ratio_columns(model, columns) if exponentiate else columns).values()
     bars, null = bool(np.isfinite(model.se).any()), float(exponentiate)
     label = (ratio_name(model) if exponentiate else "Estimate") + ", with 95% interval" * bars
-    if keep is not None and (study := _event_chart(model, keep, [values, low, high], null, label)):
+    if kept is not None and (study := _event_chart(model, kept, [values, low, high], null, label)):
         return study
     unknown, ranks = np.isnan(low) & bars, _ranks(model.design, values)
 
@@ -90,8 +89,7 @@ def coefficients_chart(
         some = f"The {len(shown)} strongest of {len(present):,}" * (len(shown) < len(present))
         set_labels(ax, "Coefficients", label, some)
         if exponentiate:
-            ax.set_xscale("log")
-            _mark_ratios(ax.xaxis)
+            logarithmic(ax, "x")
 
     doubt = (
         "A bar is a 95% interval. A dot is hollow if that includes zero: the data does not settle "
@@ -133,13 +131,13 @@ def column_spreads(model: FitRecord) -> Floats:
 
 
 def _event_chart(
-    model: FitRecord, keep: object, figures: list[Floats], null: float, label: str
+    model: FitRecord, kept: Mask, figures: list[Floats], null: float, label: str
 ) -> Chart | None:
     """An event study, if `keep` is of one term whose levels are periods around a baseline.
 
     Periods that count from the event start at 0. Of others, only the baseline is known.
     """
-    design, kept = model.design, _kept(model, keep)
+    design = model.design
     first, *_, last = (kept & ~model.estimate.aliased).nonzero()[0].repeat(2)
     term = next((x for x in design.terms if x.start <= first < last < x.stop), None)
     if term is None or term.basis:
@@ -179,23 +177,13 @@ def _event_chart(
         ax.set_xticks(ticks, [names[order[i]] for i in ticks])
         ax.grid(False, axis="x")
         if null:
-            ax.set_yscale("log")
-            _mark_ratios(ax.yaxis)
+            logarithmic(ax, "y")
         source = literal(variable.source.label)
         set_labels(ax, f"Effect by {source}", source, label)
         add_legend(ax, loc="best")
 
     reading = "A dot is a period's difference from the baseline."
     return Chart("The effect in each period", reading, reading, draw)
-
-
-def _mark_ratios(axis: Axis) -> None:
-    """Plain numbers on a logarithmic axis, however few powers of ten it spans."""
-    decades = np.ptp(np.log10(axis.get_view_interval()))
-    powers = LogLocator(subs=(1, 2, 5)) if decades < 2.5 else LogLocator(numticks=6)
-    axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if decades < 0.9 else powers)
-    axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter("{x:,g}")
 
 
 def _draw_estimates(
@@ -350,10 +338,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
     response, family = model.design.formula.response, model.design.formula.family
     inverse = None if family else outer_inverse(response)
     scale, offset = "response" if inverse else "fitted", encoded.block.offset
-    convert, (result,) = (
-        scale_conversion(model, scale),
-        predictions(model, row, unseen, scale, None),
-    )
+    convert = scale_conversion(model, scale)
+    (result,) = predictions(model, row, unseen, scale, None)
     prediction = significant(result.values[0, 0], 3 if family else 4)
     units = prediction_label(model, (inverse.inner if inverse else response).label)
 
@@ -364,9 +350,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
     def draw(ax: Axes) -> None:
         places = np.arange(1, len(ends))
         bars = ax.barh(places, steps, 0.7, ends[:-1], color=np.where(steps > 0, VERMILION, BLUE))
-        ax.bar_label(
-            bars, ["+" * bool(x > 0) + significant(x, 3) for x in steps], padding=3, size=8
-        )
+        texts = ["+" * bool(x > 0) + significant(x, 3) for x in steps]
+        ax.bar_label(bars, texts, padding=3, size=8)
         ax.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, GREY, linewidth=0.8)
         ax.plot(ends[[0, -1]], [0, len(ends)], "o", color=GREY, markersize=5)
         list_down(ax, [f"Base: {natural(ends[0])}", *labels, f"Prediction: {prediction}"])
@@ -376,9 +361,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
         if family or inverse:
             ax.xaxis.set_major_formatter(natural)
         link = f"its {family.link}" if family else response.label if inverse else ""
-        set_labels(
-            ax, "Why this prediction", units + f"\nSteps are in {literal(link)}" * bool(link)
-        )
+        steps_in = f"\nSteps are in {literal(link)}" * bool(link)
+        set_labels(ax, "Why this prediction", units + steps_in)
 
     reading = "A bar is one column's part of the way from a typical prediction to this one."
     return Chart("Why this prediction", reading, f"It is {prediction}.", draw, len(ends) + 6)
