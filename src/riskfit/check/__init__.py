@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Mask
 from riskfit.check import columns, scores
 from riskfit.check.columns import Cutting, Profile
 from riskfit.check.result import Findings, Tables, words
@@ -24,11 +24,12 @@ from riskfit.errors import RiskfitError, checked_level, listed
 from riskfit.fitting.paired import held_out_residuals
 from riskfit.model import evaluation
 from riskfit.model.diagnosis import training_columns, training_rows_reading
-from riskfit.model.new_rows import as_table, open_rows
+from riskfit.model.new_rows import as_table, encode_new, open_rows
 from riskfit.model.prediction import scale_conversion
 from riskfit.model.ranking import was_fitted_to
 from riskfit.model.record import FitRecord
 from riskfit.model.spread import spread_reading
+from riskfit.model.unseen_levels import LinearPredictor
 from riskfit.passes.block import CLUSTER, PERIOD
 from riskfit.passes.runner import merged
 from riskfit.risk.estimate import Risk
@@ -122,37 +123,29 @@ def check(
     asked = predictors if by is None else [by] if isinstance(by, str) else by
     if not (isinstance(asked, list | tuple) and all(isinstance(x, str) for x in asked)):
         raise RiskfitError("by names a column of the data, or is a list of such names.")
-    asked, table = list(dict.fromkeys(asked)), as_table(model, data)
+    asked, responses = list(dict.fromkeys(asked)), list(formula.response_uses.columns)
     wanted = formula.sources([*predictors, *asked])
-    with open_job(table, wanted, encoding or inputs.encoding) as opened:
+    with open_job(as_table(model, data), wanted, encoding or inputs.encoding) as opened:
         table, present = opened.table, opened.table.names
-        responses = list(formula.response_uses.columns)
-        answered = set(formula.sources(responses)) <= set(present)
-        times = [
-            str(x)
-            for x in (inputs.time, *sorted(model.design.dates), *asked, inputs.cluster)
-            if x in present
-        ]
-        names = list(dict.fromkeys([*predictors, *asked, *times, *responses * answered]))
+        responses *= set(formula.sources(responses)) <= set(present)
+        times = [x for x in (inputs.time, *sorted(model.design.dates), *asked, inputs.cluster) if x]
+        times = [name for name in times if name in present]
+        names = list(dict.fromkeys([*predictors, *asked, *times, *responses]))
         with open_rows(model, table, names, client=client, periods=True) as whole:
-            for job, _ in evaluation.rows_to_score(
-                whole, [model], evaluation.as_present(inputs, present)
-            ):
-                if found := columns.profile(model, job, names):
-                    break
-            else:
-                raise RiskfitError("The table has no rows to check.")
-            drift = pl.DataFrame(columns.drift_columns(found, predictors))
+            profile = partial(columns.profile, model, names)
+            job, _, found = evaluation.rows_to_score(whole, [model], inputs.clock, profile)
+            drift = found.drift(predictors)
             if reference is not None:
                 shifts = _shifts(model, job, reference, predictors, encoding)
                 drift = drift.with_columns(shift=shifts)
+            filled = {x for x in names if found.columns[x].missing < found.rows}
+            answered = bool(responses) and filled.issuperset(responses)
+            files = (*input_files(data), *input_files(reference))
+            about = Findings(model, found.rows, level, files, answered)
             empty = pl.DataFrame(schema=SCORES), pl.DataFrame(schema=SEGMENTS)
             expected = float(found.expected[1] / found.expected[0]) if found.expected[0] else nan
-            about = Findings(
-                model, found.rows, level, (*input_files(data), *input_files(reference))
-            )
             result = Check(None, None, expected, *empty, drift, about)
-            if not answered or any(found.columns[x].missing == found.rows for x in responses):
+            if not (answered and found.scorable):
                 return result
             risk = _risk(model, table, client)
             held_out = _held_out(model, opened, risk)
@@ -175,7 +168,7 @@ def _shifts(
     """Each column's population stability index, on the reference's tenths."""
     table = as_table(model, reference)
     with open_rows(model, table, names, encoding, job.runner.client, periods=True) as before:
-        if not (found := columns.profile(model, before, names)):
+        if not (found := columns.profile(model, names, before)):
             raise RiskfitError("The reference has no rows.")
         cuttings = [found.columns[name].cutting(name, 10, calendar=False) for name in names]
         counts = [columns.segment_counts(model, own, cuttings) for own in (before, job)]
@@ -185,8 +178,7 @@ def _shifts(
 def _risk(model: FitRecord, table: Any, client: Any) -> Risk:
     """As `evaluate` gives it. Rows of a single cluster get the interval for that cluster."""
     with open_rows(model, table, training_columns(model)):
-        score = partial(evaluation.evaluate, table=table, loss=None, unseen="average")
-        score = partial(score, scale="fitted", weighted=True, encoding=None, client=client)
+        score = partial(evaluation.evaluate, table=table, unseen="average", client=client)
         if model.inputs.cluster:
             with suppress(RiskfitError):
                 return score(model)
@@ -213,31 +205,30 @@ def _passes(
     model: FitRecord, job: Job, cuttings: Sequence[Cutting], risk: Risk, held_out: Floats | None
 ) -> Callable[[Callable[[Scored], Result]], Iterator[Result]]:
     """Makes passes over the rows that have a prediction, grouped by cluster or run of periods."""
-    inputs = evaluation.as_present(model.inputs, job.table.names)
-    reading, predictor = training_rows_reading(model, job), model.estimate.predictor
+    inputs, predictor = (
+        evaluation.as_present(model.inputs, job.table.names),
+        model.estimate.predictor,
+    )
     if held_out is None:
-        reading = evaluation.scoring_reading(model, inputs)
+        reading, rule = evaluation.scoring_reading(model, inputs), "average"
+    else:
+        reading, rule = training_rows_reading(model, job), "missing"
     reading = spread_reading(model, reading, job.table.names)
-    rule, convert = "average" if held_out is None else "missing", scale_conversion(model, "fitted")
-    encode, runs = partial(evaluation.shifted_rows, model, reading, convert, rule), None
+    encode, runs = partial(encode_new, model.design, reading, True, rule), None
     if inputs.time is not None:
-        periods = find_periods(
-            job.rows(model.design.layout, reading.request, lambda x: encode(x).block)
-        )
-        count = int(min(risk.degrees_of_freedom + 1, GROUPS - 1))
+        rows = job.rows(model.design.layout, reading.request, lambda batch: encode(batch).block)
+        periods, count = find_periods(rows), int(min(risk.degrees_of_freedom + 1, GROUPS - 1))
         runs = periods.runs(count, None if held_out is None else periods.tested)
     names, request = [own.column for own in cuttings], reading.request
     text = {own.column for own in cuttings if own.starts is None}.difference(request.columns)
     reading = replace(reading, request=replace(request, labels=request.labels | text))
 
-    def score(
-        function: Callable[[Scored], Result], encoded: Encoded, first: int = 0
-    ) -> Result | None:
+    def score(function: Callable[[Scored], Result], encoded: Encoded, first: int) -> Result | None:
         if not (block := encoded.block).size:
             return None
         rows: Any = slice(None)
         if held_out is None:
-            own = evaluation.scored_predictions(predictor, block)
+            own = scale_conversion(model, "fitted").unconverted(LinearPredictor(model, encoded))
         else:
             residuals = np.array(held_out[first : first + block.size])
             if not len(rows := (~np.isnan(residuals)).nonzero()[0]):
@@ -261,7 +252,7 @@ def _passes(
     def each(function: Callable[[Scored], Result]) -> Iterator[Result]:
         if held_out is None:
             results = columns.each_batch(
-                model, job, reading, names, lambda batch: score(function, encode(batch))
+                model, job, reading, names, lambda batch: score(function, encode(batch), 0)
             )
         else:
             results = ordered_map(lambda x: score(function, *x), numbered(), job.runner.threads)
@@ -288,6 +279,9 @@ def _scored(
     codes = {x for x in asked if found.columns[x].is_code and x not in model.ranges}
     cuttings = [Cutting(x) if x in sites | codes else found.columns[x].cutting(x, 5) for x in asked]
     cuttings += [found.columns[name].cutting(name, TIME_PARTS, calendar=False) for name in dated]
+    # A column of clusters with no value in it says nothing of which rows go together.
+    if (site := found.columns.get(model.inputs.cluster or "")) and site.missing == found.rows:
+        model = replace(model, inputs=replace(model.inputs, cluster=None))
     each: Any = _passes(model, job, cuttings, risk, held_out)
     sums: Sums | None = merged(Sums.merge, each(partial(scores.sum_rows, cuttings)))
     if sums is None:
@@ -300,17 +294,14 @@ def _scored(
         for own, grouped in zip(sums.segments, by_group, strict=True)
     )
     values = scores.influences(model, sums)
-    rest = scores.score_rows(
-        values, each(partial(scores.influence_sums, values)), groups > 1, level
-    )
-    rows = [("risk", risk.estimate, *risk.interval(level)), *rest]
+    influences = each(partial(scores.influence_sums, values))
+    rows = [("risk", risk.estimate, *risk.interval(level))]
+    rows += scores.score_rows(values, influences, groups > 1, level)
     tried = max(sum(int((own.degrees > 0).sum()) for own in parts[: len(asked)]), 1)
     inflation = partial(_inflation, model, training, float(totals.rows[0]))
     tables = [
-        _segments(
-            cutting, own, own.p_values(inflation(cutting.column, own)), chance / 2 / tried, level
-        )
-        for cutting, own in zip(cuttings, parts, strict=True)
+        _segments(x, own, own.p_values(inflation(x.column, own)) < chance / 2 / tried, level)
+        for x, own in zip(cuttings, parts, strict=True)
     ]
     # One cluster or period may be off by its own chance, which its rows cannot show.
     clear = groups != 1 and whole.p_values(inflation("", whole))[0] < chance / 4
@@ -320,10 +311,8 @@ def _scored(
     over_time = None
     if dated and (starts := cuttings[-1].starts) is not None:
         at = dict(zip(cuttings[-1].labels, starts.tolist(), strict=True))
-        over_time = tables[-1].with_columns(
-            start=pl.col("segment").replace_strict(at, default=None)
-        )
-        over_time = over_time.drop_nulls("start")
+        start = pl.col("segment").replace_strict(at, default=None)
+        over_time = tables[-1].with_columns(start=start).drop_nulls("start")
     about = replace(
         about,
         training=training,
@@ -385,12 +374,10 @@ def _is_worse(promise: Risk, risk: Risk, chance: float) -> bool:
     return bool(risk.log_estimate > max(promised + margin, promise.of_constant.log - 28))
 
 
-def _segments(
-    cutting: Cutting, own: Measured, p_values: Floats, chance: float, level: float
-) -> pl.DataFrame:
+def _segments(cutting: Cutting, own: Measured, biased: Mask, level: float) -> pl.DataFrame:
     totals, flags = own.totals, np.where(own.leaning > 0, "predicts too low", "predicts too high")
     figures = [totals.actual / totals.w, totals.predicted / totals.w, own.risk, *own.ends(level)]
-    flagged = np.where(p_values < chance, flags.astype(object), None).tolist()  # type: ignore[call-overload]
+    flagged = np.where(biased, flags.astype(object), None).tolist()  # type: ignore[call-overload]
     values = [[cutting.column] * len(flags), own.names, totals.rows.astype(int), *figures, flagged]
     places = {name: i for i, name in enumerate(cutting.labels or sorted_labels(own.names))}
     order = np.argsort([places.get(name, inf) for name in own.names])

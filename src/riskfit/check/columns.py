@@ -1,28 +1,31 @@
 """What a table's columns hold: how to cut each into segments, and how far it has drifted."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from math import inf
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+import polars as pl
+from scipy.special import entr
 
-from riskfit.arrays import Codes, Floats
+from riskfit.arrays import Codes, Floats, Integers
 from riskfit.design.feed import Job
 from riskfit.design.formula.expressions import columns_of
 from riskfit.design.formula.syntax import column_node
-from riskfit.design.terms.blocks import Encoded, design_reading
+from riskfit.design.terms.blocks import design_reading
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import GAP, canonical, number_labels, with_gap_label
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import significant
-from riskfit.model.evaluation import scored_predictions, shifted_rows
+from riskfit.model.new_rows import encode_new
 from riskfit.model.prediction import scale_conversion
 from riskfit.model.record import FitRecord
 from riskfit.model.spread import expected_losses, spread_reading
+from riskfit.model.unseen_levels import LinearPredictor
 from riskfit.passes.runner import anywhere, merged
 from riskfit.tables.batch import Batch, Kind, Numbers
 from riskfit.tables.values.numbers import moments
@@ -152,15 +155,27 @@ def _rounded(value: float, digits: int) -> str:
 
 @dataclass(slots=True, eq=False)
 class Profile:
-    """A table's columns. `expected` has its rows' total weight, and their total expected loss."""
+    """A table's columns, and how many of its rows are `scorable`, with a response and a prediction.
+
+    `expected` has the total weight of those with a prediction, and their total expected loss.
+    """
 
     rows: int
-    columns: dict[str, Column]
+    scorable: int
     expected: Floats
+    columns: dict[str, Column]
 
     def merge(self, other: "Profile") -> "Profile":
         columns = {name: own.merge(other.columns[name]) for name, own in self.columns.items()}
-        return Profile(self.rows + other.rows, columns, self.expected + other.expected)
+        rows, scorable = self.rows + other.rows, self.scorable + other.scorable
+        return Profile(rows, scorable, self.expected + other.expected, columns)
+
+    def drift(self, names: Sequence[str]) -> pl.DataFrame:
+        shares = {
+            share: np.array([getattr(self.columns[name], share) for name in names]) / self.rows
+            for share in ("missing", "unseen", "outside")
+        }
+        return pl.DataFrame({"column": np.array(names, str), **shares})
 
 
 def predictors_reading(model: FitRecord, job: Job) -> Reading:
@@ -171,7 +186,7 @@ def predictors_reading(model: FitRecord, job: Job) -> Reading:
     return spread_reading(model, reading, job.table.names)
 
 
-def profile(model: FitRecord, job: Job, names: Sequence[str]) -> Profile | None:
+def profile(model: FitRecord, names: Sequence[str], job: Job) -> Profile | None:
     """One pass over every row, whether or not it can be predicted. None if there are no rows."""
     reading = predictors_reading(model, job)
     summarise = partial(_profile, model, reading, names)
@@ -179,36 +194,33 @@ def profile(model: FitRecord, job: Job, names: Sequence[str]) -> Profile | None:
 
 
 def _profile(model: FitRecord, reading: Reading, names: Sequence[str], batch: Batch) -> Profile:
-    encoded = shifted_rows(
-        model, reading, scale_conversion(model, "fitted"), "average", batch, False
-    )
-    design, evaluator, block = model.design, encoded.evaluator, encoded.block
+    design, encoded = model.design, encode_new(model.design, reading, False, "average", batch)
+    evaluator, linear = encoded.evaluator, LinearPredictor(model, encoded)
     columns = {name: _column(evaluator, name, model.ranges.get(name)) for name in names}
-    unseen: list[Any] = [
-        (columns_of(design.variables[i].node), x) for i, x in encoded.averaged.items()
-    ]
-    unseen += [(x.columns, y < 0) for x, y in zip(design.absorbed, block.absorbed, strict=False)]
+    sources: dict[object, Sequence[str]] = {own: own.columns for own in design.absorbed}
+    sources |= {own.node.key: columns_of(own.node) for own in design.variables.values()}
     for name, column in columns.items():
-        if masks := [rows for own, rows in unseen if name in own]:
+        if masks := [rows for key, rows in linear.unseen.items() if name in sources[key]]:
             gaps = evaluator.gaps(name)
             present = True if gaps is None else ~evaluator.kept(gaps)
             column.unseen = int(np.sum(np.any(masks, axis=0) & present))
-    return Profile(batch.size, columns, _expected(model, encoded) if block.size else np.zeros(2))
+    if not (size := encoded.block.size):
+        return Profile(batch.size, 0, np.zeros(2), columns)
+    responses = [evaluator.gaps(x) for x in design.formula.response_uses.columns if x in names]
+    unanswered = np.any([evaluator.kept(x) for x in responses if x is not None], axis=0).sum()
+    weights = model.estimate.predictor.scaling.row_weights(encoded.block)
+    expected = np.array([weights.sum(), (weights * _expected(linear)).sum()])
+    return Profile(batch.size, size - int(unanswered), expected, columns)
 
 
-def _expected(model: FitRecord, encoded: Encoded) -> Floats:
+def _expected(linear: LinearPredictor) -> Floats:
     """Under the logistic loss, a row's expected loss is the entropy of its probability."""
-    from scipy.special import entr
-
-    block, family = encoded.block, model.design.formula.family
-    if family and family.takes_words and not model.estimate.spread:
-        linear = scored_predictions(model.estimate.predictor, block).values
-        chance = family.mean(linear if block.offset is None else linear + block.offset)
-        losses = entr(chance) + entr(1 - chance)
-    else:
-        losses = expected_losses(model, encoded)
-    weights = model.estimate.predictor.scaling.row_weights(block)
-    return np.array([weights.sum(), (weights * losses).sum()])
+    model, family = linear.model, linear.model.design.formula.family
+    if not (family and family.takes_words) or model.estimate.spread:
+        return expected_losses(model, linear.encoded)
+    convert = scale_conversion(model, "fitted")
+    chance = convert.averaged(linear, convert.centres)
+    return np.asarray(entr(chance) + entr(1 - chance))
 
 
 def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None) -> Column:
@@ -217,7 +229,7 @@ def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None
     if not isinstance(column, Numbers):
         return Column(missing)
     values = column.values if gaps is None else column.values[~gaps]
-    low, high = evaluator.range(name) if evaluator.index is None else _ends(values)
+    low, high = (float(values.min()), float(values.max())) if len(values) else (inf, -inf)
     outside = 0
     if trained and (low < trained[0] or high > trained[1]):
         outside = int(np.count_nonzero((values < trained[0]) | (values > trained[1])))
@@ -225,10 +237,6 @@ def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None
     distinct = distinct if len(distinct) > FEW_VALUES else np.unique(values)
     few = distinct[: FEW_VALUES + 1].astype(np.float64)
     return Column(missing, 0, outside, Sample(values), few, column.kind, (low, high))
-
-
-def _ends(values: Floats) -> tuple[float, float]:
-    return (float(values.min()), float(values.max())) if len(values) else (inf, -inf)
 
 
 def whole_rows(batch: Batch, na: tuple[str, ...] | None, cuttings: Sequence[Cutting]) -> Evaluator:
@@ -239,18 +247,15 @@ def whole_rows(batch: Batch, na: tuple[str, ...] | None, cuttings: Sequence[Cutt
 def segment_counts(model: FitRecord, job: Job, cuttings: Sequence[Cutting]) -> list[Counter[str]]:
     """How many rows each segment of each column has."""
 
-    def count(batch: Batch) -> list[Mapping[str, int]]:
-        evaluator, counts = whole_rows(batch, model.inputs.na, cuttings), []
-        for codes, labels in (own.segments(evaluator) for own in cuttings):
-            counts.append(own := Counter[str]())
-            for label, rows in zip(labels, np.bincount(codes).tolist(), strict=False):
-                own[label] += rows
-        return list(counts)
+    def count(batch: Batch) -> list[tuple[Integers, Sequence[str]]]:
+        evaluator = whole_rows(batch, model.inputs.na, cuttings)
+        return [(np.bincount(x), labels) for x, labels in (c.segments(evaluator) for c in cuttings)]
 
     totals, names = [Counter[str]() for _ in cuttings], [own.column for own in cuttings]
     for found in each_batch(model, job, predictors_reading(model, job), names, count):
-        for total, more in zip(totals, found, strict=True):
-            total.update(more)
+        for total, (counts, labels) in zip(totals, found, strict=True):
+            for label, rows in zip(labels, counts.tolist(), strict=False):
+                total[label] += rows
     return totals
 
 
@@ -264,11 +269,3 @@ def stability_index(before: Counter[str], after: Counter[str]) -> float:
     counts = np.add.reduceat(counts, np.arange(min(len(labels), 20)), axis=1)
     p, q = np.maximum(counts, 0.5) / counts.sum(axis=1, keepdims=True)
     return float(((q - p) * np.log(q / p)).sum())
-
-
-def drift_columns(found: Profile, names: Sequence[str]) -> dict[str, Any]:
-    shares = {
-        share: np.array([getattr(found.columns[name], share) for name in names]) / found.rows
-        for share in ("missing", "unseen", "outside")
-    }
-    return {"column": np.array(names, str), **shares}

@@ -27,7 +27,7 @@ MOST_COLUMNS, MOST_LINES = 6, 14
 
 def charts(check: Tables) -> Iterator[tuple[str, Chart]]:
     """Each chart, after the part of the page that it belongs in."""
-    about, ranked = check.findings, worst_segments(check, len(check.segments))
+    about, ranked = check.findings, worst_segments(check)
     response = literal(about.model.design.formula.response.label)
     for column in ranked["column"].unique(maintain_order=True).head(MOST_COLUMNS):
         own = check.segments.filter(column=column)
@@ -47,10 +47,8 @@ def charts(check: Tables) -> Iterator[tuple[str, Chart]]:
     if about.over_time is not None and len(about.over_time) > 1:
         reading = "The error in each stretch of time, with an interval for that stretch alone."
         draw = partial(_over_time, about.over_time, about)
-        yield (
-            "overall",
-            Chart("The error over time", reading, "The error in each run of rows", draw),
-        )
+        alternative = "The error in each run of rows"
+        yield "overall", Chart("The error over time", reading, alternative, draw)
     if len(check.drift) and not about.training:
         reading = "The shares of rows with a gap, a new level, or a number beyond the fit's range."
         yield "drift", Chart("Unfamiliar values", reading, reading, partial(_odd, check.drift))

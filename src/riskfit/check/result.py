@@ -10,6 +10,7 @@ import polars as pl
 from riskfit.arrays import Floats
 from riskfit.design.response import outer_inverse
 from riskfit.errors import counted, percentage, printable, significant
+from riskfit.model.evaluation import EARLIER_ROWS
 from riskfit.model.record import FitRecord
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import Mean
@@ -37,14 +38,16 @@ _SCORES = {
 class Findings:
     """What a check's words and figures need, beside its tables.
 
-    The risk may be `worse` than promised, and the predictions `biased`. The rows may be the
-    `training` rows, or `one_group`: a single cluster or period. `inputs` are the files read.
+    The risk may be `worse` than promised, and the predictions `biased`. The rows may be `answered`
+    with responses, the `training` rows, or `one_group`: a single cluster or period. `inputs` are
+    the files read.
     """
 
     model: FitRecord
     rows: int
     level: float
     inputs: tuple[Any, ...]
+    answered: bool
     training: bool = False
     worse: bool = False
     biased: bool = False
@@ -97,13 +100,11 @@ def fields(check: Tables) -> dict[str, object]:
     }
 
 
-def worst_segments(check: Tables, count: int) -> pl.DataFrame:
+def worst_segments(check: Tables) -> pl.DataFrame:
     """The flagged segments, most biased first, and then those whose risk is most surely high."""
     bias = (pl.col("actual") - pl.col("predicted")).abs() * pl.col("rows").sqrt()
     keys = pl.when(pl.col("flag").is_not_null()).then(bias), pl.col("risk_low")
-    return check.segments.sort(keys, descending=True, nulls_last=True, maintain_order=True).head(
-        count
-    )
+    return check.segments.sort(keys, descending=True, nulls_last=True, maintain_order=True)
 
 
 def words(check: Tables) -> Words:
@@ -118,6 +119,9 @@ def words(check: Tables) -> Words:
 
 def _verdict(check: Tables) -> str:
     about, noun = check.findings, "error" if check.findings.model.loss.power else "loss"
+    if check.holds is None and about.answered:
+        advice = f" {EARLIER_ROWS}" * bool(about.model.design.formula.lags)
+        return f"None of these rows can be scored, since each lacks a value that it needs.{advice}"
     if check.holds is None:
         return "These rows have no responses yet, so it is too early to say if the model holds."
     flagged = check.segments["flag"].count()
@@ -146,9 +150,8 @@ def _lines(check: Tables) -> Iterator[Line]:
     if check.risk:
         yield of_risk(f"{noun} on {'held-out' if about.training else 'these'} rows", check.risk)
     if not (about.training or isnan(check.expected)):
-        yield Line(
-            f"{noun} to expect", figure(loss, Mean(check.expected)), "from the predictors alone"
-        )
+        expected = figure(loss, Mean(check.expected))
+        yield Line(f"{noun} to expect", expected, "from the predictors alone")
     if not about.training:
         yield of_risk(f"{noun} promised by the fit", about.model.risk)
     for metric, *values in check.scores.fill_null(float("nan")).rows()[1:]:
@@ -170,7 +173,7 @@ def _where(check: Tables) -> tuple[str, list[list[str]]]:
         sentence = f"Of {tried}, {flagged:,} {'is' if flagged == 1 else 'are'} clearly biased"
         sentence += f". The worst {shown}:" if flagged > shown else ":"
     table = [["", "Rows", "Actual", "Predicted", loss.noun.capitalize()]]
-    for column, segment, rows, *means, risk, _, _, _ in worst_segments(check, shown).rows():
+    for column, segment, rows, *means, risk, _, _, _ in worst_segments(check)[:shown].rows():
         name = f"{shortened(column, 24)}: {shortened(segment, 28)}"
         figures = (significant(mean, 4) for mean in means)
         table.append([name, f"{rows:,}", *figures, figure(loss, Mean(risk))])
@@ -186,13 +189,12 @@ def _changes(check: Tables) -> tuple[str, list[list[str]]]:
     size = pl.max_horizontal(size, pl.col("shift") / LARGE_SHIFT) if shift else size
     others = pl.col("column").ne_missing(check.findings.model.inputs.time)
     drift = drift.filter(others, (size >= 1) | (pl.col("unseen") > 0))
+    drift = drift.sort(size, descending=True, maintain_order=True)
     if drift.is_empty():
         more = ", and none has shifted far" if shift else ""
         return f"No column has many gaps or values that the fit never saw{more}.", []
     table = [["", "Missing", "Unseen level", "Out of range", *["Shift"] * shift]]
-    for name, *shares in drift.sort(size, descending=True, maintain_order=True).rows()[
-        :MOST_LISTED
-    ]:
+    for name, *shares in drift[:MOST_LISTED].rows():
         index = [f"{shares.pop():.2f}"] if shift else []
         table.append([shortened(name, 40), *map(percentage, shares), *index])
     sentence = f"{counted(len(drift), 'column')} to look at"

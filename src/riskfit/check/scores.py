@@ -9,13 +9,15 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
 from riskfit import _native
-from riskfit.arrays import Codes, Floats, Integers
+from riskfit.arrays import Array, Codes, Floats, Integers
 from riskfit.check.columns import Cutting, Sample, whole_rows
 from riskfit.design.terms.blocks import Encoded
 from riskfit.losses import Differentiable, Family, PiecewiseLinear, Predictions
 from riskfit.losses.family import bounded
+from riskfit.model.prediction import response_bounds
 from riskfit.model.record import FitRecord
 from riskfit.model.spread import interval_ends
 from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums
@@ -139,10 +141,6 @@ class Sums:
         return Sums(segments, self.bins.merge(other.bins), self.sample.merge(other.sample))
 
 
-def _no_sums(width: int) -> KeyedSums:
-    return KeyedSums(KeyIndex(), np.zeros((0, width)))
-
-
 def _key(label: str) -> int:
     """The same in every process, as `hash` is not."""
     digest = blake2b(label.encode(errors="surrogatepass"), digest_size=6).digest()
@@ -155,24 +153,22 @@ def sum_rows(cuttings: Sequence[Cutting], scored: Scored) -> Sums:
     variance = ww * family.variance(bounded(own.values)) if family else ww
     values = [w, w * own.response, w * scored.predicted, wl, wu, wl * wl, wu * wu, variance]
     values += [ww, w * wl, w * wu] if model.inputs.weights else []
-    evaluator = whole_rows(scored.encoded.evaluator.batch, model.inputs.na, cuttings)
-    if scored.encoded.evaluator.index is not None or len(w) < evaluator.size:
-        evaluator = evaluator.taking(
-            scored.encoded.evaluator.kept(np.arange(evaluator.size))[scored.rows]
-        )
+    kept, batch = scored.encoded.evaluator.kept, scored.encoded.evaluator.batch
+    evaluator = whole_rows(batch, model.inputs.na, cuttings)
+    if len(w) < batch.size:
+        evaluator = evaluator.taking(kept(np.arange(batch.size))[scored.rows])
     found = [(np.zeros(len(w), np.int32), ["all"]), *(x.segments(evaluator) for x in cuttings)]
     segments = []
     for (codes, labels), table in zip(found, _tables(found, values), strict=True):
         keys = np.array([*map(_key, labels)])
         names = dict(zip(keys.tolist(), labels, strict=True))
         totals = table if model.inputs.weights else table[:, [*range(9), 1, 4, 5]]
-        cells = _no_sums(3)
+        cells = KeyedSums(KeyIndex(), np.zeros((0, 3)))
         if scored.groups is not None:
             cells = keyed_sums(keys[codes] + scored.groups, [wl / w, wu / w], w)
         # Two labels may be spellings of one level.
-        index = KeyIndex()
-        merged = np.zeros((len(names), totals.shape[1]))
-        np.add.at(merged, index.add(keys), totals)
+        index, merged = KeyIndex(keys), np.zeros((len(names), totals.shape[1]))
+        np.add.at(merged, index.find(keys), totals)
         segments.append(Segments(names, KeyedSums(index, merged), cells))
     columns = [own.response, scored.predicted, scored.rate, scored.exposure]
     bins = keyed_sums(scored.bins, [np.ascontiguousarray(x) for x in columns], w)
@@ -210,18 +206,20 @@ class Measured(NamedTuple):
 
     def ends(self, level: float) -> Floats:
         """An interval for each risk, which is symmetric on the log scale."""
-        from scipy.special import stdtrit
-
         t = stdtrit(np.where(self.degrees > 0.5, self.degrees, nan), (1 + level) / 2)
         spread = np.sqrt(self.risk_variance) / np.where(self.risk > 0, self.risk, inf)
         return np.asarray(self.risk * np.exp((np.outer([-1, 1], t * spread)).clip(max=50)))
 
     def p_values(self, inflation: Floats | float) -> Floats:
         """Of no leaning, with its variance so many times larger for the fit's own error."""
-        from scipy.special import stdtr
-
         t = self.leaning / np.sqrt(self.leaning_variance * inflation)
         return np.asarray(np.nan_to_num(2 * stdtr(self.degrees, -np.abs(t)), nan=1.0))
+
+
+def _of_mean(squares: Floats, w: Floats, ww: Array) -> tuple[Floats, Floats]:
+    """A weighted mean's variance, from Σw²(v - mean)², Σw and Σw², and its effective count."""
+    units = w**2 / ww
+    return squares.clip(0) / w**2 * units / (units - 1), units
 
 
 def measure(segments: Segments, whole: Totals, grouped: bool, rounding: float) -> Measured:
@@ -232,20 +230,17 @@ def measure(segments: Segments, whole: Totals, grouped: bool, rounding: float) -
     used = segments.totals.sums[:, 0] > 0
     keys, own = segments.totals.index.keys[used], Totals(*segments.totals.sums[used].T)
     means = np.array([own.wl, own.wu]) / own.w
-    squares = np.array([own.wwll, own.wwuu]) - means * (
-        2 * np.array([own.wwl, own.wwu]) - means * own.ww
-    )
-    units = own.w**2 / own.ww
-    variances = squares.clip(0) / own.w**2 * units / (units - 1)
+    crossed, squares = np.array([own.wwl, own.wwu]), np.array([own.wwll, own.wwuu])
+    variances, units = _of_mean(squares - means * (2 * crossed - means * own.ww), own.w, own.ww)
     centre = whole.wu / whole.w
     dispersion = (whole.wwuu - centre * (2 * whole.wwu - centre * whole.ww)) / whole.variance
     variances[1] = np.fmax(variances[1], dispersion * own.variance / own.w**2) + rounding**2
     if grouped:
         cells, (w, *sums) = segments.cells.index.keys, segments.cells.sums.T
         of = KeyIndex(keys).find(cells - cells % np.uint64(GROUPS))
-        units = own.w**2 / np.bincount(of, w * w, len(keys))
-        by_group = [np.bincount(of, x * x, len(keys)) for x in sums - means[:, of] * w]
-        variances = np.fmax(variances, np.array(by_group) / own.w**2 * units / (units - 1))
+        ww, *parts = (np.bincount(of, x * x, len(keys)) for x in (w, *sums - means[:, of] * w))
+        by_group, units = _of_mean(np.array(parts), own.w, ww)
+        variances = np.fmax(variances, by_group)
     names = [segments.names[key] for key in keys.tolist()]
     return Measured(names, own, means[0], means[1], variances[0], variances[1], units - 1)
 
@@ -253,19 +248,15 @@ def measure(segments: Segments, whole: Totals, grouped: bool, rounding: float) -
 Influence = Callable[[Scored], Floats]
 
 
-def _ranked(bins: KeyedSums) -> Floats:
-    return bins.sums[bins.index.keys.view(np.int64).argsort()].T
-
-
 def calibration_groups(bins: KeyedSums, count: int = 10) -> Floats:
     """The predicted and the actual mean, per exposure, in groups of about equal exposure."""
-    _, actual, predicted, _, exposure = _ranked(bins)
+    _, actual, predicted, _, exposure = bins.sums[bins.index.keys.view(np.int64).argsort()].T
     labels = (exposure.cumsum() - exposure / 2) * count // exposure.sum()
     sums = np.add.reduceat([predicted, actual, exposure], np.unique(labels, True)[1], axis=1)
     return np.asarray(sums[:2] / sums[2])
 
 
-def _concordance(bins: KeyedSums, binary: bool) -> tuple[float, Influence]:
+def _concordance(bins: KeyedSums, binary: bool) -> Influence:
     """The chance that a unit of response ranks above a no or, if not `binary`, a unit of exposure.
 
     That is the AUC, whose influence values are DeLong's placements, or (1 + Gini)/2.
@@ -282,7 +273,7 @@ def _concordance(bins: KeyedSums, binary: bool) -> tuple[float, Influence]:
         y, (up, down) = scored.predictions.response, placements[:, bins.index.find(scored.bins)]
         return np.asarray(area + y * up + (1 - y if binary else scored.exposure) * down)
 
-    return area, influence
+    return influence
 
 
 def _slope(bins: KeyedSums, family: Family | None) -> Influence:
@@ -327,9 +318,8 @@ def _baseline(model: FitRecord, sums: Sums) -> Influence:
     def losses(scored: Scored) -> Floats:
         own = scored.predictions
         linear = constant + (scored.offset if family or own.offset is None else own.offset)
-        return loss.losses(
-            Predictions(own.response, own.residuals + own.values - linear, own.targets)
-        )
+        residuals = own.residuals + own.values - linear
+        return loss.losses(Predictions(own.response, residuals, own.targets))
 
     return losses
 
@@ -342,8 +332,7 @@ def _covered(model: FitRecord) -> Influence:
         combined = np.zeros(scored.encoded.block.size)
         combined[scored.rows] = own.values if own.offset is None else own.values - own.offset
         offsets = offsets_of(scored.encoded, combined)[:, scored.rows]
-        ends = scored.family.bounds(own.values, offsets) if scored.family else own.values + offsets
-        ends = ends.round() if scored.family and model.estimate.response_kind else ends
+        ends = response_bounds(model, own.values, offsets)
         return np.asarray((ends[0] <= own.response) & (own.response <= ends[1]), np.float64)
 
     return covered
@@ -358,11 +347,11 @@ def influences(model: FitRecord, sums: Sums) -> dict[str, Influence]:
         "calibration_slope": _slope(sums.bins, family),
     }
     if family and family.takes_words:
-        auc = _concordance(sums.bins, True)[1]
+        auc = _concordance(sums.bins, True)
         return scores | {"auc": auc, "brier": lambda scored: np.square(scored.errors)}
     scores["coverage"] = _covered(model)
     if family:
-        ratio, area = actual / predicted, _concordance(sums.bins, False)[1]
+        ratio, area = actual / predicted, _concordance(sums.bins, False)
         scores["actual_over_expected"] = lambda x: (
             ratio + (x.predictions.response - ratio * x.predicted) * w / predicted
         )
@@ -388,13 +377,13 @@ def score_rows(
 ) -> Iterator[tuple[str, float, float, float]]:
     """Each score with its interval: from the groups' totals, and no narrower than from the rows."""
     (totals, crossed, squares), groups = reduce(lambda a, b: tuple(map(add, a, b)), parts)
-    means, units = totals / totals[0], totals[0] ** 2 / squares[0]
-    variances = (squares - means * (2 * crossed - means * squares[0])).clip(0) * units / (units - 1)
+    w, ww, means = totals[0], squares[0], totals / totals[0]
+    variances, units = _of_mean(squares - means * (2 * crossed - means * ww), w, ww)
     if grouped:
-        units = totals[0] ** 2 / np.square(groups[0]).sum()
-        by_group = np.square(groups - np.outer(means, groups[0])).sum(axis=1)
-        variances = np.maximum(variances, by_group * units / (units - 1))
-    margins = critical(level, units - 1) * np.sqrt(variances) / totals[0]
+        parts = np.square(groups - np.outer(means, groups[0])).sum(axis=1)
+        by_group, units = _of_mean(parts, w, np.square(groups[0]).sum())
+        variances = np.maximum(variances, by_group)
+    margins = critical(level, float(units) - 1) * np.sqrt(variances)
     for name, mean, margin in zip(names, means[1:], margins[1:], strict=True):
         low, high = np.clip([mean - margin, mean + margin], *_LIMITS.get(name, (0, inf)))
         yield name, float(mean), float(low), float(high)

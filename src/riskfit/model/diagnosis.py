@@ -13,7 +13,6 @@ from riskfit.arrays import Array, Floats, Integers
 from riskfit.design.counts import TABLE_ROW
 from riskfit.design.feed import Job
 from riskfit.design.terms.blocks import Encoded, design_reading, encode
-from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
@@ -23,9 +22,8 @@ from riskfit.model.new_rows import each_encoded
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.keyed import KeyedSums, keyed_sums
-from riskfit.passes.runner import merge_each
+from riskfit.passes.runner import merged
 from riskfit.solvers.solve import finish, start
-from riskfit.tables.batch import Batch
 
 Result = TypeVar("Result")
 
@@ -78,28 +76,21 @@ def each_diagnosed(
     # Under a link, the training rows of a level with no finite effect are unseen.
     sets_aside = design.formula.family is not None
 
-    def work(encoded: Encoded) -> tuple[int, Any]:
+    def work(encoded: Encoded) -> tuple[int, bool, CrossProducts | None, Any]:
+        size = 0 if job.table.repeated else encoded.evaluator.batch.size
+        unseen = bool(encoded.averaged or (encoded.unseen and not sets_aside))
         if not encoded.block.size:
-            return encoded.evaluator.batch.size, None
+            return size, unseen, None, None
         with np.errstate(all="ignore"):
             result = function(_diagnose(model, leverage, encoded))
-        return encoded.evaluator.batch.size, (block_cross_products(scaling, encoded.block), result)
+        return size, unseen, block_cross_products(scaling, encoded.block), result
 
-    first, has_unseen = 0, False
-    total: CrossProducts | None = None
-    for unseen, (size, done) in each_encoded(
-        job,
-        design,
-        reading,
-        True,
-        "missing",
-        lambda encoded: (encoded.averaged or (encoded.unseen and not sets_aside), work(encoded)),
-    ):
-        has_unseen |= bool(unseen)
-        if done:
-            total = total.merge(done[0]) if total else done[0]
-            yield first, done[1]
-        first += 0 if job.table.repeated else size
+    first, has_unseen, total = 0, False, None
+    for size, unseen, products, result in each_encoded(job, design, reading, True, "missing", work):
+        if products:
+            total = merged(CrossProducts.merge, [total, products])
+            yield first, result
+        first, has_unseen = first + size, has_unseen or unseen
     if has_unseen or total is None or not estimate.checksum.matches(scaling, total):
         raise _other_data(model, total.count if total else 0)
 
@@ -139,8 +130,12 @@ def _leverage(
         return None
     if not design.absorbed:
         return partial(_leverages, estimate.whitening)
-    rows = job.rows(design.layout, reading.request, partial(_known_rows, design, reading))
-    counted = rows.reduce(_level_counts, merge_each(*[KeyedSums.merge] * len(design.absorbed)))
+    known = partial(encode, design, reading, True)
+    rows = job.rows(design.layout, reading.request, lambda batch: known(batch).block)
+    counted = rows.reduce(
+        lambda block: [keyed_sums(codes, (), None) for codes in block.absorbed],
+        lambda first, second: list(map(KeyedSums.merge, first, second)),
+    )
     for found, category in zip(counted, design.absorbed, strict=True):
         if not np.array_equal(found.by_code()[:, 0], category.counts):
             raise _other_data(model, rows.count)
@@ -162,14 +157,6 @@ def _leverages(whitening: Whitening, block: Block) -> tuple[Floats, Floats]:
     return residuals, distances * whitening.scaling.row_weights(block)
 
 
-def _known_rows(design: Design, reading: Reading, batch: Batch) -> Block:
-    return encode(design, reading, True, batch).block
-
-
-def _level_counts(block: Block) -> tuple[KeyedSums, ...]:
-    return tuple(keyed_sums(codes, (), None) for codes in block.absorbed)
-
-
 def _diagnose(
     model: FitRecord, diagnose: Callable[[Block], tuple[Floats, Floats]] | None, encoded: Encoded
 ) -> Diagnosed:
@@ -189,10 +176,6 @@ def _diagnose(
     unidentified = leverage >= 1 - estimate.tolerance
     leverage[unidentified] = 1
     held_out = np.where(unidentified, np.nan, residual / (1 - leverage))
-    cooks = (
-        np.square(held_out / estimate.statistics.sigma)
-        * weights
-        * leverage
-        / (model.rank + estimate.absorbed_rank)
-    )
+    parameters = model.rank + estimate.absorbed_rank
+    cooks = np.square(held_out / estimate.statistics.sigma) * weights * leverage / parameters
     return Diagnosed(encoded, rows, fitted, residual, held_out, leverage, cooks)

@@ -5,9 +5,10 @@ The coefficients stay as they were fitted. Only their division among the terms c
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import reduce
 from itertools import product
 from math import prod
+from operator import iadd
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -58,6 +59,12 @@ class Factor:
         """The same for g in pool(g) and in s(x, g), but not for a number and its levels."""
         return self.variable.source.key, bool(self.variable.levels)
 
+    def by_level(self, table: Floats, axis: int) -> Floats:
+        """A term's table with, on a category's axis, each level and then an unseen one."""
+        if not isinstance(margin := self.margin, LevelMargin):
+            return table
+        return table.take(margin.columns.clip(-1), axis) + table.take([0], axis) * margin.shared
+
     def read(self, evaluator: Evaluator) -> Array:
         """The rows' values, or their levels, which are negative where unseen."""
         if isinstance(self.source, KeyedCategory):
@@ -99,16 +106,9 @@ class Product(NamedTuple):
             yield place, [values for _, values in chosen if values is not None]
 
     def at(self, inputs: "Inputs") -> Floats:
-        flat, total = self.table.ravel(), None
-        for place, multipliers in self.cells(inputs):
-            part = flat.take(place)
-            for values in multipliers:
-                part *= values
-            if total is None:
-                total = part
-            else:
-                total += part
-        return np.asarray(total)
+        flat = self.table.ravel()
+        parts = (prod(values, start=flat.take(place)) for place, values in self.cells(inputs))
+        return np.asarray(reduce(iadd, parts))
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,23 +210,19 @@ def _mean_functions(factors: Sequence[Factor], sums: Floats) -> list[Floats]:
 
     Where only a category's commonest levels take part, the other variable's is over their rows.
     """
-    ones, shares = [], list[float]()
-    for factor in factors:
-        margin, levels = factor.margin, factor.variable.levels
-        assert margin
-        shared = isinstance(margin, LevelMargin) and margin.shared
-        ones.append(np.eye(1, margin.size)[0] if shared else np.ones(margin.size))
-        if isinstance(margin, LevelMargin) and levels and not shared:
-            shares.append(float(np.average(margin.columns[:-1] >= 0, weights=levels.counts)))
-        else:
-            shares.append(1.0)
-    joint = sums.reshape(len(ones[0]), -1)
-    total = np.einsum("i,ij,j->", ones[0], joint, ones[1]) or 1.0
-    totals = np.einsum("ij,j->i", joint, ones[1]), np.einsum("ij,i->j", joint, ones[0])
-    return [
-        np.pad(own * share / total, (0, int(isinstance(factor.margin, LevelMargin))))
-        for factor, own, share in zip(factors, totals, shares, strict=True)
+    ones = [
+        np.eye(1, x.size)[0] if isinstance(x, LevelMargin) and x.shared else np.ones(x.size)
+        for x in filter(None, (factor.margin for factor in factors))
     ]
+    joint, means = sums.reshape(len(ones[0]), -1), []
+    for factor, turned, other in zip(factors, (joint, joint.T), ones[::-1], strict=True):
+        mean = np.einsum("ij,j->i", turned, other)
+        mean /= np.einsum("i,ij,j->", ones[0], joint, ones[1]) or 1.0
+        if isinstance(margin := factor.margin, LevelMargin) and (levels := factor.variable.levels):
+            share = np.average(margin.columns[:-1] >= 0, weights=levels.counts)
+            mean = np.append(mean if margin.shared else mean * share, 0.0)
+        means.append(mean)
+    return means
 
 
 def effects(model: FitRecord, name: str) -> "pl.DataFrame":
@@ -239,10 +235,13 @@ def effects(model: FitRecord, name: str) -> "pl.DataFrame":
             return _keyed_effects(model, position)
     terms, constant = pure_terms(design, model.estimate)
     listing = [(term.label, own) for term, own in zip(design.terms, terms, strict=False) if own]
-    axes = partial(_axis_names, model)
+
+    def axes(term: Product) -> set[str]:
+        return {_axis_name(model, factor) for factor in term.factors}
+
     tests: list[Callable[[Product], bool]] = [
         lambda first: wanted == axes(first),
-        lambda first: wanted == {x.variable.source.label.strip("`") for x in first.factors},
+        lambda first: wanted == {x.variable.source.label for x in first.factors},
         # The knots of s(log(x)) would pass for values of x.
         lambda first: wanted == set(first.columns) and not _is_curve(first),
     ]
@@ -279,13 +278,7 @@ def _is_flag(variable: Variable) -> bool:
 
 
 def _axis_name(model: FitRecord, factor: Factor) -> str:
-    source = factor.variable.source
-    own = source.value if source.kind == "name" else source.label
-    return _ranged_column(model, factor) or own
-
-
-def _axis_names(model: FitRecord, term: Product) -> set[str]:
-    return {_axis_name(model, factor) for factor in term.factors}
+    return _ranged_column(model, factor) or factor.variable.source.label
 
 
 def _rating_table(model: FitRecord, parts: Sequence[Product]) -> "pl.DataFrame":
@@ -361,10 +354,10 @@ def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
     """Levels that are numbers come in their order, and then text."""
     import polars as pl
 
-    category, predictor = model.design.absorbed[position], model.estimate.predictor
-    effects = predictor.effects[position][:-1]
+    category = model.design.absorbed[position]
+    effects = model.estimate.predictor.effects[position][:-1]
     if not (position or model.design.layout.pooled[0]):
-        effects = effects + predictor.combined(predictor.scaling.origin(), exact=True)
+        effects = effects + model.estimate.constant
     table = frame(
         {"level": pl.Series(category.labels), "estimate": effects, "rows": category.counts}
     )

@@ -1,76 +1,50 @@
 """A fitted model's risk on rows that it has not seen."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from math import isclose
-from typing import Any
+from operator import add, attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from riskfit.arrays import Floats, Integers
+from riskfit.arrays import Integers
 from riskfit.design.feed import Job
 from riskfit.design.survey.survey import Survey
 from riskfit.design.terms.blocks import Encoded, Unseen, design_reading
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, counted, quoted
-from riskfit.linalg.predictor import Predictor
-from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions, as_loss
-from riskfit.losses.family import bounded
-from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import add_unseen, encode_new, open_rows, require_seen, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.record import FitRecord, Inputs
-from riskfit.model.unseen_levels import average_shift
+from riskfit.model.unseen_levels import LinearPredictor
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
-from riskfit.passes.runner import anywhere, merged
+from riskfit.passes.runner import merge_each, merged
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import Predict, block_losses, new_rows_risk
 from riskfit.tables.batch import Batch
-from riskfit.time.clock import ORIGIN
+from riskfit.time.clock import ORIGIN, Clock
 from riskfit.time.reading import after_origin
 from riskfit.time.timeline import later_rows_risk
 
+Summary = TypeVar("Summary")
 
-@dataclass(slots=True)
-class _Scored:
-    """The losses of some rows, if any could be scored, and counts of the rows left out."""
-
-    moments: LossMoments | None
-    survey: Survey
-    unseen: Unseen
-    averaged: int
-    filled: int
-
-    def merge(self, other: "_Scored") -> "_Scored":
-        self.moments = merged(LossMoments.merge, [self.moments, other.moments])
-        self.survey.merge(other.survey)
-        add_unseen(self.unseen, other.unseen)
-        self.averaged += other.averaged
-        self.filled += other.filled
-        return self
-
-    def causes(self) -> str:
-        unseen = (
-            f"{counts.total():,} with a level of {quoted(name)} that the fit never saw"
-            for name, counts in self.unseen.items()
-        )
-        return ", ".join(filter(None, [self.survey.causes(), *unseen]))
+EARLIER_ROWS = "Give the earlier rows too, which supply the lags."
 
 
 def evaluate(
     model: FitRecord,
     table: Any,
-    loss: object,
-    unseen: str | None,
-    scale: str,
-    weighted: bool,
-    encoding: str | None,
-    client: Any,
+    loss: object = None,
+    unseen: str | None = None,
+    scale: str = "fitted",
+    weighted: bool = True,
+    encoding: str | None = None,
+    client: Any = None,
 ) -> Risk:
     """`Model.evaluate`, on a table of named columns."""
     scored, formula = model.loss if loss is None else as_loss(loss), model.design.formula
@@ -83,49 +57,94 @@ def evaluate(
             "With scale='response', give a loss in the response's."
         )
     wanted = [*formula.response_uses.columns, *formula.uses.names]
+    weights = model.inputs.weights if weighted else None
     with open_rows(model, table, wanted, encoding, client, periods=True) as job:
-        return _risk(model, job, scored, convert, unseen, weighted)
+        if weights is not None and weights not in job.table.names:
+            raise RiskfitError(
+                f"The model was fitted with the weights {quoted(weights)}, which these rows lack. "
+                "Add them, or pass weighted=False to count every row once."
+            )
+        inputs = as_present(replace(model.inputs, weights=weights), job.table.names)
+        return _risk(Scorer(model, scoring_reading(model, inputs), convert, unseen), job, scored)
 
 
-def _risk(
-    model: FitRecord, job: Job, loss: Loss, convert: Conversion, unseen: str | None, weighted: bool
-) -> Risk:
-    design, inputs, names = model.design, model.inputs, job.table.names
-    weights = inputs.weights if weighted else None
-    if weights is not None and weights not in names:
-        raise RiskfitError(
-            f"The model was fitted with the weights {quoted(weights)}, which these rows lack. "
-            "Add them, or pass weighted=False to count every row once."
-        )
-    inputs = as_present(replace(inputs, weights=weights), names)
-    reading = scoring_reading(model, inputs)
-    prepare = partial(shifted_rows, model, reading, convert, unseen)
-    predict = partial(_predictions, loss, model.estimate.predictor, convert)
-    task = partial(_score_batch, prepare, reading, loss, model.estimate.predictor.scaling, predict)
-    for own, tested in rows_to_score(job, [model], inputs):  # noqa: B007
-        rows = own.rows(design.layout, reading.request, partial(_block, prepare))
-        total = job.runner.reduce(rows.feed, partial(anywhere, task), _Scored.merge, "Scoring")
-        if total is not None and total.survey.rows:
-            break
+@dataclass(frozen=True, slots=True, eq=False)
+class _Predicted(Block):
+    """A block with its predictions."""
+
+    own: Predictions | None = None
+
+
+predictions_of: Predict = attrgetter("own")
+
+
+class Scorer(NamedTuple):
+    """Reads rows with their responses, and predicts them. `rule` is the value of `unseen`."""
+
+    model: FitRecord
+    reading: Reading
+    convert: Conversion
+    rule: str | None
+
+    def encode(self, batch: Batch) -> Encoded:
+        return encode_new(self.model.design, self.reading, True, self.rule, batch)
+
+    def predicted(self, encoded: Encoded) -> Block:
+        """The block, with `predictions_of` it that are ready for the conversion to score."""
+        if not (block := encoded.block).size:
+            return block
+        own = self.convert.unconverted(LinearPredictor(self.model, encoded))
+        return _Predicted(**{x.name: getattr(block, x.name) for x in fields(Block)}, own=own)
+
+
+def _risk(scorer: Scorer, job: Job, loss: Loss) -> Risk:
+    model, reading, convert, rule = scorer
+    design, scaling = model.design, model.estimate.predictor.scaling
+
+    def predict(block: Block) -> Predictions:
+        return convert.scored(loss, predictions_of(block))
+
+    def tally(batch: Batch, _: object) -> tuple[LossMoments | None, Survey, Unseen, Integers]:
+        """The losses, the rows left out, and the counts of rows averaged and filled."""
+        encoded = scorer.encode(batch)
+        block, evaluator = scorer.predicted(encoded), encoded.evaluator
+        moments = block_losses(loss, scaling, predict, block) if block.size else None
+        dropped = reading.request.columns if block.size < batch.size else ()
+        missing = {x: int(rows.sum()) for x, rows in reading.unusable(evaluator, dropped).items()}
+        gaps = [*map(evaluator.gaps, reading.fills)]
+        gaps += [batch.keys[name] == 0 for name in reading.filled_keys]
+        filled = [evaluator.kept(rows) for rows in gaps if rows is not None]
+        averaged = list(LinearPredictor(model, encoded).unseen.values())
+        counts = np.array([np.any(masks, axis=0).sum() for masks in (averaged, filled)])
+        return moments, Survey(batch.size, block.size, +Counter(missing)), encoded.unseen, counts
+
+    merge = merge_each(lambda *both: merged(LossMoments.merge, both), Survey.merge, add_unseen, add)
+
+    def scored(own: Job) -> Any:
+        feed = own.feed(reading.request, design.layout.block_rows)
+        return job.runner.reduce(feed, tally, merge, "Scoring")
+
+    job, tested, total = rows_to_score(job, [model], model.inputs.clock, scored)
+    moments, survey, unseen, counts = total
+    if rule in (None, "error"):
+        require_seen(unseen)
+    new = [
+        f"{rows.total():,} with a level of {quoted(name)} that the fit never saw"
+        for name, rows in unseen.items()
+    ]
+    dropped, causes = survey.rows - survey.used, ", ".join(filter(None, [survey.causes(), *new]))
+    if moments is None:
+        advice = f" {EARLIER_ROWS}" * bool(design.formula.lags)
+        raise RiskfitError(f"{NO_ROWS} Dropped {counted(dropped, 'row')}: {causes}.{advice}")
+    rows = job.rows(design.layout, reading.request, lambda x: scorer.predicted(scorer.encode(x)))
+    if reading.time is None:
+        risk = new_rows_risk(rows, loss, predict, moments)
     else:
-        raise RiskfitError(NO_ROWS)
-    if unseen in (None, "error"):
-        require_seen(total.unseen)
-    dropped = total.survey.rows - total.survey.used
-    if total.moments is None:
-        advice = " Give the earlier rows too, which supply the lags." * bool(design.formula.lags)
-        causes = f"Dropped {counted(dropped, 'row')}: {total.causes()}."
-        raise RiskfitError(f"{NO_ROWS} {causes}{advice}")
-    risk = (
-        new_rows_risk(rows, loss, predict, total.moments)
-        if inputs.time is None
-        else later_rows_risk(rows, loss, predict)
-    )
-    fitted = model.estimate
-    if risk.n == fitted.checksum.count and isclose(risk.estimate, fitted.risk.training):
+        risk = later_rows_risk(rows, loss, predict)
+    if risk.n == model.n and isclose(risk.estimate, model.risk.training):
         risk = replace(risk, on_training=risk.held_out)
-    risk = replace(risk, averaged=total.averaged, filled=total.filled)
-    return replace(risk, dropped=dropped, dropped_causes=total.causes(), tested=tested)
+    risk = replace(risk, averaged=int(counts[0]), filled=int(counts[1]))
+    return replace(risk, dropped=dropped, dropped_causes=causes, tested=tested)
 
 
 def as_present(inputs: Inputs, names: Collection[str]) -> Inputs:
@@ -140,96 +159,17 @@ def scoring_reading(model: FitRecord, inputs: Inputs) -> Reading:
 
 
 def rows_to_score(
-    job: Job, models: Sequence[FitRecord], inputs: Inputs
-) -> Iterator[tuple[Job, str]]:
-    """The choices in turn, with their words. Training rows may be there only to supply lags."""
-    clock = inputs.clock
-    if clock and any(model.design.formula.lags and model.estimate.risk.n for model in models):
+    job: Job,
+    models: Sequence[FitRecord],
+    clock: Clock | None,
+    summarise: Callable[[Job], Summary | None],
+) -> tuple[Job, str, Summary]:
+    """The rows, their words and their summary. Training rows may be there only to supply lags."""
+    choices = [(job, "")]
+    if clock and any(model.design.formula.lags and model.risk.n for model in models):
         since = f"predicting the rows after {clock.spelled(ORIGIN)}, where the training rows end"
-        yield after_origin(job, clock), since
-    yield job, ""
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Shifted(Block):
-    """A block with what its unseen levels add to its linear predictors.
-
-    Where a log or root is to be undone, the rows with such levels have `means` of their own.
-    """
-
-    shift: Floats | float = 0.0
-    means: tuple[Integers, Floats] | None = None
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Averaged(Predictions):
-    """Predictions with their block's `means`."""
-
-    means: tuple[Integers, Floats] | None = None
-
-
-def shifted_rows(
-    model: FitRecord,
-    reading: Reading,
-    convert: Conversion,
-    unseen: str | None,
-    batch: Batch,
-    response: bool = True,
-) -> Encoded:
-    """New rows, whose block is ready for `scored_predictions`."""
-    encoded = encode_new(model.design, reading, response, unseen, batch)
-    block, shift, means = encoded.block, average_shift(model, encoded), None
-    if convert.curved_mean:
-        rows, values = level_means(model, reading, encoded, convert.centres)
-        if len(rows) and convert.family:
-            shift = shift + np.zeros(block.size)
-            with np.errstate(divide="ignore"):
-                linear = bounded(convert.family.linear(values.clip(*convert.family.ends)))
-            shift[rows] = linear - model.estimate.predictor.predict(block)[rows]
-        elif len(rows):
-            means = rows, values
-    own = {field.name: getattr(block, field.name) for field in fields(Block)}
-    return replace(encoded, block=_Shifted(**own, shift=shift, means=means))
-
-
-def _block(prepare: Callable[[Batch], Encoded], batch: Batch) -> Block:
-    return prepare(batch).block
-
-
-def _score_batch(
-    prepare: Callable[[Batch], Encoded],
-    reading: Reading,
-    loss: Loss,
-    scaling: Scaling,
-    predict: Predict,
-    batch: Batch,
-) -> _Scored:
-    encoded = prepare(batch)
-    block, missing = encoded.block, Counter[str]()
-    if block.size < batch.size:
-        unusable = reading.unusable(encoded.evaluator, reading.request.columns)
-        missing.update({name: int(np.count_nonzero(rows)) for name, rows in unusable.items()})
-    moments = block_losses(loss, scaling, predict, block) if block.size else None
-    evaluator, keys = encoded.evaluator, batch.keys
-    gaps = [*map(evaluator.gaps, reading.fills), *(keys[x] == 0 for x in reading.filled_keys)]
-    filled = [evaluator.kept(rows) for rows in gaps if rows is not None]
-    averaged = [*encoded.averaged.values(), *(codes < 0 for codes in block.absorbed)]
-    counts = (int(np.any(masks, axis=0).sum()) for masks in (averaged, filled))
-    return _Scored(moments, Survey(batch.size, block.size, +missing), encoded.unseen, *counts)
-
-
-def scored_predictions(predictor: Predictor, block: Block) -> Predictions:
-    """On the fitted scale, from which `converted` takes them."""
-    own = block.predictions(predictor.residuals(block) - getattr(block, "shift", 0.0))
-    means = getattr(block, "means", None)
-    return _Averaged(own.response, own.residuals, own.targets, own.offset, means)
-
-
-def converted(convert: Conversion, loss: Loss, predictions: Predictions) -> Predictions:
-    return convert.scored(loss, predictions, getattr(predictions, "means", None))
-
-
-def _predictions(
-    loss: Loss, predictor: Predictor, convert: Conversion, block: Block
-) -> Predictions:
-    return converted(convert, loss, scored_predictions(predictor, block))
+        choices.insert(0, (after_origin(job, clock), since))
+    for own, tested in choices:
+        if summary := summarise(own):
+            return own, tested, summary
+    raise RiskfitError(NO_ROWS)

@@ -5,8 +5,8 @@ others. v(S) is the term's mean when the columns outside S come from each backgr
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import combinations
 from math import comb, prod
 from typing import TYPE_CHECKING, Any
@@ -23,17 +23,10 @@ from riskfit.design.terms.design import Design, Variable
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, counted, listed
+from riskfit.model import new_rows
 from riskfit.model.effects import Factor, Inputs, Product, fitted_terms, inputs_of
-from riskfit.model.new_rows import (
-    add_unseen,
-    as_table,
-    each_encoded,
-    encode_new,
-    open_rows,
-    require_seen,
-    unseen_rule,
-)
-from riskfit.model.prediction import with_kept
+from riskfit.model.new_rows import as_table, open_rows
+from riskfit.model.prediction import for_every_row, result_frames
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch, Numbers
@@ -46,6 +39,8 @@ FEWEST_ROWS = 30
 MOST_COLUMNS = 12
 # How many made-up rows are evaluated at once.
 CROSSED_ROWS = 1 << 18
+# The fields of a batch that hold its columns.
+_CELLS = ("columns", "keys", "kept")
 
 
 def all_terms(design: Design, estimate: Estimate) -> list[Product]:
@@ -69,7 +64,7 @@ def sample_rows(
     most = thresholds.CROSSED_BACKGROUND if any(map(is_entangled, terms)) else thresholds.BACKGROUND
     # The sample is held in memory, so a very wide design has a smaller one.
     most = min(most, max((1 << 23) // (design.layout.dense + design.layout.terms + 1), 1000))
-    task = partial(anywhere, partial(_sample_batch, reading, most))
+    task = partial(anywhere, partial(_hashed_rows, reading))
     kept: list[tuple[Keys, Batch]] = []
     for found in job.runner.each(job.feed(reading.request), task, "Sampling"):
         kept.append(found)
@@ -80,7 +75,7 @@ def sample_rows(
     return [batch for _, batch in kept if batch.size]
 
 
-def _sample_batch(reading: Reading, most: int, batch: Batch) -> tuple[Keys, Batch]:
+def _hashed_rows(reading: Reading, batch: Batch) -> tuple[Keys, Batch]:
     evaluator = Evaluator(batch, reading.request.na, reading.numeric, None, reading.fills)
     evaluator.keep(replace(reading, conditional=()).unusable(evaluator, batch.columns).values())
     rows, origin = evaluator.kept(np.arange(batch.size)), batch.origin
@@ -89,29 +84,39 @@ def _sample_batch(reading: Reading, most: int, batch: Batch) -> tuple[Keys, Batc
         # The rows that a count stands for share their place.
         places = places + ((np.arange(len(rows)) - places.searchsorted(places)) << 36)
     hashes = mixed(places.astype(np.uint64) + np.uint64(crc32(origin.name.encode()) << 32))
-    if len(rows) > most:
-        least = (hashes <= np.partition(hashes, most - 1)[most - 1]).nonzero()[0]
-        hashes, rows = hashes[least], rows[least]
     return hashes, some_rows(batch, rows)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Explainer:
-    """A model's terms, with what they need of the `background`, which has `size` rows.
+    """A model's terms, with a job's rows as the `background`. `rule` is the value of `unseen`.
 
     `averaged` has each term, by its position, averaged over all but a set of its columns.
     """
 
-    design: Design
-    terms: Sequence[Product]
-    background: Sequence[Encoded]
-    size: int
-    base: float
-    averaged: dict[tuple[int, tuple[str, ...]], Product]
-
-    @property
-    def columns(self) -> list[str]:
-        return [*dict.fromkeys(self.design.formula.uses.names)]
+    def __init__(
+        self, design: Design, estimate: Estimate, job: Job, reading: Reading, rule: str | None
+    ) -> None:
+        self.design, self.terms = design, all_terms(design, estimate)
+        self.columns = [*dict.fromkeys(design.formula.uses.names)]
+        batches = sample_rows(design, job, reading, self.terms)
+        reading = design_reading(design, reading.request.na, response=False)
+        found = [new_rows.encode_new(design, reading, False, rule, batch) for batch in batches]
+        if rule in (None, "error"):
+            new_rows.require_seen(reduce(new_rows.add_unseen, [x.unseen for x in found], Unseen()))
+        self.background = [encoded for encoded in found if encoded.block.size]
+        self.size = sum(encoded.block.size for encoded in found)
+        self.averaged: dict[tuple[int, tuple[str, ...]], Product] = {}
+        inputs = [(inputs_of(design, encoded), encoded.block.size) for encoded in self.background]
+        for index, term in enumerate(self.terms):
+            if len(columns := term.columns) > MOST_COLUMNS:
+                raise RiskfitError(
+                    f"One term reads {len(columns)} columns, {listed(columns)}, and at most "
+                    f"{MOST_COLUMNS} can be parted. Add its value to the table as a column."
+                )
+            for present in [()] if is_entangled(term) else [*_subsets(columns)][:-1]:
+                self.averaged[index, present] = _averaged(term, present, inputs)
+        means = (float(own.table) for (_, present), own in self.averaged.items() if not present)
+        self.base = sum(means) + estimate.constant
 
     def parts(self, encoded: Encoded) -> Floats:
         """A row for each of the `columns`, with its part of each of the block's predictions."""
@@ -136,6 +141,7 @@ class Explainer:
     def _crossed(self, term: Product, present: Sequence[str], rows: Evaluator) -> Floats:
         """v(S) by its definition: on each distinct row joined to each distinct background row."""
         absent = [name for name in term.columns if name not in present]
+        numeric = [x for x in term.columns if x in self.design.numeric_columns()]
         own, places, _ = _distinct(rows, present)
         total = np.zeros(own.size)
         for encoded in self.background:
@@ -144,18 +150,11 @@ class Explainer:
                 some = np.arange(start, min(start + step, own.size))
                 first = rows_at(own, some.repeat(other.size))
                 second = rows_at(other, np.tile(np.arange(other.size), len(some)))
-                batch = replace(
-                    first,
-                    columns={**first.columns, **second.columns},
-                    keys={**first.keys, **second.keys},
-                    kept={**first.kept, **second.kept},
-                )
-                numeric = [x for x in batch.columns if isinstance(rows.columns[x], Numbers)]
-                numeric = [x for x in numeric if x in self.design.numeric_columns()]
+                joined: Any = {x: {**getattr(first, x), **getattr(second, x)} for x in _CELLS}
+                crossed = replace(first, **joined)
                 try:
-                    values = term.at(
-                        Inputs(Evaluator(batch, rows.na, numeric, rows.learned, rows.fills))
-                    )
+                    evaluator = Evaluator(crossed, rows.na, numeric, rows.learned, rows.fills)
+                    values = term.at(Inputs(evaluator))
                 except RiskfitError as error:
                     raise RiskfitError(
                         f"To part {listed(term.columns)}, each row is tried with the background's "
@@ -171,14 +170,11 @@ def _subsets(columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
 
 def _distinct(rows: Evaluator, names: Sequence[str]) -> tuple[Batch, Integers, Integers]:
     """These columns' distinct rows, each row's place among them, and their counts."""
-
-    def only(columns: Any) -> Any:
-        return {key: own for key, own in columns.items() if key.partition("\0")[0] in names}
-
-    whole = rows.batch
-    batch = replace(
-        whole, columns=only(whole.columns), keys=only(whole.keys), kept=only(whole.kept)
-    )
+    cut: Any = {
+        part: {k: x for k, x in getattr(rows.batch, part).items() if k.partition("\0")[0] in names}
+        for part in _CELLS
+    }
+    batch = replace(rows.batch, **cut)
     cells: list[Array] = [
         x.values if isinstance(x, Numbers) else x.codes for x in batch.columns.values()
     ]
@@ -186,38 +182,7 @@ def _distinct(rows: Evaluator, names: Sequence[str]) -> tuple[Batch, Integers, I
     for values in (*cells, *batch.keys.values()):
         own = np.unique(rows.kept(values), return_inverse=True)[1]
         _, first, codes = np.unique(codes * rows.size + own, return_index=True, return_inverse=True)
-    return rows_at(batch, rows.kept(np.arange(whole.size))[first]), codes, np.bincount(codes)
-
-
-def make_explainer(
-    design: Design,
-    estimate: Estimate,
-    terms: Sequence[Product],
-    na: tuple[str, ...] | None,
-    batches: Sequence[Batch],
-    rule: str | None,
-) -> Explainer:
-    """With these rows as the background. `rule` is the value of `unseen`."""
-    reading = design_reading(design, na, response=False)
-    background = [encode_new(design, reading, False, rule, batch) for batch in batches]
-    unseen: Unseen = {}
-    for encoded in background if rule in (None, "error") else ():
-        add_unseen(unseen, encoded.unseen)
-    require_seen(unseen)
-    background = [encoded for encoded in background if encoded.block.size]
-    size, averaged = sum(encoded.block.size for encoded in background), {}
-    inputs = [(inputs_of(design, encoded), encoded.block.size) for encoded in background]
-    for index, term in enumerate(terms):
-        if len(columns := term.columns) > MOST_COLUMNS:
-            raise RiskfitError(
-                f"One term reads {len(columns)} columns, {listed(columns)}, and at most "
-                f"{MOST_COLUMNS} can be parted. Add its value to the table as a column."
-            )
-        for present in [()] if is_entangled(term) else [*_subsets(columns)][:-1]:
-            averaged[index, present] = _averaged(term, present, inputs)
-    base = sum(float(own.table) for (_, present), own in averaged.items() if not present)
-    base += estimate.predictor.combined(estimate.predictor.scaling.origin(), exact=True)[0]
-    return Explainer(design, terms, background, size, base, averaged)
+    return rows_at(batch, rows.kept(np.arange(batch.size))[first]), codes, np.bincount(codes)
 
 
 def _averaged(
@@ -241,14 +206,6 @@ def _averaged(
     return Product(tuple(term.factors[i] for i in kept), own)
 
 
-def explainer_on(model: FitRecord, job: Job, rule: str | None) -> Explainer:
-    """With a job's rows as the background."""
-    design, na = model.design, model.inputs.na
-    terms = all_terms(design, model.estimate)
-    batches = sample_rows(design, job, design_reading(design, na, response=False), terms)
-    return make_explainer(design, model.estimate, terms, na, batches, rule)
-
-
 def explained(
     model: FitRecord,
     data: Any,
@@ -258,16 +215,15 @@ def explained(
     keep: Sequence[str] = (),
 ) -> Iterator[tuple[Explainer, Encoded, Floats]]:
     """Each batch with its parts. `keep` names columns to copy."""
-    design, rule = model.design, unseen_rule(unseen)
+    design, rule = model.design, new_rows.unseen_rule(unseen)
     names, reading = design.formula.uses.names, design_reading(design, model.inputs.na, False)
-    reading = replace(reading, request=replace(reading.request, kept=tuple(keep)))
     with open_rows(model, as_table(model, data), [*names, *keep], encoding, repeated=False) as job:
         if background is None and model.inputs.counts is None:
-            explainer = explainer_on(model, job, rule)
+            explainer = Explainer(design, model.estimate, job, reading, rule)
         else:
             table = as_table(model, data if background is None else background)
             with open_rows(model, table, names, encoding) as other:
-                explainer = explainer_on(model, other, rule)
+                explainer = Explainer(design, model.estimate, other, reading, rule)
         if explainer.size < FEWEST_ROWS:
             raise RiskfitError(
                 f"A prediction is explained against a background of {FEWEST_ROWS} rows or more, "
@@ -275,7 +231,8 @@ def explained(
                 f"{counted(explainer.size, 'usable row')}. Give typical rows, such as the training "
                 "data, as background (--background)."
             )
-        yield from each_encoded(
+        reading = replace(reading, request=replace(reading.request, kept=tuple(keep)))
+        yield from new_rows.each_encoded(
             job, design, reading, False, rule, lambda x: (explainer, x, explainer.parts(x))
         )
 
@@ -284,18 +241,8 @@ def frames(
     model: FitRecord, batches: Iterable[tuple[Explainer, Encoded, Floats]], keep: Sequence[str] = ()
 ) -> Iterator["pl.DataFrame"]:
     """At least one, of `base` and the parts, which are null where a row has no prediction."""
-    import polars as pl
-
-    base, names, table = "base", [*dict.fromkeys(model.design.formula.uses.names)], None
+    base, names = "base", [*dict.fromkeys(model.design.formula.uses.names)]
     while base in names:
         base += "_"
-    for explainer, encoded, parts in batches:
-        columns = [np.full(parts.shape[1], explainer.base), *parts]
-        table = pl.DataFrame(dict(zip([base, *names], columns, strict=True)))
-        batch, index = encoded.evaluator.batch, encoded.evaluator.index
-        if index is not None:
-            places = pl.repeat(None, batch.size, dtype=pl.Int64, eager=True)
-            table = table.select(pl.all().gather(places.scatter(index, np.arange(len(index)))))
-        yield with_kept(table, {name: batch.kept[name] for name in keep}) if keep else table
-    if table is None:
-        yield pl.DataFrame(schema=dict.fromkeys([*keep, base, *names], pl.Float64))
+    results = (for_every_row(rows, np.insert(x, 0, own.base, axis=0)) for own, rows, x in batches)
+    return result_frames(results, [base, *names], keep)

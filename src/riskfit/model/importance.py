@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from itertools import islice
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,30 +16,30 @@ from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.design.terms.statistics import Spread, spread_of
 from riskfit.errors import RiskfitError, checked_choice
-from riskfit.model.coding import coded_entries, coefficients_by_code
 from riskfit.model.effects import Product, inputs_of, pure_terms
-from riskfit.model.explanation import (
-    Explainer,
-    all_terms,
-    explainer_on,
-    is_entangled,
-    make_explainer,
-    sample_rows,
-)
+from riskfit.model.explanation import Explainer, all_terms, is_entangled
 from riskfit.model.new_rows import as_table, each_encoded, open_rows
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.rows import NO_ROWS
 from riskfit.passes.runner import merged
 
+if TYPE_CHECKING:
+    import polars as pl
+
 
 def contributions(model: FitRecord, block: Block) -> Iterator[Floats]:
     """For each term in turn, its columns times their coefficients, summed on each row."""
     design, coefficients = model.design, np.nan_to_num(model.coef)
-    by_code, dense = coefficients_by_code(model), iter(block.dense)
-    for term, entries in zip(design.terms, coded_entries(design, block), strict=True):
+    # In the kernels' order. The last place stays 0, for the rows at a baseline level.
+    by_code, coded, dense = np.zeros(design.layout.width), iter(block.terms), iter(block.dense)
+    by_code[design.layout.places] = coefficients
+    for term in design.terms:
+        count, width = term.basis.nonzeros if term.basis else 0, term.stop - term.start
+        if term.categories and width and not term.basis:
+            count = width // prod(design.variables[i].columns(skip) for i, skip in term.categories)
         total = np.zeros(block.size)
-        for codes, values in entries:
+        for codes, values in islice(coded, count):
             total += by_code[codes.clip(-1)] * (1.0 if values is None else values)
         if not (term.basis or term.categories):
             for coefficient in coefficients[term.start : term.stop]:
@@ -64,22 +66,22 @@ def merge_spreads(first: Sequence[Spread], second: Sequence[Spread]) -> list[Spr
 
 
 def _ranked(names: Sequence[str | None], spreads: Sequence[Spread]) -> list[tuple[str, float]]:
-    found = (
-        (name, float(x.sd)) for name, x in zip(names, spreads, strict=True) if name is not None
-    )
+    found = [(x, float(own.sd)) for x, own in zip(names, spreads, strict=True) if x is not None]
     return sorted(found, key=lambda pair: -pair[1])
 
 
 def importance(
     model: FitRecord, data: Any, by: str, unseen: str | None, encoding: str | None
-) -> dict[str, Any]:
-    """The columns `term` or `column`, and `spread`, over the rows that have a prediction."""
+) -> "pl.DataFrame":
+    """A frame of `term` or `column`, and `spread`, over the rows that have a prediction."""
+    import polars as pl
+
     design, by = model.design, checked_choice("by", by, ("term", "column"))
     reading = design_reading(design, model.inputs.na, response=False)
     names: Sequence[str | None]
     with open_rows(model, as_table(model, data), design.formula.uses.names, encoding) as job:
         if by == "column":
-            explainer = explainer_on(model, job, unseen)
+            explainer = Explainer(design, model.estimate, job, reading, unseen)
             names, work = explainer.columns, partial(_column_spreads, explainer)
         else:
             terms, _ = pure_terms(design, model.estimate)
@@ -88,11 +90,7 @@ def importance(
         total = merged(merge_spreads, each_encoded(job, design, reading, False, unseen, work))
     if total is None:
         raise RiskfitError(f"{NO_ROWS} Give rows that have a value for every predictor.")
-    ranked = _ranked(names, total)
-    return {
-        by: np.array([name for name, _ in ranked], str),
-        "spread": np.array([spread for _, spread in ranked], float),
-    }
+    return pl.DataFrame(_ranked(names, total), {by: str, "spread": float}, orient="row")
 
 
 def training_importance(
@@ -106,8 +104,7 @@ def training_importance(
     if any(term.columns[3 if is_entangled(term) else 6 :] for term in terms):
         return ()
     with suppress(RiskfitError):
-        batches = sample_rows(design, job, reading, terms)
-        explainer = make_explainer(design, estimate, terms, reading.request.na, batches, "average")
+        explainer = Explainer(design, estimate, job, reading, "average")
         spreads = map(partial(_column_spreads, explainer), explainer.background)
         return tuple(_ranked(explainer.columns, merged(merge_spreads, spreads) or []))
     return ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from riskfit.model.effects import effects
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, open_rows, unseen_rule
 from riskfit.model.reasons import test_hypothesis
-from riskfit.model.record import FitRecord
+from riskfit.model.regression_table import Tabulated
 from riskfit.model.slopes import slopes
 from riskfit.model.storage import file
 from riskfit.passes.runner import MEMORY
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Model(FitRecord):
+class Model(Tabulated):
     """A fitted linear predictor with its risk on new data. Print it for a summary.
 
     It comes from `fit`, `fit_arrays` or `load`. Where a method takes `data`, a model from
@@ -48,17 +49,10 @@ class Model(FitRecord):
     @property
     def path(self) -> "pl.DataFrame | None":
         """For a tuned penalty, a row a strength: `strength, risk, df, coefficients`."""
-        path = self.estimate.path
-        if path is None:
+        if (path := self.estimate.path) is None:
             return None
-        return tables.frame(
-            {
-                "strength": path.strengths,
-                "risk": path.risks,
-                "df": path.degrees_of_freedom,
-                "coefficients": path.coefficients,
-            }
-        )
+        columns = {"strength": path.strengths, "risk": path.risks, "df": path.degrees_of_freedom}
+        return tables.frame(columns | {"coefficients": path.coefficients})
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """The table of coefficients.
@@ -125,10 +119,8 @@ class Model(FitRecord):
             open_job(as_table(self, data, y), sources, self.inputs.encoding) as opened,
             open_rows(self, opened.table, wanted, periods=True) as job,
         ):
-            found = diagnosis.augment_columns(
-                self, job, lambda: held_out_residuals(self, opened.table)
-            )
-        return tables.frame(found)
+            hold_out = partial(held_out_residuals, self, opened.table)
+            return tables.frame(diagnosis.augment_columns(self, job, hold_out))
 
     def check(
         self,
@@ -347,7 +339,7 @@ class Model(FitRecord):
             >>> [(term, round(spread)) for term, spread in model.importance(data).rows()]
             [('flipper_length_mm', 572), ('species', 177)]
         """
-        return tables.frame(importance(self, data, by, unseen_rule(unseen), encoding))
+        return importance(self, data, by, unseen_rule(unseen), encoding)
 
     def effects(self, name: str) -> "pl.DataFrame":
         """A term as a rating table: what it adds to the linear predictor at each level or value.
@@ -516,13 +508,8 @@ class Model(FitRecord):
         from riskfit.fitting.paired import with_backtest
         from riskfit.show.figures.gallery import plot
 
-        return plot(
-            with_backtest(self, data) if kind in (None, "forecast", "errors") else self,
-            data,
-            kind,
-            ax,
-            predictor,
-        )
+        model = with_backtest(self, data) if kind in (None, "forecast", "errors") else self
+        return plot(model, data, kind, ax, predictor)
 
     def headroom(
         self,
@@ -585,35 +572,6 @@ class Model(FitRecord):
         found = self.headroom(data) if headroom else None
         worst = training_words(self, data)
         write_report(with_backtest(self, data), data, path, input_files(data), found, worst)
-
-    # maketables reads a model through these attributes.
-
-    @property
-    def __maketables_coef_table__(self) -> Any:
-        return tables.coefficient_table(self)
-
-    @property
-    def __maketables_depvar__(self) -> str:
-        return self.design.formula.response.label
-
-    @property
-    def __maketables_fixef_string__(self) -> str | None:
-        return tables.fixed_effects(self)
-
-    @property
-    def __maketables_var_labels__(self) -> dict[str, str]:
-        return tables.labels(self)
-
-    @property
-    def __maketables_default_stat_keys__(self) -> list[str]:
-        return tables.default_statistics(self)
-
-    @property
-    def __maketables_stat_labels__(self) -> dict[str, str]:
-        return tables.STATISTIC_LABELS
-
-    def __maketables_stat__(self, key: str) -> Any:
-        return tables.statistic(self, key)
 
     if not TYPE_CHECKING:
 

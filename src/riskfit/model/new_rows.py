@@ -17,14 +17,7 @@ from riskfit.design.terms.blocks import Encoded, Unseen, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, checked_choice, counted, listed, quoted
-from riskfit.model.matrices import (
-    default_names,
-    frame_names,
-    matrix_columns,
-    named_columns,
-    rows_as_columns,
-    vector,
-)
+from riskfit.model import matrices
 from riskfit.model.record import FitRecord
 from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch
@@ -35,6 +28,8 @@ Result = TypeVar("Result")
 
 # Past this many distinct labels, unseen ones are counted as rows only.
 MOST_UNSEEN = 1000
+# A level with fewer training rows than this is flagged.
+THIN_LEVEL = 5
 RULES = ("error", "missing", "average")
 
 
@@ -54,24 +49,25 @@ def as_table(model: FitRecord, data: Any, y: Any = None) -> Any:
 
     For any model, do so with a dict of one row's values, or a list of such dicts.
     """
-    data = rows_as_columns(data, model.design.formula.sources(model.design.formula.uses.names))
+    formula = model.design.formula
+    data = matrices.rows_as_columns(data, formula.sources(formula.uses.names))
     if not model.inputs.from_arrays:
         if y is not None:
             raise RiskfitError("This model reads its response from the table, so give no y.")
         return data
     if isinstance(data, str | PathLike | Mapping) or hasattr(data, "batches"):
         return data
-    formula, matrix, rest = model.design.formula, data, [] if y is None else [y]
+    matrix, rest = data, [] if y is None else [y]
     if isinstance(data, tuple) and len(data) in (2, 3) and y is None:
         matrix, *rest = data
     if rest[1:] and model.inputs.weights is None:
         raise RiskfitError("The fit had no weights. For a weighted risk, use riskfit.assess.")
-    names, own = formula.others, frame_names(matrix)
-    if own and (names != default_names(len(names)) or set(names) <= set(own)):
+    names, own = formula.others, matrices.frame_names(matrix)
+    if own and (names != matrices.default_names(len(names)) or set(names) <= set(own)):
         if not rest:
             return matrix
         names = own
-    columns = matrix_columns(matrix)
+    columns = matrices.matrix_columns(matrix)
     if len(columns) != len(names):
         raise RiskfitError(
             f"X has {counted(len(columns), 'column')}, but the model was fitted to {len(names):,}."
@@ -80,7 +76,7 @@ def as_table(model: FitRecord, data: Any, y: Any = None) -> Any:
         # A column that nothing reads, to carry the number of rows.
         names, columns = ("",), [np.broadcast_to(0.0, len(matrix))]
     extra = [formula.response.value, model.inputs.weights or "weights"][: len(rest)]
-    return named_columns([*names, *extra], [*columns, *map(vector, extra, rest)])
+    return matrices.named_columns([*names, *extra], [*columns, *map(matrices.vector, extra, rest)])
 
 
 @contextmanager
@@ -151,15 +147,12 @@ def require_seen(unseen: Unseen) -> None:
         )
 
 
-def add_unseen(unseen: Unseen, more: Unseen) -> None:
+def add_unseen(unseen: Unseen, more: Unseen) -> Unseen:
     for name, counts in more.items():
         total = unseen.setdefault(name, Counter())
         for label, count in counts.items():
             total[label if label in total or len(total) < MOST_UNSEEN else ""] += count
-
-
-# A level with fewer training rows than this is flagged.
-THIN_LEVEL = 5
+    return unseen
 
 
 def flag_rows(
@@ -186,53 +179,41 @@ def _doubts(
     model: FitRecord, encoded: Encoded, fitted: Floats, bounds: Floats
 ) -> Iterator[tuple[str, Mask]]:
     """Each reason to doubt a prediction, most specific first, with the rows that it applies to."""
-    estimate, block, scaling = model.estimate, encoded.block, model.estimate.predictor.scaling
-    absorbed = list(zip(model.design.absorbed, block.absorbed, strict=False))
-    for category, codes in absorbed:
-        yield f"an unseen level of {category.label}, given the mean effect", codes < 0
-    for position, rows in encoded.averaged.items():
-        name = model.design.variables[position].source.label
+    design, estimate, block = model.design, model.estimate, encoded.block
+    absorbed = list(zip(design.absorbed, block.absorbed, strict=False))
+    unseen = [(own.label, codes < 0) for own, codes in absorbed]
+    unseen += [(design.variables[i].source.label, rows) for i, rows in encoded.averaged.items()]
+    for name, rows in unseen:
         yield f"an unseen level of {name}, given the mean effect", rows
-    yield (
-        "too few training rows for this interval",
-        ~(np.isfinite(bounds[0]) & np.isfinite(bounds[1])),
-    )
-    if estimate.response_kind and not model.design.formula.family:
-        binary = estimate.response_kind == "binary"
-        yield (
-            "outside 0 to 1" if binary else "a negative count",
-            (fitted < 0) | binary & (fitted > 1),
-        )
-    categories = [own.node.key for own in model.design.variables.values() if own.levels]
-    unmarked = columns_to_indicate(model.design.formula, model.design.fills, categories)
+    yield "too few training rows for this interval", ~np.isfinite(bounds).all(axis=0)
+    if estimate.response_kind == "binary" and not design.formula.family:
+        yield "outside 0 to 1", (fitted < 0) | (fitted > 1)
+    elif estimate.response_kind and not design.formula.family:
+        yield "a negative count", fitted < 0
+    categories = [own.node.key for own in design.variables.values() if own.levels]
+    unmarked = columns_to_indicate(design.formula, design.fills, categories)
     # A forecast lies beyond the training times by design, and the risk allows for that.
     clock, trend = model.inputs.clock, model.inputs.time in model.ranges
     # An offset's coefficient is not estimated, so it holds for any exposure.
-    estimated = {name for term in model.design.terms for name in model.design.columns_of(term)}
+    estimated = {name for term in design.terms for name in design.columns_of(term)}
     for name, (low, high) in model.ranges.items():
         values = encoded.evaluator.numbers(name)
         if trend and clock and name == model.inputs.time:
-            if name not in model.design.dates:
+            if name not in design.dates:
                 values, (low, high) = map(clock.as_days, (values, np.array([low, high])))
             high = clock.later(high, model.inputs.horizon)
         if name in estimated:
             yield f"outside the training range of {name}", (values < low) | (values > high)
         if name in unmarked and (gaps := encoded.evaluator.gaps(name)) is not None:
             yield f"no {name}, so its training mean was used", encoded.evaluator.kept(gaps)
-    for position, codes in encoded.levels.items():
-        variable = model.design.variables[position]
-        assert variable.levels
-        thin = np.array(variable.levels.counts) < THIN_LEVEL
-        yield f"too few training rows with this {variable.source.label}", thin[codes]
-    for category, codes in absorbed:
-        yield (
-            f"too few training rows with this {category.label}",
-            category.counts[codes] < THIN_LEVEL,
-        )
-    yield (
-        "a combination that the training rows lack",
-        estimate.checksum.undetermined(scaling, block),
-    )
+    for position, variable in design.variables.items():
+        if variable.levels:
+            thin = (np.array(variable.levels.counts) < THIN_LEVEL)[encoded.levels[position]]
+            yield f"too few training rows with this {variable.source.label}", thin
+    for own, codes in absorbed:
+        yield f"too few training rows with this {own.label}", own.counts[codes] < THIN_LEVEL
+    undetermined = estimate.checksum.undetermined(estimate.predictor.scaling, block)
+    yield "a combination that the training rows lack", undetermined
     if estimate.whitening is not None and estimate.largest_distance and not trend:
         far = estimate.whitening.diagnose(block)[1] > estimate.largest_distance * (1 + 1e-6)
         yield "further from the centre than any training row", far

@@ -2,28 +2,30 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Integers
+from riskfit.arrays import Floats, Integers
 from riskfit.design.response import Inverse, response_inverse
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
 from riskfit.losses import Family, Loss, Predictions
 from riskfit.losses.family import bounded
 from riskfit.losses.indicator import Indicator
-from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, flag_rows, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.spread import interval_ends, spread_reading
-from riskfit.model.unseen_levels import average_shift, unseen_margins
+from riskfit.model.unseen_levels import LinearPredictor
 from riskfit.risk.bands import Bands, Curves, falling_at_most, shrunk, steps
 from riskfit.risk.statistics import critical
-from riskfit.tables.batch import Batch, Origin
 
+if TYPE_CHECKING:
+    import polars as pl
+
+KINDS = ("empirical", "gaussian", "mean")
 # The share of a rise in the prediction that a fall in the smearing may cancel.
 MOST_CANCELLED = 0.9
 
@@ -39,7 +41,8 @@ def smearing(bands: Bands, rate: float, spread: float, continuous: bool = True) 
     """
     counts = bands.sizes()
     if rate:
-        factors, squares = (bands.means(partial(_growth, rate, power)) for power in (1, 2))
+        factors = bands.means(lambda r: np.exp((r * rate).clip(-300, 300)))
+        squares = bands.means(lambda r: np.exp((r * rate).clip(-300, 300) * 2))
         measured = [np.log(factors) / rate, np.zeros(len(counts))]
         noises = [(squares / factors**2 - 1) / rate**2, measured[1]]
     else:
@@ -53,20 +56,14 @@ def smearing(bands: Bands, rate: float, spread: float, continuous: bool = True) 
     ends = 2 * centres[[0, -1]] - bands.cuts[[0, -1]]
     knots = np.unique(np.append(centres, ends))
     shift, variance = (
-        shrunk(
-            centres, values, counts, float(np.average(noise, weights=counts)), knots, bands.scatter
-        )
-        for values, noise in zip(measured, noises, strict=True)
+        shrunk(centres, values, counts, noise, knots, bands.scatter)
+        for values, noise in zip(measured, np.average(noises, 1, counts), strict=True)
     )
     shift = falling_at_most(shift, MOST_CANCELLED * np.diff(knots))
     # Between two knots the square rises most slowly at the first.
     rises = 2 * (knots + shift)[:-1].clip(0) * np.diff(knots + shift)
     variance = falling_at_most(variance, MOST_CANCELLED * rises).clip(0)
     return Curves(knots, np.array([shift, variance]))
-
-
-def _growth(rate: float, power: int, residuals: Floats) -> Floats:
-    return np.asarray(np.exp((residuals * rate).clip(-300, 300) * power))
 
 
 def _guessed_centres(cuts: Floats, spread: float) -> Floats:
@@ -76,10 +73,11 @@ def _guessed_centres(cuts: Floats, spread: float) -> Floats:
     return (edges[1:] + edges[:-1]) / 2
 
 
-if TYPE_CHECKING:
-    import polars as pl
+@dataclass(frozen=True, slots=True, eq=False)
+class _Averaged(Predictions):
+    """With the rows that have an unseen level, and their `means` in the response's units."""
 
-KINDS = ("empirical", "gaussian", "mean")
+    means: tuple[Integers, Floats] | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -120,27 +118,43 @@ class Conversion:
             return np.ones_like(values)
         return self.inverse.slope(values + (self.smearing.at(fitted)[0] if self.smearing else 0))
 
-    def scored(
-        self, loss: Loss, predictions: Predictions, means: tuple[Integers, Floats] | None = None
-    ) -> Predictions:
-        """The predictions on the new scale, as this loss scores them. Some rows' may be given."""
-        if (
-            self.family
-            and isinstance(loss, Indicator)
-            and not 0 < loss.tolerance < self.family.ends[1]
-        ):
+    def averaged(self, linear: LinearPredictor, function: Callable[..., Floats]) -> Floats:
+        """`centres` or `derivatives` of new rows. An unseen level gets the known levels' mean."""
+        values = function(linear.fitted, linear.combined)
+        if self.curved_mean:
+            np.put(values, *linear.level_means(function))
+        return values
+
+    def unconverted(self, linear: LinearPredictor) -> Predictions:
+        """New rows' predictions beside their responses, from which `scored` takes them."""
+        block = linear.encoded.block
+        own = block.predictions(linear.model.estimate.predictor.residuals(block) - linear.shift)
+        if not (self.curved_mean and linear.unseen):
+            return own
+        rows, means = linear.level_means(self.centres)
+        if not (family := self.family):
+            return _Averaged(own.response, own.residuals, own.targets, own.offset, (rows, means))
+        with np.errstate(divide="ignore"):
+            wanted = bounded(family.linear(means.clip(*family.ends)))
+        own.residuals[rows] += own.values[rows] - wanted
+        return own
+
+    def scored(self, loss: Loss, predictions: Predictions) -> Predictions:
+        """The predictions on the new scale, as this loss scores them."""
+        family = self.family
+        if family and isinstance(loss, Indicator) and not 0 < loss.tolerance < family.ends[1]:
             raise RiskfitError(
-                f"The loss {quoted(loss.text)} says nothing about a {self.family.name} model, "
+                f"The loss {quoted(loss.text)} says nothing about a {family.name} model, "
                 "which predicts probabilities or means. Use its own loss or 'squared', or for the "
                 "share of wrong calls of yes or no, 'threshold:0.5'."
             )
-        if self.family == loss or not (self.family or self.inverse or isinstance(loss, Family)):
+        if family == loss or not (family or self.inverse or isinstance(loss, Family)):
             return predictions
         fitted, response = predictions.values, self.quantiles(predictions.response)
         combined = fitted if predictions.offset is None else fitted - predictions.offset
         centres = self.centres(fitted, combined)
-        if means:
-            centres[means[0]] = means[1]
+        if isinstance(predictions, _Averaged) and predictions.means:
+            np.put(centres, *predictions.means)
         return loss.predictions(response, centres)
 
 
@@ -173,51 +187,54 @@ def scale_conversion(model: FitRecord, scale: str) -> Conversion:
     return conversion(model.estimate, response_inverse(model.design.formula.response), continuous)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Predicted:
-    """A batch's results. `values` has a row of predictions, and then any lower and upper ends."""
+class Results(NamedTuple):
+    """A batch's `values`, with a row for each result, its kept columns, and any `flag_rows`."""
 
-    batch: Batch
     values: Floats
-    flags: tuple[Array, Sequence[str | None]] | None
-
-    def frame(self) -> "pl.DataFrame":
-        import polars as pl
-
-        columns = []
-        for name, values in zip(("prediction", "lower", "upper"), self.values, strict=False):
-            columns.append(pl.Series(name, values, nan_to_null=True))
-        if self.flags:
-            columns.append(pl.Series("flag", self.flags[1], pl.String).gather(self.flags[0]))
-        return pl.DataFrame(columns)
-
-    def table(self) -> Any:
-        return with_kept(self.frame(), self.batch.kept)
+    kept: Mapping[str, Any]
+    flags: tuple[Integers, Sequence[str | None]] | None = None
 
 
-def with_kept(results: "pl.DataFrame", kept: Mapping[str, Any]) -> Any:
-    """The kept columns and the results, in Arrow, which has every type that a source may."""
-    table = results.to_arrow()
-    if clashes := set(table.column_names) & set(kept):
+def for_every_row(encoded: Encoded, values: Floats) -> Results:
+    """From the values of the block's rows, with NaN for the rows that it leaves out."""
+    batch, index = encoded.evaluator.batch, encoded.evaluator.index
+    if index is not None:
+        known, values = values, np.full((len(values), batch.size), np.nan)
+        values[:, index] = known
+    return Results(values, batch.kept)
+
+
+def result_frames(
+    batches: Iterable[Results], names: Sequence[str], keep: Sequence[str], flagged: bool = False
+) -> Iterator["pl.DataFrame"]:
+    """A Polars frame for each batch, and at least one.
+
+    With columns to `keep` it is a table in Arrow, which has every type that a source may.
+    """
+    import polars as pl
+
+    if clashes := {*names, *["flag"] * flagged} & set(keep):
         raise RiskfitError(f"The kept column {quoted(min(clashes))} has the name of a result.")
-    for position, (name, column) in enumerate(kept.items()):
-        table = table.add_column(position, name, column)
-    return table
+
+    def frame(own: Results) -> Any:
+        table: Any = pl.DataFrame(dict(zip(names, own.values, strict=True)), nan_to_null=True)
+        if flagged:
+            places, reasons = own.flags or (np.zeros(0, np.int64), ())
+            table = table.with_columns(pl.Series("flag", reasons, pl.String).gather(places))
+        table = table.to_arrow() if keep else table
+        for position, name in enumerate(keep):
+            table = table.add_column(position, name, own.kept[name])
+        return table
+
+    kept, rest = {x: pl.Series([], dtype=pl.String).to_arrow() for x in keep}, iter(batches)
+    return map(frame, chain([next(rest, Results(np.zeros((len(names), 0)), kept))], rest))
 
 
 def frames(
-    batches: Iterable[Predicted], interval: bool, keep: Sequence[str] = ()
+    batches: Iterable[Results], interval: bool, keep: Sequence[str] = ()
 ) -> Iterator["pl.DataFrame"]:
-    """A Polars frame for each batch, or an Arrow table if columns are kept. At least one."""
-    import polars as pl
-
-    nothing = np.zeros(0, np.int32)
-    batch = Batch(
-        0, {}, Origin(), kept={x: pl.Series([], dtype=pl.String).to_arrow() for x in keep}
-    )
-    empty = Predicted(batch, np.zeros((1 + 2 * interval, 0)), (nothing, ()) if interval else None)
-    rest = iter(batches)
-    return map(Predicted.table if keep else Predicted.frame, chain([next(rest, empty)], rest))
+    """The `result_frames` of `predictions`."""
+    return result_frames(batches, ["prediction", *["lower", "upper"] * interval], keep, interval)
 
 
 def predictions(
@@ -228,7 +245,7 @@ def predictions(
     encoding: str | None,
     interval: tuple[float, str] | None = None,
     keep: Sequence[str] = (),
-) -> Iterator[Predicted]:
+) -> Iterator[Results]:
     """Each batch's predictions. `interval` is a level and a kind; `keep` names columns to copy."""
     design, convert = model.design, scale_conversion(model, scale)
     kind = interval and checked_choice("kind", interval[1], KINDS)
@@ -239,34 +256,20 @@ def predictions(
     weights = model.inputs.weights if kind == "gaussian" else None
     reading = design_reading(design, model.inputs.na, response=False, weights=weights)
 
-    def predict(encoded: Encoded) -> Predicted:
-        block, flags = encoded.block, None
-        combined = model.estimate.predictor.combined(block) + average_shift(model, encoded)
-        fitted = combined if block.offset is None else combined + block.offset
-        values = convert.centres(fitted, combined)[None]
-        if convert.curved_mean:
-            rows, means = level_means(model, reading, encoded, convert.centres)
-            values[0, rows] = means
-        if ends:
-            offsets = ends(encoded, combined)
-            if (margins := unseen_margins(model, encoded, level)).any():
-                family = None if kind == "mean" else convert.family
-                offsets = _widened(offsets, margins, fitted, family)
-            flags = flag_rows(model, encoded, fitted, offsets)
-            if kind == "mean":
-                bounds = convert.centres(fitted + offsets, combined)
-            elif convert.family:
-                bounds = convert.family.bounds(fitted, offsets)
-                bounds = bounds.round() if model.estimate.response_kind else bounds
-            else:
-                bounds = convert.quantiles(fitted + offsets)
-            values = np.concatenate([values, bounds])
-        evaluator = encoded.evaluator
-        if evaluator.index is not None:
-            known, values = values, np.full((len(values), evaluator.batch.size), np.nan)
-            values[:, evaluator.index] = known
-        kept = {name: evaluator.batch.kept[name] for name in keep}
-        return Predicted(replace(evaluator.batch, kept=kept), values, flags)
+    def predict(encoded: Encoded) -> Results:
+        linear = LinearPredictor(model, encoded)
+        centres, fitted = convert.averaged(linear, convert.centres), linear.fitted
+        if not ends:
+            return for_every_row(encoded, centres[None])
+        offsets, family = ends(encoded, linear.combined), None if kind == "mean" else convert.family
+        if (margins := linear.margins(level)).any():
+            offsets = _widened(offsets, margins, fitted, family)
+        if kind == "mean":
+            bounds = convert.centres(fitted + offsets, linear.combined)
+        else:
+            bounds = convert.quantiles(response_bounds(model, fitted, offsets))
+        results = for_every_row(encoded, np.vstack([centres, bounds]))
+        return results._replace(flags=flag_rows(model, encoded, fitted, offsets))
 
     reading = replace(reading, request=replace(reading.request, kept=(*dict.fromkeys(keep),)))
     wanted = [*design.formula.uses.names, *keep]
@@ -278,6 +281,14 @@ def predictions(
             )
         own = spread_reading(model, reading, job.table.names) if kind == "empirical" else reading
         yield from each_encoded(job, design, own, False, unseen_rule(unseen), predict)
+
+
+def response_bounds(model: FitRecord, fitted: Floats, offsets: Floats) -> Floats:
+    """An interval's ends. Under a link the offsets are Pearson residuals, and counts stay whole."""
+    if not (family := model.design.formula.family):
+        return fitted + offsets
+    bounds = family.bounds(fitted, offsets)
+    return bounds.round() if model.estimate.response_kind else bounds
 
 
 def _widened(offsets: Floats, margins: Floats, fitted: Floats, family: Family | None) -> Floats:
@@ -299,22 +310,19 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Encoded, Float
     estimate = model.estimate
     if kind == "empirical":
         return interval_ends(model, level)
-    if kind == "mean" and (errors := estimate.mean_errors):
-        sides = np.array([[-1.0], [1.0]]) * critical(level, errors.degrees_of_freedom)
+    mean, sides = kind == "mean", np.array([[-1.0], [1.0]])
+    if mean and (errors := estimate.mean_errors):
+        sides *= critical(level, errors.degrees_of_freedom)
         return lambda rows, _: sides * errors.of_predictions(estimate.predictor.scaling, rows.block)
-    other = "kind='empirical'" + ", which is for a row's response and not its mean" * (
-        kind == "mean"
-    )
+    other = "kind='empirical'" + ", which is for a row's response and not its mean" * mean
     whitening, covariance = estimate.whitening, estimate.covariance
-    suits = estimate.is_least_squares if kind == "gaussian" else estimate.loss.predicts_mean
+    suits = estimate.loss.predicts_mean if mean else estimate.is_least_squares
     if estimate.bound or (not covariance and suits and not (estimate.penalty or estimate.smooths)):
         why = "a constraint binds" if estimate.bound else "see its notes"
         raise RiskfitError(f"This fit has no standard errors: {why}. Use {other}.")
     if not suits or whitening is None or covariance is None:
-        losses = "squared loss" if kind == "gaussian" else "squared loss, or one with a link,"
-        flexible = (
-            " that has a '|', or is from headroom or an earlier release" if kind == "mean" else ""
-        )
+        losses = "squared loss" + ", or one with a link," * mean
+        flexible = " that has a '|', or is from headroom or an earlier release" * mean
         raise RiskfitError(
             f"The '{kind}' interval is for {losses} with no penalty, and not for a flexible fit"
             f"{flexible}. Use {other}."
@@ -325,20 +333,16 @@ def _ends(model: FitRecord, level: float, kind: str) -> Callable[[Encoded, Float
             f"The '{kind}' interval needs the effects' covariance, which absorbing them leaves "
             f"out. {remedy}, or use {other}."
         )
-    degrees_of_freedom = (
-        covariance.degrees_of_freedom
-        if kind == "mean"
-        else estimate.checksum.count - whitening.rank
-    )
-    signs = np.array([[-1.0], [1.0]]) * critical(level, degrees_of_freedom)
-    if kind == "mean":
-        return lambda rows, _: signs * covariance.of_predictions(whitening, rows.block)
+    if mean:
+        sides *= critical(level, covariance.degrees_of_freedom)
+        return lambda rows, _: sides * covariance.of_predictions(whitening, rows.block)
+    sides *= critical(level, model.n - whitening.rank) * estimate.statistics.sigma
 
     def gaussian(encoded: Encoded, _: Floats) -> Floats:
         """t·σ·sqrt(1/w + x'(X'WX)⁻¹x)."""
         block = encoded.block
         noise = 1.0 if block.weights is None else 1 / block.weights
         distances = whitening.diagnose(block)[1] * whitening.scaling.weight_scale
-        return cast(Floats, signs * estimate.statistics.sigma * np.sqrt(noise + distances))
+        return np.asarray(sides * np.sqrt(noise + distances))
 
     return gaussian

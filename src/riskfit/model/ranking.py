@@ -1,13 +1,13 @@
 """Score several fitted models as they are on the same rows, and pair their losses."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Sequence
 from functools import partial, reduce
 from operator import add
 
 import numpy as np
 
-from riskfit.arrays import Floats
+from riskfit.arrays import Floats, Integers
 from riskfit.design.feed import Job, some_rows
 from riskfit.design.response import common_inverses
 from riskfit.design.terms.blocks import Encoded
@@ -15,20 +15,13 @@ from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
 from riskfit.losses import Loss
 from riskfit.model.diagnosis import each_diagnosed, training_columns
-from riskfit.model.evaluation import (
-    converted,
-    rows_to_score,
-    scored_predictions,
-    scoring_reading,
-    shifted_rows,
-)
+from riskfit.model.evaluation import Scorer, predictions_of, rows_to_score, scoring_reading
 from riskfit.model.new_rows import open_rows
 from riskfit.model.prediction import scale_conversion
 from riskfit.model.record import FitRecord, Inputs
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums, require_clusters
-from riskfit.passes.rows import NO_ROWS, Rows
-from riskfit.passes.runner import anywhere
+from riskfit.passes.rows import Rows
 from riskfit.risk.differences import (
     ComparedFit,
     Differences,
@@ -50,8 +43,7 @@ def was_fitted_to(model: FitRecord, job: Job) -> bool:
         return False
     try:
         with open_rows(model, job.table, wanted, client=job.runner.client, periods=True) as own:
-            for _ in each_diagnosed(model, own, id):
-                pass
+            deque(each_diagnosed(model, own, id), 0)
     except RiskfitError:
         return False
     return True
@@ -65,30 +57,28 @@ def differences_as_fitted(
     The job has any periods and lags. A row is scored if every model's `predict` answers it.
     """
     inverses = common_inverses([model.design.formula.response for model in models])
-    readings = [scoring_reading(model, inputs) for model in models]
     scales = ["response" if inverse else "fitted" for inverse in inverses]
-    conversions = list(map(scale_conversion, models, scales))
-    encoders = [
-        partial(shifted_rows, *own, None) for own in zip(models, readings, conversions, strict=True)
+    scorers = [
+        Scorer(model, scoring_reading(model, inputs), scale_conversion(model, scale), None)
+        for model, scale in zip(models, scales, strict=True)
     ]
-    request, task = _joint_request(readings), partial(anywhere, partial(_tally, encoders))
+    request = _joint_request([own.reading for own in scorers])
     layout = min((model.design.layout for model in models), key=lambda own: own.block_rows)
-    for own, tested in rows_to_score(job, models, inputs):  # noqa: B007
-        rows = own.rows(layout, request, partial(_together, encoders))
-        if tally := job.runner.reduce(rows.feed, task, add, "Reading"):
-            break
-    else:
-        raise RiskfitError(NO_ROWS)
+
+    def count(own: Job) -> Counter[str] | None:
+        feed = own.feed(request, layout.block_rows)
+        return own.runner.reduce(feed, partial(_tally, scorers), add, "Reading")
+
+    job, tested, tally = rows_to_score(job, models, inputs.clock, count)
     total, used = tally.pop(_READ), tally.pop(_USED, 0)
     notes = [f"Rows are left out for a level of {quoted(x)} that a fit never saw." for x in tally]
     if used < 2:
         raise RiskfitError("\n".join(["Fewer than two rows suit every model.", *notes]))
-    fits = []
-    for model, convert in zip(models, conversions, strict=True):
-        predictor = model.estimate.predictor
-        predict, scored = partial(scored_predictions, predictor), partial(converted, convert, loss)
-        fits.append(as_given(predictor, predict, scored))
-    rows = own.rows(layout, request, rows.prepare, used)
+    fits = [
+        as_given(own.model.estimate.predictor, predictions_of, partial(own.convert.scored, loss))
+        for own in scorers
+    ]
+    rows = job.rows(layout, request, partial(_together, scorers), used)
     if inputs.time is not None:
         periods = find_periods(rows)
         found, degrees = forward_differences(rows, fits, loss, periods, periods.count)
@@ -116,27 +106,24 @@ def _joint_request(readings: Sequence[Reading]) -> Request:
     return Request(columns, as_text, keys, readings[0].request.na, (), labelled, verbatim)
 
 
-def _common(
-    encoders: Sequence[Callable[[Batch], Encoded]], batch: Batch
-) -> tuple[list[Encoded], Batch]:
+def _common(scorers: Sequence[Scorer], batch: Batch) -> tuple[list[Encoded], Integers]:
     """Each model's coding of a batch, and the rows that all of them keep."""
-    found = [encode(batch) for encode in encoders]
-    kept = [own.evaluator.kept(np.arange(batch.size)) for own in found]
-    return found, some_rows(batch, reduce(np.intersect1d, kept))
+    found = [own.encode(batch) for own in scorers]
+    return found, reduce(np.intersect1d, [x.evaluator.kept(np.arange(batch.size)) for x in found])
 
 
-def _tally(encoders: Sequence[Callable[[Batch], Encoded]], batch: Batch) -> Counter[str]:
+def _tally(scorers: Sequence[Scorer], batch: Batch, _: object) -> Counter[str]:
     """Counts of the rows, and an entry for each column that has an unseen level."""
-    found, common = _common(encoders, batch)
-    tally = Counter({_READ: batch.size, _USED: common.size})
+    found, common = _common(scorers, batch)
+    tally = Counter({_READ: batch.size, _USED: len(common)})
     return tally + Counter(name for own in found for name in own.unseen)
 
 
-def _together(encoders: Sequence[Callable[[Batch], Encoded]], batch: Batch) -> Block:
-    found, common = _common(encoders, batch)
-    if common.size < batch.size:
-        found = [encode(common) for encode in encoders]
-    first, blocks = found[0].block, [own.block for own in found]
+def _together(scorers: Sequence[Scorer], batch: Batch) -> Block:
+    found, common = _common(scorers, batch)
+    if len(common) < batch.size:
+        found = [own.encode(some_rows(batch, common)) for own in scorers]
+    first, blocks = found[0].block, list(map(Scorer.predicted, scorers, found))
     return Together(
         first.size, (), first.response, weights=first.weights, keys=first.keys, members=blocks
     )

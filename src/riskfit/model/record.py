@@ -1,7 +1,7 @@
 """The plain records of a fit: how its data was read, and what it estimated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -166,6 +166,11 @@ class Estimate:
         return self.bands.offsets(level)
 
     @property
+    def constant(self) -> float:
+        """The linear predictor where every column is 0, without any absorbed effect."""
+        return float(self.predictor.combined(self.predictor.scaling.origin(), exact=True)[0])
+
+    @property
     def is_least_squares(self) -> bool:
         return self.loss.power == 2 and self.penalty is None and not (self.smooths or self.bound)
 
@@ -196,14 +201,7 @@ class FitRecord:
             object.__setattr__(self, name, array.view(ByPosition))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (
-            self.design,
-            self.inputs,
-            self.estimate,
-            self.dropped,
-            self.ranges,
-            self.notes,
-        )
+        return type(self), tuple(getattr(self, own.name) for own in fields(self) if own.init)
 
     @property
     def formula(self) -> str:

@@ -6,9 +6,9 @@ is one over their distance. For a category they have a level and the baseline, a
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,12 +27,11 @@ from riskfit.errors import RiskfitError, checked_level, quoted, suggestion
 from riskfit.linalg.algebra import times
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.whitening import relies_on
-from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, open_rows, unseen_rule
 from riskfit.model.prediction import Conversion, scale_conversion
 from riskfit.model.reasons import no_covariance, single_source
 from riskfit.model.record import FitRecord
-from riskfit.model.unseen_levels import average_shift
+from riskfit.model.unseen_levels import LinearPredictor
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import NO_ROWS
 from riskfit.risk.statistics import critical
@@ -42,8 +41,7 @@ from riskfit.tables.batch import Labels
 STEP = 1e-5
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Question:
+class _Question(NamedTuple):
     """`columns` are a column and its lags. `levels`, baseline first, are empty for a number.
 
     If the column is an eliminated pooled category, `pool` is its position and its levels' codes.
@@ -58,8 +56,7 @@ class _Question:
     pool: tuple[int, dict[str, int]] | None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Side:
+class _Side(NamedTuple):
     """A block with the column changed, its predictions, and their derivatives in x'β."""
 
     block: Block
@@ -101,7 +98,10 @@ def slopes(
     wanted = [*design.formula.uses.names, *([] if by is None else [by])]
     with open_rows(model, as_table(model, data), wanted, encoding) as job:
         weights = model.inputs.weights if model.inputs.weights in job.table.names else None
-        reading = _also_reading(design_reading(design, model.inputs.na, False, weights), by)
+        reading = design_reading(design, model.inputs.na, False, weights)
+        if by is not None and by not in (request := reading.request).columns:
+            request = replace(request, columns=(*request.columns, by), labels=request.labels | {by})
+            reading = replace(reading, request=request)
         levels = list(pool[1]) if pool else _levels(job, model, reading, own, unseen)
         question = _Question(model, reading, convert, own, levels, by, pool)
         work = partial(_group_sums, question)
@@ -135,14 +135,6 @@ def _eliminated_pool(design: Design, column: str) -> tuple[int, dict[str, int]] 
     return None
 
 
-def _also_reading(reading: Reading, name: str | None) -> Reading:
-    request = reading.request
-    if name is None or name in request.columns:
-        return reading
-    request = replace(request, columns=(*request.columns, name), labels=request.labels | {name})
-    return replace(reading, request=request)
-
-
 def _own_levels(design: Design, name: str | None) -> Sequence[str]:
     """The levels of a column that the model has as a category, or as true and false."""
     for variable in design.variables.values():
@@ -167,7 +159,7 @@ def _levels(
         nodes = [*(v.node for v in design.variables.values()), *design.formula.offsets]
         moves = any(moves_with(node, name) for node in nodes for name in columns)
         if model.ranges.get(column) == (0, 1):
-            if any(each(partial(_is_boolean, column))):
+            if "boolean" in each(lambda x: getattr(x.evaluator.batch.columns[column], "kind", "")):
                 return "false", "true"
             if not moves or (_was_binary(model, column) and all(each(partial(_is_binary, column)))):
                 return "0", "1"
@@ -180,10 +172,6 @@ def _levels(
     if len(levels) < 2:
         raise RiskfitError(f"{quoted(column)} needs two levels for a contrast.")
     return levels
-
-
-def _is_boolean(column: str, encoded: Encoded) -> bool:
-    return getattr(encoded.evaluator.batch.columns[column], "kind", "") == "boolean"
 
 
 def _is_binary(column: str, encoded: Encoded) -> bool:
@@ -250,15 +238,9 @@ def _group_sums(question: _Question, encoded: Encoded) -> list[tuple[str, Floats
 
 
 def _side(question: _Question, encoded: Encoded) -> _Side:
-    model, convert, block = question.model, question.convert, encoded.block
-    fitted = model.estimate.predictor.combined(block) + average_shift(model, encoded)
-    linear = fitted if block.offset is None else fitted + block.offset
-    side = _Side(block, convert.centres(linear, fitted), convert.derivatives(linear, fitted))
-    for own, function in ((side.values, convert.centres), (side.derivatives, convert.derivatives)):
-        if convert.curved_mean:
-            rows, means = level_means(model, question.reading, encoded, function)
-            own[rows] = means
-    return side
+    linear, convert = LinearPredictor(question.model, encoded), question.convert
+    found = (convert.averaged(linear, own) for own in (convert.centres, convert.derivatives))
+    return _Side(encoded.block, *found)
 
 
 def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
@@ -345,9 +327,8 @@ def _gradients(
 
     for term, twin in zip(high.block.terms, low.block.terms, strict=True):
         totals += coded(up, *term) - coded(down, *twin)
-    return np.column_stack(
-        [totals[:, layout.places], *(np.bincount(groups, x) for x in (up, down))]
-    )
+    sides = [np.bincount(groups, x) for x in (up, down)]
+    return np.column_stack([totals[:, layout.places], *sides])
 
 
 def _effects_part(question: _Question, up: Floats, down: Floats) -> list[Floats] | None:

@@ -13,7 +13,7 @@ from riskfit.design.terms.reading import Reading
 from riskfit.losses import Family, Loss
 from riskfit.model.new_rows import each_encoded
 from riskfit.model.record import FitRecord, Spread
-from riskfit.model.unseen_levels import average_shift
+from riskfit.model.unseen_levels import LinearPredictor
 from riskfit.tables.batch import Numbers
 
 # The second fit's columns, beside x0, x1, ... for the variables and a0, a1, ... for the absorbed.
@@ -73,13 +73,10 @@ def error_sizes(second: FitRecord, columns: dict[str, Array]) -> Floats:
     """σ, from the second fit. It is level beyond that fit's ranges, but for a row's weight."""
     design, ends = second.design, {k: v for k, v in second.ranges.items() if k != LOG_WEIGHT}
     table = {k: v.clip(*ends[k]) if k in ends else np.nan_to_num(v) for k, v in columns.items()}
-
-    def size(encoded: Encoded) -> Floats:
-        return np.exp(second.estimate.predictor.predict(encoded.block))
-
     with open_job(table, design.formula.uses.names, "utf-8", threads=1) as job:
         reading = design_reading(design, None, response=False)
-        return np.concatenate([*each_encoded(job, design, reading, False, "average", size)])
+        blocks = each_encoded(job, design, reading, False, "average", lambda rows: rows.block)
+        return np.exp(np.concatenate([*map(second.estimate.predictor.predict, blocks)]))
 
 
 def _sizes(model: FitRecord, spread: Spread, encoded: Encoded, combined: Floats) -> Floats:
@@ -120,7 +117,7 @@ def rescaled_losses(loss: Loss, errors: Floats, sizes: Floats, linear: Floats) -
 
 
 def expected_losses(model: FitRecord, encoded: Encoded) -> Floats:
-    """`expected_losses(model, encoded)`: the loss to expect of each row of `encoded.block`.
+    """The loss to expect of each row of `encoded.block`.
 
     It is the mean loss of the held-out errors, rescaled to the row's σ, times the factor that makes
     the training rows' mean the risk. Under squared loss that is R·σ²/mean σ². The rows need no
@@ -130,8 +127,7 @@ def expected_losses(model: FitRecord, encoded: Encoded) -> Floats:
     spread, block = model.estimate.spread, encoded.block
     if not (spread and block.size):
         return np.full(block.size, np.nan)
-    combined = model.estimate.predictor.combined(block) + average_shift(model, encoded)
-    linear = combined if block.offset is None else combined + block.offset
-    sizes = _sizes(model, spread, encoded, combined)
-    losses = rescaled_losses(model.loss, spread.bands.quantiles(QUANTILES), sizes, linear)
+    linear = LinearPredictor(model, encoded)
+    sizes = _sizes(model, spread, encoded, linear.combined)
+    losses = rescaled_losses(model.loss, spread.bands.quantiles(QUANTILES), sizes, linear.fitted)
     return np.where(np.isnan(sizes), model.risk.estimate, losses * spread.loss_factor)

@@ -1,162 +1,214 @@
-"""The mean effect that an unseen level gets, and how far its own may lie from that."""
+"""The linear predictor of new rows, and what a level that the fit never saw does to it.
 
-from collections.abc import Iterator, Sequence
+Such a level gets the known levels' mean effect. Under a link, or with a log undone, its row gets
+the mean of the predictions that they give, which is not the prediction at their mean effect.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, reduce
+from itertools import compress
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Mask
-from riskfit.design.terms.bases import LevelMargin
+from riskfit.arrays import Floats, Integers, Mask
+from riskfit.design.formula.expansion import MOST_COLUMNS
 from riskfit.design.terms.blocks import Encoded
-from riskfit.design.terms.design import Term
-from riskfit.model.coding import coded_entries, coefficients_by_code
+from riskfit.design.terms.design import Design
+from riskfit.design.terms.levels import canonical
+from riskfit.model.effects import Inputs, Product, fitted_terms, inputs_of
 from riskfit.model.record import FitRecord
 from riskfit.risk.statistics import critical
 
+# A distribution of more effects than this is binned, which changes a mean by about 0.01%.
+MOST_POINTS = 256
+CHUNK = 1 << 20
 
-class _Table(NamedTuple):
-    """The coefficients of an ordinary term in which some rows have an unseen level.
 
-    Attributes:
-        coefficients: An axis for each category, and a last one for the term's numeric columns. A
-            category's axis ends with the mean of its levels, weighted by their training rows.
-        held: Each category's level in the block, which has the commonest for an unseen one.
-        wanted: The same, with -1 for an unseen level.
-        numbers: The values of each numeric column, or a single 1 if there is none.
+class Category(NamedTuple):
+    """A column's known levels, with their `shares` in its mean effect.
+
+    `codes` has those levels for each factor that reads the column, as in pool(g) + s(x, g).
     """
 
-    coefficients: Floats
-    held: list[Array]
-    wanted: list[Array]
-    numbers: list[Floats | float]
+    shares: Floats
+    codes: dict[object, Integers]
+
+    def deviations(self, terms: Sequence[Product]) -> Iterator[Product]:
+        """What each level adds to a term in place of an unseen one, on a first axis of its own."""
+        for term in terms:
+            for axis, factor in enumerate(term.factors):
+                if factor.key in self.codes:
+                    table = np.moveaxis(factor.by_level(term.table, axis), axis, 0)
+                    others = term.factors[:axis] + term.factors[axis + 1 :]
+                    yield Product(others, table[self.codes[factor.key]] - table[-1])
 
 
-class _Deviations(NamedTuple):
-    """What each known level would add to a row's prediction, in place of an unseen one.
-
-    Level k adds Σ value·matrix[k, column], over the row's `entries` of a column and a value.
-    """
-
-    matrix: Floats
-    entries: Sequence[tuple[Array | int, Floats | float | None]]
-
-
-def average_shift(model: FitRecord, encoded: Encoded) -> Floats | float:
-    """What to add to the block's predictions.
-
-    The shift replaces the commonest level's coefficient by the mean one. In an interaction the
-    row's other categories and numbers keep their values.
-    """
-    shift: Floats | float = 0.0
-    for table in filter(None, _tables(model, encoded) if encoded.averaged else ()):
-        changes = table.coefficients[*table.wanted] - table.coefficients[*table.held]
-        shift += sum(change * x for change, x in zip(changes.T, table.numbers, strict=True))
-    return shift
-
-
-def unseen_margins(model: FitRecord, encoded: Encoded, level: float) -> Floats:
-    """How far the effects of each row's unseen levels may lie from those that they were given.
-
-    A new level is taken to be one more like the G known ones. If those would change the row's
-    prediction by d, its margin is t·sqrt((1 + 1/G)·Σd²/(G - 1)), with t on G - 1 degrees of
-    freedom. Several categories' margins add in squares.
-    """
-    block, squares = encoded.block, np.zeros(encoded.block.size)
-
-    def factor(count: int) -> float:
-        return critical(level, count - 1) ** 2 * (1 + 1 / count) / (count - 1) if count > 1 else 0
-
-    for codes, effects in zip(block.absorbed, model.estimate.predictor.effects, strict=False):
-        if (codes < 0).any():
-            total = np.square(effects[:-1] - effects[-1]).sum()
-            squares[codes < 0] += factor(len(effects) - 1) * total
-    # One column may be several variables, as in pool(g) + s(x, g), whose levels change together.
-    by_source: dict[object, tuple[Mask, list[_Deviations]]] = {}
-    for position, rows in encoded.averaged.items():
-        variable = model.design.variables[position]
-        assert variable.levels
-        order, source = np.argsort(variable.levels.labels), variable.source.key
-        parts = by_source.setdefault((source, frozenset(variable.levels.labels)), (rows, []))[1]
-        parts += [x._replace(matrix=x.matrix[order]) for x in _deviations(model, encoded, position)]
-    for rows, parts in by_source.values():
-        if parts:
-            squares += rows * factor(len(parts[0].matrix)) * _sum_of_squares(parts)
-    return np.sqrt(squares)
+def categories(design: Design, keys: Collection[object]) -> list[Category]:
+    """Those of the factors with these keys. Levels count by their rows, or alike if only pooled."""
+    pooled, found = design.pooled_variables(), dict[object, Category]()
+    factors: list[tuple[object, str, Sequence[str], Sequence[int] | Integers, bool]] = [
+        (own.node.key, own.source.label, own.levels.labels, own.levels.counts, i in pooled)
+        for i, own in design.variables.items()
+        if own.levels and own.node.key in keys
+    ]
+    for keyed, pool in zip(design.absorbed, design.formula.pooled, strict=True):
+        if keyed in keys:
+            # Only a column that a term reads too needs its labels, which may be millions.
+            shared = any(name == keyed.label for _, name, *_ in factors)
+            names = [*map(canonical, keyed.labels.to_pylist())] if shared else []
+            factors.append((keyed, keyed.label, names, keyed.counts, bool(pool)))
+    for key, name, labels, counts, alike in sorted(factors, key=lambda factor: factor[-1]):
+        order = np.argsort(labels) if labels else np.arange(len(counts))
+        sizes = np.ones(len(order)) if alike else np.array(counts, float)[order]
+        own = found.setdefault((name, frozenset(labels)), Category(sizes / sizes.sum(), {}))
+        own.codes[key] = order
+    return list(found.values())
 
 
-def _tables(model: FitRecord, encoded: Encoded) -> Iterator[_Table | None]:
-    """For each term, its table or else None."""
-    design, by_code = model.design, coefficients_by_code(model)
-    for term, entries in zip(design.terms, coded_entries(design, encoded.block), strict=True):
-        sizes = [design.variables[i].columns(skip) for i, skip in term.categories]
-        width = term.stop - term.start
-        numbers = [1.0 if x is None else x for _, x in entries]
-        # A penalised term has no column for an unseen level.
-        if term.basis or not numbers or encoded.averaged.keys().isdisjoint(dict(term.categories)):
-            yield None
-            continue
-        table = by_code[term.first_code :][:width].reshape([*sizes, len(numbers)], order="F")
-        table = np.pad(table, [*((skip, 0) for _, skip in term.categories), (0, 0)])
-        held, wanted = [], []
-        for axis, (position, _) in enumerate(term.categories):
-            levels = design.variables[position].levels
-            assert levels
-            mean = np.average(table, axis, np.array(levels.counts, float), keepdims=True)
-            table = np.concatenate([table, mean], axis)
-            held.append(encoded.levels[position])
-            wanted.append(np.where(encoded.averaged.get(position, False), -1, held[-1]))
-        yield _Table(table, held, wanted, numbers)
+class LinearPredictor:
+    """That of some encoded rows. `unseen` marks the rows with such a level, by the factor's key."""
 
+    def __init__(self, model: FitRecord, encoded: Encoded) -> None:
+        self.model, self.encoded, design = model, encoded, model.design
+        self.unseen: dict[object, Mask] = {
+            design.variables[i].node.key: rows for i, rows in encoded.averaged.items()
+        }
+        absorbed = zip(design.absorbed, encoded.block.absorbed, strict=False)
+        self.unseen |= {own: rows for own, codes in absorbed if (rows := codes < 0).any()}
 
-def _deviations(model: FitRecord, encoded: Encoded, position: int) -> Iterator[_Deviations]:
-    """Those of each term that has this category."""
-    for term, table in zip(model.design.terms, _tables(model, encoded), strict=True):
-        categories = [i for i, _ in term.categories]
-        if position in categories and term.basis:
-            yield _penalised_deviations(model, encoded, term, position)
-        elif position in categories and table:
-            axis = categories.index(position)
-            own = np.moveaxis(table.coefficients, axis, 0)
-            others = table.wanted[:axis] + table.wanted[axis + 1 :]
-            entries = [
-                (np.ravel_multi_index((*others, j), own.shape[1:], mode="wrap"), x)
-                for j, x in enumerate(table.numbers)
-            ]
-            yield _Deviations((own[:-1] - own[-1]).reshape(len(own) - 1, -1), entries)
-
-
-def _penalised_deviations(
-    model: FitRecord, encoded: Encoded, term: Term, position: int
-) -> _Deviations:
-    """In an `s` or `pool` term an unseen level has no column, so a level adds all of its own."""
-    assert term.basis
-    axis, margins = term.basis.variables.index(position), term.basis.margins
-    margin = margins[axis]
-    assert isinstance(margin, LevelMargin)
-    own = np.nan_to_num(model.coef[term.start : term.stop]).reshape([x.size for x in margins])
-    # The added row and column are for the levels that have no column.
-    own = np.pad(np.moveaxis(own, axis, 0).reshape(margin.size, -1), (0, 1))
-    matrix = own[margin.columns[:-1].clip(-1)]
-    if len(margins) == 1:
-        return _Deviations(matrix, [(0, None)])
-    other = term.basis.variables[1 - axis]
-    if other in encoded.levels:
-        inputs = np.where(encoded.averaged.get(other, False), -1, encoded.levels[other])
-    else:
-        inputs = encoded.evaluator.variable(model.design.variables[other].node)
-    entries = margins[1 - axis].entries(inputs, 0)
-    return _Deviations(matrix, [(columns.clip(-1), x) for columns, x in entries])
-
-
-def _sum_of_squares(parts: Sequence[_Deviations]) -> Floats | float:
-    """Each row's Σd² over the levels. A QR factor has the same sum, in far fewer rows."""
-    ends = np.cumsum([part.matrix.shape[1] for part in parts])
-    total: Floats | float = 0.0
-    for line in np.linalg.qr(np.hstack([part.matrix for part in parts]), mode="r"):
-        change = sum(
-            own[columns] * (1.0 if x is None else x)
-            for own, part in zip(np.split(line, ends[:-1]), parts, strict=True)
-            for columns, x in part.entries
+    @cached_property
+    def shift(self) -> Floats | float:
+        """The block has the commonest level for an ordinary term's unseen one. This undoes that."""
+        design, encoded = self.model.design, self.encoded
+        if not encoded.averaged:
+            return 0.0
+        wanted, held = (inputs_of(design, x) for x in (encoded, replace(encoded, averaged={})))
+        return sum(
+            own.at(wanted) - own.at(held)
+            for term, own in zip(design.terms, self._terms, strict=False)
+            if not (term.basis or encoded.averaged.keys().isdisjoint(dict(term.categories)))
         )
-        total = total + change**2
-    return total
+
+    @cached_property
+    def combined(self) -> Floats:
+        """Without any offset."""
+        return self.model.estimate.predictor.combined(self.encoded.block) + self.shift
+
+    @cached_property
+    def fitted(self) -> Floats:
+        offset = self.encoded.block.offset
+        return self.combined if offset is None else self.combined + offset
+
+    @cached_property
+    def _terms(self) -> list[Product]:
+        return fitted_terms(self.model.design, self.model.estimate)
+
+    @cached_property
+    def _categories(self) -> list[tuple[Category, Mask]]:
+        found = categories(self.model.design, self.unseen)
+        return [(own, self.unseen[next(iter(own.codes))]) for own in found]
+
+    def margins(self, level: float) -> Floats:
+        """How far the effects of each row's unseen levels may lie from those that they were given.
+
+        A new level is taken to be one more like the G known ones. If those would change the row's
+        prediction by d, its margin is t·sqrt((1 + 1/G)·Σd²/(G - 1)), with t on G - 1 degrees of
+        freedom. Several categories' margins add in squares.
+        """
+        squares = np.zeros(self.encoded.block.size)
+        for category, rows in self._categories:
+            if (count := len(category.shares)) < 2:
+                continue
+            inputs = inputs_of(self.model.design, self.encoded)
+            factor = critical(level, count - 1) ** 2 * (1 + 1 / count) / (count - 1)
+            parts = list(category.deviations(self._terms))
+            ends = np.cumsum([x.table[0].size for x in parts])[:-1]
+            # A QR factor has the same sum of squares as the levels, in far fewer rows.
+            for line in np.linalg.qr(np.hstack([x.table.reshape(count, -1) for x in parts]), "r"):
+                change = sum(
+                    Product(x.factors, own.reshape(x.table.shape[1:])).at(inputs)
+                    for x, own in zip(parts, np.split(line, ends), strict=True)
+                )
+                squares += rows * factor * change**2
+        return np.sqrt(squares)
+
+    def level_means(self, function: Callable[[Floats, Floats], Floats]) -> tuple[Integers, Floats]:
+        """The rows that have an unseen level, and a function's mean over the known ones for each.
+
+        The function takes `fitted` and `combined`. Categories take their levels independently.
+        """
+        if not (self.unseen and self.model.estimate.averages_responses):
+            return np.zeros(0, np.int64), np.zeros(0)
+        found, masks = zip(*self._categories, strict=True)
+        rows = np.flatnonzero(np.any(masks, axis=0))
+        means, unseen = np.empty(len(rows)), np.transpose(masks)[rows]
+        for pattern in np.unique(unseen, axis=0):
+            own = (unseen == pattern).all(axis=1)
+            means[own] = self._means(function, rows[own], list(compress(found, pattern)))
+        return rows, means
+
+    def _means(
+        self, function: Callable[[Floats, Floats], Floats], rows: Integers, unseen: list[Category]
+    ) -> Floats:
+        """Categories that stand alone in their terms only add, so their sum has one distribution.
+
+        The others are tried level by level.
+        """
+        points, masses, crossed = np.zeros(1), np.ones(1), []
+        for category in unseen:
+            if any(x.factors for x in category.deviations(self._terms)):
+                crossed.append(category)
+            else:
+                effects, shares = binned_effects(category, self._terms)
+                points, masses = _binned(np.add.outer(points, effects), np.outer(masses, shares))
+        tried, weights = _combinations(crossed)
+        varied = [term for term in self._terms if any(x.key in tried for x in term.factors)]
+        levels = inputs_of(self.model.design, self.encoded).values
+
+        def varied_part(rows: Integers, given: dict[object, Integers]) -> Floats:
+            values = {key: codes[rows] for key, codes in levels.items()}
+            values |= {key: np.resize(codes, len(rows)) for key, codes in given.items()}
+            inputs = Inputs(self.encoded.evaluator.taking(rows), values)
+            return sum((term.at(inputs) for term in varied), np.zeros(len(rows)))
+
+        step, means = max(CHUNK // (len(weights) * len(points)), 1), []
+        for some in np.split(rows, range(step, len(rows), step)):
+            change = varied_part(some.repeat(len(weights)), tried).reshape(len(some), -1, 1)
+            change = change - varied_part(some, {})[:, None, None] + points
+            moved = ((x[some, None, None] + change).ravel() for x in (self.fitted, self.combined))
+            values = function(*moved).reshape(change.shape)
+            means.append(np.einsum("ijk,j,k->i", values, weights, masses))
+        return np.concatenate(means)
+
+
+def _combinations(crossed: Sequence[Category]) -> tuple[dict[object, Integers], Floats]:
+    """Each factor's level in every combination, or in a fixed sample, and their weights."""
+    shares = [own.shares for own in crossed]
+    if prod(sizes := [*map(len, shares)]) <= MOST_COLUMNS:
+        choices = [own.ravel() for own in np.indices(sizes)]
+        weights = reduce(np.multiply.outer, shares, np.ones(1)).ravel()
+    else:
+        # A Latin hypercube gives each level its own share of the sample.
+        random, grid = np.random.default_rng(0), (np.arange(MOST_COLUMNS) + 0.5) / MOST_COLUMNS
+        choices = [own.cumsum().searchsorted(random.permutation(grid)) for own in shares]
+        weights = np.full(MOST_COLUMNS, 1 / MOST_COLUMNS)
+    pairs = zip(crossed, choices, strict=True)
+    return {key: x[chosen] for own, chosen in pairs for key, x in own.codes.items()}, weights
+
+
+def binned_effects(category: Category, terms: Sequence[Product]) -> tuple[Floats, Floats]:
+    """What the levels add, and their shares, for a category that stands alone in its terms."""
+    return _binned(np.sum([x.table for x in category.deviations(terms)], axis=0), category.shares)
+
+
+def _binned(points: Floats, masses: Floats) -> tuple[Floats, Floats]:
+    """The same distribution or, if it has too many points, the means of bins of equal width."""
+    points, masses = points.ravel(), masses.ravel()
+    if len(points) <= MOST_POINTS:
+        return points, masses
+    bins = ((points - points.min()) / (np.ptp(points) or 1) * (MOST_POINTS - 1)).astype(np.int64)
+    totals = np.asarray(np.bincount(bins, masses), np.float64)
+    return np.bincount(bins, masses * points)[totals > 0] / totals[totals > 0], totals[totals > 0]
