@@ -28,10 +28,10 @@ from riskfit.holdout.method import make_method
 from riskfit.linalg.predictor import as_predictor
 from riskfit.linalg.scaling import unscaled
 from riskfit.losses import Huber, Loss, Predictions, as_loss
-from riskfit.model.evaluation import as_present
+from riskfit.model.diagnosis import was_fitted_to
+from riskfit.model.evaluation import as_present, differences_as_fitted, fixed_differences
 from riskfit.model.matrices import named_columns, vector
 from riskfit.model.model import Model
-from riskfit.model.ranking import differences_as_fitted, fixed_differences, was_fitted_to
 from riskfit.model.record import Inputs
 from riskfit.passes.block import Block
 from riskfit.passes.runner import MEMORY

@@ -35,7 +35,7 @@ def postgres():
             shutil.chown(folder, owner.setdefault("user", "nobody"))
         options = ["-U", "tests", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run([programs / "initdb", "-D", "data", *options], check=True, **owner)
-        options = ["-k", folder, "-c", "listen_addresses=", "-c", "fsync=off"]
+        options = ["-k", folder, "-c", "listen_addresses=", "-c", "fsync=off", "-c", "jit=off"]
         server = subprocess.Popen([programs / "postgres", "-D", "data", *options], **owner)
         try:
             while subprocess.run([programs / "pg_isready", "-q", "-h", folder], **owner).returncode:

@@ -23,10 +23,9 @@ from riskfit.design.terms.levels import sorted_labels
 from riskfit.errors import RiskfitError, checked_level, listed
 from riskfit.fitting.paired import held_out_residuals
 from riskfit.model import evaluation
-from riskfit.model.diagnosis import training_columns, training_rows_reading
+from riskfit.model.diagnosis import training_columns, training_rows_reading, was_fitted_to
 from riskfit.model.new_rows import as_table, encode_new, open_rows
 from riskfit.model.prediction import scale_conversion
-from riskfit.model.ranking import was_fitted_to
 from riskfit.model.record import FitRecord
 from riskfit.model.spread import spread_reading
 from riskfit.model.unseen_levels import LinearPredictor

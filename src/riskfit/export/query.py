@@ -71,9 +71,7 @@ def null(value: Sql) -> Sql:
 
 def case(branches: Iterable[tuple[Sql, Sql]], otherwise: Sql = None, of: Sql = None) -> Sql:
     """The result of the first test that holds or, given `of`, of the first value that equals it."""
-    ifs = [
-        exp.If(this=tree(test), true=exp.Null() if x is None else tree(x)) for test, x in branches
-    ]
+    ifs = [exp.If(this=tree(a), true=exp.Null() if x is None else tree(x)) for a, x in branches]
     return exp.Case(this=of, ifs=ifs, default=tree(otherwise)) if ifs else tree(otherwise)
 
 
@@ -132,12 +130,9 @@ class Query:
         names = [self._name(place) for _ in range(len(columns) + 1)]
         # SQLite has these names for the columns of VALUES, and takes no others.
         given = [exp.to_identifier(f"column{i + 1}") for i in range(len(names))]
-        values = exp.Values(
-            expressions=[
-                exp.Tuple(expressions=[*map(tree, (1, *row))]) for row in zip(*columns, strict=True)
-            ],
-            alias=exp.TableAlias(this="v", columns=given * (self.dialect != "sqlite")),
-        )
+        rows = [exp.Tuple(expressions=[*map(tree, (1, *x))]) for x in zip(*columns, strict=True)]
+        alias = exp.TableAlias(this="v", columns=given * (self.dialect != "sqlite"))
+        values = exp.Values(expressions=rows, alias=alias)
         renamed = (exp.column(old).as_(new.name) for old, new in zip(given, names, strict=True))
         table = exp.select(*renamed).from_(values, copy=False).subquery(f"j{joins}", copy=False)
         self._steps[place].append("joins", exp.Join(this=table, side="LEFT", on=eq(key, names[0])))
@@ -170,13 +165,9 @@ class Query:
             # Numbering the rows keeps their order in DuckDB, but would gather them in the others.
             numbered = exp.Window(this=exp.RowNumber())
             row = self.let(numbered if self.dialect == "duckdb" else exp.Uuid())
-            value, first = (
-                self.let(exp.Window(this=x, partition_by=[row], order=order))
-                for x, order in [
-                    (exp.Sum(this=value), None),
-                    (exp.RowNumber(), exp.Order(expressions=[exp.Ordered(this=value)])),
-                ]
-            )
+            order = exp.Order(expressions=[exp.Ordered(this=value)])
+            value = self.let(exp.Window(this=exp.Sum(this=value), partition_by=[row]))
+            first = self.let(exp.Window(this=exp.RowNumber(), partition_by=[row], order=order))
         if self._by_row and len(self._places) > MOST_VALUES:
             raise RiskfitError(
                 f"The query needs {len(self._places):,} values for each row, and {self.dialect} "

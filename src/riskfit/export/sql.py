@@ -231,18 +231,11 @@ def _converted(query: Query, convert: Conversion, fitted: Sql, combined: Sql) ->
     if curves := convert.smearing:
         knots, values = curves.knots, curves.values
         slopes = np.diff(values) / np.diff(knots)
-        pieces = [(knots[0], 0.0, values[:, :1].T)]
-        pieces += [
-            (b, a, np.array([values[:, i], slopes[:, i]]))
-            for i, (a, b) in enumerate(pairwise(knots))
-        ]
-        lines = [_Pieces(combined, [*pieces, (inf, 0.0, values[:, -1:].T)])]
-        shift, variance = (
-            _contracted(lines, row) if own.any() else 0.0
-            for row, own in zip(np.eye(2), values, strict=True)
-        )
+        lines = np.stack([values[:, :-1].T, slopes.T], axis=1)
+        pieces = [(knots[0], 0.0, values[:, :1].T), *zip(knots[1:], knots[:-1], lines, strict=True)]
+        factors = [_Pieces(combined, [*pieces, (inf, 0.0, values[:, -1:].T)])]
+        shift, variance = (_contracted(factors, row) for row in np.diag(1.0 * values.any(axis=1)))
     x = query.let(add(fitted, shift))
-    grown = (
-        exponential(mul(x, inverse.rate)) if inverse.rate else case([(lt(x, 0.0), 0.0)], mul(x, x))
-    )
-    return add(sub(grown, inverse.offset), variance)
+    if inverse.rate:
+        return sub(exponential(mul(x, inverse.rate)), inverse.offset)
+    return add(sub(case([(lt(x, 0.0), 0.0)], mul(x, x)), inverse.offset), variance)

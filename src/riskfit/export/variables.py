@@ -148,11 +148,8 @@ class Variables:
         column = query.column(name)
         text = q.cast(column, "text")
         if local:
-            if (
-                len(zones) > 1
-                or isinstance(zones[0], int)
-                or query.dialect not in ("duckdb", "postgres")
-            ):
+            named = len(zones) == 1 and isinstance(zones[0], str)
+            if not (named and query.dialect in ("duckdb", "postgres")):
                 raise unwritable(
                     name,
                     "the parts of a time with a zone need a named zone, and DuckDB or PostgreSQL. "
@@ -168,11 +165,8 @@ class Variables:
         x = self.let(x)
         if name in self.filled or name not in self.design.formula.uses.required:
             # What is neither a finite number nor a gap must not pass for a gap.
-            tests = [
-                (lt(_abs(x), inf), 0),
-                (q.either(q.null(text), _among(text, number_gaps(na))), 0),
-            ]
-            query.refusals.append(eq(self.let(case(tests, 1)), 1))
+            gap = q.either(q.null(text), _among(text, number_gaps(na)))
+            query.refusals.append(eq(self.let(case([(lt(_abs(x), inf), 0), (gap, 0)], 1)), 1))
         coded = [(_among(x, sentinels(na)), None)] if sentinels(na) else []
         return self._once(key, lambda: case([*coded, (lt(_abs(x), inf), x)]))
 
@@ -182,9 +176,8 @@ class Variables:
             return self._column(node.value)
         if (key := ("finite", node.key)) not in self._written:
             x = self.value(node)
-            self.query.refusals.append(
-                q.null(self._once(key, lambda: case([(lt(_abs(x), inf), x)])))
-            )
+            self._written[key] = self.let(case([(lt(_abs(x), inf), x)]))
+            self.query.refusals.append(q.null(self._written[key]))
         return self._written[key]
 
     def _column(self, name: str, local: bool = False) -> Sql:
@@ -270,9 +263,8 @@ class Variables:
 
     def _round(self, as_in_r: bool, x: Sql, digits: Sql = 0.0) -> Sql:
         """A tie goes to the even neighbour, where ROUND would go away from zero."""
-        factor = self.let(
-            call("POWER", q.cast(10.0), _floor(add(digits, 0.5)) if as_in_r else digits)
-        )
+        digits = _floor(add(digits, 0.5)) if as_in_r else digits
+        factor = self.let(call("POWER", q.cast(10.0), digits))
         size = self.let(mul(_abs(x), factor))
         below, above = (self.let(div(end(size), factor)) for end in (_floor, _ceil))
         down, up = sub(_abs(x), below), sub(above, _abs(x))
@@ -290,12 +282,10 @@ class Variables:
             return whole, self.let(sub(count, mul(whole, size)))
 
         day, time = split(self.let(_floor(add(mul(days, 864e8), 0.5))), 864e8)
-        if name in ("hour", "weekday"):
-            return (
-                _floor(div(time, 36e8))
-                if name == "hour"
-                else add(split(add(day, 3.0), 7.0)[1], 1.0)
-            )
+        if name == "hour":
+            return _floor(div(time, 36e8))
+        if name == "weekday":
+            return add(split(add(day, 3.0), 7.0)[1], 1.0)
         # Since the first day of the year 1: spans of 400, 100, 4 and 1 years, and the days left.
         rest, year, spans = add(day, 719162.0), 1.0, list[Sql]()
         for years, size, most in ((400, 146097, inf), (100, 36524, 3), (4, 1461, inf), (1, 365, 3)):
@@ -322,17 +312,12 @@ class Variables:
 
     def _intervals(self, node: Node, results: Sequence[float]) -> Sql:
         cut = categories.read_cut(node)
-        x, breaks = (
-            self.value(cut.inner),
-            [*map(float, cut.breaks or self.design.learned[node.key])],
-        )
+        x, breaks = self.value(cut.inner), cut.breaks or self.design.learned[node.key]
         tests = [le if cut.right else lt] * len(breaks)
         if cut.include_lowest:
             tests[0], tests[-1] = lt, le
-        return case(
-            (test(x, end), result)
-            for test, end, result in zip(tests, breaks, [None, *results], strict=False)
-        )
+        branches = zip(tests, breaks, [None, *results], strict=False)
+        return case((test(x, float(end)), result) for test, end, result in branches)
 
     def position(self, node: Node, levels: Sequence[str], loose: bool = False) -> Sql:
         """The row's place among the levels: negative for another label, and NULL for none.
@@ -359,9 +344,8 @@ class Variables:
             return self._intervals(node, match(names, levels)[:-1].tolist())
         meanings = [*map(meaning_of, levels)]
         counts = Counter(meanings)
-        values = {
-            i: float(x) for i, x in enumerate(meanings) if isinstance(x, Decimal) and counts[x] == 1
-        }
+        unique = ((i, x) for i, x in enumerate(meanings) if counts[x] == 1)
+        values = {i: float(x) for i, x in unique if isinstance(x, Decimal)}
         if node.kind != "name":
             x = self.value(node)
             return case([(lt(_abs(x), inf), case(((v, i) for i, v in values.items()), -1, x))])

@@ -1,5 +1,6 @@
 """Pass over the training rows again, for each one's residual, leverage and influence."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,7 @@ from riskfit.errors import RiskfitError
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses.family import bounded
-from riskfit.model.new_rows import each_encoded
+from riskfit.model.new_rows import each_encoded, open_rows
 from riskfit.model.record import FitRecord
 from riskfit.passes.block import Block
 from riskfit.passes.keyed import KeyedSums, keyed_sums
@@ -93,6 +94,19 @@ def each_diagnosed(
         first, has_unseen = first + size, has_unseen or unseen
     if has_unseen or total is None or not estimate.checksum.matches(scaling, total):
         raise _other_data(model, total.count if total else 0)
+
+
+def was_fitted_to(model: FitRecord, job: Job) -> bool:
+    """Whether the job's table is the model's training data."""
+    wanted = training_columns(model)
+    if not set(model.design.formula.sources(wanted)) <= set(job.table.names):
+        return False
+    try:
+        with open_rows(model, job.table, wanted, client=job.runner.client, periods=True) as own:
+            deque(each_diagnosed(model, own, id), 0)
+    except RiskfitError:
+        return False
+    return True
 
 
 def _other_data(model: FitRecord, count: int) -> RiskfitError:

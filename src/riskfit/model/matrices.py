@@ -19,10 +19,8 @@ def frame_names(matrix: Any) -> tuple[str, ...] | None:
     """A data frame's own names, if they are text."""
     if hasattr(type(matrix), "collect") or hasattr(type(matrix), "compute"):
         raise RiskfitError("X is a lazy table. Give it to fit() with a formula, which streams it.")
-    attribute = "column_names" if hasattr(type(matrix), "column_names") else "columns"
-    names: tuple[Any, ...] = tuple(
-        getattr(matrix, attribute) if hasattr(type(matrix), attribute) else [None]
-    )
+    found = (x for x in ("column_names", "columns") if hasattr(type(matrix), x))
+    names = next((tuple(getattr(matrix, attribute)) for attribute in found), (None,))
     return names if all(isinstance(name, str) for name in names) else None
 
 
@@ -124,19 +122,12 @@ def _is_series(values: Any) -> bool:
 
 def _array(name: str, values: Any) -> Any:
     try:
-        array = (
-            values
-            if isinstance(values, np.ndarray) and hasattr(values, "mask")
-            else np.asarray(values)
-        )
+        masked = isinstance(values, np.ndarray) and hasattr(values, "mask")
+        array = values if masked else np.asarray(values)
         text = array.dtype.kind in "OSU" and not name.endswith("cluster")
         # A yes-or-no response may be two words.
         words = text and name == "y" and all(isinstance(x, str | None) for x in array.flat)
-        return (
-            array.astype(np.float64)
-            if text and not (words and len(set(array.flat)) <= 3)
-            else array
-        )
+        return array if not text or (words and len(set(array.flat)) <= 3) else array.astype(float)
     except (TypeError, ValueError, OverflowError) as error:
         kind = "labels" if name.endswith("cluster") else "numbers"
         raise RiskfitError(f"{name} must be an array of {kind}: {error}") from None

@@ -13,7 +13,6 @@ from riskfit.covariance.matrix import WaldTest
 from riskfit.design.counts import written_out
 from riskfit.design.feed import open_job
 from riskfit.model import diagnosis, evaluation, explanation, prediction, tables
-from riskfit.model.attribute_hints import missing_attribute
 from riskfit.model.effects import effects
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, open_rows, unseen_rule
@@ -29,6 +28,23 @@ if TYPE_CHECKING:
 
     from riskfit.check import Check
     from riskfit.show.headroom import Headroom
+
+# What statsmodels and scikit-learn call things, by what to use here.
+_HERE = {
+    "print(model)": ("summary", "summary2"),
+    "model.coef, in the order of model.terms, or model.tidy()": ("params", "coef_", "intercept_"),
+    "model.se or model.tidy()": ("bse",),
+    "model.tidy()": ("pvalues", "tvalues", "conf_int"),
+    "model.vcov": ("cov_params",),
+    "model.glance()": ("rsquared", "rsquared_adj", "aic", "bic", "llf"),
+    "model.n": ("nobs",),
+    "model.augment(data)": ("resid", "fittedvalues", "get_influence"),
+    "model.predict_interval(data)": ("get_prediction",),
+    "model.test(hypothesis)": ("f_test", "t_test", "wald_test", "wald_test_terms"),
+    "model.slopes(data, column)": ("get_margeff",),
+    "model.evaluate(data)": ("score",),
+    "the model as it is, since riskfit.fit has fitted it": ("fit",),
+}
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -274,9 +290,8 @@ class Model(Tabulated):
             >>> round(risk.estimate), risk.n, risk.dropped
             (203, 2, 1)
         """
-        return evaluation.evaluate(
-            self, as_table(self, data, y), loss, unseen, scale, weighted, encoding, client
-        )
+        table = as_table(self, data, y)
+        return evaluation.evaluate(self, table, loss, unseen, scale, weighted, encoding, client)
 
     def explain(
         self,
@@ -576,7 +591,8 @@ class Model(Tabulated):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            raise missing_attribute(name)
+            pointers = [f". Use {here}." for here, names in _HERE.items() if name in names]
+            raise AttributeError(f"'Model' object has no attribute {name!r}" + "".join(pointers))
 
     def _repr_html_(self) -> str:
         from riskfit.show.page import notebook_view

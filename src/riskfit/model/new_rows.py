@@ -185,7 +185,7 @@ def _doubts(
     unseen += [(design.variables[i].source.label, rows) for i, rows in encoded.averaged.items()]
     for name, rows in unseen:
         yield f"an unseen level of {name}, given the mean effect", rows
-    yield "too few training rows for this interval", ~np.isfinite(bounds).all(axis=0)
+    yield "too few training rows for this interval", np.asarray(~np.isfinite(bounds).all(axis=0))
     if estimate.response_kind == "binary" and not design.formula.family:
         yield "outside 0 to 1", (fitted < 0) | (fitted > 1)
     elif estimate.response_kind and not design.formula.family:

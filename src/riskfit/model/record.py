@@ -9,11 +9,11 @@ import numpy as np
 from riskfit.arrays import Floats, Mask
 from riskfit.covariance.matrix import Covariance, EffectErrors
 from riskfit.design.terms.design import Design
+from riskfit.errors import RiskfitError
 from riskfit.linalg.predictor import Predictor, TrainingChecksum, as_predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Loss
-from riskfit.model.attribute_hints import ByPosition
 from riskfit.passes.block import Block
 from riskfit.penalties import PenaltyPath, SmoothFit
 from riskfit.risk.bands import Bands, Curves
@@ -173,6 +173,25 @@ class Estimate:
     @property
     def is_least_squares(self) -> bool:
         return self.loss.power == 2 and self.penalty is None and not (self.smooths or self.bound)
+
+
+class ByPosition(np.ndarray[Any, np.dtype[np.float64]]):
+    """A plain array in all but one thing: indexed by a name, it says where names can be used."""
+
+    def __getitem__(self, index: Any) -> Any:
+        names = index if isinstance(index, list | tuple) else [index]
+        if any(isinstance(name, str) for name in names):
+            raise RiskfitError(
+                "This array is indexed by position, in the order of model.terms. For names, use "
+                "model.tidy() or dict(zip(model.terms, model.coef))."
+            )
+        return np.asarray(self)[index]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

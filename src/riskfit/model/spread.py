@@ -76,7 +76,7 @@ def error_sizes(second: FitRecord, columns: dict[str, Array]) -> Floats:
     with open_job(table, design.formula.uses.names, "utf-8", threads=1) as job:
         reading = design_reading(design, None, response=False)
         blocks = each_encoded(job, design, reading, False, "average", lambda rows: rows.block)
-        return np.exp(np.concatenate([*map(second.estimate.predictor.predict, blocks)]))
+        return np.concatenate([np.exp(second.estimate.predictor.predict(x)) for x in blocks])
 
 
 def _sizes(model: FitRecord, spread: Spread, encoded: Encoded, combined: Floats) -> Floats:

@@ -4,15 +4,16 @@ Fields with the same name on both sides are copied, so only the differences are 
 """
 
 from dataclasses import replace
+from functools import partial
 from inspect import signature
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
-from riskfit.design.formula.expansion import Formula, read_formula
+from riskfit.design.formula.expansion import read_formula
 from riskfit.design.formula.indicators import with_indicators
 from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.design.terms.levels import CROSS, KeyedCategory, Levels
@@ -23,70 +24,8 @@ from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import as_loss
 from riskfit.model.record import Estimate, FitRecord, Spread
 from riskfit.model.storage import schema, validation
-from riskfit.model.storage.validation import require
+from riskfit.model.storage.validation import require, require_finite
 from riskfit.passes.keyed import KeyIndex
-
-
-def saved_categories(record: FitRecord) -> tuple[schema.Absorbed, ...]:
-    if not record.design.absorbed:
-        return ()
-    from riskfit.tables.values.arrow import lengths, octets
-
-    estimate = record.estimate
-    return tuple(
-        schema.Absorbed(
-            category.index.keys.view(np.int64),
-            octets(category.labels).tobytes().decode(),
-            lengths(category.labels),
-            category.counts,
-            effects,
-            probe,
-            category.verbatim,
-        )
-        for category, effects, probe in zip_longest(
-            record.design.absorbed, estimate.predictor.effects, estimate.checksum.probe_effects
-        )
-    )
-
-
-def loaded_categories(file: schema.ModelFile, formula: Formula) -> list[KeyedCategory]:
-    """The file's absorbed categories, checked against the formula and against one another."""
-    require(len(file.absorbed) == len(formula.absorbed), "absorbed")
-    require(file.pooled == formula.pooled, "pooled")
-    require(0 <= file.absorbed_rank < file.training_checksum.count + 1, "absorbed_rank")
-    return [_category(file, *pair) for pair in zip(formula.absorbed, file.absorbed, strict=True)]
-
-
-def _category(
-    file: schema.ModelFile, columns: tuple[str, ...], own: schema.Absorbed
-) -> KeyedCategory:
-    import pyarrow.compute as pc
-
-    from riskfit.tables.values.arrow import cut
-
-    size, text, probed = own.keys.size, own.text.encode(), file.training_checksum.probe is not None
-    values = [own.effects] if own.probe is None else [own.effects, own.probe]
-    require(
-        all(x.dtype == np.int64 and x.shape == (size,) for x in (own.keys, own.lengths, own.counts))
-        and all(
-            x.dtype.kind == "f" and x.shape == (size + 1,) and np.isfinite(x).all() for x in values
-        )
-        and len(values) == 1 + probed
-        and size
-        and min(own.lengths.min(), own.counts.min()) > 0
-        and own.counts.sum(dtype=float) == file.training_checksum.count
-        and own.lengths.sum(dtype=float) == len(text),
-        "absorbed",
-    )
-    index, offsets = KeyIndex(own.keys.view(np.uint64)), np.append(0, own.lengths.cumsum())
-    # No label starts inside a character.
-    whole = (np.frombuffer(text, np.uint8)[offsets[:-1]] >> 6 != 2).all()
-    require(len(index) == size and whole, "absorbed")
-    labels = cut(text, offsets)
-    if own.verbatim and columns[1:] and CROSS not in own.text:
-        labels = pc.replace_substring(labels, ":", CROSS, max_replacements=len(columns) - 1)
-    return KeyedCategory(columns, index, labels, own.counts, own.verbatim)
-
 
 T = TypeVar("T")
 Loaded = TypeVar("Loaded", bound=FitRecord)
@@ -94,41 +33,34 @@ Loaded = TypeVar("Loaded", bound=FitRecord)
 
 def to_file(record: FitRecord) -> schema.ModelFile:
     design, estimate, formula = record.design, record.estimate, record.design.formula
-    whitening, covariance, scaling = (
-        estimate.whitening,
-        estimate.covariance,
-        estimate.predictor.scaling,
-    )
+    whitening, covariance, spread = estimate.whitening, estimate.covariance, estimate.spread
+    effects = estimate.predictor.effects, estimate.checksum.probe_effects
     return _copy(
         schema.ModelFile,
-        *(record, estimate, estimate.predictor, design, formula),
+        *(estimate, record, estimate.predictor, design, formula),
         coefficients=tuple(np.where(estimate.aliased, None, record.coef)),  # type: ignore[call-overload]
         loss=estimate.loss.text,
-        levels=tuple(
-            v.levels and _copy(schema.Levels, v.levels) for v in design.variables.values()
-        ),
+        levels=tuple(v.levels for v in design.variables.values()),
         logical=tuple(i for i, v in enumerate(design.variables.values()) if v.logical),
         learned=tuple(design.learned[key] for key in formula.learned),
         dates=tuple(sorted(design.dates)),
-        units=dict(design.units),
-        zones=dict(design.zones),
-        absorbed=saved_categories(record),
-        outcomes=_copy(schema.Levels, design.levels[formula.response.key])
-        if design.outcomes
-        else None,
-        fills=dict(design.fills),
+        absorbed=tuple(starmap(_saved_category, zip_longest(design.absorbed, *effects))),
+        outcomes=design.levels[formula.response.key] if design.outcomes else None,
         knots=tuple(design.knots.values()),
-        ranges=dict(record.ranges),
-        largest_distance=estimate.largest_distance,
         leverage_tolerance=estimate.tolerance,
-        training_checksum=_copy(schema.TrainingChecksum, estimate.checksum),
-        whitening=None if whitening is None else _lower(whitening.map[: 1 + scaling.exact]),
-        covariance=covariance
-        and _copy(schema.Covariance, covariance, whitened=_lower(covariance.whitened)),
-        path=estimate.path and _copy(schema.PenaltyPath, estimate.path),
-        spread=estimate.spread
-        and _copy(schema.Spread, estimate.spread, model=to_file(estimate.spread.model)),
+        training_checksum=estimate.checksum,
+        whitening=whitening and _lower(whitening.map[: 1 + estimate.predictor.scaling.exact]),
+        covariance=covariance and replace(covariance, whitened=_lower(covariance.whitened)),
+        spread=spread and _copy(schema.Spread, spread, model=to_file(spread.model)),
     )
+
+
+def _saved_category(own: KeyedCategory, effects: Floats, probe: Floats | None) -> schema.Absorbed:
+    from riskfit.tables.values.arrow import lengths, octets
+
+    keys, text = own.index.keys.view(np.int64), octets(own.labels).tobytes().decode()
+    sizes = lengths(own.labels)
+    return schema.Absorbed(keys, text, sizes, own.counts, effects, probe, own.verbatim)
 
 
 def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
@@ -136,31 +68,26 @@ def from_file(file: schema.ModelFile, kind: type[Loaded]) -> Loaded:
     design = _design(file)
     validation.check_fit(file, design)
     scaling = _copy(Scaling, file.scaling)
-    whitening = _whitening(file, design, scaling)
+    whitening, spread = _whitening(file, design, scaling), file.spread
+    probes = tuple(own.probe for own in file.absorbed if own.probe is not None)
     estimate = _copy(
         Estimate,
         file,
         loss=as_loss(file.loss),
         predictor=Predictor(scaling, file.combination, tuple(own.effects for own in file.absorbed)),
         aliased=np.array([value is None for value in file.coefficients], bool),
-        checksum=_copy(
-            TrainingChecksum,
-            file.training_checksum,
-            probe_effects=tuple(own.probe for own in file.absorbed if own.probe is not None),
-        ),
+        checksum=_copy(TrainingChecksum, file.training_checksum, probe_effects=probes),
         whitening=whitening,
-        largest_distance=file.largest_distance,
         tolerance=file.leverage_tolerance,
         backtest=None,
-        spread=file.spread
-        and _copy(Spread, file.spread, model=from_file(file.spread.model, FitRecord)),
+        spread=spread and _copy(Spread, spread, model=from_file(spread.model, FitRecord)),
         covariance=file.covariance and _covariance(file.covariance, design, whitening),
     )
     record = _copy(kind, file, design=design, estimate=estimate)
     # The list is there for people and other programs; an edit to it must not pass unnoticed.
     listed = np.array(file.coefficients, dtype=np.float64)
     agree = np.allclose(listed, record.coef, rtol=1e-9, atol=0, equal_nan=True)
-    validation.require(agree, "coefficients")
+    require(agree, "coefficients")
     return record
 
 
@@ -178,12 +105,42 @@ def _design(file: schema.ModelFile) -> Design:
     learned = dict(zip(formula.learned, file.learned, strict=True))
     logical = {nodes[i].key for i in file.logical}
     validation.check_knots(file, formula, levels)
-    knots = {
-        smooth.node.key: own for (smooth, _), own in zip(formula.smooths, file.knots, strict=True)
-    }
+    knots = {x.node.key: own for (x, _), own in zip(formula.smooths, file.knots, strict=True)}
     design = make_design(formula, levels, learned, file.dates, logical, knots)
-    design = design.absorbing(loaded_categories(file, formula))
+    require(len(file.absorbed) == len(formula.absorbed), "absorbed")
+    require(file.pooled == formula.pooled, "pooled")
+    require(file.absorbed_rank <= file.training_checksum.count, "absorbed_rank")
+    design = design.absorbing(map(partial(_category, file), formula.absorbed, file.absorbed))
     return replace(design, units=file.units, zones=file.zones, fills=file.fills)
+
+
+def _category(
+    file: schema.ModelFile, columns: tuple[str, ...], own: schema.Absorbed
+) -> KeyedCategory:
+    import pyarrow.compute as pc
+
+    from riskfit.tables.values.arrow import cut
+
+    size, text, checksum = own.keys.size, own.text.encode(), file.training_checksum
+    require_finite("absorbed", own.effects, size + 1)
+    require_finite("absorbed", own.probe, size + 1)
+    require(
+        all(x.dtype == np.int64 and x.shape == (size,) for x in (own.keys, own.lengths, own.counts))
+        and (own.probe is None) == (checksum.probe is None)
+        and size
+        and min(own.lengths.min(), own.counts.min()) > 0
+        and own.counts.sum(dtype=float) == checksum.count
+        and own.lengths.sum(dtype=float) == len(text),
+        "absorbed",
+    )
+    index, offsets = KeyIndex(own.keys.view(np.uint64)), np.append(0, own.lengths.cumsum())
+    # No label starts inside a character.
+    whole = (np.frombuffer(text, np.uint8)[offsets[:-1]] >> 6 != 2).all()
+    require(len(index) == size and whole, "absorbed")
+    labels = cut(text, offsets)
+    if own.verbatim and columns[1:] and CROSS not in own.text:
+        labels = pc.replace_substring(labels, ":", CROSS, max_replacements=len(columns) - 1)
+    return KeyedCategory(columns, index, labels, own.counts, own.verbatim)
 
 
 def _whitening(file: schema.ModelFile, design: Design, scaling: Scaling) -> Whitening | None:
@@ -194,7 +151,7 @@ def _whitening(file: schema.ModelFile, design: Design, scaling: Scaling) -> Whit
     map[: len(file.whitening)] = [_square(part, width) for part in file.whitening]
     whitening = make_whitening(scaling, map)
     kept = len(file.terms) - whitening.aliased(design.layout).sum()
-    validation.require(whitening.rank == kept and (kept or file.absorbed), "whitening")
+    require(whitening.rank == kept and (kept or file.absorbed), "whitening")
     return whitening
 
 
@@ -218,22 +175,15 @@ def _square(lower: Floats, size: int) -> Floats:
 
 def _copy(kind: type[T], *sources: object, **given: Any) -> T:
     """Build a class, taking each field that is not given from the first source with its name."""
-    hints = get_type_hints(kind)
     for name in signature(kind).parameters.keys() - given.keys():
-        source = next((source for source in sources if hasattr(source, name)), sources[0])
-        given[name] = _as_type(hints[name], getattr(source, name))
-    return kind(**given)
+        given[name] = getattr(next((x for x in sources if hasattr(x, name)), sources[0]), name)
+    hints = get_type_hints(kind)
+    return kind(**{name: _as_type(hints[name], value) for name, value in given.items()})
 
 
 def _as_type(hint: Any, value: Any) -> Any:
     """The value, with any record in it, optional or in a tuple, copied to the hinted class."""
-    inner = next((kind for kind in get_args(hint) or [hint] if _is_record(kind)), None)
-    if inner is None or value is None:
-        return value
-    if get_origin(hint) is tuple:
-        return tuple(_copy(inner, item) for item in value)
-    return _copy(inner, value)
-
-
-def _is_record(kind: Any) -> bool:
-    return hasattr(kind, "__match_args__")
+    if get_origin(hint) is tuple and get_args(hint)[-1] is ...:
+        return tuple(_as_type(get_args(hint)[0], item) for item in value)
+    record = next((x for x in get_args(hint) or [hint] if hasattr(x, "__match_args__")), None)
+    return value if record is None or isinstance(value, record | None) else _copy(record, value)

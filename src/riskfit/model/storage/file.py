@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Iterable
 from hashlib import sha256
-from json import JSONDecodeError
 from math import isfinite, prod
 from os import PathLike, fspath
 from pathlib import Path
@@ -15,12 +14,14 @@ import numpy as np
 
 from riskfit.errors import RiskfitError, printable
 from riskfit.model.record import FitRecord
-from riskfit.model.storage import migration, schema
+from riskfit.model.storage import migration
 from riskfit.model.storage.conversion import Loaded, from_file, to_file
-from riskfit.model.storage.migration import check_redundancy
 from riskfit.model.storage.schema import FORMAT, VERSION, ModelFile
 from riskfit.model.storage.validation import require
 from riskfit.tables import atomic_path
+
+LARGEST_FILE = 1 << 31
+_DAMAGE = json.JSONDecodeError, msgspec.DecodeError, RecursionError, UnicodeError, RiskfitError
 
 
 class _Array(msgspec.Struct):
@@ -28,13 +29,6 @@ class _Array(msgspec.Struct):
     shape: tuple[int, ...]
     crc32: int
     base64: bytes
-
-
-def encode(file: ModelFile) -> bytes:
-    header = {"format": FORMAT, "version": VERSION, "checksum": ""}
-    document = header | _spelt(msgspec.to_builtins(file, enc_hook=_pack))
-    document["checksum"] = checksum(parse(msgspec.json.encode(document)))
-    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 
 
 def parse(text: bytes) -> Any:
@@ -46,12 +40,6 @@ def checksum(document: dict[str, Any]) -> str:
     """SHA-256 of every other field of a parsed file, whatever its layout and order of keys."""
     content = {key: value for key, value in document.items() if key != "checksum"}
     return sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-def decode(document: dict[str, Any]) -> ModelFile:
-    """The typed fields of a parsed file of the current version."""
-    fields = {k: v for k, v in document.items() if k not in ("format", "version", "checksum")}
-    return msgspec.convert(fields, ModelFile, dec_hook=_unpack, strict=False)
 
 
 def _pack(value: Any) -> Any:
@@ -78,16 +66,15 @@ def _spelt(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not isfinite(value) else value
 
 
-LARGEST_FILE = 1 << 31
-
-
 def save(record: FitRecord, path: str | PathLike[str], inputs: Iterable[Path] = ()) -> None:
+    document = {"format": FORMAT, "version": VERSION, "checksum": ""}
     try:
-        text = encode(to_file(record))
+        document |= _spelt(msgspec.to_builtins(to_file(record), enc_hook=_pack))
+        document["checksum"] = checksum(parse(msgspec.json.encode(document)))
     except UnicodeError:
-        raise RiskfitError(
-            "A name or level is not valid Unicode, so JSON cannot hold it."
-        ) from None
+        message = "A name or level is not valid Unicode, so JSON cannot hold it."
+        raise RiskfitError(message) from None
+    text = msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
     if len(text) > LARGEST_FILE:
         raise RiskfitError("The model is too wide to save: its file would be over 2 GiB.")
     with atomic_path(path, inputs=inputs) as temporary:
@@ -106,30 +93,25 @@ def read(path: str | PathLike[str], kind: type[Loaded]) -> Loaded:
     try:
         with np.errstate(all="ignore"):
             return _record(text, kind)
-    except (
-        JSONDecodeError,
-        msgspec.DecodeError,
-        RecursionError,
-        UnicodeError,
-        RiskfitError,
-    ) as error:
+    except _DAMAGE as error:
         cause = printable(" ".join(str(error).split())[:300]).rstrip(".")
         raise RiskfitError(f"{name} is not a usable riskfit model file: {cause}.") from None
 
 
 def _record(text: bytes, kind: type[Loaded]) -> Loaded:
     document = parse(text)
-    require(isinstance(document, dict) and document.get("format") == schema.FORMAT, "format")
+    require(isinstance(document, dict) and document.get("format") == FORMAT, "format")
     version = document.get("version")
     require(isinstance(version, float) and version.is_integer() and version >= 1, "version")
-    if version > schema.VERSION:
+    if version > VERSION:
         raise RiskfitError(f"it has version {version:g}, which needs a newer riskfit")
     current = migration.from_version_1(document) if version == 1 else document
     current = migration.from_version_2(current) if version <= 2 else current
-    record = from_file(decode(current), kind)
+    fields = {k: v for k, v in current.items() if k not in ("format", "version", "checksum")}
+    record = from_file(msgspec.convert(fields, ModelFile, dec_hook=_unpack, strict=False), kind)
     # The checksum comes last, since the other checks can name the field that is wrong.
     if version == 1:
-        check_redundancy(record)
+        migration.check_redundancy(record)
     elif document.get("checksum") != checksum(document):
         raise RiskfitError(
             "it does not match its checksum, so it was damaged or edited after it was saved. "

@@ -102,19 +102,15 @@ def _check_extremes(record: FitRecord, call: Node, start: int) -> None:
     """
     estimate, layout = record.estimate, record.design.layout
     state = record.design.learned.get(call.key)
-    ends = _range(record, call) if state else None
-    largest = estimate.largest_distance or (np.inf if record.inputs.weights else 1.0)
-    if not (state and ends):
+    if not (state and (ends := _range(record, call))):
         return
+    largest = estimate.largest_distance or (np.inf if record.inputs.weights else 1.0)
     scaling, (squares, sums, _) = estimate.predictor.scaling, estimate.checksum.sums
-    for column, values in enumerate(
-        np.atleast_2d(transforms.apply(call, state, np.array(ends))), start
-    ):
+    columns = np.atleast_2d(transforms.apply(call, state, np.array(ends)))
+    for column, values in enumerate(columns, start):
         place = layout.places[column]
         dense = place - layout.coded - 1
         mean = sums[place] / sums[layout.coded] if layout.intercept else 0.0
         deviations = (values - scaling.shift[dense]) * scaling.scale[dense] - mean
-        total = squares[place] * (1 + 1e-6) - mean * sums[place]
-        require(
-            estimate.aliased[column] or (deviations**2 <= 1.01 * largest * total).all(), "learned"
-        )
+        most = 1.01 * largest * (squares[place] * (1 + 1e-6) - mean * sums[place])
+        require(estimate.aliased[column] or (deviations**2 <= most).all(), "learned")

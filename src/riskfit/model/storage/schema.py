@@ -5,13 +5,18 @@ files then load with that default; if they need another value, set it in `migrat
 """
 
 from math import nan
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from riskfit.arrays import Floats, Integers
 
 FORMAT, VERSION = "riskfit model", 3
+
+MOST_ROWS = 1 << 53
+Count = Annotated[int, msgspec.Meta(ge=0, lt=MOST_ROWS)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Penalty = Annotated[str, msgspec.Meta(pattern=r"\A[a-z_]+(:[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?)*\Z")]
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,7 +36,7 @@ class Regret(Section, frozen=True):
 
 class Risk(Section, frozen=True):
     loss: str
-    n: int
+    n: Count
     parameters: float
     held_out: Mean
     on_training: Mean
@@ -42,8 +47,8 @@ class Risk(Section, frozen=True):
     degrees_of_freedom: float
     trials: float
     serial_correlation: float = nan
-    unscored: int = 0
-    dropped: int = 0
+    unscored: Count = 0
+    dropped: Count = 0
     dropped_causes: str = ""
     of_last_value: Mean = Mean(nan, 0.0)
     tested: str = ""
@@ -64,7 +69,7 @@ class Statistics(Section, frozen=True):
 class Clock(Section, frozen=True):
     unit: Literal["value", "month", "rank"]
     origin: float
-    step: float
+    step: Positive
     dated: bool
     local: bool
     zones: tuple[str | int, ...] = ()
@@ -81,10 +86,10 @@ class Inputs(Section, frozen=True):
     from_arrays: bool
     family: str | None = None
     second_cluster: str | None = None
-    missing: str = "drop"
+    missing: Literal["drop", "fill"] = "drop"
     flexible: str | None = None
     time: str | None = None
-    horizon: int = 1
+    horizon: Annotated[int, msgspec.Meta(gt=0)] = 1
     series: str | None = None
     clock: Clock | None = None
     untimed: bool = False
@@ -96,7 +101,7 @@ class Inputs(Section, frozen=True):
 
 class Levels(Section, frozen=True):
     labels: tuple[str, ...]
-    counts: tuple[int, ...]
+    counts: tuple[Count, ...]
 
 
 class Scaling(Section, frozen=True):
@@ -110,7 +115,7 @@ class Scaling(Section, frozen=True):
 
 class Bands(Section, frozen=True):
     cuts: Floats
-    unit: float
+    unit: Annotated[float, msgspec.Meta(gt=0, lt=1e300)]
     cells: Integers
     counts: Integers
     centres: Floats | None = None
@@ -118,7 +123,7 @@ class Bands(Section, frozen=True):
 
 
 class TrainingChecksum(Section, frozen=True):
-    count: int
+    count: Annotated[int, msgspec.Meta(gt=0, le=MOST_ROWS)]
     sums: Floats
     probe: Floats | None
 
@@ -134,7 +139,7 @@ class Covariance(Section, frozen=True):
 
     kind: str
     whitened: Floats
-    degrees_of_freedom: float
+    degrees_of_freedom: Annotated[float, msgspec.Meta(ge=1)]
     unidentified: Floats
     effects: EffectErrors | None = None
 
@@ -181,7 +186,7 @@ class Absorbed(Section, frozen=True):
 
 class MeanErrors(Section, frozen=True):
     roots: Floats
-    degrees_of_freedom: float
+    degrees_of_freedom: Positive
     effects: EffectErrors | None
 
 
@@ -209,12 +214,12 @@ class ModelFile(Section, frozen=True):
     terms: tuple[str, ...]
     coefficients: tuple[float | None, ...]
     loss: str
-    penalty: str | None
+    penalty: Penalty | None
     risk: Risk
     statistics: Statistics
     notes: tuple[str, ...]
-    dropped: int
-    clusters: int | None
+    dropped: Count
+    clusters: Count | None
     inputs: Inputs
     others: tuple[str, ...]
     aliases: tuple[tuple[str, str], ...]
@@ -234,7 +239,7 @@ class ModelFile(Section, frozen=True):
     covariance: Covariance | None
     path: PenaltyPath | None
     absorbed: tuple[Absorbed, ...] = ()
-    absorbed_rank: int = 0
+    absorbed_rank: Count = 0
     zones: dict[str, tuple[str | int, ...]] = {}
     pooled: tuple[str | None, ...] = ()
     known_clusters: bool = False
