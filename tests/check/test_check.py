@@ -126,6 +126,30 @@ def test_drift_without_responses():
     assert model.check(later, reference=before).drift["shift"][1] == approx(np.log(3) / 4)
 
 
+@pytest.mark.parametrize("column", ["x", "g"])
+def test_a_predictor_that_is_wholly_missing_shows_as_drift(column, tmp_path):
+    model = riskfit.fit("y ~ x + g", rows())
+    new = rows(seed=1).with_columns(pl.when(False).then(column).alias(column))
+    check = model.check(new, reference=rows())
+    assert check.holds is None and check.risk is None
+    assert check.drift["missing"].to_list() == [column == "x", column == "g"]
+    assert check.drift.filter(column=column)["shift"][0] > 1
+    assert "None of these rows can be scored" in str(check) and "100%" in str(check)
+    check.report(tmp_path / "c.html")
+
+
+def test_rows_that_each_lack_something_show_their_drift():
+    model = riskfit.fit("y ~ x", rows())
+    check = model.check({"x": [1, None, None, 0], "y": [None, 1, 2, None]})
+    assert check.holds is None and check.drift["missing"].to_list() == [0.5]
+
+
+def test_a_cluster_column_with_no_values_is_as_if_absent():
+    model, new = riskfit.fit("y ~ x", rows(), cluster="t"), rows(seed=1)
+    empty = model.check(new.with_columns(t=pl.lit(None, pl.Int64)))
+    assert empty.scores.equals(model.check(new.drop("t")).scores)
+
+
 @pytest.mark.parametrize(("change", "status"), [(0, 0), (pl.col("y"), 3), (0.4, 3)])
 def test_the_command(change, status, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 """A model's query, run in real databases, gives what `predict` gives."""
 
+import sys
 from datetime import datetime, timedelta
 from functools import cache
 
@@ -7,11 +8,17 @@ import numpy as np
 import polars as pl
 import pytest
 import sqlglot
-from support import close, python, sample
+from support import close, sample
 
 import riskfit
-from riskfit import RiskfitError
+from riskfit import RiskfitError, cli, thresholds
 from riskfit.design.formula.functions import CALENDAR, FUNCTIONS, OPERATORS
+
+
+@pytest.fixture(autouse=True)
+def strengths_are_tuned_once(monkeypatch):
+    """Tuning them again in each fold changes only the risk, which is no part of a query."""
+    monkeypatch.setattr(thresholds, "UNITS_PER_STRENGTH", 0)
 
 
 def table(n, seed):
@@ -252,11 +259,14 @@ def test_what_cannot_be_written_is_refused_by_name():
             fitted("root").to_sql(name)
 
 
-def test_the_command_prints_a_saved_models_query(tmp_path):
+def test_the_command_prints_a_saved_models_query(tmp_path, monkeypatch, capsys):
     fitted("root").save(path := tmp_path / "model.json")
     options = ["--dialect", "sqlite", "--scale", "response", "--unseen", "average"]
-    done = python("-m", "riskfit", "sql", path, "a.b", *options)
-    assert done.stdout == fitted("root").to_sql("a.b", "sqlite", "response", "average") + "\n"
+    monkeypatch.setattr(sys, "argv", ["riskfit", "sql", str(path), "a.b", *options])
+    with pytest.raises(SystemExit):
+        cli.main()
+    query = fitted("root").to_sql("a.b", "sqlite", "response", "average")
+    assert capsys.readouterr().out == query + "\n"
 
 
 def test_yes_and_no_that_were_read_as_booleans_never_pass_for_new_levels(tmp_path):

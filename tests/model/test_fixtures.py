@@ -60,6 +60,15 @@ def test_an_old_file_that_contradicts_itself_is_refused(change, tmp_path):
         riskfit.load(tmp_path / "old.json")
 
 
+def test_the_errors_of_pools_that_a_flexible_fit_lacks_are_refused(tmp_path):
+    file = parse((FIXTURES / "version-3" / "flexible.json").read_bytes())
+    array = file["combination"]
+    file["mean_errors"]["effects"] = {"centre": array, "overall": array, "levels": []}
+    (tmp_path / "m.json").write_text(json.dumps(file | {"checksum": checksum(file)}))
+    with pytest.raises(riskfit.RiskfitError, match="mean_errors"):
+        riskfit.load(tmp_path / "m.json")
+
+
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_every_version_has_fixtures(version):
     assert (FIXTURES / f"version-{version}").is_dir()

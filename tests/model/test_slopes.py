@@ -258,3 +258,11 @@ def test_the_end_of_a_curve_has_the_slope_inside_it(term):
         rows = table.with_columns(x=pl.lit(float(end)))
         slope = (model.predict(rows.with_columns(x=end + step)) - model.predict(rows)) / step
         close(model.slopes(rows, "x")["estimate"], [slope.mean()], 1e-3, 1e-9)
+
+
+def test_rows_with_a_gap_in_by_are_a_group_of_their_own():
+    x, g = np.arange(12.0), ["a", "b", None] * 4
+    rows = {"x": x, "g": g, "y": x * np.tile([1, 1, 3], 4)}
+    found = riskfit.fit("y ~ x * is.na(g)", rows).slopes(rows, "x", by="g")
+    assert found["g"].to_list() == ["(missing)", "a", "b"]
+    assert found["estimate"].to_list() == pytest.approx([3, 1, 1])

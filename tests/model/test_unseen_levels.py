@@ -195,3 +195,16 @@ def test_a_refusal_has_a_line_for_each_column():
     model = riskfit.fit("y ~ a + b", {"y": [1, 2, 4, 3, 7], "a": [*"pqpqp"], "b": [*"uuvvv"]})
     with pytest.raises(riskfit.RiskfitError, match=r"^Column 'a' .*\nColumn 'b' .*\nRespell .*$"):
         model.predict({"a": ["r"], "b": ["w"]})
+
+
+@pytest.mark.parametrize(
+    ("start", "scale"), [("y ~ x:g", "fitted"), ("log(w) ~ s(x, g)", "response")]
+)
+def test_a_column_is_one_category_whether_or_not_it_is_also_absorbed(start, scale):
+    rows = sample(300).filter((pl.col("g") != "g000") | (pl.col("z") > 0.5))
+    new = {"x": [-2.0, 2.0], "g": ["new"] * 2}
+    absorbed, written = (
+        riskfit.fit(formula, rows).predict_interval(new, unseen="average", scale=scale)
+        for formula in (f"{start} | g", f"{start} + g")
+    )
+    close(absorbed.drop("flag").to_numpy(), written.drop("flag").to_numpy(), 1e-5)

@@ -56,8 +56,8 @@ class Check(Tables):
 
     Attributes:
         holds: False if the risk is clearly above the model's own estimate, or the predictions are
-            clearly and materially biased. None without responses.
-        risk: The `Risk` on these rows, or None without responses.
+            clearly and materially biased. None if no row has both a response and a prediction.
+        risk: The `Risk` on these rows, or None if none can be scored.
         expected: The risk to expect from the predictors alone, or NaN if the model cannot say.
         scores: `metric, estimate, low, high`.
         segments: `column, segment, rows, actual, predicted, risk, risk_low, risk_high, flag`.
@@ -126,7 +126,7 @@ def check(
     wanted = formula.sources([*predictors, *asked])
     with open_job(as_table(model, data), wanted, encoding or inputs.encoding) as opened:
         table, present = opened.table, opened.table.names
-        responses *= set(formula.sources(responses)) <= set(present)
+        responses = responses if set(formula.sources(responses)) <= set(present) else []
         times = [x for x in (inputs.time, *sorted(model.design.dates), *asked, inputs.cluster) if x]
         times = [name for name in times if name in present]
         names = list(dict.fromkeys([*predictors, *asked, *times, *responses]))
@@ -204,10 +204,7 @@ def _passes(
     model: FitRecord, job: Job, cuttings: Sequence[Cutting], risk: Risk, held_out: Floats | None
 ) -> Callable[[Callable[[Scored], Result]], Iterator[Result]]:
     """Makes passes over the rows that have a prediction, grouped by cluster or run of periods."""
-    inputs, predictor = (
-        evaluation.as_present(model.inputs, job.table.names),
-        model.estimate.predictor,
-    )
+    inputs = evaluation.as_present(model.inputs, job.table.names)
     if held_out is None:
         reading, rule = evaluation.scoring_reading(model, inputs), "average"
     else:
@@ -221,6 +218,7 @@ def _passes(
     names, request = [own.column for own in cuttings], reading.request
     text = {own.column for own in cuttings if own.starts is None}.difference(request.columns)
     reading = replace(reading, request=replace(request, labels=request.labels | text))
+    batches: Any = partial(columns.each_batch, model, job, reading, names)
 
     def score(function: Callable[[Scored], Result], encoded: Encoded, first: int) -> Result | None:
         if not (block := encoded.block).size:
@@ -238,21 +236,19 @@ def _passes(
             groups = runs.of(periods_of(block)).astype(np.int64)
         elif CLUSTER in block.keys:
             groups = (block.keys[CLUSTER] % np.uint64(GROUPS)).astype(np.int64)
-        weights = predictor.scaling.row_weights(block)
+        weights = model.estimate.predictor.scaling.row_weights(block)
         with np.errstate(all="ignore"):
             return function(Scored(model, encoded, rows, own, weights, groups))
 
     def numbered() -> Iterator[tuple[Encoded, int]]:
         first = 0
-        for encoded in columns.each_batch(model, job, reading, names, encode, here=True):
+        for encoded in batches(encode, here=True):
             yield encoded, first
             first += encoded.block.size
 
     def each(function: Callable[[Scored], Result]) -> Iterator[Result]:
         if held_out is None:
-            results = columns.each_batch(
-                model, job, reading, names, lambda batch: score(function, encode(batch), 0)
-            )
+            results = batches(lambda batch: score(function, encode(batch), 0))
         else:
             results = ordered_map(lambda x: score(function, *x), numbered(), job.runner.threads)
         return (result for result in results if result is not None)

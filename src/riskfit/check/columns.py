@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import numpy as np
 import polars as pl
-from scipy.special import entr
 
 from riskfit.arrays import Codes, Floats, Integers
 from riskfit.design.feed import Job
@@ -214,13 +213,13 @@ def _profile(model: FitRecord, reading: Reading, names: Sequence[str], batch: Ba
 
 
 def _expected(linear: LinearPredictor) -> Floats:
-    """Under the logistic loss, a row's expected loss is the entropy of its probability."""
+    """Under the logistic loss, a row's expected loss is that of its probability as a response."""
     model, family = linear.model, linear.model.design.formula.family
     if not (family and family.takes_words) or model.estimate.spread:
         return expected_losses(model, linear.encoded)
     convert = scale_conversion(model, "fitted")
     chance = convert.averaged(linear, convert.centres)
-    return np.asarray(entr(chance) + entr(1 - chance))
+    return family.losses(family.predictions(chance, chance))
 
 
 def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None) -> Column:
@@ -234,7 +233,8 @@ def _column(evaluator: Evaluator, name: str, trained: tuple[float, float] | None
     if trained and (low < trained[0] or high > trained[1]):
         outside = int(np.count_nonzero((values < trained[0]) | (values > trained[1])))
     distinct = np.unique(values[:64])
-    distinct = distinct if len(distinct) > FEW_VALUES else np.unique(values)
+    if len(distinct) <= FEW_VALUES:
+        distinct = np.union1d(distinct, values[~np.isin(values, distinct, kind="sort")])
     few = distinct[: FEW_VALUES + 1].astype(np.float64)
     return Column(missing, 0, outside, Sample(values), few, column.kind, (low, high))
 

@@ -270,7 +270,8 @@ def _concordance(bins: KeyedSums, binary: bool) -> Influence:
     placements = (np.array([below[1], 1 - below[0]]) - area) * (w.sum() / totals[:, None])
 
     def influence(scored: Scored) -> Floats:
-        y, (up, down) = scored.predictions.response, placements[:, bins.index.find(scored.bins)]
+        y, places = scored.predictions.response, bins.index.find(scored.bins)
+        up, down = placements.take(places, axis=1)
         return np.asarray(area + y * up + (1 - y if binary else scored.exposure) * down)
 
     return influence

@@ -250,10 +250,8 @@ def effects(model: FitRecord, name: str) -> "pl.DataFrame":
     if found := next(filter(None, matches), None):
         if all(axes(own[0]) == axes(found[0][0]) for own in found):
             return _rating_table(model, [part for own in found for part in own])
-        listing = [(label, own) for label, own in listing if any(own is x for x in found)]
-        raise RiskfitError(
-            f"{quoted(name)} is in several terms. Name one: {listed(dict(listing))}."
-        )
+        labels = [label for label, own in listing if any(own is x for x in found)]
+        raise RiskfitError(f"{quoted(name)} is in several terms. Name one: {listed(labels)}.")
     if name == "Intercept":
         return frame({"estimate": [constant + (model.coef[0] if design.layout.intercept else 0)]})
     labels = [*dict(listing), *design.labels[len(design.terms) :]]
@@ -358,9 +356,8 @@ def _keyed_effects(model: FitRecord, position: int) -> "pl.DataFrame":
     effects = model.estimate.predictor.effects[position][:-1]
     if not (position or model.design.layout.pooled[0]):
         effects = effects + model.estimate.constant
-    table = frame(
-        {"level": pl.Series(category.labels), "estimate": effects, "rows": category.counts}
-    )
+    labels = pl.Series(category.labels)
+    table = frame({"level": labels, "estimate": effects, "rows": category.counts})
     parts = pl.col("level").str.splitn(CROSS, count := len(category.columns)).struct
     keys = [(parts[i].cast(pl.Float64, strict=False), parts[i]) for i in range(count)]
     table = table.sort([key for pair in keys for key in pair], nulls_last=True)

@@ -121,8 +121,8 @@ def _risk(scorer: Scorer, job: Job, loss: Loss) -> Risk:
         encoded = scorer.encode(batch)
         block, evaluator = scorer.predicted(encoded), encoded.evaluator
         moments = block_losses(loss, scaling, predict, block) if block.size else None
-        dropped = reading.request.columns if block.size < batch.size else ()
-        missing = {x: int(rows.sum()) for x, rows in reading.unusable(evaluator, dropped).items()}
+        unusable = reading.unusable(evaluator, reading.request.columns)
+        missing = {name: int(rows.sum()) for name, rows in unusable.items()}
         gaps = [*map(evaluator.gaps, reading.fills)]
         gaps += [batch.keys[name] == 0 for name in reading.filled_keys]
         filled = [evaluator.kept(rows) for rows in gaps if rows is not None]

@@ -15,7 +15,7 @@ from zlib import crc32
 import numpy as np
 
 from riskfit import thresholds
-from riskfit.arrays import Array, Floats, Integers, Keys, mixed
+from riskfit.arrays import Floats, Integers, Keys, mixed
 from riskfit.design.feed import Job, rows_at, some_rows
 from riskfit.design.formula.expressions import columns_of
 from riskfit.design.terms.blocks import Encoded, Unseen, design_reading
@@ -120,9 +120,8 @@ class Explainer:
 
     def parts(self, encoded: Encoded) -> Floats:
         """A row for each of the `columns`, with its part of each of the block's predictions."""
-        places = {name: i for i, name in enumerate(self.columns)}
-        parts, constants = np.zeros((len(places), encoded.block.size)), np.zeros(len(places))
-        inputs = inputs_of(self.design, encoded)
+        places, inputs = {x: i for i, x in enumerate(self.columns)}, inputs_of(self.design, encoded)
+        parts = np.zeros((len(places), encoded.block.size))
         for index, term in enumerate(self.terms if encoded.block.size else ()):
             count = len(columns := term.columns)
             for present in _subsets(columns):
@@ -131,11 +130,7 @@ class Explainer:
                 for name in columns:
                     inside = name in present
                     weight = (2 * inside - 1) / (count * comb(count - 1, len(present) - inside))
-                    if present:
-                        parts[places[name]] += value if weight == 1 else weight * value
-                    else:
-                        constants[places[name]] += weight * value
-        parts += constants[:, None]
+                    parts[places[name]] += weight * value
         return parts
 
     def _crossed(self, term: Product, present: Sequence[str], rows: Evaluator) -> Floats:
@@ -175,9 +170,7 @@ def _distinct(rows: Evaluator, names: Sequence[str]) -> tuple[Batch, Integers, I
         for part in _CELLS
     }
     batch = replace(rows.batch, **cut)
-    cells: list[Array] = [
-        x.values if isinstance(x, Numbers) else x.codes for x in batch.columns.values()
-    ]
+    cells = [x.values if isinstance(x, Numbers) else x.codes for x in batch.columns.values()]
     codes = np.zeros(rows.size, np.int64)
     for values in (*cells, *batch.keys.values()):
         own = np.unique(rows.kept(values), return_inverse=True)[1]

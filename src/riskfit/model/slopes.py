@@ -21,7 +21,7 @@ from riskfit.design.terms.blocks import Encoded, design_reading, encode, reevalu
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.finite_differences import Perturbed, moves_with
-from riskfit.design.terms.levels import canonical, sorted_labels, typed_labels
+from riskfit.design.terms.levels import GAP, canonical, sorted_labels, typed_labels, with_gap_label
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, checked_level, quoted, suggestion
 from riskfit.linalg.algebra import times
@@ -153,8 +153,8 @@ def _levels(
     levels = _own_levels(design, column)
     if not levels and column in design.formula.uses.labels - design.numeric_columns():
         # The model has no list of the levels of a column that is only tested or crossed.
-        found = each(partial(_groups, column))
-        levels = sorted_labels({label for labels, _ in found for label in labels})
+        found = {label for labels, _ in each(partial(_groups, column)) for label in labels}
+        levels = sorted_labels(found if column in design.fills else found - {GAP})
     elif not levels:
         nodes = [*(v.node for v in design.variables.values()), *design.formula.offsets]
         moves = any(moves_with(node, name) for node in nodes for name in columns)
@@ -203,7 +203,7 @@ def _groups(name: str | None, encoded: Encoded) -> tuple[list[str], Integers]:
     """The labels that a column has on the block's rows, and each row's position among them."""
     if name is None:
         return [""], np.zeros(encoded.block.size, np.int64)
-    column = encoded.evaluator.labels(column_node(name))
+    column = with_gap_label(encoded.evaluator.labels(column_node(name)))
     codes, groups = np.unique(column.codes, return_inverse=True)
     return [canonical(column.labels[code]) for code in codes], groups
 
@@ -254,16 +254,14 @@ def _step(question: _Question, encoded: Encoded, column: str) -> _Pair:
     steps = np.maximum(STEP * np.minimum(sizes, span), np.spacing(np.abs(values)))
     try:
         ends = _within_curves(model.design, base, column, values, steps)
-        moved = [
-            reevaluated(model.design, question.reading, encoded, Perturbed(base, column, end))
-            for end in ends
-        ]
+        rows = partial(reevaluated, model.design, question.reading, encoded)
+        up, down = (rows(Perturbed(base, column, end)) for end in ends)
     except RiskfitError as error:
         raise RiskfitError(
             f"There is no slope in {quoted(column)} at the edge of a function's domain: {error} "
             "Leave out the rows at that edge."
         ) from None
-    return _side(question, moved[0]), _side(question, moved[1]), base.kept(ends[0] - ends[1])
+    return _side(question, up), _side(question, down), base.kept(ends[0] - ends[1])
 
 
 def _within_curves(
