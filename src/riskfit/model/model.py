@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +13,11 @@ from riskfit.covariance.matrix import WaldTest
 from riskfit.design.counts import written_out
 from riskfit.design.feed import open_job
 from riskfit.model import diagnosis, evaluation, explanation, prediction, tables
-from riskfit.model.attribute_hints import missing_attribute
 from riskfit.model.effects import effects
 from riskfit.model.importance import importance
 from riskfit.model.new_rows import as_table, open_rows, unseen_rule
 from riskfit.model.reasons import test_hypothesis
-from riskfit.model.record import FitRecord
+from riskfit.model.regression_table import Tabulated
 from riskfit.model.slopes import slopes
 from riskfit.model.storage import file
 from riskfit.passes.runner import MEMORY
@@ -29,9 +29,26 @@ if TYPE_CHECKING:
     from riskfit.check import Check
     from riskfit.show.headroom import Headroom
 
+# What statsmodels and scikit-learn call things, by what to use here.
+_HERE = {
+    "print(model)": ("summary", "summary2"),
+    "model.coef, in the order of model.terms, or model.tidy()": ("params", "coef_", "intercept_"),
+    "model.se or model.tidy()": ("bse",),
+    "model.tidy()": ("pvalues", "tvalues", "conf_int"),
+    "model.vcov": ("cov_params",),
+    "model.glance()": ("rsquared", "rsquared_adj", "aic", "bic", "llf"),
+    "model.n": ("nobs",),
+    "model.augment(data)": ("resid", "fittedvalues", "get_influence"),
+    "model.predict_interval(data)": ("get_prediction",),
+    "model.test(hypothesis)": ("f_test", "t_test", "wald_test", "wald_test_terms"),
+    "model.slopes(data, column)": ("get_margeff",),
+    "model.evaluate(data)": ("score",),
+    "the model as it is, since riskfit.fit has fitted it": ("fit",),
+}
+
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Model(FitRecord):
+class Model(Tabulated):
     """A fitted linear predictor with its risk on new data. Print it for a summary.
 
     It comes from `fit`, `fit_arrays` or `load`. Where a method takes `data`, a model from
@@ -48,17 +65,10 @@ class Model(FitRecord):
     @property
     def path(self) -> "pl.DataFrame | None":
         """For a tuned penalty, a row a strength: `strength, risk, df, coefficients`."""
-        path = self.estimate.path
-        if path is None:
+        if (path := self.estimate.path) is None:
             return None
-        return tables.frame(
-            {
-                "strength": path.strengths,
-                "risk": path.risks,
-                "df": path.degrees_of_freedom,
-                "coefficients": path.coefficients,
-            }
-        )
+        columns = {"strength": path.strengths, "risk": path.risks, "df": path.degrees_of_freedom}
+        return tables.frame(columns | {"coefficients": path.coefficients})
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """The table of coefficients.
@@ -125,10 +135,8 @@ class Model(FitRecord):
             open_job(as_table(self, data, y), sources, self.inputs.encoding) as opened,
             open_rows(self, opened.table, wanted, periods=True) as job,
         ):
-            found = diagnosis.augment_columns(
-                self, job, lambda: held_out_residuals(self, opened.table)
-            )
-        return tables.frame(found)
+            hold_out = partial(held_out_residuals, self, opened.table)
+            return tables.frame(diagnosis.augment_columns(self, job, hold_out))
 
     def check(
         self,
@@ -282,9 +290,8 @@ class Model(FitRecord):
             >>> round(risk.estimate), risk.n, risk.dropped
             (203, 2, 1)
         """
-        return evaluation.evaluate(
-            self, as_table(self, data, y), loss, unseen, scale, weighted, encoding, client
-        )
+        table = as_table(self, data, y)
+        return evaluation.evaluate(self, table, loss, unseen, scale, weighted, encoding, client)
 
     def explain(
         self,
@@ -347,7 +354,7 @@ class Model(FitRecord):
             >>> [(term, round(spread)) for term, spread in model.importance(data).rows()]
             [('flipper_length_mm', 572), ('species', 177)]
         """
-        return tables.frame(importance(self, data, by, unseen_rule(unseen), encoding))
+        return importance(self, data, by, unseen_rule(unseen), encoding)
 
     def effects(self, name: str) -> "pl.DataFrame":
         """A term as a rating table: what it adds to the linear predictor at each level or value.
@@ -516,13 +523,8 @@ class Model(FitRecord):
         from riskfit.fitting.paired import with_backtest
         from riskfit.show.figures.gallery import plot
 
-        return plot(
-            with_backtest(self, data) if kind in (None, "forecast", "errors") else self,
-            data,
-            kind,
-            ax,
-            predictor,
-        )
+        model = with_backtest(self, data) if kind in (None, "forecast", "errors") else self
+        return plot(model, data, kind, ax, predictor)
 
     def headroom(
         self,
@@ -586,39 +588,11 @@ class Model(FitRecord):
         worst = training_words(self, data)
         write_report(with_backtest(self, data), data, path, input_files(data), found, worst)
 
-    # maketables reads a model through these attributes.
-
-    @property
-    def __maketables_coef_table__(self) -> Any:
-        return tables.coefficient_table(self)
-
-    @property
-    def __maketables_depvar__(self) -> str:
-        return self.design.formula.response.label
-
-    @property
-    def __maketables_fixef_string__(self) -> str | None:
-        return tables.fixed_effects(self)
-
-    @property
-    def __maketables_var_labels__(self) -> dict[str, str]:
-        return tables.labels(self)
-
-    @property
-    def __maketables_default_stat_keys__(self) -> list[str]:
-        return tables.default_statistics(self)
-
-    @property
-    def __maketables_stat_labels__(self) -> dict[str, str]:
-        return tables.STATISTIC_LABELS
-
-    def __maketables_stat__(self, key: str) -> Any:
-        return tables.statistic(self, key)
-
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            raise missing_attribute(name)
+            pointers = [f". Use {here}." for here, names in _HERE.items() if name in names]
+            raise AttributeError(f"'Model' object has no attribute {name!r}" + "".join(pointers))
 
     def _repr_html_(self) -> str:
         from riskfit.show.page import notebook_view
