@@ -14,17 +14,12 @@ from riskfit.design.formula.expansion import Formula, read_formula
 from riskfit.design.formula.indicators import without_indicators
 from riskfit.design.response import common_inverses, natural_response
 from riskfit.design.survey.learning import learn_designs
-from riskfit.errors import RiskfitError, checked_level, listed, quoted
+from riskfit.errors import RiskfitError, check_flags, checked_level, listed, quoted
+from riskfit.fitting import preparation
 from riskfit.fitting.learners import BlackBox
 from riskfit.fitting.paired import Paired, fit_together, own_method, rows_together, scoring_loss
-from riskfit.fitting.preparation import (
-    make_inputs,
-    read_for,
-    table_formula,
-    training_reading,
-    wanted_columns,
-)
-from riskfit.holdout.method import make_method
+from riskfit.fitting.preparation import make_inputs, read_for, table_formula, wanted_columns
+from riskfit.holdout.method import Method, make_method
 from riskfit.linalg.predictor import as_predictor
 from riskfit.linalg.scaling import unscaled
 from riskfit.losses import Huber, Loss, Predictions, as_loss
@@ -112,25 +107,26 @@ def compare(
         >>> riskfit.compare(formulas, "examples/penguins.csv")["model"][0]
         'body_mass_g ~ sex + species'
     """
+    check_flags(refit=refit, flexible=flexible)
     named, level = _named(models), checked_level(level)
     known = [model for model in named.values() if isinstance(model, Model)]
+    theirs = [model.inputs for model in known]
+    # Only the first cluster column bears on the risk, so models may differ in the second.
+    ways = 2 if len({own.clusters for own in theirs}) == 1 else 1
     inputs = make_inputs(
-        _shared("weights", weights, [model.inputs.weights for model in known]),
-        _shared_clusters(cluster, [model.inputs.clusters for model in known]),
-        _shared("na", na, [model.inputs.na for model in known]),
-        _shared("encoding", encoding, [model.inputs.encoding for model in known]),
-        _shared("missing", missing, [m.inputs.missing for m in known if not m.inputs.flexible])
-        or "drop",
+        _shared("weights", weights, [own.weights for own in theirs]),
+        _shared("cluster", cluster, [own.clusters[:ways] for own in theirs]),
+        _shared("na", na, [own.na for own in theirs]),
+        _shared("encoding", encoding, [own.encoding for own in theirs]),
+        _shared("missing", missing, [own.missing for own in theirs if not own.flexible]) or "drop",
         counts,
     )
-    inputs = _shared_time(inputs, [model.inputs for model in known], time, horizon, series)
+    inputs = _shared_time(inputs, theirs, time, horizon, series)
     # Huber's delta is chosen by each fit, so two choices are still one loss.
     losses = [Huber() if isinstance(model.loss, Huber) else model.loss for model in known]
     scored = as_loss(_shared("loss", loss, losses) or "squared")
     wanted = [x for own in (m.design.formula for m in known) for x in own.sources(own.named)]
     wanted += filter(None, [counts])
-    if refit not in (None, True, False):
-        raise RiskfitError("refit must be True or False.")
     if refit is not None and not refit:
         if len(known) < len(named):
             raise RiskfitError(
@@ -143,26 +139,8 @@ def compare(
         wanted += filter(None, [inputs.time, inputs.series] if lagged or time else [])
         with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
             return _as_fitted(job, list(named), known, inputs, scored, level)
-    clustered = inputs.cluster is not None
     learners = {i: m for i, m in enumerate(named.values()) if isinstance(m, BlackBox)}
-    for learner in learners.values():
-        # What it cannot do is refused before any row is read.
-        learner._trainer(scored, inputs.weights is not None)
-    methods = [
-        make_method(
-            *(
-                own_method(m)
-                if isinstance(m, Model)
-                else (scored, None if i in learners else penalty)
-            ),
-            None,
-            clustered,
-            seed,
-            horizon=inputs.ahead,
-            directions=m.inputs.directions if isinstance(m, Model) else None,
-        )
-        for i, m in enumerate(named.values())
-    ]
+    methods = [_method(model, inputs, scored, penalty, seed) for model in named.values()]
     texts = (getattr(m, "formula", m) for m in named.values() if not isinstance(m, Model))
     wanted += wanted_columns(map(str, texts), inputs)
     with open_job(data, wanted, inputs.encoding, memory, threads, client) as job:
@@ -225,11 +203,8 @@ def _shared_counts(job: Job, inputs: Inputs, models: list[Model]) -> Inputs:
 def _ranking(names: list[str], paired: Paired, level: float) -> "Ranking":
     from riskfit.show.ranking import ranking
 
-    found, survey, is_timed = (
-        paired.differences,
-        paired.learned.survey,
-        paired.inputs.time is not None,
-    )
+    found, survey = paired.differences, paired.learned.survey
+    is_timed = paired.inputs.time is not None
     reach = critical(level, paired.degrees_of_freedom) * found.errors
     dropped = survey.rows - (survey.used if is_timed else found.count)
     known = any(fit.estimate.known_clusters for fit in paired.fits)
@@ -268,11 +243,6 @@ def _shared(option: str, given: Any, own: list[Any]) -> Any:
     return own[0]
 
 
-def _shared_clusters(given: Any, own: list[tuple[str, ...]]) -> Any:
-    """Only the first cluster column bears on the risk, so models may differ in the second."""
-    return _shared("cluster", given, own if len(set(own)) == 1 else [names[:1] for names in own])
-
-
 def _shared_time(
     inputs: Inputs, own: list[Inputs], time: object, horizon: object, series: object
 ) -> Inputs:
@@ -289,17 +259,28 @@ def _shared_time(
     )
 
 
+def _method(model: Entry, inputs: Inputs, loss: Loss, penalty: object, seed: int) -> Method:
+    """A learner's is that of its baseline. What it cannot do is refused before any row is read."""
+    own: tuple[object, object] = loss, penalty
+    directions = None
+    if isinstance(model, Model):
+        own, directions = own_method(model), model.inputs.directions
+    elif isinstance(model, BlackBox):
+        model._trainer(loss, inputs.weights is not None)
+        own = loss, None
+    return make_method(*own, None, bool(inputs.cluster), seed, False, inputs.ahead, directions)
+
+
 def _formula(job: Job, model: Entry, inputs: Inputs, flexible: bool) -> tuple[Formula, bool]:
     """The formula, and whether to make it flexible."""
     if isinstance(model, BlackBox):
-        formula, flexible = table_formula(job, model.formula, inputs), False
-    elif isinstance(model, str):
-        formula = table_formula(job, model, inputs)
-    else:
-        formula, flexible = without_indicators(model.design.formula), bool(model.inputs.flexible)
-        if text := model.inputs.flexible:
-            formula = read_formula(text, formula.others, formula.aliases).under(formula.family)
-    return formula, flexible
+        return table_formula(job, model.formula, inputs), False
+    if isinstance(model, str):
+        return table_formula(job, model, inputs), flexible
+    formula = without_indicators(model.design.formula)
+    if text := model.inputs.flexible:
+        return read_formula(text, formula.others, formula.aliases).under(formula.family), True
+    return formula, False
 
 
 @overload
@@ -348,7 +329,7 @@ def assess(  # type: ignore[misc]
     inputs = Inputs(None if weights is None else "weights", None if cluster is None else "cluster")
     formulas = [read_formula(f"y ~ 0 + I({name})").under(scored) for name in sets]
     with open_job(columns, (), inputs.encoding) as job:
-        learned = learn_designs(job, formulas, training_reading(formulas, inputs))
+        learned = learn_designs(job, formulas, preparation.training_reading(formulas, inputs))
         rows, survey = learned.rows(job, learned.designs[0]), learned.survey
         predict, dropped = partial(_predictions, scored), survey.rows - survey.used
         if not several:

@@ -1,6 +1,6 @@
 """The one exception that riskfit raises, and the wording of counts, lists and numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from difflib import get_close_matches
 from math import floor, inf, isfinite, isnan, log10
 from numbers import Integral, Real
@@ -90,6 +90,13 @@ def checked_count(what: str, value: object, least: int) -> int:
         shown = printable(repr(value)[:80])
         raise RiskfitError(f"{what} must be a whole number of at least {least:,}, not {shown}.")
     return int(value)
+
+
+def check_flags(**options: object) -> None:
+    """Options that must be true, false or None: any text, even "no", would count as true."""
+    for name, value in options.items():
+        if not (isinstance(value, Hashable) and value in (True, False, None)):
+            raise RiskfitError(f"{name} must be True or False, not {printable(repr(value)[:80])}.")
 
 
 def checked_choice(what: str, value: object, choices: Iterable[str]) -> str:

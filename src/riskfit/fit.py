@@ -11,7 +11,7 @@ from riskfit.arrays import Floats
 from riskfit.design.counts import MOST_CELLS, looks_like_cells, written_out
 from riskfit.design.feed import open_job
 from riskfit.design.formula.expansion import MOST_COLUMNS, read_formula
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, check_flags, quoted
 from riskfit.fitting.pipeline import fit_model
 from riskfit.fitting.preparation import (
     checked_missing,
@@ -111,6 +111,7 @@ def fit(
         >>> round(model.risk.estimate**0.5)
         357
     """
+    check_flags(flexible=flexible, spread=spread)
     inputs = make_inputs(weights, cluster, na, encoding, missing, counts)
     inputs = with_directions(with_time(inputs, time, horizon, series), increasing, decreasing)
     method = make_method(
@@ -183,6 +184,7 @@ def fit_arrays(
         >>> model.predict([[10]]).round(1)
         array([24.4])
     """
+    check_flags(flexible=flexible, spread=spread)
     columns, formula, inputs = _array_table(X, y, intercept, weights, cluster, names)
     inputs = replace(inputs, missing=checked_missing(missing))
     inputs = with_directions(inputs, increasing, decreasing)
@@ -224,11 +226,14 @@ def least_squares(
 def _array_table(
     X: Any, y: Any, intercept: bool, weights: Any, cluster: Any, names: Sequence[str] | None
 ) -> tuple[Any, str, Inputs]:
+    check_flags(intercept=intercept)
     columns = matrix_columns(X)
-    if len(columns) + intercept > MOST_COLUMNS:
+    if len(columns) + bool(intercept) > MOST_COLUMNS:
         raise RiskfitError(f"X has {len(columns):,} columns, and the limit is {MOST_COLUMNS:,}.")
     own = frame_names(X)
-    if names is not None and not (isinstance(names, Collection) and own in (None, tuple(names))):
+    # A set's order is arbitrary, and would put the names on the wrong columns.
+    ordered = isinstance(names, Collection) and not isinstance(names, set | frozenset)
+    if names is not None and not (ordered and own in (None, tuple(names))):
         raise RiskfitError("names is a list, for a matrix whose columns have none of their own.")
     taken = list(map(str, (own or default_names(len(columns))) if names is None else names))
     if len(set(taken)) != len(taken) or len(taken) != len(columns):

@@ -56,11 +56,25 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     _coef: Floats
 
+    def __init__(
+        self,
+        penalty: object = None,
+        *,
+        flexible: bool = False,
+        fit_intercept: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.penalty = penalty
+        self.flexible = flexible
+        self.fit_intercept = fit_intercept
+        self.random_state = random_state
+
     def _fit(
         self, X: Any, y: Any, loss: object, penalty: object, weights: Any, groups: Any
     ) -> tuple[Floats, float]:
         """Sets the model and its risk, and gives the coefficients and the intercept."""
         state = self.random_state
+        seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
         self.model_ = fit_arrays(
             X,
             y,
@@ -71,9 +85,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             cluster=None if groups is None else _group_codes(groups),
             flexible=self.flexible,
             names=getattr(self, "feature_names_in_", None),
-            seed=int(state.randint(2**31))
-            if isinstance(state, np.random.RandomState)
-            else state or 0,
+            seed=seed or 0,
         )
         self.risk_, coefficients = self.model_.risk, np.nan_to_num(self.model_.coef)
         first = int(self.fit_intercept)
@@ -136,10 +148,9 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.loss = loss
-        self.penalty = penalty
-        self.flexible = flexible
-        self.fit_intercept = fit_intercept
-        self.random_state = random_state
+        super().__init__(
+            penalty, flexible=flexible, fit_intercept=fit_intercept, random_state=random_state
+        )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the coefficients, and estimate the risk on new data.
@@ -216,19 +227,6 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     shape (1, n_features), and is for the log odds of the second of the `classes_`. If a line
     separates the classes, no fit without a penalty is finite: it then warns, and uses slight ridge.
     """
-
-    def __init__(
-        self,
-        penalty: object = None,
-        *,
-        flexible: bool = False,
-        fit_intercept: bool = True,
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.penalty = penalty
-        self.flexible = flexible
-        self.fit_intercept = fit_intercept
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the coefficients, and estimate the log loss on new data.
@@ -377,9 +375,8 @@ class Learner(BlackBox):
         name, logistic = type(last).__name__, isinstance(loss, Logistic)
         # A search or another wrapper hands any further arguments on.
         takes = signature(last.fit).parameters.values()
-        if weighted and not any(
-            x.name == "sample_weight" or x.kind == x.VAR_KEYWORD for x in takes
-        ):
+        weighs = any(x.name == "sample_weight" or x.kind == x.VAR_KEYWORD for x in takes)
+        if weighted and not weighs:
             raise RiskfitError(
                 f"{name} takes no sample_weight, so it cannot be trained with weights. Use an "
                 "estimator that does, or leave weights out."

@@ -1,13 +1,13 @@
 """Records kept between passes: in memory up to a budget, and then in a nameless temporary file."""
 
+import os
 import pickle
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import IO, Any, Generic, TypeVar, cast
-
-import numpy as np
 
 from riskfit.errors import RiskfitError
 
@@ -17,83 +17,63 @@ Record = TypeVar("Record")
 MEMORY = 256_000_000
 
 
-def temporary_folder_error(error: OSError) -> RiskfitError:
-    return RiskfitError(
-        f"Cannot write temporary data in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}. "
-        "Free some space there, or set TMPDIR to another folder."
-    )
+@contextmanager
+def writing_temporary_data() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RiskfitError(
+            f"Cannot write temporary data in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}. "
+            "Free some space there, or set TMPDIR to another folder."
+        ) from None
 
 
-@dataclass(frozen=True, slots=True)
-class _Written:
-    """Where a record lies in the file: its pickle, and then each of its arrays."""
-
-    offset: int
-    sizes: tuple[int, ...]
+class _Offset(int):
+    """Where a record's pickle starts in the file."""
 
 
 class Spill:
     """One budget of `memory` bytes and one file, which any number of stores share.
 
-    The file never has a name, so it is gone however the process ends.
+    The file never has a name, so it is gone however the process ends. A `with` statement frees it
+    early, and its stores must not be read afterwards.
     """
 
     def __init__(self, memory: int) -> None:
-        self._room = memory
+        self._room, self._lock = memory, threading.Lock()
         self._file: IO[bytes] | None = None
-        self._end = 0
-        self._lock = threading.Lock()
 
     def __enter__(self) -> "Spill":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Free the file. Its stores must not be read afterwards."""
-        if self._file is not None:
-            self._file.close()
+        if self._file:
+            self._close()
 
     def keep(self, record: object) -> Any:
         """Hold a record, and give what `fetch` finds it by."""
         buffers: list[pickle.PickleBuffer] = []
-        head = pickle.dumps(record, protocol=5, buffer_callback=buffers.append)
-        pieces = [memoryview(head), *(buffer.raw() for buffer in buffers)]
-        sizes = tuple(piece.nbytes for piece in pieces)
-        with self._lock:
-            if sum(sizes) <= self._room:
-                self._room -= sum(sizes)
+        size = len(pickle.dumps(record, protocol=5, buffer_callback=buffers.append))
+        size += sum(buffer.raw().nbytes for buffer in buffers)
+        with self._lock, writing_temporary_data():
+            if size <= self._room:
+                self._room -= size
                 return record
-            try:
-                self._write(pieces)
-            except OSError as error:
-                raise temporary_folder_error(error) from None
-            self._end += sum(sizes)
-            return _Written(self._end - sum(sizes), sizes)
-
-    def _write(self, pieces: list[memoryview]) -> None:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._file.seek(self._end)
-        for piece in pieces:
-            while piece.nbytes:
-                piece = piece[self._file.write(piece) :]
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                # Closing the buffer instead would try again to write to a full disk.
+                self._close = weakref.finalize(self, self._file.raw.close)
+            offset = _Offset(self._file.seek(0, os.SEEK_END))
+            pickle.dump(record, self._file, protocol=5)
+            self._file.flush()
+            return offset
 
     def fetch(self, kept: Any) -> Any:
-        if not isinstance(kept, _Written):
+        if not (self._file and isinstance(kept, _Offset)):
             return kept
-        pieces = [np.empty(size, np.uint8).data for size in kept.sizes]
-        file: Any = self._file
         with self._lock:
-            file.seek(kept.offset)
-            for piece in pieces:
-                while piece.nbytes and (count := file.readinto(piece)):
-                    piece = piece[count:]
-        return pickle.loads(pieces[0], buffers=pieces[1:])
+            self._file.seek(kept)
+            return pickle.load(self._file)
 
 
 class Store(Generic[Record]):

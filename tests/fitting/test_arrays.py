@@ -140,3 +140,14 @@ def test_the_log_interval_stays_finite_where_the_risk_overflows():
     plain, huge = (riskfit.assess(sizes + shift, zeros, loss="exponential") for shift in (0, 5000))
     assert huge.estimate == np.inf
     close(huge.log_interval(), np.log(plain.interval()) + 5000, 1e-12)
+
+
+@pytest.mark.parametrize("option", ["flexible", "spread", "intercept"])
+def test_text_is_not_taken_for_true(option):
+    with pytest.raises(riskfit.RiskfitError, match=f"{option} must be True or False, not 'no'"):
+        riskfit.fit_arrays([[0], [1], [2]], [1, 2, 5], **{option: "no"})
+
+
+def test_names_must_have_an_order():
+    with pytest.raises(riskfit.RiskfitError, match="names is a list"):
+        riskfit.fit_arrays(np.eye(5)[:, :2], np.arange(5), names={"a", "b"})

@@ -97,3 +97,14 @@ def test_hubers_delta_is_never_carried_from_the_log_scale():
         close(risks["y ~ x"], plain.risk.estimate)
     with pytest.raises(riskfit.RiskfitError, match="fitted scale's units"):
         logged.evaluate(table, scale="response")
+
+
+def test_a_comparison_that_turns_to_time_still_names_the_levels_set_aside():
+    random, days = np.random.default_rng(0), np.arange(240)
+    groups = np.array(["a", "b", "none"])[days % 3]
+    y = random.poisson(np.exp(2 + np.sin(days / 8))) * (groups != "none")
+    rows = {"y": y, "g": groups, "day": days.astype("M8[D]"), "x": random.normal(size=240)}
+    notes = " ".join(
+        riskfit.compare(["y ~ day + g", "y ~ day + g + x"], rows, loss="poisson").notes
+    )
+    assert "as with time='day'" in notes and "Set aside 80 rows" in notes

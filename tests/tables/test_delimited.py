@@ -6,7 +6,7 @@ import random
 
 import pyarrow as pa
 import pytest
-from tables.helpers import batches_of, places, read, refusal
+from tables.helpers import batches_of, gather, places, read, refusal
 
 from riskfit.errors import RiskfitError
 from riskfit.tables import open_table, source
@@ -183,13 +183,14 @@ def test_random_files_read_as_they_were_written(save):
         assert found == {"y": [row[0] for row in rows], "g": [row[1] for row in rows]}
 
 
+@pytest.mark.parametrize("either_size", ["small"], indirect=True)
 def test_damaged_files_fare_the_same_wherever_they_are_cut(save, monkeypatch):
     def outcome(path):
         try:
             batches = batches_of(path, "y", "g", labels=["y", "g"])
         except RiskfitError:
             return None
-        return read(path, "y", "g", labels=["y", "g"]), places(batches)
+        return gather(batches, "yg"), places(batches)
 
     generator = random.Random(1)
     for _ in range(100):
@@ -198,7 +199,7 @@ def test_damaged_files_fare_the_same_wherever_they_are_cut(save, monkeypatch):
             text.insert(generator.randrange(6, len(text)), generator.choice(b'",\n \0\xe9x'))
         path = save(bytes(text))
         with monkeypatch.context() as patch:
-            patch.setattr(records, "BLOCK", generator.randrange(30, 90))
+            patch.setattr(records, "BLOCK", generator.randrange(30, 98))
             careful = outcome(path)
         assert outcome(path) == careful
 
@@ -206,3 +207,10 @@ def test_damaged_files_fare_the_same_wherever_they_are_cut(save, monkeypatch):
 def test_hexadecimal_is_text_in_a_file_of_any_size(save):
     cells = read(save("y,x\n" + "1,2\n" * 40 + "0x1F,2\n" + "1,2\n" * 40), "y")["y"]
     assert cells[40] == "0x1F"
+
+
+def test_a_cell_longer_than_pythons_own_reader_allows(save):
+    cells = ['a, "b"' + "c" * csv.field_size_limit(), "c"]
+    text = io.StringIO()
+    csv.writer(text).writerows([["y", "g"], *enumerate(cells)])
+    assert read(save(text.getvalue()), "g") == {"g": cells}

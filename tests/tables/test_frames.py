@@ -13,6 +13,7 @@ from tables.helpers import batches_of, gather, places, read, refusal
 
 from riskfit.tables import open_table
 from riskfit.tables.batch import Request
+from riskfit.tables.values.numbers import local_days, moments
 
 BIG = 2**60 + 1
 NOON = datetime(1970, 1, 2, 12)
@@ -277,3 +278,15 @@ def test_keys_never_change():
 
     expected = [mixed(int(x)) if x.isdigit() else key(x.encode()) for x in labels]
     assert batches_of({"k": labels}, key="k")[0].keys["k"].tolist() == expected
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "+05:30"])
+@pytest.mark.parametrize("year", [1967, 2024, 2150])
+def test_local_times_are_those_of_the_zones_clock(zone, year):
+    times = pd.date_range(f"{year}-03-01", f"{year}-11-30", freq="47min", tz="UTC").tolist()
+    cells = pa.array([*times, None], pa.timestamp("us", zone))
+    (batch,) = batches_of({"t": cells}, "t")
+    shown = [time and time.replace(tzinfo=None) for time in cells.to_pylist()]
+    found = moments(local_days(batch.columns["t"]))
+    gaps = (found - np.array(shown, "M8[us]")) / np.timedelta64(1, "ms")
+    assert np.abs(gaps[:-1]).max() < 1 and np.isnat(found[-1])

@@ -153,3 +153,7 @@ def test_many_timestamps(form):
     found = read({"x": ["NA", *cells]}, "x")["x"]
     assert found[0] is None
     np.testing.assert_allclose(found[1:], minutes / 1440, rtol=1e-15)
+
+
+def test_an_impossible_offset_is_no_time():
+    assert read({"x": ["2024-01-31 13:00+99:99"]}, "x") == {"x": ["2024-01-31 13:00+99:99"]}

@@ -13,6 +13,7 @@ from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.syntax import number_node
 from riskfit.design.response import Inverse
 from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, missing_extra
 from riskfit.fitting.pipeline import Fitted
 from riskfit.holdout.predictions import Stored
@@ -21,12 +22,11 @@ from riskfit.linalg.scaling import unscaled
 from riskfit.losses import Family, Loss
 from riskfit.model.prediction import Conversion, smearing
 from riskfit.passes.block import Block, Layout
-from riskfit.passes.folds import FOLDS, Folds
+from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import Runner, require_memory
-from riskfit.risk.bands import Curves, make_bands, steps
+from riskfit.risk.bands import Curves, bands_of, steps
+from riskfit.risk.differences import ComparedFit, as_given
 from riskfit.risk.estimate import Risk
-from riskfit.risk.histogram import histogram, make_grid
 from riskfit.risk.scoring import new_rows_risk
 from riskfit.tables.batch import Labels
 from riskfit.time.periods import find_periods
@@ -54,12 +54,6 @@ def constant_of(formula: Formula) -> Formula:
             "make the rate the response, and give the exposure as weights."
         )
     return formula.having([number_node(1), *formula.offsets], formula.lags.items())
-
-
-def require_room(runner: Runner, count: int, width: int) -> None:
-    """For the columns, a split's copy of them, and every split's predictions."""
-    what = f"A Learner needs all {count:,} rows in memory"
-    require_memory(runner, 8 * count * (2 * width + FOLDS), what)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -90,17 +84,20 @@ class Trained:
             risk, of_constant=plain.held_out, of_last_value=plain.of_last_value, tested=plain.tested
         )
 
-    def conversion(self, inverse: Inverse | None) -> Conversion:
-        """To the response's units. In time, the errors' variance is used, and not their bias."""
+    def compared(self, inverse: Inverse | None, scored: Loss) -> ComparedFit:
+        """In the response's units. In time, the errors' variance is used, and not their bias."""
         loss, tested = self.baseline.estimate.loss, ~np.isnan(self.fitted)
-        if not (inverse and loss.predicts_mean):
-            return Conversion(inverse, family=loss if isinstance(loss, Family) else None)
         fitted, errors = self.fitted[tested], self.held_out.values[tested]
-        if self.baseline.method.horizon:
-            return Conversion(inverse, normal_smearing(inverse, float(errors.var())))
-        grid = make_grid(fitted.mean(), fitted.std(), np.abs(errors).mean())
-        bands = make_bands(grid, histogram(grid, fitted, errors))
-        return Conversion(inverse, smearing(bands, inverse.rate, grid.spread))
+        if not (inverse and loss.predicts_mean):
+            convert = Conversion(inverse, family=loss if isinstance(loss, Family) else None)
+        elif self.baseline.method.horizon:
+            convert = Conversion(inverse, normal_smearing(inverse, float(errors.var())))
+        else:
+            bands = bands_of(fitted, errors, np.abs(errors).mean())
+            convert = Conversion(inverse, smearing(bands, inverse.rate, fitted.std()))
+        predictor = self.baseline.estimate.predictor
+        fixed = as_given(predictor, self.held_out, partial(convert.scored, scored))
+        return replace(fixed, refits=self.refits)
 
 
 def normal_smearing(inverse: Inverse, variance: float) -> Curves:
@@ -159,8 +156,8 @@ def _frame(source: Source, rows: Rows) -> Any:
         import pandas as pd
     except ImportError as error:
         raise missing_extra("raw=True", "sklearn") from error
-    names, reading = list(source.design.formula.uses.columns), source.reading
-    read = partial(_columns, names, reading.request.na, reading.numeric)
+    names = list(source.design.formula.uses.columns)
+    read = partial(_columns, names, source.reading)
     parts = rows.alike(rows.layout, source.sourced()).collect(read, "Reading")
     frame = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
     for name in source.design.dates.intersection(names):
@@ -169,11 +166,9 @@ def _frame(source: Source, rows: Rows) -> Any:
     return frame.astype(dict.fromkeys(text, "category"))
 
 
-def _columns(
-    names: list[str], na: tuple[str, ...] | None, numeric: tuple[str, ...], block: Block
-) -> dict[str, Array]:
+def _columns(names: list[str], reading: Reading, block: Block) -> dict[str, Array]:
     assert isinstance(block, Sourced) and block.batch
-    evaluator, found = Evaluator(block.batch, na, numeric), {}
+    evaluator, found = Evaluator(block.batch, reading.request.na, reading.numeric), {}
     for name in names:
         if isinstance(column := evaluator.columns[name], Labels):
             gaps = evaluator.gaps(name)

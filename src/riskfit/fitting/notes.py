@@ -6,10 +6,9 @@ from math import isnan, log
 import numpy as np
 
 from riskfit.arrays import Mask
-from riskfit.covariance.matrix import Covariance
 from riskfit.covariance.meats import CLUSTER_KINDS
 from riskfit.design.survey.learning import Learned, fill_advice
-from riskfit.design.terms.design import Design
+from riskfit.design.terms.design import Design, Variable
 from riskfit.design.terms.levels import CROSS, GAP, KeyedCategory
 from riskfit.errors import counted, listed, quoted
 from riskfit.model.record import Estimate
@@ -28,9 +27,7 @@ def data_notes(learned: Learned, design: Design) -> Iterator[str]:
     yield from survey.reading_notes()
     if survey.used < survey.rows:
         spelt = any(map(any, survey.spellings.values()))
-        advice = (
-            " If such a spelling is a real level, replace the spellings with na." if spelt else ""
-        )
+        advice = " If such a spelling is a real level, replace the spellings with na." * spelt
         if 10 * survey.used < 9 * survey.rows:
             advice += fill_advice([design.formula], survey)
         yield f"Dropped {counted(survey.rows - survey.used, 'row')}: {survey.causes()}.{advice}"
@@ -66,7 +63,12 @@ def absorption_notes(rows: Rows, design: Design, solution: Solution) -> Iterator
     if not design.absorbed or any(design.layout.pooled):
         return
     if singletons := rows.count - int(rows.once(counts_without_singletons)[0].sum()):
-        alone = "; ".join(filter(None, map(_lone_levels, design.absorbed)))
+        lone = ((own, (own.counts == 1).nonzero()[0].tolist()) for own in design.absorbed)
+        alone = "; ".join(
+            f"{quoted(own.label)} has a single row of {listed_levels(own, codes, 3)}"
+            for own, codes in lone
+            if codes
+        )
         yield (
             f"{counted(singletons, 'singleton')}: the effects fit such a row exactly, so it tells "
             f"nothing about the coefficients. {alone}."
@@ -84,13 +86,17 @@ def absorption_notes(rows: Rows, design: Design, solution: Solution) -> Iterator
         )
 
 
-def _lone_levels(category: KeyedCategory) -> str:
-    lone = (category.counts == 1).nonzero()[0].tolist()
-    if not lone:
-        return ""
-    names = ", ".join(quoted(category.labels[i].as_py().replace(CROSS, ":")) for i in lone[:3])
-    more = f" and {len(lone) - 3:,} more" * (len(lone) > 3)
-    return f"{quoted(category.label)} has a single row of {names}{more}"
+def level_name(category: KeyedCategory | Variable, code: int) -> str:
+    if isinstance(category, KeyedCategory):
+        return str(category.labels[code]).replace(CROSS, ":")
+    assert category.levels
+    return category.shown(category.levels.labels[code])
+
+
+def listed_levels(category: KeyedCategory | Variable, codes: list[int], limit: int = 8) -> str:
+    """Of what may be millions, only those that are shown are looked up."""
+    names = [level_name(category, code) for code in codes[:limit]]
+    return listed(names + [""] * (len(codes) - limit), limit)
 
 
 def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
@@ -103,22 +109,17 @@ def aliasing_notes(estimate: Estimate, design: Design) -> Iterator[str]:
             f"Dropped {counted(int(estimate.aliased.sum()), 'column')} that the absorbed effects "
             f"determine, alone or with other columns (aliased): {names}."
         )
-    if (absorbing := _absorbing(estimate, design)).any():
-        note += (
-            " The data cannot tell such a column's effect from theirs, so it is part of the "
-            f"coefficients of {named_columns(design, absorbing)}."
-        )
+    if (probe := estimate.checksum.probe) is not None:
+        # The columns, other than the intercept, that some aliased column is a combination of.
+        places = design.layout.places
+        sizes = (np.abs(probe[0]) * np.sqrt(estimate.checksum.sums[0]))[places]
+        involved = (sizes > 1e-7 * sizes.max()) & (places != design.layout.coded)
+        if (absorbing := involved & ~estimate.aliased).any():
+            note += (
+                " The data cannot tell such a column's effect from theirs, so it is part of the "
+                f"coefficients of {named_columns(design, absorbing)}."
+            )
     yield note
-
-
-def _absorbing(estimate: Estimate, design: Design) -> Mask:
-    """The columns, other than the intercept, that some aliased column is a combination of."""
-    probe, layout = estimate.checksum.probe, design.layout
-    if probe is None:
-        return np.zeros(len(design.names), bool)
-    sizes = (np.abs(probe[0]) * np.sqrt(estimate.checksum.sums[0]))[layout.places]
-    involved: Mask = (sizes > 1e-7 * sizes.max()) & (layout.places != layout.coded)
-    return involved & ~estimate.aliased
 
 
 def named_columns(design: Design, columns: Mask) -> str:
@@ -138,8 +139,14 @@ def fit_notes(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
             "intervals tend to be too narrow."
         )
     covariance = estimate.covariance
-    if covariance and covariance.degrees_of_freedom + 1 < min(FEW_CLUSTERS, estimate.clusters or 0):
-        yield from _second_cluster_note(covariance)
+    if covariance and covariance.kind in CLUSTER_KINDS:
+        fewest = covariance.degrees_of_freedom + 1
+        if fewest < min(FEW_CLUSTERS, estimate.clusters or 0):
+            yield (
+                f"The second cluster column has only {fewest:.0f} clusters. With fewer than "
+                f"{FEW_CLUSTERS}, two-way errors are unreliable, and one is left blank if its "
+                "variance comes out negative."
+            )
     moments = losses.held_out
     effective = moments.weight**2 / moments.second[0] if moments.count and moments.second[0] else 1
     if effective < min(moments.count / 4, 20):
@@ -162,22 +169,12 @@ def dependence_note(correlation: float) -> str:
     )
 
 
-def _second_cluster_note(covariance: Covariance) -> Iterator[str]:
-    if covariance.kind in CLUSTER_KINDS:
-        yield (
-            f"The second cluster column has only {covariance.degrees_of_freedom + 1:.0f} clusters. "
-            f"With fewer than {FEW_CLUSTERS}, two-way errors are unreliable, and one is left blank "
-            "if its variance comes out negative."
-        )
-
-
 def _unscored_note(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
     left_out, covariance = estimate.checksum.count - losses.scored, estimate.covariance
-    unit = "cluster" if estimate.clusters and covariance and covariance.kind[0] == "C" else "row"
+    grouped = covariance and covariance.kind in CLUSTER_KINDS
+    unit = "cluster" if grouped and estimate.clusters else "row"
     if estimate.risk.tested:
-        unit = (
-            "cluster or run of periods" if covariance and covariance.kind in CLUSTER_KINDS else unit
-        )
+        unit = "cluster or run of periods" if grouped else unit
     elif estimate.clusters and not losses.scored and not estimate.risk.unscored:
         yield (
             "Every cluster has a coefficient of its own, so nothing can be predicted for a new "

@@ -19,21 +19,10 @@ from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
-from riskfit.fitting.learners import (
-    BlackBox,
-    Trained,
-    constant_of,
-    normal_smearing,
-    require_room,
-    train,
-)
+from riskfit.fitting.learners import BlackBox, Trained, constant_of, normal_smearing, train
 from riskfit.fitting.notes import dependence_note
 from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model, forward_fits
-from riskfit.fitting.preparation import (
-    eliminated,
-    training_reading,
-    wanted_columns,
-)
+from riskfit.fitting.preparation import eliminated, training_reading, wanted_columns
 from riskfit.fitting.response import SetAside, set_levels_aside
 from riskfit.flexible.additive import Additive, make_additive
 from riskfit.holdout.measurement import shared_parameters
@@ -41,19 +30,14 @@ from riskfit.holdout.method import Method, make_method
 from riskfit.holdout.refits import Source
 from riskfit.holdout.splits import hold_out
 from riskfit.losses import Huber, Loss, Squared
-from riskfit.model.prediction import Conversion, conversion
-from riskfit.model.record import Estimate, FitRecord, Inputs
+from riskfit.model.prediction import conversion
+from riskfit.model.record import FitRecord, Inputs
 from riskfit.passes.block import Block
 from riskfit.passes.folds import FOLDS
 from riskfit.passes.rows import Rows
+from riskfit.passes.runner import require_memory
 from riskfit.penalties import as_penalty
-from riskfit.risk.differences import (
-    ComparedFit,
-    Differences,
-    Together,
-    as_given,
-    paired_differences,
-)
+from riskfit.risk.differences import ComparedFit, Differences, Together, paired_differences
 from riskfit.tables.batch import Batch
 from riskfit.time.options import correlated_date, default_note, timed
 from riskfit.time.periods import find_periods
@@ -114,7 +98,9 @@ def fit_together(
     learned = learn_designs(job, read, _reading([*starts, *others], read, inputs))
     for learner, own in zip(learners.values(), learned.designs[count:], strict=True):
         width = len(own.formula.uses.columns) if learner.raw else own.layout.width
-        require_room(job.runner, learned.survey.used, width)
+        # For the columns, a split's copy of them, and every split's predictions.
+        what = f"A Learner needs all {learned.survey.used:,} rows in memory"
+        require_memory(job.runner, 8 * learned.survey.used * (2 * width + FOLDS), what)
     used, learned, aside = set_levels_aside(job, read, learned, every)
     together, fits = rows_together(used, learned, learned.designs[:count], inputs), []
     passes = [together.alike(own.layout, learned.prepare(own)) for own in learned.designs]
@@ -123,7 +109,9 @@ def fit_together(
     for i, (name, start, method) in enumerate(zip(names, starts, methods, strict=True)):
         additive = start if isinstance(start, Additive) else None
         recipe = Recipe(job, formulas, i, learned.reading, additive, method)
-        fits.append(_named_fit(name, recipe, used, learned, passes[i]))
+        with _naming(name):
+            fits.append(recipe.measure(recipe.solve(used, learned, learned.designs[i], passes[i])))
+        _require_risk(name, fits[i])
     if (designs := tuple(fit.design for fit in fits)) != learned.designs[:count]:
         together = rows_together(used, learned, designs, inputs)
         together.reduce(_size, add, "Reading")
@@ -133,7 +121,7 @@ def fit_together(
             with suppress(RiskfitError):
                 ahead, dated = [own.in_time(1) for own in methods], replace(inputs, time=date[0])
                 paired = fit_together(job, names, given, ahead, dated, loss, learners)
-                return replace(paired, notes=(default_note(*date),))
+                return replace(paired, notes=(default_note(*date), *paired.notes))
             break
     scored = scoring_loss(loss, [fit.estimate.loss for fit in fits], inverses)
     compared = [_compared_fit(*each, scored) for each in zip(fits, methods, inverses, strict=True)]
@@ -142,7 +130,7 @@ def fit_together(
         with _naming(names[i]):
             source = Source(used, design, learned.reading, rows.prepare)
             trained[i] = train(learners[i], source, rows, fits[i])
-        compared[i] = _compared_learner(trained[i], inverses[i], scored)
+        compared[i] = trained[i].compared(inverses[i], scored)
     degrees: float
     if inputs.time is None:
         clusters = fits[0].estimate.clusters
@@ -152,19 +140,10 @@ def fit_together(
         found, degrees = forward_differences(together, compared, scored, find_periods(passes[0]))
     response = formulas[0].response
     units = (natural_response(response) if any(inverses) else response).label
-    notes = (dependence_note(date[1]),) if date else ()
+    notes = (*aside.notes, dependence_note(date[1])) if date else aside.notes
+    degrees = max(degrees, 1)
     return Paired(
-        fits,
-        together,
-        learned,
-        aside,
-        inputs,
-        scored,
-        units,
-        found,
-        max(degrees, 1),
-        (*aside.notes, *notes),
-        trained,
+        fits, together, learned, aside, inputs, scored, units, found, degrees, notes, trained
     )
 
 
@@ -214,19 +193,15 @@ def _naming(name: str) -> Iterator[None]:
         raise RiskfitError(f"Model {quoted(name)}: {error}") from error.__cause__
 
 
-def _named_fit(name: str, recipe: Recipe, job: Job, learned: Learned, rows: Rows) -> Fitted:
-    with _naming(name):
-        fitted = recipe.measure(recipe.solve(job, learned, learned.designs[recipe.position], rows))
-    measured, estimate = fitted.measured, fitted.estimate
-    if estimate.risk.unscored and recipe.method.horizon:
-        raise RiskfitError(f"Model {quoted(name)}: {measured.notes[-1]}")
-    if estimate.risk.unscored:
+def _require_risk(name: str, fitted: Fitted) -> None:
+    if unscored := fitted.estimate.risk.unscored:
+        if fitted.method.horizon:
+            raise RiskfitError(f"Model {quoted(name)}: {fitted.measured.notes[-1]}")
         raise RiskfitError(
-            f"Model {quoted(name)} has no estimate of its risk: {estimate.risk.unscored:,} of its "
-            f"{rows.count:,} rows cannot be predicted from the others. Give it fewer terms, or a "
-            "penalty such as 'ridge'."
+            f"Model {quoted(name)} has no estimate of its risk: {unscored:,} of its "
+            f"{fitted.solution.rows.count:,} rows cannot be predicted from the others. Give it "
+            "fewer terms, or a penalty such as 'ridge'."
         )
-    return fitted
 
 
 def scoring_loss(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse | None]) -> Loss:
@@ -234,23 +209,6 @@ def scoring_loss(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse 
     chosen = (own for own, inverse in zip(fitted, inverses, strict=True) if not inverse)
     deltas = [own.delta for own in chosen if isinstance(own, Huber) and own.delta]
     return Huber(min(deltas)) if loss == Huber() and deltas else loss
-
-
-def _conversion(found: Estimate, inverse: Inverse | None) -> Conversion:
-    """In time, a mean is that of normal errors with the training rows' variance.
-
-    Smearing with the later rows' own errors would remove the forecasts' bias in hindsight.
-    """
-    convert = conversion(found, inverse)
-    if not (inverse and convert.smearing and found.risk.tested and found.loss.power == 2):
-        return convert
-    return replace(convert, smearing=normal_smearing(inverse, found.risk.training))
-
-
-def _compared_learner(trained: Trained, inverse: Inverse | None, loss: Loss) -> ComparedFit:
-    convert = partial(trained.conversion(inverse).scored, loss)
-    fixed = as_given(trained.baseline.estimate.predictor, trained.held_out, convert)
-    return replace(fixed, refits=trained.refits)
 
 
 def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -> ComparedFit:
@@ -265,10 +223,14 @@ def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Lo
             weight = found.checksum.sums[0, found.predictor.scaling.coded]
             covariance = found.covariance.whitened
             covariance = covariance * (found.risk.regret * weight / covariance.trace())
+    convert = conversion(found, inverse)
+    if inverse and convert.smearing and found.risk.tested and found.loss.power == 2:
+        # Smearing with the later rows' own errors would remove the forecasts' bias in hindsight.
+        convert = replace(convert, smearing=normal_smearing(inverse, found.risk.training))
     compared = ComparedFit(
         found.predictor,
         held_out,
-        partial(_conversion(found, inverse).scored, loss),
+        partial(convert.scored, loss),
         inverse.slope if inverse else np.ones_like,
         found.risk.parameters,
         found.whitening,

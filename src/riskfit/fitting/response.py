@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from math import log, sqrt
+from math import log, nan, pi, sqrt
 from operator import add
 from typing import NamedTuple
 
@@ -12,10 +12,10 @@ from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.survey.learning import Learned, learn_designs
-from riskfit.design.terms.design import Design
-from riskfit.design.terms.levels import CROSS
-from riskfit.errors import RiskfitError, counted, listed, quoted
-from riskfit.fitting.notes import named_columns
+from riskfit.design.terms.design import Design, Variable
+from riskfit.design.terms.levels import KeyedCategory
+from riskfit.errors import RiskfitError, counted, quoted
+from riskfit.fitting.notes import listed_levels, named_columns
 from riskfit.holdout.method import Method
 from riskfit.holdout.refits import Source
 from riskfit.linalg.algebra import inverse_factor
@@ -27,7 +27,7 @@ from riskfit.passes.folds import EVERYTHING, Selection
 from riskfit.passes.levels import unbounded_categories, without_absent_levels
 from riskfit.passes.rows import Rows, has_whole_responses
 from riskfit.passes.shared import run
-from riskfit.risk.statistics import FitStatistics, least_squares_statistics
+from riskfit.risk.statistics import FitStatistics
 from riskfit.solvers.solution import Solution
 
 # Counts start from 0, or from a few and then run far beyond any scale of ratings.
@@ -47,27 +47,11 @@ def response_kind(rows: Rows, design: Design, estimate: Estimate, ranges: Floats
 
 def fit_statistics(solution: Solution, estimate: Estimate) -> FitStatistics:
     """Those of R's lm or glm, if the loss is a likelihood and nothing is shrunk."""
-    rows, scaling = solution.rows, solution.predictor.scaling
+    rows, family = solution.rows, estimate.loss
     if estimate.is_least_squares:
-        squares, ones = solution.fit.objective.squares, scaling.coded
-        # The response's squares about its mean, or without a constant about zero.
-        gram = np.ascontiguousarray(squares.products.matrix[:, [ones, -1]][..., [ones, -1]])
-        total = inverse_factor(gram, np.array([0 if rows.layout.has_constant else 1e100, 0]), 1)[1][
-            0
-        ]
-        return least_squares_statistics(
-            rows.count,
-            int(solution.parameters),
-            rows.layout.has_constant,
-            estimate.risk.on_training.value / scaling.response_unit**2 * squares.weight,
-            max(float(total), 0),
-            scaling.response_unit / sqrt(scaling.weight_scale),
-            rows.reduce(_log_weights, add, "Reading") if rows.weighted else 0.0,
-        )
-    family = estimate.loss
-    if not isinstance(family, Family) or not family.dispersion:
-        return estimate.statistics
-    if estimate.penalty or estimate.smooths:
+        return _least_squares_statistics(solution, estimate.risk.on_training.value)
+    shrunk = estimate.penalty or estimate.smooths
+    if shrunk or not isinstance(family, Family) or not family.dispersion:
         return estimate.statistics
     weight, constant = float(rows.count), 0.0
     if rows.weighted or estimate.response_kind != "binary":
@@ -76,6 +60,25 @@ def fit_statistics(solution: Solution, estimate: Estimate) -> FitStatistics:
     rank = int((~estimate.aliased).sum()) + estimate.absorbed_rank
     aic, bic = (cost * rank - 2 * likelihood for cost in (2, log(rows.count)))
     return FitStatistics(log_likelihood=likelihood, aic=aic, bic=bic)
+
+
+def _least_squares_statistics(solution: Solution, training: float) -> FitStatistics:
+    """The log-likelihood is (Σ log w - n·(1 + log(2π·Σwe²/n)))/2. The variance is a parameter."""
+    rows, scaling, sums = solution.rows, solution.predictor.scaling, solution.fit.objective.squares
+    n, rank, centred = rows.count, int(solution.parameters), rows.layout.has_constant
+    # The response's squares about its mean, or without a constant about zero.
+    pair = [scaling.coded, -1]
+    gram = np.ascontiguousarray(sums.products.matrix[:, pair][..., pair])
+    total = float(inverse_factor(gram, np.array([0 if centred else 1e100, 0]), 1)[1][0])
+    squares = training / scaling.response_unit**2 * sums.weight
+    unexplained = min(squares / total, 1.0) if total > 0 else nan
+    unit = scaling.response_unit / sqrt(scaling.weight_scale)
+    log_variance = log(squares / n) + 2 * log(unit) if squares else nan
+    log_weights = rows.reduce(_log_weights, add, "Reading") if rows.weighted else 0.0
+    likelihood = (log_weights - n * (1 + log(2 * pi) + log_variance)) / 2
+    adjusted, sigma = 1 - unexplained * (n - centred) / (n - rank), sqrt(squares / (n - rank))
+    aic, bic = (cost * (rank + 1) - 2 * likelihood for cost in (2, log(n)))
+    return FitStatistics(1 - unexplained, adjusted, sigma * unit, likelihood, aic, bic)
 
 
 def _log_weights(block: Block) -> float:
@@ -90,11 +93,8 @@ def _likelihood_sums(family: Family, block: Block) -> Floats:
 
 def response_notes(design: Design, estimate: Estimate, weighted: bool) -> Iterator[str]:
     classical = estimate.covariance and estimate.covariance.kind == "classical"
-    if (
-        weighted
-        and getattr(estimate.loss, "dispersion", None)
-        and (classical or design.layout.pools_rows)
-    ):
+    trials = weighted and getattr(estimate.loss, "dispersion", None)
+    if trials and (classical or design.layout.pools_rows):
         what = "the classical errors" if classical else "pooling levels that have one row each"
         counts = "numbers of trials" if isinstance(estimate.loss, Logistic) else "exposures"
         yield f"For {what}, the weights are taken as {counts}, so their scale matters."
@@ -128,13 +128,23 @@ def _has_exposure(formula: Formula) -> bool:
 def require_varied_response(rows: Rows, design: Design) -> None:
     """No penalty covers the intercept, which a response at the end of its range sends away."""
     family = design.formula.family
-    if family is None or not rows.layout.intercept or not _at_one_end(family, rows.first(_ends)):
+    if family is None or not rows.layout.intercept:
         return
-    if _at_one_end(family, ends := rows.reduce(_ends, _least)):
+    value = rows.first(_first_response)
+    same = partial(_all_are, value)
+    if value in family.ends and rows.first(same) and rows.reduce(same, min):
         raise RiskfitError(
-            f"{quoted(design.formula.response.label)} is {ends[0]:g} on every row used, so the "
+            f"{quoted(design.formula.response.label)} is {value:g} on every row used, so the "
             f"{family.name} loss has no finite fit."
         )
+
+
+def _first_response(block: Block) -> float:
+    return float(block.responses[0])
+
+
+def _all_are(value: float, block: Block) -> bool:
+    return bool((block.responses == value).all())
 
 
 class SetAside(NamedTuple):
@@ -175,20 +185,15 @@ def set_levels_aside(
 
 def _causes(design: Design, method: Method, selection: Selection) -> str:
     """The levels that were set aside, by name."""
-    variables, parts = [own for own in design.variables.values() if own.levels], []
+    categories: list[KeyedCategory | Variable] = [*design.absorbed]
+    categories += [own for own in design.variables.values() if own.levels]
+    parts = []
     for position, absent in selection.absent:
         if position not in unbounded_categories(design.layout, method.loss, method.penalty):
             continue
-        some = absent.nonzero()[0].tolist()
-        if position < len(design.absorbed):
-            name = (category := design.absorbed[position]).label
-            labels = [category.labels[i].as_py().replace(CROSS, ":") for i in some[:8]]
-        else:
-            name = (variable := variables[position - len(design.absorbed)]).source.label
-            labels = [
-                variable.shown(variable.levels.labels[i]) for i in some[:8] if variable.levels
-            ]
-        parts.append(f"{quoted(name)} is {listed(labels + [''] * (len(some) - len(labels)))}")
+        own, some = categories[position], absent.nonzero()[0].tolist()
+        name = own.label if isinstance(own, KeyedCategory) else own.source.label
+        parts.append(f"{quoted(name)} is {listed_levels(own, some)}")
     same = "never varies" if isinstance(method.loss, Logistic) else "is always 0"
     return f"{quoted(design.formula.response.label)} {same} where {', or where '.join(parts)}"
 
@@ -202,9 +207,8 @@ def separation_error(design: Design, direction: Predictor) -> Separated:
     family, response = design.formula.family, quoted(design.formula.response.label)
     assert family is not None
     # Columns are scaled to about the same spread, so the direction's entries can be compared.
-    moves = np.abs(direction.combination[0])[design.layout.places] * (
-        design.layout.places != design.layout.coded
-    )
+    places = design.layout.places
+    moves = np.abs(direction.combination[0])[places] * (places != design.layout.coded)
     names = "the absorbed effects"
     if moves.max(initial=0) * direction.scaling.response_unit > 1e-3:
         names = named_columns(design, moves > 0.02 * moves.max())
@@ -216,16 +220,3 @@ def separation_error(design: Design, direction: Predictor) -> Separated:
         "perfectly on some rows, so the coefficients would grow without end. Leave those terms "
         f"out, or {remedy}."
     )
-
-
-def _ends(block: Block) -> Floats:
-    """The least response, and minus the greatest."""
-    return np.array([block.responses.min(), -block.responses.max()])
-
-
-def _least(total: Floats, more: Floats) -> Floats:
-    return np.minimum(total, more)
-
-
-def _at_one_end(family: Family, ends: Floats) -> bool:
-    return bool(ends[0] == -ends[1] and ends[0] in family.ends)

@@ -11,11 +11,10 @@ from riskfit.arrays import Array, Floats
 from riskfit.covariance.sandwich import find_covariance
 from riskfit.design.feed import open_job, some_rows
 from riskfit.design.terms.blocks import design_reading, encode
-from riskfit.design.terms.levels import CROSS, labels_at
+from riskfit.design.terms.levels import labels_at
 from riskfit.errors import RiskfitError
-from riskfit.fitting.pipeline import Fitted, Recipe, Record, make_model
-from riskfit.fitting.preparation import prepare
-from riskfit.fitting.response import SetAside
+from riskfit.fitting.notes import level_name
+from riskfit.fitting.pipeline import Fitted, Record, fit_model
 from riskfit.holdout.measurement import shared_parameters
 from riskfit.holdout.method import make_method
 from riskfit.holdout.predictions import HeldOut
@@ -27,14 +26,12 @@ from riskfit.model import spread as second
 from riskfit.model.record import FitRecord, Inputs, MeanErrors, Segment, Spread
 from riskfit.model.spread import LOG_WEIGHT, PREDICTION, SERIES
 from riskfit.passes.block import Block
-from riskfit.risk.bands import Bands, make_bands
-from riskfit.risk.histogram import histogram, make_grid
+from riskfit.risk.bands import bands_of
 from riskfit.time.forward import covariance_in_time
 from riskfit.time.periods import find_periods
 
 # The second fit needs this many rows, and so does a segment that the summary names.
 LEAST_ROWS, KNOTS = 20, 6
-GOLDEN = (5**0.5 - 1) / 2
 
 
 def with_intervals(spread: bool | None, model: Record, source: Source, fitted: Fitted) -> Record:
@@ -93,19 +90,17 @@ def _spread(wanted: bool | None, model: FitRecord, source: Source, fitted: Fitte
 
 
 def _sample(model: FitRecord, held_out: HeldOut, share: float, block: Block) -> dict[str, Array]:
-    """Some rows' columns and errors. Multiples of the golden ratio keep step with no season."""
+    """Some rows' columns and errors."""
     assert isinstance(block, Sourced) and block.batch is not None
-    rows = ((block.first + np.arange(block.size)) * GOLDEN % 1 < share).nonzero()[0]
-    if not len(rows):
+    if not len(rows := block.drawn(share)):
         return {}
     design, predictor, own = model.design, model.estimate.predictor, block.select(rows)
     batch, series = some_rows(block.batch, rows), model.inputs.series
     encoded = encode(design, design_reading(design, model.inputs.na, False), False, batch)
     columns = second.spread_columns(model, replace(encoded, block=own), predictor.combined(own))
     if series:
-        columns["name"] = np.array(
-            labels_at((series,), batch, np.arange(len(rows))).to_pylist(), object
-        )
+        names = labels_at((series,), batch, np.arange(len(rows)))
+        columns["name"] = np.array(names.to_pylist(), object)
     return columns | {
         "error": model.loss.errors(held_out(block))[rows],
         "own": model.loss.errors(own.predictions(predictor.residuals(own))),
@@ -135,10 +130,10 @@ def _learn(model: FitRecord, every: dict[str, Array], wanted: bool, trials: bool
     columns = {name: every[name] for name in (PREDICTION, *table) if name != "size"}
     own = second.error_sizes(fit, columns)
     fitted_sizes = own[np.isfinite(every["error"])]
-    bands = _bands(fitted, errors / np.where(np.isfinite(sizes), sizes, fitted_sizes))
+    bands = bands_of(fitted, errors / np.where(np.isfinite(sizes), sizes, fitted_sizes))
     if model.risk.tested:
         # A forecast that ran too high through the tested periods is as likely to run too low next.
-        usual = _bands(every[PREDICTION], every["own"] / own).usual_residual()
+        usual = bands_of(every[PREDICTION], every["own"] / own).usual_residual()
         bands = bands.either_way(bands.usual_residual() - usual)
     loss, linear = model.loss, rows["linear"]
     losses = second.rescaled_losses(loss, bands.quantiles(second.QUANTILES), fitted_sizes, linear)
@@ -172,22 +167,19 @@ def _predictors(model: FitRecord) -> dict[str, str]:
 
 def _second_fit(formula: str, table: dict[str, Array]) -> tuple[FitRecord, Floats]:
     """The gamma fit, with no more than it needs to predict, and each row's held-out σ."""
-    inputs, method = Inputs(family="gamma"), make_method("gamma", None, None, 0, 0)
-    with open_job(table, table, inputs.encoding, threads=1) as job:
-        _, refitted, reading, _, design, rows, learned = prepare(job, formula, inputs)
-        recipe = Recipe(job, [refitted], 0, reading, None, method)
-        fitted = recipe.measure(recipe.solve(job, learned, design, rows))
+    sizes: list[Floats] = []
+
+    def last_step(fit: FitRecord, _: Source, fitted: Fitted) -> FitRecord:
         held_out = fitted.measured.held_out
         assert held_out
-        sizes = np.exp(np.concatenate([x.values for x in rows.stream(held_out, "Predicting")]))
-        fit = make_model(FitRecord, fitted, learned, inputs, SetAside())
-    estimate = replace(fit.estimate, whitening=None, covariance=None, calibration=None)
-    return replace(fit, estimate=estimate, notes=()), sizes
+        sizes.extend(np.exp(x.values) for x in fitted.solution.rows.stream(held_out, "Predicting"))
+        estimate = replace(fit.estimate, whitening=None, covariance=None, calibration=None)
+        return replace(fit, estimate=replace(estimate, column_spreads=()), notes=())
 
-
-def _bands(fitted: Floats, errors: Floats) -> Bands:
-    grid = make_grid(float(fitted.mean()), float(fitted.std()), 1.0)
-    return make_bands(grid, histogram(grid, fitted, errors))
+    method = make_method("gamma", None, None, 0, 0)
+    with open_job(table, table, "utf-8", threads=1) as job:
+        fit = fit_model(FitRecord, job, formula, Inputs(), method, last_step)
+    return fit, np.concatenate(sizes)
 
 
 def _extremes(
@@ -209,12 +201,9 @@ def _extremes(
             level = " to ".join(dict.fromkeys(shown))
         elif name == SERIES:
             level = rows["name"][groups == group][0]
-        elif name[0] == "a":
-            level = design.absorbed[int(name[1:])].labels[own[0]].as_py().replace(CROSS, ":")
         else:
-            variable = design.variables[int(name[1:])]
-            assert variable.levels
-            level = variable.shown(variable.levels.labels[own[0]])
+            categories = design.absorbed if name[0] == "a" else design.variables
+            level = level_name(categories[int(name[1:])], own[0])
         yield Segment(label, level, float(means[group]))
 
 

@@ -16,6 +16,8 @@ CACHED_BLOCK = 1 << 16
 CLUSTER, SECOND_CLUSTER = "cluster", "second_cluster"
 # For rows in time: the number of each row's period, and the key of its series.
 PERIOD, SERIES = "period", "series"
+# 2^64 over the golden ratio. Its multiples spread evenly, and keep step with no cycle in the data.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -171,6 +173,11 @@ class Block:
             offset=None if self.offset is None else self.offset[rows],
             absorbed=[codes[rows] for codes in self.absorbed],
         )
+
+    def drawn(self, chances: Floats | float) -> Integers:
+        """A sample of the rows, each with its chance, that is the same however they are cut."""
+        draws = np.arange(self.first, self.first + self.size, dtype=np.uint64) * _GOLDEN
+        return (np.abs(draws.view(np.int64)) < chances * 2.0**63).nonzero()[0]
 
     def between(self, start: int, stop: int) -> "Block":
         """Consecutive rows, as views."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
+from itertools import product
 from math import ceil, floor
 
 import numpy as np
 
 from riskfit.arrays import Array, Floats, Integers
+from riskfit.risk import histogram
 from riskfit.risk.histogram import FITTED_EDGES, RESIDUAL_EDGES, SHAPE, Grid, Histogram
 
 # The prior standard deviations that are weighed, as shares of the measured values' own.
@@ -192,21 +193,20 @@ def _group_starts(counts: list[int], least: float) -> list[int]:
     return starts
 
 
-def make_bands(grid: Grid, histogram: Histogram) -> Bands:
+def make_bands(grid: Grid, found: Histogram) -> Bands:
     """Group a histogram's rows by their predictions. `grid` is in the response's units."""
-    least = max(ceil(histogram.rows / MOST_GROUPS), LEAST_ROWS)
-    if histogram.cells is None:
-        table = histogram.table()
-        sizes = table.sum(axis=1, dtype=np.int64)
-        starts = _group_starts(sizes.tolist(), least)
-        spans = pairwise([*starts, SHAPE[0]])
-        counts = np.concatenate([table[i:j].sum(axis=0, dtype=np.int64) for i, j in spans])
-    else:
-        rows, bins = np.divmod(histogram.cells[histogram.cells >= 0], SHAPE[1])
-        sizes = np.bincount(rows, minlength=SHAPE[0])
-        starts = _group_starts(sizes.tolist(), least)
-        counts = np.bincount(np.searchsorted(starts[1:], rows, "right") * SHAPE[1] + bins)
-    cells = counts.nonzero()[0]
+    cells = np.flatnonzero(found.table() > 0) if found.cells is None else found.cells
+    counts = None if found.counts is None else found.counts[cells]
+    rows, bins = np.divmod(cells[cells >= 0], SHAPE[1])
+    sizes = np.bincount(rows, counts, SHAPE[0])
+    starts = _group_starts(sizes.tolist(), max(ceil(found.rows / MOST_GROUPS), LEAST_ROWS))
+    table = np.bincount(np.searchsorted(starts[1:], rows, "right") * SHAPE[1] + bins, counts)
     cuts = grid.centre + grid.spread * FITTED_EDGES[starts[1:]]
     centres = grid.centre + grid.spread * _group_means(_PREDICTIONS, sizes, starts)
-    return Bands(cuts, grid.residual, cells, counts[cells], centres)
+    return Bands(cuts, grid.residual, table.nonzero()[0], table[table > 0].astype(int), centres)
+
+
+def bands_of(fitted: Floats, residuals: Floats, size: float = 1.0) -> Bands:
+    """Those of rows in memory, whose residuals are of about that `size`."""
+    grid = histogram.make_grid(float(fitted.mean()), float(fitted.std()), size)
+    return make_bands(grid, histogram.histogram(grid, fitted, residuals))

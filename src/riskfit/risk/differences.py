@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import ceil
+from math import fsum
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from riskfit.arrays import Floats, mixed
+from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.linalg.algebra import times
 from riskfit.linalg.predictor import Predictor
@@ -113,10 +113,9 @@ def paired_differences(
         return np.asarray(squares / weight**2 * units / (units - 1))
 
     variances = variance(differences, len(fits))
-
     widest = max(fit.whitening.rank if fit.whitening else 1 for fit in fits)
-    stride = max(ceil(count * widest**2 / OVERLAP_WORK), 1)
-    sums = rows.reduce(partial(_overlaps, fits, best, stride), _add_each, "Comparing")
+    share = OVERLAP_WORK / (count * max(widest, 1) ** 2)
+    sums = rows.reduce(partial(_overlaps, fits, best, share), _add_each, "Comparing")
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(fits))
     for k, fit in enumerate(fits):
         if folds := len(fit.refits):
@@ -129,19 +128,15 @@ def paired_differences(
         own[k] = _trace(fit.covariance, sums[2 * k + 1] / sums[0], fit.covariance)
         if (other := fits[best].covariance) is not None:
             shared[k] = _trace(fit.covariance, sums[2 * k + 2] / sums[0], other)
-    apart = [_unshared(fit.absorbed, fits[best].absorbed) for fit in fits]
-    fitting = 4 * (np.maximum(own + own[best] - 2 * shared, 0) + apart)
+    fitting = 4 * np.maximum(own + own[best] - 2 * shared, 0)
+    for k, fit in enumerate(fits):
+        # The absorbed categories that only one of the two fits has.
+        sizes, theirs = {**fit.absorbed, **fits[best].absorbed}, fits[best].absorbed.keys()
+        fitting[k] += 4 * fsum(sizes[name] for name in fit.absorbed.keys() ^ theirs)
     bounded = [bool(fit.refits or fits[best].refits) for fit in fits]
     errors = np.sqrt(variances + np.where(bounded, np.minimum(fitting, variances), fitting))
     errors[best] = 0
     return Differences(count, risks, errors, 4 * own)
-
-
-def _unshared(*pair: Mapping[frozenset[str], float]) -> float:
-    """tr M² of the absorbed categories that only one of two fits has."""
-    return sum(
-        size for own, other in (pair, pair[::-1]) for k, size in own.items() if k not in other
-    )
 
 
 def compared_losses(fit: ComparedFit, loss: Loss, predictions: Predictions) -> Floats:
@@ -156,9 +151,8 @@ def _held_out(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> tuple[Float
     """Every fit's losses, and weights that are 0 on a row that some fit cannot predict."""
     pairs = zip(fits, rows.blocks(), strict=True)
     losses = np.array([compared_losses(e, loss, e.held_out(block)) for e, block in pairs])
-    weights = fits[0].predictor.scaling.weights(rows)
     common = ~np.isnan(losses).any(axis=0)
-    return np.nan_to_num(losses), common * (1.0 if weights is None else weights)
+    return np.nan_to_num(losses), common * fits[0].predictor.scaling.row_weights(rows)
 
 
 def _totals(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> Floats:
@@ -175,8 +169,7 @@ def _centred_differences(
     fits: Sequence[ComparedFit], loss: Loss, best: int, means: Floats, rows: Block
 ) -> Floats:
     losses, weights = _held_out(fits, loss, rows)
-    differences: Floats = (losses - losses[best] - means[:, None]) * weights
-    return differences
+    return np.asarray((losses - losses[best] - means[:, None]) * weights)
 
 
 def _disagreements(fit: ComparedFit, loss: Loss, position: int, rows: Any) -> Floats:
@@ -194,16 +187,13 @@ def _row_squares(values: Callable[[Block], Floats], rows: Block) -> Floats:
     return _squares(values(rows))
 
 
-def _overlaps(fits: Sequence[ComparedFit], best: int, stride: int, rows: Any) -> list[Any]:
+def _overlaps(fits: Sequence[ComparedFit], best: int, share: float, rows: Any) -> list[Any]:
     """Σw, and for each fit Σw·uu' with itself and with the best, where u is slope times z."""
-    positions = np.arange(rows.first, rows.first + rows.size, dtype=np.uint64)
-    picks = (mixed(positions) % stride == 0).nonzero()[0]
-    step = chunk_rows(max(fit.predictor.scaling.width for fit in fits))
+    picks, step = rows.drawn(share), chunk_rows(max(fit.predictor.scaling.width for fit in fits))
     total: list[Any] = [0.0] * (2 * len(fits) + 1)
     for start in range(0, len(picks), step):
         blocks = [block.select(picks[start : start + step]) for block in rows.members]
-        weights = fits[0].predictor.scaling.weights(blocks[0])
-        weights = np.ones(blocks[0].size) if weights is None else weights
+        weights = fits[0].predictor.scaling.row_weights(blocks[0])
         columns = list(map(partial(_sensitivity, np.sqrt(weights)), fits, blocks))
         products = [times(own, other, 1) for own in columns for other in (own, columns[best])]
         total = _add_each(total, [weights.sum(), *products])
@@ -213,9 +203,8 @@ def _overlaps(fits: Sequence[ComparedFit], best: int, stride: int, rows: Any) ->
 def _sensitivity(roots: Floats, fit: ComparedFit, block: Block) -> Floats:
     if fit.whitening is None or fit.covariance is None:
         return np.zeros((0, block.size))
-    return fit.whitening.whiten(fit.working(block))[:, :-1].T * (
-        roots * fit.slope(fit.predictor.predict(block))
-    )
+    whitened = fit.whitening.whiten(fit.working(block))[:, :-1].T
+    return np.asarray(whitened * (roots * fit.slope(fit.predictor.predict(block))))
 
 
 def _add_each(total: list[Any], more: list[Any]) -> list[Any]:

@@ -201,9 +201,7 @@ class Risk:
             from scipy import special
 
             # Korn and Graubard's discount for a variance that few clusters estimate.
-            trials = (
-                self.trials * (z / t) ** 2 if t and self.degrees_of_freedom < inf else self.trials
-            )
+            trials = self.trials * ((z / t) ** 2 if t else 1)
             misses, hits = value * trials, (1 - value) * trials
             low = special.betaincinv(misses, hits + 1, side) if misses > 0 else 0.0
             high = special.betaincinv(misses + 1, hits, 1 - side) if hits > 0 else 1.0
@@ -226,15 +224,13 @@ class Risk:
                 "is too low for new data. For that, see the fit's summary or give other rows."
             )
         dependent = not isnan(self.serial_correlation)
-        first = wording.headline(
-            loss, self.held_out, ends, "later rows" if self.tested else "new data", dependent
-        )
-        lines = [
-            f"{first.label} {first.value} ({first.remark})",
-            wording.no_estimate(self.unscored)
-            if self.unscored and not self.tested
-            else wording.basis_of_estimate(loss, self.held_out, ends, self.n),
-        ]
+        new = "later rows" if self.tested else "new data"
+        first = wording.headline(loss, self.held_out, ends, new, dependent)
+        lines = [f"{first.label} {first.value} ({first.remark})"]
+        if self.unscored and not self.tested:
+            lines.append(wording.no_estimate(self.unscored))
+        else:
+            lines.append(wording.basis_of_estimate(loss, self.held_out, ends, self.n))
         if self.tested:
             lines.append(f"Tested by {printable(self.tested)}.")
         if self.dropped:
@@ -284,7 +280,7 @@ def make_risk(
     enough = count > (2 if parameters and clustered_rows is None else 1)
     spread, skew, trials = (0.0 if enough else nan), 0.0, nan
     if enough and losses.mean:
-        centred = losses.centred()
+        centred = losses.in_unit(losses.mean, losses.exponent)
         squares = max(centred.second[2], 0.0)
         spread = sqrt(squares * count / (count - 1) * inflation) / losses.weight
         skew = max(centred.third[3], 0.0) / squares**1.5 if squares > 1e-200 else 0.0

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from math import exp, isfinite, log, nan
+from operator import add
 
 import numpy as np
 
@@ -38,9 +40,8 @@ class Mean:
 
     def root(self, power: int | None) -> "Mean":
         """For a loss that is this power of the error, the typical error in the response's units."""
-        return (
-            Mean(float(np.power(self.value, 1 / power)), self.exponent / power) if power else self
-        )
+        power = power or 1
+        return Mean(float(np.power(self.value, 1 / power)), self.exponent / power)
 
     def text(self, digits: int = 3, logarithmic: bool = False) -> str:
         """Rounded. If `logarithmic`, a very large mean is written as exp(its logarithm)."""
@@ -89,48 +90,33 @@ class LossMoments:
         """`cluster_moments`, for totals of `relative` losses."""
         return replace(cluster_moments(totals), exponent=self.exponent)
 
-    def centred(self) -> "LossMoments":
-        """The same losses with their mean as the unit."""
-        mean = self.mean
-        return self._in_unit(mean, self.exponent) if mean else self
-
     def merge(self, other: "LossMoments") -> "LossMoments":
         if not (self.count and other.count):
             return self if self.count else other
         exponent, weight = max(self.exponent, other.exponent), self.weight + other.weight
         unit = sum(t.weight / weight * t.mean * exp(t.exponent - exponent) for t in (self, other))
-        a, b = (t._in_unit(unit or 1.0, exponent) for t in (self, other))
-        return LossMoments(
-            a.count + b.count,
-            weight,
-            a.first + b.first,
-            tuple(x + y for x, y in zip(a.second, b.second, strict=True)),
-            tuple(x + y for x, y in zip(a.third, b.third, strict=True)),
-            tuple(sorted(a.largest + b.largest)[-len(a.largest) :]),
-            a.unit,
-            exponent,
-        )
+        a, b = (t.in_unit(unit or 1.0, exponent) for t in (self, other))
+        second, third = tuple(map(add, a.second, b.second)), tuple(map(add, a.third, b.third))
+        largest = tuple(sorted(a.largest + b.largest)[-len(a.largest) :])
+        count, first = a.count + b.count, a.first + b.first
+        return LossMoments(count, weight, first, second, third, largest, a.unit, exponent)
 
-    def _in_unit(self, unit: float, exponent: float) -> "LossMoments":
+    def in_unit(self, unit: float, exponent: float) -> "LossMoments":
+        """The same losses, relative to another unit."""
         # The new u is a·u + b. Losses that are all zero have u = -1 in any unit.
         a = self.unit * exp(self.exponent - exponent) / unit if self.mean else 0.0
         b = a - 1
-        (s0, s1, s2), (t0, t1, t2, t3) = self.second, self.third
-        return LossMoments(
-            self.count,
-            self.weight,
-            a * self.first + b * self.weight,
-            (s0, a * s1 + b * s0, a * a * s2 + b * (2 * a * s1 + b * s0)),
-            (
-                t0,
-                a * t1 + b * t0,
-                a * a * t2 + b * (2 * a * t1 + b * t0),
-                a * a * (a * t3 + 3 * b * t2) + b * b * (3 * a * t1 + b * t0),
-            ),
-            tuple(a * share for share in self.largest),
-            unit,
-            exponent,
-        )
+        first = a * self.first + b * self.weight
+        second, third = _powers_of(a, b, self.second), _powers_of(a, b, self.third)
+        largest = tuple(a * share for share in self.largest)
+        return LossMoments(self.count, self.weight, first, second, third, largest, unit, exponent)
+
+
+def _powers_of(a: float, b: float, sums: Sequence[float]) -> tuple[float, ...]:
+    """Weighted sums of the powers of a·u + b, from those of u."""
+    # The sums of uᵏ·(a·u + b) have the same form, with one power fewer.
+    raised = [a * higher + b * lower for lower, higher in pairwise(sums)]
+    return (sums[0], *_powers_of(a, b, raised)) if sums else ()
 
 
 def from_kernel(sums: Sequence[float], unit: float, scale: float) -> LossMoments:

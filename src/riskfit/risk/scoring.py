@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from math import nan
 from operator import add
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -105,6 +105,7 @@ def make_calibration(sums: Floats, scaling: Scaling, cap_wrong_calls: bool = Fal
 
 # Gives each of a block's rows a prediction. It must pickle.
 Predict: TypeAlias = Callable[[Block], Predictions]
+_MERGE_SCORES = merge_each(*[LossMoments.merge] * 3, Histogram.merge, NeighbourSums.merge, add)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -137,7 +138,7 @@ def predictions_of(predictor: Predictor, block: Block) -> Predictions:
 
 
 def block_losses(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> LossMoments:
-    return _moments(loss, predict(block), scaling.weights(block))
+    return kept_moments(loss, kept_losses(loss, predict(block)), scaling.weights(block))
 
 
 def score_fit(
@@ -154,22 +155,19 @@ def score_fit(
 
     Given an `inflation`, the bands are of the fit's own errors times that, not of held-out ones.
     """
-    centre = rows.first(partial(_usual_error, loss, predictor))
-    summarise = partial(_score_block, loss, predictor, held_out, baseline, grid, centre, inflation)
-    merge = merge_each(_MERGE_LOSSES, Histogram.merge, NeighbourSums.merge, add)
-    (training, by_row, constant), counts, neighbours, sums = rows.reduce(
-        summarise, merge, "Estimating the risk"
+    centre, scaling = rows.first(partial(_usual_error, loss, predictor)), predictor.scaling
+    score = partial(_score, loss, predictor, (held_out, baseline), grid, centre, inflation)
+    # Short runs of rows stay in the cache, and reuse their memory.
+    in_runs = partial(_in_runs, score, max(1 << 15, 64 * scaling.width))
+    training, by_row, constant, counts, neighbours, sums = rows.reduce(
+        in_runs, _MERGE_SCORES, "Estimating the risk"
     )
-    bands, means = make_bands(grid, counts), (training.average, constant.average)
-    calibration = (
-        make_calibration(sums, predictor.scaling, isinstance(loss, Logistic)) if len(sums) else None
-    )
+    calibration = make_calibration(sums, scaling, isinstance(loss, Logistic)) if len(sums) else None
+    common = by_row.count, training.average, constant.average, make_bands(grid, counts)
     if key is None:
-        return FitLosses(
-            by_row, by_row.count, *means, bands, None, neighbours.correlation(), calibration
-        )
-    by_cluster, clusters = losses_by_cluster(rows, key, loss, predictor.scaling, held_out, by_row)
-    return FitLosses(by_cluster, by_row.count, *means, bands, clusters, nan, calibration)
+        return FitLosses(by_row, *common, None, neighbours.correlation(), calibration)
+    by_cluster, clusters = _by_cluster(rows, key, loss, scaling, held_out, by_row)
+    return FitLosses(by_cluster, *common, clusters, nan, calibration)
 
 
 def new_rows_risk(
@@ -181,26 +179,18 @@ def new_rows_risk(
     """
     scaling, clustered = rows.first(partial(unscaled, rows.layout)), rows.first(_is_clustered)
     if by_row is None or (clustered and rows.known_count is None):
-        by_row = rows.reduce(
-            partial(block_losses, loss, scaling, predict), LossMoments.merge, "Scoring"
-        )
+        summarise = partial(block_losses, loss, scaling, predict)
+        by_row = rows.reduce(summarise, LossMoments.merge, "Scoring")
     if not clustered:
         return make_risk(loss, by_row)
-    by_cluster, _ = losses_by_cluster(rows, CLUSTER, loss, scaling, predict, by_row)
+    by_cluster, _ = _by_cluster(rows, CLUSTER, loss, scaling, predict, by_row)
     if by_cluster.count < 2:
         raise RiskfitError("These rows are a single cluster, and an interval needs at least two.")
     return make_risk(loss, by_cluster, clustered_rows=by_row.count)
 
 
-_MERGE_LOSSES = merge_each(*[LossMoments.merge] * 3)
-
-
 def _is_clustered(block: Block) -> bool:
     return CLUSTER in block.keys
-
-
-def _moments(loss: Loss, predictions: Predictions, weights: Floats | None) -> LossMoments:
-    return kept_moments(loss, kept_losses(loss, predictions), weights)
 
 
 def _usual_error(loss: Loss, predictor: Predictor, block: Block) -> float:
@@ -208,54 +198,40 @@ def _usual_error(loss: Loss, predictor: Predictor, block: Block) -> float:
     return float(np.median(loss.errors(predictions_of(predictor, block.between(0, 4096)))))
 
 
-def _score_block(
+def _in_runs(score: Callable[[Block], Any], step: int, block: Block) -> Any:
+    runs = (block.between(start, start + step) for start in range(0, block.size, step))
+    return reduce(_MERGE_SCORES, map(score, runs))
+
+
+def _score(
     loss: Loss,
     predictor: Predictor,
-    held_out: Predict,
-    baseline: Predict,
+    predicts: tuple[Predict, Predict],
     grid: Grid,
     centre: float,
     inflation: float | None,
     block: Block,
-) -> tuple[tuple[LossMoments, ...], Histogram, NeighbourSums, Floats]:
-    # Short runs of rows stay in the cache, and reuse their memory.
-    scaling, step = predictor.scaling, max(1 << 15, 64 * predictor.scaling.width)
-    fitted, residuals = np.empty((2, block.size))
-    moments, neighbours, calibration = [], [], []
-    for start in range(0, block.size, step):
-        run = block.between(start, start + step)
-        own, others, weights = predictions_of(predictor, run), held_out(run), scaling.weights(run)
-        constant = baseline(run)
-        moments.append(tuple(_moments(loss, kind, weights) for kind in (own, others, constant)))
-        neighbours.append(
-            neighbour_sums((loss.errors(own) - centre) / scaling.response_unit, weights)
-        )
-        if isinstance(loss, Family):
-            calibration.append(calibration_sums(loss, others, constant, weights))
-        # The histogram's predictions are without any offset.
-        fitted[start : start + step] = run.values(run.response) - own.residuals
-        residuals[start : start + step] = (
-            loss.errors(own) * inflation if inflation else loss.errors(others)
-        )
-    counts = histogram(grid, fitted, residuals)
-    return (
-        reduce(_MERGE_LOSSES, moments),
-        counts,
-        reduce(NeighbourSums.merge, neighbours),
-        reduce(add, calibration) if calibration else np.zeros(0),
-    )
+) -> tuple[Any, ...]:
+    """The losses of the fit, its hold-out and the baseline, and then what else is merged."""
+    own, weights = predictions_of(predictor, block), predictor.scaling.weights(block)
+    held_out, baseline = (predict(block) for predict in predicts)
+    losses = (kept_moments(loss, kept_losses(loss, x), weights) for x in (own, held_out, baseline))
+    # The histogram's predictions are without any offset.
+    fitted, errors = block.values(block.response) - own.residuals, loss.errors(own)
+    counts = histogram(grid, fitted, errors * inflation if inflation else loss.errors(held_out))
+    neighbours = neighbour_sums((errors - centre) / predictor.scaling.response_unit, weights)
+    if isinstance(loss, Family):
+        return *losses, counts, neighbours, calibration_sums(loss, held_out, baseline, weights)
+    return *losses, counts, neighbours, np.zeros(0)
 
 
-def losses_by_cluster(
+def _by_cluster(
     rows: Rows, key: str, loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments
 ) -> tuple[LossMoments, int]:
     """The moments of the clusters' mean losses, and the number of clusters, scored or not."""
     values = partial(_weighted_losses, loss, scaling, predict, by_row)
-    summarise = partial(_cluster_summary, by_row)
-    moments, count = reduce_cluster_sums(
-        rows, key, values, 2, summarise, merge_each(LossMoments.merge, add)
-    )
-    return moments, count
+    summarise, merge = partial(_cluster_summary, by_row), merge_each(LossMoments.merge, add)
+    return reduce_cluster_sums(rows, key, values, 2, summarise, merge)
 
 
 def _cluster_summary(by_row: LossMoments, totals: Floats) -> tuple[LossMoments, int]:
@@ -266,6 +242,5 @@ def _weighted_losses(
     loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments, block: Block
 ) -> Floats:
     losses = by_row.relative(loss, kept_losses(loss, predict(block)))
-    weights = scaling.weights(block)
-    present = (losses == losses) * (1.0 if weights is None else weights)
+    present = (losses == losses) * scaling.row_weights(block)
     return np.array([present, np.nan_to_num(losses) * present])

@@ -48,9 +48,8 @@ def headline(loss: Loss, mean: Mean, ends: tuple[Mean, Mean], new: str, dependen
 
 def basis_of_estimate(loss: Loss, mean: Mean, ends: tuple[Mean, Mean], rows: int) -> str:
     """How many rows were scored and, where the headline is a root, the risk itself."""
-    text = f"From {counted(rows, 'held-out row')}" + (
-        "." if loss.indicator else f": the {loss.measure}."
-    )
+    measure = "" if loss.indicator else f": the {loss.measure}"
+    text = f"From {counted(rows, 'held-out row')}{measure}."
     if (loss.power or 1) > 1 and not isnan(float(mean)):
         low, high = (end.text() for end in ends)
         interval = f" ({low} to {high})" if high else ""
@@ -67,18 +66,16 @@ def no_estimate(unscored: int, rows: int | None = None, others: str = "rows") ->
     """Why a fit with that many unscored rows has no risk, and the remedy."""
     count = counted(unscored, "row") if rows is None else f"{unscored:,} of the {rows:,} rows"
     if rows and unscored <= allowed_unscored(rows):
-        return (
-            f"There is no estimate of the error on new data: {count} cannot be predicted from the "
-            f"other {others}, and much of the weight is there. Cap the largest weights."
+        why = "and much of the weight is there. Cap the largest weights."
+    elif rows and unscored <= 0.1 * rows:
+        why = (
+            "which leave some coefficient undetermined, as when one unit has terms of its own. "
+            "Leave such terms out, or shrink them with pool() or a penalty."
         )
-    if rows and unscored <= 0.1 * rows:
-        return (
-            f"There is no estimate of the error on new data: {count} cannot be predicted from the "
-            f"other {others}, which leave some coefficient undetermined, as when one unit has "
-            "terms of its own. Leave such terms out, or shrink them with pool() or a penalty."
+    else:
+        why = (
+            "since the model has nearly as many coefficients as the data can determine. Use fewer "
+            "terms, or a penalty such as penalty='ridge'."
         )
-    return (
-        f"There is no estimate of the error on new data: {count} cannot be predicted from the "
-        f"other {others}, since the model has nearly as many coefficients as the data can "
-        "determine. Use fewer terms, or a penalty such as penalty='ridge'."
-    )
+    start = "There is no estimate of the error on new data"
+    return f"{start}: {count} cannot be predicted from the other {others}, {why}"

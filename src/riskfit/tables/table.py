@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, TypeVar
@@ -108,20 +107,3 @@ class Table:
     local: bool = False
     columnar: bool = False
     repeated: bool = False
-
-
-def ahead(items: Iterator[Item], threads: int) -> Iterator[Item]:
-    """The items, each made on another thread while the one before it is in use."""
-    if threads == 1:
-        yield from items
-        return
-    item = next(items, None)
-    pool = ThreadPoolExecutor(1, "riskfit-reader")
-    try:
-        while item is not None:
-            following = pool.submit(next, items, None)
-            yield item
-            item = following.result()
-    finally:
-        # Neither Ctrl-C nor an abandoned pass waits for the item in hand.
-        pool.shutdown(wait=False)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ import pyarrow as pa
 from riskfit.errors import RiskfitError
 from riskfit.tables.batch import Origin, Request
 from riskfit.tables.formats.access import File
+from riskfit.tables.formats.frames import numbered, query_rows
 from riskfit.tables.formats.layout import Contents, Header, respell
-from riskfit.tables.values.cells import arrow_columns, decode_dictionary
-from riskfit.tables.values.frame import Frame, batch_rows, is_index, unwrapped
+from riskfit.tables.values.frame import Frame, batch_rows, is_index
+from riskfit.tables.values.text import arrow_columns, decode_dictionary
 
 PART_BYTES = 1 << 26
 
@@ -49,7 +51,7 @@ def open_columnar(file: File, wanted: Collection[str]) -> Contents:
     with _opened(file) as reader:
         schema = reader.schema_arrow if parquet else reader.schema
         rows, all_coded = (reader.metadata.num_rows, _coded(reader)) if parquet else (None, set())
-        ranges = _range_index(schema, reader)
+        ranges = _range_index(schema, reader, rows)
     header = _header(stored := [*schema.names, *ranges], wanted)
 
     def frames(request: Request, _: object, threads: int) -> Iterator[Frame]:
@@ -64,9 +66,7 @@ def open_columnar(file: File, wanted: Collection[str]) -> Contents:
                 first = sum(group.num_rows for group in before)
                 chosen = [stored[i] for i in fields]
                 batches = batches.iter_batches(batch_rows(request), groups, chosen, threads > 1)
-            elif hasattr(batches, "get_batch"):
-                batches = map(batches.get_batch, range(batches.num_record_batches))
-            for batch in batches:
+            for batch in _arrow_batches(batches):
                 batch.validate(full=True)
                 found = dict(zip(batch.schema.names, arrow_columns(batch), strict=True))
                 found |= {key: decode_dictionary(found[key]) for key in coded}
@@ -84,24 +84,22 @@ def _header(stored: list[str], wanted: Collection[str]) -> Header:
     return Header(tuple("" if is_index(name) else name for name in respell(stored, wanted)))
 
 
-def _range_index(schema: Any, reader: Any) -> dict[str, tuple[int, int]]:
+def _range_index(schema: Any, reader: Any, rows: int | None) -> dict[str, tuple[int, int]]:
     """The start and step of a named index of evenly spaced integers: pandas stores only those."""
     with suppress(LookupError, TypeError, ValueError):
         index = json.loads(schema.metadata[b"pandas"])["index_columns"][0]
         name, span = index["name"], range(index["start"], index["stop"], index["step"])
         if name is not None and str(name) not in schema.names:
             # A program that drops rows may leave the note as it was.
-            fits = _count_rows(reader) == len(span)
+            fits = len(span) == (sum(map(len, _arrow_batches(reader))) if rows is None else rows)
             return {str(name): (span.start, span.step)} if fits else {}
     return {}
 
 
-def _count_rows(reader: Any) -> int:
-    if hasattr(reader, "get_batch"):
-        reader = map(reader.get_batch, range(reader.num_record_batches))
-    return int(
-        reader.metadata.num_rows if hasattr(reader, "iter_batches") else sum(map(len, reader))
-    )
+def _arrow_batches(reader: Any) -> Any:
+    """Arrow's reader of a file cannot be iterated, as that of a stream can."""
+    whole = hasattr(reader, "get_batch")
+    return map(reader.get_batch, range(reader.num_record_batches)) if whole else reader
 
 
 def _has_wide_integers(file: File) -> bool:
@@ -118,31 +116,20 @@ def _has_wide_integers(file: File) -> bool:
 def _open_with_polars(file: File, wanted: Collection[str]) -> Contents:
     import polars as pl
 
-    @contextmanager
-    def scanned() -> Iterator[pl.LazyFrame]:
-        with (
-            file.reading(file.format, pl.exceptions.PolarsError),
-            file.open(seekable=True) as stream,
-        ):
-            source = file.path if file.copy is None else stream.read_at(file.size, 0)
-            if file.format == "Parquet":
-                yield pl.scan_parquet(source, glob=False, hive_partitioning=False)
-            elif file.start.startswith(b"ARROW1"):
-                yield pl.scan_ipc(source, glob=False, hive_partitioning=False)
-            else:
-                yield pl.read_ipc_stream(source).lazy()
-
-    with scanned() as query:
+    reading = partial(file.reading, file.format, pl.exceptions.PolarsError)
+    source = file.path if file.copy is None else file.copy.read_at(file.size, 0)
+    with reading():
+        if file.format == "Parquet":
+            query = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+        elif file.start.startswith(b"ARROW1"):
+            query = pl.scan_ipc(source, glob=False, hive_partitioning=False)
+        else:
+            query = pl.read_ipc_stream(source).lazy()
         header = _header(query.collect_schema().names(), wanted)
 
-    def frames(request: Request, _: object, threads: int) -> Iterator[Frame]:
-        fields, first = [header.named[name] for name in request.needed], 0
-        with scanned() as query:
-            chosen = query.select(pl.nth(fields or [0]))
-            for rows in chosen.collect_batches(chunk_size=batch_rows(request)):
-                columns = dict(zip(request.needed, map(unwrapped, rows.rechunk()), strict=False))
-                yield from Frame(columns, len(rows), Origin(file.name, first=first)).cut(request)
-                first += len(rows)
+    def frames(request: Request, *_: object) -> Iterator[Frame]:
+        with reading():
+            yield from numbered(query_rows(query, header.names, request), request, file.name)
 
     return Contents(file.name, header, frames, None)
 

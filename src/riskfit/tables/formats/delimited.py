@@ -17,10 +17,9 @@ from riskfit.tables.formats.access import File
 from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header, Rows, filled
 from riskfit.tables.formats.records import Records, as_utf8, read_records, split, stretches
 from riskfit.tables.values.arrow import lengths, matches, octets, strings, take
-from riskfit.tables.values.cells import read_cells
 from riskfit.tables.values.conventions import Conventions, number_gaps
 from riskfit.tables.values.frame import Frame
-from riskfit.tables.values.text import Text, tidied
+from riskfit.tables.values.text import Text, read_cells, tidied
 from riskfit.threads import ordered_map
 
 _HEAD_LINES, _HEAD_SIZE = TITLE_ROWS + 50, 1 << 18
@@ -67,9 +66,7 @@ class Delimited:
             count, notes = layout.end_of_data(rows := tail.rows(), self.header, self._origin(tail))
             records = records[: len(records) - len(tail) + count]
             if count and layout.total_title(rows[count - 1]):
-                layout.refuse_titled_total(
-                    records.rows(), self._origin(records), complete=skipped > 0
-                )
+                layout.refuse_titled_total(records.rows(), self._origin(records), skipped > 0)
         # An empty row is how a table of one column writes a gap.
         if len(self.header.names) == 1:
             return records, notes
@@ -114,11 +111,8 @@ class Delimited:
         """Arrow converts the columns that began as plain numbers, unless that hides a doubt."""
         named, names = self.header.named, request.needed or tuple(self.header.named)[:1]
         origin, found = self._origin(records), conventions.answers
-        plain = conventions.plain.intersection(names) - {
-            *request.labels,
-            *request.keys,
-            *request.kept,
-        }
+        as_text = request.labels.union(request.keys, request.kept)
+        plain = conventions.plain.intersection(names) - as_text
         if conventions.whole & plain and _has_padded_number(records):
             plain -= conventions.whole
         # While no decimal mark is known, none is accepted.

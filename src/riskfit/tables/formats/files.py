@@ -16,7 +16,7 @@ from riskfit.tables.formats.delimited import open_delimited
 from riskfit.tables.formats.frames import refuse_duplicates, require
 from riskfit.tables.formats.layout import TITLE_ROWS, Contents, Header, refuse_sums
 from riskfit.tables.formats.sources import Source, find_files
-from riskfit.tables.table import Cache, Reader, Table, ahead
+from riskfit.tables.table import Cache, Reader, Table
 from riskfit.tables.values.arrow import strings
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.frame import Frame
@@ -119,9 +119,8 @@ class Schema:
         """Every column's name, and the values of those that only the file's folders give."""
         refuse_duplicates(own := list(filter(None, opened.header.names)), file.name)
         spelled = layout.respell(list(file.partitions), self.wanted)
-        given = {
-            x: y for x, y in zip(spelled, file.partitions.values(), strict=True) if x not in own
-        }
+        values = zip(spelled, file.partitions.values(), strict=True)
+        given = {name: value for name, value in values if name not in own}
         return (*own, *given), given
 
     def frames(
@@ -141,7 +140,7 @@ class Schema:
                 )
             typed = np.ones(1, bool)
             texts = {x: encode(strings([given[x]]), typed) for x in request.needed if x in given}
-            for frame in ahead(opened.frames(request.without(given), known, threads), threads):
+            for frame in opened.frames(request.without(given), known, threads):
                 constants = {x: own.at(np.zeros(frame.size, np.int32)) for x, own in texts.items()}
                 yield replace(frame, columns={**frame.columns, **constants})
 
@@ -164,9 +163,7 @@ def file_table(
     lone = first.separator is not None and len(named) == 1
     require(wanted, dict.fromkeys(names), first.where, _SEPARATOR_ADVICE * lone)
     shared = source.separator if lone else first.separator or source.separator
-    schema = replace(
-        schema, wanted=frozenset(names), separator=shared, names=names, first=first.where
-    )
+    schema = Schema(frozenset(names), encoding, source.sheet, shared, threads, names, first.where)
     known = Conventions(None, True, first.separator, source.decimal, source.date_order)
     if first.first_rows is not None:
         read_head(layout.columns(first.first_rows, list(named.values())), list(named), known)

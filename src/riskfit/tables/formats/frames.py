@@ -54,7 +54,7 @@ def as_frame(data: Any) -> Frame | None:
     elif source == "pandas" and data.ndim == 2:
         names, columns = data.columns.tolist(), [_pandas_array(x) for _, x in data.items()]
     elif source == "pyarrow" and hasattr(data, "column_names"):
-        from riskfit.tables.values.cells import arrow_columns
+        from riskfit.tables.values.text import arrow_columns
 
         names, columns = data.column_names, arrow_columns(data)
     else:
@@ -154,12 +154,13 @@ def _frame(data: Any) -> Frame:
     return frame
 
 
-def _frames(run: Callable[[], Iterable[Any]], request: Request) -> Iterator[Frame]:
+def numbered(run: Iterable[Any], request: Request, name: str = "") -> Iterator[Frame]:
+    """A run of frames of any library, cut into batches whose rows are counted through."""
     first = 0
-    for frame in map(_frame, run()):
+    for frame in map(_frame, run):
         require(request.needed, frame.columns, f"the frame that starts at row {first}")
-        columns = {name: unwrapped(frame.columns[name]) for name in request.needed}
-        yield from Frame(columns, frame.size, Origin(first=first)).cut(request)
+        columns = {x: unwrapped(frame.columns[x]) for x in request.needed}
+        yield from Frame(columns, frame.size, Origin(name, first=first)).cut(request)
         first += frame.size
 
 
@@ -171,10 +172,14 @@ def _run_once(names: Sequence[str], run: Callable[[Request], Iterable[Any]], mem
         # Any run that has the columns will do, however they are now to be read.
         runs = [*cache.kept, Request(request.needed)]
         own = next(x for x in runs if set(request.needed) <= set(x.columns))
-        return cache.replay(lambda own: _frames(partial(run, own), own), own)
+        return cache.replay(lambda own: numbered(run(own), own), own)
 
     reader = Reader(frames, Conventions(frames))
     return Table(names, reader.batches, lambda: [reader], cache.clear, local=True)
+
+
+def _generated(start: Callable[[], Any], request: Request) -> Iterator[Frame]:
+    return numbered(start(), request)
 
 
 def generated_table(start: Callable[[], Any]) -> Table:
@@ -187,7 +192,7 @@ def generated_table(start: Callable[[], Any]) -> Table:
         raise RiskfitError("The stream gave no frames.")
     if isinstance(probe, Iterator) and start() is probe:
         raise RiskfitError("A function given as data must return a new iterator at each call.")
-    frames = partial(_frames, start)
+    frames = partial(_generated, start)
     reader = Reader(frames, Conventions(frames), quick=True)
     return Table(tuple(first[0].columns), reader.batches, lambda: [reader])
 
@@ -206,15 +211,23 @@ def query_table(query: Any, memory: int) -> Table:
 
     def run(request: Request) -> Iterator[Any]:
         require(request.needed, names)
-        # By position, since Polars reads some names as patterns.
-        chosen = query.select(pl.nth([names.index(name) for name in request.needed] or [0]))
         with running():
-            # Where its chunks end depends on the threads, and every pass must cut alike.
-            yield from (x.rechunk() for x in chosen.collect_batches(chunk_size=batch_rows(request)))
+            yield from query_rows(query, names, request)
 
     with running():
         names = query.collect_schema().names()
     return _run_once([name for name in names if not is_index(name)], run, memory)
+
+
+def query_rows(query: Any, names: Sequence[str], request: Request) -> Iterator[Frame]:
+    """The needed columns of a LazyFrame whose own are to be called `names`."""
+    import polars as pl
+
+    # By position, since Polars reads some names as patterns.
+    chosen = query.select(pl.nth([names.index(name) for name in request.needed] or [0]))
+    for rows in chosen.collect_batches(chunk_size=batch_rows(request)):
+        # Where its chunks end depends on the threads, and every pass must cut alike.
+        yield Frame(dict(zip(request.needed, rows.rechunk(), strict=False)), len(rows))
 
 
 def dask_table(frame: Any, memory: int) -> Table:

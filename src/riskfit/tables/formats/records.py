@@ -36,18 +36,10 @@ class Records:
         texts = self.texts[chosen] if isinstance(chosen, slice) else take(self.texts, chosen)
         return Records(texts, self.lines[chosen], self.separator, self.quotes)
 
-    def parse(
-        self,
-        width: int,
-        types: Mapping[int, Any],
-        gaps: Collection[str] = (),
-        point: str = ".",
-        ragged: Any = None,
-    ) -> Any:
+    def parse(self, width: int, types: Mapping[int, Any], gaps: Collection[str], point: str) -> Any:
         """An Arrow table of the columns at the positions in `types`.
 
-        A cell that is not of its type raises `ArrowInvalid`. So does a row of another width, unless
-        there is a function to give such `ragged` rows to.
+        A cell that is not of its type raises `ArrowInvalid`, and so does a row of another width.
         """
         return csv.read_csv(
             pa.py_buffer(data := octets(self.texts)),
@@ -61,7 +53,6 @@ class Records:
                 quote_char=self.quotes and '"',
                 newlines_in_values=self.quotes,
                 ignore_empty_lines=False,
-                invalid_row_handler=ragged and (lambda row: ragged(row) or "skip"),
             ),
             csv.ConvertOptions(
                 column_types={str(position): kind for position, kind in types.items()},
@@ -73,18 +64,14 @@ class Records:
         )
 
     def rows(self) -> list[list[str]]:
-        """Every cell as text, however wide each row is. Arrow parses one width at a time."""
-        if not len(self):
-            return []
-        ragged: list[Any] = []
-        usual = str(self.texts[len(self) // 2]).count(self.separator) + 1
-        self.parse(usual, {0: pa.string()}, ragged=ragged.append)
-        widths, rows = np.full(len(self), usual), {}
-        widths[[row.number - 1 for row in ragged]] = [row.actual_columns for row in ragged]
-        for width in set(widths.tolist()):
-            table = self[widths == width].parse(width, dict.fromkeys(range(width), pa.string()))
-            rows[width] = map(list, zip(*table.to_pydict().values(), strict=True))
-        return [next(rows[width]) for width in widths.tolist()]
+        """Every cell as text, however wide each row is.
+
+        Arrow takes rows of one width only, and Python's reader has a global limit on a cell's size.
+        """
+        ends = re.escape(self.separator + "\n")
+        field = re.compile(rf'(?:"((?:[^"]++|"")*+)")?([^{ends}]*)[{ends}]')
+        rows = map(field.findall, self.texts.to_pylist())
+        return [[inside.replace('""', '"') + bare for inside, bare in row] for row in rows]
 
 
 def split(data: bytes, separator: str, line: int) -> tuple[Records, bytes, int]:

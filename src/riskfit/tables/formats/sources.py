@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from riskfit.errors import RiskfitError, printable, quoted, suggestion
+from riskfit.errors import RiskfitError, checked_choice, printable, quoted, suggestion
 from riskfit.tables.values.conventions import MARKS, ORDERS
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -81,12 +81,11 @@ def source(
         separator = _SEPARATORS.get(str(separator).lower(), str(separator))
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
             raise RiskfitError(f"A separator is one character or 'tab', not {quoted(separator)}.")
-    if decimal is not None and decimal not in MARKS:
-        raise RiskfitError(f"The decimal mark must be '.' or ',', not {quoted(str(decimal))}.")
+    if decimal is not None:
+        decimal = checked_choice("The decimal mark", decimal, MARKS)
     if date_order is not None:
-        date_order = _ORDERS.get(str(date_order).lower(), str(date_order).lower())
-        if date_order not in ORDERS:
-            raise RiskfitError(f"A date order is 'dmy', 'mdy' or 'ymd', not {quoted(date_order)}.")
+        date_order = _ORDERS.get(str(date_order).lower(), date_order)
+        date_order = checked_choice("The date order", date_order, ORDERS)
     return Source(named.paths, sheet, separator, decimal, date_order)
 
 

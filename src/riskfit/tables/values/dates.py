@@ -9,16 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskfit.arrays import Array, Integers
-from riskfit.tables.values.arrow import (
-    Strings,
-    cut,
-    extract,
-    lengths,
-    matches,
-    octets,
-    take,
-    to_numpy,
-)
+from riskfit.tables.values import arrow
+from riskfit.tables.values.arrow import Strings, lengths, take, to_numpy
 from riskfit.tables.values.conventions import ORDERS
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -36,7 +28,7 @@ _DATE = rf"(?i)^(?:{'|'.join(_FORMS)})(?:$|{_CLOCK_START})"
 _CLOCK = (
     r"^(?:t|,? *)(?:(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<part>\d{1,6})\d*)?)? ?(?P<half>[ap]m)? ?"
-    r"(?P<zone>z|utc|gmt|[-+](?P<east>\d\d)(?::?(?P<more>\d\d))?)?)?$"
+    r"(?P<zone>z|utc|gmt|[-+](?P<east>[01]\d)(?::?(?P<more>[0-5]\d))?)?)?$"
 )
 # Only the full h:mm:ss is a time of day, since 1:10 may be a ratio and 09:00 a shift's name.
 TIME_OF_DAY = r"^(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?$"
@@ -49,15 +41,14 @@ def read_dates(texts: Strings) -> tuple[Array, Array]:
     """
     moments = np.full((len(ORDERS), len(texts)), "NaT", "M8[us]")
     ahead = np.full(len(texts), "NaT", "m8[m]")
-    if (likely := matches(texts, _DATE)).any():
+    if (likely := arrow.matches(texts, _DATE)).any():
         texts = pc.ascii_lower(take(texts, likely))
         sizes, split = lengths(texts), to_numpy(pc.find_substring_regex(texts, _CLOCK_START))
         ends = sizes.cumsum()
         offsets = np.column_stack([np.where(split < 0, ends, ends - sizes + split), ends])
-        halves = cut(octets(texts).tobytes(), np.append(0, offsets))
-        days, clocks = (
-            take(halves, np.arange(i, len(halves), 2)).dictionary_encode() for i in (0, 1)
-        )
+        halves = arrow.cut(arrow.octets(texts).tobytes(), np.append(0, offsets))
+        days, clocks = (take(halves, np.arange(i, len(halves), 2)) for i in (0, 1))
+        days, clocks = days.dictionary_encode(), clocks.dictionary_encode()
         dates = np.array(list(map(_read_day, days.dictionary.to_pylist())), "M8[D]")
         rows, clock = likely.nonzero()[0], to_numpy(clocks.indices)
         times, zones = read_clocks(clocks.dictionary)
@@ -68,7 +59,7 @@ def read_dates(texts: Strings) -> tuple[Array, Array]:
 
 def read_clocks(texts: Strings) -> tuple[Array, Array]:
     """The time since midnight in UTC, or NaT; and each text's offset from UTC, or NaT."""
-    found, (hour, minute, second, part, half, zone, east, more) = extract(texts, _CLOCK)
+    found, (hour, minute, second, part, half, zone, east, more) = arrow.extract(texts, _CLOCK)
     hours = _whole(hour)
     hours = np.where(lengths(half), hours % 12 + 12 * to_numpy(pc.starts_with(half, "p")), hours)
     ahead = (60 * _whole(east) + _whole(more)) * (1 - 2 * to_numpy(pc.starts_with(zone, "-")))

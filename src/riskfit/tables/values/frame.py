@@ -9,16 +9,7 @@ import numpy as np
 
 from riskfit.arrays import Mask
 from riskfit.errors import RiskfitError, quoted
-from riskfit.tables.batch import (
-    LABEL_MARK,
-    VERBATIM_MARK,
-    Batch,
-    Column,
-    Labels,
-    Numbers,
-    Origin,
-    Request,
-)
+from riskfit.tables.batch import LABEL_MARK, VERBATIM_MARK, Batch, Labels, Numbers, Origin, Request
 from riskfit.tables.values.conventions import Conventions
 from riskfit.tables.values.numbers import Values
 
@@ -58,7 +49,7 @@ def unwrapped(column: Any) -> Any:
             gap = type(column)([np.nan], dtype=column.dtype)
             column = column.zip_with(column.is_not_null(), gap)
         return column.to_numpy()
-    from riskfit.tables.values.cells import to_arrow
+    from riskfit.tables.values.text import to_arrow
 
     return to_arrow(column)
 
@@ -102,7 +93,7 @@ class Frame:
             missing = np.ma.getmaskarray(column) if hasattr(column, "mask") else None
             native = column.dtype.newbyteorder("=")
             return Values(np.asarray(column).astype(native, copy=False), missing)
-        from riskfit.tables.values.cells import read_cells
+        from riskfit.tables.values.text import read_cells
 
         try:
             return read_cells(column, exact)
@@ -167,7 +158,7 @@ class Frame:
         text = self._labels(name, cells, conventions)
         return arrow.take(text.labels, np.where(missing, -1, text.codes))
 
-    def _kept(self, name: str, read: Column | None, conventions: Conventions) -> Any:
+    def _kept(self, name: str, read: object, conventions: Conventions) -> Any:
         """An Arrow array of the source's type. Text that was `read` as numbers gives those."""
         from riskfit.tables.values import arrow, reading
 
@@ -193,9 +184,8 @@ def _compact(column: Any) -> Any:
 def _viewed(column: Any) -> Any:
     """A NumPy view of a Polars column that allows one, since that is far quicker to slice."""
     plain = hasattr(column, "n_chunks") and type(column.dtype).__name__ in (*_FLOATS, *_INTEGERS)
-    return (
-        column.to_numpy() if plain and column.n_chunks() == 1 and not column.has_nulls() else column
-    )
+    whole = plain and column.n_chunks() == 1 and not column.has_nulls()
+    return column.to_numpy() if whole else column
 
 
 def _chunk_ends(column: Any) -> Iterable[int]:

@@ -9,17 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskfit.arrays import Array, Floats, Mask
-from riskfit.tables.values.arrow import (
-    Strings,
-    among,
-    extract,
-    lengths,
-    matches,
-    octets,
-    strings,
-    take,
-    to_numpy,
-)
+from riskfit.tables.values import arrow
+from riskfit.tables.values.arrow import Strings, among, matches, strings, take, to_numpy
 from riskfit.tables.values.conventions import MARKS, ORDERS, PLAIN_NUMBER, number_gaps, sentinels
 from riskfit.tables.values.dates import TIME_OF_DAY, read_clocks, read_dates
 from riskfit.tables.values.numbers import in_days
@@ -53,7 +44,7 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
     kinds, values = np.full(size, WORD, np.uint8), np.full((len(ORDERS), size), np.nan)
     ahead, units = np.full(size, "NaT", "m8[m]"), np.full(size, "", object)
     kinds[among(texts, {gap.strip() for gap in number_gaps(na)})] = GAP
-    unread = (kinds == WORD) & (lengths(texts) <= _LONGEST)
+    unread = (kinds == WORD) & (arrow.lengths(texts) <= _LONGEST)
     texts = to_ascii(texts)
 
     def settle(rows: Array, kind: int, found: Floats) -> Mask:
@@ -78,8 +69,12 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
         times = in_days(read_clocks(take(texts, clocks))[0])
         settle(clocks.nonzero()[0], NUMBER, np.stack([times, times]))
     if unread.any():
-        found, amounts, marks = split_amounts(take(texts, unread))
-        rows = unread.nonzero()[0][found]
+        # An amount, such as -$5 or 39 mm, is a number and a unit.
+        found, parts = arrow.extract(take(texts, unread), _AMOUNT)
+        opening, before, number, after, closing = parts
+        rows, nothing = unread.nonzero()[0][found], strings([""])[0]
+        amounts = pc.binary_join_element_wise(opening, number, closing, nothing)
+        marks = pc.binary_join_element_wise(before, pc.ascii_trim_whitespace(after), nothing)
         read = settle(rows, NUMBER, read_numerals(amounts))
         units[rows[read]] = take(marks, read).to_pylist()
     if typed is not None:
@@ -122,7 +117,7 @@ _AMOUNT = (
 
 def to_ascii(texts: Strings) -> Strings:
     """Wide digits, narrow spaces, typographic minus signs and apostrophes as their plain twins."""
-    if octets(texts).max(initial=0) < 128:
+    if arrow.octets(texts).max(initial=0) < 128:
         return texts
     # NFKC would turn a footnote's raised digit into a digit of the number before it.
     texts = pc.replace_substring_regex(texts, r"(\d)[⁰¹²³⁴-⁹₀-₉①-⑳]", r"\1?")
@@ -160,11 +155,3 @@ def read_numerals(texts: Strings) -> Floats:
         found, numerals = plain_numerals(take(texts, rest), mark)
         values[row, rest.nonzero()[0][found]] = to_numpy(numerals.cast(pa.float64()))
     return values
-
-
-def split_amounts(texts: Strings) -> tuple[Mask, Strings, Strings]:
-    """Which texts are amounts, such as `-$5` or `39 mm`; and their numbers and their units."""
-    found, (opening, before, number, after, closing) = extract(texts, _AMOUNT)
-    nothing = strings([""])[0]
-    units = pc.binary_join_element_wise(before, pc.ascii_trim_whitespace(after), nothing)
-    return found, pc.binary_join_element_wise(opening, number, closing, nothing), units

@@ -106,29 +106,25 @@ def _refuse_other_offsets(ahead: Floats, known: list[int]) -> None:
 
 
 def _in_zone(days: Array, zone: str) -> Array:
+    """The offset is looked up for each day, and for each row only where the clocks change."""
     if zone in ("", "UTC"):
         return days
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from riskfit.tables.values.arrow import from_numpy, to_numpy
-
-    times = moments(days)
-    counts = from_numpy(np.where(np.isnat(times), 0, times.view(np.int64)))
-    # Arrow knows no change of the clocks after 2037. They fall on whole quarters of an hour.
-    late = (
-        (times >= np.datetime64("2038")) & (times < np.datetime64("9999")) & (zone[0] not in "+-")
-    )
-    quarters, codes = np.unique(times[late].astype("M8[15m]"), return_inverse=True)
-    starts: list[datetime] = quarters.tolist()
     try:
-        local = pc.local_timestamp(counts.cast(pa.timestamp("us", zone))).cast(pa.int64())
-        ahead = [x.replace(tzinfo=UTC).astimezone(ZoneInfo(zone)).utcoffset() for x in starts]
-    except (pa.ArrowInvalid, ZoneInfoNotFoundError):
+        rules = datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+    except (ValueError, OSError, ZoneInfoNotFoundError):
         raise RiskfitError(
             f"This machine's time zone database lacks {quoted(zone)}. Convert the column to "
             "local times without a zone."
         ) from None
-    shown = to_numpy(local).view("M8[us]").copy()
-    shown[late] = times[late] + np.array(ahead, "m8[us]")[codes]
-    return np.where(np.isnat(times), np.nan, in_days(shown))
+
+    def offsets(own: Floats) -> Array:
+        times = (x.replace(tzinfo=UTC) for x in moments(own).tolist())
+        return np.array([x.astimezone(rules).utcoffset() for x in times], "m8[us]")
+
+    # Python's calendar has only the years 1 to 9999.
+    known = np.nan_to_num(days).clip(-719_000, 2_932_000)
+    starts, codes = np.unique(np.floor(known), return_inverse=True)
+    ahead = offsets(starts)[codes]
+    changing = ahead != offsets(starts + 1)[codes]
+    ahead[changing] = offsets(known[changing])
+    return in_days(moments(days) + ahead)

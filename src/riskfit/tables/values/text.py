@@ -1,5 +1,6 @@
-"""A column as codes and distinct labels, and a value's one spelling and one 64-bit key."""
+"""Any library's column as values or as coded text, and a value's one spelling and 64-bit key."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
@@ -13,19 +14,12 @@ import pyarrow.compute as pc
 from riskfit.arrays import Array, Codes, Keys, Mask, mixed
 from riskfit.errors import RiskfitError
 from riskfit.tables.batch import Labels
-from riskfit.tables.values.arrow import (
-    Strings,
-    among,
-    from_numpy,
-    lengths,
-    matches,
-    octets,
-    strings,
-    take,
-    to_numpy,
-)
+from riskfit.tables.values import arrow
+from riskfit.tables.values.arrow import Strings, from_numpy, lengths, strings, take, to_numpy
 from riskfit.tables.values.conventions import missing_labels, number_gaps, sentinels
 from riskfit.tables.values.numbers import Values, are_whole, in_days
+
+_MISSING = np.uint64(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +66,108 @@ class Text:
         return self.only(occurs[:-1])
 
 
-def codes_of(encoded: Any) -> Codes:
+def to_arrow(column: Any) -> Any:
+    """A Polars or pandas column as an Arrow array; or in another form, if Arrow has no type."""
+    kind = str(column.dtype)
+    if hasattr(column, "to_arrow"):
+        return column.to_list() if kind in ("Object", "Int128", "UInt128") else column.to_arrow()
+    if kind == "category":
+        levels = column.categories
+        if levels.inferred_type == "string":
+            return pa.array(column.as_ordered())
+        # Intervals, from pandas.cut, and values of mixed types are spelled by Python.
+        text = encode_cells(levels.tolist()).at(column.codes.astype(np.int32))
+        return replace(text, declared=True, ordered=True)
+    known = hasattr(column, "__arrow_array__") or kind.startswith("datetime")
+    return pa.array(column) if known and not kind.startswith("interval") else np.asarray(column)
+
+
+def arrow_columns(table: Any) -> list[Any]:
+    """An Arrow table's or batch's columns, with the types that pandas noted beside them."""
+    from_pandas, columns = b"pandas" in (table.schema.metadata or {}), list(table.columns)
+    for position, field in enumerate(table.schema):
+        kind, noted = field.type, field.metadata or {}
+        if from_pandas and pa.types.is_dictionary(kind):
+            ordered = pa.dictionary(kind.index_type, kind.value_type, ordered=True)
+            columns[position] = columns[position].cast(ordered)
+        elif noted.get(b"ARROW:extension:name") == b"pandas.period":
+            frequency = json.loads(noted[b"ARROW:extension:metadata"])["freq"]
+            columns[position] = _period_starts(columns[position], frequency)
+    return columns
+
+
+def _period_starts(ordinals: Any, frequency: str) -> Any:
+    try:
+        import pandas as pd
+    except ImportError:
+        raise RiskfitError("A column of pandas periods can be read only with pandas.") from None
+    counts = ordinals.fill_null(np.iinfo(np.int64).min).to_numpy()
+    return pa.array(pd.PeriodIndex.from_ordinals(counts, freq=frequency).to_timestamp())
+
+
+def read_cells(column: Any, exact: bool) -> Values | Text:
+    """From NumPy, Arrow or a list. `exact` keeps the spelling of decimals and times of day."""
+    if isinstance(column, Values | Text):
+        return column
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "cV":
+            raise RiskfitError(f"its type is {column.dtype}")
+        return _from_list(column.tolist(), exact)
+    return (_from_list if isinstance(column, list) else _from_arrow)(column, exact)
+
+
+def _from_list(column: list[Any], exact: bool) -> Values | Text:
+    types, floats = set(map(type, column)), {float, np.float64, type(None)}
+    # Longer integers would lose digits, which matters if they are IDs.
+    if types <= floats or (
+        types <= floats | {int, np.int64} and not any(x and abs(x) >= 2**53 for x in column)
+    ):
+        return Values(np.array(column, np.float64))
+    if not exact and any(issubclass(kind, datetime) for kind in types):
+        # As a label, a time would be put in UTC and lose its own clock.
+        column = [str(x) if getattr(x, "tzinfo", None) else x for x in column]
+    return encode_cells(column)
+
+
+def _from_arrow(column: Any, exact: bool) -> Values | Text:
+    kind, types = column.type, pa.types
+    if types.is_dictionary(kind):
+        return replace(decode_dictionary(column), declared=True, ordered=kind.ordered)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return _from_arrow(_period_starts(column.storage, kind.freq), exact)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return encode(column)
+    if types.is_nested(kind):
+        raise RiskfitError(f"its type is {kind}")
+    if types.is_null(kind) or (types.is_decimal(kind) and not exact):
+        return _from_arrow(column.cast(pa.float64()), exact)
+    if not types.is_primitive(kind) or types.is_interval(kind) or (types.is_time(kind) and exact):
+        return encode_cells(column.to_pylist())
+    values = to_numpy(column)
+    missing = to_numpy(column.is_null()) if column.null_count else None
+    if types.is_temporal(kind):
+        unit = getattr(kind, "unit", "D" if types.is_date32(kind) else "ms")
+        dated = types.is_date(kind) or types.is_timestamp(kind)
+        values = values.astype(np.int64, copy=False).view(f"{'M' if dated else 'm'}8[{unit}]")
+    return Values(values, missing, getattr(kind, "tz", None) or "")
+
+
+def decode_dictionary(column: Any) -> Text:
+    """Dictionary-encoded cells, whose chunks may each have a dictionary of their own."""
+    chunks = getattr(column, "chunks", [column])
+    levels = _from_arrow(pa.concat_arrays([chunk.dictionary for chunk in chunks]), exact=True)
+    starts = np.cumsum([0, *(len(chunk.dictionary) for chunk in chunks)]).tolist()
+    codes = [
+        np.where(own < 0, own, own + start) if start else own
+        for own, start in zip(map(_codes_of, chunks), starts, strict=False)
+    ]
+    text = levels if isinstance(levels, Text) else encode_values(levels)
+    return text.at(np.concatenate(codes) if codes[1:] else codes[0])
+
+
+def _codes_of(encoded: Any) -> Codes:
     """The indices of an Arrow dictionary array, with -1 for a null."""
     codes = to_numpy(encoded.indices).astype(np.int32, copy=False)
     if encoded.indices.null_count:
@@ -83,7 +178,7 @@ def codes_of(encoded: Any) -> Codes:
 def encode(cells: Any, typed: Mask | None = None) -> Text:
     """An Arrow array of strings, of which `typed` ones spell numbers."""
     encoded = cells.dictionary_encode()
-    codes, labels = codes_of(encoded), encoded.dictionary.cast(pa.large_string())
+    codes, labels = _codes_of(encoded), encoded.dictionary.cast(pa.large_string())
     marked = np.zeros(len(labels) + 1, bool)
     if typed is not None:
         marked[codes[typed]] = True
@@ -96,7 +191,7 @@ def encode_values(column: Values) -> Text:
     values = values.astype(np.float64) if values.itemsize > 8 else values
     encoded = from_numpy(values.view(f"u{values.itemsize}"), column.missing).dictionary_encode()
     labels = spell_values(to_numpy(encoded.dictionary).view(values.dtype))
-    return encode(labels, np.ones(len(labels), bool)).at(codes_of(encoded))
+    return encode(labels, np.ones(len(labels), bool)).at(_codes_of(encoded))
 
 
 def encode_cells(cells: Sequence[Any]) -> Text:
@@ -157,14 +252,11 @@ def spell_values(values: Array) -> Strings:
 def tidied(text: Text) -> Text:
     """Text without the differences that nobody can see, and that saving a file introduces."""
     labels = pc.replace_substring(text.labels, "\r\n", "\n")
-    if octets(labels).max(initial=0) > 127:
+    if arrow.octets(labels).max(initial=0) > 127:
         labels = pc.replace_substring(pc.utf8_normalize(labels, "NFC"), "\u00a0", " ")
         labels = pc.utf8_trim(labels, "\ufeff")
     labels = pc.utf8_trim_whitespace(labels)
     return text if labels.equals(text.labels) else text.relabelled(labels)
-
-
-_MISSING = np.uint64(0)
 
 
 def read_keys(column: Values | Text, na: tuple[str, ...] | None) -> Keys:
@@ -181,14 +273,14 @@ def read_keys(column: Values | Text, na: tuple[str, ...] | None) -> Keys:
     labels = column.labels
     keys = np.maximum(_hashes(labels), 1)
     # 7.0 is 7, but 007 is not.
-    if (whole := matches(labels, r"^(?:0|-?[1-9]\d{0,18})(?:\.0+)?$")).any():
+    if (whole := arrow.matches(labels, r"^(?:0|-?[1-9]\d{0,18})(?:\.0+)?$")).any():
         digits = pc.list_flatten(pc.list_slice(pc.split_pattern(take(labels, whole), "."), 0, 1))
         fits = abs(to_numpy(digits.cast(pa.float64()))) < 2**63
         integers = to_numpy(take(digits, fits).cast(pa.int64()))
         keys[whole.nonzero()[0][fits]] = _integer_keys(integers, na)
-    gaps = among(labels, number_gaps(na))
+    gaps = arrow.among(labels, number_gaps(na))
     numeric = whole.any() and (whole | gaps).all()
-    keys[gaps if numeric else among(labels, missing_labels(na))] = _MISSING
+    keys[gaps if numeric else arrow.among(labels, missing_labels(na))] = _MISSING
     return np.append(keys, _MISSING).take(column.codes)
 
 
@@ -202,7 +294,7 @@ def _integer_keys(values: Array, na: tuple[str, ...] | None) -> Keys:
 
 def _hashes(labels: Strings) -> Keys:
     """mixed(length + the sum over i of mixed(word i ^ mixed(i))), for words of eight bytes."""
-    sizes, data = lengths(labels), np.append(octets(labels), np.zeros(8, np.uint8))
+    sizes, data = lengths(labels), np.append(arrow.octets(labels), np.zeros(8, np.uint8))
     counts = (sizes + 7) // 8
     firsts, ends = counts.cumsum() - counts, sizes.cumsum()
     positions = np.arange(counts.sum()) - firsts.repeat(counts)
