@@ -96,14 +96,14 @@ def test_a_sparse_matrix_fits_as_a_dense_one(kind):
 
 def test_a_sparse_matrix_is_never_dense_all_at_once():
     random = np.random.default_rng(0)
-    matrix = sparse.random_array((400_000, 200), density=0.005, format="csr", rng=random)
-    y = matrix @ np.arange(200.0)
+    matrix = sparse.random_array((1_000_000, 50), density=0.02, format="csr", rng=random)
+    y = matrix @ np.arange(50.0)
     tracemalloc.start()
-    model = riskfit.fit_arrays(matrix, y, memory=1e7)
+    model = riskfit.fit_arrays(matrix, y, memory=1e7, threads=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    close(model.coef[1:], np.arange(200.0), atol=1e-9)
-    assert peak < 8 * 400_000 * 200 / 2
+    close(model.coef[1:], np.arange(50.0), atol=1e-9)
+    assert peak < 8 * 1_000_000 * 50 / 2
 
 
 def test_a_random_state_fixes_the_folds():

@@ -4,23 +4,36 @@ import os
 import signal
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import polars as pl
 import pytest
 from distributed import Client, LocalCluster
 from support import close, figures, python, sample
+from typer.testing import CliRunner
 
 import riskfit
+from riskfit.cli import app
 from riskfit.passes import partition
 
 FORMULA = "y ~ scale(x) + count + g + z"
+# Dask's watch on itself takes more time than these small tasks do.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "10s",
+    "distributed.diagnostics.computations.nframes": 0,
+}
 
 
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     with (
+        dask.config.set(QUIET),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
@@ -30,15 +43,15 @@ def client():
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     """A level and a decimal first appear in the last rows."""
-    folder, table = tmp_path_factory.mktemp("data"), sample(6000, clusters=300)
-    last = pl.int_range(6000) >= 5990
+    folder, table = tmp_path_factory.mktemp("data"), sample(3000, clusters=150)
+    last = pl.int_range(3000) >= 2990
     table = table.with_columns(
         count=pl.col("c") % 7 + last * 0.5, g=pl.when(last).then(pl.lit("late")).otherwise("g")
     )
     table = table.with_columns(pl.when(pl.col("w") > 0.25).then("z"))
     for i, part in enumerate(table.iter_slices(1100)):
         part.write_parquet(folder / f"part{i}.parquet")
-        part.cast({"count": pl.Int64 if i < 5 else pl.Float64}).write_csv(folder / f"part{i}.csv")
+        part.cast({"count": pl.Int64 if i < 2 else pl.Float64}).write_csv(folder / f"part{i}.csv")
     table.write_csv(folder / "whole.txt")
     return table, folder
 
@@ -104,7 +117,7 @@ def test_losses_penalties_and_clusters_combine_on_workers(client, data, loss, pe
 def test_workers_parse_each_part_once(client, data, tmp_path):
     def count(partition):
         with Path(tmp_path, "calls").open("a") as calls:
-            calls.write("." * (len(partition) == 1000))
+            calls.write("." * (len(partition) == 500))
         return partition
 
     frame = dd.from_pandas(data[0]["y", "x"].to_pandas(), npartitions=6)
@@ -138,7 +151,7 @@ def test_a_local_cluster_leaves_later_fits_their_threads():
 
 
 def test_clusters_are_shuffled_in_stages(client, data, monkeypatch):
-    monkeypatch.setattr(partition, "WORKER_BYTES", 12_000)
+    monkeypatch.setattr(partition, "WORKER_BYTES", 6_000)
     model = riskfit.fit("y ~ x + g", data[1] / "*.parquet", cluster="c", client=client)
     close(figures(model), figures(riskfit.fit("y ~ x + g", data[0], cluster="c")), 1e-10)
 
@@ -155,30 +168,9 @@ def test_a_workers_refusal_reaches_the_user(client, data):
 
 
 def test_the_command_line_takes_a_scheduler(client, data):
-    address = client.scheduler.address
-    done = python("-m", "riskfit", "fit", data[1] / "*.parquet", "y ~ x", "--scheduler", address)
+    paths, address = str(data[1] / "*.parquet"), client.scheduler.address
+    done = CliRunner().invoke(app, ["fit", paths, "y ~ x", "--scheduler", address])
     assert done.stdout == f"{riskfit.fit('y ~ x', data[0])}\n"
-
-
-@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
-@pytest.mark.parametrize("call", [3, 5])
-def test_a_worker_killed_during_a_pass(client, data, tmp_path, call):
-    home = os.getpid()
-
-    def die_once(partition):
-        if os.getpid() != home:
-            with Path(tmp_path, "calls").open("a") as calls:
-                calls.write(".")
-                calls.flush()
-                if calls.tell() == call:
-                    Path(tmp_path, "killed").touch()
-                    os.kill(os.getpid(), signal.SIGKILL)
-        return partition
-
-    frame = dd.from_pandas(data[0]["y", "x"].to_pandas(), npartitions=6)
-    model = riskfit.fit("y ~ x", frame.map_partitions(die_once, meta=frame._meta), client=client)
-    assert (tmp_path / "killed").exists()
-    close(figures(model), figures(riskfit.fit("y ~ x", data[0])), 1e-10)
 
 
 def test_a_stream_that_changes_between_passes_is_refused():
@@ -212,10 +204,32 @@ def test_rows_in_time(client, data, formula, options):
 
 def test_check_on_workers(client, data):
     table, folder = data
-    for rows in (table.head(3000), table):
+    for rows in (table.head(1500), table):
         model = riskfit.fit("y ~ x + g", rows, cluster="c")
         here = model.check(table, by="g", reference=table)
         there = model.check(folder / "*.parquet", by="g", reference=table, client=client)
         assert there.segments["segment"].to_list() == here.segments["segment"].to_list()
         close(there.segments["risk_high"], here.segments["risk_high"], 1e-8)
         close(there.scores["high"], here.scores["high"], 1e-8)
+
+
+# Last, since no other test need then wait for a new worker to start.
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+@pytest.mark.parametrize("call", [3, 5])
+def test_a_worker_killed_during_a_pass(client, data, tmp_path, call):
+    home = os.getpid()
+
+    def die_once(partition):
+        if os.getpid() != home:
+            with Path(tmp_path, "calls").open("a") as calls:
+                calls.write(".")
+                calls.flush()
+                if calls.tell() == call:
+                    Path(tmp_path, "killed").touch()
+                    os.kill(os.getpid(), signal.SIGKILL)
+        return partition
+
+    frame = dd.from_pandas(data[0]["y", "x"].to_pandas(), npartitions=6)
+    model = riskfit.fit("y ~ x", frame.map_partitions(die_once, meta=frame._meta), client=client)
+    assert (tmp_path / "killed").exists()
+    close(figures(model), figures(riskfit.fit("y ~ x", data[0])), 1e-10)
