@@ -280,7 +280,7 @@ def make_risk(
     enough = count > (2 if parameters and clustered_rows is None else 1)
     spread, skew, trials = (0.0 if enough else nan), 0.0, nan
     if enough and losses.mean:
-        centred = losses.in_unit(losses.mean, losses.exponent)
+        centred = losses.centred()
         squares = max(centred.second[2], 0.0)
         spread = sqrt(squares * count / (count - 1) * inflation) / losses.weight
         skew = max(centred.third[3], 0.0) / squares**1.5 if squares > 1e-200 else 0.0

@@ -87,8 +87,9 @@ class Histogram:
         if self.counts is not None:
             return self.counts.reshape(SHAPE)
         assert self.cells is not None
-        counts = np.bincount(self.cells[self.cells >= 0], minlength=SHAPE[0] * SHAPE[1])
-        return counts.astype(np.uint32).reshape(SHAPE)
+        counts = np.zeros(SHAPE, np.uint32)
+        np.add.at(counts.ravel(), self.cells[self.cells >= 0], np.uint32(1))
+        return counts
 
 
 def blank_histogram(rows: int) -> Histogram:

@@ -90,19 +90,22 @@ class LossMoments:
         """`cluster_moments`, for totals of `relative` losses."""
         return replace(cluster_moments(totals), exponent=self.exponent)
 
+    def centred(self) -> "LossMoments":
+        """The same losses with their mean as the unit."""
+        return self._in_unit(self.mean, self.exponent) if self.mean else self
+
     def merge(self, other: "LossMoments") -> "LossMoments":
         if not (self.count and other.count):
             return self if self.count else other
         exponent, weight = max(self.exponent, other.exponent), self.weight + other.weight
         unit = sum(t.weight / weight * t.mean * exp(t.exponent - exponent) for t in (self, other))
-        a, b = (t.in_unit(unit or 1.0, exponent) for t in (self, other))
+        a, b = (t._in_unit(unit or 1.0, exponent) for t in (self, other))
         second, third = tuple(map(add, a.second, b.second)), tuple(map(add, a.third, b.third))
         largest = tuple(sorted(a.largest + b.largest)[-len(a.largest) :])
         count, first = a.count + b.count, a.first + b.first
         return LossMoments(count, weight, first, second, third, largest, a.unit, exponent)
 
-    def in_unit(self, unit: float, exponent: float) -> "LossMoments":
-        """The same losses, relative to another unit."""
+    def _in_unit(self, unit: float, exponent: float) -> "LossMoments":
         # The new u is a·u + b. Losses that are all zero have u = -1 in any unit.
         a = self.unit * exp(self.exponent - exponent) / unit if self.mean else 0.0
         b = a - 1

@@ -19,7 +19,7 @@ from riskfit.losses.family import bounded
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.partition import reduce_cluster_sums
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import merge_each
+from riskfit.passes.runner import Merge, merge_each
 from riskfit.risk.bands import Bands, make_bands
 from riskfit.risk.estimate import Risk, make_risk
 from riskfit.risk.histogram import Grid, Histogram, histogram
@@ -230,8 +230,8 @@ def _by_cluster(
 ) -> tuple[LossMoments, int]:
     """The moments of the clusters' mean losses, and the number of clusters, scored or not."""
     values = partial(_weighted_losses, loss, scaling, predict, by_row)
-    summarise, merge = partial(_cluster_summary, by_row), merge_each(LossMoments.merge, add)
-    return reduce_cluster_sums(rows, key, values, 2, summarise, merge)
+    merge: Merge[tuple[LossMoments, int]] = merge_each(LossMoments.merge, add)
+    return reduce_cluster_sums(rows, key, values, 2, partial(_cluster_summary, by_row), merge)
 
 
 def _cluster_summary(by_row: LossMoments, totals: Floats) -> tuple[LossMoments, int]:

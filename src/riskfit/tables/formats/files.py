@@ -24,6 +24,15 @@ from riskfit.tables.values.reading import read_head
 from riskfit.tables.values.text import encode
 from riskfit.threads import allowed_threads
 
+# Every part carries the files in which a convention may be sought, so they must be few.
+_LEADING_FILES = 16
+# Each holds a stretch of text and its columns.
+_MOST_THREADS = 8
+_SEPARATOR_ADVICE = (
+    " If the file has several columns, give --separator "
+    "(in Python, riskfit.source(path, separator=...))."
+)
+
 
 def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> Contents:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -84,16 +93,6 @@ def _title(sheet: str | int, titles: list[str], file: File) -> str:
         return titles[int(sheet) - 1]
     advice = suggestion(str(sheet), titles)
     raise RiskfitError(f"There is no sheet {quoted(str(sheet))} in {file.name}. {advice}")
-
-
-# Every part carries the files in which a convention may be sought, so they must be few.
-_LEADING_FILES = 16
-# Each holds a stretch of text and its columns.
-_MOST_THREADS = 8
-_SEPARATOR_ADVICE = (
-    " If the file has several columns, give --separator "
-    "(in Python, riskfit.source(path, separator=...))."
-)
 
 
 @dataclass(frozen=True, slots=True)
