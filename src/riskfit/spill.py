@@ -6,7 +6,6 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, Any, Generic, TypeVar, cast
 
 from riskfit.errors import RiskfitError
@@ -17,15 +16,11 @@ Record = TypeVar("Record")
 MEMORY = 256_000_000
 
 
-@contextmanager
-def writing_temporary_data() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RiskfitError(
-            f"Cannot write temporary data in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}. "
-            "Free some space there, or set TMPDIR to another folder."
-        ) from None
+def temporary_folder_error(error: OSError) -> RiskfitError:
+    return RiskfitError(
+        f"Cannot write temporary data in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}. "
+        "Free some space there, or set TMPDIR to another folder."
+    )
 
 
 class _Offset(int):
@@ -55,17 +50,20 @@ class Spill:
         buffers: list[pickle.PickleBuffer] = []
         size = len(pickle.dumps(record, protocol=5, buffer_callback=buffers.append))
         size += sum(buffer.raw().nbytes for buffer in buffers)
-        with self._lock, writing_temporary_data():
+        with self._lock:
             if size <= self._room:
                 self._room -= size
                 return record
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                # Closing the buffer instead would try again to write to a full disk.
-                self._close = weakref.finalize(self, self._file.raw.close)
-            offset = _Offset(self._file.seek(0, os.SEEK_END))
-            pickle.dump(record, self._file, protocol=5)
-            self._file.flush()
+            try:
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                    # Closing the buffer instead would try again to write to a full disk.
+                    self._close = weakref.finalize(self, self._file.raw.close)
+                offset = _Offset(self._file.seek(0, os.SEEK_END))
+                pickle.dump(record, self._file, protocol=5)
+                self._file.flush()
+            except OSError as error:
+                raise temporary_folder_error(error) from None
             return offset
 
     def fetch(self, kept: Any) -> Any:

@@ -29,6 +29,8 @@ from riskfit.solvers.system import Products, block_products, wide_products
 
 # The bytes of cross-products that one pass may gather, and of rows that a sample may take.
 PASS_BYTES, SAMPLE_BYTES = 1 << 25, 1 << 26
+# 2^64 over the golden ratio. Its multiples spread evenly, and keep step with no cycle in the data.
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -268,7 +270,10 @@ def _drawn(whitening: Whitening, size: int, count: int, block: Block) -> Block:
     """A block's part of the sample, with its weights divided by the chance of being drawn."""
     leverages = whitening.diagnose(block)[1] * whitening.scaling.row_weights(block)
     chances = leverages * (size / 2 / whitening.rank) + size / 2 / count
-    part = block.select(rows := block.drawn(chances))
+    draws = (np.arange(block.first, block.first + block.size, dtype=np.uint64) * GOLDEN).view(
+        np.int64
+    )
+    part = block.select(rows := (np.abs(draws) < chances * 2.0**63).nonzero()[0])
     weights = 1.0 if part.weights is None else part.weights
     dense, response = list(map(part.values, part.dense)), part.values(part.response)
     weights = weights / np.minimum(chances[rows], 1)

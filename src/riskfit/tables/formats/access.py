@@ -14,7 +14,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from riskfit.errors import RiskfitError, printable
-from riskfit.spill import writing_temporary_data
+from riskfit.spill import temporary_folder_error
 from riskfit.tables.formats.sources import STANDARD_INPUT
 
 # How the files of each format start, and their extensions. Anything else is text.
@@ -132,9 +132,11 @@ def _format(name: str, start: bytes) -> str:
 
 def _copied(pipe: IO[bytes]) -> Any:
     """What a pipe gives, in a file without a name."""
-    with writing_temporary_data():
+    try:
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(copy := pa.PythonFile(file, "r"), file.raw.close)
         file.writelines(iter(lambda: pipe.read(1 << 20), b""))
         file.flush()
+    except OSError as error:
+        raise temporary_folder_error(error) from None
     return copy
