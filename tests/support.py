@@ -21,6 +21,17 @@ def reference(name):
     return json.loads((REFERENCE / name).read_text())
 
 
+def in_two_batches(passes, x):
+    """The result of a generator that yields the passes it needs over a column."""
+    total = None
+    try:
+        while True:
+            summarise, merge = passes.send(total)
+            total = merge(summarise(x[:1233]), summarise(x[1233:]))
+    except StopIteration as end:
+        return end.value
+
+
 def close(actual, expected, rtol=1e-9, atol=0.0):
     actual, expected = np.array(actual, dtype=float), np.array(expected, dtype=float)
     assert actual.shape == expected.shape

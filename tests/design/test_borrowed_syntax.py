@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import close
 
 import riskfit
 
@@ -62,3 +63,14 @@ def test_a_flexible_fit_needs_an_intercept():
     with pytest.raises(riskfit.RiskfitError, match="intercept"):
         riskfit.fit("y ~ 0 + x", ROWS, flexible=True)
     assert "Intercept" in riskfit.fit("y ~ 0 + x", ROWS).headroom(ROWS).model.terms
+
+
+def test_a_curve_never_carries_the_constant():
+    random = np.random.default_rng(0)
+    x, z, noise = random.normal(size=(3, 90))
+    rows = {"y": 5 + np.sin(x) + noise, "x": x, "z": z, "g": ["a", "b", "c"] * 30}
+    for terms in ("0 + s(x)", "s(x, z) - 1", "0 + z + s(x)", "0 + pool(g) + s(x)"):
+        with pytest.raises(riskfit.RiskfitError, match=r"s\(\) needs an intercept.*mgcv"):
+            riskfit.fit(f"y ~ {terms}", rows)
+    without, usual = (riskfit.fit(f"y ~ {start}g + s(x)", rows) for start in ("0 + ", ""))
+    close(without.predict(rows), usual.predict(rows), 1e-5)

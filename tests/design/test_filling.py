@@ -6,6 +6,7 @@ import pytest
 from support import close
 
 import riskfit
+from riskfit import thresholds
 
 RANDOM = np.random.default_rng(0)
 WHOLE = pl.DataFrame(
@@ -128,3 +129,28 @@ def test_no_rows_names_the_columns_and_the_remedy():
     table = {"y": [1, 2, 3, 4], "a": [1, None, 2, None], "b": [None, "u", None, "v"]}
     with pytest.raises(riskfit.RiskfitError, match=r"no 'a'.*no 'b'.*missing=.fill"):
         riskfit.fit("y ~ .", table)
+
+
+def gappy_panel():
+    """The pooled `g` has gaps just where `x` is large."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=120)
+    g = [None if value > 0.5 else f"g{i % 12}" for i, value in enumerate(x)]
+    known = np.where(np.arange(120) % 7, x, np.nan)
+    return {"y": x + random.normal(size=120), "x": known, "g": g, "h": ["a", "b", "c"] * 40}
+
+
+@pytest.mark.parametrize("coded_levels", [2, 2000])
+def test_a_gap_in_a_pool_of_any_size_leaves_its_row_in_the_mean(coded_levels, monkeypatch):
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", coded_levels)
+    rows = gappy_panel()
+    model = riskfit.fit("y ~ x + pool(g)", rows, missing="fill")
+    close(model.design.fills["x"], np.nanmean(rows["x"]))
+
+
+@pytest.mark.parametrize("coded_levels", [2, 2000])
+def test_a_gap_in_a_pool_does_not_excuse_an_unseen_absorbed_level(coded_levels, monkeypatch):
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", coded_levels)
+    model = riskfit.fit("y ~ x + pool(g) | h", gappy_panel(), missing="fill")
+    with pytest.raises(riskfit.RiskfitError, match="'new'"):
+        model.predict({"x": [0.0, 0.0], "g": ["g1", None], "h": ["a", "new"]})

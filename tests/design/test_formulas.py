@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import close
+from support import close, in_two_batches
 
 import riskfit
 from riskfit.design.terms import statistics
@@ -86,12 +86,12 @@ def test_a_transform_learns_before_other_columns_drop_rows():
 def test_quantiles_of_a_column_too_long_to_hold(monkeypatch):
     monkeypatch.setattr(statistics, "_HELD", 10)
     x = np.round(np.random.default_rng(0).standard_cauchy(5000), 2) + 1e6
-
-    def values(summarise, merge):
-        return merge(summarise(x[:1234]), summarise(x[1234:]))
-
     steps = [0, 0.1, 0.5, 0.777, 1]
-    close(statistics.quantiles(values, steps, -np.inf, np.inf), np.quantile(x, steps), 1e-15)
+    close(
+        in_two_batches(statistics.quantiles(steps, -np.inf, np.inf), x),
+        np.quantile(x, steps),
+        1e-15,
+    )
 
 
 NAMES = ["x", "z", "a", "b", "y", ".", "0", "1", "2", "1e308", "1e999", "'q'", "pi", "TRUE", "`x`"]

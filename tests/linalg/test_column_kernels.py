@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.interpolate import BSpline, CubicSpline
-from support import close
+from support import close, in_two_batches
 
 from riskfit import _native
 from riskfit.design.formula.expansion import read_formula
@@ -52,15 +52,11 @@ def test_extremes_skip_gaps_wherever_they_are(rows):
             _native.extremes(x, np.array([outside]))
 
 
-def in_batches(x):
-    return lambda summarise, merge: merge(summarise(x[:1233]), summarise(x[1233:]))
-
-
 def test_polynomials_are_the_powers_made_orthonormal():
     x = np.random.default_rng(0).gamma(2, size=3002)
     call = read_formula("y ~ poly(x, 5)").variables[0]
     q, r = np.linalg.qr(np.vander(x - x.mean(), 6, increasing=True))
-    found = transforms.apply(call, transforms.learn(call, in_batches(x)), x)
+    found = transforms.apply(call, in_two_batches(transforms.learn(call), x), x)
     close(found.T, (q * np.sign(r.diagonal()))[:, 1:], 1e-10)
 
 
@@ -70,5 +66,7 @@ def test_quantiles_between_two_bounds_across_zero(held, digits, monkeypatch):
     monkeypatch.setattr(statistics, "_HELD", held)
     x = np.random.default_rng(0).normal(size=5000).round(digits)
     steps, inside = np.linspace(0, 1, 14).tolist(), x[(x >= -2) & (x <= 1.5)]
-    close(statistics.quantiles(in_batches(x), steps, -2, 1.5), np.quantile(inside, steps), 1e-15)
-    assert statistics.quantiles(in_batches(x), steps, 50, 60) == []
+    close(
+        in_two_batches(statistics.quantiles(steps, -2, 1.5), x), np.quantile(inside, steps), 1e-15
+    )
+    assert in_two_batches(statistics.quantiles(steps, 50, 60), x) == []

@@ -81,7 +81,7 @@ def test_names_are_not_taken_for_syntax(term, name, latex):
     assert typst.isascii() and ("[mg" in typst) == (r"\[mg" in typst)
 
 
-@pytest.mark.parametrize("formula", ["y ~ 1 | c", "y ~ 0 + s(x)", "y ~ 0 + pool(c)"])
+@pytest.mark.parametrize("formula", ["y ~ 1 | c", "y ~ s(x) | c", "y ~ 0 + pool(c)"])
 def test_a_model_may_list_no_coefficient(formula):
     model = riskfit.fit(formula, TABLE)
     for models in ([model], [model, SQUARED], [SQUARED, model]):

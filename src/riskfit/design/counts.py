@@ -47,9 +47,8 @@ def written_out(job: Job, formulas: Sequence[Formula], counts: str | None) -> Jo
             for part in table.parts()
         ]
 
-    view = replace(
-        table, batches=repeating(table).batches, parts=parts, rows_hint=None, repeated=True
-    )
+    batches = repeating(table).batches
+    view = replace(table, batches=batches, parts=parts, rows_hint=None, repeated=True)
     return Job(view, job.runner, job.view)
 
 
@@ -77,12 +76,9 @@ class _Repeating:
                 rows = cells // outcomes.shape[1]
                 own = rows_at(batch, rows)
                 found = {self.response: Numbers(outcomes.ravel()[cells]), **own.columns}
-                yield replace(
-                    own,
-                    columns={name: found[name] for name in request.columns},
-                    kept={**own.kept, TABLE_ROW: first + rows},
-                    notes=() if start else batch.notes,
-                )
+                cut = {name: found[name] for name in request.columns}
+                kept, notes = {**own.kept, TABLE_ROW: first + rows}, () if start else batch.notes
+                yield replace(own, columns=cut, kept=kept, notes=notes)
             first += batch.size
 
     def _repeats(self, evaluator: Evaluator) -> tuple[Floats, Floats]:
@@ -91,11 +87,10 @@ class _Repeating:
         if not self.tallies:
             return times, np.zeros((evaluator.size, 1))
         # A row that lacks a tally is read once, with no response, and so is dropped and counted.
-        present = Evaluator(replace(evaluator.batch, columns=evaluator.columns), evaluator.na)
-        present.keep(present.gaps(name) for node in self.tallies for name in columns_of(node))
-        rows = present.kept(np.arange(evaluator.size))
-        repeats, outcomes = (np.tile(x, (evaluator.size, 1)) for x in ([1.0, 0.0], [np.nan] * 2))
-        repeats[rows] = np.transpose([_whole(present, node) for node in self.tallies])
+        evaluator.keep(evaluator.gaps(name) for node in self.tallies for name in columns_of(node))
+        rows = evaluator.kept(np.arange(len(times)))
+        repeats, outcomes = (np.tile(x, (len(times), 1)) for x in ([1.0, 0.0], [np.nan] * 2))
+        repeats[rows] = np.transpose([_whole(evaluator, node) for node in self.tallies])
         outcomes[rows] = 1, 0
         return (repeats * times[:, None]).ravel(), outcomes
 
@@ -125,9 +120,7 @@ def looks_like_cells(job: Job, formula: Formula, weights: str, na: tuple[str, ..
     if (sizes != np.rint(sizes)).any() or sizes.min() == sizes.max():
         return False
     keys = np.array([np.concatenate([batch.keys[name] for batch in batches]) for name in names])
-    levels, listings = (
-        [len(np.unique(own)) for own in keys],
-        np.unique(keys, axis=1, return_counts=True)[1],
-    )
+    levels = [len(np.unique(own)) for own in keys]
+    listings = np.unique(keys, axis=1, return_counts=True)[1]
     filled = 2 * max(levels) <= len(sizes) and prod(levels) <= 2 * len(listings)
     return bool(filled and listings.min() == listings.max())

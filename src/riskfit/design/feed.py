@@ -1,23 +1,25 @@
 """An open table with the resources to pass over it, as feeds of batches and rows of a design."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import methodcaller
-from typing import Any
+from operator import itemgetter, methodcaller
+from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
 from riskfit.arrays import Integers
 from riskfit.errors import RiskfitError, checked_number
 from riskfit.passes.block import LONGEST_BLOCK, Block, Layout
-from riskfit.passes.rows import Rows
-from riskfit.passes.runner import MEMORY, Feed, Runner, as_task
+from riskfit.passes.rows import NO_ROWS, Rows
+from riskfit.passes.runner import MEMORY, Feed, Merge, Runner, anywhere, as_task
 from riskfit.spill import Spill, Store
 from riskfit.tables import open_table
 from riskfit.tables.batch import Batch, Column, Numbers, Origin, Request
 from riskfit.tables.table import Reader, Table
+
+Summary = TypeVar("Summary")
 
 # A job's parts share one budget and one temporary file in each worker's process.
 _SPILLS: WeakValueDictionary[str, Spill] = WeakValueDictionary()
@@ -30,17 +32,15 @@ class ParsedPart:
     the part travels, and is parsed again where it arrives.
     """
 
-    def __init__(
-        self, read: Callable[[Any], Iterable[Any]], job: str, memory: int, part: Any
-    ) -> None:
-        self._arguments = read, job, memory, part
-        self._store = Store[Any](_SPILLS.setdefault(job, Spill(memory)))
+    def __init__(self, request: Request, job: str, memory: int, part: Reader) -> None:
+        self._arguments = request, job, memory, part
+        self._store = Store[Batch](_SPILLS.setdefault(job, Spill(memory)))
         self._rows = 0
-        for batch in read(part):
+        for batch in part.batches(request):
             self._store.append(batch)
             self._rows += batch.size
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         return iter(self._store)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,18 +49,6 @@ class ParsedPart:
     def __sizeof__(self) -> int:
         """What Dask weighs a move by. It is capped, or Dask would try to spill this itself."""
         return min(64 * self._rows, 1 << 24)
-
-
-def keep_parsed(
-    runner: Runner, parts: Sequence[Any], read: Callable[[Any], Iterable[Any]]
-) -> list[Any]:
-    """The parts, each as a Dask task that holds its `ParsedPart`, unless it is `quick` to read."""
-    from dask import delayed, is_dask_collection
-
-    parse = delayed(partial(ParsedPart, read, uuid4().hex, runner.memory), traverse=False)
-    slow = [i for i, part in enumerate(parts) if is_dask_collection(part) or not part.quick]
-    kept = runner.client.persist([parse(as_task(parts[i])) for i in slow]) if slow else []
-    return list((dict(enumerate(parts)) | dict(zip(slow, kept, strict=True))).values())
 
 
 class View:
@@ -82,13 +70,31 @@ class Job:
     _parsed: dict[Request, list[Any]] = field(default_factory=dict)
 
     def feed(self, request: Request, most_rows: int = LONGEST_BLOCK) -> Feed:
-        asked, view = self.view.request(request), partial(_viewed, self.view, request, most_rows)
-        return Feed(
-            lambda: view(self.table.batches(asked)),
-            partial(self._parts, asked),
-            partial(_read_part, asked, view),
-            self.table.rows_hint,
-        )
+        view, asked = self.view, self.view.request(request)
+
+        def read(part: Table | Reader | ParsedPart) -> Iterator[Batch]:
+            for batch in part if isinstance(part, ParsedPart) else part.batches(asked):
+                for start in range(0, batch.size, most_rows):
+                    stop = min(start + most_rows, batch.size)
+                    if (own := view.batch(request, _between(batch, start, stop))).size:
+                        yield own
+
+        table = self.table
+        return Feed(partial(read, table), partial(self._parts, asked), read, table.rows_hint)
+
+    def reduce(
+        self,
+        request: Request,
+        summarise: Callable[[Batch], Summary | None],
+        merge: Merge[Any],
+        doing: str = "Reading",
+    ) -> Summary:
+        """One pass over the table. A batch with no rows to use has the summary None."""
+        task = partial(anywhere, summarise)
+        total: Summary | None = self.runner.reduce(self.feed(request), task, merge, doing)
+        if total is None:
+            raise RiskfitError(NO_ROWS)
+        return total
 
     def rows(
         self,
@@ -101,9 +107,15 @@ class Job:
 
     def _parts(self, request: Request) -> list[Any]:
         """What workers read. Those that are costly to read again are parsed once and kept there."""
+        from dask import delayed, is_dask_collection
+
         if request not in self._parsed:
-            read = methodcaller("batches", request)
-            self._parsed[request] = keep_parsed(self.runner, self.table.parts(), read)
+            parts, memory = self.table.parts(), self.runner.memory
+            parse = delayed(partial(ParsedPart, request, uuid4().hex, memory), traverse=False)
+            slow = [i for i, part in enumerate(parts) if is_dask_collection(part) or not part.quick]
+            tasks = [parse(as_task(parts[i])) for i in slow]
+            kept = dict(zip(slow, tasks and self.runner.client.persist(tasks), strict=True))
+            self._parsed[request] = [kept.get(i, part) for i, part in enumerate(parts)]
         return self._parsed[request]
 
 
@@ -122,31 +134,13 @@ def open_job(
             "client must be a Dask client, as from dask.distributed.Client(address)."
         )
     table = open_table(data, wanted, encoding=encoding, memory=budget, threads=threads)
-    if table.local:
-        client = None
-    runner = Runner(threads, budget, client)
+    runner = Runner(threads, budget, None if table.local else client)
     try:
         yield Job(table, runner)
     finally:
         runner.progress.close()
         if table is not data:
             table.close()
-
-
-def _read_part(
-    request: Request, view: Callable[[Iterable[Batch]], Iterator[Batch]], part: Reader | ParsedPart
-) -> Iterator[Batch]:
-    return view(part if isinstance(part, ParsedPart) else part.batches(request))
-
-
-def _viewed(
-    view: View, request: Request, most_rows: int, batches: Iterable[Batch]
-) -> Iterator[Batch]:
-    for batch in batches:
-        for start in range(0, batch.size, most_rows):
-            own = view.batch(request, _between(batch, start, min(start + most_rows, batch.size)))
-            if own.size:
-                yield own
 
 
 def some_rows(batch: Batch, rows: Integers) -> Batch:
@@ -174,9 +168,8 @@ def _between(batch: Batch, start: int, stop: int) -> Batch:
 def _picked(batch: Batch, rows: slice | Integers, size: int, origin: Origin) -> Batch:
     columns = {name: _cells(column, rows) for name, column in batch.columns.items()}
     keys = {name: own[rows] for name, own in batch.keys.items()}
-    kept = {
-        x: own[rows] if isinstance(rows, slice) else own.take(rows) for x, own in batch.kept.items()
-    }
+    pick = itemgetter(rows) if isinstance(rows, slice) else methodcaller("take", rows)
+    kept = {name: pick(own) for name, own in batch.kept.items()}
     return Batch(size, columns, origin, keys, kept, batch.notes)
 
 

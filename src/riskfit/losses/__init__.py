@@ -4,11 +4,19 @@ from collections.abc import Callable
 
 from riskfit.errors import RiskfitError, quoted, suggestion
 from riskfit.losses.base import Differentiable, Loss, PiecewiseLinear, Predictions, ResidualLoss
-from riskfit.losses.convex import Absolute, Exponential, Huber, Quantile, Quartic, Squared
 from riskfit.losses.custom import Custom
-from riskfit.losses.deviance import Gamma, Logistic, Poisson, Tweedie
-from riskfit.losses.family import Family
-from riskfit.losses.indicator import Indicator, Mismatch, Threshold
+from riskfit.losses.family import Family, Gamma, Logistic, Poisson, Tweedie
+from riskfit.losses.residual import (
+    Absolute,
+    Exponential,
+    Huber,
+    Indicator,
+    Mismatch,
+    Quantile,
+    Quartic,
+    Squared,
+    Threshold,
+)
 
 _PLAIN: dict[str, Loss] = {
     loss.name: loss

@@ -1,7 +1,7 @@
 """What every loss offers."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, is_dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -60,7 +60,8 @@ class Loss(ABC):
     @property
     def text(self) -> str:
         """The short text that `as_loss` turns back into this loss."""
-        return self.name
+        numbers: tuple[float | None, ...] = astuple(self) if is_dataclass(self) else ()
+        return ":".join([self.name, *(str(float(x)) for x in numbers if x is not None)])
 
     @abstractmethod
     def losses(self, predictions: Predictions) -> Floats:
@@ -110,8 +111,6 @@ class ResidualLoss(Loss):
 
 class Differentiable(ResidualLoss):
     """A convex loss with a continuous slope, which Newton's method can minimise."""
-
-    bounded_curvature: ClassVar[bool] = True
 
     @abstractmethod
     def derivative(self, residuals: Floats) -> Floats:

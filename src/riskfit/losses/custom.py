@@ -23,7 +23,6 @@ class Custom(Differentiable):
     functions: Any
     label: str
     name = "custom"
-    bounded_curvature = False
     steep = True
 
     @property

@@ -12,9 +12,8 @@ from riskfit.arrays import Array, Floats, Integers
 from riskfit.design.response import Inverse, response_inverse
 from riskfit.design.terms.blocks import Encoded, design_reading
 from riskfit.errors import RiskfitError, checked_choice, checked_level, quoted
-from riskfit.losses import Family, Loss, Predictions
+from riskfit.losses import Family, Indicator, Loss, Predictions
 from riskfit.losses.family import bounded
-from riskfit.losses.indicator import Indicator
 from riskfit.model.mixture import level_means
 from riskfit.model.new_rows import as_table, each_encoded, flag_rows, open_rows, unseen_rule
 from riskfit.model.record import Estimate, FitRecord

@@ -8,7 +8,7 @@ from textwrap import fill
 from riskfit.design.response import outer_inverse
 from riskfit.errors import percentage, printable, significant
 from riskfit.losses import Loss
-from riskfit.losses.deviance import LogLink
+from riskfit.losses.family import LogLink
 from riskfit.model.record import FitRecord
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import Mean

@@ -12,13 +12,14 @@ from riskfit.design.formula.syntax import (
     constants,
     flag,
     implied_call,
-    is_flag,
     literals,
     whole_number,
 )
 from riskfit.errors import RiskfitError
 
-MOST_INTERVALS = 1_000
+MOST_INTERVALS, MOST_FUNCTIONS = 1_000, 200
+# A margin's basis functions, by the spline's degree and the number of margins.
+DEFAULT_SIZES = {(3, 1): 32, (3, 2): 12, (1, 1): 48, (1, 2): 7}
 
 FACTORS = ("C", "factor", "as.factor", "relevel")
 CATEGORIES = (*FACTORS, "cut", "interaction")
@@ -90,7 +91,7 @@ def read_factor(call: Node) -> Factor:
         )
     if baseline.kind != "text":
         constant(baseline)
-    if baseline.kind == "text" or is_flag(baseline) or not (treatment or by_position):
+    if baseline.kind == "text" or baseline.is_flag or not (treatment or by_position):
         return Factor(call.parts[0], levels, baseline, "level")
     return Factor(call.parts[0], levels, baseline, "level or index" if treatment else "position")
 
@@ -105,43 +106,28 @@ def read_cut(call: Node) -> Cut:
     elif len(set(breaks)) < len(breaks) or not 0 < count <= MOST_INTERVALS:
         raise given["breaks"].error(f"Expected 2 to {MOST_INTERVALS + 1:,} different numbers.")
     labels = literals(given["labels"]) if "labels" in given else None
-    if labels is not None and (len(labels) != count or is_flag(given["labels"])):
+    if labels is not None and (len(labels) != count or given["labels"].is_flag):
         raise given["labels"].error(
             f"Expected a label for each of the {count} intervals. "
             "For their numbers, write as.numeric(cut(...))."
         )
-    return Cut(
-        given["x"],
-        breaks if len(breaks) > 1 else None,
-        count,
-        labels,
-        flag(given, "include.lowest", False),
-        flag(given, "right", True),
-        whole_number(given["dig.lab"], 1, 17) if "dig.lab" in given else 3,
-    )
+    lowest, right = flag(given, "include.lowest", False), flag(given, "right", True)
+    digits = whole_number(given["dig.lab"], 1, 17) if "dig.lab" in given else 3
+    return Cut(given["x"], breaks if breaks[1:] else None, count, labels, lowest, right, digits)
 
 
 def crossed_factors(call: Node) -> list[Node]:
     """The arguments of `interaction`, each as a category. Unused combinations are never levels."""
-    factors = []
-    for tag, part in zip(call.tags, call.parts, strict=True):
-        if tag not in ("", "drop"):
-            raise part.error("The call should be interaction(a, b).")
-        if not tag:
-            factors.append(implied_call("factor", part))
-    if not factors:
-        raise call.error("The call should be interaction(a, b).")
-    return factors
+    tagged = list(zip(call.tags, call.parts, strict=True))
+    if "" not in call.tags or not {"", "drop"}.issuperset(call.tags):
+        wrong = next((part for tag, part in tagged if tag not in ("", "drop")), call)
+        raise wrong.error("The call should be interaction(a, b).")
+    return [implied_call("factor", part) for tag, part in tagged if not tag]
 
 
 def has_fixed_levels(node: Node) -> bool:
     """Whether the call itself sets the levels, so that a value outside them is missing."""
     return node.is_call("cut") or (node.is_call(*FACTORS) and read_factor(node).levels is not None)
-
-
-MOST_FUNCTIONS = 200
-# A margin's basis functions, by the spline's degree and the number of margins.
-DEFAULT_SIZES = {(3, 1): 32, (3, 2): 12, (1, 1): 48, (1, 2): 7}
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,9 +161,8 @@ def read_smooth(call: Node) -> Smooth:
         if call.tags.count("") > 1 or (inner.kind == "chain" and ":" in inner.tags):
             raise call.error("To pool the combinations of a and b, write pool(interaction(a, b)).")
         most = whole_number(given["k"], 1, 10**9) if "k" in given else None
-        return Smooth(
-            call, (inner if is_category(inner) else implied_call("C", inner),), levels=most
-        )
+        margin = inner if is_category(inner) else implied_call("C", inner)
+        return Smooth(call, (margin,), levels=most)
     if "by" in call.tags:
         raise call.error("For a curve in x at each level of g, write s(x, g).")
     if call.tags.count("") > 2:

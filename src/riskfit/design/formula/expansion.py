@@ -5,17 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice, product
 
-from riskfit.design.formula.categories import (
-    FACTORS,
-    Smooth,
-    is_category,
-    on_both_sides,
-    pooled_columns,
-    read_factor,
-    read_smooth,
-    split_absorbed,
-)
-from riskfit.design.formula.expressions import Uses, columns_of, note_variable
+from riskfit.design.formula import categories
+from riskfit.design.formula.categories import FACTORS, Smooth, is_category, read_factor, read_smooth
+from riskfit.design.formula.expressions import Uses, note_variable, uses_of
 from riskfit.design.formula.functions import BASES, SMOOTHS
 from riskfit.design.formula.syntax import (
     NO_INSTRUMENTS,
@@ -33,7 +25,8 @@ MOST_COLUMNS = 10_000
 _MOST_WORK = 1_000_000
 
 # A term is a set of variables' positions. A dict of them keeps their order.
-_Terms = dict[frozenset[int], None]
+_Term = frozenset[int]
+_Terms = dict[_Term, None]
 # Pairs of a function's name in the text and the function that it stands for.
 Aliases = tuple[tuple[str, str], ...]
 
@@ -81,15 +74,13 @@ class Formula:
     @property
     def used(self) -> list[int]:
         """The positions of the variables that some term uses."""
-        return sorted(
-            {i for term in (*self.terms, *(own for _, own in self.smooths)) for i in term}
-        )
+        return sorted(set().union(*self.terms, *(margins for _, margins in self.smooths)))
 
     def sources(self, names: Iterable[str]) -> list[str]:
         """The table's own columns that these come from."""
         made = {name: [lag.column] for name, lag in self.lags.items()}
         if self.tallies:
-            made[self.response.value] = [x for node in self.tallies for x in columns_of(node)]
+            made[self.response.value] = [*uses_of(*self.tallies).columns]
         return [*dict.fromkeys(source for name in names for source in made.get(name, [name]))]
 
     @property
@@ -106,7 +97,7 @@ class Formula:
     @property
     def right(self) -> Node:
         """The terms as they were written, without any '|'."""
-        return split_absorbed(self.tree.parts[1])[0]
+        return categories.split_absorbed(self.tree.parts[1])[0]
 
     def having(self, terms: Iterable[Node], lags: Iterable[tuple[str, Lag]] = ()) -> "Formula":
         """With these terms in place of its own. Any `lags` keep their names."""
@@ -116,10 +107,7 @@ class Formula:
         return _expand(tree.label, tree, self.others, self.aliases, lags=lags).under(self.family)
 
     def eliminating(self, labels: Iterable[str | None], fill: bool) -> "Formula":
-        """This formula, with these `pool` terms among its absorbed categories.
-
-        `fill` gives their gaps a level.
-        """
+        """With these `pool` terms among the absorbed categories. `fill` gives gaps a level."""
         pooled = tuple(filter(None, labels))
         found = _expand(self.text, self.tree, self.others, self.aliases, pooled, fill)
         return found.under(self.family)
@@ -168,10 +156,10 @@ class _Expansion:
         self.spend(node, 10 * len(own), len(own))
         return dict.fromkeys(map(self.variable, own))
 
-    def variable(self, node: Node) -> frozenset[int]:
+    def variable(self, node: Node) -> _Term:
         return frozenset([self.variables.setdefault(node.key, (len(self.variables), node))[0]])
 
-    def smooths(self, terms: Iterable[frozenset[int]]) -> dict[frozenset[int], Smooth]:
+    def smooths(self, terms: Iterable[_Term]) -> dict[_Term, Smooth]:
         """The terms that are calls of `s` or `pool`."""
         nodes, found = dict(self.variables.values()), {}
         for term in terms:
@@ -184,17 +172,14 @@ class _Expansion:
                 found[term] = read_smooth(node)
         return found
 
-    def with_baselines(self, terms: list[frozenset[int]]) -> list[frozenset[int]]:
+    def with_baselines(self, terms: list[_Term]) -> list[_Term]:
         """Add `x` for each `x:C(g, baseline)`, which spans the same columns.
 
         Without it every level has a column. Where absorbed effects determine `x`, the last level
         would then be aliased, and act as the baseline in place of the one that was named.
         """
-        based = {
-            i
-            for i, node in self.variables.values()
-            if node.is_call(*FACTORS) and read_factor(node).baseline is not None
-        }
+        factors = {i: node for i, node in self.variables.values() if node.is_call(*FACTORS)}
+        based = {i for i, node in factors.items() if read_factor(node).baseline is not None}
         rests = (term - based for term in terms if len(term & based) == 1 < len(term))
         return sorted(dict.fromkeys([*terms, *rests]), key=len)
 
@@ -227,9 +212,7 @@ class _Expansion:
             self.spend(node, len(right), len(left))
         return left
 
-    def product(
-        self, node: Node, left: Iterable[frozenset[int]], right: Iterable[frozenset[int]]
-    ) -> _Terms:
+    def product(self, node: Node, left: Iterable[_Term], right: Iterable[_Term]) -> _Terms:
         left, right = list(left), list(right)
         if left == right and len(left) == len(left[0] if left else ()) == 1:
             self.squared.append((min(left[0]), node))
@@ -279,13 +262,12 @@ def _expand(
     response, *more = lagging.variables(written)
     if more or is_category(response) or response.is_call(*BASES, *SMOOTHS):
         raise written.error("The response must be one column of numbers.")
-    response_uses = Uses()
-    note_variable(response, response_uses)
+    response_uses = uses_of(response)
     response_uses.numbers |= response_uses.bare
 
-    right, absorbed = split_absorbed(right)
-    both_sides = on_both_sides(right, absorbed)
-    responses = {*response_uses.columns, *(x for node in tallies for x in columns_of(node))}
+    right, absorbed = categories.split_absorbed(right)
+    both_sides = categories.on_both_sides(right, absorbed)
+    responses = {*response_uses.columns, *uses_of(*tallies).columns}
     keys = {node.value: node for category in absorbed for node in category}
     if response.kind == "name" and response.value in keys:
         raise keys[response.value].error("The response cannot also be a predictor.")
@@ -303,7 +285,7 @@ def _expand(
     intercept, keyed = expansion.intercept and not absorbed, set[str]()
     labels: list[str | None] = [None] * len(absorbed)
     for smooth in found.values():
-        if smooth.node.label in pooled and (names := pooled_columns(smooth)):
+        if smooth.node.label in pooled and (names := categories.pooled_columns(smooth)):
             absorbed += (tuple(column_node(name, smooth.node) for name in names),)
             labels.append(smooth.node.label)
             keyed |= set(names) - keys.keys()
@@ -313,9 +295,8 @@ def _expand(
     offsets = tuple(_offset(shifts[i], len(term)) for term in terms for i in term & shifts.keys())
     terms = [term for term in terms if term.isdisjoint(shifts)]
     used = frozenset().union(*terms, *(margins for _, margins in smooths))
-    uses, unused = Uses(keys=keys, filled_keys=keyed if fill else set()), Uses()
-    for node in offsets:
-        note_variable(node, uses)
+    uses, unused = uses_of(*offsets), Uses()
+    uses.keys, uses.filled_keys = keys, keyed if fill else set()
     for position, node in enumerate(variables):
         if position in shifts:
             continue
@@ -352,11 +333,9 @@ def _tallied(response: Node) -> tuple[Node, tuple[Node, ...]]:
     if not response.is_call("cbind"):
         return response, ()
     for part in (response, *response.parts):
-        uses = Uses()
         shifted = any(node.is_call(*SHIFTS) for node in part.walk())
-        if part is not response and not shifted:
-            note_variable(part, uses)
-        if len(response.parts) != 2 or shifted or uses.learned or is_category(part):
+        learns = part is not response and not shifted and uses_of(part).learned
+        if len(response.parts) != 2 or shifted or learns or is_category(part):
             raise part.error("The response should be cbind(yes, no), with two counts in each row.")
     name = "cbind({}, {})".format(*(x.source[x.start : x.stop] for x in response.parts))
     return replace(column_node(name, response), tags=("cbind",)), response.parts

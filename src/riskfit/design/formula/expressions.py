@@ -21,7 +21,7 @@ from riskfit.design.formula.functions import (
     SMOOTHS,
     UNCUT_DATE,
 )
-from riskfit.design.formula.syntax import Node, arguments, is_flag, literals, named_constant
+from riskfit.design.formula.syntax import Node, arguments, literals, named_constant
 from riskfit.errors import quoted, suggestion
 from riskfit.tables import date_days
 
@@ -91,11 +91,17 @@ def note_variable(node: Node, uses: Uses) -> None:
         getattr(uses, kind.name).update(getattr(own, kind.name))
 
 
+def uses_of(*variables: Node) -> Uses:
+    """Check some variables, and gather what they read."""
+    uses = Uses()
+    for node in variables:
+        note_variable(node, uses)
+    return uses
+
+
 def columns_of(node: Node) -> list[str]:
     """The columns that a variable reads."""
-    uses = Uses()
-    note_variable(node, uses)
-    return list(uses.columns)
+    return list(uses_of(node).columns)
 
 
 def is_logical(node: Node, booleans: Collection[str]) -> bool:
@@ -108,7 +114,7 @@ def is_logical(node: Node, booleans: Collection[str]) -> bool:
         function = FUNCTIONS[node.value]
         typed_by = [arguments(node)[name] for name in function.typed_by]
         return function.logical and all(is_logical(part, booleans) for part in typed_by)
-    return node.value == "!" if node.kind == "prefix" else is_flag(node)
+    return node.value == "!" if node.kind == "prefix" else node.is_flag
 
 
 def label_test(node: Node) -> tuple[Node, list[str | float]] | None:

@@ -6,41 +6,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats
+from riskfit.arrays import Floats
 from riskfit.tables.values.numbers import moments
 
 
-def _count(unit: str, within: str, times: Array) -> Array:
-    """How many whole units have passed since the start of a larger one."""
-    return np.asarray(times.astype(f"M8[{unit}]") - times.astype(f"M8[{within}]")).view(np.int64)
-
-
-def _part(read: Callable[[Array], Array], first: int, days: Floats) -> Floats:
+def _since(unit: str, within: str | None, first: int, days: Floats) -> Floats:
+    """The whole units since the start of a larger one, or of 1970, counted from `first`."""
     times = moments(days)
-    return np.where(np.isnat(times), np.nan, read(times) + float(first))
-
-
-def _year(times: Array) -> Array:
-    return times.astype("M8[Y]").view(np.int64)
-
-
-def _quarter(times: Array) -> Array:
-    return _count("M", "Y", times) // 3
-
-
-def _weekday(times: Array) -> Array:
-    # The first day of 1970 was a Thursday.
-    return (times.astype("M8[D]").view(np.int64) + 3) % 7
+    counts = times.astype(f"M8[{unit}]")
+    counts = counts - times.astype(f"M8[{within}]") if within else counts
+    return np.where(np.isnat(times), np.nan, counts.view(np.int64) + float(first))
 
 
 CALENDAR: dict[str, Callable[[Floats], Floats]] = {
-    "year": partial(_part, _year, 1970),
-    "quarter": partial(_part, _quarter, 1),
-    "month": partial(_part, partial(_count, "M", "Y"), 1),
-    "day": partial(_part, partial(_count, "D", "M"), 1),
-    "weekday": partial(_part, _weekday, 1),
-    "yday": partial(_part, partial(_count, "D", "Y"), 1),
-    "hour": partial(_part, partial(_count, "h", "D"), 0),
+    "year": partial(_since, "Y", None, 1970),
+    "quarter": lambda days: _since("M", "Y", 0, days) // 3 + 1,
+    "month": partial(_since, "M", "Y", 1),
+    "day": partial(_since, "D", "M", 1),
+    # The first day of 1970 was a Thursday.
+    "weekday": lambda days: _since("D", None, 3, days) % 7 + 1,
+    "yday": partial(_since, "D", "Y", 1),
+    "hour": partial(_since, "h", "D", 0),
 }
 
 
@@ -128,11 +114,7 @@ OPERATORS: dict[str, Callable[..., Floats]] = {
     "&": _and,
     "|": _or,
 }
-PREFIXES: dict[str, Callable[..., Floats]] = {
-    "-": np.negative,
-    "+": np.positive,
-    "!": _not,
-}
+PREFIXES: dict[str, Callable[..., Floats]] = {"-": np.negative, "+": np.positive, "!": _not}
 
 # What `as.Date` means in a model that was saved before it cut a time to its day.
 UNCUT_DATE = "as.Date, uncut"

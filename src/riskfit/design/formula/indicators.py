@@ -33,14 +33,9 @@ def columns_to_indicate(
     nodes = [formula.variables[i] for i in formula.used]
     sources = {category_source(node).key for node in nodes if node.key in categories}
     alone = {formula.variables[term[0]].key for term in formula.terms if len(term) == 1}
-    alone |= {
-        category_source(smooth.margins[0]).key for smooth, _ in formula.smooths if smooth.pooled
-    }
-    return [
-        name
-        for name in formula.uses.columns
-        if name in gappy and repr(name) not in sources and _indicator(name).key not in alone
-    ]
+    alone |= {category_source(own.margins[0]).key for own, _ in formula.smooths if own.pooled}
+    names = (name for name in formula.uses.columns if name in gappy and repr(name) not in sources)
+    return [name for name in names if _indicator(name).key not in alone]
 
 
 def with_indicators(formula: Formula, names: Collection[str]) -> Formula:
@@ -50,13 +45,9 @@ def with_indicators(formula: Formula, names: Collection[str]) -> Formula:
     nodes, uses, first = [*map(_indicator, names)], deepcopy(formula.uses), len(formula.variables)
     for node in nodes:
         note_variable(node, uses)
-    return replace(
-        formula,
-        variables=(*formula.variables, *nodes),
-        terms=(*formula.terms, *((first + i,) for i in range(len(nodes)))),
-        uses=uses,
-        indicated=tuple(names),
-    )
+    variables = (*formula.variables, *nodes)
+    terms = (*formula.terms, *((i,) for i in range(first, len(variables))))
+    return replace(formula, variables=variables, terms=terms, uses=uses, indicated=tuple(names))
 
 
 def without_indicators(formula: Formula) -> Formula:

@@ -11,6 +11,7 @@ from riskfit.errors import RiskfitError, printable, quoted, suggestion
 
 LONGEST = 100_000
 DEEPEST = 32
+MOST_ITEMS = 10_000
 NO_INSTRUMENTS = "riskfit has no instrumental variables: for those, use pyfixest or linearmodels."
 
 _TOKEN = re.compile(
@@ -61,6 +62,11 @@ class Node:
         """As the user wrote it; a lone name loses its backticks."""
         return self.value if self.kind == "name" else self.source[self.start : self.stop]
 
+    @property
+    def is_flag(self) -> bool:
+        """Whether it is a constant that is spelt as true or false, and not as a number."""
+        return self.label in (*LOGICALS, "T", "F")
+
     def is_call(self, *functions: str) -> bool:
         return self.kind == "call" and self.value in functions
 
@@ -75,7 +81,10 @@ class Node:
 
 
 def column_node(name: str, place: Node | None = None) -> Node:
-    text = spelled_column(name)
+    """A formula spells a column's name in backticks, unless it is a plain word."""
+    plain = name.replace(".", "_").isidentifier() and name[0] != "." and name.isascii()
+    ticked = "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+    text = name if plain and name not in ("pi", *LOGICALS) else ticked
     where = (place.source, place.start, place.stop) if place else (text, 0, len(text))
     return Node("name", name, repr(name), *where)
 
@@ -126,15 +135,7 @@ def _built(
 def spelled(node: Node) -> str:
     """The node as a formula spells it."""
     node = node.written or node
-    return spelled_column(node.value) if node.kind == "name" else node.label
-
-
-def spelled_column(name: str) -> str:
-    """A column's name as a formula spells it: in backticks, unless it is a plain word."""
-    plain = name.replace(".", "_").isidentifier() and name[0] != "." and name.isascii()
-    if plain and name not in ("pi", "TRUE", "True", "FALSE", "False"):
-        return name
-    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+    return column_node(node.value).source if node.kind == "name" else node.label
 
 
 def located(source: str, start: int, stop: int, message: str) -> RiskfitError:
@@ -230,7 +231,10 @@ class _Parser:
             return self.call("c", start, "]", depth)
         if kind == "name" and self.take("("):
             call = self.call(self.aliases.get(value, value), start, ")", depth)
-            return _quoted_column(call) if value == "Q" else call
+            if value == "Q" and [part.kind for part in call.parts] != ["text"]:
+                raise call.error('The call should be Q("name of a column").')
+            # patsy's Q("a b") is the column `a b`.
+            return column_node(call.parts[0].value, call) if value == "Q" else call
         if kind == "number" or (kind == "name" and value in LOGICALS):
             key = value.upper() if value in LOGICALS else repr(float(value))
             return Node("number", LOGICALS.get(value, value), key, self.source, start, stop)
@@ -254,13 +258,6 @@ class _Parser:
         return self.node("call", function, start, parts, keywords)
 
 
-def _quoted_column(call: Node) -> Node:
-    """patsy's Q("a b") is the column `a b`."""
-    if [part.kind for part in call.parts] != ["text"]:
-        raise call.error('The call should be Q("name of a column").')
-    return column_node(call.parts[0].value, call)
-
-
 def _require_short(source: str) -> None:
     if len(source) > LONGEST:
         raise RiskfitError(
@@ -277,11 +274,6 @@ def parse(source: str, aliases: Iterable[tuple[str, str]] = ()) -> Node:
     if not parser.take("end"):
         raise parser.unexpected("an operator such as '+'")
     return tree
-
-
-MOST_ITEMS = 10_000
-
-_INFINITIES = ("Inf", "np.inf")
 
 
 def arguments(call: Node, signature: tuple[str, ...] = ()) -> dict[str, Node]:
@@ -306,11 +298,6 @@ def arguments(call: Node, signature: tuple[str, ...] = ()) -> dict[str, Node]:
     return {name: given[name] for name in names if name in given}
 
 
-def is_flag(node: Node) -> bool:
-    """Whether a constant is spelt as true or false, and not as a number."""
-    return node.label in (*LOGICALS, "T", "F")
-
-
 def flag(given: dict[str, Node], name: str, default: bool) -> bool:
     """The value of an optional true/false argument."""
     return bool(whole_number(given[name], 0, 1)) if name in given else default
@@ -322,7 +309,7 @@ def constant(node: Node, infinite: bool = False) -> float:
         return -constant(node.parts[0], infinite)
     if node.kind == "name" and node.value in ("T", "F"):
         return float(node.value == "T")
-    if infinite and node.kind == "name" and node.value in _INFINITIES:
+    if infinite and node.kind == "name" and node.value in ("Inf", "np.inf"):
         return inf
     if node.kind != "number" or not isfinite(float(node.value)):
         raise node.error("Expected a plain number here.")

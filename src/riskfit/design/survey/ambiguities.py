@@ -13,13 +13,14 @@ from riskfit.design.formula.expressions import LIST_THE_LEVELS, columns_of, labe
 from riskfit.design.formula.functions import COMPARISONS
 from riskfit.design.formula.syntax import NO_INSTRUMENTS, Node, arguments
 from riskfit.design.survey.survey import Survey
-from riskfit.design.terms.design import used_variables
+from riskfit.design.terms.design import Design, used_variables
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
-from riskfit.passes.runner import anywhere
 from riskfit.tables.batch import Batch
 from riskfit.tables.values.conventions import MISSING_CODES
+
+_CODES = sorted(MISSING_CODES)
 
 
 def refuse_ambiguous_syntax(formula: Formula) -> None:
@@ -70,6 +71,17 @@ def refuse_ambiguous_types(formula: Formula, survey: Survey) -> None:
             )
 
 
+def refuse_uncentred_curves(design: Design) -> None:
+    """In mgcv a curve has the mean 0. Here it gives up its constant only to another term."""
+    curves = [smooth.node for smooth, _ in design.formula.smooths if not smooth.pooled]
+    if curves and not (design.layout.has_constant or design.layout.indicators):
+        raise curves[0].error(
+            "s() needs an intercept or a category beside it. Without one it would carry the "
+            "constant itself, where in mgcv its mean is 0. Leave out the '0 +' or '- 1'. For a "
+            "curve that is 0 at the least x, write 0 + ns(x, df=4)."
+        )
+
+
 def _expressions(formula: Formula) -> Iterator[Node]:
     for variable in (formula.response, *used_variables(formula).values()):
         yield from variable.walk()
@@ -92,9 +104,6 @@ def _names(node: Node, columns: set[str]) -> bool:
     return node.kind == "name" and node.value in columns
 
 
-_CODES = sorted(MISSING_CODES)
-
-
 def refuse_missing_codes(
     job: Job, formulas: Sequence[Formula], reading: Reading, survey: Survey
 ) -> None:
@@ -107,8 +116,7 @@ def refuse_missing_codes(
     for name, ends in survey.ranges.items():
         if MISSING_CODES.isdisjoint(ends) or name in survey.dates or reading.booleans_are_numbers:
             continue
-        task = partial(anywhere, partial(_count_codes, reading, name))
-        batches = np.array(job.runner.reduce(job.feed(reading.request), task, add, "Reading"))
+        batches = np.array(job.reduce(reading.request, partial(_count_codes, reading, name), add))
         low, high = batches[:, 0].min(), batches[:, 1].max()
         for code, count in zip(_CODES, batches[:, 2:].sum(axis=0), strict=True):
             far = low <= high and max(low - code, code - high) > min(high - low, -code / 2)

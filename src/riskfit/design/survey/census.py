@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from riskfit.design.feed import Job
 from riskfit.design.survey.kinds import HANDFUL, stray_words
 from riskfit.design.survey.knots import DistinctValues, distinct_values, least_support
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.errors import RiskfitError
-from riskfit.passes.rows import NO_ROWS
-from riskfit.passes.runner import anywhere, merge_each
+from riskfit.passes.runner import merge_each
 from riskfit.tables import date_days, missing_labels
 from riskfit.tables.batch import Batch, Numbers, Request
 from riskfit.time.clock import first_day
@@ -99,34 +96,28 @@ def take_census(
     """One pass over these columns, in the rows that have every `required` one."""
     if not names:
         return {}
-    task, merge = partial(_count, na, names, required), merge_each(*[Census.merge] * len(names))
-    request = Request(tuple(dict.fromkeys([*names, *required])), frozenset(), (), na)
-    found = job.runner.reduce(job.feed(request), partial(anywhere, task), merge, "Reading")
-    if found is None:
-        raise RiskfitError(NO_ROWS)
+
+    def count(batch: Batch) -> list[Census]:
+        evaluator = Evaluator(batch, na)
+        evaluator.keep(map(evaluator.gaps, required))
+        return [_count(evaluator, name) for name in names]
+
+    request = Request(tuple(dict.fromkeys([*names, *required])), na=na)
+    found = job.reduce(request, count, merge_each(*[Census.merge] * len(names)))
     return dict(zip(names, found, strict=True))
 
 
-def _count(
-    na: tuple[str, ...] | None, names: Sequence[str], required: Sequence[str], batch: Batch
-) -> list[Census]:
-    evaluator, found = Evaluator(batch, na), []
-    lacking = [gaps for gaps in map(evaluator.gaps, required) if gaps is not None]
-    rows = ~np.logical_or.reduce(lacking) if lacking else slice(None)
-    size = batch.size if isinstance(rows, slice) else int(rows.sum())
-    for name in names:
-        column, gaps = batch.columns[name], evaluator.gaps(name)
-        census = Census(size, 0 if gaps is None else int(gaps[rows].sum()), set())
-        if isinstance(column, Numbers):
-            values = np.asarray(column.values, np.float64)[rows]
-            values = values[np.isfinite(values)]
-            if len(values):
-                census.kinds, census.numbers = {column.kind}, distinct_values(values)
-        else:
-            codes = column.codes[rows]
-            counts = np.bincount(codes[codes >= 0]).tolist()
-            pairs, missing = zip(column.labels, counts, strict=False), missing_labels(na)
-            census.labels = Counter({x: n for x, n in pairs if n and x not in missing})
-            census.kinds = {"category" if column.declared else "text"}
-        found.append(census)
-    return found
+def _count(evaluator: Evaluator, name: str) -> Census:
+    column, gaps = evaluator.columns[name], evaluator.gaps(name)
+    census = Census(evaluator.size, 0 if gaps is None else int(evaluator.kept(gaps).sum()), set())
+    if isinstance(column, Numbers):
+        values = evaluator.numbers(name)
+        if len(values := values[np.isfinite(values)]):
+            census.kinds, census.numbers = {column.kind}, distinct_values(values)
+    else:
+        codes = evaluator.kept(column.codes)
+        pairs = zip(column.labels, np.bincount(codes[codes >= 0]).tolist(), strict=False)
+        missing = missing_labels(evaluator.na)
+        census.labels = Counter({x: n for x, n in pairs if n and x not in missing})
+        census.kinds = {"category" if column.declared else "text"}
+    return census

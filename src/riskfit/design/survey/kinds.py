@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from unicodedata import normalize
 
+import numpy as np
+
 from riskfit.design.terms.evaluator import UNITS_ROW
 from riskfit.errors import RiskfitError, listed, quoted
+from riskfit.tables.batch import Batch, Labels
 
 HANDFUL = 20
 
@@ -38,8 +41,11 @@ def stray_words(counts: Mapping[str, int], na: tuple[str, ...] | None) -> frozen
         if not known and len(marks) > 1 and len(labels) <= HANDFUL:
             # Such as 1 year, 2 years and 3 years.
             return None
-    if amounts := _amounts(words):
-        return amounts
+    # Most of the words may be many different numbers with one unknown suffix, such as `39x`.
+    suffixes = {w: m[1].rstrip(")") for w in words if (m := _SUFFIXED.fullmatch(w))}
+    most = max(Counter(suffixes.values()).values(), default=0)
+    if most > HANDFUL and 2 * most > len(words):
+        return frozenset(suffixes)
     rows, word_rows = sum(counts.values()), sum(counts[word] for word in words)
     if not numbers or not words or (len(numbers) <= len(words) and 2 * word_rows > rows):
         return frozenset() if numbers and words and len(labels) <= HANDFUL else None
@@ -47,13 +53,6 @@ def stray_words(counts: Mapping[str, int], na: tuple[str, ...] | None) -> frozen
     if repeated and len(labels) <= min(HANDFUL, rows / 3):
         return frozenset()
     return frozenset(words)
-
-
-def _amounts(words: set[str]) -> frozenset[str]:
-    """The words, if most are many different numbers with one unknown suffix, such as `39x`."""
-    units = {w: m[1].rstrip(")") for w in words if (m := _SUFFIXED.fullmatch(w))}
-    most = max(Counter(units.values()).values(), default=0)
-    return frozenset(units if most > HANDFUL and 2 * most > len(words) else ())
 
 
 def one_unit(name: str, units: Collection[str]) -> str:
@@ -81,13 +80,24 @@ def refuse_slips(name: str, counts: Mapping[str, int]) -> list[str]:
     return [label for group in twins for label in group]
 
 
-def stray_error(name: str, word: str, where: str, count: int, first: bool) -> RiskfitError:
+def first_stray(
+    name: str, words: frozenset[str], counts: Mapping[str, int], batch: Batch
+) -> RiskfitError | None:
+    """The refusal for the batch's first stray word, if it has one."""
+    column = batch.columns[name]
+    if not isinstance(column, Labels):
+        return None
+    stray = np.array([label in words for label in column.labels] + [False])[column.codes]
+    if not stray[row := int(stray.argmax())]:
+        return None
+    count = sum(counts[word] for word in words)
     others = f", and {count - 1:,} more cells are not numbers" if count > 1 else ""
     remedy = (
         "Correct it (amounts need one unit), list it in na if it means a missing value, "
         "or wrap the column in C() to make it a category."
     )
     return RiskfitError(
-        f"Column {quoted(name)} looks like numbers, but holds {quoted(word)} at {where}{others}. "
-        + (UNITS_ROW if first and count == 1 else remedy)
+        f"Column {quoted(name)} looks like numbers, but holds "
+        f"{quoted(column.labels[column.codes[row]])} at {batch.origin.locate(row)}{others}. "
+        + (UNITS_ROW if count == 1 and not row else remedy)
     )

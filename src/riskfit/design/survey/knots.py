@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +9,9 @@ from riskfit.arrays import Array, Floats, mixed
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import Smooth
 from riskfit.design.formula.syntax import Node
-from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.design.terms.transforms import State
-from riskfit.passes.runner import anywhere, merge_each
+from riskfit.passes.runner import merge_each
 from riskfit.tables.batch import Batch
 
 SAMPLED = 4096
@@ -54,17 +51,13 @@ class DistinctValues:
         values, weights = self.values, np.sqrt(self.counts)
         if len(values) <= count:
             return tuple(values.tolist())
-        shares = (weights.cumsum() - weights / 2 - weights[0] / 2) / (
-            weights.sum() - weights[0] / 2 - weights[-1] / 2
-        )
+        ranks = weights.cumsum() - weights / 2 - weights[0] / 2
+        shares = ranks / (weights.sum() - weights[0] / 2 - weights[-1] / 2)
         places = (values / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
-        inner = np.interp(
-            np.linspace(0, 1, count)[1:-1],
-            (1 - even) * shares + even * places,
-            np.arange(len(values)),
-        )
+        steps, positions = np.linspace(0, 1, count)[1:-1], np.arange(len(values))
+        inner = np.interp(steps, (1 - even) * shares + even * places, positions)
         # Without even spacing the knots are values, so that none falls in a gap between ties.
-        found = np.interp(inner if even else inner.round(), np.arange(len(values)), values)
+        found = np.interp(inner if even else inner.round(), positions, values)
         return tuple(np.unique([self.low, *found, self.high]).tolist())
 
 
@@ -96,14 +89,15 @@ def sample_margins(
     nodes = {node.key: node for node in margins}
     if not nodes:
         return {}
-    task = partial(anywhere, partial(_sample_batch, reading, tuple(nodes.values()), learned))
-    found: Any = job.runner.reduce(
-        job.feed(reading.request),
-        task,
-        merge_each(*[DistinctValues.merge] * len(nodes)),
-        "Placing knots",
-    )
-    return dict(zip(nodes, found or (), strict=True))
+
+    def sample(batch: Batch) -> list[DistinctValues] | None:
+        if not (evaluator := reading.usable(batch, learned)).size:
+            return None
+        return [distinct_values(evaluator.variable(node)) for node in nodes.values()]
+
+    merge = merge_each(*[DistinctValues.merge] * len(nodes))
+    found = job.reduce(reading.request, sample, merge, "Placing knots")
+    return dict(zip(nodes, found, strict=True))
 
 
 def place_knots(smooth: Smooth, samples: Mapping[str, DistinctValues]) -> tuple[State, ...]:
@@ -112,11 +106,3 @@ def place_knots(smooth: Smooth, samples: Mapping[str, DistinctValues]) -> tuple[
     if smooth.degree == 1:
         return tuple(own.trimmed().knots(smooth.size, 0) if own else () for own in found)
     return tuple(own.knots(smooth.size - 2, EVEN) if own else () for own in found)
-
-
-def _sample_batch(
-    reading: Reading, nodes: tuple[Node, ...], learned: Mapping[str, State], batch: Batch
-) -> list[DistinctValues] | None:
-    evaluator = Evaluator(batch, reading.request.na, reading.numeric, learned, reading.fills)
-    evaluator.keep(reading.unusable(evaluator, reading.request.columns).values())
-    return [distinct_values(evaluator.variable(node)) for node in nodes] if evaluator.size else None

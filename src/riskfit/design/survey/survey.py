@@ -6,15 +6,30 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from riskfit.design.formula.categories import FACTORS, category_source, read_factor
+from riskfit.design.formula.categories import (
+    FACTORS,
+    Factor,
+    category_source,
+    crossed_factors,
+    read_factor,
+)
 from riskfit.design.formula.expansion import MOST_COLUMNS
-from riskfit.design.formula.syntax import Node
-from riskfit.design.survey.kinds import HANDFUL, stray_error, stray_words
+from riskfit.design.formula.syntax import Node, constant, literals, whole_number
+from riskfit.design.survey.kinds import HANDFUL, first_stray, stray_words
 from riskfit.design.terms.evaluator import Evaluator
-from riskfit.design.terms.levels import GAP, canonical
+from riskfit.design.terms.levels import (
+    CROSS,
+    GAP,
+    Levels,
+    as_label,
+    canonical,
+    match,
+    sorted_labels,
+)
 from riskfit.design.terms.reading import Reading
 from riskfit.design.terms.transforms import State
-from riskfit.errors import RiskfitError, counted, listed, printable, quoted
+from riskfit.errors import RiskfitError, counted, listed, printable, quoted, suggestion
+from riskfit.passes.rows import CHANGED
 from riskfit.tables import missing_labels
 from riskfit.tables.batch import Batch, Labels, Numbers
 from riskfit.tables.values.numbers import zones_of
@@ -92,14 +107,9 @@ class Survey:
         self.dates |= other.dates
         self.notes += other.notes
         self.measures |= other.measures
-        for name, units in other.units.items():
-            self.units.setdefault(name, set()).update(units)
-        for name, zones in other.zones.items():
-            self.zones.setdefault(name, set()).update(zones)
-        for name, types in other.types.items():
-            self.types.setdefault(name, set()).update(types)
-        for name, spellings in other.spellings.items():
-            self.spellings.setdefault(name, set()).update(spellings)
+        for kind in ("units", "zones", "types", "spellings"):
+            for name, found in getattr(other, kind).items():
+                getattr(self, kind).setdefault(name, set()).update(found)
         for name, (low, high) in other.ranges.items():
             known = self.ranges.get(name, (low, high))
             self.ranges[name] = min(low, known[0]), max(high, known[1])
@@ -110,6 +120,9 @@ class Survey:
             met = self.numerals.get(name, values)
             self.numerals[name] = met and values and set(sorted(met | values)[: HANDFUL + 1])
         return self
+
+    def gappy(self, reading: Reading) -> list[str]:
+        return [name for name in reading.request.columns if name in self.gaps]
 
     def columns_of_type(self, kind: str) -> set[str]:
         """The columns that had this type wherever they had values."""
@@ -130,15 +143,10 @@ class Survey:
         """What the readers skipped, and which columns were written as amounts."""
         marks = {name: min(units) for name, units in self.units.items() if name not in self.dates}
         more = len(self.notes) - 3
-        return [
-            *self.notes[:3],
-            *[f"Rows or row names were skipped in {counted(more, 'more place')}."] * (more > 0),
-            *(
-                f"{quoted(name)} holds amounts in {quoted(mark)}, which are read as written."
-                for name, mark in marks.items()
-                if mark
-            ),
-        ]
+        skipped = [f"Rows or row names were skipped in {counted(more, 'more place')}."] * (more > 0)
+        amounts = "{} holds amounts in {}, which are read as written."
+        marked = [amounts.format(quoted(x), quoted(mark)) for x, mark in marks.items() if mark]
+        return [*self.notes[:3], *skipped, *marked]
 
     def causes(self, gaps: Counter[str] | None = None) -> str:
         """Why rows were dropped, or where other `gaps` are, column by column."""
@@ -146,9 +154,8 @@ class Survey:
         for name, count in gaps.most_common(6):
             spelt = sorted(filter(None, self.spellings.get(name, ())))
             how = f" (counting {listed(spelt)} as missing)" if spelt else ""
-            parts.append(
-                f"{count:,} " + (f"with no {quoted(name)}{how}" if name else "of weight 0")
-            )
+            cause = f"with no {quoted(name)}{how}" if name else "of weight 0"
+            parts.append(f"{count:,} {cause}")
         rest = len(gaps) - len(parts)
         return ", ".join(parts) + (f", and gaps in {counted(rest, 'more column')}" if rest else "")
 
@@ -170,15 +177,14 @@ def survey_batch(
             low, high = evaluator.range(name)
             if low <= high:
                 survey.ranges[name] = low, high
-            if low <= high and (low or high or column.unit or column.kind == "date"):
-                survey.units[name] = {column.unit}
+                if low or high or column.unit or column.kind == "date":
+                    survey.units[name] = {column.unit}
             if low < 0 or _has_fraction(evaluator, column):
                 survey.measures.add(name)
             if column.kind == "date":
                 survey.dates.add(name)
                 survey.zones[name] = set(zones_of(column))
-            if low == -np.inf or high == np.inf:
-                evaluator.refuse_infinity(name)
+            evaluator.refuse_infinity(name)
         elif isinstance(column, Labels) and (name in unusable or name in survey.filled):
             survey.spellings[name] = _counts(column).keys() & missing_labels(evaluator.na)
     for name, column in batch.columns.items():
@@ -227,8 +233,7 @@ def _label_counts(evaluator: Evaluator, node: Node) -> LabelCounts:
         for label in (missing_labels(evaluator.na) | {GAP}) & every.keys():
             del every[label]
         if len(every) > MOST_COLUMNS and (words := stray_words(every, evaluator.na)):
-            count = sum(every[word] for word in words)
-            raise first_stray(node.value, words, count, evaluator.batch)[0]
+            raise first_stray(node.value, words, every, evaluator.batch) or RiskfitError(CHANGED)
     order = list(dict.fromkeys(map(canonical, column.labels))) if column.ordered else None
     factors = (read_factor(part) for part in node.walk() if part.is_call(*FACTORS))
     by_position = any(factor.number_is != "level" for factor in factors)
@@ -238,15 +243,57 @@ def _label_counts(evaluator: Evaluator, node: Node) -> LabelCounts:
     return counts
 
 
-def first_stray(name: str, words: frozenset[str], count: int, batch: Batch) -> list[RiskfitError]:
-    """The refusal for the batch's first stray word, if it has one."""
-    column = batch.columns[name]
-    if not isinstance(column, Labels):
-        return []
-    stray = np.array([label in words for label in column.labels] + [False])[column.codes]
-    return [
-        stray_error(
-            name, column.labels[column.codes[row]], batch.origin.locate(row), count, not row
+def ordered_levels(node: Node, surveyed: Mapping[str, LabelCounts]) -> Levels:
+    """The levels on the rows used. `surveyed` has every category's counts, by its key."""
+    counts = surveyed[node.key]
+    order = [label for label in _order(node, counts, surveyed) if label != GAP]
+    labels = tuple(label for label in (*order, GAP) if label in counts.used)
+    return Levels(labels, tuple(counts.used[label] for label in labels))
+
+
+def _order(node: Node, counts: LabelCounts, surveyed: Mapping[str, LabelCounts]) -> list[str]:
+    """All the levels, with those that no row uses, since R counts them in a level's position."""
+    if node.is_call("interaction"):
+        factors = [ordered_levels(factor, surveyed).labels for factor in crossed_factors(node)]
+        ranks = [{label: i for i, label in enumerate(labels)} for labels in reversed(factors)]
+
+        def rank(label: str) -> list[int]:
+            parts = reversed(label.split(CROSS))
+            return [known.get(part, 0) for known, part in zip(ranks, parts, strict=False)]
+
+        return sorted(sorted_labels(counts.used), key=rank)
+    if not node.is_call(*FACTORS):
+        return counts.order or sorted_labels((counts.used.keys() | counts.unused) - {GAP})
+    factor = read_factor(node)
+    labels = _order(factor.inner, counts, surveyed)
+    if factor.levels is not None:
+        listed = [*map(as_label, factor.levels)]
+        places = dict(zip(labels, match(labels, listed).tolist(), strict=False))
+        present = set(places.values())
+        places |= {label: i for i, label in enumerate(listed) if i not in present}
+        labels = sorted((label for label in places if places[label] >= 0), key=places.__getitem__)
+    if factor.baseline is None or not counts.used:
+        return labels
+    baseline = _baseline(factor, factor.baseline, labels)
+    if baseline not in counts.used:
+        advice = suggestion(baseline, counts.used)
+        raise factor.baseline.error(
+            f"No row that is used has the level {quoted(baseline)}. {advice}"
         )
-        for row in stray.nonzero()[0][:1].tolist()
-    ]
+    return [baseline, *(label for label in labels if label != baseline)]
+
+
+def _baseline(factor: Factor, given: Node, labels: list[str]) -> str:
+    if factor.number_is == "position":
+        if not 1 <= constant(given) <= len(labels):
+            raise given.error(
+                f"A number here is a position among the {len(labels):,} levels, as in R. "
+                f'To name a level, put it in quotes: "{given.label}".'
+            )
+        return labels[whole_number(given, 1, len(labels)) - 1]
+    label = as_label(literals(given)[0])
+    if (position := int(match([label], labels)[0])) >= 0:
+        return labels[position]
+    if factor.number_is == "level or index" and constant(given) in range(-len(labels), len(labels)):
+        return labels[int(constant(given))]
+    return label

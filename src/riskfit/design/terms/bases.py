@@ -33,10 +33,6 @@ class SplineMargin:
     def nonzeros(self) -> int:
         return self.degree + 1
 
-    @property
-    def padded(self) -> Floats:
-        return np.pad(self.knots, self.degree, "edge")
-
     def entries(self, x: Array, first: int) -> list[Entry]:
         """Beyond the knots, every function keeps its last value."""
         if not self.degree:
@@ -104,11 +100,6 @@ class Basis:
         ]
 
 
-def spline_margin(knots: Sequence[float], degree: int) -> SplineMargin:
-    """With a single knot, the spline is a constant."""
-    return SplineMargin(np.array(knots), degree if len(knots) > 1 else 0)
-
-
 def level_margin(counts: Sequence[int], most: int | None, shared: bool) -> LevelMargin:
     """The `most` common levels get an indicator each, or all of them."""
     chosen = np.sort(np.argsort(-np.array(counts), kind="stable")[:most])
@@ -130,7 +121,7 @@ class _Part(NamedTuple):
 
 def roughness(label: str, start: int, margins: Sequence[Margin], degree: int) -> Roughness:
     """For a term whose columns begin at the kernels' column `start`."""
-    first, size = margins[0], int(np.prod([margin.size for margin in margins]))
+    first, size = margins[0], prod(margin.size for margin in margins)
     kind: Literal["curve", "surface", "pool"] = "surface"
     if len(margins) == 1 and isinstance(first, LevelMargin):
         kind, parts = "pool", [_pooling(first)]
@@ -165,7 +156,7 @@ def _bending(margin: SplineMargin) -> _Part:
     """
     if margin.size < 3:
         return _Part(np.zeros((margin.size, margin.size)), np.zeros(margin.size))
-    knots = (margin.padded - margin.knots[0]) / (margin.knots[-1] - margin.knots[0])
+    knots = np.pad(margin.knots - margin.knots[0], margin.degree, "edge") / np.ptp(margin.knots)
     windows = np.lib.stride_tricks.sliding_window_view(knots[1:-1], margin.degree)
     gaps = np.diff(windows.mean(axis=1))
     slopes = np.diff(np.eye(margin.size), axis=0) / gaps[:, None]

@@ -1,7 +1,7 @@
 """Turn a batch into a block of a design, without writing out the columns of any category."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
@@ -9,13 +9,14 @@ from typing import Literal
 
 import numpy as np
 
-from riskfit.arrays import Array, Codes, Floats, Mask
-from riskfit.design.response import outcomes_as_numbers, with_target
-from riskfit.design.terms.design import Design, Term, Variable
+from riskfit.arrays import Array, Codes, Floats, Integers, Mask
+from riskfit.design.response import LARGEST_LOG
+from riskfit.design.terms.bases import NO_COLUMN, Entry
+from riskfit.design.terms.design import Design, Term
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import CROSS, GAP, UNSEEN, labels_at, match, respelled
 from riskfit.design.terms.reading import Reading, make_reading
-from riskfit.errors import RiskfitError, printable
+from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.passes.block import Block
 from riskfit.passes.rows import CHANGED
 from riskfit.tables.batch import Batch, Numbers
@@ -71,30 +72,22 @@ def trusting_block(design: Design, reading: Reading, batch: Batch) -> Block:
 
     A batch that plainly needs a survey becomes one row of gaps, which any sum over it will show.
     """
+    # Without an intercept, a true/false column makes two columns of the design.
+    booleans = design.formula.intercept or reading.booleans_are_numbers
+    kinds = ["number", "empty", *["boolean"] * booleans]
     arrays = {
         name: column.values
         for name, column in batch.columns.items()
-        if isinstance(column, Numbers)
-        and column.kind in ("number", "boolean", "empty")
-        and not column.unit
+        if isinstance(column, Numbers) and column.kind in kinds and not column.unit
     }
-    if (
-        batch.notes
-        or len(arrays) < len(batch.columns)
-        or not all(keys.all() for keys in batch.keys.values())
-    ):
-        return _untrusted(design)
-    # Without an intercept, a true/false column makes two columns of the design.
-    if not (design.formula.intercept or reading.booleans_are_numbers) and any(
-        isinstance(column, Numbers) and column.kind == "boolean"
-        for column in batch.columns.values()
-    ):
-        return _untrusted(design)
+    plain = len(arrays) == len(batch.columns) and all(keys.all() for keys in batch.keys.values())
     weights = None
-    if reading.weights is not None and batch.size:
+    if plain and reading.weights is not None and batch.size:
         weights = np.ascontiguousarray(arrays[reading.weights], dtype=np.float64)
-        if not 0 < weights.min() <= weights.max() < np.inf:
-            return _untrusted(design)
+        plain = 0 < weights.min() <= weights.max() < np.inf
+    if batch.notes or not plain:
+        gap = np.full(1, np.nan)
+        return Block(1, [gap] * design.layout.dense, gap)
     dense = [arrays[term.label] for term in design.terms]
     response = arrays[design.formula.response.value]
     keys = {role: batch.keys[name] for role, name in reading.keys.items()}
@@ -107,15 +100,9 @@ def is_trusted(block: Block) -> bool:
     return not np.isnan(block.response[0])
 
 
-def _untrusted(design: Design) -> Block:
-    gap = np.full(1, np.nan)
-    return Block(1, [gap] * design.layout.dense, gap)
-
-
-def surveyed_block(design: Design, reading: Reading, gappy: tuple[str, ...], batch: Batch) -> Block:
+def surveyed_block(design: Design, reading: Reading, gappy: Sequence[str], batch: Batch) -> Block:
     """A block of training rows, in which the survey found gaps only in the `gappy` columns."""
-    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
-    evaluator.keep(reading.unusable(evaluator, gappy).values())
+    evaluator = reading.usable(batch, design.learned, gappy)
     levels = _levels(design, evaluator)
     if any(codes.min(initial=0) < 0 for codes in levels.values()):
         raise RiskfitError(CHANGED)
@@ -140,46 +127,16 @@ def encode(
             # A model that was saved without zones read a lag's offsets as UTC.
             zones = zones or (() if isinstance(times.zone, str) else ("UTC",))
             batch = replace(batch, columns={**batch.columns, name: replace(times, home=zones)})
-    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
-    dropped = list(reading.unusable(evaluator, reading.request.columns).values())
-    evaluator.keep(dropped)
+    evaluator = reading.usable(batch, design.learned)
     for name in reading.numeric:
         evaluator.refuse_infinity(name)
         evaluator.require_kind(name, name in design.dates, design.units.get(name))
     levels = _levels(design, evaluator)
     unseen: Unseen = {}
-    lenient = set() if pooled == "none" else design.pooled_variables()
-    for position, codes in levels.items():
-        strange, variable = codes == UNSEEN, design.variables[position]
-        if design.fills and strange.any():
-            column = evaluator.labels(variable.node)
-            strange &= np.array([GAP not in x.split(CROSS) for x in column.labels])[column.codes]
-        if strange.any() and position in lenient:
-            assert variable.levels
-            column = evaluator.labels(variable.node)
-            strange &= (
-                pooled == "new" and respelled(column.labels, variable.levels.labels)[column.codes]
-            )
-        if strange.any() and not average:
-            unseen[variable.source.label] = _count_labels(evaluator, variable, strange)
-            dropped.append(np.zeros(batch.size, bool))
-            dropped[-1][evaluator.kept(np.arange(batch.size))] = strange
-    for category, eliminated in zip(design.absorbed, design.formula.pooled, strict=True):
-        if average or (eliminated and pooled == "all"):
-            continue
-        rows = evaluator.kept(np.arange(batch.size))
-        rows = rows[category.codes(batch)[rows] < 0]
-        for name in reading.filled_keys:
-            rows = rows[batch.keys[name][rows] != 0]
-        if len(rows) and eliminated and pooled == "new":
-            labels = labels_at(category.columns, batch, rows)
-            rows = rows[respelled(labels, category.labels)]
-        if len(rows):
-            unseen[category.label] = category.count_labels(batch, rows)
-            dropped.append(np.zeros(batch.size, bool))
-            dropped[-1][rows] = True
-    if unseen:
-        evaluator.keep(dropped)
+    if not average and (found := [*_unseen_rows(design, reading, evaluator, levels, pooled)]):
+        unseen = {name: Counter(labels) for name, _, labels in found}
+        left_out = np.concatenate([rows for _, rows, _ in found])
+        evaluator = evaluator.taking(np.delete(np.arange(evaluator.size), left_out))
         levels = _levels(design, evaluator)
     averaged = {i: rows for i, codes in levels.items() if (rows := codes == UNSEEN).any()}
     for position, rows in averaged.items():
@@ -198,12 +155,40 @@ def reevaluated(
     return replace(encoded, block=block, evaluator=evaluator)
 
 
-def _count_labels(evaluator: Evaluator, variable: Variable, rows: Mask) -> Counter[str]:
-    column = evaluator.labels(variable.node)
-    codes, counts = np.unique(column.codes[rows], return_counts=True)
-    return Counter(
-        {variable.shown(column.labels[c]): int(n) for c, n in zip(codes, counts, strict=True)}
-    )
+def _unseen_rows(
+    design: Design,
+    reading: Reading,
+    evaluator: Evaluator,
+    levels: Mapping[int, Codes],
+    pooled: Pooled,
+) -> Iterator[tuple[str, Integers, list[str]]]:
+    """Each category that leaves rows out, with those of the evaluator's rows and their labels."""
+    for position, codes in levels.items():
+        variable, rows = design.variables[position], (codes == UNSEEN).nonzero()[0]
+        if not (len(rows) and variable.levels):
+            continue
+        column = evaluator.labels(variable.node)
+        refused = np.array([not design.fills or GAP not in x.split(CROSS) for x in column.labels])
+        if pooled != "none" and position in design.pooled_variables():
+            refused &= pooled == "new" and respelled(column.labels, variable.levels.labels)
+        if len(rows := rows[refused[column.codes[rows]]]):
+            shown = np.array([*map(variable.shown, column.labels)], object)
+            yield variable.source.label, rows, shown[np.sort(column.codes[rows])].tolist()
+    for category, eliminated in zip(design.absorbed, design.formula.pooled, strict=True):
+        if eliminated and pooled == "all":
+            continue
+        batch, unknown = evaluator.batch, category.codes(evaluator.batch) < 0
+        for name in reading.filled_keys.intersection(category.columns):
+            unknown &= batch.keys[name] != 0
+        if not len(rows := evaluator.kept(unknown).nonzero()[0]):
+            continue
+        places = evaluator.kept(np.arange(batch.size))
+        if eliminated and pooled == "new":
+            labels = labels_at(category.columns, batch, places[rows])
+            rows = rows[respelled(labels, category.labels)]
+        if len(rows):
+            texts = labels_at(category.columns, batch, places[rows]).to_pylist()
+            yield category.label, rows, [text.replace(CROSS, ":") for text in texts]
 
 
 def _levels(design: Design, evaluator: Evaluator) -> dict[int, Codes]:
@@ -228,34 +213,30 @@ def _block(
         return Block(0, [np.zeros((0, design.layout.dense))], np.zeros(0))
     node = design.formula.response
     # Bare columns are read in place, through the index; computed ones are already gathered.
-    in_place = evaluator.index is None or (
-        ((node.kind == "name" and not design.outcomes) or not response)
-        and all(term.categories or term.basis or _bare(design, term) for term in design.terms)
-    )
-    values: dict[int, Floats] = {}
-    dense: list[Array] = []
-    coded: list[tuple[Codes, Floats | None]] = []
+    bare = not response or (node.kind == "name" and not design.outcomes)
+    in_place = evaluator.index is None or (bare and not design.layout.computed)
     # A penalised term has no column for an unseen level, which leaves it at the levels' mean.
-    given = {i: np.where(rows, UNSEEN, levels[i]) for i, rows in (averaged or {}).items()}
-    inputs: dict[int, Array] = {**levels, **given}
+    inputs: dict[int, Array] = dict(levels)
+    inputs |= {i: np.where(rows, UNSEEN, levels[i]) for i, rows in (averaged or {}).items()}
+    dense: list[Array] = []
+    coded: list[Entry] = []
     for term in design.terms:
-        if term.basis:
-            for i in set(term.numbers) - inputs.keys():
-                inputs[i] = evaluator.variable(design.variables[i].node)
-            coded += term.basis.entries([inputs[i] for i in term.basis.variables], term.first_code)
-            continue
-        if in_place and _bare(design, term):
+        if in_place and term.bare:
             dense.append(evaluator.raw(term.label))
             continue
-        columns = _products(design, term, evaluator, values)
-        if not term.categories:
-            dense += columns
-        elif term.stop > term.start:
-            coded += _coded(design, term, levels, columns)
+        for i in term.numbers:
+            if i not in inputs:
+                inputs[i] = evaluator.variable(design.variables[i].node)
+        if term.basis:
+            coded += term.basis.entries([inputs[i] for i in term.basis.variables], term.first_code)
+        elif not term.categories:
+            dense += _products(term, evaluator, inputs)
+        elif term.width:
+            coded += _coded(design, term, levels, _products(term, evaluator, inputs))
     if not response:
         target = np.broadcast_to(0.0, evaluator.batch.size if in_place else evaluator.size)
     elif design.outcomes:
-        target = outcomes_as_numbers(design, evaluator)
+        target = _outcomes_as_numbers(design, evaluator)
     elif in_place and node.kind == "name":
         target = evaluator.raw(node.value)
     else:
@@ -264,7 +245,7 @@ def _block(
     block = Block(
         evaluator.size,
         dense,
-        target if in_place else target[: evaluator.size],
+        target,
         evaluator.index if in_place else None,
         coded,
         None if weights is None else np.ascontiguousarray(weights),
@@ -272,23 +253,53 @@ def _block(
         list(levels.values()),
         absorbed=[evaluator.kept(own.codes(evaluator.batch)) for own in design.absorbed],
     )
-    return with_target(design, evaluator, block, response)
+    return _with_target(design, evaluator, block, response)
 
 
-def _bare(design: Design, term: Term) -> bool:
-    alone = len(term.numbers) == 1 and not term.categories and not term.both_values
-    return alone and design.variables[term.numbers[0]].node.kind == "name"
+def _outcomes_as_numbers(design: Design, evaluator: Evaluator) -> Floats:
+    """A response of two words as 0 for the first and 1 for the second."""
+    node = design.formula.response
+    column = evaluator.labels(node)
+    values = match(column.labels, design.outcomes).take(column.codes, mode="wrap")
+    if values[row := int(values.argmin())] < 0:
+        raise RiskfitError(
+            f"Column {quoted(node.label)} holds {quoted(column.labels[column.codes[row]])} at "
+            f"{evaluator.locate(row)}, but the model's outcomes are {listed(design.outcomes)}."
+        )
+    return values.astype(np.float64)
 
 
-def _products(
-    design: Design, term: Term, evaluator: Evaluator, values: dict[int, Floats]
-) -> list[Floats]:
+def _with_target(design: Design, evaluator: Evaluator, block: Block, response: bool) -> Block:
+    """The block with its offset and, if it has a response, with the kernels' target for that."""
+    formula, family = design.formula, design.formula.family
+    if not (formula.offsets or family):
+        return block
+    offsets = [evaluator.variable(node) for node in formula.offsets]
+    offset = np.sum(offsets, axis=0) if offsets else None
+    if offset is not None and family and family.link == "log" and offset.max() > LARGEST_LOG:
+        row, label = np.argmax(offset > LARGEST_LOG), " + ".join(x.label for x in formula.offsets)
+        raise RiskfitError(
+            f"{quoted(label)} is {offset[row]:g} at {evaluator.locate(int(row))}, and the mean "
+            "would be multiplied by the exponential of that. For an exposure, write "
+            "offset(log(exposure)) or, under the Tweedie loss, fit the rate with the exposure as "
+            "weights."
+        )
+    if not response:
+        return replace(block, offset=offset)
+    observed = target = block.values(block.response)
+    if family:
+        if (outside := family.outside(observed)).any():
+            label, where = quoted(formula.response.label), evaluator.locate(int(outside.argmax()))
+            raise family.refusal(f"{label} is {observed[outside][0]:g} at {where}")
+        target = family.targets(observed)
+    target = target if offset is None else target - offset
+    return replace(block.with_response(target, block.weights), observed=observed, offset=offset)
+
+
+def _products(term: Term, evaluator: Evaluator, values: Mapping[int, Floats]) -> list[Floats]:
     """The term's numeric columns, with the first variable's varying fastest."""
-    for i in term.numbers:
-        if i not in values:
-            values[i] = np.atleast_2d(evaluator.variable(design.variables[i].node))
     own = [
-        np.vstack([1 - values[i], values[i]]) if i in term.both_values else values[i]
+        np.vstack([1 - values[i], values[i]]) if i in term.both_values else np.atleast_2d(values[i])
         for i in term.numbers
     ]
     if len(own) < 2:
@@ -305,20 +316,16 @@ def _products(
 
 def _coded(
     design: Design, term: Term, levels: Mapping[int, Codes], columns: list[Floats]
-) -> list[tuple[Codes, Floats | None]]:
-    # A baseline adds so large a negative number that the row's code stays negative.
-    codes, stride, nothing = None, 1, -(1 << 16)
+) -> list[Entry]:
+    codes, stride = None, 1
     for position, skip in term.categories:
         count = design.variables[position].columns(skip)
         steps = np.arange(-skip, count, dtype=np.int32) * np.int32(stride)
         steps += term.first_code if codes is None else 0
-        steps[:skip] = nothing
+        steps[:skip] = NO_COLUMN
         step = steps.take(levels[position], mode="wrap")
         codes, stride = step if codes is None else codes + step, stride * count
     assert codes is not None
     if not columns:
         return [(codes, None)]
-    return [
-        (codes + np.int32(i * stride), np.ascontiguousarray(column))
-        for i, column in enumerate(columns)
-    ]
+    return [(codes + np.int32(i * stride), np.ascontiguousarray(x)) for i, x in enumerate(columns)]

@@ -1,9 +1,10 @@
 """A frozen design: the columns that a formula makes, given what was learned from the data."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,14 +17,17 @@ from riskfit.design.terms.bases import (
     Basis,
     LevelMargin,
     Margin,
+    SplineMargin,
     level_margin,
     roughness,
-    spline_margin,
 )
 from riskfit.design.terms.levels import CROSS, KeyedCategory, Levels
 from riskfit.errors import RiskfitError, listed, printable, quoted
 from riskfit.passes.block import Effects, Layout
 from riskfit.tables.batch import Zones
+
+# Those of each margin of a term. A category has none.
+Knots: TypeAlias = tuple[transforms.State, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +61,7 @@ class Term:
     leaves out. A term with any is coded, from the kernels' column `first_code`. `both_values` are
     the logical variables among its `numbers` that get a column for false as well as for true.
 
+    A `bare` term is one of the table's columns of numbers, as it stands.
     An `s` or `pool` term is coded too, and its columns are instead those of its `basis`.
     """
 
@@ -68,7 +73,20 @@ class Term:
     stop: int
     first_code: int
     both_values: frozenset[int] = frozenset()
+    bare: bool = False
     basis: Basis | None = None
+
+    @property
+    def width(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def positions(self) -> list[int]:
+        return sorted([*self.numbers, *dict(self.categories)])
+
+    def skipped(self, position: int) -> int:
+        """How many leading levels a category or a logical variable leaves out."""
+        return dict(self.categories).get(position, int(position not in self.both_values))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -87,6 +105,8 @@ class Design:
     terms: tuple[Term, ...]
     names: tuple[str, ...]
     layout: Layout
+    # The knots of each `s` or `pool` term, by the term's key.
+    knots: Mapping[str, Knots]
     # The unit at the fit, as in `Numbers`, of each column of amounts or dates, where it is known.
     units: Mapping[str, str] = field(default_factory=dict)
     # The zones at the fit of each column of times that had one.
@@ -94,16 +114,12 @@ class Design:
     # The columns whose gaps are filled, each with its training mean, or 0 if it has no numbers.
     fills: Mapping[str, float] = field(default_factory=dict)
     absorbed: tuple[KeyedCategory, ...] = ()
-    # The knots of each margin of each `s` or `pool` term, by the term's key. A category has none.
-    knots: Mapping[str, tuple[transforms.State, ...]] = field(default_factory=dict)
 
     @property
     def labels(self) -> list[str]:
         """Those of the terms, and then those of the absorbed categories."""
-        return [
-            *(term.label for term in self.terms),
-            *(x or own.label for x, own in zip(self.formula.pooled, self.absorbed, strict=True)),
-        ]
+        pairs = zip(self.formula.pooled, self.absorbed, strict=True)
+        return [term.label for term in self.terms] + [label or own.label for label, own in pairs]
 
     @property
     def unshrunk_absorbed(self) -> list[KeyedCategory]:
@@ -125,9 +141,8 @@ class Design:
         absorbed, pooled = tuple(categories), self.formula.pooled
         counts = tuple(own.counts for own in absorbed)
         alone = any(label and own.max() == 1 for label, own in zip(pooled, counts, strict=True))
-        layout = replace(
-            self.layout, absorbed=counts, pooled=pooled, pools_rows=self.layout.pools_rows or alone
-        )
+        alone |= self.layout.pools_rows
+        layout = replace(self.layout, absorbed=counts, pooled=pooled, pools_rows=alone)
         return replace(self, absorbed=absorbed, layout=layout)
 
     @property
@@ -157,18 +172,12 @@ def make_design(
     learned: Mapping[str, transforms.State],
     dates: Iterable[str] = (),
     logical: Collection[str] = (),
-    knots: Mapping[str, tuple[transforms.State, ...]] | None = None,
+    knots: Mapping[str, Knots] | None = None,
 ) -> Design:
     """Lay out the columns. `logical` has the keys of the variables to code as true or false."""
     variables = {
-        i: Variable(
-            node,
-            category_source(node),
-            levels.get(node.key),
-            transforms.width(node),
-            node.key in logical,
-        )
-        for i, node in used_variables(formula).items()
+        i: Variable(x, category_source(x), levels.get(x.key), transforms.width(x), x.key in logical)
+        for i, x in used_variables(formula).items()
     }
     for position, node in formula.squared:
         if not (variables[position].levels or variables[position].logical):
@@ -176,142 +185,107 @@ def make_design(
             raise node.error(
                 f"In a formula this means just {label}. For its square write I({label}**2)."
             )
-    skips = _skipped_levels(formula, variables)
-    sizes = [
-        [variables[i].columns(skip.get(i, 0)) for i in term]
-        for term, skip in zip(formula.terms, skips, strict=True)
-    ]
     knots = {smooth.node.key: (knots or {})[smooth.node.key] for smooth, _ in formula.smooths}
-    bases = [_basis(*pair, variables, knots[pair[0].node.key]) for pair in formula.smooths]
-    _check_width(formula, variables, [*map(prod, sizes), *(basis.size for basis in bases)])
-    categories = [{i: n for i, n in skip.items() if variables[i].levels} for skip in skips]
-    coded = sum(prod(size) for size, own in zip(sizes, categories, strict=True) if own)
-    coded += sum(basis.size for basis in bases)
-
-    names, places = (["Intercept"], [coded]) if formula.intercept else ([], [])
-    terms, next_code, dense, code_terms = [], 0, 0, 0
-    for term, skip, own, size in zip(formula.terms, skips, categories, sizes, strict=True):
-        start, numbers = len(names), tuple(i for i in term if i not in own)
-        parts = [_column_names(variables[i], skip.get(i, 0)) for i in reversed(term)]
-        names += [":".join(reversed(name)) for name in product(*parts)]
-        count = len(names) - start
-        label = ":".join(variables[i].node.label for i in term)
-        keys = frozenset(variables[i].node.key for i in term)
-        both = frozenset(i for i in numbers if skip.get(i) == 0)
-        pairs = tuple(own.items())
-        terms.append(Term(label, keys, numbers, pairs, start, len(names), next_code, both))
-        if not own:
-            places += range(coded + 1 + dense, coded + 1 + dense + count)
-            dense += count
-        elif count:
-            places += [next_code + code for code in _codes(term, own, size)]
-            next_code += count
-            code_terms += prod(variables[i].columns(skip.get(i, 0)) for i in numbers)
-    indicators = tuple(
-        place for term in terms if not term.numbers for place in places[term.start : term.stop]
-    )
-    penalties = []
-    for (smooth, _), basis in zip(formula.smooths, bases, strict=True):
-        terms.append(_smooth_term(smooth, basis, variables, len(names), next_code))
-        penalties.append(roughness(smooth.node.label, next_code, basis.margins, smooth.degree))
-        names += _smooth_names(smooth, basis, variables)
-        places += range(next_code, next_code + basis.size)
-        next_code, code_terms = next_code + basis.size, code_terms + basis.nonzeros
+    terms = _terms(formula, variables, knots)
+    _check_width(formula, terms)
+    names = ["Intercept"] * formula.intercept + [x for own in terms for x in _names(own, variables)]
     if not (names or formula.absorbed):
         raise RiskfitError("The formula has no terms and no intercept, so there is nothing to fit.")
-    valued = any(term.numbers and (term.categories or term.basis) for term in terms)
-    layout = Layout(
+    levels = _outcomes(formula, levels)
+    levels |= {own.node.key: own.levels for own in variables.values() if own.levels}
+    dated = frozenset(dates).intersection(formula.named)
+    layout = _layout(formula, terms, variables)
+    return Design(formula, levels, learned, dated, variables, terms, tuple(names), layout, knots)
+
+
+def _terms(
+    formula: Formula, variables: Mapping[int, Variable], knots: Mapping[str, Knots]
+) -> tuple[Term, ...]:
+    """In the formula's order, with the `s` and `pool` terms last."""
+    terms, start, code = [], int(formula.intercept), 0
+    for positions, skip in zip(formula.terms, _skipped_levels(formula, variables), strict=True):
+        nodes = [variables[i].node for i in positions]
+        label, keys = ":".join(node.label for node in nodes), frozenset(node.key for node in nodes)
+        numbers = tuple(i for i in positions if not variables[i].levels)
+        categories = tuple(pair for pair in skip.items() if pair[0] not in numbers)
+        both = frozenset(i for i in numbers if skip.get(i) == 0)
+        width = prod(variables[i].columns(skip.get(i, 0)) for i in positions)
+        bare = [node.kind for node in nodes] == ["name"] and not (categories or both)
+        terms.append(Term(label, keys, numbers, categories, start, start + width, code, both, bare))
+        start, code = start + width, code + width * bool(categories)
+    for smooth, positions in formula.smooths:
+        label, keys = smooth.node.label, frozenset([smooth.node.key])
+        numbers = tuple(i for i in positions if not variables[i].levels)
+        categories = tuple((i, 0) for i in positions if variables[i].levels)
+        pairs = zip(positions, knots[smooth.node.key], strict=True)
+        basis = Basis(positions, tuple(_margin(smooth, variables[i], own) for i, own in pairs))
+        stop = start + basis.size
+        terms.append(Term(label, keys, numbers, categories, start, stop, code, basis=basis))
+        start, code = stop, code + basis.size
+    return tuple(terms)
+
+
+def _margin(smooth: Smooth, variable: Variable, knots: transforms.State) -> Margin:
+    if not variable.levels:
+        # With a single knot, the spline is a constant.
+        return SplineMargin(np.array(knots), smooth.degree if len(knots) > 1 else 0)
+    if not smooth.pooled and len(smooth.margins) == 1:
+        raise smooth.node.error(
+            f"{printable(variable.node.label)} is a category, and a curve needs numbers. Shrink "
+            "its levels with pool() or, if they spell numbers, use as.numeric(as.character(x))."
+        )
+    return level_margin(variable.levels.counts, smooth.levels, smooth.degree == 3)
+
+
+def _layout(formula: Formula, terms: Sequence[Term], variables: Mapping[int, Variable]) -> Layout:
+    coded = sum(term.width for term in terms if term.categories or term.basis)
+    places, dense, entries = [coded] * formula.intercept, 0, 0
+    for term in terms:
+        if term.basis:
+            places += range(term.first_code, term.first_code + term.width)
+            entries += term.basis.nonzeros
+        elif not term.categories:
+            places += range(coded + 1 + dense, coded + 1 + dense + term.width)
+            dense += term.width
+        elif term.width:
+            places += _codes(term, variables)
+            entries += prod(variables[i].columns(term.skipped(i)) for i in term.numbers)
+    levels = {i: own.levels for i, own in variables.items() if own.levels}
+    plain = [term for term in terms if not (term.numbers or term.basis)]
+    unshrunk = {i for term in terms if not term.basis for i, _ in term.categories}
+    intercepts = {i for term in plain for i, _ in term.categories}
+    smooths = [(term, term.basis) for term in terms if term.basis]
+    pools = [i for smooth, (i, *_) in formula.smooths if smooth.pooled and i in levels]
+    return Layout(
         formula.intercept,
         coded,
-        code_terms,
-        valued,
+        entries,
+        any(term.numbers and (term.categories or term.basis) for term in terms),
         dense,
         np.array(places, np.int64),
-        indicators,
-        tuple(penalties),
-        unshrunk=tuple(
-            any(i in own for own in categories) for i in variables if variables[i].levels
+        indicators=tuple(place for term in plain for place in places[term.start : term.stop]),
+        smooths=tuple(
+            roughness(term.label, term.first_code, basis.margins, smooth.degree)
+            for (term, basis), (smooth, _) in zip(smooths, formula.smooths, strict=True)
         ),
-        level_counts=tuple(len(own.levels.labels) for own in variables.values() if own.levels),
-        pools_rows=any(
-            smooth.pooled and (found := variables[i].levels) is not None and max(found.counts) == 1
-            for smooth, (i, *_) in formula.smooths
-        ),
-        intercepts=tuple(
-            any(i in dict(term.categories) and not (term.numbers or term.basis) for term in terms)
-            for i in variables
-            if variables[i].levels
-        ),
-        shrunk_by=tuple(
-            tuple(term.label for term in terms if term.basis and i in term.basis.variables)
-            for i in variables
-            if variables[i].levels
-        ),
-        effects=tuple(_effects(terms, variables)),
-    )
-    levels = _outcomes(formula, levels) | {
-        v.node.key: v.levels for v in variables.values() if v.levels
-    }
-    dated = frozenset(dates).intersection(formula.named)
-    return Design(
-        formula, levels, learned, dated, variables, tuple(terms), tuple(names), layout, knots=knots
+        unshrunk=tuple(i in unshrunk for i in levels),
+        level_counts=tuple(len(own.labels) for own in levels.values()),
+        pools_rows=any(max(levels[i].counts) == 1 for i in pools),
+        intercepts=tuple(i in intercepts for i in levels),
+        shrunk_by=tuple(tuple(x.label for x, own in smooths if i in own.variables) for i in levels),
+        effects=tuple(_effects(plain, levels)),
+        computed=not all(term.categories or term.basis or term.bare for term in terms),
     )
 
 
-def _effects(terms: list[Term], variables: Mapping[int, Variable]) -> Iterator[Effects]:
-    """The terms of categories alone that are not a margin of another."""
-    order = [i for i in variables if variables[i].levels]
-    plain = [term for term in terms if term.categories and not (term.numbers or term.basis)]
+def _effects(plain: Sequence[Term], levels: Mapping[int, Levels]) -> Iterator[Effects]:
+    """Of the terms of categories alone, those that are not a margin of another."""
     for term in plain:
         if not any(term.keys < other.keys for other in plain):
             own, margins = dict(term.categories), (x for x in plain if x.keys <= term.keys)
-            sizes = tuple(variables[i].columns(0) for i in own)
+            sizes = tuple(len(levels[i].labels) for i in own)
             columns = [i for margin in margins for i in range(margin.start, margin.stop)]
-            yield Effects(term.label, tuple(map(order.index, own)), sizes, columns)
-
-
-def _basis(
-    smooth: Smooth,
-    positions: tuple[int, ...],
-    variables: Mapping[int, Variable],
-    knots: tuple[transforms.State, ...],
-) -> Basis:
-    margins: list[Margin] = []
-    for variable, own in zip(map(variables.__getitem__, positions), knots, strict=True):
-        if not variable.levels:
-            margins.append(spline_margin(own, smooth.degree))
-        elif smooth.pooled or len(positions) == 2:
-            margins.append(level_margin(variable.levels.counts, smooth.levels, smooth.degree == 3))
-        else:
-            raise smooth.node.error(
-                f"{printable(variable.node.label)} is a category, and a curve needs numbers. "
-                "Shrink its levels with pool() or, if they spell numbers, use "
-                "as.numeric(as.character(x))."
-            )
-    return Basis(positions, tuple(margins))
-
-
-def _smooth_term(
-    smooth: Smooth, basis: Basis, variables: Mapping[int, Variable], start: int, first_code: int
-) -> Term:
-    numbers = tuple(i for i in basis.variables if not variables[i].levels)
-    categories = tuple((i, 0) for i in basis.variables if variables[i].levels)
-    label, keys, stop = smooth.node.label, frozenset([smooth.node.key]), start + basis.size
-    return Term(label, keys, numbers, categories, start, stop, first_code, basis=basis)
-
-
-def _smooth_names(smooth: Smooth, basis: Basis, variables: Mapping[int, Variable]) -> list[str]:
-    parts = []
-    for position, margin in zip(basis.variables, basis.margins, strict=True):
-        variable = variables[position]
-        if isinstance(margin, LevelMargin) and variable.levels:
-            pairs = zip(variable.levels.labels, margin.columns.tolist(), strict=False)
-            shown = [variable.shown(label) for label, column in pairs if column >= 0]
-            parts.append(["(all)"] * margin.shared + shown)
-        else:
-            parts.append([str(i + 1) for i in range(margin.size)])
-    label = smooth.node.label
-    return [f"{label}[{', '.join(name)}]" for name in product(*parts)]
+            yield Effects(term.label, tuple(map(list(levels).index, own)), sizes, columns)
 
 
 def _outcomes(formula: Formula, levels: Mapping[str, Levels]) -> dict[str, Levels]:
@@ -345,10 +319,7 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
     for i, variable in variables.items():
         if variable.levels and variable.source.kind == "name" and variable.source.value in absorbed:
             earlier.add(frozenset([i]))
-    skips, needs_intercept = (
-        [],
-        not (formula.intercept or absorbed),
-    )
+    skips, needs_intercept = [], not (formula.intercept or absorbed)
     for term in formula.terms:
         whole, skip = frozenset(term), {}
         for i in term:
@@ -363,6 +334,21 @@ def _skipped_levels(formula: Formula, variables: Mapping[int, Variable]) -> list
     return skips
 
 
+def _names(term: Term, variables: Mapping[int, Variable]) -> list[str]:
+    if term.basis:
+        parts = map(_margin_names, [variables[i] for i in term.basis.variables], term.basis.margins)
+        return [f"{term.label}[{', '.join(name)}]" for name in product(*parts)]
+    factors = [_column_names(variables[i], term.skipped(i)) for i in reversed(term.positions)]
+    return [":".join(reversed(name)) for name in product(*factors)]
+
+
+def _margin_names(variable: Variable, margin: Margin) -> list[str]:
+    if not (isinstance(margin, LevelMargin) and variable.levels):
+        return [str(i + 1) for i in range(margin.size)]
+    pairs = zip(variable.levels.labels, margin.columns.tolist(), strict=False)
+    return ["(all)"] * margin.shared + [variable.shown(x) for x, column in pairs if column >= 0]
+
+
 def _column_names(variable: Variable, skip: int) -> list[str]:
     label = variable.node.label
     if variable.levels:
@@ -372,24 +358,22 @@ def _column_names(variable: Variable, skip: int) -> list[str]:
     return [f"{label}[{i + 1}]" for i in range(variable.width)] if variable.width else [label]
 
 
-def _codes(term: tuple[int, ...], skip: Mapping[int, int], sizes: list[int]) -> list[int]:
+def _codes(term: Term, variables: Mapping[int, Variable]) -> list[int]:
     """Names vary fastest in the first variable, but codes vary fastest in the categories."""
     strides, stride = {}, 1
-    for i, size in sorted(zip(term, sizes, strict=True), key=lambda pair: pair[0] not in skip):
+    for i in (*dict(term.categories), *term.numbers):
+        size = variables[i].columns(term.skipped(i))
         strides[i], stride = range(0, stride * size, stride), stride * size
-    return [sum(steps) for steps in product(*(strides[i] for i in reversed(term)))]
+    steps = product(*(strides[i] for i in reversed(term.positions)))
+    return [term.first_code + sum(own) for own in steps]
 
 
-def _check_width(formula: Formula, variables: Mapping[int, Variable], widths: list[int]) -> None:
-    total = sum(widths) + formula.intercept
-    if total <= MOST_COLUMNS:
-        return
-    labels = [":".join(variables[i].node.label for i in term) for term in formula.terms]
-    labels += [smooth.node.label for smooth, _ in formula.smooths]
-    label = printable(labels[widths.index(max(widths))][:200])
-    counts = [f"{count:,}" if count < 10**15 else "countless" for count in (total, max(widths))]
-    raise RiskfitError(
-        f"The formula makes {counts[0]} columns, and the limit is {MOST_COLUMNS:,}. "
-        f"The widest term is {label}, with {counts[1]}: is an ID column used as a category? "
-        "Absorb such a category, as in y ~ x | g, or shrink its levels with pool(g)."
-    )
+def _check_width(formula: Formula, terms: Sequence[Term]) -> None:
+    if (total := sum(term.width for term in terms) + formula.intercept) > MOST_COLUMNS:
+        widest = max(terms, key=lambda term: term.width)
+        whole, own = (f"{x:,}" if x < 10**15 else "countless" for x in (total, widest.width))
+        raise RiskfitError(
+            f"The formula makes {whole} columns, and the limit is {MOST_COLUMNS:,}. The widest "
+            f"term is {printable(widest.label[:200])}, with {own}: is an ID column used as a "
+            "category? Absorb such a category, as in y ~ x | g, or shrink its levels with pool(g)."
+        )

@@ -63,8 +63,8 @@ class Evaluator:
         self.batch, self.na, self.learned = batch, na, learned or {}
         self.columns, self.fills = dict(batch.columns), fills or {}
         self.index: Integers | None = None
-        # A mask of the rows left out, until `range` first needs their positions.
-        self._dropped: Array = np.zeros(0, bool)
+        # Marks at least the rows that are left out.
+        self._dropped: Mask = np.zeros(0, bool)
         self.size = batch.size
         self._extremes: dict[str, tuple[float, float, bool]] = {}
         for name in numeric:
@@ -117,13 +117,11 @@ class Evaluator:
         low, high, _ = self._scanned(name)
         if self.index is None:
             return low, high
-        if self._dropped.dtype == bool:
-            self._dropped = self._dropped.nonzero()[0]
         # The dropped rows are mostly few, and hold neither end.
-        least, most, _ = _native.extremes(values := _floats(self.unfilled(name)), self._dropped)
-        if low < least and most < high:
-            return low, high
-        return _native.extremes(values, self.index)[:2]
+        values = _floats(self.unfilled(name))
+        least, most, _ = _native.extremes(values, self._dropped.nonzero()[0])
+        within = low < least and most < high
+        return (low, high) if within else _native.extremes(values, self.index)[:2]
 
     def lacking(self, node: Node) -> dict[str, Mask]:
         """The rows on which a variable is missing, by the column or call that is the cause.
@@ -158,6 +156,7 @@ class Evaluator:
         """The same on these of its rows, which may repeat."""
         other = copy(self)
         other.index, other.size = rows if self.index is None else self.index[rows], len(rows)
+        other._dropped = np.broadcast_to(True, self.batch.size)
         return other
 
     def kept(self, values: Array) -> Array:

@@ -1,7 +1,6 @@
 """The levels of a category: their order and names, and how labels or keys are matched to them."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -209,14 +208,6 @@ def matcher(levels: Sequence[str]) -> Callable[[Iterable[str]], Codes]:
     return lambda labels: np.array([*map(position, labels), MISSING], dtype=np.int32)
 
 
-def equal_breaks(count: int, low: float, high: float) -> tuple[float, ...]:
-    """The ends of `count` equal intervals, with the outer two moved out by 0.1% of the range."""
-    margin = ((high - low) or abs(low) or 1) / 1000
-    if low == high:
-        return tuple(np.linspace(low - margin, high + margin, count + 1).tolist())
-    return (low - margin, *np.linspace(low, high, count + 1)[1:-1].tolist(), high + margin)
-
-
 def intervals(cut: Cut, breaks: Sequence[float], x: Floats) -> Labels:
     """The interval of each value, or the code -1 if it is in none."""
     codes = np.searchsorted(breaks, x, "left" if cut.right else "right").astype(np.int32) - 1
@@ -279,11 +270,6 @@ class KeyedCategory:
     @cached_property
     def _respellable(self) -> bool:
         return respellable(self.labels)
-
-    def count_labels(self, batch: Batch, rows: Integers) -> Counter[str]:
-        """How many of these rows of the batch have each label."""
-        labels = labels_at(self.columns, batch, rows).to_pylist()
-        return Counter(label.replace(CROSS, ":") for label in labels)
 
 
 # A matcher holds a Python object for each level, so is made only if needed, and never pickled.

@@ -7,9 +7,10 @@ from riskfit.arrays import Mask
 from riskfit.design.formula.expressions import Uses
 from riskfit.design.formula.syntax import Node
 from riskfit.design.terms.evaluator import Evaluator
+from riskfit.design.terms.transforms import State
 from riskfit.errors import RiskfitError, quoted
 from riskfit.passes.block import CLUSTER, PERIOD, SECOND_CLUSTER, SERIES
-from riskfit.tables.batch import Request
+from riskfit.tables.batch import Batch, Request
 
 # After a time column's name, it names the key that is its periods rather than its hashes.
 PERIOD_MARK = "\0period"
@@ -32,8 +33,8 @@ class Reading:
     keys: Mapping[str, str]
     optional: frozenset[str] = frozenset()
     conditional: tuple[Node, ...] = ()
-    booleans_are_numbers: bool = False
     filled_keys: frozenset[str] = frozenset()
+    booleans_are_numbers: bool = False
     fills: Mapping[str, float] = field(default_factory=dict)
 
     @property
@@ -51,9 +52,17 @@ class Reading:
         named = {} if time is None else {PERIOD: time + PERIOD_MARK}
         named |= {} if series is None else {SERIES: series}
         wanted = tuple(dict.fromkeys([*self.request.keys, *named.values()]))
-        return replace(
-            self, request=replace(self.request, keys=wanted), keys={**self.keys, **named}
-        )
+        request = replace(self.request, keys=wanted)
+        return replace(self, request=request, keys={**self.keys, **named})
+
+    def usable(
+        self, batch: Batch, learned: Mapping[str, State], gappy: Collection[str] | None = None
+    ) -> Evaluator:
+        """An evaluator of the rows that can be used. A survey may tell the `gappy` columns."""
+        evaluator = Evaluator(batch, self.request.na, self.numeric, learned, self.fills)
+        columns = self.request.columns if gappy is None else gappy
+        evaluator.keep(self.unusable(evaluator, columns).values())
+        return evaluator
 
     def unusable(self, evaluator: Evaluator, columns: Collection[str]) -> dict[str, Mask]:
         """The rows to leave out, by the column or call at fault; zero weights are under ""."""
@@ -61,18 +70,15 @@ class Reading:
         for node in self.conditional:
             for cause, rows in evaluator.lacking(node).items():
                 masks[cause] = rows if (known := masks.get(cause)) is None else known | rows
-        keyed = (pair for pair in evaluator.batch.keys.items() if pair[0] not in self.filled_keys)
-        masks |= {
-            name.removesuffix(PERIOD_MARK): keys == 0 for name, keys in keyed if not keys.all()
-        }
-        if (
-            self.weights is not None
-            and not (weights := evaluator.raw(self.weights)).min(initial=1) > 0
-        ):
+        for name, keys in evaluator.batch.keys.items():
+            if name not in self.filled_keys and not keys.all():
+                masks[name.removesuffix(PERIOD_MARK)] = keys == 0
+        weights = None if self.weights is None else evaluator.raw(self.weights)
+        if weights is not None and not weights.min(initial=1) > 0:
             if (negative := weights < 0).any():
                 row = int(negative.argmax())
                 raise RiskfitError(
-                    f"The weights column {quoted(self.weights)} is negative at "
+                    f"The weights column {quoted(str(self.weights))} is negative at "
                     f"{evaluator.batch.origin.locate(row)}: {weights[row]:g}."
                 )
             masks[""] = weights == 0
@@ -97,16 +103,10 @@ def make_reading(
     bare = {name for use in uses for name in use.bare}
     labels = ({name for use in uses for name in use.labels} - bare).union(categories) - numeric
     optional = frozenset(columns).difference(extra, *(use.required for use in uses))
-    conditional = {key: node for use in uses for key, node in use.conditional.items()}
+    conditional = tuple({x.key: x for use in uses for x in use.conditional.values()}.values())
     keys = dict(zip((CLUSTER, SECOND_CLUSTER), clusters, strict=False))
     keyed = tuple(dict.fromkeys([*keys.values(), *(name for use in uses for name in use.keys)]))
     request = Request(columns, frozenset(labels.intersection(columns)), keyed, na)
-    return Reading(
-        request,
-        tuple(name for name in columns if name in numeric),
-        weights,
-        keys,
-        optional=optional,
-        filled_keys=frozenset(name for use in uses for name in use.filled_keys) - {*clusters},
-        conditional=tuple(conditional.values()),
-    )
+    numeric_columns = tuple(name for name in columns if name in numeric)
+    filled = frozenset(name for use in uses for name in use.filled_keys) - {*clusters}
+    return Reading(request, numeric_columns, weights, keys, optional, conditional, filled)

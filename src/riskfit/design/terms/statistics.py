@@ -1,31 +1,30 @@
 """Exact statistics of a column that may not fit in memory, by passes over it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import floor, hypot, sqrt
 from operator import add
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats, Integers, Keys
 
-Summary = TypeVar("Summary")
+Result = TypeVar("Result")
+# A computation that yields the passes it needs over a column's finite values, and is sent their
+# totals. A pass is a summary of an array that is never empty, and the merge of two summaries.
+Passes: TypeAlias = Generator[
+    tuple[Callable[[Floats], Any], Callable[[Any, Any], Any]], Any, Result
+]
+# Prefixes of keys, in order, and how often each occurs.
+_Counts: TypeAlias = tuple[Keys, Integers]
 
 _HELD = 1 << 20
 _SIGN = np.uint64(1 << 63)
 # The first 16 bits of floats, in the order of the floats: negative ones count down.
 _LEADS = np.concatenate([np.arange(65535, 32767, -1), np.arange(32768)])
-
-
-class Values(Protocol):
-    """One pass over the column's finite values, in arrays that are never empty."""
-
-    def __call__(
-        self, summarise: Callable[[Floats], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +67,7 @@ def spread_of(x: Floats) -> Spread:
     return Spread(len(x), middle + unit * mean, norm, low, high)
 
 
-def spread(values: Values) -> Spread:
-    return values(spread_of, Spread.merge)
-
-
-def quantiles(
-    values: Values, probabilities: Sequence[float], low: float, high: float
-) -> list[float]:
+def quantiles(probabilities: Sequence[float], low: float, high: float) -> Passes[list[float]]:
     """R's default quantiles (type 7) of the values from `low` to `high`; [] if there are none.
 
     Floats are ordered as their bits are, so each pass counts the next few bits of those values
@@ -82,7 +75,7 @@ def quantiles(
     """
     if not probabilities:
         return []
-    found, counts = values(partial(_count_leads, low, high), _merge_counts)
+    found, counts = yield partial(_count_leads, low, high), _merge_counts
     if not (count := int(counts.sum())):
         return []
     places = [(count - 1) * probability for probability in probabilities]
@@ -96,10 +89,11 @@ def quantiles(
         if known == 64:
             keys = found[position]
         elif counts[wanted].sum() <= _HELD:
-            keys = np.sort(np.concatenate(values(partial(_listed, matching), add)))[ranks]
+            pieces = yield partial(_listed, matching), add
+            keys = np.sort(np.concatenate(pieces))[ranks]
             break
         else:
-            found, counts = values(partial(_count_prefixes, matching, known + 12), _merge_counts)
+            found, counts = yield partial(_count_prefixes, matching, known + 12), _merge_counts
     ordered = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64).tolist()
     pairs = zip(places, ordered[::2], ordered[1::2], strict=True)
     return [below + (place % 1) * (above - below) for place, below, above in pairs]
@@ -114,8 +108,8 @@ def _leads(bits: Keys) -> Integers:
     return (bits >> np.uint64(48)).view(np.int64)
 
 
-def _count_leads(low: float, high: float, x: Floats) -> tuple[Keys, Integers]:
-    """The keys' first 16 bits, and how often each occurs."""
+def _count_leads(low: float, high: float, x: Floats) -> _Counts:
+    """Of the keys' first 16 bits."""
     counts = np.bincount(_leads(_bits_within(low, high, x)), minlength=len(_LEADS))[_LEADS]
     found = (counts > 0).nonzero()[0]
     return found.astype(np.uint64), counts[found]
@@ -134,12 +128,10 @@ def _listed(matching: Callable[[Floats], Keys], x: Floats) -> list[Keys]:
     return [matching(x)]
 
 
-def _count_prefixes(
-    matching: Callable[[Floats], Keys], bits: int, x: Floats
-) -> tuple[Keys, Integers]:
+def _count_prefixes(matching: Callable[[Floats], Keys], bits: int, x: Floats) -> _Counts:
     return np.unique(matching(x) >> np.uint64(64 - bits), return_counts=True)
 
 
-def _merge_counts(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Keys, Integers]:
+def _merge_counts(a: _Counts, b: _Counts) -> _Counts:
     found, position = np.unique(np.concatenate([a[0], b[0]]), return_inverse=True)
     return found, np.bincount(position, np.concatenate([a[1], b[1]])).astype(np.int64)

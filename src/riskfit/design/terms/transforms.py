@@ -13,17 +13,12 @@ from riskfit import _native
 from riskfit.arrays import Codes, Floats
 from riskfit.design.formula.categories import read_cut
 from riskfit.design.formula.functions import STATISTICS
-from riskfit.design.formula.syntax import (
-    Node,
-    arguments,
-    constant,
-    constants,
-    flag,
-    is_flag,
-    whole_number,
-)
-from riskfit.design.terms.levels import equal_breaks
-from riskfit.design.terms.statistics import Spread, Values, quantiles, spread
+from riskfit.design.formula.syntax import Node, arguments, constant, constants, flag, whole_number
+from riskfit.design.terms.statistics import Passes, Spread, quantiles, spread_of
+
+State: TypeAlias = tuple[float, ...]
+
+MOST_DEGREES, MOST_SPLINES = 100, 1_000
 
 
 def _padded(knots: Sequence[float], degree: int) -> Floats:
@@ -59,19 +54,6 @@ def natural_spline(x: Floats, knots: Sequence[float], intercept: bool) -> Floats
     basis = np.empty((count - 2, len(x)))
     _native.splines(x, padded, 3, 0, None, mirrors, basis)
     return basis
-
-
-def interior_knots(quantiles: Sequence[float], low: float, high: float) -> list[float]:
-    """Quantiles that tie with a boundary move an eighth of the way to the next knot, as in R."""
-    inner = [knot for knot in quantiles if low < knot < high]
-    first, last = min(inner, default=high), max(inner, default=low)
-    moved = {low: low + (first - low) / 8, high: high - (high - last) / 8}
-    return [moved.get(knot, knot) for knot in quantiles]
-
-
-State: TypeAlias = tuple[float, ...]
-
-MOST_DEGREES, MOST_SPLINES = 100, 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,35 +107,41 @@ def is_valid(call: Node, state: State) -> bool:
     return len(state) == (1 if call.value in STATISTICS else 2)
 
 
-def learn(call: Node, values: Values) -> State:
+def learn(call: Node) -> Passes[State]:
+    """The call's state, from passes over the values of its argument."""
     name, given = call.value, arguments(call)
     if name == "poly" and flag(given, "raw", False):
         return ()
-    whole = spread(values)
     if name == "median":
-        return tuple(quantiles(values, [0.5], -inf, inf))
+        return tuple((yield from quantiles([0.5], -inf, inf)))
+    whole: Spread = yield spread_of, Spread.merge
     if name in STATISTICS:
         spreads = {"sd": whole.sd, "np.std": whole.population_sd}
         return ({"mean": whole.mean, "min": whole.low, "max": whole.high, **spreads}[name],)
     if name == "poly":
-        return _learn_polynomials(call, values, whole)
+        return (yield from _learn_polynomials(call, whole))
     if name in ("bs", "ns"):
-        return _learn_knots(call, values, whole)
+        return (yield from _learn_knots(call, whole))
     if name == "cut":
-        breaks = equal_breaks(read_cut(call).count, whole.low, whole.high)
-        if not is_valid(call, breaks):
-            raise call.error("The column's range is too narrow for so many intervals.")
-        return breaks
+        return _learn_breaks(call, whole.low, whole.high)
     if name == "scale":
         return _learn_scale(given, whole)
     return whole.mean, (whole.population_sd or 1.0) if name == "standardize" else 1.0
 
 
+def _learn_breaks(call: Node, low: float, high: float) -> State:
+    """The ends of equal intervals, with the outer two moved out by 0.1% of the range."""
+    margin = ((high - low) or abs(low) or 1) / 1000
+    ends = low - margin, high + margin
+    even = np.linspace(*(ends if low == high else (low, high)), read_cut(call).count + 1)
+    if not is_valid(call, breaks := (ends[0], *even[1:-1].tolist(), ends[1])):
+        raise call.error("The column's range is too narrow for so many intervals.")
+    return breaks
+
+
 def _learn_scale(given: dict[str, Node], whole: Spread) -> State:
     """As in R, `center` and `scale` are each true, false or the number to use."""
-    numbers = {
-        name: constant(node) for name, node in given.items() if name != "x" and not is_flag(node)
-    }
+    numbers = {x: constant(node) for x, node in given.items() if x != "x" and not node.is_flag}
     if (centre := numbers.get("center")) is None:
         centre = whole.mean if flag(given, "center", True) else 0.0
     if numbers.get("scale") == 0:
@@ -173,7 +161,9 @@ def apply(call: Node, state: State, x: Floats) -> Floats:
     if name == "poly":
         if not state:
             return cast(Floats, np.float_power(x, np.arange(1.0, (width(call) or 0) + 1)[:, None]))
-        return _polynomials(state, x)
+        basis = np.empty(((len(state) - 3) // 2, len(x)))
+        _native.polynomials(x, state, basis)
+        return basis
     if name == "bs":
         spline = _spline(call)
         return b_spline(x, state, spline.degree, spline.intercept)
@@ -184,13 +174,18 @@ def apply(call: Node, state: State, x: Floats) -> Floats:
     return centred
 
 
-def _learn_knots(call: Node, values: Values, whole: Spread) -> State:
+def _learn_knots(call: Node, whole: Spread) -> Passes[State]:
     spline = _spline(call)
     low, high = spline.boundary or (whole.low, whole.high)
     knots = spline.knots
     if knots is None:
         steps = [(i + 1) / (spline.knot_count + 1) for i in range(spline.knot_count)]
-        knots = interior_knots(quantiles(values, steps, low, high), low, high)
+        found = yield from quantiles(steps, low, high)
+        # Quantiles that tie with a boundary move an eighth of the way to the next knot, as in R.
+        inner = [knot for knot in found if low < knot < high]
+        first, last = min(inner, default=high), max(inner, default=low)
+        moved = {low: low + (first - low) / 8, high: high - (high - last) / 8}
+        knots = [moved.get(knot, knot) for knot in found]
     state = (low, *knots, high)
     if not is_valid(call, state):
         raise call.error(
@@ -199,28 +194,22 @@ def _learn_knots(call: Node, values: Values, whole: Spread) -> State:
     return state
 
 
-def _polynomials(state: State, x: Floats) -> Floats:
-    """Orthonormal polynomials of t = (x - centre) / unit: b·p' = (t - a)·p - b_before·p_before.
-
-    The state is the centre, the unit, the constant polynomial, and then a and b for each degree.
-    """
-    values = np.empty(((len(state) - 3) // 2, len(x)))
-    _native.polynomials(x, state, values)
-    return values
-
-
 def _next_sums(state: State, x: Floats) -> Floats:
     """Σp² and Σp²t, for the state's last polynomial."""
     return np.array(_native.polynomials(x, state, None))
 
 
-def _learn_polynomials(call: Node, values: Values, whole: Spread) -> State:
-    """Stieltjes' procedure, which takes a pass for each degree."""
+def _learn_polynomials(call: Node, whole: Spread) -> Passes[State]:
+    """Orthonormal polynomials of t = (x - centre) / unit: b·p' = (t - a)·p - b_before·p_before.
+
+    The state is the centre, the unit, the constant polynomial, and then a and b for each degree.
+    Stieltjes' procedure takes a pass for each degree.
+    """
     state: State = (whole.mean, whole.sd or 1.0, 1 / sqrt(whole.count))
-    norm, moment = values(partial(_next_sums, state), add)
+    norm, moment = yield partial(_next_sums, state), add
     for _ in range(width(call) or 0):
         centre = float(moment / norm)
-        norm, moment = values(partial(_next_sums, (*state, centre, 1.0)), add)
+        norm, moment = yield partial(_next_sums, (*state, centre, 1.0)), add
         if not norm > 1e-16:
             raise call.error("The degree must be less than the number of distinct values.")
         state = (*state, centre, sqrt(norm))

@@ -1,4 +1,4 @@
-"""The built-in convex losses."""
+"""The built-in losses of the residual alone: convex ones, and those that only count misses."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from riskfit.losses.base import Differentiable, PiecewiseLinear, Predictions, Re
 
 # The median size of a standard normal.
 NORMAL_MEDIAN = 0.6744897501960817
+ROUNDING = 2.0**-42
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,6 @@ class Quantile(PiecewiseLinear):
     def measure(self) -> str:
         return f"mean pinball loss for the {self.level:g} quantile"
 
-    @property
-    def text(self) -> str:
-        return f"quantile:{float(self.level)}"
-
     def value(self, residuals: Floats) -> Floats:
         return np.maximum(self.level * residuals, (self.level - 1) * residuals)
 
@@ -137,10 +134,6 @@ class Huber(Differentiable):
     @property
     def measure(self) -> str:
         return f"mean Huber loss, linear beyond {self.delta:.4g}"
-
-    @property
-    def text(self) -> str:
-        return "huber" if self.delta is None else f"huber:{float(self.delta)}"
 
     def value(self, residuals: Floats) -> Floats:
         inner = self.derivative(residuals)
@@ -216,3 +209,62 @@ class Exponential(ResidualLoss):
             "few largest decide the fit and its risk, and the interval is far too narrow. Give a "
             f"scale near their size, as in 'exponential:{scale:g}'."
         ]
+
+
+class Indicator(ResidualLoss):
+    """1 where |r| is more than the tolerance, and otherwise 0."""
+
+    indicator = True
+    tolerance: float
+
+    def value(self, residuals: Floats) -> Floats:
+        return np.heaviside(np.abs(residuals) - self.tolerance, 0.0)
+
+    def losses(self, predictions: Predictions) -> Floats:
+        excess = np.abs(predictions.residuals) - self.tolerance - self.slack(predictions.response)
+        return np.heaviside(excess, 0.0)
+
+    def slack(self, response: Floats) -> Floats:
+        """How much of each residual could be rounding, from its response and a typical one."""
+        sizes = np.abs(response)
+        others = sizes[sizes > 0]
+        usual = np.median(others[:: len(others) // 1024 + 1]) if len(others) else 0.0
+        return ROUNDING * (sizes + usual + self.tolerance)
+
+
+@dataclass(frozen=True)
+class Threshold(Indicator):
+    """I(|r| > tolerance).
+
+    Args:
+        tolerance: The largest error that is not a miss.
+
+    Example:
+        >>> riskfit.losses.Threshold(1.5).value(np.array([-2.0, 1.0]))
+        array([1., 0.])
+    """
+
+    tolerance: float
+    name = "threshold"
+
+    def __post_init__(self) -> None:
+        checked_number("The threshold", self.tolerance, above=0)
+
+    @property
+    def measure(self) -> str:
+        return f"misses by more than {float(self.tolerance)}"
+
+
+@dataclass(frozen=True)
+class Mismatch(Indicator):
+    """I(r ≠ 0), up to rounding.
+
+    Example:
+        >>> riskfit.losses.Mismatch().value(np.array([0.0, 1.0]))
+        array([0., 1.])
+    """
+
+    name = "mismatch"
+    unitless = True
+    measure = "misses the exact value"
+    tolerance = 0.0
