@@ -82,8 +82,8 @@ def test_a_level_has_one_spelling(kind, tmp_path):
             close(absorbed.effects("g")["estimate"], effects)
         close(riskfit.fit("y ~ x", source, cluster="g").se, errors)
         absorbed.save(tmp_path / "model.json")
-        for other in sources.values():
-            for model in (riskfit.load(tmp_path / "model.json"), coded):
+        for model in (riskfit.load(tmp_path / "model.json"), coded):
+            for other in sources.values():
                 close(model.predict(other), design @ [slope, *effects])
 
 
