@@ -220,6 +220,9 @@ def _block(
     inputs |= {i: np.where(rows, UNSEEN, levels[i]) for i, rows in (averaged or {}).items()}
     dense: list[Array] = []
     coded: list[Entry] = []
+    # Lone columns move into one matrix, whose memory the allocator keeps for the next block.
+    written = design.layout.computed or not in_place
+    matrix = np.empty((design.layout.dense * written, evaluator.size))
     for term in design.terms:
         if in_place and term.bare:
             dense.append(evaluator.raw(term.label))
@@ -231,6 +234,9 @@ def _block(
             coded += term.basis.entries([inputs[i] for i in term.basis.variables], term.first_code)
         elif not term.categories:
             dense += _products(term, evaluator, inputs)
+            if term.width == len(term.numbers) == 1:
+                matrix[len(dense) - 1] = dense[-1]
+                dense[-1] = inputs[term.numbers[0]] = matrix[len(dense) - 1]
         elif term.width:
             coded += _coded(design, term, levels, _products(term, evaluator, inputs))
     if not response:
