@@ -1,7 +1,7 @@
 """A pass that leaves out each cluster of a weighted least-squares problem in turn."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial, reduce
 from math import sqrt
 from typing import NamedTuple, TypeVar
@@ -10,9 +10,10 @@ import numpy as np
 
 from riskfit import _native, thresholds
 from riskfit.arrays import Floats, Integers, Mask, mixed
+from riskfit.covariance.rows import ScoreSums
 from riskfit.linalg.algebra import inverse_root, orthonormal, times
 from riskfit.linalg.whitening import relies_on
-from riskfit.passes.block import Block, Layout, chunk_rows
+from riskfit.passes.block import Block, chunk_rows
 from riskfit.passes.keyed import KeyedSums, keyed_sums
 from riskfit.passes.partition import Bucket, Packed, reduce_by_key, sort_keys
 from riskfit.passes.rows import Rows
@@ -40,78 +41,14 @@ class HeldOutRows(NamedTuple):
 
 
 class LeftOut(NamedTuple):
-    """Some clusters, each with its score s = Z'We and the move d = (I - Z'WZ)⁻¹s.
+    """Some clusters' sums, and their rows, which come in several blocks only for a single cluster.
 
-    Attributes:
-        moves: Leaving the cluster out takes d from the whitened coefficients.
-        lengths: |d|², with the move in any eliminated effects.
-        unidentified: The directions that one cluster alone determines.
-        lone: How many those are, with the effects' own.
-        rows: They come in several blocks only if they are a single cluster's.
+    With the score s = Z'We, leaving a cluster out takes d = (I - Z'WZ)⁻¹s from the whitened
+    coefficients. The meats are Σdd' and Σss', in scaled units.
     """
 
-    scores: Floats
-    moves: Floats
-    lengths: Floats
-    unidentified: Floats
-    lone: int
-    largest_distance: float
+    sums: ScoreSums
     rows: Iterable[HeldOutRows]
-
-
-@dataclass(slots=True, eq=False)
-class ClusterSums:
-    """Over `count` clusters, in scaled units: Σdd', Σss', Σ|d|² and Σ|d|⁴, as in `LeftOut`.
-
-    Any `shifts` are some rows' positions, and how far their predictions fall without their
-    clusters.
-    """
-
-    count: int
-    moves: Floats
-    scores: Floats
-    regret: float
-    regret_squares: float
-    unidentified: list[Floats]
-    lone: int = 0
-    largest_distance: float = 0.0
-    shifts: list[tuple[Integers, Floats]] = field(default_factory=list)
-
-    def merge(self, other: "ClusterSums") -> "ClusterSums":
-        self.count += other.count
-        self.moves += other.moves
-        self.scores += other.scores
-        self.regret += other.regret
-        self.regret_squares += other.regret_squares
-        self.unidentified += other.unidentified
-        self.lone += other.lone
-        self.largest_distance = max(self.largest_distance, other.largest_distance)
-        self.shifts += other.shifts
-        return self
-
-
-def cluster_sums(unit: float, keep: bool, clusters: LeftOut) -> ClusterSums:
-    """`unit` is the scaled response's. With `keep`, the rows must have their positions."""
-    moves, scores, lengths = (
-        clusters.moves.T / unit,
-        clusters.scores.T / unit,
-        clusters.lengths / unit / unit,
-    )
-    return ClusterSums(
-        len(lengths),
-        times(moves, moves, 1),
-        times(scores, scores, 1),
-        float(lengths.sum()),
-        float(np.square(lengths).sum()),
-        [clusters.unidentified] if len(clusters.unidentified) else [],
-        clusters.lone,
-        clusters.largest_distance,
-        [
-            (x.block.keys[POSITION].view(np.int64), x.held_out - x.residuals)
-            for x in clusters.rows
-            if keep
-        ],
-    )
 
 
 def leave_clusters_out(
@@ -129,9 +66,8 @@ def leave_clusters_out(
         root = elimination.system.root() if work <= thresholds.JACKKNIFE_WORK else None
     jackknife = _Jackknife(curvature, key, positions, root)
     row_bytes = 8 * (layout.dense + 4) + layout.terms * (12 if layout.valued else 4)
-    return reduce_by_key(
-        rows, jackknife.pack, row_bytes, partial(jackknife.summarise, summarise, merge), merge
-    )
+    each = partial(jackknife.summarise, summarise, merge)
+    return reduce_by_key(rows, jackknife.pack, row_bytes, each, merge)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -163,10 +99,18 @@ class _Jackknife:
         packed = block.keys[self.key], np.array(numbers), codes.reshape(-1, block.size)
         return *packed, *positions * self.positions
 
+    def _unpack(self, packed: Packed) -> Block:
+        (keys, numbers, codes, *positions), layout = packed, self.curvature.layout
+        dense, (response, *rest) = list(numbers[: layout.dense]), numbers[layout.dense :]
+        terms = [(row, rest.pop(0) if layout.valued else None) for row in codes[: layout.terms]]
+        named = dict(zip((self.key, POSITION), (keys, *positions), strict=False))
+        weights, absorbed = rest[0] if rest else None, list(codes[layout.terms :])
+        return Block(len(keys), dense, response, None, terms, weights, named, absorbed=absorbed)
+
     def summarise(
         self, summarise: Callable[[LeftOut], Summary], merge: Merge[Summary], bucket: Bucket
     ) -> Summary:
-        blocks = partial(map, partial(_unpack, self.curvature.layout, self.key), bucket)
+        blocks = partial(map, self._unpack, bucket)
         if len(bucket) > 1:
             return summarise(self._one_large(blocks))
         return reduce(merge, map(summarise, self._in_chunks(*blocks())))
@@ -184,38 +128,35 @@ class _Jackknife:
             start = stop
 
     def _several(self, block: Block, bounds: Integers) -> LeftOut:
-        scaling, sizes = self.curvature.whitening.scaling, np.diff(bounds)
+        scaling, sizes, starts = self.curvature.whitening.scaling, np.diff(bounds), bounds[:-1]
         weights, moving = scaling.weights(block), None
-        if self.curvature.elimination:
-            totals = np.add.reduceat(scaling.row_weights(block), bounds[:-1])
-            moving = self._moves_further(totals).repeat(sizes)
+        if elimination := self.curvature.elimination:
+            further = (elimination.totals[k].min() for k in elimination.categories.order[1:])
+            totals = np.add.reduceat(scaling.row_weights(block), starts)
+            moving = (totals > SLIGHT * min(further, default=np.inf)).repeat(sizes)
         whitened = self._whitened(block, moving)
         cells = self._cells([(block, whitened, moving)])
         rank, held_out = whitened.shape[1] - 1, np.empty(block.size)
         (moves, scores), directions = np.zeros((2, len(sizes), rank)), np.zeros((rank, rank))
-        spread = cells.spread(block, whitened, 0.5) if cells else whitened
+        spread = cells.spread(block, whitened, 0.5)
         found = _native.leave_clusters_out(
             spread, weights, bounds, self.tolerance, moves, scores, held_out, directions
         )
-        directions, lengths = directions[:found].copy(), np.einsum("ij,ij->i", moves, moves)
-        if cells and spread is not whitened:
-            scores = np.add.reduceat(
-                whitened[:, :-1] * (whitened[:, -1] * scaling.row_weights(block))[:, None],
-                bounds[:-1],
+        directions, lengths = directions[:found].copy(), np.zeros(len(sizes))
+        if spread is not whitened:
+            weighted = whitened[:, -1:] * scaling.row_weights(block)[:, None]
+            scores, own = (
+                np.add.reduceat(whitened[:, :-1] * weighted, starts),
+                moves.repeat(sizes, 0),
             )
-            own = moves.repeat(sizes, axis=0)
             held_out = _held_out(cells.spread(block, whitened, 1), own, directions)
-            lengths += np.add.reduceat(cells.lengths(block, own), bounds[:-1])
-        if cells:
-            held_out[cells.are_whole(block)] = np.nan
-        rows = [HeldOutRows(block, bounds[:-1], whitened[:, -1], held_out)]
-        return self._left_out(
-            scores, moves, lengths, directions, cells, self._farthest(whitened), rows
-        )
+            lengths = np.add.reduceat(cells.lengths(block, own), starts)
+        held_out[cells.are_whole(block)] = np.nan
+        sums = self._sums(scores, moves, lengths, directions, cells, self._farthest(whitened))
+        return LeftOut(sums, [HeldOutRows(block, starts, whitened[:, -1], held_out)])
 
     def _one_large(self, blocks: Callable[[], Iterable[Block]]) -> LeftOut:
         """Passes over a cluster for its cells and cross-products, and one for its rows."""
-        scaling = self.curvature.whitening.scaling
 
         def chunks() -> Iterator[tuple[Block, Floats, Mask]]:
             for chunk in (chunk for block in blocks() for chunk in block.chunks(self.width)):
@@ -223,83 +164,66 @@ class _Jackknife:
 
         def rows() -> Iterator[HeldOutRows]:
             for block, whitened, _ in chunks():
-                spread = cells.spread(block, whitened, 1) if cells else whitened
-                held_out = _held_out(spread, move, directions)
-                held_out[cells.are_whole(block) if cells else []] = np.nan
+                held_out = _held_out(cells.spread(block, whitened, 1), move, directions)
+                held_out[cells.are_whole(block)] = np.nan
                 yield HeldOutRows(block, np.zeros(1, np.int64), whitened[:, -1], held_out)
 
         cells, gram, score, farthest = self._cells(chunks()), np.zeros(()), np.zeros(()), 0.0
         for block, whitened, _ in chunks():
-            weights, farthest = scaling.row_weights(block), max(farthest, self._farthest(whitened))
-            columns = (cells.spread(block, whitened, 0.5) if cells else whitened).T * np.sqrt(
-                weights
-            )
+            weights, farthest = cells.weights(block), max(farthest, self._farthest(whitened))
+            columns = cells.spread(block, whitened, 0.5).T * np.sqrt(weights)
             gram = gram + times(columns, columns, 1)
             score = score + np.einsum("ij,i,i->j", whitened[:, :-1], whitened[:, -1], weights)[None]
-        move, directions = _solve(
-            np.eye(len(gram) - 1) - gram[:-1, :-1], gram[-1:, :-1], self.tolerance
-        )
-        lengths = np.einsum("ij,ij->i", move, move)
-        for block in blocks() if cells else ():
-            assert cells
-            lengths += cells.lengths(block, np.broadcast_to(move, (block.size, move.size))).sum()
-        return self._left_out(score, move, lengths, directions, cells, farthest, rows())
+        move, directions = move_without(gram, self.tolerance)
+        lengths = np.array([sum(cells.lengths(block, move).sum() for block in blocks())])
+        return LeftOut(self._sums(score, move, lengths, directions, cells, farthest), rows())
 
-    def _left_out(
+    def _sums(
         self,
         scores: Floats,
         moves: Floats,
         lengths: Floats,
         directions: Floats,
-        cells: "_Cells | None",
+        cells: "_Cells",
         farthest: float,
-        rows: Iterable[HeldOutRows],
-    ) -> LeftOut:
-        """In the fit's own coordinates, which are the last."""
-        lone = len(directions) + (cells.whole_levels if cells else 0)
-        if extra := moves.shape[1] - self.curvature.whitening.rank:
+    ) -> ScoreSums:
+        """In the fit's own coordinates, the last. `lengths` are the effects' squared moves."""
+        whitening, lone = self.curvature.whitening, len(directions) + cells.whole_levels
+        unit = whitening.scaling.response_unit
+        lengths = (lengths + np.einsum("ij,ij->i", moves, moves)) / unit / unit
+        if extra := moves.shape[1] - whitening.rank:
             scores, moves, directions = (own[:, extra:] for own in (scores, moves, directions))
             directions = orthonormal(directions[np.square(directions).sum(axis=1) > 1e-14])
-        return LeftOut(scores, moves, lengths, directions, lone, farthest, rows)
+        meats = np.array([times(own, own, 1) for own in (moves.T / unit, scores.T / unit)])
+        regrets = float(lengths.sum()), float(np.square(lengths).sum())
+        return ScoreSums(len(moves), meats, *regrets, farthest, lone, [directions])
 
     def _farthest(self, whitened: Floats) -> float:
         z = whitened[:, :-1]
         return 0.0 if self.curvature.elimination else float(np.einsum("ij,ij->i", z, z).max())
 
-    def _moves_further(self, weights: Floats) -> Mask:
-        """Which clusters of these total weights move the further categories' effects."""
-        assert self.curvature.elimination
-        totals, order = (
-            self.curvature.elimination.totals,
-            self.curvature.elimination.categories.order,
-        )
-        return weights > SLIGHT * min((totals[k].min() for k in order[1:]), default=np.inf)
-
     def _whitened(self, block: Block, moving: Mask | None) -> Floats:
+        """The `moving` rows' clusters are heavy enough to move the further categories' effects."""
         whitened, elimination = self.curvature.whitening.whiten(block), self.curvature.elimination
         if self.root is None or elimination is None or moving is None or not moving.any():
             return whitened
         further = elimination.further_coordinates(self.root, block) * moving[:, None]
         return np.hstack([further, whitened])
 
-    def _cells(self, chunks: Iterable[tuple[Block, Floats, Mask | None]]) -> "_Cells | None":
+    def _cells(self, chunks: Iterable[tuple[Block, Floats, Mask | None]]) -> "_Cells":
+        cells = _Cells(self.key, {}, self.tolerance, self.curvature.whitening.scaling.row_weights)
         if not (elimination := self.curvature.elimination):
-            return None
-        order, found = elimination.categories.order, dict[int, KeyedSums]()
+            return cells
+        order = elimination.categories.order
         for block, whitened, moving in chunks:
-            weights, columns = (
-                self.curvature.whitening.scaling.row_weights(block),
-                list(whitened.T.copy()),
-            )
-            wanted = (
-                order if self.root is None and moving is not None and moving.any() else order[:1]
-            )
-            for k in wanted:
+            assert moving is not None
+            weights, columns = cells.weights(block), list(whitened.T.copy())
+            for k in order if self.root is None and moving.any() else order[:1]:
                 totals = elimination.totals[k].take(block.absorbed[k])
-                own = weights if k == order[0] or moving is None else weights * moving
+                own = weights if k == order[0] else weights * moving
                 sums = keyed_sums(_cell_keys(self.key, k, block), [1 / totals, *columns], own)
-                found[k] = found[k].merge(sums) if k in found else sums
-        return _Cells(self.key, found, self.tolerance, self.curvature.whitening.scaling.row_weights)
+                cells.sums[k] = cells.sums[k].merge(sums) if k in cells.sums else sums
+        return cells
 
 
 def _cell_keys(key: str, category: int, block: Block) -> Integers:
@@ -350,42 +274,27 @@ class _Cells:
         parts = np.zeros(block.size)
         for sums, rest, cells in self._each(block):
             weights, shares = sums[:, 0].clip(1e-300)[cells], sums[cells, 1] * (rest[cells] < 1)
-            means = (sums[cells, -1] + np.einsum("ij,ij->i", sums[cells, 2:-1], moves)) / weights
+            means = _moved(sums[cells, 2:], moves) / weights
             parts += self.weights(block) * shares * np.square(means / rest[cells])
         return parts
 
 
+def _moved(whitened: Floats, moves: Floats) -> Floats:
+    """From rows of z and the residual, the residuals after one move, or after each one's own."""
+    z = whitened[:, :-1]
+    return np.asarray(whitened[:, -1] + np.einsum("ij,ij->i", z, np.broadcast_to(moves, z.shape)))
+
+
 def _held_out(spread: Floats, moves: Floats, unidentified: Floats) -> Floats:
-    """From rows of z and the residual, and the move of each one's cluster."""
-    z = spread[:, :-1]
-    held_out = spread[:, -1] + np.einsum("ij,ij->i", z, np.broadcast_to(moves, z.shape))
-    return np.where(relies_on(z, unidentified), np.nan, held_out)
+    return np.where(relies_on(spread[:, :-1], unidentified), np.nan, _moved(spread, moves))
 
 
-def _unpack(layout: Layout, key: str, packed: Packed) -> Block:
-    keys, numbers, codes, *positions = packed
-    dense, rest = numbers[: layout.dense], list(numbers[layout.dense + 1 :])
-    terms = [(row, rest.pop(0) if layout.valued else None) for row in codes[: layout.terms]]
-    named = dict(zip((key, POSITION), (keys, *positions), strict=False))
-    weights, absorbed = rest[0] if rest else None, list(codes[layout.terms :])
-    return Block(
-        len(keys),
-        list(dense),
-        numbers[layout.dense],
-        None,
-        terms,
-        weights,
-        named,
-        absorbed=absorbed,
-    )
-
-
-def _solve(system: Floats, right: Floats, tolerance: float) -> tuple[Floats, Floats]:
-    """The shortest solution of a semi-definite system, and its null space, orthonormal."""
-    size = len(system)
+def move_without(gram: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    """From a cluster's cross-products of z and e: its shortest move, and what it alone decides."""
+    system = np.eye(size := len(gram) - 1) - gram[:-1, :-1]
     root = inverse_root(system, np.full(size, sqrt(tolerance)))
     free = root.diagonal() == 0
-    solved = times(times(np.vstack([system[free], right]), root, 1), root.T, 1)
+    solved = times(times(np.vstack([system[free], gram[-1, :-1]]), root, 1), root.T, 1)
     solved[:-1] -= np.eye(size)[free]
     for i, row in enumerate(solved[:-1]):
         row /= sqrt((row**2).sum())

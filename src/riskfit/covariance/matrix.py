@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from math import inf, isnan, nan
 
@@ -164,27 +164,15 @@ def wald_test(
     with np.errstate(over="ignore"):
         statistic = float(np.square(along / np.sqrt(variances)).mean())
     count, spare = len(differences), covariance.degrees_of_freedom
-    p_value = float(
-        special.chdtrc(count, count * statistic)
-        if spare == inf
-        else special.fdtrc(count, spare, statistic)
-    )
-    test = WaldTest(hypothesis, statistic, count, spare, p_value, covariance.kind)
-    if len(differences) > 1:
-        return test
-    estimate, error = (
-        float(differences[0] * sizes[0]),
-        float(covariance.of_combinations(loadings)[0] * sizes[0]),
-    )
-    margin = error * critical(level, covariance.degrees_of_freedom)
-    return replace(
-        test,
-        estimate=estimate,
-        std_error=error,
-        conf_low=estimate - margin,
-        conf_high=estimate + margin,
-        level=level,
-    )
+    chi_squared = special.chdtrc(count, count * statistic)
+    p_value = float(chi_squared if spare == inf else special.fdtrc(count, spare, statistic))
+    test = hypothesis, statistic, count, spare, p_value, covariance.kind
+    if count > 1:
+        return WaldTest(*test)
+    estimate = float(differences[0] * sizes[0])
+    error = float(covariance.of_combinations(loadings)[0] * sizes[0])
+    margin = error * critical(level, spare)
+    return WaldTest(*test, estimate, error, estimate - margin, estimate + margin, level)
 
 
 def read_restrictions(text: str, names: Sequence[str], terms: Sequence[str]) -> Floats:

@@ -6,14 +6,14 @@ scaled response's units.
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
 from math import nan
+from operator import attrgetter
 
 import numpy as np
 
 from riskfit.arrays import Floats, mixed
-from riskfit.covariance.clusters import ClusterSums, cluster_sums, leave_clusters_out
-from riskfit.covariance.rows import RowSums, leave_rows_out, whitened_meat
+from riskfit.covariance.clusters import leave_clusters_out
+from riskfit.covariance.rows import ScoreSums, leave_rows_out, whitened_meat
 from riskfit.linalg.algebra import orthonormal
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
 from riskfit.passes.partition import require_clusters
@@ -58,12 +58,10 @@ def find_meats(
     """These kinds at least: one pass gives those of rows, and one those of a key's clusters."""
     meats: dict[str, Meat] = {}
     if not set(kinds).isdisjoint(ROW_KINDS):
-        meats |= row_meats(
-            curvature, kinds, leave_rows_out(rows, curvature, second_power(kinds), False)
-        )
+        sums = leave_rows_out(rows, curvature, second_power(kinds), False)
+        meats |= row_meats(curvature, kinds, sums)
     if not set(kinds).isdisjoint(CLUSTER_KINDS):
-        summarise = partial(cluster_sums, curvature.whitening.scaling.response_unit, False)
-        sums = leave_clusters_out(rows, curvature, key, summarise, ClusterSums.merge)
+        sums = leave_clusters_out(rows, curvature, key, attrgetter("sums"), ScoreSums.merge)
         meats |= cluster_meats(curvature, sums)
     return meats
 
@@ -73,34 +71,29 @@ def second_power(kinds: Collection[str]) -> int | None:
     return next((_POWERS[kind] for kind in kinds if kind in _POWERS), None)
 
 
-def row_meats(curvature: Curvature, kinds: Collection[str], sums: RowSums) -> dict[str, Meat]:
+def row_meats(curvature: Curvature, kinds: Collection[str], sums: ScoreSums) -> dict[str, Meat]:
     """HC0 is Σ(we)²zz', and HC1 is n/(n - p) times it. HC2 divides by 1 - h, HC3 by its square."""
     whitening, spare = curvature.whitening, curvature.spare_rows
     lone = _directions(sums.unidentified, whitening.rank)
-    meat = Meat(
-        lone, spare, lone, sums.lone, sums.regret, sums.regret_squares, sums.largest_distance
-    )
-    meats = {}
+    sizes, meats = (sums.lone, sums.regret, sums.regret_squares, sums.largest_distance), {}
     for kind in {*kinds, "HC3"}.intersection(ROW_KINDS):
         if kind == "classical":
             matrix = np.eye(whitening.rank) * (curvature.dispersion or sums.squares / spare)
-            meats[kind] = replace(meat, matrix=matrix, unidentified=lone[:0])
         else:
             matrix = whitened_meat(whitening, sums.meats[int(kind != "HC3")])
-            meats[kind] = replace(
-                meat, matrix=matrix * (curvature.count / spare if kind == "HC1" else 1)
-            )
+            matrix *= curvature.count / spare if kind == "HC1" else 1
+        meats[kind] = Meat(matrix, spare, lone[:0] if kind == "classical" else lone, *sizes)
     return meats
 
 
-def cluster_meats(curvature: Curvature, sums: ClusterSums) -> dict[str, Meat]:
+def cluster_meats(curvature: Curvature, sums: ScoreSums) -> dict[str, Meat]:
     """CR3 is (G - 1)/G·Σdd', and CR1 is G/(G - 1)·(n - 1)/(n - p)·Σss', on G - 1 degrees."""
     require_clusters(sums.count)
     shrink, lone = 1 - 1 / sums.count, _directions(sums.unidentified, curvature.whitening.rank)
     sizes = shrink * sums.regret, shrink**2 * sums.regret_squares, sums.largest_distance
-    jackknife = Meat(shrink * sums.moves, sums.count - 1, lone, sums.lone, *sizes)
+    jackknife = Meat(shrink * sums.meats[0], sums.count - 1, lone, sums.lone, *sizes)
     factor = (curvature.count - 1) / curvature.spare_rows / shrink
-    return {"CR1": replace(jackknife, matrix=factor * sums.scores), "CR3": jackknife}
+    return {"CR1": replace(jackknife, matrix=factor * sums.meats[1]), "CR3": jackknife}
 
 
 def two_way_meat(rows: Rows, curvature: Curvature, kind: str, first: Meat) -> Meat:
@@ -111,19 +104,13 @@ def two_way_meat(rows: Rows, curvature: Curvature, kind: str, first: Meat) -> Me
     variances in every other.
     """
     paired = rows.mapped(rows.layout, _with_pairs)
-    second, both = (
-        find_meats(paired, curvature, [kind], key)[kind] for key in (SECOND_CLUSTER, PAIR)
-    )
-    degrees = min(first.degrees_of_freedom, second.degrees_of_freedom)
-    a, b, overlap = (
-        meat.matrix
-        * ((1 + 1 / degrees) / (1 + 1 / meat.degrees_of_freedom) if kind == "CR1" else 1)
-        for meat in (first, second, both)
-    )
+    second, both = (find_meats(paired, curvature, [kind], x)[kind] for x in (SECOND_CLUSTER, PAIR))
+    degrees, matrix = min(first.degrees_of_freedom, second.degrees_of_freedom), np.zeros(())
+    for sign, meat in ((1, first), (1, second), (-1, both)):
+        factor = (1 + 1 / degrees) / (1 + 1 / meat.degrees_of_freedom) if kind == "CR1" else 1
+        matrix = matrix + sign * factor * meat.matrix
     unidentified = orthonormal(np.concatenate([first.unidentified, second.unidentified]))
-    return replace(
-        first, matrix=a + b - overlap, degrees_of_freedom=degrees, unidentified=unidentified
-    )
+    return replace(first, matrix=matrix, degrees_of_freedom=degrees, unidentified=unidentified)
 
 
 def _with_pairs(block: Block) -> Block:
@@ -139,10 +126,8 @@ def expected_regret(curvature: Curvature, jackknife: Meat) -> Regret:
     unit = curvature.regret_unit * curvature.whitening.scaling.response_unit**2
     own, squares = float(jackknife.matrix.trace()), float(np.square(jackknife.matrix).sum())
     if curvature.elimination:
-        own, squares = (
-            jackknife.trace,
-            squares + (jackknife.trace - own) ** 2 / curvature.elimination.rank,
-        )
+        squares += (jackknife.trace - own) ** 2 / curvature.elimination.rank
+        own = jackknife.trace
     return make_regret(own, squares, jackknife.fourth_powers, unit)
 
 

@@ -54,9 +54,7 @@ def recounted(meat: Meat, kind: str, rows: Rows, solution: Solution, keys: Seque
         clusters = min(map(len, view.reduce(find, merge_each(*[np.union1d] * len(keys)))))
         require_clusters(clusters)
     columns = np.unique([i for effects in layout.effects for i in effects.columns]).astype(int)
-    pooled = sum(
-        len(own) for own, label in zip(layout.absorbed, layout.pooled, strict=True) if label
-    )
+    pooled = sum(len(layout.absorbed[k]) for k, label in enumerate(layout.pooled) if label)
     rank = solution.absorbed_rank - pooled if absorbed else layout.intercept
     rank = max(rank + int((~solution.aliased[columns]).sum()), *map(len, counts))
     levels = np.array([np.count_nonzero(own) - 1 for own in counts])
@@ -76,26 +74,23 @@ def _all_absorbed(rows: Rows) -> Rows:
     layout, effects = rows.layout, rows.layout.effects
     counts = rows.reduce(partial(_cell_counts, effects), merge_each(*[add] * len(effects)))
     kept = [k for k, label in enumerate(layout.pooled) if label is None]
-    lookups = [np.cumsum(own > 0, dtype=np.int32) - 1 for own in counts]
+    lookups = {x: (n > 0).cumsum(0, np.int32) - 1 for x, n in zip(effects, counts, strict=True)}
     absorbed = (*(layout.absorbed[k] for k in kept), *(own[own > 0] for own in counts))
     layout = replace(layout, absorbed=absorbed, pooled=(None,) * len(absorbed))
-    return rows.mapped(layout, partial(_absorb, effects, lookups, kept))
+    return rows.mapped(layout, partial(_absorb, lookups, kept))
 
 
 def _cells(effects: Effects, block: Block) -> Integers:
-    return np.asarray(
-        np.ravel_multi_index([block.levels[i] for i in effects.places], effects.sizes)
-    )
+    levels = [block.levels[i] for i in effects.places]
+    return np.asarray(np.ravel_multi_index(levels, effects.sizes))
 
 
 def _cell_counts(effects: Sequence[Effects], block: Block) -> tuple[Integers, ...]:
     return tuple(np.bincount(_cells(own, block), minlength=prod(own.sizes)) for own in effects)
 
 
-def _absorb(
-    effects: Sequence[Effects], lookups: list[Codes], kept: list[int], block: Block
-) -> Block:
-    codes = (lookup[_cells(own, block)] for own, lookup in zip(effects, lookups, strict=True))
+def _absorb(lookups: Mapping[Effects, Codes], kept: list[int], block: Block) -> Block:
+    codes = (lookup[_cells(own, block)] for own, lookup in lookups.items())
     return replace(block, absorbed=[*(block.absorbed[k] for k in kept), *codes])
 
 

@@ -138,8 +138,8 @@ def train(learner: BlackBox, source: Source, rows: Rows, baseline: Fitted) -> Tr
                 f"{kept.sum():,} rows. {kind}{error}"
             ) from error
         held_out[tested], fitted[tested] = (x[tested[asked]] for x in (found.residuals, values))
-        refits += [] if in_time else [Stored(found.residuals, folds.key)]
-    return Trained(baseline, Stored(held_out, folds.key), fitted, refits)
+        refits += [] if in_time else [Stored(found.residuals)]
+    return Trained(baseline, Stored(held_out), fitted, refits)
 
 
 def _vectors(loss: Loss, folds: Folds, block: Block) -> tuple[Array, Floats, Floats]:

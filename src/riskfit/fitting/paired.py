@@ -28,7 +28,7 @@ from riskfit.fitting.learners import (
     train,
 )
 from riskfit.fitting.notes import dependence_note
-from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model, forward_fits
+from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model
 from riskfit.fitting.preparation import (
     eliminated,
     training_reading,
@@ -39,12 +39,10 @@ from riskfit.flexible.additive import Additive, make_additive
 from riskfit.holdout.measurement import shared_parameters
 from riskfit.holdout.method import Method, make_method
 from riskfit.holdout.refits import Source
-from riskfit.holdout.splits import hold_out
 from riskfit.losses import Huber, Loss, Squared
 from riskfit.model.prediction import Conversion, conversion
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.block import Block
-from riskfit.passes.folds import FOLDS
 from riskfit.passes.rows import Rows
 from riskfit.penalties import as_penalty
 from riskfit.risk.differences import (
@@ -56,7 +54,7 @@ from riskfit.risk.differences import (
 )
 from riskfit.tables.batch import Batch
 from riskfit.time.options import correlated_date, default_note, timed
-from riskfit.time.periods import find_periods
+from riskfit.time.periods import find_periods, forward_folds
 from riskfit.time.timeline import forward_differences
 
 
@@ -178,7 +176,8 @@ def _shared_splits(
     first, rows, folds = methods[0], passes[0], None
     if refitted:
         rows.reduce(_size, add, "Reading")
-        folds = first.folding.folds(rows, forward_fits(rows, searched) if first.horizon else FOLDS)
+        ahead = first.horizon
+        folds = forward_folds(rows, ahead, searched) if ahead else first.folding.folds(rows)
     return [replace(method, folds=folds) for method in methods]
 
 
@@ -255,7 +254,6 @@ def _compared_learner(trained: Trained, inverse: Inverse | None, loss: Loss) -> 
 
 def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -> ComparedFit:
     found, design, curvature = fit.estimate, fit.design, fit.solution.curvature
-    held_out = fit.measured.held_out or hold_out(fit.solution, method.folding).held_out
     covariance = None
     if found.covariance is not None and found.loss == loss:
         if loss.power == 2:
@@ -267,7 +265,7 @@ def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Lo
             covariance = covariance * (found.risk.regret * weight / covariance.trace())
     compared = ComparedFit(
         found.predictor,
-        held_out,
+        fit.measured.held_out,
         partial(_conversion(found, inverse).scored, loss),
         inverse.slope if inverse else np.ones_like,
         found.risk.parameters,
@@ -337,8 +335,7 @@ def held_out_residuals(model: FitRecord, data: Any) -> Floats:
     """Each training row's residual by the fit's own hold-out, or NaN, in a temporary file."""
 
     def write(again: FitRecord, source: Source, fitted: Fitted) -> FitRecord:
-        solution, method = fitted.solution, fitted.method
-        held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
+        solution, method, held_out = fitted.solution, fitted.method, fitted.measured.held_out
         rows = source.sourced_rows(again.n) if method.horizon else solution.rows
         file.writelines(own.tobytes() for own in rows.each(held_out.residuals, "Holding out"))
         file.flush()

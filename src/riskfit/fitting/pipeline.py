@@ -4,14 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import nan
+from math import inf, nan
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from riskfit import thresholds
 from riskfit.arrays import Floats
-from riskfit.design.feed import Job, some_rows
+from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.blocks import trusting_block
@@ -34,24 +31,20 @@ from riskfit.flexible.search import Search
 from riskfit.holdout.measurement import Measurement, measure
 from riskfit.holdout.method import Method
 from riskfit.holdout.refits import OwnDesign, Source
-from riskfit.holdout.splits import Relearning, tested_rows
+from riskfit.holdout.splits import Relearning, chooses_again
 from riskfit.model.importance import training_importance
 from riskfit.model.reasons import incidental_bias
 from riskfit.model.record import Estimate, FitRecord, Inputs
-from riskfit.passes.folds import Folds, Selection, Split
 from riskfit.passes.rows import Rows
 from riskfit.solvers.fits import smoothed
 from riskfit.solvers.monotone import make_cone
 from riskfit.solvers.solution import Solution, with_bands
-from riskfit.solvers.solve import Separation, finish, has_use, solve
+from riskfit.solvers.solve import Separation, finish, has_use, solve, start
 from riskfit.time.forward import measure_forward
 from riskfit.time.options import correlated_date, default_note, timed
-from riskfit.time.periods import find_periods
-from riskfit.time.reading import clock_of, until
 from riskfit.time.shrinkage import Shrinkage, Trials
 
 Record = TypeVar("Record", bound=FitRecord)
-FEWEST_SEARCHES = 10
 BINDS = (
     "The constraint on {} binds: without it, the prediction would move the other way somewhere. "
     "Estimates at such a bound are not normal, so there are no standard errors."
@@ -85,6 +78,7 @@ class Recipe:
     """How to fit the formula at a `position` among some, on the rows of a job that all can use.
 
     A flexible fit starts from an `additive` formula. In time, every refit shares the `trials`.
+    A refit may keep a neighbour's `strengths` for its terms.
     """
 
     job: Job
@@ -94,6 +88,7 @@ class Recipe:
     additive: Additive | None
     method: Method
     trials: Trials = field(default_factory=Trials)
+    strengths: Floats | None = None
 
     def solve(
         self,
@@ -110,7 +105,10 @@ class Recipe:
         method, search, penalty = self.method, None, self.method.penalty
         require_varied_response(rows, design)
         cone = make_cone(design, method.directions)
-        shrinkage = shrinkage or self._shrinkage(rows)
+        if not shrinkage and (ahead := method.horizon) and rows.layout.is_tuned:
+            fit, flexible = self.fit_anew, self.additive is not None
+            shrinkage = self.trials.best(self.job, self.reading, rows, ahead, fit, flexible)
+        shrinkage = shrinkage or Shrinkage()
         try:
             if self.additive and learned and rows.layout.smooths:
                 search = Search(job, self.additive, learned, design, method.loss, method.directions)
@@ -120,6 +118,9 @@ class Recipe:
             multipliers = shrinkage.multipliers(design, self.reading)
             if search and not (penalty and has_use(rows.layout)):
                 solution = finish(smoothed(choice.fit, multipliers).within(cone))
+            elif self.strengths is not None and not penalty:
+                fit = start(rows, method.loss, strengths=self.strengths, tolerance=inf, cone=cone)
+                solution = finish(fit)
             else:
                 rows = search.rows(design) if search else rows
                 solution = solve(rows, method.loss, penalty, method.folding, multipliers, cone)
@@ -132,57 +133,36 @@ class Recipe:
     def fit_anew(self, job: Job, shrinkage: Shrinkage | None = None) -> tuple[Design, Solution]:
         """On another job's rows, from which levels, transforms and choices are learned anew."""
         learned = learn_designs(job, self.formulas, self.reading)
-        job, learned, _ = set_levels_aside(
-            job, self.formulas, learned, [self.method] * len(self.formulas)
-        )
+        methods = [self.method] * len(self.formulas)
+        job, learned, _ = set_levels_aside(job, self.formulas, learned, methods)
         design = learned.designs[self.position]
         solved = self.solve(job, learned, design, learned.rows(job, design), shrinkage)
         return solved.source.design, solved.solution
 
     def measure(self, solved: Solved) -> Fitted:
         """Hold out later periods, or else rows or clusters."""
-        (source, solution, search), method = solved, self.method
-        if method.horizon is None:
-            choose = (lambda selection: search.choose(selection).fit) if search else None
-            relearning = Relearning(partial(self._tested, source), source.design.learns, choose)
-            measured = measure(solution, method, relearning)
+        (source, solution, search), method, searched = solved, self.method, bool(solved.search)
+        if method.horizon:
+            measured = measure_forward(solution, method, source, self.job, self.fit_anew, searched)
         else:
-            fits, clock = forward_fits(solution.rows, bool(search)), clock_of(self.job)
-            measured = measure_forward(
-                solution, method, source, clock, self._until, fits, bool(search)
-            )
+            recipe, choose = self, (lambda rows: search.choose(rows).fit) if search else None
+            if search and not chooses_again(solution, method.folding, True):
+                # The search is taken as given, so a whole refit only learns its terms' knots anew.
+                formulas, fit = [*self.formulas, source.design.formula], solution.fit
+                recipe = replace(self, formulas=formulas, position=-1, additive=None)
+                recipe = replace(recipe, strengths=fit.objective.strengths / fit.system.stiffness)
+            refit = partial(source.refit, recipe._own_design)
+            measured = measure(solution, method, Relearning(refit, source.design.learns, choose))
         if search:
             solution = replace(solution, notes=search.notes(source.design))
         elif self.additive:
             solution = replace(solution, notes=(*self.additive.notes, *solution.notes))
-        estimate = _estimate(solution, method, measured, bool(search))
+        estimate = _estimate(solution, method, measured, searched)
         return Fitted(source.design, solution, measured, estimate, method)
 
     def _own_design(self, job: Job) -> OwnDesign:
         design, solution = self.fit_anew(job)
         return OwnDesign(design, solution.predictor, self.reading.request.na)
-
-    def _until(self, period: int) -> OwnDesign:
-        return self._own_design(until(self.job, period))
-
-    def _tested(self, source: Source, folds: Folds, split: Split) -> Floats:
-        """The residuals of a split's tested rows, by a whole fit to its others."""
-        fit = self._own_design(source.only(Selection(folds, split.excluded).keeps))
-        found = source.picked(tested_rows(folds, split).keeps)
-        parts = [fit.residuals(some_rows(batch, rows[kept])) for batch, rows, kept in found]
-        return np.concatenate(parts)
-
-    def _shrinkage(self, rows: Rows) -> Shrinkage:
-        if (horizon := self.method.horizon) is None or not rows.layout.is_tuned:
-            return Shrinkage()
-        periods, flexible = rows.once(find_periods), self.additive is not None
-        return self.trials.best(self.job, self.reading, periods, horizon, self.fit_anew, flexible)
-
-
-def forward_fits(rows: Rows, searched: bool) -> int:
-    """The most refits that a hold-out in time makes."""
-    searches = max(thresholds.FORWARD_SEARCH_ROWS // rows.count, FEWEST_SEARCHES)
-    return min(searches, thresholds.FORWARD_FITS) if searched else thresholds.FORWARD_FITS
 
 
 def _estimate(

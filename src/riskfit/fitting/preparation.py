@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from riskfit import thresholds
 from riskfit.design.feed import Job
@@ -34,17 +34,14 @@ def make_inputs(
     if not isinstance(counts, str | None):
         raise RiskfitError("counts must name one column of the data.")
     first, second = _cluster_columns(cluster)
-    spellings = na if isinstance(na, Iterable) and not isinstance(na, str) else [na]
-    gaps = None if na is None else tuple(map(str, spellings))
+    gaps, missing = None if na is None else tuple(map(str, _several(na))), checked_missing(missing)
     return Inputs(
-        weights,
-        first,
-        gaps,
-        encoding,
-        second_cluster=second,
-        missing=checked_missing(missing),
-        counts=counts,
+        weights, first, gaps, encoding, second_cluster=second, missing=missing, counts=counts
     )
+
+
+def _several(given: object) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def made_flexible(inputs: Inputs, formula: str) -> Inputs:
@@ -54,10 +51,7 @@ def made_flexible(inputs: Inputs, formula: str) -> Inputs:
 
 def with_directions(inputs: Inputs, increasing: object, decreasing: object) -> Inputs:
     """Each is a column's name, some names, or None."""
-    up, down = (
-        tuple(own) if isinstance(own, Iterable) and not isinstance(own, str) else (own,)
-        for own in (() if own is None else own for own in (increasing, decreasing))
-    )
+    up, down = (() if own is None else _several(own) for own in (increasing, decreasing))
     if not all(isinstance(name, str) for name in up + down):
         raise RiskfitError("increasing and decreasing take the names of columns, as in ['age'].")
     if both := [name for name in up if name in down]:
@@ -124,8 +118,10 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
     return formula.under(as_loss(inputs.family) if inputs.family else None)
 
 
-def eliminated(job: Job, formula: Formula, inputs: Inputs) -> Formula:
+def eliminated(job: Job, formula: Formula, inputs: Inputs, lists: bool = True) -> Formula:
+    """With its large pools eliminated, and smaller ones too unless the fit `lists` their levels."""
     most = thresholds.CODED_LEVELS
+    most = most if lists else min(most, thresholds.REFIT_CODED_LEVELS)
     return with_large_pools(job, formula, inputs.na, inputs.missing == "fill", most)
 
 
@@ -156,17 +152,20 @@ class Prepared(NamedTuple):
     learned: Learned | None
 
 
-def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
+def prepare(job: Job, text: str, inputs: Inputs, lists: bool = True) -> Prepared:
     """Survey the table for gaps, types and levels, and freeze the formula into a design.
 
     Plain numeric columns skip the survey, unless the solver's first pass finds a gap in them.
     """
     formula = table_formula(job, text, inputs)
     additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
-    formula = additive.formula if additive else eliminated(job, formula, inputs)
-    refitted, fill = formula, inputs.missing == "fill"
-    if inputs.time is not None and not additive:
-        refitted = with_large_pools(job, formula, inputs.na, fill, thresholds.REFIT_CODED_LEVELS)
+    forecasts = inputs.time is not None
+    formula = refitted = additive.formula if additive else formula
+    if not additive:
+        refitted = eliminated(job, formula, inputs, lists and not forecasts)
+        # The levels are counted again only if some are too many for the refits.
+        again = forecasts and refitted is not formula
+        formula = eliminated(job, formula, inputs) if again else refitted
     reading = training_reading([formula, refitted], inputs)
     found = None if additive else fast_path_rows(job, formula, reading)
     if found is None:
@@ -174,6 +173,6 @@ def prepare(job: Job, text: str, inputs: Inputs) -> Prepared:
         found = learned.designs[0], learned.rows(job, learned.designs[0]), learned
     design, rows, survey = found
     # These take many passes, in each of which keys would be made again.
-    rows = rows.held() if formula.absorbed or inputs.time is not None else rows
+    rows = rows.held() if formula.absorbed or forecasts else rows
     reading = survey.reading if survey else reading
     return Prepared(formula, refitted, reading, additive, design, rows, survey)

@@ -20,7 +20,6 @@ from riskfit.holdout.measurement import shared_parameters
 from riskfit.holdout.method import make_method
 from riskfit.holdout.predictions import HeldOut
 from riskfit.holdout.refits import Source, Sourced
-from riskfit.holdout.splits import hold_out
 from riskfit.losses import Family
 from riskfit.losses.family import bounded
 from riskfit.model import spread as second
@@ -78,12 +77,11 @@ def _spread(wanted: bool | None, model: FitRecord, source: Source, fitted: Fitte
     binary = model.design.formula.family and model.estimate.response_kind == "binary"
     if not (wanted or trials) or binary or not 0 < model.risk.estimate < np.inf:
         return None
-    held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
     if inputs.series:
         request = source.reading.request
         request = replace(request, labelled=(*{*request.labelled, inputs.series},))
         source = replace(source, reading=replace(source.reading, request=request))
-    take = partial(_sample, model, held_out, thresholds.SPREAD_ROWS / model.n)
+    take = partial(_sample, model, fitted.measured.held_out, thresholds.SPREAD_ROWS / model.n)
     parts = [part for part in source.sourced_rows(model.n).stream(take, "Sampling errors") if part]
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if not method.horizon and shared_parameters(solution, method):
@@ -174,11 +172,10 @@ def _second_fit(formula: str, table: dict[str, Array]) -> tuple[FitRecord, Float
     """The gamma fit, with no more than it needs to predict, and each row's held-out σ."""
     inputs, method = Inputs(family="gamma"), make_method("gamma", None, None, 0, 0)
     with open_job(table, table, inputs.encoding, threads=1) as job:
-        _, refitted, reading, _, design, rows, learned = prepare(job, formula, inputs)
+        _, refitted, reading, _, design, rows, learned = prepare(job, formula, inputs, False)
         recipe = Recipe(job, [refitted], 0, reading, None, method)
         fitted = recipe.measure(recipe.solve(job, learned, design, rows))
         held_out = fitted.measured.held_out
-        assert held_out
         sizes = np.exp(np.concatenate([x.values for x in rows.stream(held_out, "Predicting")]))
         fit = make_model(FitRecord, fitted, learned, inputs, SetAside())
     estimate = replace(fit.estimate, whitening=None, covariance=None, calibration=None)

@@ -6,7 +6,7 @@ general route.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import nan
 from operator import add
@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit import _native
-from riskfit.covariance.clusters import ClusterSums, LeftOut, cluster_sums, leave_clusters_out
+from riskfit.covariance.clusters import LeftOut, leave_clusters_out
 from riskfit.covariance.meats import Meat, cluster_meats, row_meats, second_power
-from riskfit.covariance.rows import RowSums
+from riskfit.covariance.rows import ScoreSums
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block
 from riskfit.passes.runner import merge_each
@@ -38,24 +38,17 @@ class _ResponseScales(NamedTuple):
     mean_square: float
 
 
-@dataclass(slots=True, eq=False)
-class _Scored:
+class _Scored(NamedTuple):
     """Beside the `sums`: the held-out losses' moments, and the baseline's total in scaled units."""
 
-    sums: RowSums
+    sums: ScoreSums
     held_out: LossMoments
     baseline: float
     histogram: Histogram
     neighbours: NeighbourSums
 
-    def merge(self, other: "_Scored") -> "_Scored":
-        return _Scored(
-            self.sums.merge(other.sums),
-            self.held_out.merge(other.held_out),
-            self.baseline + other.baseline,
-            self.histogram.merge(other.histogram),
-            self.neighbours.merge(other.neighbours),
-        )
+
+_MERGES = ScoreSums.merge, LossMoments.merge, add, Histogram.merge
 
 
 def score_least_squares(
@@ -66,30 +59,26 @@ def score_least_squares(
     assert curvature is not None
     scaling, squares = curvature.whitening.scaling, solution.fit.objective.squares
     response, scaled = squares.products.with_column(-1), grid.scaled(scaling)
-    scales = _ResponseScales(
-        response[scaling.coded] / squares.weight, squares.weight, scaled.residual**2
-    )
+    weight, unit = squares.weight, scaling.response_unit**2 / squares.weight
+    scales = _ResponseScales(response[scaling.coded] / weight, weight, scaled.residual**2)
     summarise = partial(_score_rows, curvature, second_power(kinds), scales, scaled)
-    found = rows.reduce(summarise, _Scored.merge, "Leaving rows out")
-    sums, held_out, correlation = found.sums, found.held_out, found.neighbours.correlation()
+    found = rows.reduce(summarise, merge_each(*_MERGES, NeighbourSums.merge), "Leaving rows out")
+    sums, held_out, constant, counts, neighbours = found
+    correlation, scored, clusters = neighbours.correlation(), held_out.count, None
     if sums.squares <= 1e-44 * response[-1]:
         # What is left of an exact fit is the rounding of double-double arithmetic.
         held_out = replace(held_out, first=-held_out.weight)
         sums.squares, sums.regret_squares, sums.meats[:], correlation = 0, 0, 0, nan
-    unit = scaling.response_unit**2 / squares.weight
-    training, meats = Mean(sums.squares * unit), row_meats(curvature, kinds, sums)
-    if key is None:
-        bands, baseline = make_bands(grid, found.histogram), Mean(found.baseline * unit)
-        return FitLosses(
-            held_out, held_out.count, training, baseline, bands, None, correlation
-        ), meats
-    merge = merge_each(ClusterSums.merge, LossMoments.merge, add, add, Histogram.merge)
-    clusters, held_out, scored, constant, counts = leave_clusters_out(
-        rows, curvature, key, partial(_score_clusters, scaling, scales, grid), merge
-    )
-    meats |= cluster_meats(curvature, clusters)
-    bands, baseline = make_bands(grid, counts), Mean(constant / squares.weight)
-    return FitLosses(held_out, scored, training, baseline, bands, clusters.count), meats
+    training, baseline = Mean(sums.squares * unit), Mean(constant * unit)
+    meats = row_meats(curvature, kinds, sums)
+    if key is not None:
+        score, merge = partial(_score_clusters, scaling, scales, grid), merge_each(*_MERGES, add)
+        by_cluster = leave_clusters_out(rows, curvature, key, score, merge)
+        sums, held_out, total, counts, scored = by_cluster
+        baseline, clusters, correlation = Mean(total / weight), sums.count, nan
+        meats |= cluster_meats(curvature, sums)
+    bands = make_bands(grid, counts)
+    return FitLosses(held_out, scored, training, baseline, bands, clusters, correlation), meats
 
 
 def _score_rows(
@@ -112,11 +101,11 @@ def _score_rows(
         None if power is None else meats[1],
         positions,
     )
-    squares, _, baseline, regret, regret_squares, largest_distance, lone = numbers[TALLY_SIZE:-5]
+    squares, _, baseline, regret, fourths, farthest, lone = numbers[TALLY_SIZE:-5]
     total, products, product_squares, first, last = numbers[-5:]
     directions = [whitening.whiten(block.select(positions[: int(lone)]))[:, :-1]] if lone else []
     return _Scored(
-        RowSums(squares, regret, regret_squares, largest_distance, meats, int(lone), directions),
+        ScoreSums(block.size, meats, regret, fourths, farthest, int(lone), directions, squares),
         from_kernel(numbers, scales.mean_square, scaling.response_unit**2),
         baseline,
         counts,
@@ -126,10 +115,10 @@ def _score_rows(
 
 def _score_clusters(
     scaling: Scaling, scales: _ResponseScales, grid: Grid, clusters: LeftOut
-) -> tuple[ClusterSums, LossMoments, int, float, Histogram]:
-    """Their sums and held-out losses, the rows scored, the mean's total loss, and a histogram."""
+) -> tuple[ScoreSums, LossMoments, float, Histogram, int]:
+    """Their sums and held-out losses, the mean's total loss, a histogram, and the rows scored."""
     mean = scales.mean * scaling.response_unit + float(scaling.shift[-1])
-    totals, counts = np.zeros((6, len(clusters.moves))), histogram(grid, np.empty(0), np.empty(0))
+    totals, counts = np.zeros((6, clusters.sums.count)), histogram(grid, np.empty(0), np.empty(0))
     for block, starts, residuals, held_out in clusters.rows:
         response, weights = block.values(block.response), scaling.weights(block)
         values = np.empty((6, block.size))
@@ -144,10 +133,6 @@ def _score_clusters(
     scored, scored_weight, loss, weight, deviation, squares = totals
     # Without a cluster, the mean moves away from it by this much.
     away = deviation / np.maximum(scales.weight - weight, 1e-15 * scales.weight)
-    return (
-        cluster_sums(scaling.response_unit, False, clusters._replace(rows=())),
-        cluster_moments(np.array([scored_weight, loss])),
-        int(scored.sum()),
-        float((squares + away * (2 * deviation + away * weight)).sum()),
-        counts,
-    )
+    constant = float((squares + away * (2 * deviation + away * weight)).sum())
+    moments = cluster_moments(np.array([scored_weight, loss]))
+    return clusters.sums, moments, constant, counts, int(scored.sum())

@@ -1,8 +1,8 @@
 """Measure a fit: its risk on held-out rows or clusters, the baseline's, and its covariance."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from math import inf
 from operator import add
 
@@ -15,22 +15,16 @@ from riskfit.covariance.sandwich import find_covariance
 from riskfit.holdout.fused import score_least_squares
 from riskfit.holdout.method import Method
 from riskfit.holdout.predictions import HeldOut
-from riskfit.holdout.splits import (
-    LEVERAGE,
-    Left,
-    Relearning,
-    chooses_again,
-    hold_out,
-    learned_again,
-)
+from riskfit.holdout.splits import LEVERAGE, Relearning, chooses_again, hold_out, learned_again
 from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Predictions
 from riskfit.passes.block import CLUSTER, Block, Layout
+from riskfit.passes.folds import Folds, units_of
 from riskfit.passes.levels import SEVERAL, indispensable_groups
 from riskfit.passes.nesting import nested_smooths
 from riskfit.risk.estimate import Regret, Risk, make_risk
-from riskfit.risk.moments import loss_moments
-from riskfit.risk.scoring import FitLosses, Predict, score_fit
+from riskfit.risk.moments import LossMoments, loss_moments
+from riskfit.risk.scoring import FitLosses, Predict, block_losses, score_fit
 from riskfit.risk.wording import allowed_unscored
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.solve import solve
@@ -46,7 +40,7 @@ class Measurement:
     """What the passes after the solver find.
 
     Attributes:
-        held_out: The held-out predictions, unless a fused pass scored them and kept none.
+        predictions: Gives `held_out`, which takes a pass if a fused one scored them and kept none.
         largest_distance: The largest z'z of a training row, or 0 if that says nothing.
         backtest: For a fit in time, what happened beside what was forecast.
         meats: Those that the passes found on their way.
@@ -54,70 +48,59 @@ class Measurement:
 
     risk: Risk
     losses: FitLosses
-    held_out: HeldOut | None
+    predictions: Callable[[], HeldOut]
     covariance: Covariance | None
     largest_distance: float
     backtest: Backtest | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
     meats: Mapping[str, Meat] = field(default_factory=dict)
 
+    @property
+    def held_out(self) -> HeldOut:
+        return self.predictions()
 
-def measure(
-    solution: Solution, method: Method, relearning: Relearning | None = None
-) -> Measurement:
+
+def measure(solution: Solution, method: Method, relearning: Relearning) -> Measurement:
     """Score every row by a fit that was made without it, or without its cluster."""
-    rows, folding, curvature = solution.rows, method.folding, solution.curvature
-    searched, learns = (
-        bool(relearning and relearning.search),
-        bool(relearning and relearning.learns),
-    )
-    kinds, jackknife = {method.vcov}, jackknife_kind(folding.key)
-    shared = shared_parameters(solution, method)
-    losses, held_out, meats = None, None, dict[str, Meat]()
-    fuses = curvature and solution.loss.power == 2 and not rows.layout.absorbed
-    fuses = fuses and not (method.known_clusters or shared or (searched and folding.key))
-    fuses = fuses and not (method.directions or method.folds)
-    if fuses and not chooses_again(solution, folding, searched):
-        losses, meats = score_least_squares(solution, folding.key, kinds)
+    rows, loss, key = solution.rows, solution.loss, method.folding.key
+    searched, shared = bool(relearning.search), shared_parameters(solution, method)
+    # Where the fused passes score the rows, these are found only if they turn out to be needed.
+    left = cache(partial(hold_out, solution, method, relearning))
+    baseline = cache(lambda: _baseline(solution, method, left().folds))
+    losses, meats, relearned = None, dict[str, Meat](), None
+    if not shared and _fuses(solution, method, searched):
+        losses, meats = score_least_squares(solution, key, [method.vcov])
     # Unless rows are weighted or clustered, that pass has shown whether any is far from the others.
-    far = folding.key or rows.weighted or not meats or meats["HC3"].largest_distance > LEVERAGE
-    if losses is None or (learns and far):
-        left = hold_out(solution, folding, kinds, relearning, method.folds)
-        baseline = _baseline(solution, method, left)
-        stepped = left.held_out
-        if relearning and learns:
-            left = learned_again(solution, left, folding.key, relearning, baseline)
-        held_out, meats = left.held_out, left.meats | meats
-        if losses is None or held_out is not stepped:
-            # A held-out cluster's errors include its effect, which a known cluster's prediction has
-            # too. So the bands take each row's own error, as if left out with the mean leverage.
-            inflation = rows.count / (rows.count - solution.parameters) if shared else None
-            losses = score_fit(
-                rows,
-                solution.loss,
-                solution.predictor,
-                held_out,
-                baseline,
-                solution.grid,
-                method.key,
-                inflation,
-            )
+    far = key or rows.weighted or not meats or meats["HC3"].largest_distance > LEVERAGE
+    if relearning.learns and far:
+        relearned = learned_again(solution, left(), key, relearning, baseline())
+
+    def held_out() -> HeldOut:
+        return relearned or left().held_out
+
+    if losses is None or relearned:
+        # A held-out cluster's errors include its effect, which a known cluster's prediction has
+        # too. So the bands take each row's own error, as if left out with the mean leverage.
+        inflation = rows.count / (rows.count - solution.parameters) if shared else None
+        predictions, meats = (solution.predictor, held_out(), baseline()), left().meats | meats
+        losses = score_fit(rows, loss, *predictions, solution.grid, method.key, inflation)
     covariance, regret, parameters = None, Regret(), solution.parameters
-    if curvature and not searched:
-        meats |= find_meats(rows, curvature, {*kinds, jackknife} - meats.keys())
+    if (curvature := solution.curvature) and not searched:
+        jackknife = jackknife_kind(key)
+        meats |= find_meats(rows, curvature, {method.vcov, jackknife} - meats.keys())
         covariance = find_covariance(rows, solution, method.vcov, method.clusters, meats)
-        regret, parameters = (
-            expected_regret(curvature, meats[jackknife]),
-            parameters - meats[jackknife].lone,
-        )
+        regret = expected_regret(curvature, meats[jackknife])
+        parameters -= meats[jackknife].lone
     unscored, moments = rows.count - losses.scored, losses.held_out
-    if unscored and (unscored > allowed_unscored(rows.count) or rows.weighted):
-        held_out = held_out or hold_out(solution, folding).held_out
-        unscored = _too_many_unscored(solution, held_out)
-    else:
-        unscored = 0
+    if unscored:
+        unscored = _too_many_unscored(solution, held_out(), left().folds, key, unscored)
+    if 0 < losses.scored < rows.count and not unscored:
+        # The risk and the baseline must be of the same rows.
+        constant = partial(_where_scored, held_out(), baseline())
+        score = partial(block_losses, loss, solution.predictor.scaling, constant)
+        losses = replace(losses, baseline=rows.reduce(score, LossMoments.merge).average)
     risk = make_risk(
-        solution.loss,
+        loss,
         loss_moments(np.full(1, np.nan)) if unscored else moments,
         parameters=parameters,
         training=losses.training,
@@ -127,9 +110,17 @@ def measure(
         clustered_rows=None if method.key is None else losses.scored * (not unscored),
     )
     risk = replace(risk, unscored=unscored, serial_correlation=losses.serial_correlation)
-    return Measurement(
-        risk, losses, held_out, covariance, largest_distance(solution, meats, searched), meats=meats
-    )
+    distance = largest_distance(solution, meats, searched)
+    return Measurement(risk, losses, held_out, covariance, distance, meats=meats)
+
+
+def _fuses(solution: Solution, method: Method, searched: bool) -> bool:
+    """Whether the hold-out is one exact step of least squares, with nothing eliminated."""
+    if not solution.curvature or solution.loss.power != 2 or solution.rows.layout.absorbed:
+        return False
+    if method.known_clusters or method.directions or method.folds or (searched and method.key):
+        return False
+    return not chooses_again(solution, method.folding, searched)
 
 
 def largest_distance(solution: Solution, meats: Mapping[str, Meat], searched: bool) -> float:
@@ -159,39 +150,43 @@ def shared_parameters(solution: Solution, method: Method) -> float | None:
 
 def best_constant(solution: Solution, method: Method) -> Solution:
     """The same steps on a design of no columns."""
-    return solve(
-        solution.rows.mapped(CONSTANT, without_columns), solution.loss, None, method.folding
-    )
+    rows = solution.rows.mapped(CONSTANT, without_columns)
+    return solve(rows, solution.loss, None, method.folding)
 
 
-def _baseline(solution: Solution, method: Method, left: Left) -> Predict:
-    constant = hold_out(best_constant(solution, method), method.folding, folds=left.folds)
-    return partial(predict_constant, constant.held_out)
+def _baseline(solution: Solution, method: Method, folds: Folds | None) -> Predict:
+    constant = hold_out(best_constant(solution, method), replace(method, vcov="HC3", folds=folds))
+    return partial(_predict_constant, constant.held_out)
+
+
+def _where_scored(held_out: HeldOut, baseline: Predict, block: Block) -> Predictions:
+    found, unscored = baseline(block), np.isnan(held_out.residuals(block))
+    return replace(found, residuals=np.where(unscored, np.nan, found.residuals))
 
 
 def without_columns(block: Block) -> Block:
     return replace(block.between(0, block.size), dense=(), terms=(), levels=(), absorbed=())
 
 
-def predict_constant(held_out: HeldOut, block: Block) -> Predictions:
+def _predict_constant(held_out: HeldOut, block: Block) -> Predictions:
     return held_out(without_columns(block))
 
 
-def _too_many_unscored(solution: Solution, held_out: HeldOut) -> int:
+def _too_many_unscored(
+    solution: Solution, held_out: HeldOut, folds: Folds | None, key: str | None, unscored: int
+) -> int:
     """How many unscored rows `predict` would have answered, or 0 if those are too few to matter.
 
     Such rows are the hardest to predict, so a risk without them would be too low. A row whose level
     is unseen without it does not count, since `predict` refuses that.
     """
-    rows = solution.rows
-    confined = indispensable_groups(rows, solution.loss, solution.penalty, held_out.groups)
-    count, weight, total = rows.reduce(
-        partial(_answered, held_out, confined), add, "Counting levels"
-    )
-    too_many = count > allowed_unscored(rows.count) or (
-        rows.weighted and weight > ALLOWED_WEIGHT * total
-    )
-    return int(count) * bool(too_many)
+    rows, allowed = solution.rows, allowed_unscored(solution.rows.count)
+    if unscored <= allowed and not rows.weighted:
+        return 0
+    groups = folds.of if folds else partial(units_of, key=key)
+    confined = indispensable_groups(rows, solution.loss, solution.penalty, groups)
+    count, weight, total = rows.reduce(partial(_answered, held_out, confined), add, "Counting rows")
+    return int(count) * bool(count > allowed or (rows.weighted and weight > ALLOWED_WEIGHT * total))
 
 
 def _answered(held_out: HeldOut, confined: list[tuple[int, Integers]], block: Block) -> Floats:

@@ -83,9 +83,8 @@ def make_method(
     `clusters` counts their columns. There is a `horizon` if there is a time column.
     """
     scored, penalised = as_loss(loss), None if penalty is None else as_penalty(penalty)
-    kind = (
-        None if vcov is None else hac_kind(vcov) or checked_choice("vcov", vcov, (*KINDS, "HAC:12"))
-    )
+    kinds = (*KINDS, "HAC:12")
+    kind = None if vcov is None else hac_kind(vcov) or checked_choice("vcov", vcov, kinds)
     if kind in CLUSTER_KINDS and not (clusters or horizon):
         raise RiskfitError(f"vcov='{kind}' needs a cluster column.")
     if kind and kind.startswith(HAC) and not horizon:
@@ -119,7 +118,6 @@ def make_method(
         scored.check()
     folding = Folding(CLUSTER if clusters else None, checked_count("The seed", seed, 0))
     kind = kind or ("CR1" if clusters == 2 else jackknife_kind(folding.key))
-    method = Method(
-        scored, penalised, folding, kind, clusters, vcov is not None, directions=directions or {}
-    )
+    given, directions = vcov is not None, directions or {}
+    method = Method(scored, penalised, folding, kind, clusters, given, directions=directions)
     return method.in_time(horizon) if horizon else method

@@ -3,17 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Mask
-from riskfit.covariance.clusters import ClusterSums, cluster_sums, leave_clusters_out
+from riskfit.arrays import Floats, Mask
+from riskfit.covariance.clusters import POSITION, LeftOut, leave_clusters_out
 from riskfit.covariance.meats import Meat, cluster_meats, row_meats, second_power
-from riskfit.covariance.rows import leave_rows_out
-from riskfit.holdout.predictions import HeldOut, UnseenLevels, pooled_effects
+from riskfit.covariance.rows import ScoreSums, leave_rows_out
+from riskfit.holdout.predictions import HeldOut, UnseenLevels, pooled_effects, row_array
 from riskfit.linalg.predictor import Predictor
-from riskfit.losses import Family, Loss, Predictions
+from riskfit.losses import Family, Loss
 from riskfit.passes.block import Block
 from riskfit.passes.folds import units_of
 from riskfit.passes.levels import group_numbers, indispensable_groups, level_totals
@@ -48,67 +47,58 @@ class OneStep(HeldOut):
             shifts = working * leverages / rest
         else:
             shifts = self.shifts[block.first : block.first + block.size]
-        if self.levels and isinstance(self.loss, Family):
-            shifts = _along_link(self.loss, self.predictor, self.levels, block, residuals, shifts)
-        residuals += shifts
-        return (
-            self.unseen.applied(block, residuals, group_numbers(self.groups(block)))
-            if self.unseen.levels
-            else residuals
-        )
+        residuals += _along_link(self, block, residuals, shifts) if self.levels else shifts
+        return self._without_levels(block, residuals)
 
     def lacks(self, block: Block) -> Mask:
         """Which rows have no prediction because their level goes with them."""
-        return np.isnan(
-            self.unseen.applied(block, np.zeros(block.size), group_numbers(self.groups(block)))
-        )
+        return np.isnan(self._without_levels(block, np.zeros(block.size)))
 
-    def groups(self, block: Block) -> Array:
-        return units_of(block, self.key)
-
-
-class Jackknife(NamedTuple):
-    """The held-out predictions, the meats from the same pass, and whether every step is slight."""
-
-    held_out: OneStep
-    meats: dict[str, Meat]
-    is_sure: bool
+    def _without_levels(self, block: Block, residuals: Floats) -> Floats:
+        if not self.unseen.levels:
+            return residuals
+        return self.unseen.applied(block, residuals, group_numbers(units_of(block, self.key)))
 
 
-def one_step(solution: Solution, key: str | None, kinds: Collection[str] = ()) -> Jackknife:
-    """For the rows, or for the clusters of a key, whose rows' shifts must fit in memory."""
+def one_step(
+    solution: Solution, key: str | None, kinds: Collection[str]
+) -> tuple[OneStep, dict[str, Meat], bool]:
+    """Without each row, or a key's cluster; that pass's meats; and whether every step is slight."""
     rows, curvature, loss = solution.rows, solution.curvature, solution.loss
     assert curvature
-    shifts: Floats | Curvature = curvature
+    predictor, local = solution.predictor, rows.runner.client is None
     if key is None:
-        keep = rows.runner.client is None and affordable(rows.runner, 32 * rows.count)
+        keep = local and affordable(rows.runner, 32 * rows.count)
         sums = leave_rows_out(rows, curvature, second_power(kinds), keep)
-        meats, shifts = (
-            row_meats(curvature, kinds, sums),
-            np.concatenate(sums.shifts) if keep else shifts,
-        )
+        shifts = np.concatenate(sums.shifts) if keep else None
+        meats = row_meats(curvature, kinds, sums)
     else:
-        summarise = partial(cluster_sums, curvature.whitening.scaling.response_unit, True)
-        found = leave_clusters_out(
-            rows, curvature, key, summarise, ClusterSums.merge, positions=True
-        )
-        meats, shifts = cluster_meats(curvature, found), np.empty(rows.count)
-        for positions, own in found.shifts:
+        shifts = row_array(rows)
+        summarise = partial(_with_shifts, shifts if local else None)
+        sums = leave_clusters_out(rows, curvature, key, summarise, ScoreSums.merge, positions=True)
+        meats = cluster_meats(curvature, sums)
+        for positions, own in sums.shifts:
             shifts[positions] = own
-    step = OneStep(solution.predictor, loss, key, shifts, UnseenLevels(loss, []), [])
-    if loss.power == 2:
-        return Jackknife(step, meats, True)
-    if isinstance(shifts, np.ndarray) and np.abs(shifts).max() <= SLIGHT * loss.one_step_reach:
-        return Jackknife(step, meats, True)
+    source, slight = curvature if shifts is None else shifts, SLIGHT * loss.one_step_reach
+    step = OneStep(predictor, loss, key, source, UnseenLevels(loss, []), [])
+    if loss.power == 2 or (shifts is not None and max(shifts.max(), -shifts.min()) <= slight):
+        return step, meats, True
     if key is None and isinstance(loss, Family) and rows.layout.sizes:
-        step = replace(
-            step, levels=level_totals(rows, partial(_curvatures, loss, solution.predictor))
-        )
-    found_levels = indispensable_groups(rows, loss, None, partial(units_of, key=key))
-    unseen = [
-        (k, sole, pooled_effects(rows.layout, solution.predictor, k)) for k, sole in found_levels
-    ]
-    return Jackknife(replace(step, unseen=UnseenLevels(loss, unseen)), meats, False)
+        step = replace(step, levels=level_totals(rows, partial(_curvatures, loss, predictor)))
+    found = indispensable_groups(rows, loss, None, partial(units_of, key=key))
+    unseen = [(k, sole, pooled_effects(rows.layout, predictor, k)) for k, sole in found]
+    return replace(step, unseen=UnseenLevels(loss, unseen)), meats, False
+
+
+def _with_shifts(out: Floats | None, clusters: LeftOut) -> ScoreSums:
+    """Write the rows' shifts `out` at their positions or, on a worker, send both with the sums."""
+    for block, _, residuals, held_out in clusters.rows:
+        positions = block.keys[POSITION].view(np.int64)
+        if out is None:
+            clusters.sums.shifts.append((positions, held_out - residuals))
+        else:
+            out[positions] = held_out - residuals
+    return clusters.sums
 
 
 def _curvatures(family: Family, predictor: Predictor, block: Block) -> list[Floats]:
@@ -119,24 +109,15 @@ def _derivatives(
     family: Family, predictor: Predictor, block: Block, residuals: Floats
 ) -> list[Floats]:
     """Each row's weight times its slope ψ, its curvature ψ', and the derivative of that."""
-    own: Predictions = block.predictions(residuals)
-    (slopes, curvatures), higher = (
-        family.slopes(own),
-        family.slopes(replace(own, residuals=residuals - 1e-6)),
-    )
+    own = block.predictions(residuals)
+    slopes, curvatures = family.slopes(own)
+    higher = family.slopes(replace(own, residuals=residuals - 1e-6))[1]
     weights = predictor.scaling.row_weights(block)
-    return [weights * slopes, weights * curvatures, weights * (higher[1] - curvatures) * 1e6]
+    return [weights * slopes, weights * curvatures, weights * (higher - curvatures) * 1e6]
 
 
 @np.errstate(all="ignore")
-def _along_link(
-    family: Family,
-    predictor: Predictor,
-    levels: list[Floats],
-    block: Block,
-    residuals: Floats,
-    shifts: Floats,
-) -> Floats:
+def _along_link(step: OneStep, block: Block, residuals: Floats, shifts: Floats) -> Floats:
     """Correct the rows' shifts for how their levels' curvature changes along the step.
 
     A level of a few rows moves far without one of them, and all its other rows move alike. With V
@@ -144,11 +125,11 @@ def _along_link(
     over a move u, exactly under the Poisson and gamma losses. The row's smallest level is taken.
     """
     rows = (np.abs(shifts) > SLIGHT).nonzero()[0]
-    if not len(rows):
+    if not (len(rows) and isinstance(step.loss, Family)):
         return shifts
     part, shifts = block.select(rows), shifts.copy()
-    slopes, *own = _derivatives(family, predictor, part, residuals[rows])
-    totals = np.array([table[codes] for table, codes in zip(levels, part.categories, strict=True)])
+    slopes, *own = _derivatives(step.loss, step.predictor, part, residuals[rows])
+    totals = np.array([x[codes] for x, codes in zip(step.levels, part.categories, strict=True)])
     curvatures, rates = totals[totals[..., 0].argmin(axis=0), np.arange(len(rows))].T - own
     rates, reach = np.nan_to_num(rates / curvatures).clip(-2, 2), shifts[rows] / slopes
     # The rest of the step is a penalty's, which stiffens the level, or the other columns'.
@@ -157,8 +138,7 @@ def _along_link(
     for _ in range(8):
         growth = np.expm1((rates * moves).clip(-30, 30))
         changes = np.where(np.abs(rates) > 1e-4, growth / rates, moves)
-        moves = moves - (curvatures * changes + stiffness * moves + slopes) / (
-            curvatures * (1 + growth) + stiffness
-        )
+        gaps = curvatures * changes + stiffness * moves + slopes
+        moves = moves - gaps / (curvatures * (1 + growth) + stiffness)
     shifts[rows] -= np.nan_to_num(moves - linear).clip(-10, 10)
     return shifts

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from tempfile import TemporaryFile
 from typing import Protocol
 
 import numpy as np
@@ -13,8 +14,11 @@ from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Family, Loss, Predictions
 from riskfit.losses.family import bounded
 from riskfit.passes.block import Block, Layout
-from riskfit.passes.folds import Folds, Split, units_of
+from riskfit.passes.folds import Folds, Split
+from riskfit.passes.rows import Rows
+from riskfit.passes.runner import WORKING_BYTES, affordable
 from riskfit.solvers.solve import Refit
+from riskfit.spill import temporary_folder_error
 
 # The effects of more levels than this are averaged in as many groups.
 MOST_EFFECTS = 64
@@ -30,41 +34,29 @@ class HeldOut(ABC):
     def residuals(self, block: Block) -> Floats:
         """NaN for a row that the rows which remain cannot predict."""
 
-    @abstractmethod
-    def groups(self, block: Block) -> Array:
-        """A whole number for each row, which is the same for rows that are left out together."""
-
 
 @dataclass(frozen=True, eq=False)
 class Stored(HeldOut):
-    """`values` has every row's residual, in order, without the row or its `key`'s cluster."""
+    """`values` has every row's residual, in order."""
 
     values: Floats
-    key: str | None
 
     def residuals(self, block: Block) -> Floats:
         return self.values[block.first : block.first + block.size]
 
-    def groups(self, block: Block) -> Array:
-        return units_of(block, self.key)
 
-
-@dataclass(frozen=True, eq=False)
-class Patched(HeldOut):
-    """Another hold-out, with other residuals for the rows at some ascending positions."""
-
-    base: HeldOut
-    positions: Integers
-    values: Floats
-
-    def residuals(self, block: Block) -> Floats:
-        residuals = self.base.residuals(block).copy()
-        own = slice(*self.positions.searchsorted([block.first, block.first + block.size]))
-        residuals[self.positions[own] - block.first] = self.values[own]
-        return residuals
-
-    def groups(self, block: Block) -> Array:
-        return self.base.groups(block)
+def row_array(rows: Rows) -> Floats:
+    """A number for each row, in a temporary file if the memory budget has no room for them."""
+    if affordable(rows.runner, size := 8 * rows.count):
+        return np.empty(rows.count)
+    try:
+        with TemporaryFile() as file:
+            # A mapped file that outgrows its disk ends the process, so the room is taken first.
+            file.writelines(bytes(WORKING_BYTES) for _ in range(0, size, WORKING_BYTES))
+            file.flush()
+            return np.asarray(np.memmap(file, np.float64, "r+", shape=rows.count))
+    except OSError as error:
+        raise temporary_folder_error(error) from None
 
 
 class FoldFit(Protocol):
@@ -83,13 +75,9 @@ class Refitted(HeldOut):
     base: HeldOut | None = None
 
     def residuals(self, block: Block) -> Floats:
-        labels, quick = self.folds.of(block), {}
-        if self.base is None and not block.absorbed:
-            quick = {
-                k: x.predictor
-                for k, x in self.fits.items()
-                if isinstance(x, SameDesign) and x.is_plain
-            }
+        labels = self.folds.of(block)
+        plain = {k: x for k, x in self.fits.items() if isinstance(x, SameDesign) and x.is_plain}
+        quick = {} if self.base or block.absorbed else {k: x.predictor for k, x in plain.items()}
         if quick:
             scaling = next(iter(quick.values())).scaling
             table = np.full((self.folds.count, scaling.width), np.nan)
@@ -101,9 +89,6 @@ class Refitted(HeldOut):
             if len(rows := (labels == fold).nonzero()[0]):
                 out[rows] = self.fits[fold].residuals_of(block, rows)
         return out
-
-    def groups(self, block: Block) -> Array:
-        return self.base.groups(block) if self.base else self.folds.of(block)
 
 
 def by_fold(splits: Sequence[Split], fits: Sequence[FoldFit | None]) -> dict[int, FoldFit]:
@@ -128,13 +113,15 @@ class UnseenLevels:
             if effects is None:
                 residuals[rows] = np.nan
             elif len(rows) and isinstance(self.loss, Family):
-                linear = block.predictions(residuals).values[rows]
-                residuals[rows] -= mean_over_levels(self.loss, linear, effects) - linear
+                residuals[rows] -= averaging_gain(self.loss, block, residuals, rows, effects)
         return residuals
 
 
-def mean_over_levels(family: Family, linear: Floats, effects: Floats) -> Floats:
-    """The link of the mean prediction, over these effects added to each linear predictor."""
+def averaging_gain(
+    family: Family, block: Block, residuals: Floats, rows: Array, effects: Floats
+) -> Floats:
+    """How far these rows' linear predictors rise, when their means are averaged over effects."""
+    linear = block.predictions(residuals).values[rows]
     groups = np.array_split(np.sort(effects), min(len(effects), MOST_EFFECTS))
     # A group's effect is the one that has its mean under a log link.
     points = [float(np.logaddexp.reduce(own) - np.log(len(own))) for own in groups]
@@ -142,7 +129,7 @@ def mean_over_levels(family: Family, linear: Floats, effects: Floats) -> Floats:
         len(own) * family.mean(bounded(linear + x)) for own, x in zip(groups, points, strict=True)
     )
     with np.errstate(divide="ignore"):
-        return bounded(family.linear(np.minimum(means / len(effects), family.ends[1])))
+        return bounded(family.linear(np.minimum(means / len(effects), family.ends[1]))) - linear
 
 
 def pooled_effects(
@@ -157,15 +144,11 @@ def pooled_effects(
     if position < len(layout.absorbed):
         effects = predictor.effects[position][:-1]
     else:
-        effects = np.zeros(layout.sizes[position])
+        effects, unit = np.zeros(layout.sizes[position]), predictor.scaling.response_unit
+        labels = layout.shrunk_by[position - len(layout.absorbed)]
         for term in layout.smooths:
-            if (
-                term.kind == "pool"
-                and term.label in layout.shrunk_by[position - len(layout.absorbed)]
-            ):
-                effects[: term.size] = (
-                    predictor.combination[0, term.columns] * -predictor.scaling.response_unit
-                )
+            if term.kind == "pool" and term.label in labels:
+                effects[: term.size] = predictor.combination[0, term.columns] * -unit
     # A level with no rows has no effect.
     return effects[np.abs(effects).argsort()[min(absent, len(effects) - 1) :]]
 

@@ -6,15 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Integers, Mask
+from riskfit.arrays import Array, Floats, Integers
 from riskfit.design.feed import Job, some_rows
 from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
-from riskfit.holdout.predictions import mean_over_levels, pooled_effects
+from riskfit.holdout.predictions import averaging_gain, pooled_effects
 from riskfit.linalg.predictor import Predictor
 from riskfit.passes.block import Block
+from riskfit.passes.folds import Folds, Selection, Split
 from riskfit.passes.rows import Rows
 from riskfit.tables.batch import Batch, Request
 
@@ -42,24 +43,35 @@ class Source:
     def sourced_rows(self, count: int) -> Rows:
         return self.job.rows(self.design.layout, self.reading.request, self.sourced(), count)
 
-    def picked(self, keeps: Callable[[Block], Mask]) -> Iterator[tuple[Batch, Integers, Mask]]:
-        """Each batch in this process, with the positions of its usable rows, and which are kept."""
-        first = 0
-        for batch in self.job.feed(self.reading.request).batches():
+    def refit(self, fit: Callable[[Job], "OwnDesign"], folds: Folds, split: Split) -> "Listed":
+        """A whole fit without a split's rows, in this process, and its tested rows' residuals."""
+        feed, marks, tested, first = self.job.feed(self.reading.request), [], {}, 0
+        for number, batch in enumerate(feed.batches()):
             block = replace(self.prepare(batch), first=first)
-            first += block.size
-            rows = _usable_rows(self.design, self.reading, batch, block.size)
-            yield batch, rows, keeps(block) if block.size else np.zeros(0, bool)
-
-    def only(self, keeps: Callable[[Block], Mask]) -> Job:
-        """The job without the usable rows that are not kept. It is read in this process."""
-        marks = []
-        for batch, rows, kept in self.picked(keeps):
             marks.append(own := np.ones(batch.size, bool))
-            own[rows] = kept
+            if block.size:
+                rows = _usable_rows(self.design, self.reading, batch, block.size)
+                own[rows] = Selection(folds, split.excluded).keeps(block)
+                picks = np.isin(folds.of(block), split.tested).nonzero()[0]
+                tested[number] = picks + first, rows[picks]
+            first += block.size
         batches = partial(_marked_batches, self.job, np.packbits(np.concatenate(marks)))
         table = replace(self.job.table, batches=batches, local=True, columnar=False)
-        return Job(table, replace(self.job.runner, client=None))
+        fitted = fit(Job(table, replace(self.job.runner, client=None)))
+        found = ((*tested[k], batch) for k, batch in enumerate(feed.batches()) if k in tested)
+        parts = [(own, fitted.residuals(some_rows(batch, rows))) for own, rows, batch in found]
+        return Listed(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Listed:
+    """A refit of which only the residuals are kept, for the rows at some ascending positions."""
+
+    positions: Integers
+    values: Floats
+
+    def residuals_of(self, block: Block, rows: Integers) -> Floats:
+        return self.values[self.positions.searchsorted(rows + block.first)]
 
 
 def _marked_batches(job: Job, marks: Array, request: Request) -> Iterator[Batch]:
@@ -105,23 +117,16 @@ class OwnDesign:
             rows = rows[category.codes(batch)[rows] >= 0]
         if not len(rows):
             return out
-        encoded = encode(
-            design, design_reading(design, self.na, True), True, some_rows(batch, rows)
-        )
+        reading, family = design_reading(design, self.na, True), design.formula.family
+        encoded = encode(design, reading, True, some_rows(batch, rows))
         if not (block := encoded.block).size:
             return out
-        residuals = self.predictor.residuals(block)
-        unseen = [
-            *(codes < 0 for codes in block.absorbed),
-            *map(encoded.averaged.get, encoded.levels),
-        ]
+        residuals, averaged = self.predictor.residuals(block), encoded.averaged
+        unseen = *(codes < 0 for codes in block.absorbed), *map(averaged.get, encoded.levels)
         for position, own in enumerate(unseen):
-            if design.formula.family and own is not None and own.any():
+            if family and own is not None and own.any():
                 effects = pooled_effects(design.layout, self.predictor, position)
                 if effects is not None:
-                    linear = block.predictions(residuals).values[own]
-                    residuals[own] -= (
-                        mean_over_levels(design.formula.family, linear, effects) - linear
-                    )
+                    residuals[own] -= averaging_gain(family, block, residuals, own, effects)
         out[encoded.evaluator.kept(rows)] = residuals
         return out

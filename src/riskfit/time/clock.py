@@ -15,7 +15,9 @@ from riskfit.tables.batch import Batch, Labels, Numbers, Zones
 from riskfit.tables.values.numbers import local_days, moments
 
 # What follows the year in a time written as digits. Left empty, it is a month, or a month and day.
-Digits = Literal["", "week", "quarter"]
+Digits = Literal["", "week", "half", "third", "quarter"]
+# The months in each part of a year that is written as one digit.
+PARTS = {"half": 6, "third": 4, "quarter": 3}
 
 _WEEK = r"(?i)(\d{4})[- ]?W(\d\d?)(?:-([1-7]))?"
 _QUARTER = r"(?i)(?P<year>\d{4})[-:. ]?Q(?P<part>[1-4])", r"(?i)Q(?P<part>[1-4])[- ](?P<year>\d{4})"
@@ -46,17 +48,17 @@ def digit_days(numbers: Floats, part: Digits) -> Floats | None:
     digits = numbers[known]
     if not len(digits):
         return None
-    base = 10 if part == "quarter" else 100 if part or digits[0] < 1e6 else 10_000
+    base = 10 if part in PARTS else 100 if part or digits[0] < 1e6 else 10_000
     if not 1800 * base < digits.min() <= digits.max() < 2200 * base or (digits % 1).any():
         return None
     year, rest = np.divmod(digits.astype(np.int64), base)
-    years = (year - 1970).view("M8[Y]")
+    years, length = (year - 1970).view("M8[Y]"), PARTS.get(part, 1)
     if part == "week":
         # An ISO week belongs to the year of its Thursday.
         thursdays = np.busday_offset(years, rest - 1, "forward", weekmask="Thu")
         dates, valid = thursdays - 3, thursdays.astype("M8[Y]") == years
     else:
-        month, day = np.divmod(rest, 100) if base > 100 else (3 * rest - 2 if part else rest, 1)
+        month, day = np.divmod(rest, 100) if base > 100 else (length * (rest - 1) + 1, 1)
         months = years.astype("M8[M]") + (month - 1)
         dates = months.astype("M8[D]") + (day - 1)
         valid = (month >= 1) & (month <= 12) & (dates.astype("M8[M]") == months)
@@ -99,19 +101,15 @@ class Clock:
         """This clock of the unit `rank`, for a table with these times."""
         times = np.unique(self.rounded(times))
         gaps = np.diff(times, prepend=times[0])
-        steps = np.where(
-            gaps > (self.longest or np.inf), np.rint(gaps / self.step).clip(2, 1e15), 1
-        )
+        holes = gaps > (self.longest or np.inf)
+        steps = np.where(holes, np.rint(gaps / self.step).clip(2, 1e15), 1)
         own = {own.name: getattr(self, own.name) for own in fields(Clock)}
         return _Ranks(**own, times=times, ranks=steps.astype(np.int64).cumsum() - 1)
 
     def rounded(self, times: Floats) -> Floats:
         """The nearest times of the `grid`, if there is one."""
-        return (
-            self.origin + self.grid * _nearest(times - self.origin, self.grid)
-            if self.grid
-            else times
-        )
+        grid = self.grid
+        return self.origin + grid * _nearest(times - self.origin, grid) if grid else times
 
     def as_days(self, values: Floats) -> Floats:
         """Days for any digits that spell dates. Other values are as they were."""
@@ -184,12 +182,8 @@ class Clock:
     def duration(self, periods: int) -> str:
         """So many periods in words, such as `12 months`."""
         if self.unit == "month" or self._in_years:
-            months = round(self.step * (1 if self.dated else 12))
-            return (
-                counted(periods * months // 12, "year")
-                if months % 12 == 0
-                else counted(periods * months, "month")
-            )
+            years, months = divmod(step := round(self.step * (1 if self.dated else 12)), 12)
+            return counted(periods * step, "month") if months else counted(periods * years, "year")
         seconds = round(self.step * 86_400, 6) if self.dated and self.unit == "value" else 0.5
         for noun, length in _DURATIONS.items():
             if seconds % length == 0:

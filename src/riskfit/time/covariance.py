@@ -2,15 +2,16 @@
 
 import re
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from riskfit.arrays import Floats, Integers
-from riskfit.covariance.clusters import ClusterSums
+from riskfit.covariance.clusters import move_without
 from riskfit.covariance.meats import Meat, cluster_meats, find_meats
+from riskfit.covariance.rows import ScoreSums
 from riskfit.errors import RiskfitError, quoted
-from riskfit.linalg.algebra import symmetric, times
+from riskfit.linalg.algebra import sandwich, symmetric, times
 from riskfit.linalg.cross_products import run_grams
 from riskfit.linalg.whitening import Whitening
 from riskfit.passes.block import CLUSTER, Block
@@ -19,9 +20,10 @@ from riskfit.passes.rows import Rows
 from riskfit.passes.runner import WORKING_BYTES, affordable
 from riskfit.solvers.curvature import Curvature
 from riskfit.time.periods import Periods, Runs, period_sums, periods_of
-from riskfit.time.timeline import PeriodCorrelation
 
 HAC = "HAC:"
+# Cross-products have the digits to leave a run out, if the others keep this share of each pivot.
+LEAST_LEFT = 1e-2
 
 
 def hac_kind(vcov: object) -> str | None:
@@ -33,49 +35,45 @@ def hac_kind(vcov: object) -> str | None:
     return f"{HAC}{int(match[1])}"
 
 
-def error_runs(periods: Periods, correlation: PeriodCorrelation) -> Runs:
-    """The equal runs of T periods that serve as clusters: at most 0.4·T^(2/3) + 1."""
-    return periods.runs(correlation.runs(0.4 * periods.count ** (2 / 3) + 1 + 1e-9))
-
-
 def clustered_by(runs: Runs, rows: Rows) -> Rows:
     return rows.mapped(rows.layout, partial(_with_runs, runs))
 
 
 def _with_runs(runs: Runs, block: Block) -> Block:
-    return replace(
-        block, keys={**block.keys, CLUSTER: runs.of(periods_of(block)).astype(np.uint64)}
-    )
+    clusters = runs.of(periods_of(block)).astype(np.uint64)
+    return replace(block, keys={**block.keys, CLUSTER: clusters})
 
 
 def short_runs_meat(rows: Rows, curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
     """The clustered meat from each run's cross-products, which needs no rows brought together.
 
     It is None unless float64 is enough, nothing is eliminated, the sums fit in memory, and no run
-    has much leverage.
+    nearly determines a direction alone.
     """
     rows, whitening = curvature.working_rows(rows), curvature.whitening
     scaling, rank = whitening.scaling, whitening.rank
-    if (
-        curvature.elimination
-        or scaling.exact
-        or not affordable(rows.runner, 8 * len(runs) * scaling.width**2)
-    ):
+    fits = affordable(rows.runner, 8 * len(runs) * scaling.width**2)
+    if curvature.elimination or scaling.exact or not fits:
         return None
     grams = np.zeros((len(runs) + 1, scaling.width, scaling.width))
     for first, own in rows.stream(partial(run_grams, scaling, runs), "Leaving runs out"):
         grams[first : first + len(own)] += own
-    whiten, parts = whitening.map[0, np.append(whitening.kept, -1)], []
+    whiten = whitening.map[0, np.append(whitening.kept, -1)]
+    total = ScoreSums(0, np.zeros((2, rank, rank)))
     step = max(WORKING_BYTES // (32 * scaling.width**2), 1)
     for start in range(1, len(grams), step):
-        own = whiten @ symmetric(grams[start : start + step]) @ whiten.T
-        leverages, scores = own[:, :-1, :-1], own[:, :-1, -1:]
-        if not np.einsum("kii->k", leverages).max() < 0.5:
-            return None
-        moves = np.linalg.solve(np.eye(rank) - leverages, scores)
-        moves, scores = (times(x[..., 0].T, x[..., 0].T, 1) for x in (moves, scores))
-        parts.append(ClusterSums(len(own), moves, scores, np.nan, np.nan, []))
-    return cluster_meats(curvature, reduce(ClusterSums.merge, parts))[kind]
+        own = symmetric(grams[start : start + step])
+        own = whiten @ own @ whiten.T if len(own) > 1 else sandwich(whiten, own[0])[None]
+        light, moves = np.einsum("kii->k", own[:, :-1, :-1]) < 0.5, np.empty((len(own), rank))
+        systems = np.eye(rank) - own[light, :-1, :-1]
+        moves[light] = np.linalg.solve(systems, own[light, :-1, -1:])[..., 0]
+        for run in (~light).nonzero()[0]:
+            moves[run], directions = move_without(own[run], LEAST_LEFT)
+            if len(directions):
+                return None
+        meats = np.array([times(x.T, x.T, 1) for x in (moves, own[:, :-1, -1])])
+        total.merge(ScoreSums(len(own), meats))
+    return cluster_meats(curvature, total)[kind]
 
 
 def hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> Meat:
@@ -85,11 +83,8 @@ def hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> M
     any L. The degrees of freedom are those of the rows, or of the periods if that is less.
     """
     robust = find_meats(rows, curvature, ["HC3"])["HC3"]
-    rows, rank, lags = (
-        curvature.working_rows(rows),
-        curvature.whitening.rank,
-        int(kind.removeprefix(HAC)),
-    )
+    rows, rank = curvature.working_rows(rows), curvature.whitening.rank
+    lags = int(kind.removeprefix(HAC))
     blocks = rows.stream(partial(_period_scores, curvature.whitening), "Summing scores")
     matrix, known, scores = np.zeros((rank, rank)), np.zeros(0, np.int64), np.zeros((rank, 0))
     for window in sort_rows(blocks, rows.runner.memory):
@@ -101,11 +96,8 @@ def hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> M
             matrix += times(scores[:, first:], _earlier(known, scores, lags)[:, first:], 1)
             recent = known > known[-1] - lags
             known, scores = known[recent], scores[:, recent]
-    return replace(
-        robust,
-        matrix=matrix + matrix.T,
-        degrees_of_freedom=min(rows.count - rank, periods.count - 1),
-    )
+    degrees = min(rows.count - rank, periods.count - 1)
+    return replace(robust, matrix=matrix + matrix.T, degrees_of_freedom=degrees)
 
 
 def _earlier(periods: Integers, scores: Floats, lags: int) -> Floats:

@@ -1,149 +1,177 @@
 """Measure a fit to rows in time: refit on earlier periods, and score the later ones."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import add
 
+import numpy as np
+
+from riskfit.arrays import Floats
 from riskfit.covariance.matrix import Covariance
 from riskfit.covariance.meats import CLUSTER_KINDS, Meat
 from riskfit.covariance.sandwich import find_covariance
+from riskfit.design.feed import Job
+from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError, counted
 from riskfit.holdout.measurement import (
     Measurement,
     best_constant,
     largest_distance,
-    predict_constant,
+    without_columns,
 )
 from riskfit.holdout.method import Method
 from riskfit.holdout.predictions import FoldFit, Refitted, by_fold, same_design
 from riskfit.holdout.refits import OwnDesign, Source
+from riskfit.holdout.splits import staged
 from riskfit.linalg.predictor import Predictor
-from riskfit.losses import Loss
+from riskfit.losses import Family, Loss, Predictions
 from riskfit.passes.block import Block
-from riskfit.passes.runner import merge_each
+from riskfit.passes.folds import Split
+from riskfit.penalties import as_penalty
 from riskfit.risk.bands import make_bands
 from riskfit.risk.histogram import Grid, Histogram, histogram
 from riskfit.risk.moments import LossMoments
-from riskfit.risk.scoring import FitLosses, block_losses, predictions_of
+from riskfit.risk.scoring import FitLosses, block_losses, calibration_sums, make_calibration
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.solve import refit
 from riskfit.time.clock import Clock
-from riskfit.time.covariance import HAC, clustered_by, error_runs, hac_meat, short_runs_meat
-from riskfit.time.periods import ForwardFolds, Periods, find_periods, forward_folds
-from riskfit.time.scoring import DRIFT_RUNS, drift_notes, last_value_loss, score_forward
-from riskfit.time.timeline import Timeline, make_backtest, residual_correlation
+from riskfit.time.covariance import HAC, clustered_by, hac_meat, short_runs_meat
+from riskfit.time.periods import ForwardFolds, Periods, find_periods, forward_folds, tuning_folds
+from riskfit.time.reading import clock_of, until
+from riskfit.time.scoring import drift_notes, last_value_loss
+from riskfit.time.timeline import Timeline, make_backtest, make_timeline, residual_correlation
+
+# A later refit's columns may need a lasso so many strengths stronger than the first's, to be zero.
+STRONGER = 30
+# The kernels take a fold's number as one byte.
+MOST_LABELS = 255
 
 
 def measure_forward(
     solution: Solution,
     method: Method,
     source: Source,
-    clock: Clock,
-    fit_until: Callable[[int], OwnDesign],
-    most_fits: int,
+    job: Job,
+    fit_anew: Callable[[Job], tuple[Design, Solution]],
     searched: bool,
 ) -> Measurement:
-    """Predict the later half of the periods from earlier rows, and find the covariance.
-
-    `fit_until` makes a whole fit to the rows up to a period.
-    """
-    rows, loss, scaling = solution.rows, solution.loss, solution.predictor.scaling
-    periods, horizon = rows.once(find_periods), method.horizon or 1
-    periods.require_horizon(horizon)
-    folds = forward_folds(periods.runs(most_fits, periods.tested), horizon)
-    folds = method.folds if isinstance(method.folds, ForwardFolds) else folds
-    fits: list[FoldFit | None] = [None] * len(folds.cutoffs)
-    if loss.power == 2 and solution.fit.objective.problem.is_plain and not source.design.learns:
+    """Predict the later half of a job's periods from earlier rows, and find the covariance."""
+    rows, loss, predictor, grid = solution.rows, solution.loss, solution.predictor, solution.grid
+    periods, horizon, clock = rows.once(find_periods), method.horizon or 1, clock_of(job)
+    folds = method.folds or forward_folds(rows, horizon, searched)
+    assert isinstance(folds, ForwardFolds)
+    fits: list[FoldFit | None] = [None] * len(splits := folds.splits())
+    if not (source.design.learns or solution.smooths or rows.layout.absorbed or method.directions):
         # Earlier rows that settle every column would learn the same design.
-        fits = _same_design(solution, folds, len(solution.aliased) - int(solution.aliased.sum()))
+        if solution.tuning.path and (loss.power == 2 or isinstance(loss, Family)):
+            with suppress(RiskfitError):
+                earliest = fit_anew(until(job, int(folds.cutoffs[0])))[1]
+                fits = _tuned_again(solution, folds, horizon, earliest.tuning.grid)
+        elif loss.power == 2 and not solution.penalty:
+            fits = _same_design(solution, folds, splits)
     failures, scored_rows = {}, rows if all(fits) else source.sourced_rows(rows.count)
-    for run, cutoff in enumerate(folds.cutoffs):
+    for run, _ in enumerate(staged(rows.runner.progress, "Refit", splits)):
         try:
-            fits[run] = fits[run] or fit_until(cutoff)
+            if not fits[run]:
+                design, own = fit_anew(until(job, int(folds.cutoffs[run])))
+                fits[run] = OwnDesign(design, own.predictor, source.reading.request.na)
         except RiskfitError as error:
             failures[run] = str(error)
-    held_out = Refitted(folds, by_fold(folds.splits(), fits))
-    constants = by_fold(folds.splits(), _same_design(best_constant(solution, method), folds, 1))
-    baseline = partial(predict_constant, Refitted(folds, constants))
-    scored = score_forward(scored_rows, loss, scaling, held_out, baseline, solution.grid)
-    timeline, summarise = (
-        scored.timeline,
-        partial(_own_errors, loss, solution.predictor, solution.grid),
-    )
-    training, counts = rows.reduce(summarise, merge_each(LossMoments.merge, Histogram.merge))
+    held_out = Refitted(folds, by_fold(splits, fits))
+    constants = _same_design(best_constant(solution, method), folds, splits)
+    beside = partial(_summaries, loss, predictor, grid, Refitted(folds, by_fold(splits, constants)))
+    merges = *[LossMoments.merge, Histogram.merge] * 2, add
+    timeline, sums = make_timeline(scored_rows, loss, predictor.scaling, held_out, beside, merges)
+    training, fitted_counts, constant, counts, binned = sums
     left_out, first = _left_out(timeline, folds)
     risk = replace(
         timeline.risk(periods, periods.tested),
         parameters=float(solution.parameters),
         on_training=training.average,
-        of_constant=scored.constant,
+        of_constant=constant.average,
         of_last_value=last_value_loss(timeline, horizon),
         tested=f"predicting {clock.duration(horizon)} ahead, from {clock.spelled(first)} on",
         unscored=0 if timeline.by_row.count else left_out,
     )
-    drift = timeline.totals(
-        periods.runs(DRIFT_RUNS, periods.tested), lambda x: (x.losses, x.errors)
-    )
-    notes = (
-        *_notes(clock, folds, failures, left_out, risk.n),
-        *drift_notes(loss, drift, timeline.by_row),
-    )
     # A forecast that ran too high through the tested periods is as likely to run too low next.
-    bias = scored.bands.usual_residual() - make_bands(solution.grid, counts).usual_residual()
-    bands = scored.bands.either_way(bias)
-    means = risk.on_training, scored.constant
+    bands, usual = make_bands(grid, counts), make_bands(grid, fitted_counts).usual_residual()
+    bands = bands.either_way(bands.usual_residual() - usual)
+    calibration = make_calibration(binned, predictor.scaling) if len(binned) else None
+    means, has_errors = (training.average, constant.average), solution.curvature and not searched
     return Measurement(
         risk,
-        FitLosses(timeline.by_row, risk.n, *means, bands, calibration=scored.calibration),
-        held_out,
-        covariance_in_time(solution, method, periods)
-        if solution.curvature and not searched
-        else None,
+        FitLosses(timeline.by_row, risk.n, *means, bands, calibration=calibration),
+        lambda: held_out,
+        covariance_in_time(solution, method, periods) if has_errors else None,
         largest_distance(solution, {}, searched),
         make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
-        notes,
+        (*_notes(clock, folds, failures, left_out, risk.n), *drift_notes(timeline, periods)),
     )
 
 
-def _same_design(solution: Solution, folds: ForwardFolds, rank: int) -> list[FoldFit | None]:
-    """The refits in the solution's own columns that are sound, and have this rank."""
+def _same_design(
+    solution: Solution, folds: ForwardFolds, splits: list[Split]
+) -> list[FoldFit | None]:
+    """The refits in the solution's own columns that are sound, and determine as many of them."""
     make = partial(same_design, solution.rows.layout, solution.loss)
-    refits = refit(solution, folds, folds.splits())
+    refits, rank = refit(solution, folds, splits), np.count_nonzero(~solution.aliased)
     return [make(replace(x, probe=None)) if x.sound and x.rank == rank else None for x in refits]
 
 
-def _own_errors(
-    loss: Loss, predictor: Predictor, grid: Grid, block: Block
-) -> tuple[LossMoments, Histogram]:
-    own = predictions_of(predictor, block)
+def _tuned_again(
+    solution: Solution, folds: ForwardFolds, horizon: int, grid: Floats
+) -> list[FoldFit | None]:
+    """Refits that each choose a penalty's strength, from trials that they share.
+
+    The `grid` of strengths is the earliest refit's, since the solution's depends on later rows.
+    """
+    shared = tuning_folds(solution.rows.once(find_periods), horizon, folds.cutoffs)
+    splits = [Split(shared.after(cutoff), ()) for cutoff in folds.cutoffs]
+    if shared.count > MOST_LABELS or not all(shared.splits(x.excluded) for x in splits):
+        return [None] * len(splits)
+    if as_penalty(solution.penalty).share:
+        grid = np.append(grid[0] * (grid[0] / grid[1]) ** np.arange(STRONGER, 0, -1), grid)
+    tuning = replace(solution.tuning, grid=grid)
+    return _same_design(replace(solution, tuning=tuning), shared, splits)
+
+
+def _summaries(
+    loss: Loss, predictor: Predictor, grid: Grid, mean: Refitted, block: Block, ahead: Predictions
+) -> tuple[LossMoments, Histogram, LossMoments, Histogram, Floats]:
+    """The fit's losses and errors; and where forecast, the baseline's losses, errors and bins."""
+    own, scaling = block.predictions(predictor.residuals(block)), predictor.scaling
     counts = histogram(grid, block.values(block.response) - own.residuals, loss.errors(own))
-    return block_losses(loss, predictor.scaling, lambda _: own, block), counts
+    fitted = block_losses(loss, scaling, lambda _: own, block), counts
+    scored, bare = ~np.isnan(ahead.residuals), without_columns(block)
+    if not scored.all():
+        bare = bare.select(scored.nonzero()[0])
+        ahead = bare.predictions(ahead.residuals[scored])
+    constant, binned = mean(bare), np.zeros(0)
+    if isinstance(loss, Family):
+        binned = calibration_sums(loss, ahead, constant, scaling.weights(bare))
+    counts = histogram(grid, bare.values(bare.response) - ahead.residuals, loss.errors(ahead))
+    return *fitted, block_losses(loss, scaling, lambda _: constant, bare), counts, binned
 
 
 def covariance_in_time(solution: Solution, method: Method, periods: Periods) -> Covariance:
-    """With no cluster column, the clusters of CR1 and CR3 are runs of periods."""
-    rows, curvature, predictor, kind = (
-        solution.rows,
-        solution.curvature,
-        solution.predictor,
-        method.vcov,
-    )
+    """With no cluster column, those of CR1 and CR3 are up to 0.4·T^(2/3) + 1 runs of T periods."""
+    rows, curvature, kind = solution.rows, solution.curvature, method.vcov
     assert curvature
     meat: Meat | None = None
     if kind.startswith(HAC):
         meat = hac_meat(rows, curvature, kind, periods)
     elif kind in CLUSTER_KINDS and not method.clusters:
-        predict = partial(predictions_of, predictor)
-        runs = error_runs(
-            periods, residual_correlation(rows, solution.loss, predictor.scaling, predict)
-        )
+        correlation = residual_correlation(rows, solution.loss, solution.predictor)
+        runs = periods.runs(correlation.runs(0.4 * periods.count ** (2 / 3) + 1 + 1e-9))
         rows, meat = clustered_by(runs, rows), short_runs_meat(rows, curvature, kind, runs)
     return find_covariance(rows, solution, kind, method.clusters, {kind: meat} if meat else {})
 
 
 def _left_out(timeline: Timeline, folds: ForwardFolds) -> tuple[int, int]:
     """How many rows of the tested periods have no prediction, and the first period with one."""
-    start = int(folds.tested.starts[0])
+    start = int(folds.starts[0])
     tested = sum(len(rows.periods) - int(rows.periods.searchsorted(start)) for rows in timeline)
     firsts = (int(period) for rows in timeline for period in rows.scored().periods[:1])
     return tested - timeline.by_row.count, next(firsts, start)
@@ -158,14 +186,11 @@ def _notes(
             + ", so the periods are the distinct times: a lag or a horizon of 1 means the previous "
             f"time in the table, if that is within {clock.longest:.3g}{' days' * clock.dated}."
         )
-    start = (
-        f"The risk leaves out {counted(left_out, 'later row')}"
-        if scored
-        else "There is no estimate of the error on later rows"
-    )
+    start = f"The risk leaves out {counted(left_out, 'later row')}"
+    start = start if scored else "There is no estimate of the error on later rows"
     if failures:
         run, cause = max(failures.items())
-        period = clock.spelled(int(folds.tested.starts[run]))
+        period = clock.spelled(int(folds.starts[run]))
         yield f"{start}, since the rows that would predict {period} could not be fitted. {cause}"
     elif left_out:
         yield (

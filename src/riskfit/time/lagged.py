@@ -47,12 +47,10 @@ class History:
         known, own, values = self._held
         if own is None or series is None:
             # With no holes, a period gives its own position.
-            whole = known[-1] - known[0] == len(known) - 1
-            rows = (
-                (periods - known[0]).clip(-1, len(known) - 1)
-                if whole
-                else known.searchsorted(periods, "right") - 1
-            )
+            if known[-1] - known[0] == len(known) - 1:
+                rows = (periods - known[0]).clip(-1, len(known) - 1)
+            else:
+                rows = known.searchsorted(periods, "right") - 1
             found = rows >= 0
         else:
             rows = self._places.searchsorted(self._place(periods, series, own), "right") - 1
@@ -128,12 +126,9 @@ class _Cells:
         return replace(self.example, values=values, zone=zone)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Found:
-    """Some lags' values, in windows of (position, values) by position, and each one's cells."""
-
-    windows: Iterable[Packed]
-    cells: Mapping[str, _Cells]
+Names = frozenset[str]
+# Some lags' values, in windows of (position, values) by position, and each one's cells.
+_Found = tuple[Iterable[Packed], Mapping[str, _Cells]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -159,16 +154,12 @@ class LaggedReader:
                 key = tuple(names), as_labels, request.na
                 if key not in self._found:
                     labels = {self.lags[name].column for name in names if as_labels}
-                    self._found[key] = self._find(names, frozenset(labels), request.na)
-                batches = _attached(batches, self._found[key])
+                    self._found[key] = self._find(names, frozenset(labels), request.na, frozenset())
+                batches = _attached(batches, *self._found[key])
         return (replace(b, columns={x: b.columns[x] for x in request.columns}) for b in batches)
 
     def _find(
-        self,
-        names: list[str],
-        labels: frozenset[str],
-        na: tuple[str, ...] | None,
-        offsets: frozenset[str] = frozenset(),
+        self, names: list[str], labels: Names, na: tuple[str, ...] | None, offsets: Names
     ) -> _Found:
         lags = [self.lags[name] for name in names]
         cells = {lag.column: _Cells(lag.column, lag.column in offsets) for lag in lags}
@@ -183,16 +174,14 @@ class LaggedReader:
         rows = [name for name, own in cells.items() for _ in range(1 + own.offsets)]
         looks = [(i, lag.periods) for lag in lags for i, x in enumerate(rows) if x == lag.column]
         windows = sort_rows(self._looked_back(request, by_period, looks), self.memory // 2)
-        return _Found(windows, {name: cells[self.lags[name].column] for name in names})
+        return windows, {name: cells[self.lags[name].column] for name in names}
 
     def _packed(self, request: Request, cells: list[_Cells]) -> Iterator[Packed]:
         """The period, position, series and values of each row that has a time and a series."""
         first = 0
         for batch in self.table.batches(request):
             periods = self.clock.keys(batch, self.time, request.na).view(np.int64)
-            series = (
-                np.ones(batch.size, np.uint64) if self.series is None else batch.keys[self.series]
-            )
+            series = batch.keys[request.keys[0]] if request.keys else np.ones(batch.size, np.uint64)
             values = np.array([x for own in cells for x in own.packed(batch.columns[own.name])])
             rows = ((periods != 0) & (series != 0)).nonzero()[0]
             yield periods[rows], rows + first, series[rows], values[:, rows]
@@ -235,8 +224,7 @@ class LaggedReader:
         raise RiskfitError(
             f"The time {self.clock.spelled(int(periods[pair[0]]))} in {quoted(self.time)} is "
             f"repeated, at {first} and {second}, so a lag has no single value. {remedy}"
-            + f" Times count to the nearest {step}."
-            * ("period" not in step)
+            + ("" if "period" in step else f" Times count to the nearest {step}.")
         )
 
     def _locate(self, request: Request, position: int) -> str:
@@ -247,9 +235,11 @@ class LaggedReader:
         return batch.origin.locate(position)
 
 
-def _attached(batches: Iterable[Batch], found: _Found) -> Iterator[Batch]:
-    windows, first = iter(found.windows), 0
-    window, ends = next(windows, None), np.cumsum([1 + x.offsets for x in found.cells.values()])
+def _attached(
+    batches: Iterable[Batch], found: Iterable[Packed], kinds: Mapping[str, _Cells]
+) -> Iterator[Batch]:
+    windows, first = iter(found), 0
+    window, ends = next(windows, None), np.cumsum([1 + x.offsets for x in kinds.values()])
     for batch in batches:
         lagged, stop = np.full((ends[-1], batch.size), np.nan), first + batch.size
         while window is not None:
@@ -259,7 +249,7 @@ def _attached(batches: Iterable[Batch], found: _Found) -> Iterator[Batch]:
             if positions[-1] >= stop:
                 break
             window = next(windows, None)
-        columns = zip(found.cells.items(), np.split(lagged, ends[:-1]), strict=True)
+        columns = zip(kinds.items(), np.split(lagged, ends[:-1]), strict=True)
         more = {name: cells.column(*values) for (name, cells), values in columns}
         yield replace(batch, columns={**batch.columns, **more})
         first = stop

@@ -71,19 +71,15 @@ class Lagging:
         place, written = call or node, _written(node, periods, call)
         if node.kind == "name" and named_constant(node) is None and (periods or call):
             lag = Lag(node.value, periods)
-            name = self._names.setdefault(
-                lag,
-                call.label if call else f"lag({node.source[node.start : node.stop]}, {periods})",
-            )
+            spelt = f"lag({node.source[node.start : node.stop]}, {periods})"
+            name = self._names.setdefault(lag, call.label if call else spelt)
             written = self._written.setdefault(lag, written)
             return replace(column_node(name, place), tags=LAGGED, written=written)
         if not node.parts:
             return node
         parts = [
-            part
-            if part.kind == "name" and part.value in _CONSTANTS and i
-            else self._shifted(part, periods)
-            for i, part in enumerate(node.parts)
+            x if i and x.kind == "name" and x.value in _CONSTANTS else self._shifted(x, periods)
+            for i, x in enumerate(node.parts)
         ]
         return replace(_rebuilt(node, parts, place), written=written)
 
@@ -116,7 +112,5 @@ def _steps(call: Node) -> list[int]:
 
 
 def _rebuilt(node: Node, parts: list[Node], place: Node) -> Node:
-    key = compound_key(node.value, node.tags, parts)
-    return Node(
-        node.kind, node.value, key, place.source, place.start, place.stop, tuple(parts), node.tags
-    )
+    key, span = compound_key(node.value, node.tags, parts), (place.source, place.start, place.stop)
+    return Node(node.kind, node.value, key, *span, tuple(parts), node.tags)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula
@@ -11,7 +10,6 @@ from riskfit.design.survey.learning import Learned
 from riskfit.design.terms.design import Design, used_variables
 from riskfit.errors import RiskfitError, checked_count, counted, printable, quoted
 from riskfit.model.record import Estimate, Inputs
-from riskfit.risk.scoring import predictions_of
 from riskfit.solvers.solution import Solution
 from riskfit.time.reading import in_time
 from riskfit.time.steps import learn_clock
@@ -54,9 +52,8 @@ def timed(job: Job, formulas: Sequence[Formula], inputs: Inputs) -> tuple[Job, I
 
 def _refuse_short_lags(formula: Formula, horizon: int) -> None:
     """A column of the response that stands unlagged among the predictors is known in advance."""
-    variables = [
-        (node, columns_of(node)) for node in (*used_variables(formula).values(), *formula.offsets)
-    ]
+    nodes = *used_variables(formula).values(), *formula.offsets
+    variables = [(node, columns_of(node)) for node in nodes]
     responses = set(formula.sources(formula.response_uses.columns))
     known = {name for _, own in variables if formula.lags.keys().isdisjoint(own) for name in own}
     for node, names in variables:
@@ -64,13 +61,11 @@ def _refuse_short_lags(formula: Formula, horizon: int) -> None:
             continue
         for column, periods in (formula.lags.get(name, (name, 0)) for name in names):
             if column in (responses - known or responses) and periods < horizon:
+                when = f"from {counted(periods, 'period')} before" if periods else "itself"
                 raise node.error(
-                    f"This uses the response {quoted(column)} "
-                    + (f"from {counted(periods, 'period')} before" if periods else "itself")
-                    + f", which is not yet known at a horizon of {horizon:,}. Lag it by "
-                    f"{horizon:,} or more"
-                    + ", or shorten the horizon." * bool(periods)
-                    + "." * (not periods)
+                    f"This uses the response {quoted(column)} {when}, which is not yet known at a "
+                    f"horizon of {horizon:,}. Lag it by {horizon:,} or more"
+                    + (", or shorten the horizon." if periods else ".")
                 )
 
 
@@ -81,20 +76,16 @@ def correlated_date(
 
     It is looked for only where nothing has been said of time or clusters.
     """
-    dates = (
-        {x for own in learned.designs for x in own.dates & own.formula.uses.columns.keys()}
-        if learned
-        else ()
-    )
     said = inputs.time is not None or inputs.untimed or inputs.clusters or inputs.from_arrays
-    if said or learned is None or len(dates) != 1:
+    if said or learned is None:
         return None
-    (date,), predictor = dates, fitted.predictor
+    dates = {x for own in learned.designs for x in own.dates & own.formula.uses.columns.keys()}
+    if len(dates) != 1:
+        return None
+    (date,) = dates
     job = in_time(job, (), learn_clock(job, date, None, inputs.na), date, None)
     rows = replace(learned, reading=learned.reading.in_time(date, None)).rows(job, design)
-    found = residual_correlation(
-        rows, fitted.loss, predictor.scaling, partial(predictions_of, predictor)
-    )
+    found = residual_correlation(rows, fitted.loss, fitted.predictor)
     return (date, found.value) if found.is_clear else None
 
 

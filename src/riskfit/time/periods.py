@@ -1,9 +1,12 @@
 """The periods that some rows lie in, runs of them, and folds that test later rows on earlier."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
+from math import log2
 
 import numpy as np
 
+from riskfit import thresholds
 from riskfit.arrays import Array, Floats, Integers
 from riskfit.errors import RiskfitError, counted
 from riskfit.passes.block import PERIOD, Block
@@ -12,7 +15,8 @@ from riskfit.passes.partition import Packed, distinct, is_ascending, sorted_dist
 from riskfit.passes.rows import Rows
 from riskfit.spill import Store
 
-FEWEST_PERIODS = 4
+FEWEST_PERIODS, FEWEST_SEARCHES = 4, 10
+NEVER = np.iinfo(np.int64).max
 
 
 def periods_of(block: Block) -> Integers:
@@ -58,7 +62,7 @@ class Periods:
         return self.count // 2
 
     def at(self, ranks: Integers) -> Integers:
-        """The periods in these ascending positions."""
+        """The periods in these ascending positions. Any past the last are left out."""
         found, before = [], 0
         for (window,) in self.windows:
             found.append(window[ranks[(ranks >= before) & (ranks < before + len(window))] - before])
@@ -70,6 +74,12 @@ class Periods:
         last = self.count if last is None else last
         count = max(min(count, last), 1)
         return Runs(self.at(self.count - last - (-np.arange(count) * last // count)))
+
+    def doubling(self, count: int) -> Integers:
+        """Positions, up to the end, that double in so many steps. Later periods only add more."""
+        steps = np.arange(int(count * log2(self.count)) + 2)
+        ranks = np.unique(np.exp2(steps / count).round().astype(np.int64))
+        return ranks[ranks <= self.count]
 
     def require_horizon(self, horizon: int) -> None:
         """Every tested period must have rows that lie this many periods before it."""
@@ -89,9 +99,8 @@ class Periods:
 
 def find_periods(rows: Rows) -> Periods:
     """The rows' different periods, in one pass. Use it through `rows.once`."""
-    windows = sorted_distinct(
-        rows.stream(_distinct_periods, "Counting periods"), rows.runner.memory
-    )
+    blocks = rows.stream(_distinct_periods, "Counting periods")
+    windows = sorted_distinct(blocks, rows.runner.memory)
     return Periods(windows, sum(len(window) for (window,) in windows))
 
 
@@ -107,47 +116,68 @@ def period_sums(periods: Integers, values: Floats) -> tuple[Integers, Floats]:
     return periods[starts], np.add.reduceat(values, starts, axis=-1)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class ForwardFolds(Folds):
     """Folds of consecutive periods. `labels` has the first period of every fold but the first.
 
-    Each of the `tested` runs of periods has a split, which fits the periods up to its cutoff.
+    The run from each of the `starts` to the next is predicted by the periods up to its cutoff. It
+    is tested only by fits to rows that all come before its expiry.
     """
 
-    forward: tuple[Split, ...] = ()
-    tested: Runs = field(default_factory=lambda: Runs(np.zeros(0, np.int64)))
-    cutoffs: tuple[int, ...] = ()
+    starts: Integers
+    cutoffs: Integers
+    expiries: Integers
 
     def of(self, block: Block) -> Array:
         return Runs(self.labels).of(periods_of(block))
 
+    def after(self, period: int) -> tuple[int, ...]:
+        """The folds that begin later than a period."""
+        return tuple(range(int(self.labels.searchsorted(period, "right")) + 1, self.count))
+
     def splits(self, without: tuple[int, ...] = ()) -> list[Split]:
-        return list(self.forward)
+        """Those among the folds that are left `without` the last few."""
+        end, period = (without[0], self.labels[without[0] - 1]) if without else (self.count, NEVER)
+        firsts = [*np.minimum(Runs(self.labels).of(self.starts).astype(int), end).tolist(), end]
+        tested = ((self.starts < period) & (self.expiries >= period)).nonzero()[0]
+        runs = [tuple(range(*pair)) for pair in pairwise(firsts)]
+        return [Split(self.after(self.cutoffs[k]), runs[k]) for k in tested]
 
 
-def forward_folds(tested: Runs, horizon: int) -> ForwardFolds:
-    """Each run is predicted from the rows that lie at least `horizon` periods before it."""
-    cutoffs = tested.starts - horizon
-    starts = np.union1d(cutoffs + 1, tested.starts)
-    count, runs = len(starts) + 1, tested.of(starts)
-    splits = tuple(
-        Split(tuple(range(first, count)), tuple(((runs == run).nonzero()[0] + 1).tolist()))
-        for run, first in enumerate(Runs(starts).of(cutoffs + 1).tolist(), 1)
-    )
-    return ForwardFolds(
-        count, starts, forward=splits, tested=tested, cutoffs=tuple(cutoffs.tolist())
-    )
+def _folds(starts: Integers, horizon: int, expiries: Integers, ends: Integers) -> ForwardFolds:
+    """Folds also end at the `ends`."""
+    labels = np.unique(np.concatenate([starts, (cutoffs := starts - horizon) + 1, ends + 1]))
+    return ForwardFolds(len(labels) + 1, labels, starts=starts, cutoffs=cutoffs, expiries=expiries)
+
+
+def forward_folds(rows: Rows, horizon: int, searched: bool) -> ForwardFolds:
+    """The hold-out: equal runs of the later half of the periods, fewer if each needs a search."""
+    periods, most = rows.once(find_periods), thresholds.FORWARD_FITS
+    periods.require_horizon(horizon)
+    if searched:
+        most = min(max(thresholds.FORWARD_SEARCH_ROWS // rows.count, FEWEST_SEARCHES), most)
+    starts = periods.runs(most, periods.tested).starts
+    return _folds(starts, horizon, np.full(len(starts), NEVER), starts[:0])
+
+
+def tuning_folds(periods: Periods, horizon: int, ends: Integers) -> ForwardFolds:
+    """Those that choose a penalty's strength, for all the periods and for those up to some `ends`.
+
+    Each fit tests the runs that start in the later half of its own periods, and that two periods
+    or more would predict. The runs are counted from the first period, so the fits share most.
+    """
+    ranks = periods.doubling(FOLDS)
+    starts, expiries = periods.at(ranks), periods.at(2 * ranks)
+    expiries = np.append(expiries, np.full(len(starts) - len(expiries), NEVER))
+    wanted = (starts - horizon >= starts[:1]) & (expiries > ends.min(initial=NEVER - 1))
+    return _folds(starts[wanted], horizon, expiries[wanted], ends)
 
 
 @dataclass(frozen=True, slots=True)
 class ForwardFolding(Folding):
-    """Tests the later half of the periods, in runs, from `horizon` before each."""
+    """Tunes on the later half of the periods, each predicted from `horizon` or more before it."""
 
     horizon: int = 1
 
     def folds(self, rows: Rows, count: int = FOLDS) -> Folds:
-        """A run is left out if fewer than two periods would predict it."""
-        periods = rows.once(find_periods)
-        tested = periods.runs(count, periods.tested).starts
-        second = periods.at(np.array([min(1, periods.count - 1)]))[0]
-        return forward_folds(Runs(tested[tested - self.horizon >= second]), self.horizon)
+        return tuning_folds(rows.once(find_periods), self.horizon, np.zeros(0, np.int64))

@@ -15,52 +15,43 @@ from riskfit.time.lagged import LaggedReader
 
 @dataclass(frozen=True, slots=True)
 class InTime(View):
-    """Gives each row the key of its period. Rows after the `last` are left out."""
+    """Gives each row its period's key. It may keep only those `after` a time, or up to a `last`."""
 
     clock: Clock
     time: str
+    after: float | None = None
     last: int | None = None
 
+    def _is_needed(self, request: Request) -> bool:
+        return self.time + PERIOD_MARK in request.keys or (self.after, self.last) != (None, None)
+
     def request(self, request: Request) -> Request:
-        if (key := self.time + PERIOD_MARK) not in request.keys and self.last is None:
+        if not self._is_needed(request):
             return request
         columns = tuple(dict.fromkeys([*request.columns, self.time]))
-        keys = tuple(name for name in request.keys if name != key)
+        keys = tuple(name for name in request.keys if name != self.time + PERIOD_MARK)
         return replace(request, columns=columns, keys=keys)
 
     def batch(self, request: Request, batch: Batch) -> Batch:
-        if (key := self.time + PERIOD_MARK) not in request.keys and self.last is None:
+        if not self._is_needed(request):
             return batch
         periods = self.clock.keys(batch, self.time, request.na)
         columns = {name: batch.columns[name] for name in request.columns}
-        batch = replace(batch, columns=columns, keys={**batch.keys, key: periods})
-        if self.last is None:
-            return batch
-        return some_rows(batch, ((periods > 0) & (periods <= self.last)).nonzero()[0])
-
-
-@dataclass(frozen=True, slots=True)
-class _After(View):
-    """Leaves out the rows up to and including a time, from a view that gives their periods."""
-
-    view: InTime
-    time: float
-
-    def request(self, request: Request) -> Request:
-        return self.view.request(request)
-
-    def batch(self, request: Request, batch: Batch) -> Batch:
-        batch = self.view.batch(request, batch)
-        periods = batch.keys[self.view.time + PERIOD_MARK]
-        rows = periods.nonzero()[0]
-        later = self.view.clock.times_of(periods[rows].astype(np.int64)) > self.time
-        return some_rows(batch, rows[later])
+        keys = {**batch.keys, self.time + PERIOD_MARK: periods}
+        batch = replace(batch, columns=columns, keys=keys)
+        if self.last is not None:
+            return some_rows(batch, ((periods > 0) & (periods <= self.last)).nonzero()[0])
+        if self.after is not None:
+            rows = periods.nonzero()[0]
+            times = self.clock.times_of(periods[rows].astype(np.int64))
+            return some_rows(batch, rows[times > self.after])
+        return batch
 
 
 def after_origin(job: Job, clock: Clock) -> Job:
     """A job in time, on the rows that are later than a clock's origin."""
     assert isinstance(job.view, InTime)
-    return replace(job, view=_After(job.view, float(clock.times_of(np.array([ORIGIN]))[0])))
+    return replace(job, view=replace(job.view, after=float(clock.times_of(np.array([ORIGIN]))[0])))
 
 
 def in_time(

@@ -1,77 +1,22 @@
-"""Score predictions of later periods beside simple forecasts, and find any drift in the errors."""
+"""Set the forecasts beside repeating the last value, and find any drift in their errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
 from riskfit.arrays import Floats, Integers, Keys
 from riskfit.errors import RiskfitError, significant
-from riskfit.linalg.scaling import Scaling
-from riskfit.losses import Family, Loss
-from riskfit.passes.block import Block
-from riskfit.passes.rows import Rows
-from riskfit.passes.runner import merge_each
-from riskfit.risk.bands import Bands, make_bands
-from riskfit.risk.histogram import Grid, Histogram, histogram
 from riskfit.risk.moments import LossMoments, Mean, kept_losses, kept_moments
-from riskfit.risk.scoring import (
-    Calibration,
-    Predict,
-    block_losses,
-    calibration_sums,
-    make_calibration,
-)
 from riskfit.risk.wording import figure
 from riskfit.time.lagged import History
-from riskfit.time.periods import period_sums
-from riskfit.time.timeline import Columns, TimedRows, Timeline, make_timeline, timed_rows
+from riskfit.time.periods import Periods, period_sums
+from riskfit.time.timeline import TimedRows, Timeline
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class ForwardLosses:
-    """The forward predictions' losses and errors, and the best `constant`'s on the same rows."""
-
-    timeline: Timeline
-    constant: Mean
-    bands: Bands
-    calibration: Calibration | None
-
-
-def score_forward(
-    rows: Rows, loss: Loss, scaling: Scaling, held_out: Predict, constant: Predict, grid: Grid
-) -> ForwardLosses:
-    """Score the forward predictions and the best constant, in one pass."""
-    merge, totals = merge_each(LossMoments.merge, Histogram.merge, add), list[Any]()
-
-    def shares() -> Iterator[tuple[Columns, LossMoments]]:
-        score = partial(_score_block, loss, scaling, held_out, constant, grid)
-        for share, sums in rows.stream(score, "Predicting later periods"):
-            totals[:] = merge(totals, sums) if totals else sums
-            yield share
-
-    timeline = make_timeline(loss, scaling, shares(), rows.runner)
-    baseline, counts, sums = totals
-    calibration = make_calibration(sums, scaling) if len(sums) else None
-    return ForwardLosses(timeline, baseline.average, make_bands(grid, counts), calibration)
-
-
-def _score_block(
-    loss: Loss, scaling: Scaling, held_out: Predict, constant: Predict, grid: Grid, block: Block
-) -> tuple[tuple[Columns, LossMoments], tuple[LossMoments, Histogram, Floats]]:
-    own = held_out(block)
-    share, scored = timed_rows(loss, scaling, block, own), ~np.isnan(own.residuals)
-    bare = replace(block, dense=(), terms=(), levels=())
-    bare = bare if scored.all() else bare.select(scored.nonzero()[0])
-    residuals, sums = own.residuals[scored], np.zeros(0)
-    if isinstance(loss, Family):
-        forecasts, weights = bare.predictions(residuals), scaling.weights(bare)
-        sums = calibration_sums(loss, forecasts, constant(bare), weights)
-    counts = histogram(grid, bare.values(bare.response) - residuals, share[0]["errors"][scored])
-    return share, (block_losses(loss, scaling, constant, bare), counts, sums)
+# The test period is cut into this many runs, and a third of them makes each end.
+DRIFT_RUNS = 12
+# A change is reported if its t statistic is this large, and the typical error changes this much.
+LEAST_T, LEAST_RATIO = 4.0, 1.5
 
 
 def last_value_loss(timeline: Timeline, horizon: int) -> Mean:
@@ -108,14 +53,9 @@ def _cell_means(rows: TimedRows) -> tuple[Integers, Keys | None, Floats]:
     return periods[firsts], None if series is None else series[firsts], (sums / totals)[None]
 
 
-# The test period is cut into this many runs, and a third of them makes each end.
-DRIFT_RUNS = 12
-# A change is reported if its t statistic is this large, and the typical error changes this much.
-LEAST_T, LEAST_RATIO = 4.0, 1.5
-
-
-def drift_notes(loss: Loss, totals: Floats, by_row: LossMoments) -> Iterator[str]:
-    """`totals` has each of the `DRIFT_RUNS` runs' weight, weighted loss and weighted error."""
+def drift_notes(timeline: Timeline, periods: Periods) -> Iterator[str]:
+    loss, by_row, runs = timeline.loss, timeline.by_row, periods.runs(DRIFT_RUNS, periods.tested)
+    totals = timeline.totals(runs, lambda rows: (rows.losses, rows.errors))
     if totals.shape[1] < DRIFT_RUNS or not totals[0].all() or not totals[1].any():
         return
     losses, errors = totals[1:] / totals[0]

@@ -5,12 +5,11 @@ earlier periods by REML, and forecast a run of later ones at each of some `Shrin
 counted from the first period, so the refits of a forward hold-out all share the same trials.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise, product
-from math import log2
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,13 +22,14 @@ from riskfit.errors import RiskfitError
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Loss
 from riskfit.passes.block import PERIOD, Block
+from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import block_losses, predictions_of
 from riskfit.solvers.fits import smoothed
 from riskfit.solvers.solution import Solution
 from riskfit.tables.batch import Batch
-from riskfit.time.periods import Periods
+from riskfit.time.periods import find_periods
 from riskfit.time.reading import until
 
 TREND_MULTIPLIERS, OTHER_MULTIPLIERS = (1.0, 10.0, 1e3, 1e8), (1.0, 30.0, 1e6)
@@ -42,6 +42,7 @@ CHANGES: tuple[tuple[str, tuple[Any, ...], float], ...] = (
 )
 # How many runs the later half of the periods has. A flexible fit's trials each make a search.
 RUNS, FLEXIBLE_RUNS = 16, 6
+TRYING = "Trying strengths on later periods"
 
 
 class Shrinkage(NamedTuple):
@@ -77,19 +78,17 @@ class Trials:
     made: dict[tuple[int, int], Trial | None] = field(default_factory=dict)
 
     def best(
-        self,
-        job: Job,
-        reading: Reading,
-        periods: Periods,
-        horizon: int,
-        fit: Fitter,
-        flexible: bool,
+        self, job: Job, reading: Reading, rows: Rows, horizon: int, fit: Fitter, flexible: bool
     ) -> Shrinkage:
-        """By the runs in the later half of the periods. With too few of them it is REML's."""
-        runs = list(_runs(periods, FLEXIBLE_RUNS if flexible else RUNS))
+        """By the whole runs in the later half of the periods. With too few of them it is REML's."""
+        periods = rows.once(find_periods)
+        ranks = periods.doubling(FLEXIBLE_RUNS if flexible else RUNS)
+        ranks = ranks[2 * ranks >= periods.count]
+        firsts, lasts = periods.at(ranks[:-1]).tolist(), periods.at(ranks[1:] - 1).tolist()
+        runs = list(zip(firsts, lasts, strict=True))
         for done, (first, last) in enumerate(runs):
             if (first, last) not in self.made:
-                job.runner.progress.show("Trying strengths on later periods", done, len(runs))
+                job.runner.progress.show(TRYING, done, len(runs))
                 self.made[first, last] = None
                 with suppress(RiskfitError):
                     found: dict[Shrinkage, float] = {}
@@ -116,16 +115,6 @@ def _clearly_best(trials: list[Trial]) -> Shrinkage:
     return best
 
 
-def _runs(periods: Periods, count: int) -> Iterator[tuple[int, int]]:
-    """The first and last period of the whole runs in the later half. `count` make a doubling."""
-    steps = np.arange(int(count * log2(periods.count)) + 2)
-    ranks = np.unique(np.exp2(steps / count).round().astype(np.int64))
-    ranks = ranks[(2 * ranks >= periods.count) & (ranks <= periods.count)]
-    for start, stop in pairwise(ranks.tolist()):
-        first, last = periods.at(np.array([start, stop - 1])).tolist()
-        yield first, last
-
-
 def _trial(
     job: Job, training: Reading, first: int, pairs: bool, design: Design, solution: Solution
 ) -> Trial:
@@ -141,14 +130,9 @@ def _trial(
     reading = design_reading(design, training.request.na, True, training.weights)
     reading = reading.in_time(training.time, None)
     rows = job.rows(design.layout, reading.request, partial(_later_block, design, reading, first))
-    found = rows.reduce(
-        partial(_losses, solution.loss, list(predictors.values())),
-        merge_each(*[LossMoments.merge] * len(predictors)),
-        "Trying strengths on later periods",
-    )
-    totals = {
-        key: own.average.log + np.log(own.count) for key, own in zip(predictors, found, strict=True)
-    }
+    score = partial(_losses, solution.loss, list(predictors.values()))
+    found = rows.reduce(score, merge_each(*[LossMoments.merge] * len(predictors)), TRYING)
+    totals = {k: x.average.log + np.log(x.count) for k, x in zip(predictors, found, strict=True)}
     return {own: totals[key] for own, key in zip(tried, keys, strict=True)}
 
 

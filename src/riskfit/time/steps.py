@@ -69,9 +69,7 @@ def _best_clock(
     if clock.dated and usual > 27:
         # The first wins a tie. Gaps of 28 days mean four weeks, but those of 365 a year.
         tried.insert(0 if usual >= 365 else len(tried), _month_step(clock, pairs))
-    fitting = [
-        (whole + single, own) for whole, single, own in tried if whole >= USUAL_SHARE * count
-    ]
+    fitting = [(whole + ones, own) for whole, ones, own in tried if whole >= USUAL_SHARE * count]
     if not fitting:
         return 0, _counting(clock, times, 2 * max(gaps.max() for gaps in _gaps(pairs)))
     score, clock = max(fitting, key=lambda own: own[0])
@@ -146,9 +144,9 @@ def _digits(name: str, times: Store[Packed]) -> Digits | None:
     """How all the numbers spell dates, if they do. Counted, 202352 would be far from 202401."""
     first, last = times[0][0][0], times[len(times) - 1][0][-1]
     for part in get_args(Digits):
-        # Within one year, quarters cannot be told from a count of days.
+        # Within one year, its parts cannot be told from a count of days.
         spelt = all(digit_days(window, part) is not None for window in overlapping(times))
-        if spelt and (part != "quarter" or last - first > 3):
+        if spelt and (part in ("", "week") or last - first > 3):
             return part  # type: ignore[no-any-return]
     if (
         1800 <= first // 100 < last // 100 < 2200
@@ -183,11 +181,8 @@ def _distinct_times(job: Job, request: Request, clock: Clock) -> tuple[Store[Pac
 def _batch_times(request: Request, clock: Clock, batch: Batch) -> tuple[Floats, bool, Zones]:
     column = time_column(batch, request.columns[0], request.na)
     gaps = np.isnan(values := clock.values(column))
-    return (
-        distinct(values[~gaps] if gaps.any() else values),
-        column.kind == "date",
-        zones_of(column),
-    )
+    times = distinct(values[~gaps] if gaps.any() else values)
+    return times, column.kind == "date", zones_of(column)
 
 
 def _batch_series(request: Request, clock: Clock, batch: Batch) -> Packed:

@@ -5,24 +5,25 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from math import isnan, nan
 from operator import add
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Integers, Keys
+from riskfit.arrays import Floats, Integers, Keys
 from riskfit.errors import RiskfitError
+from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, unscaled
 from riskfit.losses import Family, Loss, Predictions
 from riskfit.losses.family import bounded
 from riskfit.passes.block import SERIES, Block
 from riskfit.passes.partition import Packed, sort_rows
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import Runner
+from riskfit.passes.runner import Merge, merge_each
 from riskfit.risk.bands import Bands
 from riskfit.risk.differences import ComparedFit, Differences, compared_losses
 from riskfit.risk.estimate import Risk, make_risk
 from riskfit.risk.moments import LossMoments, kept_losses, kept_moments
-from riskfit.risk.scoring import Predict
+from riskfit.risk.scoring import Predict, predictions_of
 from riskfit.risk.statistics import NeighbourSums, neighbour_sums
 from riskfit.spill import Store
 from riskfit.threads import ordered_map
@@ -30,6 +31,8 @@ from riskfit.time.periods import Periods, Runs, find_periods, period_sums, perio
 
 FEWEST_RUNS, MOST_RISK_RUNS = 4, 30
 LARGEST_CORRELATION = 0.97
+# Summarises a block, given its predictions. It must pickle.
+Beside: TypeAlias = Callable[[Block, Predictions], Sequence[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,35 +67,15 @@ def period_correlation(windows: Iterable[Packed]) -> PeriodCorrelation:
     return PeriodCorrelation(sums.count, value, not isnan(sums.correlation()))
 
 
-def residual_correlation(
-    rows: Rows, loss: Loss, scaling: Scaling, predict: Predict
-) -> PeriodCorrelation:
-    """The correlation of some predictions' residuals from period to period, in one pass."""
-    blocks = rows.stream(partial(_residuals, loss, scaling, predict), "Ordering the periods")
+def residual_correlation(rows: Rows, loss: Loss, predictor: Predictor) -> PeriodCorrelation:
+    """The correlation of a predictor's residuals from period to period, in one pass."""
+    blocks = rows.stream(partial(_residuals, loss, predictor), "Ordering the periods")
     return period_correlation(sort_rows(blocks, rows.runner.memory))
 
 
-def _residuals(loss: Loss, scaling: Scaling, predict: Predict, block: Block) -> Packed:
-    residuals = loss.errors(predict(block)) / scaling.response_unit
-    return periods_of(block), residuals, scaling.row_weights(block)
-
-
-def risk_from_runs(loss: Loss, by_row: LossMoments, totals: Floats) -> Risk:
-    """The risk from each run's total weight and loss. Its interval is at least that for rows."""
-    rows = make_risk(loss, by_row)
-    by_run = by_row.of_clusters(totals)
-    if by_run.count < 2:
-        return rows
-    runs = make_risk(loss, by_run, clustered_rows=by_row.count)
-    return replace(
-        runs,
-        spread=float(np.fmax(runs.spread, rows.spread)),
-        tail=max(runs.tail, rows.tail),
-        trials=float(np.fmin(runs.trials, rows.trials)) if runs.spread > 0 else rows.trials,
-    )
-
-
-Columns = dict[str, Array]
+def _residuals(loss: Loss, predictor: Predictor, block: Block) -> Packed:
+    residuals = loss.errors(predictions_of(predictor, block)) / predictor.scaling.response_unit
+    return periods_of(block), residuals, predictor.scaling.row_weights(block)
 
 
 class TimedRows(NamedTuple):
@@ -120,21 +103,20 @@ class TimedRows(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Timeline:
-    """Windows of the `names` of `TimedRows`, with the moments of their losses.
+    """Windows of `TimedRows`, with the moments of their losses.
 
-    Where losses may overflow, the windows hold their logs.
+    They hold a matrix of no rows for what is None and, where losses may overflow, their logs.
     """
 
     loss: Loss
     scaling: Scaling
-    names: tuple[str, ...]
     windows: Store[Packed]
     by_row: LossMoments
     threads: int | None
 
     def __iter__(self) -> Iterator[TimedRows]:
         for window in self.windows:
-            rows = TimedRows(**dict(zip(self.names, window, strict=True)))
+            rows = TimedRows._make(own if own.ndim == 1 else None for own in window)
             yield rows._replace(losses=self.by_row.relative(self.loss, rows.losses))
 
     def totals(self, runs: Runs, values: Callable[[TimedRows], Iterable[Floats]]) -> Floats:
@@ -148,60 +130,56 @@ class Timeline:
         return reduce(add, map(np.array, ordered_map(own, self, self.threads)))
 
     def risk(self, periods: Periods, last: int) -> Risk:
-        """From runs of the `last` so many periods, whose number suits the errors' correlation."""
+        """From runs of the `last` so many periods. Its interval is at least that for rows."""
         unit, scored = self.scaling.response_unit, map(TimedRows.scored, self)
         found = period_correlation((x.periods, x.errors / unit, x.weights) for x in scored)
-        runs = periods.runs(found.runs(MOST_RISK_RUNS), last)
-        return risk_from_runs(self.loss, self.by_row, self.totals(runs, lambda x: [x.losses]))
-
-
-def timed_rows(
-    loss: Loss, scaling: Scaling, block: Block, predictions: Predictions
-) -> tuple[Columns, LossMoments]:
-    """A block's share of a timeline."""
-    losses = kept_losses(loss, predictions)
-    columns = {
-        "periods": periods_of(block),
-        "weights": scaling.row_weights(block),
-        "response": np.ascontiguousarray(predictions.response),
-        "losses": losses,
-        "errors": loss.errors(predictions),
-        "series": block.keys.get(SERIES),
-        "linear": None if predictions.targets is None else predictions.values,
-        "offset": predictions.offset,
-    }
-    moments = kept_moments(loss, losses, scaling.weights(block))
-    return {name: own for name, own in columns.items() if own is not None}, moments
+        totals = self.totals(periods.runs(found.runs(MOST_RISK_RUNS), last), lambda x: [x.losses])
+        rows, by_run = make_risk(self.loss, self.by_row), self.by_row.of_clusters(totals)
+        if by_run.count < 2:
+            return rows
+        runs = make_risk(self.loss, by_run, clustered_rows=self.by_row.count)
+        trials = float(np.fmin(runs.trials, rows.trials)) if runs.spread > 0 else rows.trials
+        spread, tail = float(np.fmax(runs.spread, rows.spread)), max(runs.tail, rows.tail)
+        return replace(runs, spread=spread, tail=tail, trials=trials)
 
 
 def make_timeline(
-    loss: Loss, scaling: Scaling, shares: Iterable[tuple[Columns, LossMoments]], runner: Runner
-) -> Timeline:
-    names: dict[str, Any] = {}
-    moments = []
+    rows: Rows,
+    loss: Loss,
+    scaling: Scaling,
+    predict: Predict,
+    beside: Beside | None = None,
+    merges: Sequence[Merge[Any]] = (),
+) -> tuple[Timeline, list[Any]]:
+    """In one pass, with any other summaries of the predictions `beside` it."""
+    merge, totals = merge_each(LossMoments.merge, *merges), list[Any]()
 
     def blocks() -> Iterator[Packed]:
-        for columns, own in shares:
-            names.update(dict.fromkeys(columns))
-            moments.append(own)
-            yield tuple(columns.values())
+        score = partial(_scored_block, loss, scaling, predict, beside)
+        for columns, sums in rows.stream(score, "Scoring"):
+            totals[:] = merge(totals, sums) if totals else sums
+            yield columns
 
-    windows = sort_rows(blocks(), runner.memory)
-    by_row = reduce(LossMoments.merge, moments)
-    return Timeline(loss, scaling, tuple(names), windows, by_row, runner.threads)
+    windows = sort_rows(blocks(), rows.runner.memory)
+    return Timeline(loss, scaling, windows, totals[0], rows.runner.threads), totals[1:]
+
+
+def _scored_block(
+    loss: Loss, scaling: Scaling, predict: Predict, beside: Beside | None, block: Block
+) -> tuple[Packed, list[Any]]:
+    own, none = predict(block), np.zeros((0, block.size))
+    losses, response = kept_losses(loss, own), np.ascontiguousarray(own.response)
+    known = periods_of(block), scaling.row_weights(block), response, losses, loss.errors(own)
+    others = block.keys.get(SERIES), None if own.targets is None else own.values, own.offset
+    sums = [kept_moments(loss, losses, scaling.weights(block))]
+    sums += beside(block, own) if beside else ()
+    return (*known, *(none if column is None else column for column in others)), sums
 
 
 def later_rows_risk(rows: Rows, loss: Loss, predict: Predict, last: int = 0) -> Risk:
     """The risk of predictions for unseen rows in time, in all periods or the `last` so many."""
     scaling, periods = rows.first(partial(unscaled, rows.layout)), find_periods(rows)
-    shares = rows.stream(partial(_share, loss, scaling, predict), "Scoring")
-    return make_timeline(loss, scaling, shares, rows.runner).risk(periods, last or periods.count)
-
-
-def _share(
-    loss: Loss, scaling: Scaling, predict: Predict, block: Block
-) -> tuple[Columns, LossMoments]:
-    return timed_rows(loss, scaling, block, predict(block))
+    return make_timeline(rows, loss, scaling, predict)[0].risk(periods, last or periods.count)
 
 
 def forward_differences(
@@ -220,21 +198,15 @@ def forward_differences(
         period_correlation((own, errors[k], weights) for own, weights, _, errors in windows)
         for k in range(len(fits))
     )
-    runs = periods.runs(
-        min(found.runs(MOST_RISK_RUNS) for found in correlations), last or periods.tested
-    )
-    sizes = np.sum([runs.sums(own, weights) for own, weights, *_ in windows], axis=0)
-    totals = np.sum(
-        [runs.sums(own, losses * weights) for own, weights, losses, _ in windows], axis=0
-    )
+    fewest = min(found.runs(MOST_RISK_RUNS) for found in correlations)
+    runs = periods.runs(fewest, last or periods.tested)
+    sizes = reduce(add, (runs.sums(own, weights) for own, weights, *_ in windows))
+    totals = reduce(add, (runs.sums(own, losses * weights) for own, weights, losses, _ in windows))
     risks = totals.sum(axis=1) / sizes.sum()
     best, units = int(risks.argmin()), int(np.count_nonzero(sizes))
     differences = (risks - risks[best])[:, None]
-    by_run = (
-        np.square(totals - totals[best] - differences * sizes).sum(axis=1)
-        * units
-        / max(units - 1, 1)
-    )
+    by_run = np.square(totals - totals[best] - differences * sizes).sum(axis=1)
+    by_run *= units / max(units - 1, 1)
     by_row = sum(
         np.square((losses - losses[best] - differences) * weights).sum(axis=1)
         for _, weights, losses, _ in windows
@@ -248,10 +220,7 @@ def _scored(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> Packed:
     pairs = [(e, e.held_out(block)) for e, block in zip(fits, rows.blocks(), strict=True)]
     losses = np.array([compared_losses(fit, loss, own) for fit, own in pairs])
     errors = np.array([loss.errors(fit.convert(own)) for fit, own in pairs])
-    weights, common = (
-        fits[0].predictor.scaling.row_weights(rows),
-        ~np.isnan(losses).any(axis=0),
-    )
+    weights, common = fits[0].predictor.scaling.row_weights(rows), ~np.isnan(losses).any(axis=0)
     unit = min(fit.predictor.scaling.response_unit for fit in fits)
     return periods_of(rows)[common], weights[common], losses[:, common], errors[:, common] / unit
 
@@ -282,21 +251,16 @@ def make_backtest(
     timeline: Timeline, periods: Periods, bands: Bands, times_of: Callable[[Integers], Floats]
 ) -> Backtest:
     runs, loss = periods.runs(MOST_POINTS), timeline.loss
-    every = sum(
-        np.array([runs.sums(x.periods, x.weights * own) for own in (1.0, x.response)])
-        for x in timeline
-    )
+    sums = ([runs.sums(x.periods, x.weights * own) for own in (x.response, 1.0)] for x in timeline)
+    every = np.divide(*reduce(add, map(np.array, sums)))
     weights, *totals = timeline.totals(runs, partial(_values, loss))
     with np.errstate(invalid="ignore"):
         actual, losses, linear, *rest = np.array(totals) / weights
-        forecast = rest.pop(0) if isinstance(loss, Family) else linear
+        family = loss if isinstance(loss, Family) else None
+        forecast = rest.pop(0) if family else linear
         offsets = bands.offsets(BAND_LEVEL).at(np.nan_to_num(linear - sum(rest)))
-        ends = (
-            loss.bounds(loss.linear(forecast), offsets)
-            if isinstance(loss, Family)
-            else linear + offsets
-        )
-    actual = np.where(weights > 0, actual, np.divide(*np.asarray(every)[::-1]))
+        ends = family.bounds(family.linear(forecast), offsets) if family else linear + offsets
+    actual = np.where(weights > 0, actual, every)
     losses = np.array([float(timeline.by_row.as_mean(own)) for own in losses])
     end = float(times_of(periods.at(np.array([periods.count - 1])))[0])
     return Backtest(times_of(runs.starts), actual, forecast, ends[0], ends[1], losses, end)

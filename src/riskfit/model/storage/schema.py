@@ -68,7 +68,7 @@ class Clock(Section, frozen=True):
     dated: bool
     local: bool
     zones: tuple[str | int, ...] = ()
-    digits: Literal["", "week", "quarter"] = ""
+    digits: Literal["", "week", "half", "third", "quarter"] = ""
     grid: float = 0.0
     longest: float | None = None
 
