@@ -38,6 +38,17 @@ def test_the_only_rows_of_levels_may_stay_out(options, block_rows):
     assert (model.risk.n, model.risk.unscored) == (180, 0)
 
 
+@pytest.mark.parametrize("formula", ["y ~ C(g)", "y ~ 1 | g"])
+@pytest.mark.parametrize("cluster", [None, "c"])
+def test_the_baseline_covers_the_rows_that_the_risk_does(formula, cluster):
+    y, c, g = np.random.default_rng(0).normal(size=60), np.arange(60) % 15, np.arange(60) // 30
+    y[0], g[0] = 50, 2
+    risk = riskfit.fit(formula, {"y": y, "g": g, "c": c}, cluster=cluster).risk
+    units = c if cluster else np.arange(60)
+    losses = [(y[i] - y[units != units[i]].mean()) ** 2 for i in range(1, 60)]
+    assert (risk.n, risk.baseline) == (59, pytest.approx(np.mean(losses)))
+
+
 def test_the_only_rows_of_combinations_of_known_levels_may_not():
     a, b = np.divmod(np.append(np.arange(36), np.arange(18).repeat(4)), 6)
     table = {"y": np.sin(np.arange(len(a))), "a": a, "b": b}

@@ -67,6 +67,14 @@ def test_quarters_and_months_as_digits(base, parts):
     assert ["training range" in (flag or "") for flag in flags] == [False, True]
 
 
+@pytest.mark.parametrize(("parts", "months"), [(2, 6), (3, 4)])
+def test_halves_and_thirds_of_a_year_as_digits(parts, months, tmp_path):
+    year, part = np.divmod(np.arange(24), parts)
+    model, data = assert_lags(10 * (2000 + year) + part + 1, np.arange(24) != 9)
+    assert f"predicting {months} months ahead" in str(model)
+    np.testing.assert_array_equal(reloaded(model, tmp_path).predict(data), model.predict(data))
+
+
 def test_weeks_that_are_not_iso_are_refused():
     weeks = pd.date_range("2019-01-01", periods=120, freq="7D").strftime("%Y%U").astype(int)
     with pytest.raises(riskfit.RiskfitError, match="not ISO weeks"):

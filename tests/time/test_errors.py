@@ -67,6 +67,21 @@ def test_many_short_runs_from_their_cross_products(shuffled, monkeypatch):
     np.testing.assert_allclose(model.se, expected.se, rtol=1e-10)
 
 
+def test_runs_beside_many_coded_levels_are_left_out_as_clusters_are():
+    random, (t, g) = np.random.default_rng(0), np.divmod(np.arange(3600), 450)
+    x, noise = random.normal(size=(2, 3600))
+    data = pd.DataFrame({"y": x + random.normal(size=450)[g] + noise, "x": x, "g": g, "t": t})
+    model = riskfit.fit("y ~ x + C(g)", data, time="t")
+    design = np.column_stack([np.ones(3600), x, g[:, None] == np.arange(1, 450)])
+    whole, *refits = (
+        np.linalg.solve(design[kept].T @ design[kept], design[kept].T @ data.y[kept])
+        for kept in (t // 2 != run for run in range(-1, 4))
+    )
+    np.testing.assert_allclose(model.coef, whole, atol=1e-9)
+    errors = np.sqrt(0.75 * np.square(refits - whole).sum(axis=0))
+    np.testing.assert_allclose(model.se, errors, rtol=1e-7)
+
+
 def test_a_cluster_gives_the_errors_and_time_the_risk(panel):
     both = riskfit.fit("y ~ x", panel, time="t", cluster="store")
     np.testing.assert_allclose(both.se, riskfit.fit("y ~ x", panel, cluster="store").se)

@@ -70,6 +70,22 @@ def test_a_strength_is_chosen_by_later_rows_and_chosen_again_by_each_refit(serie
     assert model.risk.estimate == pytest.approx(expected, rel=1e-8)
 
 
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_refits_that_share_their_trials_choose_as_whole_fits_do(horizon, monkeypatch):
+    monkeypatch.setattr(thresholds, "FORWARD_FITS", 4)
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(120, 4)), columns=list("abcd")).assign(t=range(120))
+    data["y"] = random.poisson(np.exp(data.a / 2))
+    options = {"time": "t", "horizon": horizon, "loss": "poisson", "penalty": "lasso"}
+    changed = data.assign(y=data.y * np.where(data.t < 105, 1, 50 * (data.b > 0)))
+    shared, other = (riskfit.fit("y ~ . - t", own, **options) for own in (data, changed))
+    monkeypatch.setattr(Design, "learns", True)
+    whole = riskfit.fit("y ~ . - t", data, **options)
+    assert shared.risk.estimate == pytest.approx(whole.risk.estimate, rel=0.01)
+    before, after = (model.estimate.backtest.forecast[60:105] for model in (shared, other))
+    np.testing.assert_allclose(after, before, rtol=1e-6)
+
+
 def test_a_panel_with_holes_weights_and_a_late_level(panel):
     model = riskfit.fit("y ~ x + store", panel, time="day", horizon=3, series="store", weights="w")
     scored = backtest("y ~ x + store", panel, 3, weights="w")

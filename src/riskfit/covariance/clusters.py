@@ -145,10 +145,8 @@ class _Jackknife:
         directions, lengths = directions[:found].copy(), np.zeros(len(sizes))
         if spread is not whitened:
             weighted = whitened[:, -1:] * scaling.row_weights(block)[:, None]
-            scores, own = (
-                np.add.reduceat(whitened[:, :-1] * weighted, starts),
-                moves.repeat(sizes, 0),
-            )
+            scores = np.add.reduceat(whitened[:, :-1] * weighted, starts)
+            own = moves.repeat(sizes, axis=0)
             held_out = _held_out(cells.spread(block, whitened, 1), own, directions)
             lengths = np.add.reduceat(cells.lengths(block, own), starts)
         held_out[cells.are_whole(block)] = np.nan

@@ -45,7 +45,7 @@ class ScoreSums:
 
     def merge(self, other: "ScoreSums") -> "ScoreSums":
         for name in (own.name for own in fields(self)):
-            join = max if name == "largest_distance" else iadd
+            join: Any = max if name == "largest_distance" else iadd
             setattr(self, name, join(getattr(self, name), getattr(other, name)))
         return self
 

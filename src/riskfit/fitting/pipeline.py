@@ -106,8 +106,8 @@ class Recipe:
         require_varied_response(rows, design)
         cone = make_cone(design, method.directions)
         if not shrinkage and (ahead := method.horizon) and rows.layout.is_tuned:
-            fit, flexible = self.fit_anew, self.additive is not None
-            shrinkage = self.trials.best(self.job, self.reading, rows, ahead, fit, flexible)
+            anew, flexible = self.fit_anew, self.additive is not None
+            shrinkage = self.trials.best(self.job, self.reading, rows, ahead, anew, flexible)
         shrinkage = shrinkage or Shrinkage()
         try:
             if self.additive and learned and rows.layout.smooths:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from riskfit.arrays import Array, Floats, Integers
+from riskfit.arrays import Array, Floats, Integers, Mask
 from riskfit.design.feed import Job, some_rows
 from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
@@ -43,23 +43,30 @@ class Source:
     def sourced_rows(self, count: int) -> Rows:
         return self.job.rows(self.design.layout, self.reading.request, self.sourced(), count)
 
-    def refit(self, fit: Callable[[Job], "OwnDesign"], folds: Folds, split: Split) -> "Listed":
-        """A whole fit without a split's rows, in this process, and its tested rows' residuals."""
-        feed, marks, tested, first = self.job.feed(self.reading.request), [], {}, 0
-        for number, batch in enumerate(feed.batches()):
+    def _blocks(self) -> Iterator[tuple[Batch, Integers, Block]]:
+        """Each batch in this process, with the positions of its usable rows, and their block."""
+        first = 0
+        for batch in self.job.feed(self.reading.request).batches():
             block = replace(self.prepare(batch), first=first)
-            marks.append(own := np.ones(batch.size, bool))
-            if block.size:
-                rows = _usable_rows(self.design, self.reading, batch, block.size)
-                own[rows] = Selection(folds, split.excluded).keeps(block)
-                picks = np.isin(folds.of(block), split.tested).nonzero()[0]
-                tested[number] = picks + first, rows[picks]
             first += block.size
+            yield batch, _usable_rows(self.design, self.reading, batch, block.size), block
+
+    def only(self, keeps: Callable[[Block], Mask]) -> Job:
+        """The job without the usable rows that are not kept. It is read in this process."""
+        marks = []
+        for batch, rows, block in self._blocks():
+            marks.append(own := np.ones(batch.size, bool))
+            own[rows] = keeps(block) if block.size else True
         batches = partial(_marked_batches, self.job, np.packbits(np.concatenate(marks)))
         table = replace(self.job.table, batches=batches, local=True, columnar=False)
-        fitted = fit(Job(table, replace(self.job.runner, client=None)))
-        found = ((*tested[k], batch) for k, batch in enumerate(feed.batches()) if k in tested)
-        parts = [(own, fitted.residuals(some_rows(batch, rows))) for own, rows, batch in found]
+        return Job(table, replace(self.job.runner, client=None))
+
+    def refit(self, fit: Callable[[Job], "OwnDesign"], folds: Folds, split: Split) -> "Listed":
+        """The residuals of a split's tested rows, by a whole fit to its others."""
+        fitted, parts = fit(self.only(Selection(folds, split.excluded).keeps)), []
+        for batch, rows, block in (found for found in self._blocks() if found[2].size):
+            picks = np.isin(folds.of(block), split.tested).nonzero()[0]
+            parts.append((picks + block.first, fitted.residuals(some_rows(batch, rows[picks]))))
         return Listed(*map(np.concatenate, zip(*parts, strict=True)))
 
 

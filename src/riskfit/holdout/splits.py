@@ -272,8 +272,8 @@ def _relearned(
     solution: Solution, base: HeldOut | None, whole: Relearning, folds: Folds, splits: list[Split]
 ) -> HeldOut:
     """Where a whole refit is refused, any base's predictions stand."""
-    fits = {}
-    for split in staged(solution.rows.runner.progress, "Refit", splits):
+    fits: list[Listed | None] = [None] * len(splits)
+    for number, split in enumerate(staged(solution.rows.runner.progress, "Refit", splits)):
         with suppress(RiskfitError):
-            fits |= by_fold([split], [whole.refit(folds, split)])
-    return Refitted(folds, fits, base)
+            fits[number] = whole.refit(folds, split)
+    return Refitted(folds, by_fold(splits, fits), base)

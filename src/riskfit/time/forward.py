@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from riskfit.covariance.meats import CLUSTER_KINDS, Meat
 from riskfit.covariance.sandwich import find_covariance
 from riskfit.design.feed import Job
 from riskfit.design.terms.design import Design
-from riskfit.errors import RiskfitError, counted
+from riskfit.errors import RiskfitError, counted, significant
 from riskfit.holdout.measurement import (
     Measurement,
     best_constant,
@@ -34,19 +35,24 @@ from riskfit.risk.bands import make_bands
 from riskfit.risk.histogram import Grid, Histogram, histogram
 from riskfit.risk.moments import LossMoments
 from riskfit.risk.scoring import FitLosses, block_losses, calibration_sums, make_calibration
+from riskfit.risk.wording import figure
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.solve import refit
 from riskfit.time.clock import Clock
 from riskfit.time.covariance import HAC, clustered_by, hac_meat, short_runs_meat
 from riskfit.time.periods import ForwardFolds, Periods, find_periods, forward_folds, tuning_folds
 from riskfit.time.reading import clock_of, until
-from riskfit.time.scoring import drift_notes, last_value_loss
 from riskfit.time.timeline import Timeline, make_backtest, make_timeline, residual_correlation
 
 # A later refit's columns may need a lasso so many strengths stronger than the first's, to be zero.
 STRONGER = 30
 # The kernels take a fold's number as one byte.
 MOST_LABELS = 255
+_MERGES: Any = *[LossMoments.merge, Histogram.merge] * 2, add
+# The test period is cut into this many runs, and a third of them makes each end.
+DRIFT_RUNS = 12
+# A change is reported if its t statistic is this large, and the typical error changes this much.
+LEAST_T, LEAST_RATIO = 4.0, 1.5
 
 
 def measure_forward(
@@ -82,8 +88,7 @@ def measure_forward(
     held_out = Refitted(folds, by_fold(splits, fits))
     constants = _same_design(best_constant(solution, method), folds, splits)
     beside = partial(_summaries, loss, predictor, grid, Refitted(folds, by_fold(splits, constants)))
-    merges = *[LossMoments.merge, Histogram.merge] * 2, add
-    timeline, sums = make_timeline(scored_rows, loss, predictor.scaling, held_out, beside, merges)
+    timeline, sums = make_timeline(scored_rows, loss, predictor.scaling, held_out, beside, _MERGES)
     training, fitted_counts, constant, counts, binned = sums
     left_out, first = _left_out(timeline, folds)
     risk = replace(
@@ -91,7 +96,7 @@ def measure_forward(
         parameters=float(solution.parameters),
         on_training=training.average,
         of_constant=constant.average,
-        of_last_value=last_value_loss(timeline, horizon),
+        of_last_value=timeline.last_value_loss(horizon),
         tested=f"predicting {clock.duration(horizon)} ahead, from {clock.spelled(first)} on",
         unscored=0 if timeline.by_row.count else left_out,
     )
@@ -107,7 +112,7 @@ def measure_forward(
         covariance_in_time(solution, method, periods) if has_errors else None,
         largest_distance(solution, {}, searched),
         make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
-        (*_notes(clock, folds, failures, left_out, risk.n), *drift_notes(timeline, periods)),
+        (*_notes(clock, folds, failures, left_out, risk.n), *_drift_notes(timeline, periods)),
     )
 
 
@@ -198,3 +203,41 @@ def _notes(
             "A category of the time itself, such as its year, cannot be forecast. For a trend in "
             "a time t that is text, write I(t)."
         )
+
+
+def _drift_notes(timeline: Timeline, periods: Periods) -> Iterator[str]:
+    loss, by_row, runs = timeline.loss, timeline.by_row, periods.runs(DRIFT_RUNS, periods.tested)
+    totals = timeline.totals(runs, lambda rows: (rows.losses, rows.errors))
+    if totals.shape[1] < DRIFT_RUNS or not totals[0].all() or not totals[1].any():
+        return
+    losses, errors = totals[1:] / totals[0]
+    ends = totals[:, : DRIFT_RUNS // 3].sum(axis=1), totals[:, -DRIFT_RUNS // 3 :].sum(axis=1)
+    (early, early_error), (late, late_error) = (end[1:] / end[0] for end in ends)
+    changed = max(early, late) > LEAST_RATIO ** (loss.power or 1) * min(early, late)
+    if changed and _changes(np.log(losses + 1e-3 * losses.mean())):
+        before, after = (figure(loss, by_row.as_mean(mean)) for mean in (early, late))
+        noun = "typical error" if loss.power else "loss"
+        yield (
+            f"The errors drift over the test period: the {noun} "
+            f"is {before} in its first third and {after} in its last. The headline averages them, "
+            "and the last is the better guide to what comes next."
+        )
+    elif loss.power and _changes(errors):
+        typical = float(by_row.as_mean(losses.mean()).root(loss.power))
+        if abs(late_error - early_error) > typical / 2:
+            yield (
+                "The errors drift over the test period: actual less forecast averages "
+                f"{significant(early_error)} in its first third and {significant(late_error)} in "
+                "its last. A trend or a lag of the response may follow such a change."
+            )
+
+
+def _changes(values: Floats) -> bool:
+    """Whether a straight line, or one step, explains the values far better than their mean does."""
+    positions = np.arange(len(values))
+    shapes = np.array([positions, *(positions >= k for k in positions[2:-1])], np.float64)
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    centred = values - values.mean()
+    explained = np.square((shapes * centred).sum(axis=1)) / np.square(shapes).sum(axis=1)
+    left = np.square(centred).sum() - explained
+    return bool((explained * (len(values) - 2) > LEAST_T**2 * left).any())

@@ -22,11 +22,12 @@ from riskfit.passes.runner import Merge, merge_each
 from riskfit.risk.bands import Bands
 from riskfit.risk.differences import ComparedFit, Differences, compared_losses
 from riskfit.risk.estimate import Risk, make_risk
-from riskfit.risk.moments import LossMoments, kept_losses, kept_moments
+from riskfit.risk.moments import LossMoments, Mean, kept_losses, kept_moments
 from riskfit.risk.scoring import Predict, predictions_of
 from riskfit.risk.statistics import NeighbourSums, neighbour_sums
 from riskfit.spill import Store
 from riskfit.threads import ordered_map
+from riskfit.time.lagged import History
 from riskfit.time.periods import Periods, Runs, find_periods, period_sums, periods_of
 
 FEWEST_RUNS, MOST_RISK_RUNS = 4, 30
@@ -100,6 +101,19 @@ class TimedRows(NamedTuple):
         rows = ~missing if missing[first:].any() else slice(first, None)
         return TimedRows._make(None if own is None else own[rows] for own in self)
 
+    def cell_means(self) -> tuple[Integers, Keys | None, Floats]:
+        """One mean for each series in each period. Each series' periods stay in order."""
+        order = slice(None) if self.series is None else self.series.argsort(kind="stable")
+        periods, weights, response = self.periods[order], self.weights[order], self.response[order]
+        series, firsts = None, np.append(True, periods[1:] != periods[:-1])
+        if self.series is not None:
+            series = self.series[order]
+            firsts[1:] |= series[1:] != series[:-1]
+        if firsts.all():
+            return periods, series, response[None]
+        totals, sums = period_sums(firsts.cumsum(), np.array([weights, weights * response]))[1]
+        return periods[firsts], None if series is None else series[firsts], (sums / totals)[None]
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Timeline:
@@ -141,6 +155,25 @@ class Timeline:
         trials = float(np.fmin(runs.trials, rows.trials)) if runs.spread > 0 else rows.trials
         spread, tail = float(np.fmax(runs.spread, rows.spread)), max(runs.tail, rows.tail)
         return replace(runs, spread=spread, tail=tail, trials=trials)
+
+    def last_value_loss(self, horizon: int) -> Mean:
+        """That of repeating each series' latest response of at least `horizon` periods ago.
+
+        Where a series has several rows in a period, its value then is their weighted mean.
+        """
+        loss, history, moments = self.loss, History(horizon), []
+        for window in self:
+            history.add(*window.cell_means())
+            rows = window.scored()
+            (last,) = history.latest(rows.periods - horizon, rows.series)
+            try:
+                with np.errstate(over="ignore"):
+                    repeated = loss.predictions(rows.response, last)
+                moments.append(kept_moments(loss, kept_losses(loss, repeated), rows.weights))
+            except RiskfitError:
+                # Under a loss with a link, a last value of 0 is certain, and may be wrong.
+                return Mean(np.inf)
+        return reduce(LossMoments.merge, moments).average
 
 
 def make_timeline(
