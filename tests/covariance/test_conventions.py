@@ -46,7 +46,8 @@ def test_hc1_and_cr1_are_fixests_in_every_spelling(spellings, cluster, error, de
         close([found.std_error, found.df_residual], [error, degrees], 1e-8)
 
 
-def test_cr1_in_time_does_not_depend_on_the_spelling():
+def test_cr1_in_time_does_not_depend_on_the_spelling(monkeypatch):
+    monkeypatch.setattr("riskfit.thresholds.FORWARD_FITS", 1)
     random = np.random.default_rng(1)
     rows = {"t": np.arange(300) // 3, "g": np.arange(300) % 3, "x": random.normal(size=300)}
     rows |= {"y": random.normal(size=300), "day": rows["t"]}
