@@ -21,6 +21,16 @@ def test_clusters_go_one_at_a_time_under_any_budget(formula, loss, monkeypatch):
     assert scant.estimate == pytest.approx(ample.estimate, rel=1e-7)
 
 
+def test_a_far_cluster_is_predicted_with_the_knots_of_the_others():
+    random = np.random.default_rng(0)
+    x, c = np.append(random.uniform(size=197), [5, 6, 7]), np.append(np.arange(197) % 20, [20] * 3)
+    table = {"x": x, "c": c, "y": np.sqrt(x) + 0.05 * random.normal(size=200)}
+    model = riskfit.fit("y ~ ns(x, df=3)", table, cluster="c")
+    others = riskfit.fit("y ~ ns(x, df=3)", {name: own[:-3] for name, own in table.items()})
+    expected = others.predict({"x": x[-3:]})
+    np.testing.assert_allclose(model.augment(table)["held_out"][-3:], expected)
+
+
 def test_a_far_row_is_refitted_without_another_search(monkeypatch):
     random, searches, choose = np.random.default_rng(0), [], Search.choose
     x = np.append(random.uniform(size=299), 8)

@@ -150,7 +150,9 @@ class _Jackknife:
             held_out = _held_out(cells.spread(block, whitened, 1), own, directions)
             lengths = np.add.reduceat(cells.lengths(block, own), starts)
         held_out[cells.are_whole(block)] = np.nan
-        sums = self._sums(scores, moves, lengths, directions, cells, self._farthest(whitened))
+        sums = self._sums(scores, moves, lengths, directions, cells)
+        sums.largest_distance = float((distances := self._distances(whitened)).max())
+        sums.largest_leverage = np.add.reduceat(distances * cells.weights(block), starts).max()
         return LeftOut(sums, [HeldOutRows(block, starts, whitened[:, -1], held_out)])
 
     def _one_large(self, blocks: Callable[[], Iterable[Block]]) -> LeftOut:
@@ -168,22 +170,18 @@ class _Jackknife:
 
         cells, gram, score, farthest = self._cells(chunks()), np.zeros(()), np.zeros(()), 0.0
         for block, whitened, _ in chunks():
-            weights, farthest = cells.weights(block), max(farthest, self._farthest(whitened))
+            weights, farthest = cells.weights(block), max(farthest, self._distances(whitened).max())
             columns = cells.spread(block, whitened, 0.5).T * np.sqrt(weights)
             gram = gram + times(columns, columns, 1)
             score = score + np.einsum("ij,i,i->j", whitened[:, :-1], whitened[:, -1], weights)[None]
         move, directions = move_without(gram, self.tolerance)
         lengths = np.array([sum(cells.lengths(block, move).sum() for block in blocks())])
-        return LeftOut(self._sums(score, move, lengths, directions, cells, farthest), rows())
+        sums = self._sums(score, move, lengths, directions, cells)
+        sums.largest_distance, sums.largest_leverage = float(farthest), gram[:-1, :-1].trace()
+        return LeftOut(sums, rows())
 
     def _sums(
-        self,
-        scores: Floats,
-        moves: Floats,
-        lengths: Floats,
-        directions: Floats,
-        cells: "_Cells",
-        farthest: float,
+        self, scores: Floats, moves: Floats, lengths: Floats, directions: Floats, cells: "_Cells"
     ) -> ScoreSums:
         """In the fit's own coordinates, the last. `lengths` are the effects' squared moves."""
         whitening, lone = self.curvature.whitening, len(directions) + cells.whole_levels
@@ -194,11 +192,12 @@ class _Jackknife:
             directions = orthonormal(directions[np.square(directions).sum(axis=1) > 1e-14])
         meats = np.array([times(own, own, 1) for own in (moves.T / unit, scores.T / unit)])
         regrets = float(lengths.sum()), float(np.square(lengths).sum())
-        return ScoreSums(len(moves), meats, *regrets, farthest, lone, [directions])
+        return ScoreSums(len(moves), meats, *regrets, lone=lone, unidentified=[directions])
 
-    def _farthest(self, whitened: Floats) -> float:
-        z = whitened[:, :-1]
-        return 0.0 if self.curvature.elimination else float(np.einsum("ij,ij->i", z, z).max())
+    def _distances(self, whitened: Floats) -> Floats:
+        """Each row's z'z, or 0 beside eliminated categories, where that says nothing."""
+        z = whitened[:, : 0 if self.curvature.elimination else -1]
+        return np.asarray(np.einsum("ij,ij->i", z, z))
 
     def _whitened(self, block: Block, moving: Mask | None) -> Floats:
         """The `moving` rows' clusters are heavy enough to move the further categories' effects."""

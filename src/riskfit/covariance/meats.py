@@ -35,7 +35,7 @@ class Meat:
 
     It says nothing along the orthonormal `unidentified` directions, which a single row or cluster
     determines. With any eliminated effects, there are `lone` such directions, and a jackknife has
-    the `trace` Σ|s|² and the `fourth_powers` Σ|s|⁴. `largest_distance` is the rows' largest z'z.
+    the `trace` Σ|s|² and the `fourth_powers` Σ|s|⁴. The last two are as in `ScoreSums`.
     """
 
     matrix: Floats
@@ -45,6 +45,7 @@ class Meat:
     trace: float = nan
     fourth_powers: float = nan
     largest_distance: float = 0.0
+    largest_leverage: float = 0.0
 
 
 def jackknife_kind(key: str | None) -> str:
@@ -90,8 +91,9 @@ def cluster_meats(curvature: Curvature, sums: ScoreSums) -> dict[str, Meat]:
     """CR3 is (G - 1)/G·Σdd', and CR1 is G/(G - 1)·(n - 1)/(n - p)·Σss', on G - 1 degrees."""
     require_clusters(sums.count)
     shrink, lone = 1 - 1 / sums.count, _directions(sums.unidentified, curvature.whitening.rank)
-    sizes = shrink * sums.regret, shrink**2 * sums.regret_squares, sums.largest_distance
-    jackknife = Meat(shrink * sums.meats[0], sums.count - 1, lone, sums.lone, *sizes)
+    sizes = sums.lone, shrink * sums.regret, shrink**2 * sums.regret_squares
+    largest = sums.largest_distance, sums.largest_leverage
+    jackknife = Meat(shrink * sums.meats[0], sums.count - 1, lone, *sizes, *largest)
     factor = (curvature.count - 1) / curvature.spare_rows / shrink
     return {"CR1": replace(jackknife, matrix=factor * sums.meats[1]), "CR3": jackknife}
 

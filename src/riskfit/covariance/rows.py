@@ -31,6 +31,7 @@ class ScoreSums:
         unidentified: Those directions, apart from any eliminated effects'.
         squares: For rows, Σwe².
         shifts: If they are kept, how far the predictions fall without their rows or clusters.
+        largest_leverage: For clusters, the largest sum of one's wz'z.
     """
 
     count: int
@@ -42,10 +43,11 @@ class ScoreSums:
     unidentified: list[Floats] = field(default_factory=list)
     squares: float = 0.0
     shifts: list[Any] = field(default_factory=list)
+    largest_leverage: float = 0.0
 
     def merge(self, other: "ScoreSums") -> "ScoreSums":
         for name in (own.name for own in fields(self)):
-            join: Any = max if name == "largest_distance" else iadd
+            join: Any = max if name.startswith("largest") else iadd
             setattr(self, name, join(getattr(self, name), getattr(other, name)))
         return self
 

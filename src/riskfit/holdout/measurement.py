@@ -70,9 +70,7 @@ def measure(solution: Solution, method: Method, relearning: Relearning) -> Measu
     losses, meats, relearned = None, dict[str, Meat](), None
     if not shared and _fuses(solution, method, searched):
         losses, meats = score_least_squares(solution, key, [method.vcov])
-    # Unless rows are weighted or clustered, that pass has shown whether any is far from the others.
-    far = key or rows.weighted or not meats or meats["HC3"].largest_distance > LEVERAGE
-    if relearning.learns and far:
+    if relearning.learns and _may_be_far(meats, rows.weighted):
         relearned = learned_again(solution, left(), key, relearning, baseline())
 
     def held_out() -> HeldOut:
@@ -121,6 +119,13 @@ def _fuses(solution: Solution, method: Method, searched: bool) -> bool:
     if method.known_clusters or method.directions or method.folds or (searched and method.key):
         return False
     return not chooses_again(solution, method.folding, searched)
+
+
+def _may_be_far(fused: Mapping[str, Meat], weighted: bool) -> bool:
+    """Unless the fused passes have shown that no row or cluster decides much of its own fit."""
+    if "CR3" in fused:
+        return fused["CR3"].largest_leverage > LEVERAGE
+    return weighted or not fused or fused["HC3"].largest_distance > LEVERAGE
 
 
 def largest_distance(solution: Solution, meats: Mapping[str, Meat], searched: bool) -> float:
