@@ -21,14 +21,13 @@ from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
 from riskfit.fitting.learners import BlackBox, Trained, constant_of, normal_smearing, train
 from riskfit.fitting.notes import dependence_note
-from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model, forward_fits
+from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model
 from riskfit.fitting.preparation import eliminated, training_reading, wanted_columns
 from riskfit.fitting.response import SetAside, set_levels_aside
 from riskfit.flexible.additive import Additive, make_additive
 from riskfit.holdout.measurement import shared_parameters
 from riskfit.holdout.method import Method, make_method
 from riskfit.holdout.refits import Source
-from riskfit.holdout.splits import hold_out
 from riskfit.losses import Huber, Loss, Squared
 from riskfit.model.prediction import conversion
 from riskfit.model.record import FitRecord, Inputs
@@ -40,7 +39,7 @@ from riskfit.penalties import as_penalty
 from riskfit.risk.differences import ComparedFit, Differences, Together, paired_differences
 from riskfit.tables.batch import Batch
 from riskfit.time.options import correlated_date, default_note, timed
-from riskfit.time.periods import find_periods
+from riskfit.time.periods import find_periods, forward_folds
 from riskfit.time.timeline import forward_differences
 
 
@@ -157,7 +156,8 @@ def _shared_splits(
     first, rows, folds = methods[0], passes[0], None
     if refitted:
         rows.reduce(_size, add, "Reading")
-        folds = first.folding.folds(rows, forward_fits(rows, searched) if first.horizon else FOLDS)
+        ahead = first.horizon
+        folds = forward_folds(rows, ahead, searched) if ahead else first.folding.folds(rows)
     return [replace(method, folds=folds) for method in methods]
 
 
@@ -213,7 +213,6 @@ def scoring_loss(loss: Loss, fitted: Sequence[Loss], inverses: Sequence[Inverse 
 
 def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Loss) -> ComparedFit:
     found, design, curvature = fit.estimate, fit.design, fit.solution.curvature
-    held_out = fit.measured.held_out or hold_out(fit.solution, method.folding).held_out
     covariance = None
     if found.covariance is not None and found.loss == loss:
         if loss.power == 2:
@@ -229,7 +228,7 @@ def _compared_fit(fit: Fitted, method: Method, inverse: Inverse | None, loss: Lo
         convert = replace(convert, smearing=normal_smearing(inverse, found.risk.training))
     compared = ComparedFit(
         found.predictor,
-        held_out,
+        fit.measured.held_out,
         partial(convert.scored, loss),
         inverse.slope if inverse else np.ones_like,
         found.risk.parameters,
@@ -299,8 +298,7 @@ def held_out_residuals(model: FitRecord, data: Any) -> Floats:
     """Each training row's residual by the fit's own hold-out, or NaN, in a temporary file."""
 
     def write(again: FitRecord, source: Source, fitted: Fitted) -> FitRecord:
-        solution, method = fitted.solution, fitted.method
-        held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
+        solution, method, held_out = fitted.solution, fitted.method, fitted.measured.held_out
         rows = source.sourced_rows(again.n) if method.horizon else solution.rows
         file.writelines(own.tobytes() for own in rows.each(held_out.residuals, "Holding out"))
         file.flush()
