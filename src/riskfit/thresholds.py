@@ -15,9 +15,9 @@ SAMPLE_ROWS = 1 << 15
 # Past this many rows, a quantile's simplex holds only those that lie near a smoothed fit.
 SIMPLEX_ROWS = 4096
 
-# Past this many levels, a pooled category is eliminated and has no columns. The refits that make
-# forecasts list no levels, and eliminate smaller ones too.
-CODED_LEVELS, REFIT_CODED_LEVELS = 2_000, 100
+# Past this many levels, a pooled category is eliminated and has no columns. A fit in time, which is
+# made again for each tested period, eliminates smaller ones too.
+CODED_LEVELS, FORECAST_CODED_LEVELS = 2_000, 100
 # Past this many levels beside the largest eliminated category's, their cross-tabulation is sparse.
 DENSE_LEVELS = 24
 # Past this many multiplications for their factor, or this many entries in their matrix, those

@@ -562,7 +562,7 @@ LOWERED = {
     "SAMPLE_ROWS": 16,
     "SIMPLEX_ROWS": 0,
     "CODED_LEVELS": 2,
-    "REFIT_CODED_LEVELS": 2,
+    "FORECAST_CODED_LEVELS": 2,
     "DENSE_LEVELS": 0,
     "CLUSTER_WORK": 0,
     "REFIT_WORK": 0,
@@ -590,7 +590,7 @@ SIZES = {
     "forecasts": Size(
         3,
         {},
-        {"REFIT_CODED_LEVELS": 2},
+        {"FORECAST_CODED_LEVELS": 2},
         applies=lambda case: "pool" in case.terms and case.time != "untimed",
     ),
     "one_thread": Size(2, {"threads": 1}),

@@ -151,3 +151,15 @@ def test_both_factors_invert_cholesky(build, size):
     ]:
         close(inverse[0, :-1], np.linalg.inv(lower)[:-1], 1e-9, 1e-13)
         close(pivots, [lower[-1, -1] ** 2])
+
+
+@pytest.mark.parametrize("levels", [0, 450])
+def test_a_wide_factor_inverts_cholesky_whether_or_not_it_starts_with_a_category(levels):
+    random = np.random.default_rng(0)
+    dummies = np.arange(1800)[:, None] % 450 == np.arange(levels)
+    X = np.hstack([dummies, random.normal(size=(1800, 454 - levels))])
+    lower = np.linalg.cholesky(X.T @ X)
+    inverse, pivot = algebra.inverse_of_factor(np.tril(X.T @ X)[None], np.zeros(454))
+    close(inverse[0, :-1], np.linalg.inv(lower)[:-1], 1e-9, 1e-13)
+    close(pivot, lower[-1, -1] ** 2)
+    close(algebra.times(X.T, X.T), X.T @ X, 1e-9, 1e-10)

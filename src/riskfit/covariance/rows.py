@@ -61,7 +61,7 @@ def leave_rows_out(rows: Rows, curvature: Curvature, power: int | None, keep: bo
 def _block_sums(curvature: Curvature, power: int | None, keep: bool, block: Block) -> ScoreSums:
     # Short runs of rows stay in the cache.
     scaling = curvature.whitening.scaling
-    step = max((1 << 18) // (scaling.width - scaling.coded + 8), 64 * scaling.width)
+    step = max((1 << 20) // (scaling.width - scaling.coded + 8), 64 * scaling.width)
     runs = (curvature.working(block.between(i, i + step)) for i in range(0, block.size, step))
     return reduce(ScoreSums.merge, (_row_sums(curvature, power, keep, run) for run in runs))
 

@@ -210,14 +210,13 @@ def fit_model(
     inputs = read_for(inputs, method.loss)
     require_predictors(given := table_formula(job, formula, inputs), method.directions)
     job, inputs = timed(job, [given], inputs)
-    prepared = prepare(job, formula, inputs, lists)
-    parsed, refitted, reading, additive, design, rows, learned = prepared
+    parsed, reading, additive, design, rows, learned = prepare(job, formula, inputs, lists)
     used, aside = job, SetAside()
     if learned:
         used, learned, aside = set_levels_aside(job, [parsed], learned, [method])
         if aside.rows:
             design, rows = learned.designs[0], learned.rows(used, learned.designs[0])
-    recipe = Recipe(job, [refitted], 0, reading, additive, method.on(rows))
+    recipe = Recipe(job, [parsed], 0, reading, additive, method.on(rows))
     solved = recipe.solve(used, learned, design, rows)
     if found := correlated_date(used, learned, solved.source.design, solved.solution, inputs):
         # Where later rows cannot be predicted at all, the plain fit stands, with a note.

@@ -119,9 +119,10 @@ def table_formula(job: Job, text: str, inputs: Inputs) -> Formula:
 
 
 def eliminated(job: Job, formula: Formula, inputs: Inputs, lists: bool = True) -> Formula:
-    """With its large pools eliminated, and smaller ones too unless the fit `lists` their levels."""
+    """With its large pools eliminated, and smaller ones too in time, or if it `lists` no levels."""
     most = thresholds.CODED_LEVELS
-    most = most if lists else min(most, thresholds.REFIT_CODED_LEVELS)
+    if inputs.time is not None or not lists:
+        most = min(most, thresholds.FORECAST_CODED_LEVELS)
     return with_large_pools(job, formula, inputs.na, inputs.missing == "fill", most)
 
 
@@ -139,12 +140,10 @@ def training_reading(formulas: Sequence[Formula], inputs: Inputs) -> Reading:
 class Prepared(NamedTuple):
     """A formula, and its design and rows, with what a survey `learned` if they needed one.
 
-    A flexible fit starts from an `additive` formula. Forecasts come from the `refitted` one, which
-    is the same model. It lists no levels, so fewer of its pools need columns.
+    A flexible fit starts from an `additive` formula.
     """
 
     formula: Formula
-    refitted: Formula
     reading: Reading
     additive: Additive | None
     design: Design
@@ -159,20 +158,14 @@ def prepare(job: Job, text: str, inputs: Inputs, lists: bool = True) -> Prepared
     """
     formula = table_formula(job, text, inputs)
     additive = make_additive(job, formula, inputs.na) if inputs.flexible else None
-    forecasts = inputs.time is not None
-    formula = refitted = additive.formula if additive else formula
-    if not additive:
-        refitted = eliminated(job, formula, inputs, lists and not forecasts)
-        # The levels are counted again only if some are too many for the refits.
-        again = forecasts and refitted is not formula
-        formula = eliminated(job, formula, inputs) if again else refitted
-    reading = training_reading([formula, refitted], inputs)
+    formula = additive.formula if additive else eliminated(job, formula, inputs, lists)
+    reading = training_reading([formula], inputs)
     found = None if additive else fast_path_rows(job, formula, reading)
     if found is None:
         learned = learn_designs(job, [formula], reading)
         found = learned.designs[0], learned.rows(job, learned.designs[0]), learned
     design, rows, survey = found
     # These take many passes, in each of which keys would be made again.
-    rows = rows.held() if formula.absorbed or forecasts else rows
+    rows = rows.held() if formula.absorbed or inputs.time is not None else rows
     reading = survey.reading if survey else reading
-    return Prepared(formula, refitted, reading, additive, design, rows, survey)
+    return Prepared(formula, reading, additive, design, rows, survey)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from math import nan
 from operator import add
 from typing import Any, TypeAlias
@@ -157,10 +157,8 @@ def score_fit(
     """
     centre, scaling = rows.first(partial(_usual_error, loss, predictor)), predictor.scaling
     score = partial(_score, loss, predictor, (held_out, baseline), grid, centre, inflation)
-    # Short runs of rows stay in the cache, and reuse their memory.
-    in_runs = partial(_in_runs, score, max(1 << 15, 64 * scaling.width))
     training, by_row, constant, counts, neighbours, sums = rows.reduce(
-        in_runs, _MERGE_SCORES, "Estimating the risk"
+        score, _MERGE_SCORES, "Estimating the risk"
     )
     calibration = make_calibration(sums, scaling, isinstance(loss, Logistic)) if len(sums) else None
     common = by_row.count, training.average, constant.average, make_bands(grid, counts)
@@ -196,11 +194,6 @@ def _is_clustered(block: Block) -> bool:
 def _usual_error(loss: Loss, predictor: Predictor, block: Block) -> float:
     """The median error of the first rows, which centres the test of serial correlation."""
     return float(np.median(loss.errors(predictions_of(predictor, block.between(0, 4096)))))
-
-
-def _in_runs(score: Callable[[Block], Any], step: int, block: Block) -> Any:
-    runs = (block.between(start, start + step) for start in range(0, block.size, step))
-    return reduce(_MERGE_SCORES, map(score, runs))
 
 
 def _score(
