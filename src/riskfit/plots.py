@@ -35,6 +35,11 @@ __all__ = [
 ]
 
 _plot = sharing_arguments(
+    [
+        "import riskfit",
+        'data = "examples/penguins.csv"',
+        'model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)',
+    ],
     "The axes.",
     model="A fitted model.",
     data="The training data, in any order. Other data is refused.",
@@ -61,7 +66,6 @@ def actual(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """Each training row's response against its prediction, unless it is a yes or a no.
 
     Example:
-        >>> data = "examples/penguins.csv"
         >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + sex", data)
         >>> riskfit.plots.actual(model, data).get_ylabel()
         'Actual body_mass_g'
@@ -74,7 +78,7 @@ def calibration(model: Model, ax: Axes | None = None) -> Axes:
     """For a loss with a link: what happened, against held-out predictions in groups.
 
     Example:
-        >>> model = riskfit.fit("sex ~ body_mass_g", "examples/penguins.csv", loss="logistic")
+        >>> model = riskfit.fit("sex ~ body_mass_g", data, loss="logistic")
         >>> riskfit.plots.calibration(model).get_ylabel()
         'Share of male'
     """
@@ -95,9 +99,6 @@ def coefficients(
     Numeric levels are in numeric order, and levels that have no order go by their effect.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> riskfit.plots.coefficients(model).get_title("left")
         'Coefficients'
     """
@@ -109,9 +110,6 @@ def effect(model: Model, data: Any, predictor: str | None = None, ax: Axes | Non
     """The prediction as one column changes, by default the strongest, with the rest typical.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> riskfit.plots.effect(model, data).get_title("left")
         'Effect of flipper_length_mm'
     """
@@ -125,7 +123,6 @@ def surface(
     """What a term `s(x, z)` adds to the prediction, as colours over its two variables.
 
     Example:
-        >>> data = "examples/penguins.csv"
         >>> model = riskfit.fit("body_mass_g ~ s(bill_length_mm, bill_depth_mm)", data)
         >>> riskfit.plots.surface(model, data).get_xlabel()
         'bill_length_mm'
@@ -138,7 +135,6 @@ def importance(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """A bar for each column that moves the predictions most, as in `importance(by="column")`.
 
     Example:
-        >>> data = "examples/penguins.csv"
         >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + species", data)
         >>> riskfit.plots.importance(model, data).get_title("left")
         'Importance'
@@ -153,8 +149,6 @@ def explain(
     """One row's `Model.explain` as a waterfall, with the prediction in the response's own units.
 
     Example:
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> ax = riskfit.plots.explain(model, {"flipper_length_mm": 190}, data)
         >>> [label.get_text() for label in ax.get_yticklabels()][1:]
         ['flipper_length_mm = 190', 'Prediction: 3,659']
@@ -167,7 +161,6 @@ def errors(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For a fit with `time`: the forecasts' error in each tested period.
 
     Example:
-        >>> import riskfit
         >>> data = {"t": [1, 2, 3, 4, 5, 6], "y": [3, 1, 4, 1, 5, 9]}
         >>> model = riskfit.fit("y ~ t", data, time="t")
         >>> riskfit.plots.errors(model, data).get_title("left")
@@ -181,7 +174,6 @@ def forecast(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For a fit with `time`: actual and forecast over time, with a 90% band.
 
     Example:
-        >>> import riskfit
         >>> data = {"t": [1, 2, 3, 4, 5, 6], "y": [3, 1, 4, 1, 5, 9]}
         >>> model = riskfit.fit("y ~ t", data, time="t")
         >>> riskfit.plots.forecast(model, data).get_title("left")
@@ -195,9 +187,6 @@ def fit(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For one numeric predictor: the rows, the fit, and under squared loss the residual squares.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> riskfit.plots.fit(model, data).get_title("left")
         'The fit'
     """
@@ -209,9 +198,6 @@ def residuals(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """Residuals against fitted values, with the 95% prediction band.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> riskfit.plots.residuals(model, data).get_title("left")
         'Residuals against fitted values'
     """
@@ -223,9 +209,6 @@ def quantiles(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """The sorted residuals against a normal distribution's quantiles.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> riskfit.plots.quantiles(model, data).get_title("left")
         'Normal quantiles'
     """
@@ -237,9 +220,6 @@ def influence(model: Model, data: Any, ax: Axes | None = None) -> Axes:
     """For least squares: standardised residuals against leverage, with Cook's distance.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> riskfit.plots.influence(model, data).get_title("left")
         'Leverage and influence'
     """
@@ -251,9 +231,6 @@ def risk(model: Model, ax: Axes | None = None) -> Axes:
     """The risk to expect from more or fewer training rows.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
-        >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm", data)
         >>> riskfit.plots.risk(model).get_title("left")
         'Risk against rows'
     """
@@ -265,8 +242,6 @@ def path(model: Model, ax: Axes | None = None) -> Axes:
     """For a tuned penalty: the standardised coefficients against its strength.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
         >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + sex", data, penalty="ridge")
         >>> riskfit.plots.path(model).get_title("left")
         'Penalty path'
@@ -279,8 +254,7 @@ def spread(model: Model, ax: Axes | None = None) -> Axes:
     """For a fit with `spread`: where in each column the error is largest, and where least.
 
     Example:
-        >>> import riskfit
-        >>> model = riskfit.fit("body_mass_g ~ species", "examples/penguins.csv", spread=True)
+        >>> model = riskfit.fit("body_mass_g ~ species", data, spread=True)
         >>> riskfit.plots.spread(model).get_xlabel()
         'Mean size of the error'
     """
@@ -292,8 +266,6 @@ def tuning(model: Model, ax: Axes | None = None) -> Axes:
     """For a tuned penalty: the held-out risk against its strength.
 
     Example:
-        >>> import riskfit
-        >>> data = "examples/penguins.csv"
         >>> model = riskfit.fit("body_mass_g ~ flipper_length_mm + sex", data, penalty="ridge")
         >>> riskfit.plots.tuning(model).get_title("left")
         'Risk against penalty'

@@ -378,6 +378,25 @@ def test_date_axes_ignore_matplotlibs_zone_and_epoch(monkeypatch):
     pyplot.close(ax.figure)
 
 
+def test_a_surface_and_a_check_mark_dates_whatever_the_zone_and_epoch(monkeypatch):
+    times = (np.datetime64("2024-03-01T00") + np.arange(96)).astype("M8[us]")
+    x, y = np.random.default_rng(0).normal(size=(2, 96))
+    rows = {"t": times, "x": x, "y": y}
+    surface, series = (
+        riskfit.fit("y ~ s(x, t)", rows, time=False),
+        riskfit.fit("y ~ x", rows, time="t"),
+    )
+    monkeypatch.setattr("matplotlib.dates._epoch", "0000-12-31T00:00:00")
+    with matplotlib.rc_context({"timezone": "Asia/Tokyo"}):
+        panels = {ax.get_title("left"): ax for ax in series.check(rows).plot().axes}
+        for axis in (plots.surface(surface, rows).yaxis, panels["The error over time"].xaxis):
+            labels = [label.get_text() for label in axis.get_ticklabels()]
+            day = next(i for i, label in enumerate(labels) if label.endswith("04"))
+            assert axis.get_ticklocs()[day] == np.datetime64("2024-03-04").astype(int)
+            assert axis.get_major_formatter().get_offset().startswith("2024-Mar")
+    pyplot.close("all")
+
+
 def test_an_effect_states_its_exposure_and_an_offset_has_no_range():
     table = sample(201).with_columns(years=pl.int_range(201) + 100, n=pl.col("c") % 5)
     model = riskfit.fit("n ~ x + offset(log(years))", table, loss="poisson")

@@ -7,19 +7,17 @@ from os import PathLike
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from riskfit.arrays import Floats
 from riskfit.check.result import LARGE_SHIFT, Findings, Tables, words, worst_segments
 from riskfit.errors import RiskfitError
-from riskfit.show.figures.chart import Chart, list_down
+from riskfit.show.figures.chart import Chart, in_grid, list_down, number_axis
 from riskfit.show.page import render_parts
 from riskfit.show.report import pictures
-from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, new_figure, set_labels
+from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, set_labels
 from riskfit.show.summary import title
 from riskfit.tables import atomic_path
-from riskfit.tables.values.numbers import moments
 
 # At most this many columns have a chart of their segments, and a chart has this many lines.
 MOST_COLUMNS, MOST_LINES = 6, 14
@@ -81,16 +79,14 @@ def _calibration(groups: Floats, response: str, ax: Axes) -> None:
 
 
 def _over_time(table: pl.DataFrame, about: Findings, ax: Axes) -> None:
-    loss, starts = about.model.loss, table["start"].to_numpy()
-    root, times = 1 / (loss.power or 1), moments(starts) if about.dated else starts
+    loss, times = about.model.loss, table["start"].to_numpy()
+    root = 1 / (loss.power or 1)
     risk, low, high = table.select("risk", "risk_low", "risk_high").to_numpy().T ** root
     ax.plot(times, risk, "o-", color=BLUE, markersize=4, label="These rows")
     ax.axhline(about.model.risk.estimate**root, color=GREY, linestyle="--", label="Promised")
     ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
     ax.vlines(times, low, high, color=BLUE, alpha=0.35)
-    if about.dated:
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    number_axis(ax, about.dated)
     side = "Typical error" if loss.power else "Average loss"
     set_labels(ax, "The error over time", literal(table["column"][0]), side)
     add_legend(ax)
@@ -121,13 +117,7 @@ def _shift(drift: pl.DataFrame, ax: Axes) -> None:
 def plot(check: Tables) -> Figure:
     if not (found := [chart for _, chart in charts(check)]):
         raise RiskfitError("There is nothing to draw without predictors or responses.")
-    across = min(len(found), 3)
-    figure, axes = new_figure(-(-len(found) // across), across)
-    for chart, ax in zip(found, axes, strict=False):
-        chart.draw(ax)
-    for ax in axes[len(found) :]:
-        ax.remove()
-    return figure
+    return in_grid(found, min(len(found), 3))
 
 
 def write_page(check: Tables, path: str | PathLike[str]) -> None:

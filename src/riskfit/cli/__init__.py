@@ -5,7 +5,6 @@ import gc
 import os
 import signal
 import sys
-from typing import Annotated
 
 import typer
 
@@ -36,10 +35,9 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def overview(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
 ) -> None:
     """Fit a linear model, and say how well it will do on new data.
 

@@ -21,19 +21,17 @@ from riskfit.show.summary import summary
 from riskfit.tables import input_files, open_table
 from riskfit.tables.formats.sources import Source
 
-Output = Annotated[
-    str | None,
-    Option("--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."),
-]
-Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy this column. Repeatable.")]
+OUTPUT = Option(
+    None, "--output", "-o", metavar="FILE", help="A .csv, .parquet, .arrow or .xlsx file."
+)
+KEEP = o.option("COLUMN", "Copy this column. Repeatable.")
 
 
 def fit(
     data: o.Data,
     formula: Annotated[str, Argument(metavar="FORMULA", help='As in R: "y ~ x + log(z) + a*b".')],
-    fitting: o.Fitting,
-    reading: o.Reading,
-    loss: o.Loss = "squared",
+    loss: str = o.option("LOSS", o.LOSSES, "squared"),
+    fitting: o.Fitting = o.GROUP,
     vcov: str | None = o.option("KIND", "classical, HC0 to HC3, CR1, CR3 or HAC:12."),
     save: str | None = o.option("FILE", "Save the model as JSON."),
     report: str | None = o.option("FILE", "Write an HTML report."),
@@ -43,7 +41,7 @@ def fit(
     exponentiate: bool = Option(
         False, "--exponentiate", help="Print the coefficients as odds or rate ratios."
     ),
-    as_json: o.Json = False,
+    as_json: bool = o.JSON,
     spread: bool | None = Option(
         None, help="Let prediction intervals follow the predictors. On with --flexible or --series."
     ),
@@ -53,7 +51,8 @@ def fit(
     decreasing: list[str] | None = o.option(
         "COLUMN", "The prediction never rises as this does. Repeatable."
     ),
-    scheduler: o.Scheduler = None,
+    reading: o.Reading = o.GROUP,
+    scheduler: str | None = o.SCHEDULER,
 ) -> None:
     """Fit a formula to a table, and report the error to expect on new data.
 
@@ -115,14 +114,14 @@ def _then_saved(model: riskfit.Model, path: str | None, files: Source) -> Iterat
 def predict(
     model: o.ModelFile,
     data: o.Data,
-    reading: o.Reading,
-    output: Output = None,
-    keep: Keep = None,
+    output: str | None = OUTPUT,
+    keep: list[str] | None = KEEP,
     interval: float | None = o.option("LEVEL", "Add an interval, such as 0.9, and a flag."),
     kind: str = o.option("empirical|gaussian|mean", "The kind of interval.", "empirical"),
-    scale: o.Scale = "fitted",
-    unseen: o.Unseen = None,
-    as_json: o.Json = False,
+    scale: str = o.SCALE,
+    unseen: str | None = o.UNSEEN,
+    as_json: bool = o.JSON,
+    reading: o.Reading = o.GROUP,
 ) -> None:
     """Predict every row of a table, in order. Without -o, print CSV.
 
@@ -150,12 +149,12 @@ def predict(
 def explain(
     model: o.ModelFile,
     data: o.Data,
-    reading: o.Reading,
     background: str | None = o.option("DATA", "Typical rows to compare with. Left out, DATA."),
-    output: Output = None,
-    keep: Keep = None,
-    unseen: o.Unseen = None,
-    as_json: o.Json = False,
+    output: str | None = OUTPUT,
+    keep: list[str] | None = KEEP,
+    unseen: str | None = o.UNSEEN,
+    as_json: bool = o.JSON,
+    reading: o.Reading = o.GROUP,
 ) -> None:
     """Divide each row's prediction among its columns. Without -o, print CSV.
 
@@ -165,10 +164,8 @@ def explain(
     Examples:
       riskfit explain model.json applicants.csv --background loans.csv --keep id
     """
-    files, typical = (
-        reading.source(data),
-        None if background is None else reading.source(background),
-    )
+    files = reading.source(data)
+    typical = None if background is None else reading.source(background)
     kept, fitted = list(dict.fromkeys(keep or ())), riskfit.load(model)
     batches = explanation.explained(fitted, files, typical, unseen, reading.encoding, kept)
     inputs = [*input_files(files), *input_files(typical), Path(model)]
@@ -199,13 +196,13 @@ def _write_rows(
 def evaluate(
     model: o.ModelFile,
     data: o.Data,
-    reading: o.Reading,
-    loss: o.Loss = None,
-    scale: o.Scale = "fitted",
-    unseen: o.Unseen = None,
+    loss: str | None = o.option("LOSS", o.LOSSES),
+    scale: str = o.SCALE,
+    unseen: str | None = o.UNSEEN,
     weighted: bool = Option(True, help="Apply the weights that the fit used."),
-    as_json: o.Json = False,
-    scheduler: o.Scheduler = None,
+    as_json: bool = o.JSON,
+    reading: o.Reading = o.GROUP,
+    scheduler: str | None = o.SCHEDULER,
 ) -> None:
     """Measure a saved model's error on rows that it was not fitted to.
 
@@ -231,14 +228,14 @@ def evaluate(
 def check(
     model: o.ModelFile,
     data: o.Data,
-    reading: o.Reading,
     by: list[str] | None = o.option("COLUMN", "Score this column's segments. Repeatable."),
     reference: str | None = o.option("DATA", "Earlier rows, to measure each column's shift."),
     level: float = o.option("LEVEL", "Of the intervals and tests.", 0.95),
     report: str | None = o.option("FILE", "Write an HTML page."),
     fail: bool = Option(False, "--fail", help="Exit with status 3 if the model does not hold."),
-    as_json: o.Json = False,
-    scheduler: o.Scheduler = None,
+    as_json: bool = o.JSON,
+    reading: o.Reading = o.GROUP,
+    scheduler: str | None = o.SCHEDULER,
 ) -> None:
     """Say where a saved model fails on some rows, and whether it still holds.
 
@@ -252,14 +249,10 @@ def check(
     if report is not None and (not report or Path(report).resolve() == Path(model).resolve()):
         raise RiskfitError("--report needs a file's name, other than the model's.")
     before = None if reference is None else reading.source(reference)
+    files, fitted = reading.source(data), riskfit.load(model)
     with o.connect(scheduler) as client:
-        found = riskfit.load(model).check(
-            reading.source(data),
-            by or None,
-            before,
-            level,
-            encoding=reading.encoding,
-            client=client,
+        found = fitted.check(
+            files, by or None, before, level, encoding=reading.encoding, client=client
         )
     if as_json:
         o.print_json(fields(found))
@@ -277,8 +270,8 @@ def sql(
     dialect: str = o.option(
         "NAME", "duckdb, postgres, sqlite, bigquery, snowflake or spark.", "duckdb"
     ),
-    scale: o.Scale = "fitted",
-    unseen: o.Unseen = None,
+    scale: str = o.SCALE,
+    unseen: str | None = o.UNSEEN,
 ) -> None:
     """Print a query that computes a saved model's predictions in a database.
 
@@ -297,15 +290,15 @@ def compare(
     formulas: Annotated[
         list[str], Argument(metavar="FORMULA...", help="Two or more formulas or saved models.")
     ],
-    fitting: o.Fitting,
-    reading: o.Reading,
     refit: bool | None = Option(
         None, help="Fit a saved model again on other rows, or score it as it is."
     ),
-    loss: o.Loss = None,
+    loss: str | None = o.option("LOSS", o.LOSSES),
+    fitting: o.Fitting = o.GROUP,
     level: float = o.option("LEVEL", "Of the intervals.", 0.95),
-    as_json: o.Json = False,
-    scheduler: o.Scheduler = None,
+    as_json: bool = o.JSON,
+    reading: o.Reading = o.GROUP,
+    scheduler: str | None = o.SCHEDULER,
 ) -> None:
     """Rank formulas by their error on new data, and say which differences are real.
 

@@ -15,9 +15,10 @@ from riskfit.errors import RiskfitError, printable, quoted, suggestion
 from riskfit.tables import input_files
 from riskfit.threads import allowed_threads
 
+SIZES = Option(None, "--sizes", "--n", "-n", metavar="N,N", help="Rows in a sample, as in 50,200.")
+
 
 def lab(
-    reading: o.Reading,
     experiment: Annotated[
         str | None, Argument(metavar="[EXPERIMENT]", help="Left out, they are listed.")
     ] = None,
@@ -29,10 +30,7 @@ def lab(
     formula: str | None = Option(
         None, "--formula", metavar="FORMULA", help="The formula for that table."
     ),
-    sizes: Annotated[
-        list[str] | None,
-        Option("--sizes", "--n", "-n", metavar="N,N", help="Rows in a sample, as in 50,200."),
-    ] = None,
+    sizes: list[str] | None = SIZES,
     replicates: int | None = o.option("N", "Samples of each size."),
     seed: int = o.option("N", "Fixes the samples.", 0),
     radius: float | None = o.option("R", "uniform: the ball's radius."),
@@ -44,7 +42,8 @@ def lab(
         False, "--audit", help="coverage: every population; fails if a floor is missed."
     ),
     plot: str | None = o.option("FILE", "Save the figure: .png, .svg or .pdf."),
-    as_json: o.Json = False,
+    as_json: bool = o.JSON,
+    reading: o.Reading = o.GROUP,
 ) -> None:
     """Run an experiment on a population whose true risk is known.
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from functools import wraps
 from inspect import Signature, signature
-from math import isfinite
+from itertools import chain
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,47 +15,34 @@ from typer import Argument, Option
 from riskfit.errors import RiskfitError, missing_extra, quoted
 from riskfit.tables.formats.sources import Source, source
 
-Data = Annotated[
-    str,
-    Argument(
-        metavar="DATA",
-        help="A CSV, Parquet, Arrow or .xlsx file; a folder or quoted glob of them; or - for "
-        "standard input.",
-    ),
-]
+_FILES = "A CSV, Parquet, Arrow or .xlsx file; a folder or quoted glob of them"
+Data = Annotated[str, Argument(metavar="DATA", help=f"{_FILES}; or - for standard input.")]
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file saved by riskfit fit --save.")]
-Loss = Annotated[
-    str | None,
-    Option(
-        metavar="LOSS",
-        help="squared, absolute, quartic, exponential, threshold:1.0, mismatch, huber, "
-        "quantile:0.9, logistic, poisson, gamma or tweedie:1.5.",
-    ),
-]
-Unseen = Annotated[
-    str | None,
-    Option(
-        metavar="error|missing|average",
-        help="Refuse a level that the fit never saw, skip its row, or give it the mean effect. "
-        "Left out, only a new pooled level gets the mean.",
-    ),
-]
-Scale = Annotated[
-    str,
-    Option(
-        metavar="fitted|response|link",
-        help="response undoes a log or sqrt of the response, and link gives the linear predictor.",
-    ),
-]
-Json = Annotated[bool, Option("--json", help="Print JSON instead.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Work on the Dask cluster with this scheduler.")
-]
 
 
 def option(metavar: str, meaning: str, default: object = None) -> Any:
     """An option that takes a value."""
     return Option(default, metavar=metavar, help=meaning)
+
+
+LOSSES = (
+    "squared, absolute, quartic, exponential, threshold:1.0, mismatch, huber, quantile:0.9, "
+    "logistic, poisson, gamma or tweedie:1.5."
+)
+UNSEEN = option(
+    "error|missing|average",
+    "Refuse a level that the fit never saw, skip its row, or give it the mean effect. Left out, "
+    "only a new pooled level gets the mean.",
+)
+SCALE = option(
+    "fitted|response|link",
+    "response undoes a log or sqrt of the response, and link gives the linear predictor.",
+    "fitted",
+)
+JSON = Option(False, "--json", help="Print JSON instead.")
+SCHEDULER = option("ADDRESS", "Work on the Dask cluster with this scheduler.")
+# The default of a `Reading` or a `Fitting`, which `with_groups` always replaces.
+GROUP: Any = None
 
 
 @dataclass(frozen=True)
@@ -121,9 +108,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
         command(**given)
 
-    parameters = [x for name, x in own.items() if name not in groups]
-    parameters += [x for group in groups.values() for x in signature(group).parameters.values()]
-    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    parts = (signature(groups[x]).parameters.values() if x in groups else [own[x]] for x in own)
+    run.__signature__ = Signature(list(chain(*parts)))  # type: ignore[attr-defined]
     return run
 
 
@@ -156,12 +142,5 @@ def connect(address: str | None) -> Iterator[Any]:
 
 def print_json(value: Any) -> None:
     """Strict JSON, in which a figure that is NaN or infinite is null."""
-    print(json.dumps(_finite(value), indent=2, allow_nan=False), flush=True)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not isfinite(value) else value
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2), flush=True)

@@ -7,7 +7,7 @@ from riskfit.lab.intervals.audit import audit
 from riskfit.lab.intervals.coverage import coverage
 from riskfit.lab.populations.base import Population
 from riskfit.lab.populations.choice import population
-from riskfit.lab.populations.named import RECIPES
+from riskfit.lab.populations.independent import RECIPES
 from riskfit.lab.result import Result
 from riskfit.lab.theory import regret_terms, uniform_gap, uniform_gap_point
 

@@ -1,7 +1,7 @@
 """The experiments' figures. Only drawing imports this, and with it Matplotlib."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
+from functools import partial
 from math import sqrt
 from typing import Any
 
@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from riskfit import fit_arrays
 from riskfit.arrays import Floats
 from riskfit.errors import significant
+from riskfit.lab.experiments.lines import Sample, mean_area
 from riskfit.lab.experiments.polynomials import Basis
 from riskfit.lab.intervals.audit import HARD, ORDINARY
 from riskfit.lab.intervals.coverage import Places
@@ -67,7 +68,7 @@ RISK_PARTS: tuple[dict[str, Any], ...] = tuple(
 def series(
     ax: Axes, x: Floats | Sequence[int], named: Mapping[str, Floats], marked: bool = True
 ) -> None:
-    for (label, values), look in zip(named.items(), cycle(LOOKS), strict=False):
+    for (label, values), look in zip(named.items(), LOOKS, strict=False):
         ax.plot(x, values, label=label, linewidth=1.9, markersize=5 * marked, **look)
 
 
@@ -110,23 +111,15 @@ def finish(ax: Axes, title: str, x: str, y: str, columns: int = 1) -> None:
     set_labels(ax, title, x, y)
     if ax.get_legend_handles_labels()[0]:
         lines = 1 + max((label.get_text().count("\n") for label in ax.get_xticklabels()), default=0)
-        place = {
-            "loc": "upper center",
-            "bbox_to_anchor": (0.5, 0),
-            "borderaxespad": 3 + 1.2 * lines,
-        }
+        drop = 3 + 1.2 * lines
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": drop}
         add_legend(ax, ncols=columns, fontsize=9, handlelength=3, columnspacing=1.2, **place)
 
 
 def losses(
-    axes: Panels,
-    source: Population,
-    x: Floats,
-    y: Floats,
-    six: dict[str, ResidualLoss],
-    unit: float,
-    table: pl.DataFrame,
+    axes: Panels, sample: Sample, six: dict[str, ResidualLoss], unit: float, table: pl.DataFrame
 ) -> None:
+    source, x, y = sample
     residuals = np.arange(-400, 401) / 200 * unit
     shapes = {
         formula: loss.value(residuals) / unit ** (loss.power or 0) for formula, loss in six.items()
@@ -146,12 +139,9 @@ def losses(
     finish(axes[1], "The line that each picks", *names(source), 3)
 
 
-def squares(
-    axes: Panels, source: Population, x: Floats, y: Floats, fit: Floats, tilt: Floats
-) -> None:
-    def area(line: Floats) -> float:
-        return float(np.mean(np.square(y - line[0] - line[1] * x)))
-
+def squares(axes: Panels, sample: Sample, fit: Floats, tilt: Floats) -> None:
+    source, x, y = sample
+    area = partial(mean_area, x, y)
     lines = {"Shallower": fit - tilt, "Fitted": fit}
     heights = np.concatenate([y, *(line[0] + line[1] * x for line in lines.values())])
     margin = np.ptp(heights) * 0.15
@@ -171,13 +161,9 @@ def squares(
 
 
 def likelihood(
-    axes: Panels,
-    source: Population,
-    x: Floats,
-    y: Floats,
-    functions: Mapping[str, Any],
-    table: pl.DataFrame,
+    axes: Panels, sample: Sample, functions: Mapping[str, Any], table: pl.DataFrame
 ) -> None:
+    source, x, y = sample
     grid, labels = span(x), [f"{name}, standardised" for name in names(source)]
     looks = {
         "squared loss": ("Least squares", SKY, "-", 5.0),
@@ -202,9 +188,8 @@ def likelihood(
     finish(axes[2], title, "The line's slope, b", "Gaussian likelihood / its maximum", 2)
 
 
-def approximation(
-    axes: Panels, source: Population, x: Floats, y: Floats, fit: Floats, table: pl.DataFrame
-) -> None:
+def approximation(axes: Panels, sample: Sample, fit: Floats, table: pl.DataFrame) -> None:
+    source, x, y = sample
     ax, random = axes[0], np.random.default_rng(0)
     # Drawn values serve as the grid, because a table or a dummy has no others.
     drawn = np.sort(source.draw(random, 20_000)[0][:, 0])
@@ -339,18 +324,13 @@ def uniform(
 
 
 def overfitting(
-    axes: Panels,
-    source: Population,
-    X: Floats,
-    y: Floats,
-    basis: Basis,
-    radius: float,
-    table: pl.DataFrame,
+    axes: Panels, sample: Sample, basis: Basis, radius: float, table: pl.DataFrame
 ) -> None:
-    degrees, grid = table["degree"].to_list(), np.unique(np.append(source.sample(2000)[0], X))
-    points(axes[0], X[:, 0], y)
+    source, x, y = sample
+    degrees, grid = table["degree"].to_list(), np.unique(np.append(source.sample(2000)[0], x))
+    points(axes[0], x, y)
     curves = {
-        label: fit_arrays(basis(X[:, 0])[:, 1:], y, penalty=kind).predict(basis(grid)[:, 1:])
+        label: fit_arrays(basis(x)[:, 1:], y, penalty=kind).predict(basis(grid)[:, 1:])
         for label, kind in (("Least squares", None), ("Ridge", "ridge"))
     }
     series(axes[0], grid, curves, marked=False)
@@ -404,13 +384,10 @@ def coverage(axes: Panels, charts: list[Places]) -> None:
             ax.plot(level, [height - 0.5, height + 0.5], color=GREY, label=label)
             for i, row in enumerate(rows):
                 name = row["method"].split()[0]
-                fresh = name not in ax.get_legend_handles_labels()[1]
-                look = looks.setdefault(name, LOOKS[len(looks)]).copy()
-                look["linestyle"] = "none"
+                label = None if name in ax.get_legend_handles_labels()[1] else name
+                look = {**looks.setdefault(name, LOOKS[len(looks)]), "linestyle": "none"}
                 at = (100 * row["coverage"], height + 0.25 * (i - (len(rows) - 1) / 2))
-                ax.errorbar(
-                    *at, xerr=200 * row["error"], label=name if fresh else None, ms=5, **look
-                )
+                ax.errorbar(*at, xerr=200 * row["error"], label=label, ms=5, **look)
         ax.set_yticks(range(len(places)), [place[0].upper() + place[1:] for place in places])
         ax.set(ylim=(max(len(places), 1) - 0.5, -0.5), xlim=(max(ax.get_xlim()[0], 0), 100.5))
         targets = dict.fromkeys(rows[0]["target"].split(",")[0] for rows in places.values())

@@ -29,6 +29,7 @@ Item = TypeVar("Item")
 MOST_REPLICATES = 10**6
 
 experiment = sharing_arguments(
+    ["from riskfit import lab"],
     "A `Result`, with the table, the conclusion and the figure.",
     population="A population's name, or a `Population`.",
     p="With a name, the number of coefficients, counting the intercept. An experiment that draws "

@@ -8,10 +8,11 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number, counted
 from riskfit.fit import least_squares
-from riskfit.lab.populations.base import Population
+from riskfit.lab.populations.base import GAUSSIAN_EXAMPLE, Population
 from riskfit.show.text import sharing_arguments
 
 _of_sample = sharing_arguments(
+    [*GAUSSIAN_EXAMPLE, "X, y = population.sample(50)"],
     population="The `Population` that the sample came from.",
     X="The sample's predictors, without an intercept column.",
     y="The sample's responses.",
@@ -60,9 +61,6 @@ def regret_terms(population: Population, X: Any, y: Any) -> RegretTerms:
         `optimism`, `advantage` and `luck`, whose sum is the regret.
 
     Example:
-        >>> from riskfit import lab
-        >>> population = lab.population("gaussian", p=2)
-        >>> X, y = population.sample(50)
         >>> lab.regret_terms(population, X, y).advantage < 0
         True
     """
@@ -78,9 +76,6 @@ def uniform_gap(population: Population, X: Any, y: Any, radius: float) -> float:
         The supremum, exactly.
 
     Example:
-        >>> from riskfit import lab
-        >>> population = lab.population("gaussian", p=2)
-        >>> X, y = population.sample(50)
         >>> round(lab.uniform_gap(population, X, y, radius=1), 2)
         0.41
     """
@@ -95,9 +90,6 @@ def uniform_gap_point(population: Population, X: Any, y: Any, radius: float) -> 
         Coefficients, in the order of the population's `terms`.
 
     Example:
-        >>> from riskfit import lab
-        >>> population = lab.population("gaussian", p=2)
-        >>> X, y = population.sample(50)
         >>> lab.uniform_gap_point(population, X, y, radius=1).round(2).tolist()
         [0.45, 0.11]
     """
@@ -149,16 +141,15 @@ def _least_in_ball(slope: Floats, curvature: Floats) -> Floats:
     values, vectors = np.linalg.eigh(curvature / scale)
     negative_gradient, above = -(slope / scale) @ vectors, values - values[0]
 
-    def excess(log_least: float) -> float:
-        return float(np.square(negative_gradient / (above + exp(log_least))).sum()) - 1
+    def step_at(log_least: float) -> Floats:
+        return np.asarray(negative_gradient / (above + exp(log_least)))
 
-    log_least = log(max(values[0], 1e-30))
-    if excess(log_least) > 0:
+    least = log(max(values[0], 1e-30))
+    step = step_at(least)
+    if np.square(step).sum() > 1:
         most = log(2 * np.linalg.norm(negative_gradient))
-        log_least = brentq(excess, log_least, most, xtol=1e-15)
-        step = negative_gradient / (above + exp(log_least))
+        step = step_at(brentq(lambda x: np.square(step_at(x)).sum() - 1, least, most, xtol=1e-15))
         return np.asarray(vectors @ step / np.linalg.norm(step))
-    step = negative_gradient / (above + exp(log_least))
     if values[0] < 0:
         # The hard case: g has no part along the lowest direction, which takes up the slack.
         step[0] = np.copysign(np.sqrt(max(1 - step[1:] @ step[1:], 0)), negative_gradient[0])

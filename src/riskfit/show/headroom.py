@@ -1,7 +1,6 @@
 """What a freer shape would gain over a model's formula, and how that is put in words."""
 
 from dataclasses import dataclass
-from functools import partial
 from math import isnan
 from textwrap import fill
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
@@ -114,16 +113,15 @@ def _removed(before: float, after: float, power: int | None) -> str:
     return percentage(removed) if abs(removed) >= 0.001 else "0%"
 
 
-def _share(headroom: Headroom[Fitted], gain: float) -> str:
-    """For an end of the gain's interval, the worse risk is taken to be the one in doubt."""
-    lesser = headroom.risk - max(headroom.gain, 0)
-    return _removed(lesser + max(gain, 0), lesser + max(-gain, 0), headroom.original.loss.power)
-
-
 def headroom_words(headroom: Headroom[Fitted]) -> HeadroomWords:
     model, loss, risk = headroom.original, headroom.original.loss, headroom.original.risk
 
-    share, (low, high) = partial(_share, headroom), headroom.interval()
+    def share(gain: float) -> str:
+        """For an end of the gain's interval, the worse risk is taken to be the one in doubt."""
+        lesser = headroom.risk - max(headroom.gain, 0)
+        return _removed(lesser + max(gain, 0), lesser + max(-gain, 0), loss.power)
+
+    low, high = headroom.interval()
     exact = headroom.risk <= ROUNDING * abs(risk.baseline)
     interval = "" if exact else f"95% interval {share(low)} to {share(high)}"
     if is_clear(headroom):

@@ -1,6 +1,7 @@
 """The table of a comparison, which prints with what it shows in words."""
 
 from collections.abc import Sequence
+from html import escape
 
 import numpy as np
 import polars as pl
@@ -30,8 +31,6 @@ class Ranking(pl.DataFrame):
         return f"{aligned(rows)}\n\n{bullets(self.notes)}"
 
     def _repr_html_(self, *, _from_series: bool = False) -> str:
-        from html import escape
-
         return super()._repr_html_() + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
 
 

@@ -1,7 +1,7 @@
 """The table of a model's terms, which the terminal, the notebook and the report share."""
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,7 @@ LONGEST_NAME = 40
 _HEADER = ["Term", "Estimate", "Std. error", "95% low", "95% high", "p"]
 
 
-@dataclass(frozen=True, slots=True)
-class TermTable:
+class TermTable(NamedTuple):
     """A header and rows, and sentences on what the rows leave out."""
 
     rows: list[list[str]]
@@ -40,7 +39,10 @@ def coefficient_table(
     spans = [("Intercept", 0, 1)] * design.layout.intercept
     spans += [(term.label, term.start, term.stop) for term in design.terms if not term.basis]
     groups = [(label, start + (~zero[start:stop]).nonzero()[0]) for label, start, stop in spans]
-    longest = _longest_unfolded([len(own) for _, own in groups], room)
+    lengths = [len(own) for _, own in groups]
+    # The rows that the table takes, by how many coefficients a term may list: at least 2.
+    needed = {most: sum(1 if x > most else x for x in lengths) for most in {2, *lengths}}
+    longest = max([2, *(most for most, count in needed.items() if count <= room)])
     columns, rows = term_columns(model, 0.95, exponentiate), []
     for (label, own), (_, start, stop) in zip(groups, spans, strict=True):
         if start == stop:
@@ -55,10 +57,9 @@ def coefficient_table(
             f"The penalty set {zero.sum():,} of the {len(zero):,} coefficients to zero, and they "
             "are not listed."
         )
-    rest = sum(1 if len(own) > longest else len(own) for _, own in groups) - MOST_ROWS
-    if rest > 0:
+    if (rest := needed[longest] - MOST_ROWS) > 0:
         remarks.append(f"There is no room for {counted(rest, 'more row')}.")
-    if remarks or any(len(own) > longest for _, own in groups):
+    if remarks or any(length > longest for length in lengths):
         remarks.append("tidy() or --json gives every coefficient.")
     if absorbed := design.unshrunk_absorbed:
         names = (f"{x.label} ({counted(len(x.counts), 'level')})" for x in absorbed)
@@ -112,14 +113,6 @@ def smooth_table(model: FitRecord) -> TermTable:
             f"These columns act together, and share both: {printable(', '.join(pairs))}."
         )
     return TermTable([[noun.title(), "Importance", "Degrees of freedom"], *rows], remarks)
-
-
-def _longest_unfolded(lengths: list[int], room: int) -> int:
-    """How many coefficients a term may list for the table to fit in `room` rows: at least 2."""
-    for limit in sorted(set(lengths), reverse=True):
-        if limit <= 2 or sum(1 if length > limit else length for length in lengths) <= room:
-            return max(limit, 2)
-    return 2
 
 
 def _figures(columns: dict[str, Floats], i: int) -> list[str]:

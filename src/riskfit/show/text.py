@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from inspect import cleandoc, signature
-from textwrap import fill
+from textwrap import TextWrapper, fill, indent
 from typing import Any, TypeVar
 from unicodedata import combining, east_asian_width
 
@@ -21,11 +21,6 @@ class Remark(str):
     spans = True
 
 
-def display_width(text: str) -> int:
-    """The columns that the text takes in a terminal."""
-    return sum((not combining(x)) + (east_asian_width(x) in "WF") for x in text)
-
-
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Rows as a text table, with the first column flush left and the others flush right.
 
@@ -33,7 +28,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """
     figures = [row[1:] for row in rows if not isinstance(row[-1], Remark)]
     widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
-    sizes = [display_width(row[0]) for row in rows]
+    # In a terminal an accent takes no column, and a wide letter two.
+    sizes = [
+        sum((not combining(x)) + (east_asian_width(x) in "WF") for x in row[0]) for row in rows
+    ]
     first = max((size for size in sizes if size <= FIRST_COLUMN), default=0)
     lines = []
     for (name, *cells), size in zip(rows, sizes, strict=True):
@@ -44,17 +42,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def bullets(notes: Sequence[str]) -> str:
-    return "\n".join(
-        fill(
-            printable(note),
-            WIDTH,
-            initial_indent="- ",
-            subsequent_indent="  ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for note in notes
-    )
+    wrapper = TextWrapper(WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(wrapper.fill(printable(note)) for note in notes)
 
 
 def shortened(text: str, limit: int = 60) -> str:
@@ -75,14 +64,21 @@ def _without_middle(text: str, limit: int) -> str:
     return text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
 
 
-def sharing_arguments(returns: str = "", **meanings: str) -> Callable[[Function], Function]:
-    """A decorator for a family of functions, which adds Args and any Returns to each docstring."""
+def sharing_arguments(
+    setup: Sequence[str], returns: str = "", **meanings: str
+) -> Callable[[Function], Function]:
+    """A decorator for a family of functions, which adds Args and any Returns to each docstring.
+
+    Each example opens with the statements of `setup`, except those whose name it assigns itself.
+    """
 
     def document(function: Function) -> Function:
         names = (name for name in signature(function).parameters if name != "self")
         lines = (fill(f"    {x}: {meanings[x]}", WIDTH, subsequent_indent=" " * 8) for x in names)
         shared = "Args:\n" + "\n".join(lines) + f"\n\nReturns:\n    {returns}" * bool(returns)
         text, heading = cleandoc(function.__doc__ or ""), "Example:" if returns else "Returns:"
+        opening = "".join(f">>> {x}\n" for x in setup if f"{x.partition(' = ')[0]} = " not in text)
+        text = text.replace("Example:\n", "Example:\n" + indent(opening, "    "))
         function.__doc__ = text.replace(heading, f"{shared}\n\n{heading}")
         return function
 

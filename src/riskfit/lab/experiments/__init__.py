@@ -1,1 +1,1 @@
-"""The experiments, one a file, each with its figure."""
+"""The experiments on lines, on rates of convergence and on polynomials."""

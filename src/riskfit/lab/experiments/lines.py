@@ -17,16 +17,21 @@ from riskfit.lab.result import Result, drawing, experiment, tracked
 from riskfit.lab.theory import fitted
 from riskfit.losses import Absolute, Exponential, Mismatch, Quartic, Squared, Threshold
 
-# In `likelihood`, the curve's loss can have a minimum for each sign of b.
+# A population of one predictor, and a sample's x and y.
+Sample = tuple[Population, Floats, Floats]
+
+# In `likelihood`, the curve's loss can have a minimum for each sign of b. Each noise has its σ.
 STARTS = np.array([[-1.0, -0.5], [-1.0, 0.5]])
+NOISES = (("Gaussian", 0.5), ("Gaussian", 1.0), ("Gaussian", 5.0), ("Laplace", 1.0))
 
 
-def one_sample(population: Population, n: object, usual: int, seed: int) -> tuple[Floats, Floats]:
-    """One sample's x and y. Without `n`, the `usual` size is doubled until both of them vary."""
+def one_sample(given: Any, p: int | None, n: object, usual: int, seed: int) -> Sample:
+    """Without `n`, the `usual` size is doubled until both x and y vary."""
+    population = one_predictor(given, p)
     for size in [usual << k for k in range(8)] if n is None else [n]:
         X, y = population.sample(checked_size(population, size, 4), seed)
         if np.ptp(X) and np.ptp(y):
-            return X[:, 0], y
+            return population, X[:, 0], y
     raise RiskfitError(
         "x or y is the same in every row of this sample, so there is no line to draw. "
         "Use a larger sample or another seed."
@@ -42,13 +47,11 @@ def losses(
     The two losses with a scale take it from the best line's typical error, rounded.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.losses(n=30)
         >>> result.table.columns[:3]
         ['loss', 'formula', 'intercept']
     """
-    source = one_predictor(population, p)
-    x, y = one_sample(source, n, 60, seed)
+    source, x, y = sample = one_sample(population, p, n, 60, seed)
     unit = float(f"{sqrt(source.best_risk):.1g}")
     six = {
         "r²": Squared(),
@@ -75,9 +78,13 @@ def losses(
         f"while mismatch cares only that its line passes through {exact:,} of the rows."
     )
     facts = {"lowest": low["height"], "highest": high["height"]}
-    draw = drawing("losses", source, x, y, six, unit, table)
+    draw = drawing("losses", sample, six, unit, table)
     title = f"Six losses on {len(y):,} rows from {source.name}"
     return Result(title, table, conclusion, facts, 2, draw, chart=(5.6, 4.8))
+
+
+def mean_area(x: Floats, y: Floats, line: Floats) -> float:
+    return float(np.mean(np.square(y - line[0] - line[1] * x)))
 
 
 @experiment
@@ -87,13 +94,11 @@ def squares(
     """Each residual as a true square, whose mean area is least at the fitted line.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.squares()
         >>> result.table.columns[:3]
         ['line', 'intercept', 'slope']
     """
-    source = one_predictor(population, p)
-    x, y = one_sample(source, n, 12, seed)
+    source, x, y = sample = one_sample(population, p, n, 12, seed)
     fit, step = fitted(source, x[:, None], y), y.std() * 0.75
     tilt = np.array([-x.mean(), 1]) * step / x.std()
     lines = {
@@ -104,9 +109,7 @@ def squares(
         "flat": np.array([y.mean(), 0]),
         "population's best": source.best,
     }
-    areas = {
-        name: float(np.mean(np.square(y - line[0] - line[1] * x))) for name, line in lines.items()
-    }
+    areas = {name: mean_area(x, y, line) for name, line in lines.items()}
     table = pl.DataFrame(
         [(name, *line, areas[name], source.risk(line)) for name, line in lines.items()],
         ["line", "intercept", "slope", "mean_area", "true_risk"],
@@ -119,7 +122,7 @@ def squares(
         f"{next_least} line. The fit's true risk is {significant(source.risk(fit))}."
     )
     facts = {"empirical_risk": areas["fitted"], "true_risk": source.risk(fit)}
-    draw = drawing("squares", source, x, y, fit, tilt)
+    draw = drawing("squares", sample, fit, tilt)
     title = f"Squares on {len(y):,} rows from {source.name}"
     return Result(title, table, conclusion, facts, 3, draw, chart=(4.2, 4.2))
 
@@ -133,15 +136,14 @@ def likelihood(
     x and y are standardised first, so that one curve and one set of σ suit any population.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.likelihood()
         >>> result.table.columns[:3]
         ['predictor', 'objective', 'sigma']
     """
     from scipy import optimize
 
-    source = one_predictor(population, p)
-    x, y = ((values - values.mean()) / values.std() for values in one_sample(source, n, 80, seed))
+    source, x, y = one_sample(population, p, n, 80, seed)
+    x, y = ((values - values.mean()) / values.std() for values in (x, y))
 
     def curve(theta: Floats, x: Floats) -> Floats:
         return np.asarray(theta[0] + np.exp(np.minimum(theta[1] * x, 100)))
@@ -159,12 +161,7 @@ def likelihood(
     rows: list[tuple[Any, ...]] = []
     for (name, function), (optimiser, reference) in zip(functions.items(), least, strict=True):
         rows.append((name, "squared loss", None, optimiser, *reference, None))
-        for noise, sigma in (
-            ("Gaussian", 0.5),
-            ("Gaussian", 1.0),
-            ("Gaussian", 5.0),
-            ("Laplace", 1.0),
-        ):
+        for noise, sigma in NOISES:
             theta = _most_likely(function, noise, sigma, x, y)
             apart = np.abs(function(theta, x) - function(reference, x)).max()
             rows.append((name, noise, sigma, "Nelder-Mead", *theta, apart))
@@ -181,7 +178,7 @@ def likelihood(
     )
     title = f"Likelihood and squared loss on {len(y):,} standardised rows from {source.name}"
     facts = {"gaussian_distance": gaussian, "laplace_distance": laplace}
-    draw = drawing("likelihood", source, x, y, functions, table)
+    draw = drawing("likelihood", (source, x, y), functions, table)
     return Result(title, table, conclusion, facts, 3, draw)
 
 
@@ -213,13 +210,11 @@ def approximation(
     """E[y|x], the best line and a fitted line; risk as noise, approximation error and regret.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.approximation()
         >>> result.table.columns[:3]
         ['predictor', 'adds', 'amount']
     """
-    source = one_predictor(population, p)
-    x, y = one_sample(source, n, 20, seed)
+    source, x, y = sample = one_sample(population, p, n, 20, seed)
     fit = fitted(source, x[:, None], y)
     noise, regret, risk = source.noise, source.regret(fit), source.risk(fit)
     missed = max(source.best_risk - noise, 0.0)
@@ -237,6 +232,6 @@ def approximation(
         f"and {regret / risk:.0%} is regret that more rows remove."
     )
     facts = {"noise": noise, "approximation_error": missed, "regret": regret, "risk": risk}
-    draw = drawing("approximation", source, x, y, fit, table)
+    draw = drawing("approximation", sample, fit, table)
     title = f"The risk of a line fitted to {len(y):,} rows from {source.name}"
     return Result(title, table, conclusion, facts, 2, draw, chart=(5.6, 4.8))

@@ -38,7 +38,6 @@ def overfitting(
     coefficients is the root mean squared difference of their predictions, whatever the degree.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.overfitting(degree=3, replicates=5)
         >>> result.table.columns[:3]
         ['degree', 'training', 'estimated']
@@ -76,7 +75,8 @@ def overfitting(
     # The picture is of an ordinary sample: both fits' risks at the highest degree are middling.
     ranks = found[:, -1, 2:4].argsort(axis=0).argsort(axis=0)
     ordinary = generator(seed, n, int(np.abs(ranks - replicates // 2).max(axis=1).argmin()))
-    draw = drawing("overfitting", source, *source.draw(ordinary, n), basis, radius, table)
+    X, y = source.draw(ordinary, n)
+    draw = drawing("overfitting", (source, X[:, 0], y), basis, radius, table)
     facts = {"best_degree": least["degree"], "radius": radius}
     return Result(title, table, conclusion, facts, 3, draw)
 
@@ -98,7 +98,6 @@ def headroom(
     approximation error is at least what is left of the polynomial's risk.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.headroom(degree=3, replicates=3)
         >>> result.table.columns[:3]
         ['degree', 'noise', 'estimated_noise']

@@ -37,7 +37,6 @@ def consistency(
     """X'X/n, X'y/n and the coefficients converging, with the measured rate.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.consistency(sizes=[50, 200], replicates=20)
         >>> result.table.columns[:3]
         ['n', 'xx_error', 'xy_error']
@@ -91,7 +90,6 @@ def regret(
     """Regret's three terms and their sum against n, beside riskfit's one-sample estimate.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.regret(sizes=[50, 200], replicates=20)
         >>> result.table.columns[:3]
         ['n', 'optimism', 'advantage']
@@ -143,7 +141,6 @@ def uniform(
     The ball is centred on the best coefficients. Left out, its radius just holds every fit.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.uniform(sizes=[50, 200], replicates=20)
         >>> result.table.columns[:3]
         ['n', 'gap_at_best', 'gap_at_fit']

@@ -11,7 +11,7 @@ import polars as pl
 from riskfit.errors import checked_count
 from riskfit.lab.intervals import trials
 from riskfit.lab.intervals.trials import OURS, Case, cases
-from riskfit.lab.populations.named import RECIPES, named_population
+from riskfit.lab.populations.independent import RECIPES, named_population
 from riskfit.lab.result import Result, checked_plan, drawing, experiment, tracked
 from riskfit.losses import Logistic, Poisson
 
@@ -26,22 +26,19 @@ _BY_SIZE = {
     ("slope", f"{OURS} HC3"): "First slope: riskfit's HC3",
     ("slope", "classical"): "First slope: classical",
 }
+_BOTH = "{target}: {method}"
 # A study's heading, and the patterns that name its rows and columns.
 _OTHERS = {
     "weights": ("Risk with weights, n = 200, p = 5", "{population}", "{setting}"),
-    "clusters": ("Clusters, p = 3", "{size} {setting}", "{target}: {method}"),
-    "tails": ("Heavy tails, p = 3", "{setting}, {population}", "{target}: {method}"),
-    "predictions": (
-        "90% prediction intervals, n = 2,000, p = 3",
-        "{population}",
-        "{target}: {method}",
-    ),
+    "clusters": ("Clusters, p = 3", "{size} {setting}", _BOTH),
+    "tails": ("Heavy tails, p = 3", "{setting}, {population}", _BOTH),
+    "predictions": ("90% prediction intervals, n = 2,000, p = 3", "{population}", _BOTH),
     "comparisons": ("Comparing two models, n = 200, p = 3", "{setting}", "{target}"),
     "learners": ("Nearest neighbours beside a line, n = 500, p = 5", "{population}", "{target}"),
     "links": ("Risk under a link, with a wrong formula, n = 300, p = 3", "{setting}", "{method}"),
     "flexible": ("Risk of a flexible fit, n = 300, p = 5", "{population}", "{method}"),
     "check": ("Checking new rows, n = 1,000", "{population}", "{target}"),
-    "series": ("A time series, n = 200, p = 3", "{setting}", "{target}: {method}"),
+    "series": ("A time series, n = 200, p = 3", "{setting}", _BOTH),
 }
 
 
@@ -74,10 +71,12 @@ def _section(table: pl.DataFrame, heading: str, down: str, across: str) -> str:
 # The least coverage that passes, by the numbers of rows and coefficients.
 RISK_FLOORS = {(50, 3): 0.90, (100, 20): 0.91, (200, 5): 0.92, (1000, 10): 0.93, (5000, 10): 0.93}
 CLUSTER_FLOORS = {30: 0.92, 100: 0.93}
-COMPARISON_FLOOR, GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.90, 0.98, (0.88, 0.92)
-SERIES_RISK_FLOORS, SERIES_SLOPE_FLOOR = {0.0: 0.92, 0.5: 0.92, 0.9: 0.85}, 0.93
-LINK_FLOOR, FLEXIBLE_FLOOR, TAIL_FLOOR = 0.92, 0.86, 0.90
+SERIES_RISK_FLOORS = {0.0: 0.92, 0.5: 0.92, 0.9: 0.85}
+# And that for a whole study, or for one of its targets.
+STUDY_FLOORS = {"comparisons": 0.90, "learners": 0.90, "links": 0.92, "flexible": 0.86}
+TARGET_FLOORS = {("series", "slope"): 0.93, ("tails", "risk"): 0.90}
 CHECK_FLOORS = {"no false alarm": 0.95, "detected": 0.90}
+GAUSSIAN_CEILING, PREDICTION_LIMITS = 0.98, (0.88, 0.92)
 # A cell may miss its limit by this many Monte Carlo errors.
 SLACK = 2
 
@@ -93,7 +92,6 @@ def audit(*, replicates: int = 2000, seed: int = 0, workers: int = 1) -> Result:
     of worker processes changes no result.
 
     Example:
-        >>> from riskfit import lab
         >>> "misses" in lab.audit(replicates=2).facts
         True
     """
@@ -141,23 +139,13 @@ def _limits(row: dict[str, Any]) -> tuple[float | None, float | None]:
             return RISK_FLOORS[row["size"], row["p"]], ceiling
         case "clusters", "risk" if row["setting"] == trials.EQUAL and row["size"] in CLUSTER_FLOORS:
             return CLUSTER_FLOORS[row["size"]], ceiling
-        case "comparisons" | "learners", _:
-            return COMPARISON_FLOOR, None
         case "series", "risk":
             return SERIES_RISK_FLOORS[float(row["setting"].split()[-1])], None
-        case "series", "slope":
-            return SERIES_SLOPE_FLOOR, None
         case "check", target:
             return CHECK_FLOORS[target], None
-        case "links", _:
-            return LINK_FLOOR, None
-        case "tails", "risk":
-            return TAIL_FLOOR, None
-        case "flexible", _:
-            return FLEXIBLE_FLOOR, None
         case "predictions", "new y":
             return PREDICTION_LIMITS
-    return None, None
+    return TARGET_FLOORS.get((row["study"], row["target"]), STUDY_FLOORS.get(row["study"])), None
 
 
 def _cells() -> Iterator[Cell]:

@@ -32,7 +32,6 @@ def coverage(
     run, except clusters where ten of those are too few for the coefficients.
 
     Example:
-        >>> from riskfit import lab
         >>> result = lab.coverage(studies="rows", replicates=20)
         >>> result.table.columns[:3]
         ['study', 'setting', 'population']
@@ -57,9 +56,8 @@ def coverage(
     # One chart is for the risk and its like, and one for coefficients and predictions.
     known = table.drop_nulls(["level", "error"])
     risks = pl.col("target").is_in(["risk", "regret", "difference"])
-    charts = [_places(own) for own in (known.filter(risks), known.filter(~risks)) if len(own)] or [
-        {}
-    ]
+    parts = [own for own in (known.filter(risks), known.filter(~risks)) if len(own)]
+    charts = list(map(_places, parts or [known]))
     draw, height = drawing("coverage", charts), 1.6 + 0.24 * max(map(len, charts))
     return Result(title, table, conclusion, facts, len(charts), draw, _body(table), (6.6, height))
 

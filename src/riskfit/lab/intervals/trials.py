@@ -1,10 +1,9 @@
 """Trials of coverage: each fits one sample, and says which intervals held the truth."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from math import exp, nan, sqrt
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -15,7 +14,7 @@ from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError
 from riskfit.fitting.learners import BlackBox
 from riskfit.lab.populations.base import Population
-from riskfit.lab.populations.named import Independent
+from riskfit.lab.populations.independent import Independent
 from riskfit.lab.result import generator
 from riskfit.lab.theory import fitted
 from riskfit.losses import Family, Loss, Predictions
@@ -277,8 +276,8 @@ def linked(loss: Family, _population: Population, n: int, random: Generator) -> 
     responses = np.arange(2.0 if loss.takes_words else MOST_COUNT)
     targets, linear = loss.targets(responses), model.predict(_POINTS, scale="link")
     losses = loss.losses(Predictions(responses, targets - linear[:, None], targets))
-    low, high = model.risk.interval()
-    return {("risk", OURS): low <= _SHARES @ (losses * possible.pmf(responses)).sum(axis=1) <= high}
+    truth = _SHARES @ (losses * possible.pmf(responses)).sum(axis=1)
+    return {("risk", OURS): _within(model.risk.interval(), truth)}
 
 
 Trial = Callable[[Population, int, Generator], Hits]
@@ -300,8 +299,7 @@ STUDIES: dict[str, list[tuple[str, Trial]]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Case:
+class Case(NamedTuple):
     """A trial at one `size`: a number of rows, or in the study of clusters a number of those."""
 
     study: str

@@ -14,7 +14,9 @@ from riskfit.show.text import sharing_arguments
 
 MOST_NUMBERS = 10**8
 
+GAUSSIAN_EXAMPLE = ["from riskfit import lab", 'population = lab.population("gaussian", p=2)']
 _method = sharing_arguments(
+    GAUSSIAN_EXAMPLE,
     X="Rows of predictors, without an intercept column.",
     random="A NumPy generator.",
     n="The number of rows.",
@@ -72,8 +74,6 @@ class Population(ABC):
 
         Example:
             >>> import numpy as np
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
             >>> population.mean(np.array([[2.0]])).tolist()
             [2.0]
         """
@@ -88,8 +88,6 @@ class Population(ABC):
 
         Example:
             >>> import numpy as np
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
             >>> population.respond(np.random.default_rng(0), np.zeros((4, 1))).shape
             (4,)
         """
@@ -104,8 +102,6 @@ class Population(ABC):
 
         Example:
             >>> import numpy as np
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
             >>> population.draw(np.random.default_rng(0), 4)[0].shape
             (4, 1)
         """
@@ -118,8 +114,6 @@ class Population(ABC):
             X, without an intercept column, and y.
 
         Example:
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
             >>> X, y = population.sample(50)
             >>> X.shape, y.shape
             ((50, 1), (50,))
@@ -135,8 +129,6 @@ class Population(ABC):
             Their risk less `best_risk`.
 
         Example:
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
             >>> population.regret([0.5, 1])
             0.25
         """
@@ -158,8 +150,6 @@ class Population(ABC):
             Their expected squared loss on a new row.
 
         Example:
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
             >>> population.risk([0.5, 1])
             1.25
         """
@@ -173,8 +163,6 @@ class Population(ABC):
             A column for each of `terms`.
 
         Example:
-            >>> from riskfit import lab
-            >>> population = lab.population("gaussian", p=2)
             >>> X, y = population.sample(50)
             >>> population.design(X).shape
             (50, 2)

@@ -14,8 +14,7 @@ from riskfit.errors import RiskfitError, quoted
 from riskfit.fit import least_squares
 from riskfit.fitting.preparation import table_formula, training_reading, wanted_columns
 from riskfit.lab.populations.base import Population, require_room
-from riskfit.lab.populations.custom import custom_population
-from riskfit.lab.populations.named import named_population
+from riskfit.lab.populations.independent import custom_population, named_population
 from riskfit.lab.populations.quadrature import Marginal, discrete
 from riskfit.linalg.scaling import unscaled
 from riskfit.model.record import Inputs

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from math import pi, prod, sqrt
 from typing import TypeAlias
 
@@ -22,6 +22,10 @@ Integrand: TypeAlias = Callable[[Floats], Floats]
 EDGES = np.array([-16.0, -8, -4, -2, 0, 2, 4, 8, 16])
 AIM, ACCEPTED = 1e-12, 1e-6
 MOST_NODES, MOST_SEGMENTS, CHUNK = 20_000_000, 20_000, 1 << 17
+
+# Lobatto's rule of 11 nodes on [0, 1]. It has one at each end, so no jump hides between segments.
+_NODES = np.concatenate([[-1], Legendre.basis(10).deriv().roots(), [1]])
+_PLACES, _SHARES = (_NODES + 1) / 2, 1 / (11 * 10 * np.square(Legendre.basis(10)(_NODES)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -151,23 +155,14 @@ def _rule(marginal: Marginal, edges: Floats) -> Rule:
 
 
 def _segments(marginal: Marginal, starts: Floats, stops: Floats) -> Rule:
-    places, shares = _lobatto()
     widths = (stops - starts)[:, None]
-    scores = starts[:, None] + widths * places
-    weights = widths * shares * np.exp(-np.square(scores) / 2) / sqrt(2 * pi)
+    scores = starts[:, None] + widths * _PLACES
+    weights = widths * _SHARES * np.exp(-np.square(scores) / 2) / sqrt(2 * pi)
     with np.errstate(all="ignore"):
         nodes = marginal.quantile(scores)
     # Some quantile functions give up in the far tails. `_adapted` checks that little is lost.
     known = np.isfinite(nodes)
     return np.where(known, nodes, marginal.mean), weights * known
-
-
-@cache
-def _lobatto(count: int = 11) -> Rule:
-    """Lobatto's rule on [0, 1]. It has nodes at both ends, so no jump hides between segments."""
-    polynomial = Legendre.basis(count - 1)
-    nodes = np.concatenate([[-1], polynomial.deriv().roots(), [1]])
-    return (nodes + 1) / 2, 1 / (count * (count - 1) * np.square(polynomial(nodes)))
 
 
 def _unsettled() -> RiskfitError:

@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC
+from math import ceil
 from textwrap import wrap
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num, num2date
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.figure import Figure
 
 from riskfit.arrays import Array
 from riskfit.design.terms.design import Variable
@@ -19,7 +20,7 @@ from riskfit.design.terms.levels import GAP, sorted_labels
 from riskfit.errors import RiskfitError, printable
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.summaries import Cloud
-from riskfit.show.style import BLUE, CHART_INCHES, GREY, VERMILION, add_legend, literal
+from riskfit.show.style import BLUE, CHART_INCHES, GREY, VERMILION, add_legend, literal, new_figure
 
 # A cell with up to this many rows is drawn as a dot.
 SPARSE = 2
@@ -51,6 +52,15 @@ class Chart:
     @property
     def height(self) -> float:
         return max(CHART_INCHES[1], MARGIN_INCHES + LINE_INCHES * self.lines)
+
+
+def in_grid(charts: Sequence[Chart], columns: int) -> Figure:
+    figure, axes = new_figure(ceil(len(charts) / columns), columns)
+    for chart, ax in zip(charts, axes, strict=False):
+        chart.draw(ax)
+    for ax in axes[len(charts) :]:
+        ax.remove()
+    return figure
 
 
 def room(ax: Axes) -> int:
@@ -131,13 +141,6 @@ def zero_line(ax: Axes) -> None:
     ax.axhline(0, color=GREY, linewidth=0.9, zorder=2.5)
 
 
-def logarithmic_x(ax: Axes, spelling: Callable[[float], str]) -> None:
-    ax.set_xscale("log")
-    ax.xaxis.set_major_locator(LogLocator(numticks=7))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: spelling(value)))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-
-
 def _epoch_shift() -> float:
     """What turns days since 1970 into Matplotlib's dates, whose epoch is a setting."""
     return float(date2num(np.datetime64("1970-01-01")))  # type: ignore[no-untyped-call]
@@ -157,14 +160,15 @@ class _DayFormatter(ConciseDateFormatter):
         return super().format_data_short(value + _epoch_shift())  # type: ignore[no-untyped-call]
 
 
-def number_axis(ax: Axes, dated: bool) -> None:
-    """Mark x with dates where it counts days since 1970, whatever Matplotlib's zone and epoch."""
-    if dated and _FIRST_DAY < ax.get_xlim()[0] < ax.get_xlim()[1] < _LAST_DAY:
+def number_axis(ax: Axes, dated: bool, side: Literal["x", "y"] = "x", steps: int = 6) -> None:
+    """Mark a side that counts days since 1970 with dates, whatever Matplotlib's zone and epoch."""
+    axis, (low, high) = (ax.xaxis, ax.get_xlim()) if side == "x" else (ax.yaxis, ax.get_ylim())
+    if dated and _FIRST_DAY < low < high < _LAST_DAY:
         locator = _DayLocator(UTC, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
         formatter = _DayFormatter(locator, UTC)  # type: ignore[no-untyped-call]
-        ax.xaxis.set(major_locator=locator, major_formatter=formatter)
+        axis.set(major_locator=locator, major_formatter=formatter)
     else:
-        ax.locator_params(axis="x", nbins=6)
+        ax.locator_params(axis=side, nbins=steps)
 
 
 # The letters in one line of a name, and the height of a name of two lines beside that of one.

@@ -37,7 +37,7 @@ from riskfit.show.figures.summaries import largest
 from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, logarithmic, set_labels
 from riskfit.show.text import shortened
 
-MOST_LINES, MOST_KEPT = 30, 100
+MOST_LINES, MOST_KEPT, MOST_BARS, MOST_STEPS = 30, 100, 20, 12
 
 
 def coefficients_chart(
@@ -125,11 +125,6 @@ def deviations(model: FitRecord) -> Floats:
     return cast(Floats, (spread / scaling.column_scales())[model.design.layout.places])
 
 
-def column_spreads(model: FitRecord) -> Floats:
-    """|coefficient|·sd(column): how far each column moves the predictions. NaN if aliased."""
-    return np.abs(model.coef) * deviations(model)
-
-
 def _event_chart(
     model: FitRecord, kept: Mask, figures: list[Floats], null: float, label: str
 ) -> Chart | None:
@@ -205,11 +200,11 @@ def _draw_estimates(
 
 
 def _sizes(model: FitRecord, contributions: Sequence[Spread]) -> Floats:
-    """How far each coefficient moves the predictions, which decides those that are drawn.
+    """|coefficient|·sd(column): how far each moves the predictions. The largest are drawn.
 
     A term's columns may cancel, so each is capped at the spread of the term's whole contribution.
     """
-    sizes = column_spreads(model)
+    sizes = np.abs(model.coef) * deviations(model)
     for term, spread in zip(model.design.terms, contributions, strict=False):
         own = sizes[term.start : term.stop]
         if (most := np.nanmax(own, initial=0)) > spread.sd:
@@ -282,9 +277,6 @@ def _ranks(design: Design, values: Floats) -> Integers:
     return order.argsort()
 
 
-MOST_BARS = 20
-
-
 def importance_chart(model: FitRecord, scan: Scan) -> Chart:
     if not scan.contributions:
         raise Inapplicable("There is no importance to plot: the model has no predictors.")
@@ -313,9 +305,6 @@ def importance_chart(model: FitRecord, scan: Scan) -> Chart:
         draw,
         ceil(height * len(order)),
     )
-
-
-MOST_STEPS = 12
 
 
 def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | None) -> Chart:

@@ -28,13 +28,7 @@ from riskfit.show.figures.chart import (
     side_labels,
 )
 from riskfit.show.figures.scan import Scan
-from riskfit.show.figures.scenarios import (
-    Scenario,
-    levels_of,
-    make_scenario,
-    number_grid,
-    ranked_predictors,
-)
+from riskfit.show.figures.scenarios import Scenario, make_scenario, ranked_predictors
 from riskfit.show.figures.summaries import largest
 from riskfit.show.style import COLOURS, GREY, INK, add_legend, literal, set_labels
 from riskfit.show.text import shortened
@@ -117,15 +111,15 @@ def _natural(model: FitRecord, values: Floats) -> Floats:
     return np.where(np.abs(values) < 1e300, values, np.nan)
 
 
-def _settings(model: FitRecord, scan: Scan, name: str) -> tuple[Array, list[str]]:
+def _settings(scenario: Scenario, name: str) -> tuple[Array, list[str]]:
     """A few values of an interacting column: its commonest levels, or low, middle and high."""
-    if scan.columns[name].dtype == object:
-        labels, counts = levels_of(model.design, scan, name)
+    if (column := scenario.scan.columns[name]).dtype == object:
+        labels, counts = scenario.levels(name)
         labels = labels[np.sort(largest(counts, MOST_CURVES))]
         return labels, labels.tolist()
-    values = np.unique(np.nanquantile(scan.columns[name], [0.1, 0.5, 0.9], method="nearest"))
-    values = values if len(values) > 1 else np.unique(np.nanquantile(scan.columns[name], [0, 1]))
-    if name in model.design.dates:
+    values = np.unique(np.nanquantile(column, [0.1, 0.5, 0.9], method="nearest"))
+    values = values if len(values) > 1 else np.unique(np.nanquantile(column, [0, 1]))
+    if name in scenario.model.design.dates:
         return values, [str(np.datetime64(floor(value), "D")) for value in values]
     digits = max([3, *(digits_apart(*sorted(np.abs(pair))) for pair in pairwise(values))])
     texts = (f"{v:.0f}" if v % 1 == 0 and abs(v) < 1e9 else significant(v, digits) for v in values)
@@ -143,15 +137,15 @@ def _held(scenario: Scenario, sentence: str, *varied: str | None) -> str:
 def _effect(scenario: Scenario, name: str, partner: str | None) -> _Effect:
     model, scan, counts, levels = scenario.model, scenario.scan, np.zeros(0), 0
     if scan.columns[name].dtype == object:
-        values, counts = levels_of(model.design, scan, name)
+        values, counts = scenario.levels(name)
         levels, shown = len(values), np.sort(largest(counts, MOST_LEVELS))
         values, counts = values[shown], counts[shown]
     else:
-        values = number_grid(model, scan, name, trimmed=bool(model.estimate.smooths))
+        values = scenario.grid(name, trimmed=bool(model.estimate.smooths))
     changes: list[dict[str, Array]] = [{}]
     settings = [""]
     if partner:
-        others, settings = _settings(model, scan, partner)
+        others, settings = _settings(scenario, partner)
         changes = [{partner: others[[i]]} for i in range(len(others))]
     curves = _natural(model, np.array([scenario.predict({name: values, **c}) for c in changes]))
     if np.isfinite(curves[:, 0]).any(axis=0).sum() < 2:

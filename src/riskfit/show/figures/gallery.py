@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
-from math import ceil
+from itertools import chain, islice
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -12,8 +11,8 @@ from matplotlib.figure import Figure
 from riskfit.design.response import outer_inverse
 from riskfit.errors import RiskfitError, checked_choice
 from riskfit.model.record import FitRecord
-from riskfit.show.figures import diagnostics, effects, estimates
-from riskfit.show.figures.chart import Chart, Inapplicable
+from riskfit.show.figures import diagnostics, effects
+from riskfit.show.figures.chart import Chart, Inapplicable, in_grid
 from riskfit.show.figures.coefficients import coefficients_chart, importance_chart
 from riskfit.show.figures.scan import Scan, only_number, scan_rows, with_calendar_columns
 from riskfit.show.figures.surfaces import surface_chart, surface_charts
@@ -25,15 +24,15 @@ OVERVIEW_EFFECTS, OVERVIEW_CURVES, OVERVIEW_SURFACES = 6, 12, 3
 
 _OF_MODEL: dict[str, Callable[[FitRecord], Chart]] = {
     "coefficients": coefficients_chart,
-    "calibration": estimates.calibration_chart,
-    "errors": estimates.errors_chart,
-    "risk": estimates.risk_chart,
-    "spread": estimates.spread_chart,
-    "path": estimates.path_chart,
-    "tuning": estimates.tuning_chart,
+    "calibration": diagnostics.calibration_chart,
+    "errors": diagnostics.errors_chart,
+    "risk": diagnostics.risk_chart,
+    "spread": diagnostics.spread_chart,
+    "path": diagnostics.path_chart,
+    "tuning": diagnostics.tuning_chart,
 }
 _OF_ROWS: dict[str, Callable[..., Chart]] = {
-    "forecast": estimates.forecast_chart,
+    "forecast": diagnostics.forecast_chart,
     "fit": diagnostics.fit_chart,
     "effect": effects.effect_chart,
     "surface": surface_chart,
@@ -96,16 +95,10 @@ def plot(
 
 
 def _overview(model: FitRecord, scan: Scan) -> Figure:
-    says, trust = sections(
-        model, scan, OVERVIEW_CURVES if model.estimate.smooths else OVERVIEW_EFFECTS
-    )
-    charts = says + trust
+    most = OVERVIEW_CURVES if model.estimate.smooths else OVERVIEW_EFFECTS
+    charts = list(chain(*sections(model, scan, most)))
     columns = 2 if len(charts) == 4 else 4 if len(charts) > 15 else min(len(charts), 3)
-    figure, axes = new_figure(ceil(len(charts) / columns), columns)
-    for chart, ax in zip(charts, axes, strict=False):
-        chart.draw(ax)
-    for ax in axes[len(charts) :]:
-        ax.remove()
+    figure = in_grid(charts, columns)
     figure.suptitle(literal(title(model), 40 * columns), color=INK, fontsize=12)
     return figure
 

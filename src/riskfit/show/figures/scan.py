@@ -24,13 +24,7 @@ from riskfit.model.new_rows import as_table, open_rows
 from riskfit.model.record import FitRecord
 from riskfit.model.spread import interval_ends
 from riskfit.passes.block import PERIOD
-from riskfit.show.figures.summaries import (
-    Cloud,
-    Distribution,
-    largest,
-    make_cloud,
-    make_distribution,
-)
+from riskfit.show.figures.summaries import Cloud, Distribution, largest
 from riskfit.time.periods import periods_of
 from riskfit.time.reading import clock_of
 from riskfit.time.timeline import BAND_LEVEL
@@ -227,11 +221,11 @@ def _scan_batch(
         x = encoded.evaluator.variable(calls.get(name) or column_node(name))
         y = block.predictions(residual).response
     return Scan(
-        make_cloud(fitted, residual, many),
-        make_cloud(fitted, fitted + residual, many),
-        make_cloud(batch.leverage, standardised, many),
-        make_cloud(x, y, many),
-        make_distribution(standardised, many),
+        Cloud.of(fitted, residual, many),
+        Cloud.of(fitted, fitted + residual, many),
+        Cloud.of(batch.leverage, standardised, many),
+        Cloud.of(x, y, many),
+        Distribution.of(standardised, many),
         np.array([np.bincount(groups, weights * part, len(cuts) + 1) for part in parts]),
         _band(model, job, encoded, combined),
         rows(largest(np.abs(residual), NOTABLE)),

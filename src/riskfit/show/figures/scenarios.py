@@ -41,6 +41,34 @@ class Scenario:
         )
         return np.hstack(list(map(self.predict, parts)))
 
+    def levels(self, name: str) -> tuple[Array, Floats]:
+        """A column's labels, in the model's order, and how many rows have each."""
+        for variable in self.model.design.variables.values():
+            levels, source = variable.levels, variable.source
+            if levels and source.kind == "name" and source.value == name:
+                return np.array(levels.labels, object), np.array(levels.counts, float)
+        labels, counts = np.unique(self.scan.columns[name], return_counts=True)
+        return labels, counts.astype(float)
+
+    def grid(self, name: str, trimmed: bool = False) -> Floats:
+        """Values across a column's training range. One with just two, as 0 and 1, has those.
+
+        If `trimmed`, tails that would take up most of the range are left out. In a periodic term
+        even steps could trace a cycle that is not there, so the rows' own values are used.
+        """
+        values = np.unique(np.append(self.scan.columns[name], self.model.ranges.get(name, ())))
+        values = np.asarray(values[~np.isnan(values)])
+        if len(values) <= 2 or _is_periodic(self.model.design, name):
+            return values
+        if trimmed:
+            sample = np.append(self.scan.columns[name], values[1])
+            low, high = np.nanquantile(sample, [0.005, 0.995], method="nearest")
+            if 0 < 2 * (high - low) < np.ptp(values):
+                values = values[(low <= values) & (values <= high)]
+        # Quantiles follow a curve where the rows are crowded, as near zero under a logarithm.
+        crowded = np.quantile(values, np.linspace(0, 1, 30), method="nearest")
+        return np.union1d(np.linspace(values[0], values[-1], 100), crowded)
+
     def _predict(self, changes: Mapping[str, Array], size: int) -> Floats:
         design, estimate = self.model.design, self.model.estimate
         encoded = encode_columns(self.model, {**self.typical, **changes})
@@ -100,35 +128,6 @@ def _column(values: Array, size: int, dated: bool) -> Column:
     return Numbers(np.broadcast_to(values, size), "date" if dated else "number")
 
 
-def levels_of(design: Design, scan: Scan, name: str) -> tuple[Array, Floats]:
-    """A column's labels, in the model's order, and how many rows have each."""
-    for variable in design.variables.values():
-        if variable.levels and variable.source.kind == "name" and variable.source.value == name:
-            return np.array(variable.levels.labels, object), np.array(variable.levels.counts, float)
-    labels, counts = np.unique(scan.columns[name], return_counts=True)
-    return labels, counts.astype(float)
-
-
-def number_grid(model: FitRecord, scan: Scan, name: str, trimmed: bool = False) -> Floats:
-    """Values across a column's training range. One with just two, such as 0 and 1, has those.
-
-    If `trimmed`, tails that would take up most of the range are left out. In a periodic term even
-    steps could trace a cycle that is not there, so the rows' own values are used.
-    """
-    values = np.unique(np.append(scan.columns[name], model.ranges.get(name, ())))
-    values = np.asarray(values[~np.isnan(values)])
-    if len(values) <= 2 or _is_periodic(model.design, name):
-        return values
-    if trimmed:
-        sample = np.append(scan.columns[name], values[1])
-        low, high = np.nanquantile(sample, [0.005, 0.995], method="nearest")
-        if 0 < 2 * (high - low) < np.ptp(values):
-            values = values[(low <= values) & (values <= high)]
-    # Quantiles follow a curve where the rows are crowded, as near zero under a logarithm.
-    crowded = np.quantile(values, np.linspace(0, 1, 30), method="nearest")
-    return np.union1d(np.linspace(values[0], values[-1], 100), crowded)
-
-
 def _is_periodic(design: Design, name: str) -> bool:
     parts = (part for variable in design.variables.values() for part in variable.node.walk())
     cycles = (part for part in parts if part.is_call("sin", "cos") or "%%" in part.tags)
@@ -137,17 +136,17 @@ def _is_periodic(design: Design, name: str) -> bool:
 
 def make_scenario(model: FitRecord, scan: Scan) -> Scenario:
     """Medians and commonest levels or, if no row could have them all, the real row nearest them."""
-    typical, distance = {}, np.zeros(len(scan.sample))
+    typical: dict[str, Array] = {}
+    scenario, distance = Scenario(model, scan, typical), np.zeros(len(scan.sample))
     for name, values in scan.columns.items():
         if values.dtype == object:
-            labels, counts = levels_of(model.design, scan, name)
+            labels, counts = scenario.levels(name)
             typical[name] = labels[[counts.argmax()]]
             distance += values != typical[name]
         else:
             known = values[~np.isnan(values)] if not np.isnan(values).all() else values
             typical[name] = np.quantile(known, [0.5], method="lower")
             distance += np.nan_to_num(np.abs(values - typical[name]) / (np.ptp(known) or 1), nan=1)
-    scenario = Scenario(model, scan, typical)
     if np.isnan(scenario.predict({})[0, 0]):
         row = [distance.argmin()]
         return replace(scenario, typical={name: v[row] for name, v in scan.columns.items()})

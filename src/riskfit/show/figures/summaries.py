@@ -26,15 +26,20 @@ class Cloud:
     bounds: Floats
     binned: bool
 
+    @staticmethod
+    def of(x: Floats, y: Floats, binned: bool) -> "Cloud":
+        """The cloud of some points, less those with a NaN."""
+        points = np.array([x, y])
+        if not (known := np.isfinite(x) & np.isfinite(y)).all():
+            points = points[:, known]
+        bounds = np.array([points.min(axis=1, initial=np.inf), points.max(axis=1, initial=-np.inf)])
+        return Cloud(points, np.ones(points.shape[1], np.int64), bounds, binned).thinned()
+
     def merge(self, other: "Cloud") -> "Cloud":
         both = np.array([self.bounds, other.bounds])
-        joined = Cloud(
-            np.concatenate([self.points, other.points], axis=1),
-            np.concatenate([self.counts, other.counts]),
-            np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)]),
-            self.binned,
-        )
-        return joined.thinned()
+        bounds = np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])
+        points = np.hstack([self.points, other.points])
+        return Cloud(points, np.append(self.counts, other.counts), bounds, self.binned).thinned()
 
     def thinned(self) -> "Cloud":
         if not self.binned or not len(self.counts):
@@ -66,21 +71,21 @@ class Cloud:
         return list(zip(first, (last - first + 1).astype(int), steps, strict=True))
 
 
-def make_cloud(x: Floats, y: Floats, binned: bool) -> Cloud:
-    """The cloud of some points, less those with a NaN."""
-    points = np.array([x, y])
-    if not (known := np.isfinite(x) & np.isfinite(y)).all():
-        points = points[:, known]
-    bounds = np.array([points.min(axis=1, initial=np.inf), points.max(axis=1, initial=-np.inf)])
-    return Cloud(points, np.ones(points.shape[1], np.int64), bounds, binned).thinned()
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Distribution:
     """A frequency table: distinct values in rising order, and how many rows have each."""
 
     values: Floats
     counts: Integers
+
+    @staticmethod
+    def of(values: Floats, rounded: bool) -> "Distribution":
+        """That of the finite values. If they are `rounded` to three digits, it stays small."""
+        values = values[np.isfinite(values)]
+        if rounded:
+            fractions, exponents = np.frexp(values)
+            values = np.ldexp(np.rint(fractions * 2**BITS), exponents - BITS)
+        return Distribution(*np.unique(values, return_counts=True))
 
     @property
     def size(self) -> int:
@@ -94,15 +99,6 @@ class Distribution:
     def at(self, ranks: Integers) -> Floats:
         """Order statistics, from rank 0."""
         return self.values[self.counts.cumsum().searchsorted(ranks, "right")]
-
-
-def make_distribution(values: Floats, rounded: bool) -> Distribution:
-    """The frequency table of the finite values. If `rounded` to three digits, it stays small."""
-    values = values[np.isfinite(values)]
-    if rounded:
-        fractions, exponents = np.frexp(values)
-        values = np.ldexp(np.rint(fractions * 2**BITS), exponents - BITS)
-    return Distribution(*np.unique(values, return_counts=True))
 
 
 def largest(sizes: Floats, count: int) -> Integers:

@@ -144,14 +144,12 @@ def _draw(across: _Side, up: _Side, heights: Floats, ax: Axes) -> None:
         names = [literal(label, 10) for label in across.labels]
         tilt = {"rotation": 45, "ha": "right"} if len("".join(names)) > 28 else {}
         ax.set_xticks(range(len(names)), names, **tilt)  # type: ignore[arg-type]
-    elif across.dated:
-        number_axis(ax, True)
     else:
-        ax.locator_params(axis="x", nbins=4)
+        number_axis(ax, across.dated, steps=4)
     if up.labels:
         ax.set_yticks(range(len(up.labels)), [literal(label, 14) for label in up.labels])
         ax.invert_yaxis()
     elif up.dated:
-        ax.yaxis_date()
+        number_axis(ax, True, "y")
     title = f"{literal(across.name, 14)} and {literal(up.name, 14)}"
     set_labels(ax, title, literal(across.name), literal(up.name, 30))
