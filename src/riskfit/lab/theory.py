@@ -141,15 +141,16 @@ def _least_in_ball(slope: Floats, curvature: Floats) -> Floats:
     values, vectors = np.linalg.eigh(curvature / scale)
     negative_gradient, above = -(slope / scale) @ vectors, values - values[0]
 
-    def step_at(log_least: float) -> Floats:
-        return np.asarray(negative_gradient / (above + exp(log_least)))
+    def excess(log_least: float) -> float:
+        return float(np.square(negative_gradient / (above + exp(log_least))).sum()) - 1
 
-    least = log(max(values[0], 1e-30))
-    step = step_at(least)
-    if np.square(step).sum() > 1:
+    log_least = log(max(values[0], 1e-30))
+    if excess(log_least) > 0:
         most = log(2 * np.linalg.norm(negative_gradient))
-        step = step_at(brentq(lambda x: np.square(step_at(x)).sum() - 1, least, most, xtol=1e-15))
+        log_least = brentq(excess, log_least, most, xtol=1e-15)
+        step = negative_gradient / (above + exp(log_least))
         return np.asarray(vectors @ step / np.linalg.norm(step))
+    step = negative_gradient / (above + exp(log_least))
     if values[0] < 0:
         # The hard case: g has no part along the lowest direction, which takes up the slack.
         step[0] = np.copysign(np.sqrt(max(1 - step[1:] @ step[1:], 0)), negative_gradient[0])
