@@ -8,10 +8,11 @@ import numpy as np
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, checked_number, counted
 from riskfit.fit import least_squares
-from riskfit.lab.populations.base import Population
+from riskfit.lab.populations.base import GAUSSIAN_EXAMPLE, Population
 from riskfit.show.text import sharing_arguments
 
 _of_sample = sharing_arguments(
+    [*GAUSSIAN_EXAMPLE, "X, y = population.sample(50)"],
     population="The `Population` that the sample came from.",
     X="The sample's predictors, without an intercept column.",
     y="The sample's responses.",
@@ -60,9 +61,6 @@ def regret_terms(population: Population, X: Any, y: Any) -> RegretTerms:
         `optimism`, `advantage` and `luck`, whose sum is the regret.
 
     Example:
-        >>> from riskfit import lab
-        >>> population = lab.population("gaussian", p=2)
-        >>> X, y = population.sample(50)
         >>> lab.regret_terms(population, X, y).advantage < 0
         True
     """
@@ -78,9 +76,6 @@ def uniform_gap(population: Population, X: Any, y: Any, radius: float) -> float:
         The supremum, exactly.
 
     Example:
-        >>> from riskfit import lab
-        >>> population = lab.population("gaussian", p=2)
-        >>> X, y = population.sample(50)
         >>> round(lab.uniform_gap(population, X, y, radius=1), 2)
         0.41
     """
@@ -95,9 +90,6 @@ def uniform_gap_point(population: Population, X: Any, y: Any, radius: float) -> 
         Coefficients, in the order of the population's `terms`.
 
     Example:
-        >>> from riskfit import lab
-        >>> population = lab.population("gaussian", p=2)
-        >>> X, y = population.sample(50)
         >>> lab.uniform_gap_point(population, X, y, radius=1).round(2).tolist()
         [0.45, 0.11]
     """
