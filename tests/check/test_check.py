@@ -131,17 +131,30 @@ def test_a_predictor_that_is_wholly_missing_shows_as_drift(column, tmp_path):
     model = riskfit.fit("y ~ x + g", rows())
     new = rows(seed=1).with_columns(pl.when(False).then(column).alias(column))
     check = model.check(new, reference=rows())
-    assert check.holds is None and check.risk is None
+    assert check.holds is False and check.risk is None
     assert check.drift["missing"].to_list() == [column == "x", column == "g"]
     assert check.drift.filter(column=column)["shift"][0] > 1
-    assert "None of these rows can be scored" in str(check) and "100%" in str(check)
+    assert "does not hold on these rows: none can be scored" in str(check)
+    assert "100%" in str(check)
     check.report(tmp_path / "c.html")
 
 
 def test_rows_that_each_lack_something_show_their_drift():
     model = riskfit.fit("y ~ x", rows())
     check = model.check({"x": [1, None, None, 0], "y": [None, 1, 2, None]})
-    assert check.holds is None and check.drift["missing"].to_list() == [0.5]
+    assert check.holds is False and check.drift["missing"].to_list() == [0.5]
+
+
+def test_a_response_that_either_of_two_columns_gives_is_scored():
+    first = pl.int_range(pl.len()) % 2 == 0
+    old, new = (
+        rows(seed=seed).with_columns(a=pl.when(first).then("y"), b=pl.when(~first).then("y"))
+        for seed in (0, 1)
+    )
+    model = riskfit.fit("ifelse(is.na(a), b, a) ~ x", old)
+    errors = new["y"].to_numpy() - model.predict(new)
+    assert model.check(new).risk.estimate == approx(np.mean(errors**2))
+    assert model.check(new.drop("a")).holds is None
 
 
 def test_a_cluster_column_with_no_values_is_as_if_absent():
@@ -150,11 +163,12 @@ def test_a_cluster_column_with_no_values_is_as_if_absent():
     assert empty.scores.equals(model.check(new.drop("t")).scores)
 
 
-@pytest.mark.parametrize(("change", "status"), [(0, 0), (pl.col("y"), 3), (0.4, 3)])
+@pytest.mark.parametrize(("change", "status"), [(0, 0), (pl.col("y"), 3), (0.4, 3), (None, 3)])
 def test_the_command(change, status, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     riskfit.fit("y ~ x + g", rows()).save("m.json")
-    rows(seed=1).with_columns(pl.col("y") + change).write_csv("new.csv")
+    changed = pl.col("x") + None if change is None else pl.col("y") + change
+    rows(seed=1).with_columns(changed).write_csv("new.csv")
     command = "riskfit check m.json new.csv --json --fail" + " --report c.html" * (not status)
     monkeypatch.setattr(sys, "argv", command.split())
     with pytest.raises(SystemExit) as stop:

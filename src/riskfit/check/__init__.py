@@ -56,7 +56,8 @@ class Check(Tables):
 
     Attributes:
         holds: False if the risk is clearly above the model's own estimate, or the predictions are
-            clearly and materially biased. None if no row has both a response and a prediction.
+            clearly and materially biased, or no row with a response has a prediction. None
+            without responses.
         risk: The `Risk` on these rows, or None if none can be scored.
         expected: The risk to expect from the predictors alone, or NaN if the model cannot say.
         scores: `metric, estimate, low, high`.
@@ -137,14 +138,12 @@ def check(
             if reference is not None:
                 shifts = _shifts(model, job, reference, predictors, encoding)
                 drift = drift.with_columns(shift=shifts)
-            filled = {x for x in names if found.columns[x].missing < found.rows}
-            answered = bool(responses) and filled.issuperset(responses)
             files = (*input_files(data), *input_files(reference))
-            about = Findings(model, found.rows, level, files, answered)
+            about = Findings(model, found.rows, level, files)
             empty = pl.DataFrame(schema=SCORES), pl.DataFrame(schema=SEGMENTS)
             expected = float(found.expected[1] / found.expected[0]) if found.expected[0] else nan
-            result = Check(None, None, expected, *empty, drift, about)
-            if not (answered and found.scorable):
+            result = Check(False if found.answered else None, None, expected, *empty, drift, about)
+            if not found.scorable:
                 return result
             risk = _risk(model, table, client)
             held_out = _held_out(model, opened, risk)

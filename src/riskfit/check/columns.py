@@ -11,9 +11,9 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from riskfit.arrays import Codes, Floats, Integers
+from riskfit.arrays import Codes, Floats, Integers, Mask
 from riskfit.design.feed import Job
-from riskfit.design.formula.expressions import columns_of
+from riskfit.design.formula.expressions import Uses, columns_of
 from riskfit.design.formula.syntax import column_node
 from riskfit.design.terms.blocks import design_reading
 from riskfit.design.terms.evaluator import Evaluator
@@ -154,20 +154,21 @@ def _rounded(value: float, digits: int) -> str:
 
 @dataclass(slots=True, eq=False)
 class Profile:
-    """A table's columns, and how many of its rows are `scorable`, with a response and a prediction.
+    """A table's columns, and whether any row is `answered` by a response, or is `scorable` too.
 
-    `expected` has the total weight of those with a prediction, and their total expected loss.
+    `expected` has the total weight of the rows with a prediction, and their total expected loss.
     """
 
     rows: int
-    scorable: int
+    answered: bool
+    scorable: bool
     expected: Floats
     columns: dict[str, Column]
 
     def merge(self, other: "Profile") -> "Profile":
         columns = {name: own.merge(other.columns[name]) for name, own in self.columns.items()}
-        rows, scorable = self.rows + other.rows, self.scorable + other.scorable
-        return Profile(rows, scorable, self.expected + other.expected, columns)
+        either = self.answered or other.answered, self.scorable or other.scorable
+        return Profile(self.rows + other.rows, *either, self.expected + other.expected, columns)
 
     def drift(self, names: Sequence[str]) -> pl.DataFrame:
         shares = {
@@ -203,13 +204,21 @@ def _profile(model: FitRecord, reading: Reading, names: Sequence[str], batch: Ba
             gaps = evaluator.gaps(name)
             present = True if gaps is None else ~evaluator.kept(gaps)
             column.unseen = int(np.sum(np.any(masks, axis=0) & present))
-    if not (size := encoded.block.size):
-        return Profile(batch.size, 0, np.zeros(2), columns)
-    responses = [evaluator.gaps(x) for x in design.formula.response_uses.columns if x in names]
-    unanswered = np.any([evaluator.kept(x) for x in responses if x is not None], axis=0).sum()
-    weights = model.estimate.predictor.scaling.row_weights(encoded.block)
-    expected = np.array([weights.sum(), (weights * _expected(linear)).sum()])
-    return Profile(batch.size, size - int(unanswered), expected, columns)
+    answered, expected = _answered(design.formula.response_uses, evaluator), np.zeros(2)
+    if encoded.block.size:
+        weights = model.estimate.predictor.scaling.row_weights(encoded.block)
+        expected = np.array([weights.sum(), (weights * _expected(linear)).sum()])
+    return Profile(batch.size, answered.any(), evaluator.kept(answered).any(), expected, columns)
+
+
+def _answered(response: Uses, evaluator: Evaluator) -> Mask:
+    """The rows with all of the response's required columns, and at least one of its columns."""
+    none = np.zeros(evaluator.batch.size, bool)
+    if response.columns.keys() - evaluator.columns.keys():
+        return none
+    gaps = {x: none if (own := evaluator.gaps(x)) is None else own for x in response.columns}
+    lacking = [np.all([*gaps.values()], axis=0), *(gaps[x] for x in response.required)]
+    return ~np.any(lacking, axis=0)
 
 
 def _expected(linear: LinearPredictor) -> Floats:

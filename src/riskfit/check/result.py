@@ -38,16 +38,14 @@ _SCORES = {
 class Findings:
     """What a check's words and figures need, beside its tables.
 
-    The risk may be `worse` than promised, and the predictions `biased`. The rows may be `answered`
-    with responses, the `training` rows, or `one_group`: a single cluster or period. `inputs` are
-    the files read.
+    The risk may be `worse` than promised, and the predictions `biased`. The rows may be the
+    `training` rows, or `one_group`: a single cluster or period. `inputs` are the files read.
     """
 
     model: FitRecord
     rows: int
     level: float
     inputs: tuple[Any, ...]
-    answered: bool
     training: bool = False
     worse: bool = False
     biased: bool = False
@@ -119,11 +117,13 @@ def words(check: Tables) -> Words:
 
 def _verdict(check: Tables) -> str:
     about, noun = check.findings, "error" if check.findings.model.loss.power else "loss"
-    if check.holds is None and about.answered:
-        advice = f" {EARLIER_ROWS}" * bool(about.model.design.formula.lags)
-        return f"None of these rows can be scored, since each lacks a value that it needs.{advice}"
     if check.holds is None:
         return "These rows have no responses yet, so it is too early to say if the model holds."
+    if check.risk is None:
+        return (
+            "The model does not hold on these rows: none can be scored, since each one with a "
+            "response lacks a value that the model needs."
+        ) + f" {EARLIER_ROWS}" * bool(about.model.design.formula.lags)
     flagged = check.segments["flag"].count()
     but = f" But it is clearly biased in {counted(flagged, 'segment')}." * bool(flagged)
     faults = [f"its {noun} is clearly above what it promised"] * about.worse
