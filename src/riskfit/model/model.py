@@ -47,7 +47,7 @@ _HERE = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model(Tabulated):
     """A fitted linear predictor with its risk on new data. Print it for a summary.
 
@@ -56,8 +56,6 @@ class Model(Tabulated):
 
     Attributes:
         coef: The coefficients, in the order of `terms`, with NaN for an aliased column.
-        se: Their standard errors, with NaN where there is none.
-        vcov: Their covariance matrix.
         dropped: How many of the table's rows were left out.
         notes: The summary's remarks.
     """
@@ -227,9 +225,7 @@ class Model(Tabulated):
             kind: `empirical` comes from the held-out errors of similar predictions, scaled to the
                 row by any `spread`. For least squares, `gaussian` assumes constant normal noise.
                 `mean` is for the line, mean or probability itself.
-            unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean over the known levels. Left out it is `error`, but
-                a new pooled level gets the mean, unless it is a known one but for case or spacing.
+            unseen: As for `predict`.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             encoding: A text file's encoding. Left out, that of the fit.
 
@@ -268,9 +264,7 @@ class Model(Tabulated):
             data: Any table that `fit` takes, with the response and the predictors.
             y: For a model from `fit_arrays`, the response that goes with X.
             loss: The loss to score by. Left out, that of the fit.
-            unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean over the known levels. Left out it is `error`, but
-                a new pooled level gets the mean, unless it is a known one but for case or spacing.
+            unseen: As for `predict`.
             scale: `fitted`, or `response` to undo a log or square root of the response.
             weighted: False counts every row once, though the fit had weights.
             encoding: A text file's encoding. Left out, that of the fit.
@@ -337,9 +331,7 @@ class Model(Tabulated):
 
         Args:
             data: Any table that `fit` takes. It needs only the predictors.
-            unseen: `error` refuses a level that the fit never saw, `missing` leaves its row out,
-                and `average` gives it the mean over the known levels. Left out it is `error`, but
-                a new pooled level gets the mean, unless it is a known one but for case or spacing.
+            unseen: As for `predict`.
             by: `term` or `column`.
             encoding: A text file's encoding. Left out, that of the fit.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -194,7 +195,12 @@ class ByPosition(np.ndarray[Any, np.dtype[np.float64]]):
         return repr(np.asarray(self))
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+def _read_only(array: Floats) -> Floats:
+    array.flags.writeable = False
+    return array.view(ByPosition)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class FitRecord:
     """Everything that a fit found, as plain data. `Model` adds the methods that users call."""
 
@@ -205,19 +211,28 @@ class FitRecord:
     ranges: Mapping[str, tuple[float, float]]
     notes: tuple[str, ...]
     coef: Floats = field(init=False)
-    se: Floats = field(init=False)
-    vcov: Floats = field(init=False)
 
     def __post_init__(self) -> None:
-        estimate, layout, size = self.estimate, self.design.layout, len(self.terms)
-        coef = np.where(estimate.aliased, np.nan, estimate.predictor.coefficients(layout))
-        if estimate.covariance is None or estimate.whitening is None:
-            se, vcov = np.full(size, np.nan), np.broadcast_to(np.nan, (size, size))
-        else:
-            se, vcov = estimate.covariance.of_coefficients(estimate.whitening, layout)
-        for name, array in (("coef", coef), ("se", se), ("vcov", vcov)):
-            array.flags.writeable = False
-            object.__setattr__(self, name, array.view(ByPosition))
+        coef = self.estimate.predictor.coefficients(self.design.layout)
+        object.__setattr__(self, "coef", _read_only(np.where(self.estimate.aliased, np.nan, coef)))
+
+    @cached_property
+    def _errors(self) -> tuple[Floats, Floats]:
+        """Made when first read, since many records are only steps of a fit, or only predict."""
+        covariance, whitening = self.estimate.covariance, self.estimate.whitening
+        if covariance and whitening:
+            return covariance.of_coefficients(whitening, self.design.layout)
+        return np.full(size := len(self.terms), np.nan), np.broadcast_to(np.nan, (size, size))
+
+    @property
+    def se(self) -> Floats:
+        """The coefficients' standard errors, with NaN where there is none."""
+        return _read_only(self._errors[0])
+
+    @property
+    def vcov(self) -> Floats:
+        """The coefficients' covariance matrix."""
+        return _read_only(self._errors[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, own.name) for own in fields(self) if own.init)

@@ -84,7 +84,6 @@ def _unlisted(model: FitRecord) -> dict[str, str]:
 class Tabulated(FitRecord):
     """A record that maketables can read."""
 
-    __slots__ = ()
     __maketables_stat_labels__: ClassVar = _STATISTIC_LABELS
 
     @property
