@@ -22,6 +22,7 @@ def with_level(label):
     [
         "x + g",
         "x | g",
+        "x:g | g",
         "C(g, 'g003') + x:g",
         "poly(x, 2) * g + h:g",
         "x + pool(g, k=5)",

@@ -208,7 +208,8 @@ def _profile(model: FitRecord, reading: Reading, names: Sequence[str], batch: Ba
     if encoded.block.size:
         weights = model.estimate.predictor.scaling.row_weights(encoded.block)
         expected = np.array([weights.sum(), (weights * _expected(linear)).sum()])
-    return Profile(batch.size, answered.any(), evaluator.kept(answered).any(), expected, columns)
+    scorable = bool(evaluator.kept(answered).any())
+    return Profile(batch.size, bool(answered.any()), scorable, expected, columns)
 
 
 def _answered(response: Uses, evaluator: Evaluator) -> Mask:
@@ -218,7 +219,7 @@ def _answered(response: Uses, evaluator: Evaluator) -> Mask:
         return none
     gaps = {x: none if (own := evaluator.gaps(x)) is None else own for x in response.columns}
     lacking = [np.all([*gaps.values()], axis=0), *(gaps[x] for x in response.required)]
-    return ~np.any(lacking, axis=0)
+    return np.asarray(~np.any(lacking, axis=0))
 
 
 def _expected(linear: LinearPredictor) -> Floats:
