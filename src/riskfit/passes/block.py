@@ -10,12 +10,14 @@ from riskfit.losses import Predictions
 from riskfit.penalties import Roughness
 
 LONGEST_BLOCK = 1 << 18
-# Absorbed categories make several copies of a block's columns, which should stay in the cache.
+# Columns that are computed, or copied for absorbed categories, should stay in the cache.
 CACHED_BLOCK = 1 << 16
 # The names of the keys that tell clusters apart. The second is only for two-way errors.
 CLUSTER, SECOND_CLUSTER = "cluster", "second_cluster"
 # For rows in time: the number of each row's period, and the key of its series.
 PERIOD, SERIES = "period", "series"
+# 2^64 over the golden ratio. Its multiples spread evenly, and keep step with no cycle in the data.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,6 +67,8 @@ class Layout:
     # The labels of the `s` and `pool` terms that shrink its effects.
     shrunk_by: tuple[tuple[str, ...], ...] = ()
     effects: tuple[Effects, ...] = ()
+    # Whether any dense column is computed, and so is not a view of the table.
+    computed: bool = False
 
     @property
     def width(self) -> int:
@@ -98,7 +102,8 @@ class Layout:
         # Beside an absorbed category, coded columns are written out.
         row_cost = max(row_cost, self.width**2 * bool(self.absorbed))
         rows = max((1 << 29) // row_cost, 64 * self.width**2 // row_cost, 2048)
-        return min(1 << (rows.bit_length() - 1), CACHED_BLOCK if self.absorbed else LONGEST_BLOCK)
+        most = CACHED_BLOCK if self.absorbed or self.computed else LONGEST_BLOCK
+        return min(1 << (rows.bit_length() - 1), most)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -171,6 +176,11 @@ class Block:
             offset=None if self.offset is None else self.offset[rows],
             absorbed=[codes[rows] for codes in self.absorbed],
         )
+
+    def drawn(self, chances: Floats | float) -> Integers:
+        """A sample of the rows, each with its chance, that is the same however they are cut."""
+        draws = np.arange(self.first, self.first + self.size, dtype=np.uint64) * _GOLDEN
+        return (np.abs(draws.view(np.int64)) < chances * 2.0**63).nonzero()[0]
 
     def between(self, start: int, stop: int) -> "Block":
         """Consecutive rows, as views."""

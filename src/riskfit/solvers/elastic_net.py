@@ -64,7 +64,9 @@ class Standardised:
         found = self._minima(np.minimum(limits, 1e300), squares[:, :-1] * shares * scales)
         out = np.ones((len(found), len(covered)))
         # A coefficient that reaches zero must land on it exactly.
-        out[:, :-1] = np.where(found == 0, self.start * covered[:-1], (self.centre - found) * scales)
+        out[:, :-1] = np.where(
+            found == 0, self.start * covered[:-1], (self.centre - found) * scales
+        )
         out[:, self.free] = -np.einsum("ij,kj->ik", out, self.regressions)
         return out
 
@@ -180,7 +182,9 @@ class _Descent:
         if dual and (not limits.any() or 2 * np.count_nonzero(found) > self._rows):
             return self._dual(limits, squares, found)
         matrix, problem = (self._gram, self._columns, self._slots), (self._target, self._centre)
-        solved = _native.lasso(*matrix, *problem, limits, squares, found, self._factor, self._active)
+        solved = _native.lasso(
+            *matrix, *problem, limits, squares, found, self._factor, self._active
+        )
         return solved == len(found) or (dual and self._dual(limits, squares, found))
 
     def _dual(self, threshold: Floats, square: Floats, found: Floats) -> bool:

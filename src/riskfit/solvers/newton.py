@@ -87,7 +87,9 @@ def follow(
             start = objective.allowed(start)
             point = Point(schedule.smoothed(width), start, objective.selection, 1e-4)
             start = yield from state_at(objective, point)
-        precision, cap = (schedule.precision, schedule.curvature) if last else (schedule.stages, inf)
+        precision, cap = (
+            (schedule.precision, schedule.curvature) if last else (schedule.stages, inf)
+        )
         state, move, steps = yield from _minimise(objective, start, precision, cap)
         start = state.point.predictor.plus(move)
         stages.append(Stage(width, start, state.totals))

@@ -32,8 +32,6 @@ from riskfit.solvers.system import Products, block_products, wide_products
 PASS_BYTES, SAMPLE_BYTES = 1 << 25, 1 << 26
 # Fits of fewer columns than this are mostly Python, which threads would only slow.
 THREADED_WIDTH = 64
-# 2^64 over the golden ratio. Its multiples spread evenly, and keep step with no cycle in the data.
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -273,18 +271,10 @@ def _drawn(whitening: Whitening, size: int, count: int, block: Block) -> Block:
     chances, weights = whitening.diagnose(block)[1], whitening.scaling.weights(block)
     chances *= size / 2 / whitening.rank * (1 if weights is None else weights)
     chances += size / 2 / count
-    part = block.select(rows := evenly_drawn(block, chances))
+    part = block.select(rows := block.drawn(chances))
     dense, response = list(map(part.values, part.dense)), part.values(part.response)
     weights = (1 if part.weights is None else part.weights) / np.minimum(chances[rows], 1)
     return replace(part, dense=dense, response=response, index=None, weights=weights)
-
-
-def evenly_drawn(block: Block, chances: Floats | float) -> Integers:
-    """The rows of a sample in which each has its chance. They depend on its position alone."""
-    draws = np.arange(block.first, block.first + block.size, dtype=np.uint64)
-    draws *= GOLDEN
-    signed = draws.view(np.int64)
-    return (np.abs(signed, out=signed) < chances * 2.0**63).nonzero()[0]
 
 
 def _joined(blocks: list[Block]) -> list[Block]:

@@ -276,7 +276,9 @@ def make_schedule(
     least = typical * (1e-9 if penalised else 1e-11)
     if layout.absorbed and not (rough or penalised):
         tilted = partial(_tilted, level, loss.steepness, least)
-        return SmoothingSchedule(tilted, typical / 4, least, precision=ROUGH / 10, stages=ROUGH / 10)
+        return SmoothingSchedule(
+            tilted, typical / 4, least, precision=ROUGH / 10, stages=ROUGH / 10
+        )
     if not rough:
         return SmoothingSchedule(smoothed, typical / 4, least)
     support = scales.rows * min(level, 1 - level) / 2

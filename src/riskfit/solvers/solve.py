@@ -263,7 +263,9 @@ def refit(
         fit = (yield from tune_terms(fit, FOLD_TOLERANCE)) if retune else fit
         return (yield from finish_refit(fit, finished.get(own)))
 
-    return run(problem.rows, problem.together([*map(work, excluded, strengths)]), "Fitting the folds")
+    return run(
+        problem.rows, problem.together([*map(work, excluded, strengths)]), "Fitting the folds"
+    )
 
 
 def finish_refit(fit: Fit, finished: Predictor | None = None) -> Passes[Refit]:
