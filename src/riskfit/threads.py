@@ -118,9 +118,10 @@ def ordered_map(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+        pool.shutdown()
     finally:
-        # Ctrl-C does not wait for the blocks in hand.
-        pool.shutdown(wait=not pending, cancel_futures=True)
+        # Ctrl-C does not wait for the items in hand.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def interruptibly(function: Callable[[Item], Result], item: Item) -> Result:

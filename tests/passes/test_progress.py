@@ -2,6 +2,7 @@
 
 import io
 import time
+from contextlib import closing
 
 import pytest
 from support import sample
@@ -48,3 +49,18 @@ def test_a_quick_fit_shows_nothing(monkeypatch):
     monkeypatch.setattr(progress, "PATIENCE", 60)
     riskfit.fit("y ~ x", sample())
     assert not screen.getvalue()
+
+
+def test_a_job_within_another_is_shown_on_its_bar(monkeypatch):
+    monkeypatch.setattr("sys.stderr", screen := Screen(True))
+    monkeypatch.setattr(progress, "PATIENCE", 0.01)
+    monkeypatch.setenv("TERM", "xterm")
+    until = time.monotonic() + 30
+    with closing(progress.Progress()):
+        while not screen.getvalue() and time.monotonic() < until:
+            time.sleep(0.01)
+        with closing(progress.Progress()) as inner:
+            while "Inner work" not in screen.getvalue() and time.monotonic() < until:
+                inner.show("Inner work", 1, 2)
+                time.sleep(0.01)
+    assert "Inner work" in screen.getvalue()

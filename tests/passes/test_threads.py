@@ -9,12 +9,17 @@ import time
 from functools import partial
 
 import joblib
+import numpy as np
 import pytest
 import threadpoolctl
 from support import figures, python, sample
 
 import riskfit
 from riskfit import threads
+from riskfit.passes.block import Block, Layout
+from riskfit.passes.rows import listed_rows
+from riskfit.passes.runner import Runner
+from riskfit.passes.shared import Pass, run, together
 from riskfit.threads import allowed_threads, ordered_map
 
 
@@ -32,7 +37,11 @@ def test_the_thread_count_changes_no_digit(block_rows, options, levels):
 
 def test_thread_limits_in_the_environment_change_no_digit():
     code = (
-        "import numpy as np, riskfit; from riskfit.threads import allowed_threads;"
+        "import numpy as np, riskfit; from riskfit.passes.block import Block, Layout
+from riskfit.passes.rows import listed_rows
+from riskfit.passes.runner import Runner
+from riskfit.passes.shared import Pass, run, together
+from riskfit.threads import allowed_threads;"
         "X = np.random.default_rng(0).normal(size=(40_000, 150));"
         "m = riskfit.fit_arrays(X[:, 1:], X[:, 0]); from zlib import crc32;"
         "print(allowed_threads(), crc32(m.coef), crc32(m.vcov), m.risk.interval())"
@@ -128,3 +137,24 @@ def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, groups, fi
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.delitem(sys.modules, "threadpoolctl")
     assert allowed_threads() == allowed
+
+
+def test_an_error_in_one_refit_stops_those_on_other_threads():
+    layout = Layout(True, 0, 0, False, 0, np.zeros(1, int))
+    rows = listed_rows(layout, [Block(1, [], np.zeros(1))], Runner())
+    started, passes = threading.Event(), []
+
+    def failing():
+        yield Pass(lambda _: started.wait(30), max)
+        raise KeyError
+
+    def lasting():
+        started.set()
+        while len(passes) < 1000:
+            passes.append((yield Pass(lambda _: time.sleep(0.01), max)))
+
+    with pytest.raises(KeyError):
+        run(rows, together(rows, [failing(), lasting()], 2, threads=2))
+    made = len(passes)
+    time.sleep(0.3)
+    assert len(passes) <= made + 1 < 1000

@@ -59,7 +59,7 @@ def _possible(key: str, wanted: Sequence[bool], block: Block) -> list[int]:
     return [
         k
         for k, codes in enumerate(head.categories)
-        if wanted[k] and len(KeyIndex(codes)) == len(KeyIndex(head.keys[key] + codes.astype("u8")))
+        if wanted[k] and len(KeyIndex(codes)) >= len(KeyIndex(head.keys[key] + codes.astype("u8")))
     ]
 
 

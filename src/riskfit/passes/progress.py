@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Iterator, Sequence
 from threading import Lock, Timer
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 Item = TypeVar("Item")
 
 PATIENCE = 1.0
-# Two bars would write over one another.
 _SCREEN = Lock()
 
 
@@ -18,10 +17,13 @@ class Progress:
     `stage` goes before what is being done, while that is part of a longer task.
     """
 
+    # Two bars would write over one another, so a long job within another uses that one's.
+    _bar: ClassVar[Any] = None
+
     def __init__(self) -> None:
         self.stage = ""
+        self._is_due = self._has_screen = False
         self._latest: dict[str, Any] = {"description": "Reading", "total": None}
-        self._bar: Any = None
         self._timer = None
         if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
             self._timer = Timer(PATIENCE, self._open)
@@ -31,7 +33,8 @@ class Progress:
     def _open(self) -> None:
         from rich import console, progress
 
-        if not _SCREEN.acquire(blocking=False):
+        self._is_due, self._has_screen = True, _SCREEN.acquire(blocking=False)
+        if not self._has_screen:
             return
         bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -43,15 +46,15 @@ class Progress:
             redirect_stdout=False,
         )
         bar.add_task(**self._latest)
-        self._bar = bar
+        Progress._bar = bar
         bar.start()
 
     def show(self, doing: str, done: float, total: float | None) -> None:
         # Rich stops the clock of a task that is complete, and more work may follow this.
         total = total and max(total, done * 1.001)
         self._latest = {"description": self.stage + doing, "completed": done, "total": total}
-        if self._bar:
-            self._bar.update(0, **self._latest)
+        if self._is_due and (bar := Progress._bar):
+            bar.update(0, **self._latest)
 
     def over(self, doing: str, items: Sequence[Item]) -> Iterator[Item]:
         """The items, counted as they are taken."""
@@ -63,7 +66,7 @@ class Progress:
         if self._timer:
             self._timer.cancel()
             self._timer.join()
-        if self._bar:
-            self._bar.stop()
-            self._bar = None
+        if self._has_screen:
+            Progress._bar.stop()
+            Progress._bar, self._has_screen = None, False
             _SCREEN.release()

@@ -4,8 +4,10 @@ Such work is a generator. It yields a `Pass`, and is sent the merged summary.
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from itertools import islice
+from threading import Event
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from riskfit.passes.block import Block
@@ -30,10 +32,14 @@ class _Done(NamedTuple):
     result: Any
 
 
-def run(rows: Rows, work: Passes[Result], doing: str = "Fitting") -> Result:
+def run(
+    rows: Rows, work: Passes[Result], doing: str = "Fitting", end: Event | None = None
+) -> Result:
     """The work's result, with each pass that it asks for made over these rows."""
     asked = _advanced((work, None))
     while isinstance(asked, Pass):
+        if end and end.is_set():
+            raise CancelledError
         asked = _advanced((work, rows.reduce(*asked, doing)))
     return cast(Result, asked.result)
 
@@ -43,7 +49,12 @@ def together(
 ) -> Passes[list[Result]]:
     """Each work's result, on some `threads`. Up to `most` share each pass over the rows."""
     if rows.is_one_block:
-        return list(ordered_map(partial(run, rows), works, threads))
+        end = Event()
+        try:
+            return list(ordered_map(partial(run, rows, end=end), works, threads))
+        finally:
+            # After Ctrl-C or an error, the other threads must not go on to finish their works.
+            end.set()
     waiting, results = enumerate(works), {}
     pending: dict[int, tuple[Passes[Result], Pass]] = {}
     ready: dict[int, tuple[Passes[Result], Any]] = {}
