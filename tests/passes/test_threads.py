@@ -37,11 +37,7 @@ def test_the_thread_count_changes_no_digit(block_rows, options, levels):
 
 def test_thread_limits_in_the_environment_change_no_digit():
     code = (
-        "import numpy as np, riskfit; from riskfit.passes.block import Block, Layout
-from riskfit.passes.rows import listed_rows
-from riskfit.passes.runner import Runner
-from riskfit.passes.shared import Pass, run, together
-from riskfit.threads import allowed_threads;"
+        "import numpy as np, riskfit; from riskfit.threads import allowed_threads;"
         "X = np.random.default_rng(0).normal(size=(40_000, 150));"
         "m = riskfit.fit_arrays(X[:, 1:], X[:, 0]); from zlib import crc32;"
         "print(allowed_threads(), crc32(m.coef), crc32(m.vcov), m.risk.interval())"

@@ -58,14 +58,11 @@ def _partly_surveyed(job: Job, formula: Formula, reading: Reading) -> Found | No
     rows = job.rows(layout, learned.reading.request, prepare)
     if not _is_clean(products := rows.once(first_pass)[1]):
         return None
-    dense = {
-        x.label: layout.places[x.start] - layout.coded - 1
-        for x in design.terms
-        if x.label in trusted
-    }
-    ranges = learned.survey.ranges | {
-        x: tuple(products.ranges[:, i].tolist()) for x, i in dense.items()
-    }
+    ranges = dict(learned.survey.ranges)
+    for term in design.terms:
+        if term.label in trusted:
+            low, high = products.ranges[:, layout.places[term.start] - layout.coded - 1].tolist()
+            ranges[term.label] = low, high
     learned.survey.ranges = {name: ranges[name] for name in head.columns if name in ranges}
     return design, rows, learned
 
@@ -104,8 +101,7 @@ def _is_clean(products: CrossProducts) -> bool:
 
 
 def _is_plain(formula: Formula) -> bool:
-    bare = not formula.family and all(
-        node.kind == "name" for node in (formula.response, *formula.variables)
-    )
+    names = all(node.kind == "name" for node in (formula.response, *formula.variables))
+    bare = names and not formula.family
     single = all(len(term) == 1 for term in formula.terms)
     return bare and single and not formula.squared and len(formula.terms) <= MOST_FAST_COLUMNS

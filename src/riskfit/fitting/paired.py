@@ -340,7 +340,7 @@ def held_out_residuals(model: FitRecord, data: Any) -> Floats:
         solution, method = fitted.solution, fitted.method
         held_out = fitted.measured.held_out or hold_out(solution, method.folding).held_out
         rows = source.sourced_rows(again.n) if method.horizon else solution.rows
-        file.writelines(own.tobytes() for own in rows.each(held_out.residuals, "Holding out"))
+        file.writelines(own.tobytes() for own in rows.stream(held_out.residuals, "Holding out"))
         file.flush()
         return again
 

@@ -3,8 +3,6 @@
 BLAS would be as fast, but its last digits change with its thread count.
 """
 
-from typing import cast
-
 import numpy as np
 
 from riskfit import _native
@@ -58,9 +56,8 @@ def inverse_factor(gram: Floats, noise: Floats, responses: int) -> tuple[Floats,
     lower, inverse = np.zeros((2, size, size)), np.zeros((2, size, size))
     step = max(1, (1 << 25) // size**2)
     for start in range(0, size, step):
-        _native.factor(
-            gram, lower, inverse, size - responses, noise, start, min(start + step, size)
-        )
+        stop = min(start + step, size)
+        _native.factor(gram, lower, inverse, size - responses, noise, start, stop)
     return inverse, lower[0].diagonal()[size - responses :]
 
 
@@ -75,8 +72,7 @@ def blocked_inverse_factor(
         strip = slice(start, min(start + STRIP, size))
         done = factor[:start, :start]
         lower = times(gram[0, strip, :start], done, threads)
-        rest = np.zeros((2, len(lower), len(lower)))
-        rest[0] = gram[0, strip, strip] - times(lower, lower, threads)
+        rest = with_low_order(gram[:1, strip, strip] - times(lower, lower, threads))
         corner, pivots = inverse_factor(rest, noise[strip], int(strip.stop == size))
         factor[strip, strip] = corner[0]
         factor[strip, :start] = times(times(-corner[0], lower.T, threads), done.T, threads)
@@ -89,11 +85,6 @@ def inverse_root(matrix: Floats, noise: Floats) -> Floats:
     lower = np.zeros((1, size + 1, size + 1))
     lower[0, :size, :size] = matrix
     return inverse_of_factor(lower, np.append(noise, 0))[0][0, :size, :size]
-
-
-def solved(root: Floats, vector: Floats) -> Floats:
-    """R'R times the vector."""
-    return cast(Floats, np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector)))
 
 
 def orthonormal(vectors: Floats) -> Floats:
@@ -113,20 +104,23 @@ def inverse_of_factor(
     That has a high-order part and perhaps a low-order one, and so has the result. LAPACK takes a
     wide matrix that has no aliased column, in a third of the time.
     """
-    size = len(noise)
-    if len(lower) == 1:
+    size, parts = len(noise), len(lower)
+    if parts == 1:
         if size > LAPACK_WIDTH and (found := _lapack_inverse(lower[0], noise)):
             return found[0][None], found[1]
-        gram = np.zeros((2, size, size))
-        gram[0] = lower[0]
-        inverse, pivots = (
-            inverse_factor(gram, noise, 1)
-            if size <= STRIP + 32
-            else blocked_inverse_factor(gram, noise, threads)
-        )
-        return inverse[:1], float(pivots[0])
-    inverse, pivots = inverse_factor(lower, noise, 1)
-    return inverse, float(pivots[0])
+        lower = with_low_order(lower)
+    if parts == 1 and size > STRIP + 32:
+        inverse, pivots = blocked_inverse_factor(lower, noise, threads)
+    else:
+        inverse, pivots = inverse_factor(lower, noise, 1)
+    return inverse[:parts], float(pivots[0])
+
+
+def with_low_order(parts: Floats) -> Floats:
+    """A copy in double-double, of an array whose first axis may have only the high-order part."""
+    both = np.zeros((2, *parts.shape[1:]))
+    both[: len(parts)] = parts
+    return both
 
 
 def _lapack_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float] | None:

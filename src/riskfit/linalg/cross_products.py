@@ -69,10 +69,8 @@ def run_grams(scaling: Scaling, runs: Runs, block: Block) -> tuple[int, Floats]:
     if not is_ascending(labels):
         order = labels.argsort(kind="stable")
         block, labels = block.select(order), labels[order]
-    own = np.arange(int(labels[0]), int(labels[-1]) + 1).astype(labels.dtype)
-    grams = np.zeros((len(own), scaling.width, scaling.width))
-    _native.run_moments(scaling.bind(block), labels.searchsorted(own, "right"), grams)
-    return int(labels[0]), grams
+    first, last = int(labels[0]), int(labels[-1])
+    return first, fold_grams(scaling, last - first + 1, block, labels - first)
 
 
 def fold_combine(scaling: Scaling, combinations: Floats, block: Block, labels: Array) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from riskfit import _native
 from riskfit.arrays import Floats, Mask
 from riskfit.errors import RiskfitError
-from riskfit.linalg.algebra import scaled_exactly
+from riskfit.linalg.algebra import scaled_exactly, with_low_order
 from riskfit.linalg.cross_products import CrossProducts
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
@@ -72,8 +72,7 @@ def as_predictor(
     scaling: Scaling, combination: Floats, effects: Iterable[Floats] = ()
 ) -> Predictor:
     """From a combination that may lack its low-order part, and effects that lack their mean."""
-    both = np.zeros((2, scaling.width))
-    both[: len(np.atleast_2d(combination))] = combination
+    both = with_low_order(np.atleast_2d(combination))
     return Predictor(scaling, both, tuple(np.append(own, 0) for own in effects))
 
 
@@ -95,9 +94,8 @@ class TrainingChecksum:
         """Whether these are the training rows' products. Their order does not matter."""
         norms = np.sqrt(np.abs(self.sums[0]))
         slack = 1e-10 * np.array([norms**2, norms * norms[scaling.coded], norms * norms[-1]])
-        return products.count == self.count and bool(
-            (np.abs(_sums(scaling, products) - self.sums) <= slack).all()
-        )
+        errors = np.abs(_sums(scaling, products) - self.sums)
+        return products.count == self.count and bool((errors <= slack).all())
 
     def undetermined(self, scaling: Scaling, block: Block, origin: Block | None = None) -> Mask:
         """Whose prediction is undetermined, or whose difference from the one row of an `origin`."""
@@ -111,6 +109,5 @@ class TrainingChecksum:
 
 def _sums(scaling: Scaling, products: CrossProducts) -> Floats:
     gram, ones = products.gram[0], scaling.coded
-    return np.array(
-        [gram.diagonal(), np.concatenate([gram[ones, :ones], gram[ones:, ones]]), gram[-1]]
-    )
+    with_ones = np.concatenate([gram[ones, :ones], gram[ones:, ones]])
+    return np.array([gram.diagonal(), with_ones, gram[-1]])

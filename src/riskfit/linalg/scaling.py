@@ -97,10 +97,8 @@ def _few_coded(layout: Layout) -> bool:
 def unscaled(layout: Layout, block: Block) -> Scaling:
     """Columns as they are; only weights, whose unit is arbitrary, are brought near 1."""
     typical = 1.0 if block.weights is None else _scale_for(block.weights.mean(keepdims=True))[0]
-    count = layout.dense + 1
-    return Scaling(
-        layout.coded, np.zeros(count), np.ones(count), float(typical), False, _few_coded(layout)
-    )
+    shift, scale = np.zeros(layout.dense + 1), np.ones(layout.dense + 1)
+    return Scaling(layout.coded, shift, scale, float(typical), False, _few_coded(layout))
 
 
 def sampled_scaling(layout: Layout, block: Block) -> Scaling:

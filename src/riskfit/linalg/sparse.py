@@ -1,4 +1,4 @@
-"""Solve a large, sparse, positive semi-definite system: by its factor, or iteratively."""
+"""For a large, sparse, positive semi-definite system: its factor's shape, and iteration."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from riskfit import _native
 from riskfit.arrays import Floats, Integers
 from riskfit.errors import RiskfitError
 
@@ -31,32 +30,6 @@ class Envelope:
         starts = np.arange(1, size + 1) - np.diff(self.ends)
         lengths = np.bincount(starts, minlength=size).cumsum() - np.arange(size)
         return float(np.square(lengths, dtype=np.float64).sum())
-
-    def factor(self, matrix: Any, noise: Floats) -> Floats:
-        """Cholesky's factor. A column whose pivot is within its `noise` is dropped."""
-        entries = matrix.tocoo()
-        rows, columns = self.places[entries.row], self.places[entries.col]
-        lower, values = rows >= columns, np.zeros(self.ends[-1])
-        values[(self.ends[rows + 1] - 1 - rows + columns)[lower]] = entries.data[lower]
-        _native.envelope_factor(values, self.ends, noise[self.places.argsort()])
-        return values
-
-    def rank(self, factor: Floats) -> int:
-        return int(np.count_nonzero(factor[self.ends[1:] - 1]))
-
-    def solve(self, factor: Floats, right: Floats) -> Floats:
-        """A solution for each column of `right`, which is 0 in the dropped columns."""
-        solutions = np.empty(right.shape[::-1])
-        solutions[:, self.places] = right.T
-        for solution in solutions:
-            _native.envelope_solve(factor, self.ends, solution)
-        return np.ascontiguousarray(solutions.T[self.places])
-
-    def inverse(self, factor: Floats) -> Floats:
-        """Those entries of a generalised inverse that lie in the envelope."""
-        values = factor.copy()
-        _native.envelope_invert(values, self.ends)
-        return values
 
 
 def narrow_envelope(pattern: Any, cuts: Sequence[int]) -> Envelope:

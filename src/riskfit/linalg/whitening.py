@@ -7,7 +7,7 @@ import numpy as np
 
 from riskfit import _native
 from riskfit.arrays import Floats, Integers, Mask
-from riskfit.linalg.algebra import column_products, scaled_exactly, times
+from riskfit.linalg.algebra import column_products, scaled_exactly, times, with_low_order
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
@@ -82,9 +82,7 @@ class Whitening:
 
 def make_whitening(scaling: Scaling, map: Floats) -> Whitening:
     """`map` may lack its low-order part."""
-    if len(map) == 1:
-        map, high = np.zeros((2, *map.shape[1:])), map[0]
-        map[0] = high
+    map = with_low_order(map) if len(map) == 1 else map
     coded = map[0, : scaling.coded, : scaling.coded]
     coupling = np.zeros(0) if scaling.expand else column_products(coded)
     return Whitening(scaling, map, map[0].diagonal()[:-1].nonzero()[0], coupling)
@@ -95,6 +93,5 @@ def relies_on(vectors: Floats, directions: Floats) -> Mask:
     if not len(directions):
         return np.zeros(len(vectors), bool)
     along = times(vectors, directions, 1)
-    return cast(
-        Mask, np.einsum("ij,ij->i", along, along) > 1e-14 * np.einsum("ij,ij->i", vectors, vectors)
-    )
+    squares = np.einsum("ij,ij->i", vectors, vectors)
+    return cast(Mask, np.einsum("ij,ij->i", along, along) > 1e-14 * squares)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -164,18 +165,8 @@ class Block:
 
     def select(self, rows: Integers) -> "Block":
         """The given rows, without copying the dense columns."""
-        return replace(
-            self,
-            size=len(rows),
-            index=rows if self.index is None else self.index[rows],
-            terms=[(c[rows], None if v is None else v[rows]) for c, v in self.terms],
-            weights=None if self.weights is None else self.weights[rows],
-            keys={name: keys[rows] for name, keys in self.keys.items()},
-            levels=[codes[rows] for codes in self.levels],
-            observed=None if self.observed is None else self.observed[rows],
-            offset=None if self.offset is None else self.offset[rows],
-            absorbed=[codes[rows] for codes in self.absorbed],
-        )
+        index = rows if self.index is None else self.index[rows]
+        return replace(self, size=len(rows), index=index, **self._row_fields(rows))
 
     def drawn(self, chances: Floats | float) -> Integers:
         """A sample of the rows, each with its chance, that is the same however they are cut."""
@@ -184,21 +175,25 @@ class Block:
 
     def between(self, start: int, stop: int) -> "Block":
         """Consecutive rows, as views."""
-        cut, whole = slice(start, stop), self.index is not None
-        return Block(
-            min(stop, self.size) - start,
-            self.dense if whole else [column[cut] for column in self.dense],
-            self.response if whole else self.response[cut],
-            None if self.index is None else self.index[cut],
-            [(c[cut], None if v is None else v[cut]) for c, v in self.terms],
-            None if self.weights is None else self.weights[cut],
-            {name: keys[cut] for name, keys in self.keys.items()},
-            [codes[cut] for codes in self.levels],
-            self.first + start,
-            None if self.observed is None else self.observed[cut],
-            None if self.offset is None else self.offset[cut],
-            absorbed=[codes[cut] for codes in self.absorbed],
-        )
+        cut, dense, response, index = slice(start, stop), self.dense, self.response, self.index
+        if index is None:
+            dense, response = [column[cut] for column in dense], response[cut]
+        else:
+            index = index[cut]
+        size, first = min(stop, self.size) - start, self.first + start
+        return Block(size, dense, response, index, first=first, **self._row_fields(cut))
+
+    def _row_fields(self, rows: Integers | slice) -> dict[str, Any]:
+        """Some rows of the fields that have `size` entries."""
+        return {
+            "terms": [(c[rows], None if v is None else v[rows]) for c, v in self.terms],
+            "weights": None if self.weights is None else self.weights[rows],
+            "keys": {name: keys[rows] for name, keys in self.keys.items()},
+            "levels": [codes[rows] for codes in self.levels],
+            "observed": None if self.observed is None else self.observed[rows],
+            "offset": None if self.offset is None else self.offset[rows],
+            "absorbed": [codes[rows] for codes in self.absorbed],
+        }
 
     def chunks(self, width: int) -> Iterator["Block"]:
         """Shorter blocks that are small enough to write out with that many columns."""

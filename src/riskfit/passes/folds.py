@@ -9,7 +9,7 @@ import numpy as np
 
 from riskfit.arrays import Array, Floats, Keys, Mask, mixed
 from riskfit.passes.block import Block
-from riskfit.passes.partition import reduce_cluster_sums, require_clusters
+from riskfit.passes.partition import distinct, reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import Rows
 
 FOLDS = 10
@@ -153,8 +153,7 @@ class Folding:
 
 
 def _few_keys(key: str, block: Block) -> Keys:
-    keys = np.sort(block.keys[key])
-    return keys.compress(np.append(True, keys[1:] != keys[:-1]))[: LISTED_CLUSTERS + 1]
+    return distinct(block.keys[key])[: LISTED_CLUSTERS + 1]
 
 
 def _merge_keys(keys: Keys, more: Keys) -> Keys:

@@ -85,6 +85,11 @@ class KeyedSums:
         return self.sums if (np.diff(codes) > 0).all() else self.sums.take(codes.argsort(), axis=0)
 
 
+def merge_sums(total: Sequence[KeyedSums], more: Sequence[KeyedSums]) -> list[KeyedSums]:
+    """The merge of summaries that have sums for each of several categories."""
+    return list(map(KeyedSums.merge, total, more))
+
+
 def keyed_sums(
     keys: Array,
     columns: Sequence[Floats],

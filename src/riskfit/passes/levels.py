@@ -10,9 +10,8 @@ from riskfit.arrays import Array, Codes, Floats, Integers, Mask
 from riskfit.losses import Family, Loss
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.folds import Selection
-from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums
+from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums, merge_sums
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import merge_each
 from riskfit.passes.shared import Pass, Passes
 
 # Stands for no group, and for more than one.
@@ -47,8 +46,7 @@ def without_absent_levels(
     unbounded = unbounded_categories(layout, loss, penalty)
     while categories:
         summarise = partial(_needed_counts, loss, categories, unbounded, selection)
-        found = yield Pass(summarise, merge_each(*[KeyedSums.merge] * len(categories)))
-        tables = [own.by_code() for own in found]
+        tables = [own.by_code() for own in (yield Pass(summarise, merge_sums))]
         absent = [own[:, 1:].min(axis=1) == 0 for own in tables]
         pairs = tuple(pair for pair in zip(categories, absent, strict=True) if pair[1].any())
         selection = replace(selection, absent=pairs)
@@ -132,9 +130,7 @@ def _group_ranges(
 
 def level_totals(rows: Rows, values: Callable[[Block], list[Floats]]) -> list[Floats]:
     """For each level of each of a block's `categories`, the sums of some values of its rows."""
-    count = len(rows.layout.sizes)
-    found = rows.reduce(partial(_totals, values), merge_each(*[KeyedSums.merge] * count))
-    return [own.by_code()[:, 1:] for own in found]
+    return [own.by_code()[:, 1:] for own in rows.reduce(partial(_totals, values), merge_sums)]
 
 
 def _totals(values: Callable[[Block], list[Floats]], block: Block) -> list[KeyedSums]:

@@ -8,10 +8,9 @@ import numpy as np
 
 from riskfit.arrays import Codes, Integers, Mask
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block
-from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums
+from riskfit.passes.keyed import KeyedSums, KeyIndex, keyed_sums, merge_sums
 from riskfit.passes.levels import NONE, SEVERAL, group_numbers, sole_groups
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import merge_each
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +27,9 @@ class Nesting:
 
 def find_nesting(key: str, rows: Rows) -> Nesting:
     """Which categories are nested in a key. It takes a pass, unless the first rows show none."""
-    count = len(rows.layout.absorbed)
-    nested, clusters = _nested(
-        key, (*(x is None for x in rows.layout.pooled), *rows.layout.unshrunk), rows
-    )
-    return Nesting(nested[:count], any(nested), clusters)
+    layout = rows.layout
+    nested, clusters = _nested(key, [*(x is None for x in layout.pooled), *layout.unshrunk], rows)
+    return Nesting(nested[: len(layout.absorbed)], any(nested), clusters)
 
 
 def nested_smooths(rows: Rows) -> set[str]:
@@ -83,8 +80,7 @@ def counts_without_singletons(rows: Rows) -> Sequence[Integers]:
         return counts
     if len(counts) == 1:
         return [np.where(counts[0] > 1, counts[0], 0)]
-    merge = merge_each(*[KeyedSums.merge] * len(counts))
-    tables = [own.by_code() for own in rows.reduce(_code_sums, merge, "Finding singletons")]
+    tables = [own.by_code() for own in rows.reduce(_code_sums, merge_sums, "Finding singletons")]
     suspects = [(own == 1).nonzero()[0] for own in counts]
     while any(map(len, suspects)):
         for k, table in enumerate(tables):
@@ -98,10 +94,9 @@ def counts_without_singletons(rows: Rows) -> Sequence[Integers]:
 
 def is_singleton(emptied: Sequence[Mask], block: Block) -> Mask:
     """`emptied` marks the levels that have no rows but singletons."""
-    marks = map(np.take, emptied, block.absorbed)
-    return np.asarray(np.logical_or.reduce(list(marks)))
+    return np.asarray(np.any([*map(np.take, emptied, block.absorbed)], axis=0))
 
 
-def _code_sums(block: Block) -> tuple[KeyedSums, ...]:
+def _code_sums(block: Block) -> list[KeyedSums]:
     columns = [codes.astype(np.float64) for codes in block.absorbed]
-    return tuple(map(partial(keyed_sums, columns=columns, weights=None), block.absorbed))
+    return [keyed_sums(codes, columns, None) for codes in block.absorbed]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from math import ceil, log2
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,16 +19,11 @@ from riskfit.threads import ordered_map
 Summary = TypeVar("Summary")
 # A block in a few arrays that have the rows on their last axis. The first holds the keys.
 Packed: TypeAlias = tuple[Array, ...]
+# Either one packed block of whole clusters, or several of the same cluster.
+Bucket: TypeAlias = list[Packed] | Store[Packed]
 
 BUCKET_BYTES, WORKER_BYTES = 1 << 23, 1 << 26
 MOST_BITS, STAGE_BITS = 8, 4
-
-
-class Bucket(Protocol):
-    """Either one packed block of whole clusters, or several of the same cluster."""
-
-    def __len__(self) -> int: ...
-    def __iter__(self) -> Any: ...
 
 
 def require_clusters(count: int) -> None:
@@ -55,13 +50,10 @@ def reduce_by_key(
         limit = min(BUCKET_BYTES, runner.memory // 8 + 1)
         bits = min(_bits(size, limit), MOST_BITS)
         with Spill(runner.memory) as spill:
-            splits = rows.each(lambda block: _split(pack(block), 0, bits), "Gathering clusters")
+            splits = rows.stream(lambda block: _split(pack(block), 0, bits), "Gathering clusters")
             settle = partial(_settle, spill, 2 * limit, summarise, merge, bits)
-            total = None
-            buckets = _fill(spill, splits, bits)
-            for done, more in enumerate(ordered_map(settle, buckets, runner.threads)):
-                runner.progress.show("Leaving clusters out", done, len(buckets))
-                total = merged(merge, (total, more))
+            buckets = runner.progress.over("Leaving clusters out", _fill(spill, splits, bits))
+            total = merged(merge, ordered_map(settle, buckets, runner.threads))
     assert total is not None
     return total
 
@@ -75,13 +67,8 @@ def reduce_cluster_sums(
     merge: Merge[Summary],
 ) -> Summary:
     """Sum `count` values of each row, shaped (count, rows), and summarise the (count, clusters)."""
-    return reduce_by_key(
-        rows,
-        partial(_block_sums, key, values),
-        8 * count + 8,
-        partial(_bucket_sums, summarise),
-        merge,
-    )
+    pack = partial(_block_sums, key, values)
+    return reduce_by_key(rows, pack, 8 * count + 8, partial(_bucket_sums, summarise), merge)
 
 
 def sort_keys(keys: Keys) -> tuple[Integers, Integers]:
@@ -151,9 +138,8 @@ def _settle(
         return summarise(store)
     bits = min(_bits(2 * size, limit), MOST_BITS)
     buckets = _fill(spill, (_split(packed, used, bits) for packed in store), bits)
-    return merged(
-        merge, map(partial(_settle, spill, limit, summarise, merge, used + bits), buckets)
-    )
+    settle = partial(_settle, spill, limit, summarise, merge, used + bits)
+    return merged(merge, map(settle, buckets))
 
 
 def _shuffle(
@@ -245,7 +231,7 @@ def sort_rows(blocks: Iterable[Packed], memory: int) -> Store[Packed]:
     del stored
     windows = Store[Packed](Spill(memory // 2))
     for own in filter(len, pieces):
-        windows.append(in_order(tuple(np.concatenate(x, axis=-1) for x in zip(*own, strict=True))))
+        windows.append(in_order(_join(own)))
     return windows
 
 
@@ -261,11 +247,8 @@ def _split_at(blocks: Iterable[Packed], ends: Array, spill: Spill) -> list[Store
 
 def sorted_distinct(blocks: Iterable[Array], memory: int) -> Store[Packed]:
     """The different keys of all the blocks, each of which must be `distinct` itself."""
-    windows, found = (
-        sort_rows(((keys,) for keys in blocks), memory),
-        Store[Packed](Spill(memory // 2)),
-    )
-    for (keys,) in windows:
+    found = Store[Packed](Spill(memory // 2))
+    for (keys,) in sort_rows(((keys,) for keys in blocks), memory):
         found.append((distinct(keys),))
     return found
 

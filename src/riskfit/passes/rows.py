@@ -5,17 +5,18 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from operator import iadd, not_
-from typing import Any, Generic, TypeVar, cast
+from operator import iadd, ior, not_
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from riskfit.errors import RiskfitError
 from riskfit.passes.block import Block, Layout
-from riskfit.passes.runner import Feed, Merge, Place, Runner, reduce_part
+from riskfit.passes.runner import Feed, Merge, Place, Read, Runner, Task, each_of_part, merge_each
 from riskfit.threads import interruptibly
 
 Summary = TypeVar("Summary")
+Prepare: TypeAlias = Callable[[Any], Block]
 
 CHANGED = "The data changed between two passes over it."
 NO_ROWS = "There are no rows to use."
@@ -51,7 +52,7 @@ class Rows:
         self,
         layout: Layout,
         feed: Feed,
-        prepare: Callable[[Any], Block],
+        prepare: Prepare,
         runner: Runner,
         expected: int | None = None,
     ) -> None:
@@ -79,7 +80,7 @@ class Rows:
         assert self.known_count is not None
         return self.known_count
 
-    def alike(self, layout: Layout, prepare: Callable[[Any], Block]) -> "Rows":
+    def alike(self, layout: Layout, prepare: Prepare) -> "Rows":
         """The same rows of the same feed, in another design. They share one numbering."""
         other = Rows(layout, self.feed, prepare, self.runner, self.known_count)
         other._numbering = self._numbering
@@ -133,19 +134,19 @@ class Rows:
             summarise = partial(interruptibly, summarise)
         if self._whole:
             return summarise(self._whole)
-        task, join = self._task(summarise), partial(_merge, merge)
+        task, join = self._task(summarise), merge_each(merge, ior)
         if self.runner.client is not None:
             total = self.runner.reduce(self.feed, task, join, doing)
         else:
             total = None
             for more in filter(None, self.runner.each(self.feed, task, doing)):
-                if stop and stop(more.summary):
-                    return cast(Summary, more.summary)
+                if stop and stop(more[0]):
+                    return cast(Summary, more[0])
                 total = join(total, more) if total else more
-        self._numbering.record(total.sizes if total else {})
+        self._numbering.record(total[1] if total else {})
         if total is None:
             raise RiskfitError(NO_ROWS)
-        return cast(Summary, total.summary)
+        return cast(Summary, total[0])
 
     def collect(
         self, function: Callable[[Block], Summary], doing: str = "Fitting"
@@ -153,21 +154,16 @@ class Rows:
         """One pass that keeps every block's result, in order."""
         return self.reduce(partial(_listed, function), iadd, doing)
 
-    def each(self, function: Callable[[Block], Summary], doing: str) -> Iterator[Summary]:
-        """Each block's result as it is ready, in order, in this process."""
-        results = self.runner.each(self.feed, self._task(function), doing)
-        return (done.summary for done in results if done)
-
     def stream(self, function: Callable[[Block], Summary], doing: str) -> Iterator[Summary]:
-        """Like `each`, but any Dask workers do the work."""
+        """Each block's result as it is ready, in order."""
         if self._whole:
             return iter([function(self._whole)])
         results = self.runner.stream(self.feed, self._task(function), doing)
-        return (done.summary for done in results if done)
+        return (done[0] for done in results if done)
 
     def on_parts(self, function: Callable[[Block], Summary]) -> list[Any]:
         """A Dask task for each part, which lists its blocks' results."""
-        task = self._task(partial(_listed, function))
+        task = self._task(function)
         return self.runner.on_parts(self.feed, partial(_all_of_part, self.feed.read, task))
 
     def first(self, function: Callable[[Block], Summary]) -> Summary:
@@ -187,7 +183,7 @@ class Rows:
             self._whole = None if next(batches, None) else self._head
         return function(self._head)
 
-    def _task(self, summarise: Callable[[Block], Summary]) -> Callable[[Any, Place], Any]:
+    def _task(self, summarise: Callable[[Block], Summary]) -> Task[Any]:
         return partial(_summarise, self.prepare, summarise, self._numbering.starts)
 
 
@@ -210,12 +206,6 @@ def listed_rows(layout: Layout, blocks: Sequence[Block], runner: Runner) -> Rows
     return rows
 
 
-@dataclass(slots=True)
-class _Counted(Generic[Summary]):
-    summary: Summary
-    sizes: dict[Place, int]
-
-
 def _has_weights(block: Block) -> bool:
     return block.weights is not None
 
@@ -224,7 +214,7 @@ def _has_weights(block: Block) -> bool:
 class _Changed:
     """Prepares a block and then changes it. The change sees the block's `first`."""
 
-    prepare: Callable[[Any], Block]
+    prepare: Prepare
     change: Callable[[Block], Block]
 
     def __call__(self, batch: Any, first: int = 0) -> Block:
@@ -232,49 +222,33 @@ class _Changed:
         return self.change(block) if block.size else block
 
 
-def _numbered(prepare: Callable[[Any], Block], batch: Any, first: int) -> Block:
+def _numbered(prepare: Prepare, batch: Any, first: int) -> Block:
     block = prepare(batch, first) if isinstance(prepare, _Changed) else prepare(batch)
     return replace(block, first=first) if first else block
 
 
 def _summarise(
-    prepare: Callable[[Any], Block],
+    prepare: Prepare,
     summarise: Callable[[Block], Summary],
     starts: Mapping[Place, int],
     batch: Any,
     place: Place,
-) -> Any:
+) -> tuple[Summary, dict[Place, int]] | None:
+    """A block's summary with its size, by its place; or None if it has no rows."""
     block = _numbered(prepare, batch, starts.get(place, 0))
-    if not block.size:
-        return None
-    return _Counted(summarise(block), {place: block.size})
-
-
-def _merge(
-    merge: Merge[Summary], total: _Counted[Summary], more: _Counted[Summary]
-) -> _Counted[Summary]:
-    total.summary = merge(total.summary, more.summary)
-    total.sizes.update(more.sizes)
-    return total
+    return (summarise(block), {place: block.size}) if block.size else None
 
 
 def _listed(function: Callable[[Block], Summary], block: Block) -> list[Summary]:
     return [function(block)]
 
 
-def _all_of_part(
-    read: Callable[[Any], Iterator[Any]], task: Callable[[Any, Place], Any], part: Any, number: int
-) -> list[Any]:
-    total = reduce_part(read, task, partial(_merge, iadd), part, number)
-    return total.summary if total else []
+def _all_of_part(read: Read, task: Task[Any], part: Any, number: int) -> list[Any]:
+    return [done[0] for done in each_of_part(read, task, part, number) if done]
 
 
 def _first_of_part(
-    read: Callable[[Any], Iterator[Any]],
-    prepare: Callable[[Any], Block],
-    function: Callable[[Block], Summary],
-    part: Any,
-    _number: int,
+    read: Read, prepare: Prepare, function: Callable[[Block], Summary], part: Any, _number: int
 ) -> list[Summary]:
     block = next((b for b in map(prepare, read(part)) if b.size), None)
     return [function(block)] if block else []

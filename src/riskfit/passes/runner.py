@@ -16,6 +16,9 @@ Summary = TypeVar("Summary")
 Merge: TypeAlias = Callable[[Summary, Summary], Summary]
 # A batch's part of the table, and its position in that part.
 Place: TypeAlias = tuple[int, int]
+# Summarises a batch, given its place.
+Task: TypeAlias = Callable[[Any, Place], Summary]
+Read: TypeAlias = Callable[[Any], Iterator[Any]]
 
 FAN_IN = 16
 
@@ -30,7 +33,7 @@ class Feed:
 
     batches: Callable[[], Iterator[Any]]
     parts: Callable[[], Sequence[Any]]
-    read: Callable[[Any], Iterator[Any]]
+    read: Read
     rows_hint: int | None = None
 
 
@@ -44,11 +47,7 @@ class Runner:
     progress: Progress = field(default_factory=Progress)
 
     def reduce(
-        self,
-        feed: Feed,
-        task: Callable[[Any, Place], Summary],
-        merge: Merge[Summary],
-        doing: str,
+        self, feed: Feed, task: Task[Summary], merge: Merge[Summary], doing: str
     ) -> Summary | None:
         """Summarise each batch, and merge the summaries in the batches' order.
 
@@ -56,12 +55,10 @@ class Runner:
         """
         if self.client is None:
             return merged(merge, self.each(feed, task, doing))
-        work = partial(reduce_part, feed.read, task, merge)
+        work = partial(_reduce_part, feed.read, task, merge)
         return self.gather(self.on_parts(feed, work), merge, doing)
 
-    def each(
-        self, feed: Feed, task: Callable[[Any, Place], Summary], doing: str
-    ) -> Iterator[Summary]:
+    def each(self, feed: Feed, task: Task[Summary], doing: str) -> Iterator[Summary]:
         """The task's result for each batch, in order, in this process."""
         done = 0
         for size, result in ordered_map(
@@ -73,17 +70,14 @@ class Runner:
             self.progress.show(f"{doing}: {done:,} rows", done, feed.rows_hint)
             yield result
 
-    def stream(
-        self, feed: Feed, task: Callable[[Any, Place], Summary], doing: str
-    ) -> Iterator[Summary]:
+    def stream(self, feed: Feed, task: Task[Summary], doing: str) -> Iterator[Summary]:
         """Like `each`, but any Dask workers do the work, a few parts at a time."""
         if self.client is None:
             yield from self.each(feed, task, doing)
             return
-        tasks = self.on_parts(feed, partial(_each_of_part, feed.read, task))
+        tasks = self.on_parts(feed, partial(each_of_part, feed.read, task))
         step = max(sum(self.client.nthreads().values()), 1)
-        for start in range(0, len(tasks), step):
-            self.progress.show(doing, start, len(tasks))
+        for start in self.progress.over(doing, range(0, len(tasks), step)):
             for future in self.client.compute(tasks[start : start + step]):
                 yield from future.result()
 
@@ -102,14 +96,8 @@ class Runner:
             join = delayed(partial(_merged_copies, merge), traverse=False)
             tasks = [join(tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
         futures = self.client.compute(tasks)
-
-        def results() -> Iterator[Summary]:
-            for done, future in enumerate(futures):
-                self.progress.show(doing, done, len(futures))
-                yield future.result()
-
         try:
-            return _merged_copies(merge, results())
+            return _merged_copies(merge, (x.result() for x in self.progress.over(doing, futures)))
         finally:
             self.client.cancel(futures)
 
@@ -149,21 +137,12 @@ def _merged_copies(merge: Merge[Summary], summaries: Iterable[Summary | None]) -
     return merged(merge, map(deepcopy, summaries))
 
 
-def _each_of_part(
-    read: Callable[[Any], Iterator[Any]],
-    task: Callable[[Any, Place], Summary],
-    part: Any,
-    number: int,
-) -> list[Summary]:
+def each_of_part(read: Read, task: Task[Summary], part: Any, number: int) -> list[Summary]:
     return [task(batch, (number, i)) for i, batch in enumerate(read(part))]
 
 
-def reduce_part(
-    read: Callable[[Any], Iterator[Any]],
-    task: Callable[[Any, Place], Summary],
-    merge: Merge[Summary],
-    part: Any,
-    number: int,
+def _reduce_part(
+    read: Read, task: Task[Summary], merge: Merge[Summary], part: Any, number: int
 ) -> Summary | None:
     """What a worker does with one part."""
     return merged(merge, (task(batch, (number, i)) for i, batch in enumerate(read(part))))

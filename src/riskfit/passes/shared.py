@@ -16,12 +16,13 @@ from riskfit.passes.runner import Merge, merge_each
 from riskfit.threads import ordered_map
 
 Result = TypeVar("Result")
+Summarise: TypeAlias = Callable[[Block], Any]
 
 
 class Pass(NamedTuple):
     """How to summarise a block, and how to merge two summaries. Both must pickle."""
 
-    summarise: Callable[[Block], Any]
+    summarise: Summarise
     merge: Merge[Any]
 
 
@@ -30,6 +31,15 @@ Passes: TypeAlias = Generator[Pass, Any, Result]
 
 class _Done(NamedTuple):
     result: Any
+
+
+def after(change: Callable[[Block], Block], summarise: Summarise) -> Summarise:
+    """Summarises a block once it has been changed. It pickles."""
+    return partial(_after, change, summarise)
+
+
+def _after(change: Callable[[Block], Block], summarise: Summarise, block: Block) -> Any:
+    return summarise(change(block))
 
 
 def run(
@@ -84,5 +94,5 @@ def _advanced(pair: tuple[Passes[Any], Any]) -> Pass | _Done:
         return _Done(stop.value)
 
 
-def _each(summarisers: Sequence[Callable[[Block], Any]], block: Block) -> tuple[Any, ...]:
+def _each(summarisers: Sequence[Summarise], block: Block) -> tuple[Any, ...]:
     return tuple(summarise(block) for summarise in summarisers)

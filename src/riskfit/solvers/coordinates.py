@@ -143,19 +143,15 @@ class Axes:
         gram = block_cross_products(scaling, block).gram[0][places][:, places]
         return symmetric(gram) * scales * scales[:, None]
 
-    def movement(self, step: Floats) -> Floats:
-        """What a step adds to a predictor's combination."""
-        whitening, step = self.whitening, step / -self.whitening.scaling.response_unit
-        coded = np.zeros((2, whitening.scaling.width))
-        coded[0, whitening.kept[: self.coded]] = step[: self.coded] * self.scales
-        total = replace(whitening, kept=whitening.kept[self.coded :]).combine(step[self.coded :])
-        _native.accumulate(total, coded)
-        return total
-
     def predictor(self, step: Floats) -> Predictor:
-        combination = self.whitening.map[:, -1].copy()
-        _native.accumulate(combination, self.movement(step))
-        return Predictor(self.whitening.scaling, combination)
+        """The centre's, moved by a step."""
+        whitening, step = self.whitening, step / -self.whitening.scaling.response_unit
+        total = replace(whitening, kept=whitening.kept[self.coded :]).combine(step[self.coded :])
+        coded = np.zeros(total.shape)
+        coded[0, whitening.kept[: self.coded]] = step[: self.coded] * self.scales
+        _native.accumulate(total, coded)
+        _native.accumulate(total, whitening.map[:, -1].copy())
+        return Predictor(whitening.scaling, total)
 
     def step_to(self, predictor: Predictor) -> Floats:
         """The step that gives another's predictions."""

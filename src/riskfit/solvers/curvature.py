@@ -156,11 +156,11 @@ def _curvature(
             distances = estimate_distances(rows, elimination, scaling.weight_scale)
         scaling, map = within.scaling, within.reordered(map)
         layout = replace(layout, coded=0, terms=0, valued=False, dense=scaling.width - 2)
-    same = objective.start and factor is objective.start.factor and weighted is _unchanged
-    whitening = (
-        objective.start.whitening if objective.start and same else make_whitening(scaling, map)
-    )
-    tolerance = objective.start.tolerance if objective.start else 1e-8
+    start = objective.start
+    same = start and factor is start.factor and weighted is _unchanged
+    whitening = start.whitening if start and same else make_whitening(scaling, map)
+    tolerance = start.tolerance if start else 1e-8
+    flats = flat[:-1][factor.kept].nonzero()[0]
     return Curvature(
         weighted,
         within,
@@ -173,9 +173,7 @@ def _curvature(
         dispersion,
         factor.parameters if system.structure.terms else factor.rank,
         system.products.count,
-        np.eye(whitening.rank)[flat[:-1][factor.kept]]
-        if flat.any()
-        else np.zeros((0, whitening.rank)),
+        (flats[:, None] == np.arange(whitening.rank)) * 1.0,
     )
 
 
@@ -224,10 +222,8 @@ class _Unsmoothed(SmoothedLoss):
     width: float = 1.0
 
     def derivatives(self, predictions: Predictions, block: Block) -> Derivatives:
-        slopes, curvatures = (
-            self.loss.derivative(predictions.residuals),
-            self.loss.curvature(predictions.residuals),
-        )
+        slopes = self.loss.derivative(predictions.residuals)
+        curvatures = self.loss.curvature(predictions.residuals)
         if not np.isfinite(curvatures.sum()):
             curvatures = np.nan_to_num(curvatures, posinf=0)
         curvatures = np.maximum(curvatures, self.least)

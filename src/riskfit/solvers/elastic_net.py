@@ -41,19 +41,13 @@ class Standardised:
     effects: Sequence[Floats]
 
     @cached_property
-    def start(self) -> Floats:
-        """The system's centre, as coefficients of its own columns."""
-        centre = self.system.centre
-        return 0 * self.scales if centre is None else -centre.combination[0, :-1]
-
-    @cached_property
     def centre(self) -> Floats:
-        """The same, as coefficients of these."""
-        return self.start / np.where(self.scales > 0, self.scales, np.inf)
+        """The system's centre, as coefficients of these columns."""
+        return self.system.coefficients / np.where(self.scales > 0, self.scales, np.inf)
 
     @cached_property
-    def _descent(self) -> "_Descent":
-        return _Descent(self)
+    def _lasso(self) -> "_Lasso":
+        return _Lasso(self)
 
     def path(self, absolutes: Floats, squares: Floats, covered: Mask) -> Floats:
         """The combination of columns that is left at each row of strengths on |b| and on b²."""
@@ -64,9 +58,8 @@ class Standardised:
         found = self._minima(np.minimum(limits, 1e300), squares[:, :-1] * shares * scales)
         out = np.ones((len(found), len(covered)))
         # A coefficient that reaches zero must land on it exactly.
-        out[:, :-1] = np.where(
-            found == 0, self.start * covered[:-1], (self.centre - found) * scales
-        )
+        to_zero = system.coefficients * covered[:-1]
+        out[:, :-1] = np.where(found == 0, to_zero, (self.centre - found) * scales)
         out[:, self.free] = -np.einsum("ij,kj->ik", out, self.regressions)
         return out
 
@@ -85,7 +78,7 @@ class Standardised:
             own = squares[:, self.scales > 0]
             if own.size and (np.ptp(own, 1) <= 1e-11 * own[:, 0]).all():
                 return _ridge_path(self, own[:, 0])
-        return self._descent.follow(limits, np.where(self.scales > 0, squares, 1.0))
+        return self._lasso.follow(limits, np.where(self.scales > 0, squares, 1.0))
 
 
 def standardise(system: System, strengths: Floats, covered: Mask) -> Standardised:
@@ -127,7 +120,7 @@ def standardise(system: System, strengths: Floats, covered: Mask) -> Standardise
     return Standardised(system, gram, None, None, target, *rest)
 
 
-class _Descent:
+class _Lasso:
     """Coordinate descent and an active set. Each fit starts from the last, and from its factor."""
 
     def __init__(self, problem: Standardised) -> None:
@@ -140,11 +133,15 @@ class _Descent:
         self._factor = np.empty(room * (room + 1) // 2)
         self._slots, self._active = np.zeros((2, size + 1), np.int64)
         # The last fit, with its strengths. At first, those that would leave the centre as it is.
-        self._last = problem.centre, np.abs(problem.target), np.zeros(size)
+        self._found, self._limits, self._squares = (
+            self._centre,
+            np.abs(self._target),
+            np.zeros(size),
+        )
 
     def follow(self, limits: Floats, squares: Floats) -> Floats:
         """A long way is quicker in stages, each half as strong, which keep most coefficients 0."""
-        before = np.concatenate([self._last[1][None], limits[:-1]])
+        before = np.concatenate([self._limits[None], limits[:-1]])
         before = np.minimum(before, np.abs(self._target).max())
         excess = np.divide(before, limits, out=np.zeros(before.shape), where=limits > 0).max(axis=1)
         if excess.max() <= 2:
@@ -161,15 +158,19 @@ class _Descent:
         step = 1 if dual else max(1, CALL_WORK // path.shape[1] ** 2)
         for first in range(0, len(path), step):
             fits = slice(first, first + step)
-            if (squares[first] != self._last[2]).any():
+            if (squares[first] != self._squares).any():
                 self._forget_factor()
-            path[first] = self._last[0]
+            path[first] = self._found
             if not self._solve(limits[fits], squares[fits], path[fits], dual):
                 raise RiskfitError(
                     "The penalised fit did not converge: the columns are too nearly collinear for "
                     "so weak a penalty. Give a larger strength, or use 'ridge'."
                 )
-            self._last = path[fits][-1], limits[fits][-1], squares[fits][-1]
+            self._found, self._limits, self._squares = (
+                path[fits][-1],
+                limits[fits][-1],
+                squares[fits][-1],
+            )
         return path
 
     def _forget_factor(self) -> None:
@@ -181,10 +182,8 @@ class _Descent:
         dual = dual and squares.min() > 0
         if dual and (not limits.any() or 2 * np.count_nonzero(found) > self._rows):
             return self._dual(limits, squares, found)
-        matrix, problem = (self._gram, self._columns, self._slots), (self._target, self._centre)
-        solved = _native.lasso(
-            *matrix, *problem, limits, squares, found, self._factor, self._active
-        )
+        problem = self._gram, self._columns, self._slots, self._target, self._centre
+        solved = _native.lasso(*problem, limits, squares, found, self._factor, self._active)
         return solved == len(found) or (dual and self._dual(limits, squares, found))
 
     def _dual(self, threshold: Floats, square: Floats, found: Floats) -> bool:

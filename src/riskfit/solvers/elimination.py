@@ -16,9 +16,8 @@ from riskfit import _native, thresholds
 from riskfit.arrays import Codes, Floats, Integers, mixed
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
-from riskfit.passes.keyed import KeyedSums, keyed_sums
+from riskfit.passes.keyed import KeyedSums, keyed_sums, merge_sums
 from riskfit.passes.rows import Rows
-from riskfit.passes.runner import merge_each
 from riskfit.solvers.further_levels import (
     PROBES,
     Factored,
@@ -41,6 +40,13 @@ class Categories:
     starts: Integers
     dense: bool
 
+    @staticmethod
+    def of(layout: Layout) -> "Categories":
+        sizes = [len(counts) for counts in layout.absorbed]
+        order = tuple(sorted(range(len(sizes)), key=lambda k: -sizes[k]))
+        starts = np.cumsum([0, *(sizes[k] for k in order[1:])])
+        return Categories(order, starts, int(starts[-1]) <= thresholds.DENSE_LEVELS)
+
     @property
     def pairs(self) -> list[tuple[int, int]]:
         """Those whose cross-tabulations are sparse."""
@@ -55,7 +61,8 @@ class Categories:
         if not self.order:
             return []
         values, weights = written_columns(scaling.coded, block), scaling.weights(block)
-        shift, (first, *others) = _shifts(scaling), (codes := self.codes(block))
+        shift = np.append(np.zeros(scaling.coded), scaling.shift)
+        first, *others = codes = self.codes(block)
         marks, width = (others, int(self.starts[-1])) if self.dense else ((), 0)
         crossed = (codes[a].astype(np.int64) << 32 | codes[b] for a, b in self.pairs)
         return [
@@ -63,13 +70,6 @@ class Categories:
             *(keyed_sums(own, values, weights, shift) for own in others),
             *(keyed_sums(own, (), weights) for own in crossed),
         ]
-
-
-def eliminated_categories(layout: Layout) -> Categories:
-    sizes = [len(counts) for counts in layout.absorbed]
-    order = tuple(sorted(range(len(sizes)), key=lambda k: -sizes[k]))
-    starts = np.cumsum([0, *(sizes[k] for k in order[1:])])
-    return Categories(order, starts, int(starts[-1]) <= thresholds.DENSE_LEVELS)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -90,6 +90,26 @@ class LevelSums:
     def weights(self, category: int) -> Floats:
         return self.tables[category][:, self.ones]
 
+    def eliminated(self, strengths: Floats, damping: float = 0.0) -> "Elimination":
+        """`strengths` has one for each category. With `damping`, no level's pivot is dropped."""
+        categories, (first, *others) = self.categories, self.categories.order
+        totals = [self.weights(k) + strength for k, strength in enumerate(strengths)]
+        reciprocals = 1 / np.where(totals[first] > 1e-300, totals[first], np.inf)
+        if not others:
+            return Elimination(categories, strengths, totals, reciprocals)
+        from scipy import sparse
+
+        weights, scale = np.concatenate([totals[k] for k in others]), reciprocals[:, None]
+        shares = self.crossed * scale if categories.dense else self.crossed.multiply(scale).tocsr()
+        own = (self.further + sparse.diags_array(weights * (1 + 100 * damping))).tocsr()
+        # A pivot's rounding comes from all the levels that were eliminated before it.
+        noise = 1e-10 * weights + np.minimum(1e-13 * totals[first].sum(), 1e-5 * weights)
+        noise *= (strengths[others] == 0).repeat(np.diff(categories.starts)) * (not damping)
+        ends = zip(others, pairwise(categories.starts.tolist()), strict=True)
+        unshrunk = [own for k, own in ends if not strengths[k]][int(strengths[first] > 0) :]
+        system = further_system(totals[first], shares, own, noise, unshrunk)
+        return Elimination(categories, strengths, totals, reciprocals, shares, own, system)
+
 
 def level_sums(categories: Categories, scaling: Scaling, found: Sequence[KeyedSums]) -> LevelSums:
     """From the merged `Categories.sums`, which it uses up."""
@@ -102,10 +122,8 @@ def level_sums(categories: Categories, scaling: Scaling, found: Sequence[KeyedSu
     listed, first = [tables[k][:, :width] for k in sorted(tables)], tables[order[0]]
     if len(order) == 1:
         return LevelSums(categories, listed, coded)
-    pairs, count = (
-        list(zip(categories.pairs, found[len(order) :], strict=True)),
-        categories.starts[-1],
-    )
+    pairs = list(zip(categories.pairs, found[len(order) :], strict=True))
+    count = categories.starts[-1]
     crossed = first[:, width:]
     if not categories.dense:
         crossed = _table([own for (a, _), own in pairs if not a], len(first), count)
@@ -206,27 +224,6 @@ class Elimination:
         return left
 
 
-def eliminate(sums: LevelSums, strengths: Floats, damping: float = 0.0) -> Elimination:
-    """`strengths` has one for each category. With `damping`, no level's pivot is dropped."""
-    categories, (first, *others) = sums.categories, sums.categories.order
-    totals = [sums.weights(k) + strength for k, strength in enumerate(strengths)]
-    reciprocals = 1 / np.where(totals[first] > 1e-300, totals[first], np.inf)
-    if not others:
-        return Elimination(categories, strengths, totals, reciprocals)
-    from scipy import sparse
-
-    weights, scale = np.concatenate([totals[k] for k in others]), reciprocals[:, None]
-    shares = sums.crossed * scale if categories.dense else sums.crossed.multiply(scale).tocsr()
-    own = (sums.further + sparse.diags_array(weights * (1 + 100 * damping))).tocsr()
-    # A pivot's rounding comes from all the levels that were eliminated before it.
-    noise = 1e-10 * weights + np.minimum(1e-13 * totals[first].sum(), 1e-5 * weights)
-    noise *= (strengths[others] == 0).repeat(np.diff(categories.starts)) * (not damping)
-    ends = zip(others, pairwise(categories.starts.tolist()), strict=True)
-    unshrunk = [own for k, own in ends if not strengths[k]][int(strengths[first] > 0) :]
-    system = further_system(totals[first], shares, own, noise, unshrunk)
-    return Elimination(categories, strengths, totals, reciprocals, shares, own, system)
-
-
 def written_columns(coded: int, block: Block) -> list[Floats]:
     """A design's coded columns in full, its dense columns, and the response."""
     out = np.zeros((coded, block.size))
@@ -234,10 +231,6 @@ def written_columns(coded: int, block: Block) -> list[Floats]:
         present = (codes >= 0).nonzero()[0]
         out[codes[present], present] += 1 if values is None else values[present]
     return [*out, *map(block.values, block.dense), block.values(block.response)]
-
-
-def _shifts(scaling: Scaling) -> Floats:
-    return np.append(np.zeros(scaling.coded), scaling.shift)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -259,15 +252,8 @@ class Within:
         columns[self.coded : self.coded] = [np.ones(block.size)] * self.intercept
         out = np.empty((len(columns), block.size))
         _native.subtract_rows(columns, self.shift, self.tables, block.absorbed, out)
-        return Block(
-            block.size,
-            list(out[:-1]),
-            out[-1],
-            weights=block.weights,
-            keys=block.keys,
-            first=block.first,
-            absorbed=block.absorbed,
-        )
+        kept = {name: getattr(block, name) for name in ("weights", "keys", "first", "absorbed")}
+        return Block(block.size, list(out[:-1]), out[-1], **kept)
 
     def reordered(self, matrices: Floats) -> Floats:
         """From the kernels' order for the design's columns, to that for these."""
@@ -325,8 +311,7 @@ def estimate_distances(
     rows: Rows, elimination: Elimination, weight_scale: float
 ) -> EstimatedDistances:
     """It takes a pass over the rows whose sums were eliminated."""
-    merge = merge_each(*[KeyedSums.merge] * len(elimination.totals))
-    found = rows.reduce(partial(_probe_sums, weight_scale), merge, "Summing by level")
+    found = rows.reduce(partial(_probe_sums, weight_scale), merge_sums, "Summing by level")
     random, first = np.random.default_rng(0), elimination.categories.order[0]
     # A strength acts as one more row for each level.
     sums = [
@@ -345,7 +330,7 @@ def _probes(weight_scale: float, block: Block) -> list[Floats]:
     return [((octets[i // 8] >> i % 8 & 1) * 2 - 1) * sizes for i in range(PROBES)]
 
 
-def _probe_sums(weight_scale: float, block: Block) -> tuple[KeyedSums, ...]:
+def _probe_sums(weight_scale: float, block: Block) -> list[KeyedSums]:
     probes = _probes(weight_scale, block)
     weights = None if block.weights is None else block.weights * weight_scale
-    return tuple(keyed_sums(codes, probes, weights) for codes in block.absorbed)
+    return [keyed_sums(codes, probes, weights) for codes in block.absorbed]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from math import sqrt
+from math import inf, sqrt
 from typing import Any
 
 import numpy as np
@@ -117,9 +117,8 @@ def first_fit(objective: Objective, start: Floats | None, tolerance: float) -> P
             factor = factor if start is None else system.factor(strengths)
             enough = tolerance if problem.is_quadratic else max(tolerance, 1)
             factor = maximise_likelihood(factor, enough, problem.rows.runner.progress)
-            fit = replace(
-                fit.having(strengths=factor.strengths), dispersion=factor.dispersion, known=factor
-            )
+            fit = fit.having(strengths=factor.strengths)
+            fit = replace(fit, dispersion=factor.dispersion, known=factor)
         fit = fit.at(replace(factor.predictor, scaling=system.structure.scaling))
     if problem.is_quadratic:
         return fit
@@ -146,21 +145,18 @@ def _residual_sizes(
     return [(own.residuals.typical(), own.residuals.largest()) for own in found]
 
 
-def _profiles(
-    selection: Selection, predictors: tuple[Predictor, ...], block: Block
-) -> list[Profile]:
+def _profiles(selection: Selection, fits: tuple[Predictor, ...], block: Block) -> list[Profile]:
     block = selection.weighted(block)
-    return [block_profile(Squared(), own, 0.0, 0.0, block) for own in predictors]
+    return [block_profile(Squared(), own, 0.0, 0.0, block) for own in fits]
 
 
 def refit_on(neighbour: Fit, selection: Selection) -> Passes[Fit]:
     """The same problem on other rows, from a neighbour's coefficients and strengths."""
     problem = neighbour.objective.problem
     layout, scaling = problem.rows.layout, replace(problem.scaling, exact=False)
-    if problem.penalty or isinstance(problem.loss, Family):
-        selection = yield from without_absent_levels(
-            layout, problem.loss, problem.penalty, selection
-        )
+    loss, penalty = problem.loss, problem.penalty
+    if penalty or isinstance(loss, Family):
+        selection = yield from without_absent_levels(layout, loss, penalty, selection)
     products = yield from problem.products(selection)
     if not products.count:
         raise RiskfitError("A fit without the held-out rows has no rows left.")
@@ -207,9 +203,8 @@ def from_sample(fit: Fit) -> Fit | None:
     scales = fit.scales._replace(rows=sample.rows.count // 3)
     own = replace(fit, objective=replace(objective, problem=sample), scales=scales)
     try:
-        own, finite = run(
-            sample.rows, with_minimum(run(sample.rows, descend(own, rough=True)), True)
-        )
+        own = run(sample.rows, descend(own, rough=True))
+        own, finite = run(sample.rows, with_minimum(own, rough=True))
     except RiskfitError:
         return None
     return own if finite else None
@@ -272,10 +267,8 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
         if exact:
             return fit.at(factor.predictor)
         change = np.abs(factor.degrees_of_freedom() - freedoms).sum()
-        steady = (
-            problem.is_quadratic
-            or 0.8 < before.stages[-1].totals.curvature / totals.curvature < 1.25
-        )
+        growth = before.stages[-1].totals.curvature / (totals.curvature or inf)
+        steady = problem.is_quadratic or 0.8 < growth < 1.25
         if change <= max(0.02 * float(np.sum(freedoms)), tolerance) and steady:
             break
     return fit

@@ -8,7 +8,6 @@ F include the strengths of any pooled categories.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from math import nan
 from typing import Any
 
@@ -38,11 +37,19 @@ class Factored:
 
     @cached_property
     def _factor(self) -> Floats:
-        return self.envelope.factor(self.matrix, self.noise)
+        entries, places, ends = self.matrix.tocoo(), self.envelope.places, self.envelope.ends
+        rows, columns = places[entries.row], places[entries.col]
+        lower, values = rows >= columns, np.zeros(ends[-1])
+        values[(ends[rows + 1] - 1 - rows + columns)[lower]] = entries.data[lower]
+        _native.envelope_factor(values, ends, self.noise[places.argsort()])
+        return values
 
     @cached_property
     def _inverse(self) -> Floats:
-        return self.envelope.inverse(self._factor)
+        """Those entries of a generalised inverse that lie in the envelope."""
+        values = self._factor.copy()
+        _native.envelope_invert(values, self.envelope.ends)
+        return values
 
     @cached_property
     def _forms(self) -> Floats:
@@ -54,7 +61,7 @@ class Factored:
 
     @property
     def rank(self) -> int:
-        return self.envelope.rank(self._factor)
+        return int(np.count_nonzero(self._factor[self.envelope.ends[1:] - 1]))
 
     @property
     def log_determinant(self) -> float:
@@ -62,7 +69,12 @@ class Factored:
         return -2 * float(np.log(reciprocals[reciprocals > 0]).sum())
 
     def solve(self, right: Floats, squares: Floats) -> Floats:
-        return self.envelope.solve(self._factor, right)
+        """A solution for each column of `right`, which is 0 in the dropped columns."""
+        solutions = np.empty(right.shape[::-1])
+        solutions[:, self.envelope.places] = right.T
+        for solution in solutions:
+            _native.envelope_solve(self._factor, self.envelope.ends, solution)
+        return np.ascontiguousarray(solutions.T[self.envelope.places])
 
     def inverse_diagonals(self, pooled: Floats) -> tuple[float, Floats]:
         """What S adds to the trace of the largest category's inverse, and the diagonal of S⁻."""
@@ -166,7 +178,7 @@ def subtract_shared(table: Floats, shares: Any, effects: Floats) -> None:
 
 
 def _runs(count: int) -> list[slice]:
-    return [slice(*ends) for ends in pairwise([*range(0, count, 1 << 13), count])]
+    return [slice(start, start + (1 << 13)) for start in range(0, count, 1 << 13)]
 
 
 def _components(links: Any) -> int:

@@ -13,9 +13,9 @@ from operator import iadd
 
 import numpy as np
 
-from riskfit.arrays import Floats, Integers, Mask, mixed
+from riskfit.arrays import Floats, Integers, Mask
 from riskfit.errors import counted
-from riskfit.linalg.algebra import inverse_root, solved, times
+from riskfit.linalg.algebra import inverse_root, times
 from riskfit.linalg.predictor import Predictor
 from riskfit.losses import Exponential, Indicator
 from riskfit.passes.block import Block, Layout
@@ -129,7 +129,9 @@ class _Search:
         weights = weights * self.whitened.weights
         gram = self.axes.gram(self.whitened, weights)
         root = inverse_root(gram, np.full(len(gram), NOISE * gram.diagonal().max() ** 0.5))
-        return step + solved(root, self.axes.sums(self.whitened, weights * self.left(step)))
+        sums = self.axes.sums(self.whitened, weights * self.left(step))
+        move: Floats = np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, sums))
+        return step + move
 
     def anneal(self, step: Floats, width: float) -> Iterator[Floats]:
         """Refit to the rows near the fit, with a narrowing idea of near."""
@@ -173,9 +175,8 @@ class _Search:
         rows = listed_rows(layout, [block], self.runner)
         fit = constant_fit(first_objective(rows, Exponential(), None, EVERYTHING))
         for first, least in ((2, 30), (100, 1e4), (1e5, 1e8)):
-            fit = run(
-                rows, descend(fit, SmoothingSchedule(partial(Steep, 0), size / first, size / least))
-            )
+            schedule = SmoothingSchedule(partial(Steep, 0), size / first, size / least)
+            fit = run(rows, descend(fit, schedule))
             if self.hits(moved := step + fit.predictor.coefficients(layout)) >= self.hits(step):
                 return moved
         return step
@@ -189,10 +190,8 @@ class _Search:
             step = start.copy()
             step[free] += move
             found.append((most, step := self.centre(step)))
-            if (
-                not tolerance
-                or (np.abs(self.left(step))[self.hit(step)] < tolerance - self.slack.max()).all()
-            ):
+            sizes = np.abs(self.left(step))[self.hit(step)]
+            if not tolerance or (sizes < tolerance - self.slack.max()).all():
                 break
         return found[0][0], max(reversed([step for _, step in found]), key=self.hits)
 
@@ -209,21 +208,17 @@ def fewest_misses(
     whitened = _sample(rows, axes, folds)
     # Half the slack, so that a hit here survives the rounding of a prediction.
     slack = loss.slack(whitened.response) / 2
-    votes, random = (
-        np.ceil(whitened.weights / whitened.weights.max() * 2**36),
-        np.random.default_rng(seed),
-    )
+    votes = np.ceil(whitened.weights / whitened.weights.max() * 2**36)
+    random = np.random.default_rng(seed)
     whole = _Search(rows.runner, axes, whitened, loss.tolerance, slack, votes)
     exact = enumerable(len(votes), axes.rank, loss.tolerance)
     elemental = [[]] * len(fits) if exact else _elemental(whole, fits, random)
     choices, proved = [], False
-    for number, excluded in enumerate(fits):
-        rows.runner.progress.show("Searching", number, len(fits))
+    for number, excluded in enumerate(rows.runner.progress.over("Searching", fits)):
         kept = whitened.without(excluded).nonzero()[0]
-        search = replace(
-            whole, whitened=whitened.select(kept), slack=slack[kept], votes=votes[kept]
-        )
-        steps = [axes.step_to(own) for own in starts[excluded]]
+        own = whitened.select(kept)
+        search = replace(whole, whitened=own, slack=slack[kept], votes=votes[kept])
+        steps = [*map(axes.step_to, starts[excluded])]
         gram = axes.gram(whitened, whitened.without(excluded) * (rows.count / len(votes)))
         free = inverse_root(gram, np.full(axes.rank, NOISE)).diagonal() != 0
         if not len(kept) or not free.any():
@@ -286,9 +281,8 @@ def _elemental(
         steps = np.linalg.solve(rows[sets], whitened.residuals[sets][..., None])[..., 0]
         left = np.abs(whitened.residuals[judges] - times(steps, rows[judges], 1))
         hit = left <= search.tolerance + 100 * search.slack[judges]
-        tallies.append(
-            times(votes[:, judges], hit.astype(np.float64), 1) * votes[:, sets].all(axis=2)
-        )
+        tally = times(votes[:, judges], hit.astype(np.float64), 1)
+        tallies.append(tally * votes[:, sets].all(axis=2))
         found.append(steps)
     steps = np.concatenate(found)
     return [
@@ -300,15 +294,13 @@ def _elemental(
 def _sample(rows: Rows, axes: Axes, folds: Folds | None) -> WhitenedBlock:
     count = min(rows.count, SAMPLE)
     what = f"The search for the fewest misses must hold {count:,} rows"
-    require_memory(
-        rows.runner, count * (8 * (axes.rank - axes.coded + 4) + 12 * rows.layout.terms), what
-    )
+    row_bytes = 8 * (axes.rank - axes.coded + 4) + 12 * rows.layout.terms
+    require_memory(rows.runner, count * row_bytes, what)
     return join(rows.reduce(partial(_chosen, axes, folds, count / rows.count), iadd, "Sampling"))
 
 
 def _chosen(axes: Axes, folds: Folds | None, share: float, block: Block) -> list[WhitenedBlock]:
-    draws = mixed(np.arange(block.first, block.first + block.size, dtype=np.uint64))
-    return [axes.whiten(folds, block).select((draws <= share * 2.0**64).nonzero()[0])]
+    return [axes.whiten(folds, block).select(block.drawn(share))]
 
 
 def _count(
@@ -319,10 +311,8 @@ def _count(
     block: Block,
 ) -> Floats:
     """The training weight, and the number of rows, that each of each fit's choices hits."""
-    reaches, out = (
-        loss.tolerance + loss.slack(block.values(block.response)),
-        np.zeros((len(fits), 3, 2)),
-    )
+    reaches = loss.tolerance + loss.slack(block.values(block.response))
+    out = np.zeros((len(fits), 3, 2))
     for totals, excluded, predictors in zip(out, fits, choices, strict=True):
         weights = predictors[0].scaling.row_weights(Selection(folds, excluded).weighted(block))
         for total, predictor in zip(totals, predictors, strict=True):

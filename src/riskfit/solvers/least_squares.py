@@ -15,7 +15,13 @@ import numpy as np
 from riskfit import thresholds
 from riskfit.arrays import Floats, Integers
 from riskfit.errors import RiskfitError
-from riskfit.linalg.algebra import inverse_factor, inverse_of_factor, symmetric, times
+from riskfit.linalg.algebra import (
+    inverse_factor,
+    inverse_of_factor,
+    symmetric,
+    times,
+    with_low_order,
+)
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products, first_pass
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, exact_scaling
@@ -23,7 +29,7 @@ from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.folds import Selection
 from riskfit.passes.rows import Rows
-from riskfit.passes.shared import Pass, Passes
+from riskfit.passes.shared import Pass, Passes, after
 from riskfit.solvers.elimination import make_within
 from riskfit.solvers.further_levels import Iterated
 from riskfit.solvers.system import DROP, Factor, Products, Reduced, System, block_products
@@ -63,11 +69,8 @@ def scaled_products(rows: Rows, may_be_exact: bool) -> tuple[Scaling, CrossProdu
     small = may_be_exact and rows.count * layout.width**2 <= thresholds.DOUBLE_DOUBLE_WORK
     with np.errstate(over="ignore"):
         sizes = np.abs(products.ranges - sampled.shift).max(axis=0) * sampled.scale
-    if (
-        not small
-        and products.finite()
-        and ((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))).all()
-    ):
+    moderate = (sizes == 0) | ((sizes > 1e-30) & (sizes < 1e30))
+    if not small and products.finite() and moderate.all():
         return sampled, products
     scaling = exact_scaling(layout, products.ranges, sampled.weight_scale)
     scaling = scaling if may_be_exact else replace(scaling, shift=sampled.shift, exact=False)
@@ -107,23 +110,24 @@ def least_squares(
             return LeastSquares(factor, probe, max(least, rounding), False)
         if ranges is not None:
             scaling = exact_scaling(layout, ranges, scaling.weight_scale)
-        structure = replace(system.structure, scaling=replace(scaling, exact=True))
-        system = replace(system, structure=structure)
+        system = system.having(scaling=replace(scaling, exact=True))
         if not layout.absorbed:
-            summarise = partial(block_products, structure.scaling, structure.categories)
-            products = yield Pass(partial(_after, selection.weighted, summarise), Products.merge)
+            summarise = partial(
+                block_products, system.structure.scaling, system.structure.categories
+            )
+            products = yield Pass(after(selection.weighted, summarise), Products.merge)
             system = replace(system, products=products)
     system = yield from with_more_digits(system, selection.weighted)
     factor, probe = _factored(system, threads)
     inflation = float(_inflation(factor).max())
     tolerance = 1e-8 if layout.absorbed[1:] else 1e-10 if layout.absorbed else 1e-13
-    structure = factor.system.structure
-    if not structure.scaling.expand:
+    scaling = system.structure.scaling
+    if not scaling.expand:
         # Scattered columns get their leverage from a float64 quadratic form.
         coded = float(_inflation(factor, layout.coded).max())
         if coded > (1e7 if wide else 1e5):
-            structure = replace(structure, scaling=replace(structure.scaling, expand=True))
-            factor = replace(factor, system=replace(factor.system, structure=structure))
+            expanded = factor.system.having(scaling=replace(scaling, expand=True))
+            factor = replace(factor, system=expanded)
         else:
             tolerance = max(tolerance, 100 * EPSILON * coded)
     # Even double-double cross-products lose the square of the condition number.
@@ -131,12 +135,8 @@ def least_squares(
     delicate = inflation > 1e5 or factor.squares < 1e-10 * _size(factor) ** 2
     found = LeastSquares(factor, probe, max(tolerance, 10 * error), delicate)
     for _ in range(int(log(1e-14) / log(error)) if error and not layout.absorbed else 0):
-        summarise_gradient = partial(
-            _after, selection.weighted, partial(_gradient, found.whitening)
-        )
-        factor.map[:, -1] = found.whitening.predictor(
-            (yield Pass(summarise_gradient, add))
-        ).combination
+        gradient = after(selection.weighted, partial(_gradient, found.whitening))
+        factor.map[:, -1] = found.whitening.predictor((yield Pass(gradient, add))).combination
     return found
 
 
@@ -147,18 +147,12 @@ def with_more_digits(system: System, working: Callable[[Block], Block]) -> Passe
         return system
     scaling = structure.scaling if system.centre is None else structure.scaling.for_residuals()
     within = make_within(scaling, False, system.reduced(np.zeros(0)).effects)
-    summarise = partial(_after, within, partial(block_cross_products, within.scaling))
-    products = yield Pass(partial(_after, working, summarise), CrossProducts.merge)
+    summarise = after(within, partial(block_cross_products, within.scaling))
+    products = yield Pass(after(working, summarise), CrossProducts.merge)
     gram = np.tril(symmetric(products.gram)[:, within.places][..., within.places])
     gram *= system.weight / gram[0, scaling.coded, scaling.coded] if system.centre else 1
     gram[:, -1, -1] *= system.centre is None
     return replace(system, within=np.ascontiguousarray(np.nan_to_num(gram)))
-
-
-def _after(
-    change: Callable[[Block], Block], function: Callable[[Block], object], block: Block
-) -> object:
-    return function(change(block))
 
 
 def _gradient(whitening: Whitening, block: Block) -> Floats:
@@ -186,7 +180,7 @@ def _factored(system: System, threads: int | None) -> tuple[Factor, Predictor | 
         aliased = np.ones(layout.width, bool)
         aliased[order] = inverse_of_factor(in_order, noise[order], threads)[0][0].diagonal() == 0
         map, squares = inverse_of_factor(reduced.lower.copy(), aliased * DROP, threads)
-    system = replace(system, structure=replace(structure, dropped=map[0].diagonal() == 0))
+    system = system.having(dropped=map[0].diagonal() == 0)
     factor = Factor(system, strengths, None, map, max(squares, 0.0), *reduced[1:])
     return factor, _probe(factor, reduced.lower[0])
 
@@ -198,19 +192,15 @@ def _without_absorbed_terms(system: System) -> System:
         return system
     strengths = system.balanced_strengths()
     strengths[: len(strengths) - len(structure.pooled)] = 0
-    bare = replace(system, structure=replace(structure, centres=(None,) * len(structure.terms)))
+    bare = system.having(centres=(None,) * len(structure.terms))
     gone = bare.reduced(strengths).lower[0].diagonal() <= 1e-12 * system.products.squares()
-    terms, centres, dropped = (
-        list(structure.terms),
-        list(structure.centres),
-        structure.dropped.copy(),
-    )
+    terms, centres = list(structure.terms), list(structure.centres)
+    dropped = structure.dropped.copy()
     for i, term in enumerate(structure.coded_terms):
         if gone[term.columns].all():
             terms[i], centres[i] = replace(term, spectra=0 * term.spectra), None
             dropped[term.columns] = True
-    structure = replace(structure, terms=tuple(terms), centres=tuple(centres), dropped=dropped)
-    return replace(system, structure=structure)
+    return system.having(terms=tuple(terms), centres=tuple(centres), dropped=dropped)
 
 
 def _precedence(layout: Layout) -> Integers:
@@ -234,8 +224,8 @@ def _determined_by_levels(layout: Layout, gram: Floats, noise: Floats) -> Intege
         numbers = numbers[(numbers < layout.smooths[0].start) | (numbers > layout.coded)]
     if not (layout.indicators and len(numbers)):
         return numbers[:0]
-    order, both = np.append(levels, numbers), np.zeros((2, *[len(levels) + len(numbers)] * 2))
-    both[: len(gram)] = gram[:, order][..., order]
+    order = np.append(levels, numbers)
+    both = with_low_order(gram[:, order][..., order])
     inverse, remainders = inverse_factor(both, noise[order], len(numbers))
     rounding = np.einsum("ij,j->i", np.abs(inverse[0, len(levels) :]), noise[order])
     return cast(Integers, numbers[remainders <= rounding**2])
@@ -306,12 +296,8 @@ def _accurate(factor: Factor, inflation: Floats, lenient: bool) -> bool:
     counted = lenient and not (layout.valued or layout.absorbed)
     if lost.any() and not (counted and layout.places[lost].max() < layout.coded):
         return False
-    combination, root, size, worst = (
-        factor.map[0, -1],
-        factor.map[0, :-1],
-        _size(factor),
-        inflation.max(),
-    )
+    combination, root = factor.map[0, -1], factor.map[0, :-1]
+    size, worst = _size(factor), inflation.max()
     if worst > (1e7 if layout.width > thresholds.WIDE_COLUMNS else 1e4):
         return False
     if factor.squares < 1e-10 * size**2:

@@ -69,8 +69,7 @@ class Cone:
         """The row of A that fails the most at each place, by a key that starts with its column."""
         found, real = {}, own * scales
         for number, (column, places, groups) in enumerate(self.slopes):
-            values = np.array([0.0] * places)
-            picks = []
+            values, picks = np.zeros(places), []
             for group in groups:
                 each = (group @ real).reshape(places, -1)
                 picks.append(each.argmin(axis=1) + np.arange(places) * each.shape[1])
@@ -111,9 +110,8 @@ class Cone:
                 if not keys or stalls > 8:
                     return Nearest(own, force, {key[0] for key in active})
                 whitened |= zip(keys, images[images.any(axis=1)], strict=True)
-                rows = (active if turn % 2 and not stalls else rows) | {
-                    key: new[key] for key in keys
-                }
+                rows = active if turn % 2 and not stalls else rows
+                rows = rows | {key: new[key] for key in keys}
                 whitened = {key: whitened[key] for key in rows}
                 plain, turned = (np.array([*x.values()]) for x in (rows, whitened))
                 norms = np.linalg.norm(turned, axis=1, keepdims=True)
@@ -155,8 +153,7 @@ class Cone:
         self, system: System, strengths: Floats, absolutes: Floats, squares: Floats, free: Floats
     ) -> Floats:
         """`Objective.path` within the cone, given the combinations that are `free` of it."""
-        scaling, size = system.structure.scaling, free.shape[1] - 1
-        centre = np.zeros(size) if system.centre is None else -system.centre.combination[0, :-1]
+        scaling, centre = system.structure.scaling, system.coefficients
         scales, matrix, out, last = scaling.column_scales(), None, free.copy(), None
         for row, absolute, square in zip(out, absolutes, squares, strict=True):
             if self.broken(own := centre - row[:-1], scales):
@@ -372,9 +369,8 @@ def _probes(design: Design, term: Term, terms: Sequence[Term], i: int, rises: bo
     if variable.levels:
         # Only a pooled level may be unseen.
         unseen = any(_margin(own, i) for own in terms)
-        points = np.array(
-            _ordered(variable, False) if rises else range(-unseen, len(variable.levels.labels))
-        )
+        levels = range(-unseen, len(variable.levels.labels))
+        points = np.array(_ordered(variable, False) if rises else levels)
     if i not in _variables(design, term):
         values = np.ones((len(points), 1))
     elif margin:

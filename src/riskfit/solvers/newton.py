@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import exp, inf, isfinite, log, prod, sqrt
+from math import inf, isfinite, log, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +25,6 @@ PATIENCE = 30
 ROUNDING = 1e-15
 # Curvature that rounding has swamped is replaced by this share, so that no direction is given up.
 SWAMPED = 1e-13
-# Past this exponent, a penalty is as good as nothing beside the loss.
-LARGEST_EXPONENT = 500
 
 
 class Stage(NamedTuple):
@@ -52,14 +50,6 @@ class NewtonState:
         return self.objective.standardised(self.system) if self.objective.problem.penalty else None
 
 
-class Descent(NamedTuple):
-    """The minimum at each width, and the last `move`, with the `state` that it was made from."""
-
-    stages: list[Stage]
-    state: NewtonState
-    move: Predictor
-
-
 def state_at(objective: Objective, point: Point) -> Passes[NewtonState]:
     """It takes one pass."""
     structure, wide = objective.structure, objective.problem.wide
@@ -67,16 +57,17 @@ def state_at(objective: Objective, point: Point) -> Passes[NewtonState]:
     sums.products.count = objective.squares.products.count
     with np.errstate(all="ignore"):
         system = make_system(structure, sums.products, point.predictor, objective.weight)
-    stiffness = system.stiffness * exp(min(sums.totals.exponent, LARGEST_EXPONENT))
+    stiffness = system.stiffness * sums.totals.divisor
     system = replace(system, stiffness=stiffness, damping=SWAMPED)
     return NewtonState(objective, point, sums.totals, system)
 
 
 def follow(
     objective: Objective, schedule: SmoothingSchedule, width: float, start: Predictor | NewtonState
-) -> Passes[Descent]:
-    """From a width on. Near a corner the minimum is linear in the width, so it is extrapolated.
+) -> Passes[tuple[list[Stage], NewtonState, Predictor]]:
+    """The minimum at each width from this one on, the last state, and the move that it gave.
 
+    Near a corner the minimum is linear in the width, so it is extrapolated.
     To `start` from a state at that width, left by another strength of the penalty, spares a pass.
     """
     stages: list[Stage] = []
@@ -87,14 +78,13 @@ def follow(
             start = objective.allowed(start)
             point = Point(schedule.smoothed(width), start, objective.selection, 1e-4)
             start = yield from state_at(objective, point)
-        precision, cap = (
-            (schedule.precision, schedule.curvature) if last else (schedule.stages, inf)
-        )
+        precision = schedule.precision if last else schedule.stages
+        cap = schedule.curvature if last else inf
         state, move, steps = yield from _minimise(objective, start, precision, cap)
         start = state.point.predictor.plus(move)
         stages.append(Stage(width, start, state.totals))
         if last or schedule.enough(width, state.totals):
-            return Descent(stages, state, move)
+            return stages, state, move
         factor = min(factor * 3, 100) if steps <= 2 else max(factor / 2, 4) if steps > 4 else factor
         following = max(width / factor, schedule.least)
         if len(stages) > 1:
@@ -118,17 +108,8 @@ def _minimise(
         penalty, _, slope = _slopes(objective, state, move)
         decrement = -slope
         allowed = (precision * state.point.smoothed.width) ** 2 * min(totals.curvature, cap)
-        excess = decrement - allowed
-        if objective.problem.cone:
-            # Where it binds the loss keeps a slope, along which rounding seems to offer a gain.
-            excess -= 100 * ROUNDING * (abs(totals.loss) + penalty)
-        if steps > PATIENCE:
-            excess -= _penalty_rounding(objective, state, move)
-        if (
-            excess <= 0
-            or excess <= _rounding(objective, state, move, decrement)
-            or totals.loss <= floor
-        ):
+        done = decrement <= allowed or totals.loss <= floor
+        if done or decrement - allowed <= _rounding(objective, state, move, penalty, slope, steps):
             return state, move, steps
         # A loss that overflows is followed by its logarithm, whose Hessian is less by slope².
         length = 1 / max(1 - decrement / totals.loss, 1 / 8) if totals.exponent else 1.0
@@ -142,47 +123,46 @@ def _minimise(
         if found is None:
             break
         state = found
-    raise not_converged(objective)
+    own = "A loss of your own must be convex, with a continuous derivative that fits its value. "
+    own *= isinstance(objective.problem.loss, Custom)
+    raise RiskfitError(f"The fit did not converge. {own}Try fewer terms, or less extreme weights.")
 
 
-def _rounding(objective: Objective, state: NewtonState, move: Predictor, decrement: float) -> float:
-    """The gain that rounding, in the residuals and in the sum of their slopes, seems to offer."""
+def _rounding(
+    objective: Objective,
+    state: NewtonState,
+    move: Predictor,
+    penalty: float,
+    slope: float,
+    steps: int,
+) -> float:
+    """The gain that rounding alone seems to offer along a move, which is no reason to go on."""
     totals, predictor = state.totals, state.point.predictor
     unit, mean = predictor.scaling.response_unit, totals.curvature / objective.weight
+    # In the residuals, and in the sum of their slopes.
     effects = max((float(np.abs(own).max()) for own in predictor.effects), default=0.0)
     noise = (ROUNDING * effects) ** 2 * totals.curvature
     if predictor.scaling.exact:
-        length = sqrt(abs(decrement) / mean) if mean else 0.0
+        length = sqrt(abs(slope) / mean) if mean else 0.0
     else:
         length = unit * _norm(move, objective.squares.products.squares())
         sizes = state.system.products.squares() * (totals.curvature / state.system.weight)
         noise += (ROUNDING * unit * _norm(predictor, sizes)) ** 2
-    return noise + ROUNDING * length * sqrt(totals.slope_squares)
-
-
-def _penalty_rounding(objective: Objective, state: NewtonState, move: Predictor) -> float:
-    """A bound on the gain that rounding in the terms' penalties seems to offer."""
-    noise, unit = 0.0, move.scaling.response_unit
-    for (term, matrix), own in zip(
-        objective.structure.matrices(), objective.strengths, strict=False
-    ):
+    noise += ROUNDING * length * sqrt(totals.slope_squares)
+    # Where a cone binds, the loss keeps a slope.
+    if objective.problem.cone:
+        noise += 100 * ROUNDING * (abs(totals.loss) + penalty)
+    # In the terms' penalties.
+    matrices = objective.structure.matrices() if steps > PATIENCE else ()
+    for (term, matrix), own in zip(matrices, objective.strengths, strict=False):
         roots = np.sqrt(own * (matrix if matrix.ndim == 1 else matrix.diagonal())) * unit
-        parts = (x.combination[0, term.columns] * roots for x in (state.point.predictor, move))
-        noise += ROUNDING * prod(map(np.hypot.reduce, parts))
-    return noise * exp(-min(state.totals.exponent, LARGEST_EXPONENT))
+        parts = (x.combination[0, term.columns] * roots for x in (predictor, move))
+        noise += ROUNDING * prod(map(np.hypot.reduce, parts)) / totals.divisor
+    return noise
 
 
 def _norm(predictor: Predictor, squares: Floats) -> float:
     return float(np.hypot.reduce(predictor.combination[0, :-1] * np.sqrt(squares[:-1].clip(0))))
-
-
-def not_converged(objective: Objective) -> RiskfitError:
-    own = "A loss of your own must be convex, with a continuous derivative that fits its value. "
-    return RiskfitError(
-        "The fit did not converge. "
-        + own * isinstance(objective.problem.loss, Custom)
-        + "Try fewer terms, or less extreme weights."
-    )
 
 
 def _slopes(
@@ -190,7 +170,7 @@ def _slopes(
 ) -> tuple[float, float, float]:
     """The penalty, and the slopes of loss plus penalty along a move, just before and just after."""
     system, unit = state.system, move.scaling.response_unit
-    factor = exp(-min(state.totals.exponent, LARGEST_EXPONENT))
+    factor = 1 / state.totals.divisor
     with np.errstate(all="ignore"):
         own = -2 * system.stiffness * factor * unit * system.descent(move) * unit
         penalty, before, after = objective.penalty(state.point.predictor, move)

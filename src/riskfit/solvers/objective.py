@@ -13,6 +13,7 @@ from riskfit.linalg.scaling import Scaling, exact_scaling, sampled_scaling
 from riskfit.losses import Family, Loss, PiecewiseLinear
 from riskfit.passes.block import Block
 from riskfit.passes.folds import Selection
+from riskfit.passes.keyed import merge_sums
 from riskfit.passes.rows import Rows, has_whole_responses
 from riskfit.passes.runner import FREE_PRODUCTS, require_memory
 from riskfit.passes.shared import Passes, run
@@ -22,15 +23,7 @@ from riskfit.solvers.least_squares import LeastSquares, least_squares, scaled_pr
 from riskfit.solvers.monotone import Cone
 from riskfit.solvers.problem import Problem
 from riskfit.solvers.smoothing import kernel_of
-from riskfit.solvers.system import (
-    Factor,
-    Products,
-    Structure,
-    System,
-    make_structure,
-    make_system,
-    merge_levels,
-)
+from riskfit.solvers.system import Factor, Products, Structure, System, make_structure, make_system
 
 # A strength that holds every coefficient at zero.
 OVERWHELMING = 1e200
@@ -93,9 +86,8 @@ class Objective:
         pull = structure.pull(self.strengths, own) + square * own
         value = (own * pull + absolute * np.abs(own)).sum()
         slope = ((2 * pull + absolute * np.sign(own)) * along).sum()
-        for k, strength in enumerate(
-            structure.level_strengths(self.strengths) if move.effects else ()
-        ):
+        levels = structure.level_strengths(self.strengths) if move.effects else ()
+        for k, strength in enumerate(levels):
             value += strength * np.einsum("i,i->", predictor.effects[k], predictor.effects[k])
             slope += 2 * strength * np.einsum("i,i->", predictor.effects[k], move.effects[k])
         corner = (absolute * np.abs(along))[own == 0].sum()
@@ -109,8 +101,8 @@ class Objective:
                 return factor.move
             found = self.problem.cone.projected(factor, factor.predictor)[0]
             # The effects follow from the move itself, which has more digits than their difference.
-            centre = system.centre.combination[0] if system.centre else 0
-            return system.move(np.append((found.combination[0] - centre)[:-1], 1), factor.effects)
+            left = np.append(found.combination[0, :-1] + system.coefficients, 1)
+            return system.move(left, factor.effects)
         standardised = standardised or self.standardised(system)
         (combination,) = self.path(standardised, *self._own_strengths[:, None])
         return system.move(combination, standardised.effects)
@@ -146,8 +138,7 @@ class Objective:
         absolute, square = self._own_strengths
         held = (sizes == 0) & (absolute > 0)
         ridge = (square + absolute / np.where(sizes > 0, 2 * sizes, np.inf)) / system.stiffness
-        structure = replace(system.structure, dropped=system.structure.dropped | held)
-        return replace(system, structure=structure).factor(strengths, ridge)
+        return system.having(dropped=system.structure.dropped | held).factor(strengths, ridge)
 
 
 def first_objective(
@@ -176,25 +167,16 @@ def first_objective(
     structure = make_structure(layout, scaling, products)
     if layout.absorbed:
         if (size := 8 * max(map(len, layout.absorbed)) * layout.width) > FREE_PRODUCTS:
-            require_memory(
-                rows.runner, size, "This fit must hold each level's mean of every column"
-            )
+            what = "This fit must hold each level's mean of every column"
+            require_memory(rows.runner, size, what)
         summarise = partial(structure.categories.sums, scaling)
-        products.levels = own.reduce(summarise, merge_levels, "Summing by level")
-    objective = run(
-        rows,
-        make_objective(
-            problem,
-            selection,
-            make_system(structure, products),
-            ranges if problem.is_quadratic else None,
-        ),
-    )
+        products.levels = own.reduce(summarise, merge_sums, "Summing by level")
+    system, aim = make_system(structure, products), ranges if problem.is_quadratic else None
+    objective = run(rows, make_objective(problem, selection, system, aim))
     problem = replace(problem, scaling=objective.structure.scaling)
     if not (problem.is_quadratic or wide):
-        problem = problem.held(
-            isinstance(loss, PiecewiseLinear) or bool(kernel_of(loss)) or loss.needs_scale
-        )
+        fuses = isinstance(loss, PiecewiseLinear) or bool(kernel_of(loss)) or loss.needs_scale
+        problem = problem.held(fuses)
     return replace(objective, problem=problem)
 
 
@@ -224,8 +206,7 @@ def make_objective(
         start = yield from least_squares(system, selection, ranges, threads)
         system = start.factor.system
         if not problem.is_quadratic:
-            scaling = replace(system.structure.scaling, exact=start.delicate)
-            system = replace(system, structure=replace(system.structure, scaling=scaling))
+            system = system.having(scaling=replace(system.structure.scaling, exact=start.delicate))
         return make(system, start, np.zeros(layout.width), _absorbed_rank(start))
     covered = np.zeros(layout.width, bool)
     covered[layout.places] = True
@@ -234,15 +215,15 @@ def make_objective(
     means = system.products.with_column(layout.coded) * (layout.has_constant / system.weight)
     rank, varies = 0, covered & (squares - means**2 > CONSTANT * squares)
     if layout.smooths or layout.absorbed:
-        bare = replace(system, structure=replace(structure, dropped=structure.dropped | covered))
+        bare = system.having(dropped=structure.dropped | covered)
         free = yield from least_squares(bare, selection, None)
         structure = replace(free.factor.system.structure, scaling=structure.scaling)
         rank = _absorbed_rank(free)
         system = replace(system, structure=structure)
         varies[:-1] &= standardise(system, system.balanced_strengths(), varies).scales > 0
-    structure = replace(structure, dropped=(structure.dropped | covered) & ~varies)
+    system = system.having(dropped=(structure.dropped | covered) & ~varies)
     deviations = np.sqrt((squares - means**2) * varies)
-    return make(replace(system, structure=structure), None, deviations, rank)
+    return make(system, None, deviations, rank)
 
 
 def _absorbed_rank(start: LeastSquares) -> int:

@@ -2,28 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from math import exp
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from riskfit.arrays import Floats, Mask
-from riskfit.errors import RiskfitError, quoted
+from riskfit.errors import RiskfitError, counted, quoted
 from riskfit.linalg.algebra import symmetric, times
 from riskfit.linalg.predictor import Predictor, as_predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss, Predictions
 from riskfit.passes.block import Block
-from riskfit.passes.folds import Folds, Selection
-from riskfit.passes.shared import Pass, Passes
+from riskfit.passes.folds import Folding, Folds, Selection
+from riskfit.passes.shared import Pass, Passes, run, together
+from riskfit.penalties import PenaltyPath
 from riskfit.solvers.elastic_net import Standardised
-from riskfit.solvers.fits import Fit, descend, refit_on
-from riskfit.solvers.newton import LARGEST_EXPONENT, NewtonState, follow
+from riskfit.solvers.fits import Fit, descend, refit_on, tune_terms
+from riskfit.solvers.newton import NewtonState, follow
 from riskfit.solvers.objective import OVERWHELMING
 from riskfit.solvers.problem import written_rows
+from riskfit.time.periods import ForwardFolds
 
 STRENGTHS = 61
 # Rounding moves a fit by about 1e-16 over its least curvature, so this much keeps five digits.
@@ -53,6 +54,69 @@ class NullFit(NamedTuple):
     stiffness: float
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Tuning:
+    """Where a fit's refits start, which is the `pilot`, and what they need of any penalty.
+
+    A penalty has a `grid` of strengths and a `null` fit. If its strength was chosen, the `path` has
+    the fit at each of them, and a refit follows its own path from the `trial`.
+    """
+
+    pilot: Fit
+    grid: Floats = field(default_factory=lambda: np.zeros(0))
+    null: NullFit | None = None
+    path: PenaltyPath | None = None
+    trial: Fit | None = None
+
+    def strengths_without(self, folds: Folds, excluded: Sequence[tuple[int, ...]]) -> list[float]:
+        """The penalty's for each refit. If it was chosen, each chooses again on its own folds."""
+        if not self.trial:
+            return [self.pilot.objective.strength] * len(excluded)
+        work = held_out_losses(self.trial, self.grid, folds, excluded)
+        risks = run(self.pilot.objective.problem.rows, work)
+        return [float(self.grid[best_strength(own)]) for own in risks]
+
+
+def choose_strength(fit: Fit, folding: Folding) -> Tuning:
+    """The penalty's own strength or, if it has none, the one of least held-out loss."""
+    problem = fit.objective.problem
+    rows, penalty = problem.rows, problem.penalty
+    assert penalty
+    null = run(rows, null_fit(run(rows, tune_terms(fit.having(strength=OVERWHELMING), 1))))
+    if penalty.strength is not None:
+        pilot = null.fit.having(strength=float(penalty.strength))
+        return Tuning(pilot, np.array([pilot.objective.strength]), null)
+    grid, folds = strength_grid(null), rows.once(folding.folds)
+    if len(folds.splits()) < (1 if isinstance(folds, ForwardFolds) else 3):
+        raise too_few_folds(folds)
+    # Any terms keep, along the path, the strengths that suit its middle.
+    middle = run(rows, tune_terms(null.fit.having(strength=float(grid[len(grid) // 2])), 1))
+    trial = null.fit.having(strengths=middle.objective.strengths)
+    problem.sum_by_fold(folds)
+    works: list[Passes[Any]] = [held_out_losses(trial, grid, folds, [()]), follow_path(trial, grid)]
+    (risks,), path = run(rows, together(rows, works, 2))
+    pilot = trial.having(strength=float(grid[chosen := best_strength(risks)]))
+    if not problem.is_quadratic:
+        pilot = pilot.at(path.predictor(chosen, pilot.predictor.scaling))
+    predictors = (path.predictor(k, problem.scaling) for k in range(len(grid)))
+    found = np.array([own.coefficients(rows.layout) for own in predictors])
+    table = PenaltyPath(grid, risks, degrees_of_freedom(null, path.combinations, grid), found)
+    return Tuning(pilot, grid, null, table, trial)
+
+
+def too_few_folds(folds: Folds) -> RiskfitError:
+    if isinstance(folds, ForwardFolds):
+        return RiskfitError(
+            "With so few periods before the horizon, a penalty's strength cannot be chosen. Give "
+            "one, as in 'ridge:0.1'."
+        )
+    units = counted(folds.count, "usable row" if folds.clusters is None else "cluster")
+    return RiskfitError(
+        f"With {units}, a penalty cannot be tested. It needs 2 at a given strength, as in "
+        "'ridge:0.1', and 3 to choose the strength."
+    )
+
+
 def null_fit(fit: Fit) -> Passes[NullFit]:
     # A corner's curvature is that of its smoothing, and its slope is the sharp one's.
     rough = yield from descend(fit.having(strength=OVERWHELMING), rough=True)
@@ -63,7 +127,7 @@ def null_fit(fit: Fit) -> Passes[NullFit]:
     slopes *= 2 * unit * system.stiffness * system.weight / objective.weight
     # From the totals, since a system's curvature has Newton's damping in it.
     totals = rough.stages[-1].totals
-    half = totals.curvature * exp(min(totals.exponent, LARGEST_EXPONENT)) / (2 * objective.weight)
+    half = totals.curvature * totals.divisor / (2 * objective.weight)
     return NullFit(rough, slopes, 1.0 if objective.problem.is_quadratic else half)
 
 
@@ -105,9 +169,8 @@ def follow_path(fit: Fit, grid: Floats) -> Passes[Path]:
         width = stages[-1].width
         predictors.append(stages[-1].predictor)
     effects = zip(*(own.effects for own in predictors), strict=True)
-    return Path(
-        np.array([x.combination[0] for x in predictors]), [np.array(x).T[:-1] for x in effects]
-    )
+    combinations = np.array([own.combination[0] for own in predictors])
+    return Path(combinations, [np.array(own).T[:-1] for own in effects])
 
 
 def held_out_losses(
@@ -160,10 +223,8 @@ def _fold_losses(
     path: Path,
     block: Block,
 ) -> Floats:
-    count, labels = (
-        len(path.combinations),
-        np.where(scored.lacks(block), -1, folds.of(block).astype(int)),
-    )
+    count = len(path.combinations)
+    labels = np.where(scored.lacks(block), -1, folds.of(block).astype(int))
     totals, step = np.zeros((len(tested), count + 1)), (1 << 20) // max(scaling.width, 64)
     for own, fold in zip(totals, tested, strict=True):
         picks = (labels == fold).nonzero()[0]
@@ -177,9 +238,8 @@ def _fold_losses(
             observed, targets = np.tile(bare.response, count), np.tile(bare.values, count)
             with np.errstate(over="ignore"):
                 losses = loss.losses(Predictions(observed, residuals.ravel(), targets))
-                own += np.append(
-                    np.einsum("ki,i->k", losses.reshape(count, -1), weights), weights.sum()
-                )
+                own[:-1] += np.einsum("ki,i->k", losses.reshape(count, -1), weights)
+            own[-1] += weights.sum()
     return totals
 
 
@@ -209,10 +269,8 @@ def degrees_of_freedom(
             strength = squares[i, active].max()
             shares = (squares[i] * active / strength).round(9)
             if known is None or (shares != known).any():
-                known, values = (
-                    shares,
-                    _eigenvalues(problem, active, shares[active].clip(1e-9) ** -0.5),
-                )
+                known = shares
+                values = _eigenvalues(problem, active, shares[active].clip(1e-9) ** -0.5)
             out[i] += (values / (values + strength)).sum() - active.sum()
     # A lasso of any real strength settles the predictions, though twin columns may share them out.
     weak = absolutes[-1] <= 1e-9 * null.slopes * objective.deviations[:-1]

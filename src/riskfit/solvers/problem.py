@@ -20,13 +20,13 @@ from riskfit.passes.block import Block
 from riskfit.passes.folds import Folds, Selection
 from riskfit.passes.rows import Rows, listed_rows
 from riskfit.passes.runner import affordable, merge_each
-from riskfit.passes.shared import Pass, Passes, Result, together
+from riskfit.passes.shared import Pass, Passes, Result, after, together
 from riskfit.penalties import Penalty
-from riskfit.solvers.elimination import Categories, eliminated_categories
+from riskfit.solvers.elimination import Categories
 from riskfit.solvers.least_squares import LeastSquares
 from riskfit.solvers.monotone import Cone
 from riskfit.solvers.smoothing import Kernel, SmoothedLoss, Totals
-from riskfit.solvers.system import Products, block_products, wide_products
+from riskfit.solvers.system import Products, block_products
 
 # The bytes of cross-products that one pass may gather, and of rows that a sample may take.
 PASS_BYTES, SAMPLE_BYTES = 1 << 25, 1 << 26
@@ -86,9 +86,8 @@ class Problem:
         """Keep each fold's cross-products, from which any split's follow with no pass."""
         assert folds
         rows, size = self.rows, 8 * (folds.count + 2) * self.scaling.width**2
-        if not (folds in self._by_fold or self.wide or rows.layout.absorbed) and affordable(
-            rows.runner, size / 2
-        ):
+        wanted = not (folds in self._by_fold or self.wide or rows.layout.absorbed)
+        if wanted and affordable(rows.runner, size / 2):
             summarise = partial(_fold_sums, replace(self.scaling, exact=False), folds)
             self._by_fold[folds] = rows.reduce(summarise, merge_each(add, add), "Fitting the folds")
 
@@ -101,8 +100,10 @@ class Problem:
         """Those of the selected rows themselves, in float64."""
         if (grams := self.fold_products(selection)) is None:
             scaling = replace(self.scaling, exact=False)
-            categories = eliminated_categories(self.rows.layout)
-            summarise = partial(_plain_products, scaling, categories, self.wide, selection)
+            categories = Categories.of(self.rows.layout)
+            summarise = after(
+                selection.weighted, partial(_products, scaling, categories, self.wide)
+            )
             return cast(Products, (yield Pass(summarise, Products.merge)))
         kept, matrix = np.ones(len(grams), bool), np.zeros((2, *grams.shape[1:]))
         kept[list(selection.excluded)] = False
@@ -123,12 +124,8 @@ class Problem:
         rows, layout, least = self.rows, self.rows.layout, thresholds.SAMPLE_ROWS
         size = max(least, least * layout.width // 12, min(rows.count // 16, 4 * least))
         size_bytes = 8 * size * (layout.dense + 2 * layout.terms + 4)
-        if (
-            self.is_plain
-            and 4 * size <= rows.count
-            and size_bytes <= SAMPLE_BYTES
-            and not self._drawn
-        ):
+        pays = self.is_plain and 4 * size <= rows.count and size_bytes <= SAMPLE_BYTES
+        if pays and not self._drawn:
             drawn = rows.collect(partial(_drawn, start.whitening, size, rows.count), "Sampling")
             own = replace(self, rows=listed_rows(layout, _joined(drawn), rows.runner))
             self._drawn.append(own.held(fuses=True).rows)
@@ -230,10 +227,9 @@ def held_residuals(predictor: Predictor, block: Block) -> Floats:
     """`Predictor.residuals`, which a packed block gives sooner."""
     if not isinstance(block, Packed) or predictor.scaling.exact:
         return predictor.residuals(block)
-    out, factors = np.empty(block.size), predictor.combination[0, :-1]
-    _native.add_columns(
-        block.matrix[:-1], factors * predictor.scaling.response_unit, block.centred, out
-    )
+    out = np.empty(block.size)
+    factors = predictor.combination[0, :-1] * predictor.scaling.response_unit
+    _native.add_columns(block.matrix[:-1], factors, block.centred, out)
     return out
 
 
@@ -252,13 +248,10 @@ def _products(
     rows = written_rows(scaling, block)
     if residuals:
         rows = np.column_stack([rows[:, :-1], block.values(block.response) * scaling.scale[-1]])
-    return wide_products(rows, scaling.row_weights(block))
-
-
-def _plain_products(
-    scaling: Scaling, categories: Categories, wide: bool, selection: Selection, block: Block
-) -> Products:
-    return _products(scaling, categories, wide, selection.weighted(block))
+    weights = scaling.row_weights(block)
+    with np.errstate(all="ignore"):
+        rows = rows[weights != 0] * np.sqrt(weights[weights != 0])[:, None]
+    return Products(len(rows), rows)
 
 
 def _fold_sums(scaling: Scaling, folds: Folds, block: Block) -> tuple[Floats, Integers]:

@@ -70,29 +70,14 @@ class Simplex:
         floors = np.where(weights > 0, PARALLEL * np.sqrt(whitened.distances), np.inf)
         stuck, ties = np.zeros(rank, bool), np.array([10 * rank + 50])
         most = max(1, min(100 + 4 * rank, CALL_WORK // (1 + whitened.dense.size + rank**2)))
+        rows = whitened.codes, whitened.values, self.axes.scales, whitened.dense, weights, floors
+        settings = lean, self.level, 1e-13 * np.sqrt(total), most
         total_steps, since_refresh = 0, 1
         while total_steps < 2000 + 500 * rank:
             scores = weights * np.abs(self.sides) * (self.sides / 2 + (self.level - 0.5))
-            steps = _native.simplex(
-                whitened.codes,
-                whitened.values,
-                self.axes.scales,
-                whitened.dense,
-                weights,
-                floors,
-                lean,
-                self.level,
-                1e-13 * np.sqrt(total),
-                most,
-                self.residuals,
-                self.sides,
-                self.members,
-                self.matrix,
-                self.edges,
-                outside + self.axes.sums(whitened, scores),
-                stuck,
-                ties,
-            )
+            descent = outside + self.axes.sums(whitened, scores)
+            vertex = self.residuals, self.sides, self.members, self.matrix, self.edges
+            steps = _native.simplex(*rows, *settings, *vertex, descent, stuck, ties)
             if steps < 0:
                 return None
             total_steps, since_refresh = total_steps + steps, since_refresh + steps
@@ -112,9 +97,8 @@ class Simplex:
         targets = np.where(self.members >= 0, self.exact[self.members], 0)
         step = np.zeros(len(targets))
         for _ in range(2):
-            step += np.einsum(
-                "j,jk->k", targets - np.einsum("jk,k->j", self.matrix, step), self.edges
-            )
+            misses = targets - np.einsum("jk,k->j", self.matrix, step)
+            step += np.einsum("j,jk->k", misses, self.edges)
         return step
 
 
@@ -136,9 +120,8 @@ class _Band:
         """Those of a sample, since the radius decides only how many rows are held."""
         if step := block.size >> 13:
             block = block.select(np.arange(0, block.size, step + 1))
-        return sketch(
-            _scores(*self.axes.whitening.diagnose(block)), np.full(block.size, step + 1.0)
-        )
+        scores = _scores(*self.axes.whitening.diagnose(block))
+        return sketch(scores, np.full(block.size, step + 1.0))
 
     def split(self, block: Block) -> tuple[list[WhitenedBlock], Floats]:
         """The rows inside, and a matrix: each fold's negative gradient outside, and then Σwz."""
@@ -227,11 +210,9 @@ def _within(fit: Fit, band: _Band, splits: list[Excluded]) -> dict[Excluded, Flo
     if (whole := solve(simplex, ())) is None:
         return {}
     threads = rows.runner.threads if len(simplex.exact) >= THREADED_ROWS else 1
-    found = ordered_map(lambda x: solve(simplex.branch(), x) if x else whole, splits, threads)
-    steps: dict[Excluded, Floats] = {}
-    for excluded, step in zip(splits, found, strict=True):
-        steps |= {} if step is None else {excluded: step}
-        rows.runner.progress.show("Fitting the folds", len(steps), len(splits))
+    counted = rows.runner.progress.over("Fitting the folds", splits)
+    found = ordered_map(lambda x: solve(simplex.branch(), x) if x else whole, counted, threads)
+    steps = {own: step for own, step in zip(splits, found, strict=True) if step is not None}
     if band.radius == inf or not steps:
         return steps
     wrong = rows.reduce(partial(band.crossed, steps, JITTER * scales.typical), ior)

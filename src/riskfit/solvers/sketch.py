@@ -122,10 +122,8 @@ def block_profile(
         block = block.select(block.weights.nonzero()[0])
     if not block.size:
         return Profile(sketch(np.zeros(0), np.zeros(0)), np.zeros(3), 0)
-    own, response = (
-        block.predictions(held_residuals(predictor, block)),
-        block.values(block.response),
-    )
+    own = block.predictions(held_residuals(predictor, block))
+    response = block.values(block.response)
     magnitudes, noises = np.abs(own.residuals), noise + 2.0**-51 * np.abs(response)
     # A gross outlier's response and residual keep no digit of its prediction.
     usual = magnitudes <= 1e6 * spread

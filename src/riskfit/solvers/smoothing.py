@@ -30,6 +30,8 @@ ROUGH = 0.03
 GAP = 1e-10
 # A quantile is aimed this much too low, so that of several fits that tie it finds the lowest.
 TILT = 1e-7
+# Past this exponent, a penalty is as good as nothing beside the loss.
+LARGEST_EXPONENT = 500
 HUBER, PINBALL, LOGISTIC, POISSON = range(4)
 # A row that is far on the wrong side of a link has a slope, and next to no curvature.
 LEAST_LINKED = 1e-100
@@ -188,6 +190,10 @@ class Totals(NamedTuple):
     exponent: float = 0.0
 
     @property
+    def divisor(self) -> float:
+        return exp(min(self.exponent, LARGEST_EXPONENT))
+
+    @property
     def support(self) -> float:
         """How many rows carry the curvature, in effect."""
         return self.curvature * (self.curvature / (self.curvature_squares or inf))
@@ -206,10 +212,8 @@ class Expected(SmoothedLoss):
     exponent: float
 
     def derivatives(self, predictions: Predictions, block: Block) -> Derivatives:
-        own, even = (
-            self.smoothed.derivatives(predictions, block),
-            np.full(block.size, self.curvature),
-        )
+        own = self.smoothed.derivatives(predictions, block)
+        even = np.full(block.size, self.curvature)
         factor = exp(min(own.exponent - self.exponent, 60))
         return Derivatives(own.values * factor, own.slopes * factor, even, even, self.exponent)
 
@@ -260,9 +264,8 @@ def make_schedule(
         precision = 1e-2 if rough else 1e-7 if penalised else 1e-5
         # Nor may one huge count hide what the other rows have yet to gain.
         most = inf if rough else 10 * scales.weight
-        return SmoothingSchedule(
-            partial(Linked, loss), 1.0, 1.0, precision=precision, curvature=most
-        )
+        linked = partial(Linked, loss)
+        return SmoothingSchedule(linked, 1.0, 1.0, precision=precision, curvature=most)
     if isinstance(loss, Differentiable):
         return _stretching(loss, scales, typical, 1e-2 if rough else 1e-8 if penalised else 1e-6)
     if isinstance(loss, Exponential):
@@ -273,18 +276,14 @@ def make_schedule(
         least = typical * (1 / 4 if rough else 1e-3)
         return SmoothingSchedule(partial(Pinball, level, loss.steepness), typical, least)
     smoothed = partial(Pinball, level * (1 - TILT * (not penalised)), loss.steepness)
-    least = typical * (1e-9 if penalised else 1e-11)
-    if layout.absorbed and not (rough or penalised):
+    first, least = typical / 4, typical * (1e-9 if penalised else 1e-11)
+    if rough:
+        support = scales.rows * min(level, 1 - level) / 2
+        return SmoothingSchedule(smoothed, first, 1e-4 * typical, lambda _, x: x.support <= support)
+    if layout.absorbed and not penalised:
         tilted = partial(_tilted, level, loss.steepness, least)
-        return SmoothingSchedule(
-            tilted, typical / 4, least, precision=ROUGH / 10, stages=ROUGH / 10
-        )
-    if not rough:
-        return SmoothingSchedule(smoothed, typical / 4, least)
-    support = scales.rows * min(level, 1 - level) / 2
-    return SmoothingSchedule(
-        smoothed, typical / 4, 1e-4 * typical, lambda _, x: x.support <= support
-    )
+        return SmoothingSchedule(tilted, first, least, precision=ROUGH / 10, stages=ROUGH / 10)
+    return SmoothingSchedule(smoothed, first, least)
 
 
 def _tilted(level: float, steepness: float, least: float, width: float) -> Pinball:

@@ -1,45 +1,28 @@
 """What every fit gives: its predictor, and what hold-outs and covariances need to know about it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from math import sqrt
+from math import inf, sqrt
 
 import numpy as np
 
-from riskfit.arrays import Floats, Mask
+from riskfit.arrays import Mask
 from riskfit.linalg.algebra import symmetric
 from riskfit.linalg.predictor import Predictor, TrainingChecksum
 from riskfit.linalg.whitening import Whitening, make_whitening
 from riskfit.losses import Loss, PiecewiseLinear
 from riskfit.passes.block import Layout
-from riskfit.passes.folds import Folds
 from riskfit.passes.rows import Rows
-from riskfit.penalties import PenaltyPath, Roughness, SmoothFit
+from riskfit.penalties import Roughness, SmoothFit
 from riskfit.risk.histogram import Grid, make_grid
 from riskfit.solvers.curvature import Curvature, loss_curvature, squares_curvature
 from riskfit.solvers.fits import Fit
-from riskfit.solvers.paths import NullFit, degrees_of_freedom
+from riskfit.solvers.paths import Tuning, degrees_of_freedom
 from riskfit.solvers.sketch import ZERO, Profile, block_profile
 from riskfit.solvers.system import Factor
 
 NO_ERRORS = "There are no standard errors: {}."
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Tuning:
-    """Where a fit's refits start: from the `pilot`, and along a penalty's path from the `trial`.
-
-    A penalty has a `grid` of strengths and a `null` fit. If one was chosen on some `folds`, the
-    `path` has them all.
-    """
-
-    pilot: Fit
-    trial: Fit
-    grid: Floats = field(default_factory=lambda: np.zeros(0))
-    null: NullFit | None = None
-    path: PenaltyPath | None = None
-    folds: Folds | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -86,9 +69,7 @@ class Solution:
     def parameters(self) -> float:
         """The degrees of freedom as intervals take them: at most half the rows, if shrunk."""
         shrunk = self.smooths or self.fit.objective.problem.penalty
-        return (
-            min(self.degrees_of_freedom, self.rows.count / 2) if shrunk else self.degrees_of_freedom
-        )
+        return min(self.degrees_of_freedom, self.rows.count / 2 if shrunk else inf)
 
     @property
     def absorbed_rank(self) -> int:
@@ -107,11 +88,8 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
     """From a fit at its minimum. It takes a pass for the curvature and one for the residuals."""
     objective, problem = fit.objective, fit.objective.problem
     layout, scaling, start = problem.rows.layout, objective.structure.scaling, objective.start
-    fit = (
-        fit.at(replace(fit.predictor, scaling=scaling))
-        if fit.predictor.scaling is not scaling
-        else fit
-    )
+    if fit.predictor.scaling is not scaling:
+        fit = fit.at(replace(fit.predictor, scaling=scaling))
     curvature, factor, bound = None, None, set[str]()
     if cone := problem.cone:
         fit = fit.at(cone.exact(fit.predictor))
@@ -120,9 +98,7 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
         factor = fit.factor() if layout.is_tuned else start.factor
         curvature, grid = squares_curvature(fit, factor), _squares_grid(factor)
     else:
-        profile, noise = residual_profile(
-            fit, sampled=not isinstance(problem.loss, PiecewiseLinear)
-        )
+        profile, noise = residual_profile(fit, not isinstance(problem.loss, PiecewiseLinear))
         spread = fit.scales.spread or scaling.response_unit
         grid = profile.grid(float(scaling.shift[-1]), spread)
         # A fit to more columns than rows may leave them no residual, unlike the rows held out.
@@ -137,22 +113,22 @@ def make_solution(fit: Fit, tuning: Tuning, notes: list[str]) -> Solution:
     whitening = start.whitening if start else None
     if curvature and factor and not (start and factor is start.factor):
         whitening = make_whitening(scaling, factor.map) if layout.absorbed else curvature.whitening
-    freedom: float = (factor or start.factor).parameters if start else 0
-    if not start:
+    if start:
+        freedom = factor.parameters if factor and layout.is_tuned else start.factor.rank
+    else:
         freedom, tuning = _penalised_freedom(fit, factor, tuning)
         notes = [*notes, *_penalty_notes(fit, tuning)]
     products, probe = objective.squares.products, start.probe if start else None
     sums = [products.squares(), *(products.with_column(k) for k in (layout.coded, -1))]
     effects = _centred(layout, probe).effects if probe else ()
+    combination = probe.combination if probe else None
     return Solution(
         fit,
         tuning,
         problem.loss,
         _centred(layout, fit.predictor),
-        TrainingChecksum(
-            products.count, np.array(sums), probe.combination if probe else None, effects
-        ),
-        freedom if layout.is_tuned or not start else start.factor.rank,
+        TrainingChecksum(products.count, np.array(sums), combination, effects),
+        freedom,
         grid,
         whitening and replace(whitening, scaling=scaling),
         curvature,
@@ -169,13 +145,11 @@ def residual_profile(fit: Fit, sampled: bool) -> tuple[Profile, float]:
     noise = ZERO * spread
     if isinstance(problem.loss, PiecewiseLinear) and fit.system is not fit.objective.squares:
         # The rows that the fit passes through are left within its rounded corner.
-        least, sharp = fit.schedule(rough=False).least, fit.width <= fit.schedule(rough=False).least
-        noise = max(noise, least * sharp * (3 if problem.rows.layout.is_tuned else 1e5))
-    rows = (
-        problem.sample.rows
-        if sampled and problem.sample
-        else fit.objective.selection.of(problem.rows)
-    )
+        least = fit.schedule(rough=False).least
+        if fit.width <= least:
+            noise = max(noise, least * (3 if problem.rows.layout.is_tuned else 1e5))
+    sample = problem.sample if sampled else None
+    rows = sample.rows if sample else fit.objective.selection.of(problem.rows)
     summarise = partial(block_profile, problem.loss, fit.predictor, spread, noise)
     return rows.reduce(summarise, Profile.merge), noise
 
@@ -205,10 +179,8 @@ def _penalised_freedom(fit: Fit, factor: Factor | None, tuning: Tuning) -> tuple
     """The degrees of freedom, and the tuning with them and the exact fit in its path."""
     objective, layout = fit.objective, fit.objective.structure.layout
     assert tuning.null
-    strength = np.array([objective.strength])
-    covered = float(
-        degrees_of_freedom(tuning.null, fit.predictor.combination[:1], strength, True)[0]
-    )
+    combinations, grid = fit.predictor.combination[:1], np.array([objective.strength])
+    covered = float(degrees_of_freedom(tuning.null, combinations, grid, check=True)[0])
     freedom = factor.parameters if factor else covered + layout.intercept + objective.absorbed_rank
     if path := tuning.path:
         path.coefficients[path.strengths == objective.strength] = fit.predictor.coefficients(layout)
@@ -236,10 +208,10 @@ def _smooth_fits(fit: Fit, factor: Factor) -> Iterator[SmoothFit]:
     for k in structure.pooled:
         effects, counts = fit.predictor.effects[k][:-1], structure.layout.absorbed[k]
         spreads.append(float(np.sqrt(np.cov(effects, fweights=counts, ddof=0))))
-    found = zip(
-        structure.terms, strengths, factor.degrees_of_freedom().tolist(), spreads, strict=True
-    )
-    for term, own, freedom, spread in found:
+    freedoms = factor.degrees_of_freedom().tolist()
+    for term, own, freedom, spread in zip(
+        structure.terms, strengths, freedoms, spreads, strict=True
+    ):
         yield SmoothFit(term.label, tuple(own.tolist()), freedom, None, spread)
 
 
@@ -260,11 +232,10 @@ def with_bands(solution: Solution) -> Sequence[SmoothFit]:
     """
     fit, found = solution.fit, list(solution.smooths)
     structure, factor = fit.objective.structure, fit.factor() if found else None
+    unit = structure.scaling.response_unit
     for i, (term, centre) in enumerate(zip(structure.coded_terms, structure.centres, strict=False)):
         if factor and term.kind != "surface":
-            inverse = (
-                factor.inverse_block(term) * fit.dispersion * structure.scaling.response_unit**2
-            )
+            inverse = factor.inverse_block(term) * fit.dispersion * unit**2
             if centre is not None:
                 along = np.einsum("ij,j->i", inverse, centre)
                 inverse -= along * along[:, None] / (along * centre).sum()

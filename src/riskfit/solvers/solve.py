@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
-from typing import Any
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from riskfit.passes.block import Layout
 from riskfit.passes.folds import EVERYTHING, Folding, Folds, Selection, Split
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import affordable
-from riskfit.passes.shared import Passes, run, together
-from riskfit.penalties import Penalty, PenaltyPath
+from riskfit.passes.shared import Passes, run
+from riskfit.penalties import Penalty
 from riskfit.solvers import quantile
 from riskfit.solvers.fits import (
     TOLERANCE,
@@ -35,17 +34,10 @@ from riskfit.solvers.fits import (
 )
 from riskfit.solvers.indicator_search import fewest_misses
 from riskfit.solvers.monotone import Cone
-from riskfit.solvers.objective import OVERWHELMING, Objective, first_objective
-from riskfit.solvers.paths import (
-    best_strength,
-    degrees_of_freedom,
-    follow_path,
-    held_out_losses,
-    null_fit,
-    strength_grid,
-)
-from riskfit.solvers.solution import Solution, Tuning, make_solution, residual_profile
-from riskfit.time.periods import ForwardFolds
+from riskfit.solvers.objective import Objective, first_objective
+from riskfit.solvers.paths import Tuning, choose_strength
+from riskfit.solvers.paths import too_few_folds as too_few_folds
+from riskfit.solvers.solution import Solution, make_solution, residual_profile
 
 # Enough for strengths whose only use is to score a fold.
 FOLD_TOLERANCE = 0.05
@@ -93,7 +85,7 @@ def solve(
     """
     penalty = penalty if has_use(rows.layout) else None
     fit = start(rows, loss, penalty, cone=cone)
-    tuning = _choose_strength(fit, folding) if penalty else None
+    tuning = choose_strength(fit, folding) if penalty else None
     fit = tuned(tuning.pilot if tuning else fit)
     return finish(smoothed(fit, multipliers or {}), tuning, folding.seed)
 
@@ -162,9 +154,8 @@ def finish(fit: Fit, tuning: Tuning | None = None, seed: int = 0) -> Solution:
     fit, finite = run(rows, with_minimum(fit))
     if not finite:
         raise Separation(fit.move)
-    solution = make_solution(
-        fit, replace(tuning or Tuning(fit, fit), pilot=neighbour or fit), notes
-    )
+    pilot = neighbour or fit
+    solution = make_solution(fit, replace(tuning, pilot=pilot) if tuning else Tuning(pilot), notes)
     if rows.layout.is_tuned and not fit.objective.problem.penalty:
         _require_spare_rows(rows.count, max(ceil(solution.degrees_of_freedom - 1 + 1e-6), 2))
     return solution
@@ -189,47 +180,6 @@ def _minimum(fit: Fit, seed: int) -> tuple[Fit, Fit | None, list[str]]:
     return run(rows, descend(fit)), None, []
 
 
-def _choose_strength(fit: Fit, folding: Folding) -> Tuning:
-    """The penalty's own strength or, if it has none, the one of least held-out loss."""
-    problem = fit.objective.problem
-    rows, penalty = problem.rows, problem.penalty
-    assert penalty
-    null = run(rows, null_fit(run(rows, tune_terms(fit.having(strength=OVERWHELMING), 1))))
-    if penalty.strength is not None:
-        pilot = null.fit.having(strength=float(penalty.strength))
-        return Tuning(pilot, null.fit, np.array([pilot.objective.strength]), null)
-    grid, folds = strength_grid(null), rows.once(folding.folds)
-    if len(folds.splits()) < (1 if isinstance(folds, ForwardFolds) else 3):
-        raise too_few_folds(folds)
-    # Any terms keep, along the path, the strengths that suit its middle.
-    middle = run(rows, tune_terms(null.fit.having(strength=float(grid[len(grid) // 2])), 1))
-    trial = null.fit.having(strengths=middle.objective.strengths)
-    problem.sum_by_fold(folds)
-    works: list[Passes[Any]] = [held_out_losses(trial, grid, folds, [()]), follow_path(trial, grid)]
-    (risks,), path = run(rows, together(rows, works, 2))
-    pilot = trial.having(strength=float(grid[chosen := best_strength(risks)]))
-    if not problem.is_quadratic:
-        pilot = pilot.at(path.predictor(chosen, pilot.predictor.scaling))
-    found = np.array(
-        [path.predictor(k, problem.scaling).coefficients(rows.layout) for k in range(len(grid))]
-    )
-    table = PenaltyPath(grid, risks, degrees_of_freedom(null, path.combinations, grid), found)
-    return Tuning(pilot, trial, grid, null, table, folds)
-
-
-def too_few_folds(folds: Folds) -> RiskfitError:
-    if isinstance(folds, ForwardFolds):
-        return RiskfitError(
-            "With so few periods before the horizon, a penalty's strength cannot be chosen. Give "
-            "one, as in 'ridge:0.1'."
-        )
-    units = counted(folds.count, "usable row" if folds.clusters is None else "cluster")
-    return RiskfitError(
-        f"With {units}, a penalty cannot be tested. It needs 2 at a given strength, as in "
-        "'ridge:0.1', and 3 to choose the strength."
-    )
-
-
 def refit(
     solution: Solution, folds: Folds, splits: Sequence[Split], retune: bool = False, seed: int = 0
 ) -> list[Refit]:
@@ -241,7 +191,7 @@ def refit(
     if isinstance(loss, Indicator):
         median = replace(solution, loss=Absolute())
         squares = replace(tuning.pilot, objective=_under(tuning.pilot.objective, Squared()))
-        least = replace(solution, loss=Squared(), tuning=Tuning(squares, squares))
+        least = replace(solution, loss=Squared(), tuning=Tuning(squares))
         medians, means = (refit(own, folds, splits) for own in (median, least))
         pairs = zip(splits, medians, means, strict=True)
         starts = {x.excluded: [a.predictor, b.predictor] for x, a, b in pairs}
@@ -253,28 +203,23 @@ def refit(
     finished: Mapping[tuple[int, ...], Predictor] = {}
     if isinstance(loss, PiecewiseLinear) and problem.is_plain:
         finished = quantile.finish(neighbour, float(loss.level), folds, excluded)
-    strengths = [neighbour.objective.strength] * len(splits)
-    if tuning.path:
-        risks = run(problem.rows, held_out_losses(tuning.trial, tuning.grid, folds, excluded))
-        strengths = [float(tuning.grid[best_strength(own)]) for own in risks]
+    strengths = tuning.strengths_without(folds, excluded)
 
     def work(own: tuple[int, ...], strength: float) -> Passes[Refit]:
         fit = yield from refit_on(neighbour.having(strength=strength), Selection(folds, own))
         fit = (yield from tune_terms(fit, FOLD_TOLERANCE)) if retune else fit
         return (yield from finish_refit(fit, finished.get(own)))
 
-    return run(
-        problem.rows, problem.together([*map(work, excluded, strengths)]), "Fitting the folds"
-    )
+    works = [*map(work, excluded, strengths)]
+    return run(problem.rows, problem.together(works), "Fitting the folds")
 
 
 def finish_refit(fit: Fit, finished: Predictor | None = None) -> Passes[Refit]:
     """The minimum on a selection of the rows, unless it has been `finished` already."""
-    fit, finite = (
-        (fit.at(finished), True)
-        if finished
-        else (yield from with_minimum((yield from descend(fit))))
-    )
+    if finished:
+        fit, finite = fit.at(finished), True
+    else:
+        fit, finite = yield from with_minimum((yield from descend(fit)))
     objective, absent = fit.objective, dict(fit.objective.selection.absent)
     if levels := objective.squares.levels:
         absent |= {k: levels.weights(k) == 0 for k in range(len(levels.tables))}
@@ -302,10 +247,8 @@ def _require_spare_rows(count: int, rank: int) -> None:
 
 def _refuse_exact_fit(rows: Rows) -> None:
     """With far more columns than rows, the rows' own cross-products give the rank much sooner."""
-    count, layout = rows.known_count, rows.layout
-    if not (
-        count and 2 * count <= layout.width and affordable(rows.runner, 8 * count * layout.width)
-    ):
+    count, layout = rows.known_count or 0, rows.layout
+    if not (0 < 2 * count <= layout.width and affordable(rows.runner, 8 * count * layout.width)):
         return
     scaling = rows.first(partial(sampled_scaling, layout))
     with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import frexp, ldexp
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,16 +19,9 @@ from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.predictor import Predictor, as_predictor
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
-from riskfit.passes.keyed import KeyedSums
+from riskfit.passes.keyed import KeyedSums, merge_sums
 from riskfit.penalties import Roughness
-from riskfit.solvers.elimination import (
-    Categories,
-    Elimination,
-    LevelSums,
-    eliminate,
-    eliminated_categories,
-    level_sums,
-)
+from riskfit.solvers.elimination import Categories, Elimination, LevelSums, level_sums
 from riskfit.solvers.further_levels import level_products
 
 # Noise that drops a column, and cannot overflow when it is squared.
@@ -58,7 +51,7 @@ class Products:
             self.matrix = np.concatenate([self.matrix, other.matrix])
         else:
             _native.accumulate(self.matrix, other.matrix)
-        self.levels = merge_levels(self.levels, other.levels)
+        self.levels = merge_sums(self.levels, other.levels)
         return self
 
     def multiply(self, factor: float) -> None:
@@ -74,14 +67,9 @@ class Products:
         return np.concatenate([self.matrix[0, column, :column], self.matrix[0, column:, column]])
 
     def squares(self) -> Floats:
-        matrix = self.matrix
-        return np.asarray(
-            np.einsum("ij,ij->j", matrix, matrix) if self.wide else matrix[0].diagonal()
-        )
-
-
-def merge_levels(total: list[KeyedSums], more: list[KeyedSums]) -> list[KeyedSums]:
-    return list(map(KeyedSums.merge, total, more))
+        if self.wide:
+            return np.asarray(np.einsum("ij,ij->j", self.matrix, self.matrix))
+        return np.asarray(self.matrix[0].diagonal())
 
 
 def block_products(scaling: Scaling, categories: Categories, block: Block) -> Products:
@@ -91,12 +79,6 @@ def block_products(scaling: Scaling, categories: Categories, block: Block) -> Pr
         block = block if block.weights.all() else block.select(block.weights.nonzero()[0])
     found = block_cross_products(scaling, block)
     return Products(found.count, found.gram, levels)
-
-
-def wide_products(rows: Floats, weights: Floats) -> Products:
-    with np.errstate(all="ignore"):
-        rows = rows[weights != 0] * np.sqrt(weights[weights != 0])[:, None]
-    return Products(len(rows), rows)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -178,7 +160,7 @@ def make_structure(layout: Layout, scaling: Scaling, products: Products) -> Stru
         sums[x.columns] / np.sqrt(sums[layout.coded]) if x.kind == "curve" and centred else None
         for x in terms
     )
-    return Structure(layout, scaling, eliminated_categories(layout), tuple(terms), centres, dropped)
+    return Structure(layout, scaling, Categories.of(layout), tuple(terms), centres, dropped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +187,17 @@ class System:
     @cached_property
     def weight(self) -> float:
         return float(self.products.squares()[self.structure.layout.coded])
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        """b, for the scaled columns."""
+        if self.centre is None:
+            return np.zeros(self.structure.layout.width - 1)
+        return -self.centre.combination[0, :-1]
+
+    def having(self, **changes: Any) -> "System":
+        """With these changes to its structure."""
+        return replace(self, structure=replace(self.structure, **changes))
 
     def balanced_strengths(self) -> Floats:
         """The strengths at which each penalty is about as large as its columns' cross-products."""
@@ -233,8 +226,7 @@ class System:
             diagonals[0] += ridge
         if self.damping:
             diagonals[-1] += (diagonals[0] * self.damping ** len(lower)).clip(0)
-        centre = np.zeros(len(lower[0])) if self.centre is None else -self.centre.combination[0]
-        centre[-1] = 0
+        centre = np.append(self.coefficients, 0)
         pull = structure.pull(strengths, centre) + (0 if ridge is None else ridge * centre)
         for term, own in zip(structure.terms, structure.centres, strict=True):
             if own is not None:
@@ -245,12 +237,12 @@ class System:
         if self.levels is None:
             return Reduced(lower, None, ())
         own, tables = structure.level_strengths(strengths), list(self.levels.tables)
-        for k in structure.pooled if self.centre else ():
-            assert self.centre is not None
-            effects, tables[k] = self.centre.effects[k][:-1] / unit, tables[k].copy()
-            tables[k][:, -1] -= own[k] * effects
-            lower[0, -1, -1] += own[k] * np.einsum("i,i->", effects, effects)
-        elimination = eliminate(self.levels, own, self.damping)
+        if self.centre:
+            for k in structure.pooled:
+                effects, tables[k] = self.centre.effects[k][:-1] / unit, tables[k].copy()
+                tables[k][:, -1] -= own[k] * effects
+                lower[0, -1, -1] += own[k] * np.einsum("i,i->", effects, effects)
+        elimination = self.levels.eliminated(own, self.damping)
         solved = elimination.solve(tables)
         if self.within is None:
             lower[0] -= np.tril(sum(map(level_products, tables, solved)))
@@ -268,9 +260,8 @@ class System:
         """The move d, from the combination of columns that it leaves, and the `Reduced` effects."""
         scaling, combination = self.structure.scaling, np.atleast_2d(combination)
         factors = combination[0] * scaling.response_unit
-        move = as_predictor(
-            scaling, combination, (np.einsum("ij,j->i", x, factors) for x in effects)
-        )
+        levels = (np.einsum("ij,j->i", own, factors) for own in effects)
+        move = as_predictor(scaling, combination, levels)
         move.combination[:, -1] = 0
         return move
 
