@@ -3,11 +3,13 @@
 import io
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from support import sample
 
 import riskfit
+from riskfit.lab.result import repeated
 from riskfit.passes import progress
 
 
@@ -64,3 +66,16 @@ def test_a_job_within_another_is_shown_on_its_bar(monkeypatch):
                 inner.show("Inner work", 1, 2)
                 time.sleep(0.01)
     assert "Inner work" in screen.getvalue()
+
+
+def test_an_experiment_that_fails_leaves_no_bar_behind(monkeypatch):
+    monkeypatch.setattr("sys.stderr", screen := Screen(True))
+    monkeypatch.setattr(progress, "PATIENCE", 0.05)
+    monkeypatch.setenv("TERM", "xterm")
+    population = SimpleNamespace(draw=lambda random, n: (None, None))
+    # The traceback is kept, as a notebook keeps it.
+    with pytest.raises(ZeroDivisionError) as kept:
+        repeated(population, sizes=[10], replicates=2, seed=0, measure=lambda X, y: 1 / 0)
+    shown = screen.getvalue()
+    time.sleep(0.5)
+    assert kept.tb and screen.getvalue() == shown

@@ -144,8 +144,10 @@ def repeated(
     measure: Callable[[Floats, Floats], Any],
 ) -> Floats:
     """The measurements of each sample's X and y, by size and then replicate."""
-    plan = tracked(product(sizes, range(replicates)), len(sizes) * replicates)
-    found = np.array([measure(*population.draw(generator(seed, n, i), n)) for n, i in plan])
+    # A traceback would keep a `tracked` open, and its bar running, for the rest of a session.
+    with closing(Progress()) as progress:
+        plan = progress.over("Sampling", list(product(sizes, range(replicates))))
+        found = np.array([measure(*population.draw(generator(seed, n, i), n)) for n, i in plan])
     return found.reshape(len(sizes), replicates, *found.shape[1:])
 
 

@@ -133,11 +133,8 @@ class _Lasso:
         self._factor = np.empty(room * (room + 1) // 2)
         self._slots, self._active = np.zeros((2, size + 1), np.int64)
         # The last fit, with its strengths. At first, those that would leave the centre as it is.
-        self._found, self._limits, self._squares = (
-            self._centre,
-            np.abs(self._target),
-            np.zeros(size),
-        )
+        self._found = self._centre
+        self._limits, self._squares = np.abs(self._target), np.zeros(size)
 
     def follow(self, limits: Floats, squares: Floats) -> Floats:
         """A long way is quicker in stages, each half as strong, which keep most coefficients 0."""
@@ -155,7 +152,7 @@ class _Lasso:
     def _follow(self, limits: Floats, squares: Floats) -> Floats:
         path = np.empty(limits.shape)
         dual = self._columns is not None and bool((squares.min(axis=1) > 0).any())
-        step = 1 if dual else max(1, CALL_WORK // path.shape[1] ** 2)
+        step = 1 if dual else max(1, CALL_WORK // len(self._target) ** 2)
         for first in range(0, len(path), step):
             fits = slice(first, first + step)
             if (squares[first] != self._squares).any():
@@ -166,11 +163,8 @@ class _Lasso:
                     "The penalised fit did not converge: the columns are too nearly collinear for "
                     "so weak a penalty. Give a larger strength, or use 'ridge'."
                 )
-            self._found, self._limits, self._squares = (
-                path[fits][-1],
-                limits[fits][-1],
-                squares[fits][-1],
-            )
+            self._found = path[fits][-1]
+            self._limits, self._squares = limits[fits][-1], squares[fits][-1]
         return path
 
     def _forget_factor(self) -> None:

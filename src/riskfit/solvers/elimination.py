@@ -14,18 +14,15 @@ import numpy as np
 
 from riskfit import _native, thresholds
 from riskfit.arrays import Codes, Floats, Integers, mixed
+from riskfit.linalg.algebra import times
 from riskfit.linalg.scaling import Scaling
 from riskfit.passes.block import Block, Layout
 from riskfit.passes.keyed import KeyedSums, keyed_sums, merge_sums
 from riskfit.passes.rows import Rows
-from riskfit.solvers.further_levels import (
-    PROBES,
-    Factored,
-    Iterated,
-    further_system,
-    level_products,
-    subtract_shared,
-)
+from riskfit.solvers.further_levels import RUN, Factored, Iterated, further_system, level_products
+
+# The random columns by which leverages are estimated.
+PROBES = 32
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -177,7 +174,7 @@ class Elimination:
             squares = np.einsum("i,ij,ij->j", totals, means, means)
             squares += np.einsum("ij,ij->j", right, right / weights[:, None])
             effects = self.system.solve(right - level_products(self.shares, means, totals), squares)
-            subtract_shared(means, self.shares, effects)
+            _subtract_shared(means, self.shares, effects)
             found += np.split(effects, self.categories.starts[1:-1])
         return [found[order.index(k)] for k in range(len(order))]
 
@@ -222,6 +219,15 @@ class Elimination:
         for k, own in zip(others, np.split(mix[:, 0], cuts), strict=True):
             left[k] += own
         return left
+
+
+def _subtract_shared(table: Floats, shares: Any, effects: Floats) -> None:
+    """Take from each level's row the mean of its rows' further effects."""
+    if not isinstance(shares, np.ndarray):
+        table -= shares @ effects
+        return
+    for start in range(0, len(table), RUN):
+        table[start : start + RUN] -= times(shares[start : start + RUN], effects.T, 1)
 
 
 def written_columns(coded: int, block: Block) -> list[Floats]:

@@ -20,7 +20,8 @@ from riskfit.linalg.sparse import Envelope, conjugate_gradients, narrow_envelope
 
 # The share of a column's size that iteration may leave in its residual.
 PRECISION = 1e-12
-PROBES = 32
+# The random columns of Hutchinson's estimate, and the levels that are multiplied at a time.
+PROBES, RUN = 8, 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ class Iterated:
 
         Its first entry is for all the largest category's levels.
         """
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (sum(self.shares.shape), PROBES // 4))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (sum(self.shares.shape), PROBES))
         first, others = np.split(signs, [self.shares.shape[0]])
         right = np.hstack([self.shares.T @ first * pooled[0], others * pooled[1:, None]])
         squares = 1e14 * np.einsum("ij,ij,i->j", right, right, self.reciprocals)
@@ -163,22 +164,9 @@ def level_products(first: Any, second: Floats, weights: Floats | None = None) ->
     if not isinstance(first, np.ndarray):
         return np.asarray(first.T @ (second if weights is None else second * weights[:, None]))
     total = np.zeros((first.shape[1], second.shape[1]))
-    for rows in _runs(len(second)):
+    for rows in (slice(start, start + RUN) for start in range(0, len(second), RUN)):
         total += times(first[rows].T, second[rows].T * (1 if weights is None else weights[rows]), 1)
     return total
-
-
-def subtract_shared(table: Floats, shares: Any, effects: Floats) -> None:
-    """Take from each level's row the mean of its rows' further effects."""
-    if not isinstance(shares, np.ndarray):
-        table -= shares @ effects
-        return
-    for rows in _runs(len(table)):
-        table[rows] -= times(shares[rows], effects.T, 1)
-
-
-def _runs(count: int) -> list[slice]:
-    return [slice(start, start + (1 << 13)) for start in range(0, count, 1 << 13)]
 
 
 def _components(links: Any) -> int:

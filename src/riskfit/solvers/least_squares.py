@@ -15,13 +15,7 @@ import numpy as np
 from riskfit import thresholds
 from riskfit.arrays import Floats, Integers
 from riskfit.errors import RiskfitError
-from riskfit.linalg.algebra import (
-    inverse_factor,
-    inverse_of_factor,
-    symmetric,
-    times,
-    with_low_order,
-)
+from riskfit.linalg.algebra import inverse_factor, inverse_of_factor, symmetric, times
 from riskfit.linalg.cross_products import CrossProducts, block_cross_products, first_pass
 from riskfit.linalg.predictor import Predictor
 from riskfit.linalg.scaling import Scaling, exact_scaling
@@ -112,9 +106,8 @@ def least_squares(
             scaling = exact_scaling(layout, ranges, scaling.weight_scale)
         system = system.having(scaling=replace(scaling, exact=True))
         if not layout.absorbed:
-            summarise = partial(
-                block_products, system.structure.scaling, system.structure.categories
-            )
+            structure = system.structure
+            summarise = partial(block_products, structure.scaling, structure.categories)
             products = yield Pass(after(selection.weighted, summarise), Products.merge)
             system = replace(system, products=products)
     system = yield from with_more_digits(system, selection.weighted)
@@ -224,8 +217,8 @@ def _determined_by_levels(layout: Layout, gram: Floats, noise: Floats) -> Intege
         numbers = numbers[(numbers < layout.smooths[0].start) | (numbers > layout.coded)]
     if not (layout.indicators and len(numbers)):
         return numbers[:0]
-    order = np.append(levels, numbers)
-    both = with_low_order(gram[:, order][..., order])
+    order, both = np.append(levels, numbers), np.zeros((2, *[len(levels) + len(numbers)] * 2))
+    both[: len(gram)] = gram[:, order][..., order]
     inverse, remainders = inverse_factor(both, noise[order], len(numbers))
     rounding = np.einsum("ij,j->i", np.abs(inverse[0, len(levels) :]), noise[order])
     return cast(Integers, numbers[remainders <= rounding**2])

@@ -101,10 +101,9 @@ class Problem:
         if (grams := self.fold_products(selection)) is None:
             scaling = replace(self.scaling, exact=False)
             categories = Categories.of(self.rows.layout)
-            summarise = after(
-                selection.weighted, partial(_products, scaling, categories, self.wide)
-            )
-            return cast(Products, (yield Pass(summarise, Products.merge)))
+            summarise = partial(_products, scaling, categories, self.wide)
+            found: Products = yield Pass(after(selection.weighted, summarise), Products.merge)
+            return found
         kept, matrix = np.ones(len(grams), bool), np.zeros((2, *grams.shape[1:]))
         kept[list(selection.excluded)] = False
         grams.sum(axis=0, where=kept[:, None, None], out=matrix[0])

@@ -209,9 +209,8 @@ def _smooth_fits(fit: Fit, factor: Factor) -> Iterator[SmoothFit]:
         effects, counts = fit.predictor.effects[k][:-1], structure.layout.absorbed[k]
         spreads.append(float(np.sqrt(np.cov(effects, fweights=counts, ddof=0))))
     freedoms = factor.degrees_of_freedom().tolist()
-    for term, own, freedom, spread in zip(
-        structure.terms, strengths, freedoms, spreads, strict=True
-    ):
+    found = zip(structure.terms, strengths, freedoms, spreads, strict=True)
+    for term, own, freedom, spread in found:
         yield SmoothFit(term.label, tuple(own.tolist()), freedom, None, spread)
 
 
