@@ -248,12 +248,10 @@ class System:
             lower[0] -= np.tril(sum(map(level_products, tables, solved)))
         return Reduced(lower, elimination, solved)
 
-    def factor(
-        self, strengths: Floats, ridge: Floats | None = None, threads: int | None = 1
-    ) -> "Factor":
+    def factor(self, strengths: Floats, ridge: Floats | None = None) -> "Factor":
         """The solution by Cholesky's method."""
         reduced, noise = self.reduced(strengths, ridge), np.where(self.structure.dropped, DROP, 0.0)
-        map, squares = inverse_of_factor(reduced.lower, noise, threads)
+        map, squares = inverse_of_factor(reduced.lower, noise)
         return Factor(self, strengths, ridge, map, squares, reduced.elimination, reduced.effects)
 
     def move(self, combination: Floats, effects: Sequence[Floats]) -> Predictor:
