@@ -3,6 +3,8 @@
 BLAS would be as fast, but its last digits change with its thread count.
 """
 
+from typing import cast
+
 import numpy as np
 
 from riskfit import _native
@@ -12,6 +14,8 @@ from riskfit.threads import one_blas_thread, ordered_map
 STRIP, LAPACK_WIDTH = 96, 400
 # Multiplications that are worth a thread, and that one call may take without delaying Ctrl-C.
 THREAD_WORK = 1 << 23
+# With under this share of non-zeros, as a category's columns have, a product skips the rest.
+SPARSE_SHARE = 0.01
 
 
 def times(a: Floats, b: Floats, threads: int | None = None) -> Floats:
@@ -20,6 +24,10 @@ def times(a: Floats, b: Floats, threads: int | None = None) -> Floats:
     if a.size * len(b) <= THREAD_WORK:
         _native.product(a, b, out)
         return out
+    if min(len(a), len(b)) > LAPACK_WIDTH and np.count_nonzero(a) < a.size * SPARSE_SHARE:
+        from scipy import sparse
+
+        return cast(Floats, sparse.csr_array(a) @ b.T)
     if len(a) <= STRIP < len(b):
         return times(b, a, threads).T
     b = np.ascontiguousarray(b)
@@ -106,6 +114,8 @@ def inverse_of_factor(
     """
     size, parts = len(noise), len(lower)
     if parts == 1:
+        if size > LAPACK_WIDTH and (found := _by_complement(lower[0], noise, threads)):
+            return found[0][None], found[1]
         if size > LAPACK_WIDTH and (found := _lapack_inverse(lower[0], noise)):
             return found[0][None], found[1]
         lower = with_low_order(lower)
@@ -121,6 +131,23 @@ def with_low_order(parts: Floats) -> Floats:
     both = np.zeros((2, *parts.shape[1:]))
     both[: len(parts)] = parts
     return both
+
+
+def _by_complement(
+    lower: Floats, noise: Floats, threads: int | None
+) -> tuple[Floats, float] | None:
+    """If nearly all of the matrix is a leading diagonal block, as one category's is."""
+    firsts = (lower != 0).argmax(axis=1)
+    apart = (firsts == np.arange(len(lower))) & (lower.diagonal() > noise**2)
+    if (size := int(np.append(apart[:-1], False).argmin())) < len(lower) - STRIP:
+        return None
+    roots, inverse = lower.diagonal()[:size] ** -0.5, np.zeros_like(lower)
+    below = lower[size:, :size] * roots
+    rest = lower[size:, size:] - times(below, below, threads)
+    corner, pivot = inverse_of_factor(rest[None], noise[size:], threads)
+    inverse[range(size), range(size)], inverse[size:, size:] = roots, corner[0]
+    inverse[size:, :size] = times(-corner[0], below.T, threads) * roots
+    return inverse, pivot
 
 
 def _lapack_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float] | None:
@@ -145,7 +172,7 @@ def _lapack_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float] | None
 
 def column_products(matrix: Floats) -> Floats:
     """a'a, by BLAS where the matrix is as large as those that LAPACK factors."""
-    if len(matrix) <= LAPACK_WIDTH:
+    if len(matrix) <= LAPACK_WIDTH or np.count_nonzero(matrix) < matrix.size * SPARSE_SHARE:
         return times(matrix.T, matrix.T, 1)
     with one_blas_thread():
         return matrix.T @ matrix
