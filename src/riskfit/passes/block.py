@@ -12,7 +12,7 @@ from riskfit.penalties import Roughness
 
 LONGEST_BLOCK = 1 << 18
 # Columns that are computed, or copied for absorbed categories, should stay in the cache.
-CACHED_BLOCK = 1 << 16
+CACHED_BLOCK = 1 << 17
 # The names of the keys that tell clusters apart. The second is only for two-way errors.
 CLUSTER, SECOND_CLUSTER = "cluster", "second_cluster"
 # For rows in time: the number of each row's period, and the key of its series.
