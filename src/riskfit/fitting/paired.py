@@ -300,7 +300,7 @@ def held_out_residuals(model: FitRecord, data: Any) -> Floats:
     def write(again: FitRecord, source: Source, fitted: Fitted) -> FitRecord:
         solution, method, held_out = fitted.solution, fitted.method, fitted.measured.held_out
         rows = source.sourced_rows(again.n) if method.horizon else solution.rows
-        file.writelines(own.tobytes() for own in rows.each(held_out.residuals, "Holding out"))
+        file.writelines(own.tobytes() for own in rows.stream(held_out.residuals, "Holding out"))
         file.flush()
         return again
 

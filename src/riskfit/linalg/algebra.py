@@ -64,9 +64,8 @@ def inverse_factor(gram: Floats, noise: Floats, responses: int) -> tuple[Floats,
     lower, inverse = np.zeros((2, size, size)), np.zeros((2, size, size))
     step = max(1, (1 << 25) // size**2)
     for start in range(0, size, step):
-        _native.factor(
-            gram, lower, inverse, size - responses, noise, start, min(start + step, size)
-        )
+        stop = min(start + step, size)
+        _native.factor(gram, lower, inverse, size - responses, noise, start, stop)
     return inverse, lower[0].diagonal()[size - responses :]
 
 
@@ -81,8 +80,7 @@ def blocked_inverse_factor(
         strip = slice(start, min(start + STRIP, size))
         done = factor[:start, :start]
         lower = times(gram[0, strip, :start], done, threads)
-        rest = np.zeros((2, len(lower), len(lower)))
-        rest[0] = gram[0, strip, strip] - times(lower, lower, threads)
+        rest = with_low_order(gram[:1, strip, strip] - times(lower, lower, threads))
         corner, pivots = inverse_factor(rest, noise[strip], int(strip.stop == size))
         factor[strip, strip] = corner[0]
         factor[strip, :start] = times(times(-corner[0], lower.T, threads), done.T, threads)
@@ -95,11 +93,6 @@ def inverse_root(matrix: Floats, noise: Floats) -> Floats:
     lower = np.zeros((1, size + 1, size + 1))
     lower[0, :size, :size] = matrix
     return inverse_of_factor(lower, np.append(noise, 0))[0][0, :size, :size]
-
-
-def solved(root: Floats, vector: Floats) -> Floats:
-    """R'R times the vector."""
-    return cast(Floats, np.einsum("ij,i->j", root, np.einsum("ij,j->i", root, vector)))
 
 
 def orthonormal(vectors: Floats) -> Floats:
@@ -119,22 +112,42 @@ def inverse_of_factor(
     That has a high-order part and perhaps a low-order one, and so has the result. LAPACK takes a
     wide matrix that has no aliased column, in a third of the time.
     """
-    size = len(noise)
-    if len(lower) == 1:
+    size, parts = len(noise), len(lower)
+    if parts == 1:
         if size > LAPACK_WIDTH and (found := _by_complement(lower[0], noise, threads)):
             return found[0][None], found[1]
         if size > LAPACK_WIDTH and (found := _lapack_inverse(lower[0], noise)):
             return found[0][None], found[1]
-        gram = np.zeros((2, size, size))
-        gram[0] = lower[0]
-        inverse, pivots = (
-            inverse_factor(gram, noise, 1)
-            if size <= STRIP + 32
-            else blocked_inverse_factor(gram, noise, threads)
-        )
-        return inverse[:1], float(pivots[0])
-    inverse, pivots = inverse_factor(lower, noise, 1)
-    return inverse, float(pivots[0])
+        lower = with_low_order(lower)
+    if parts == 1 and size > STRIP + 32:
+        inverse, pivots = blocked_inverse_factor(lower, noise, threads)
+    else:
+        inverse, pivots = inverse_factor(lower, noise, 1)
+    return inverse[:parts], float(pivots[0])
+
+
+def with_low_order(parts: Floats) -> Floats:
+    """A copy in double-double, of an array whose first axis may have only the high-order part."""
+    both = np.zeros((2, *parts.shape[1:]))
+    both[: len(parts)] = parts
+    return both
+
+
+def _by_complement(
+    lower: Floats, noise: Floats, threads: int | None
+) -> tuple[Floats, float] | None:
+    """If nearly all of the matrix is a leading diagonal block, as one category's is."""
+    firsts = (lower != 0).argmax(axis=1)
+    apart = (firsts == np.arange(len(lower))) & (lower.diagonal() > noise**2)
+    if (size := int(np.append(apart[:-1], False).argmin())) < len(lower) - STRIP:
+        return None
+    roots, inverse = lower.diagonal()[:size] ** -0.5, np.zeros_like(lower)
+    below = lower[size:, :size] * roots
+    rest = lower[size:, size:] - times(below, below, threads)
+    corner, pivot = inverse_of_factor(rest[None], noise[size:], threads)
+    inverse[range(size), range(size)], inverse[size:, size:] = roots, corner[0]
+    inverse[size:, :size] = times(-corner[0], below.T, threads) * roots
+    return inverse, pivot
 
 
 def _by_complement(

@@ -4,8 +4,10 @@ Such work is a generator. It yields a `Pass`, and is sent the merged summary.
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from itertools import islice
+from threading import Event
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from riskfit.passes.block import Block
@@ -14,12 +16,13 @@ from riskfit.passes.runner import Merge, merge_each
 from riskfit.threads import ordered_map
 
 Result = TypeVar("Result")
+Summarise: TypeAlias = Callable[[Block], Any]
 
 
 class Pass(NamedTuple):
     """How to summarise a block, and how to merge two summaries. Both must pickle."""
 
-    summarise: Callable[[Block], Any]
+    summarise: Summarise
     merge: Merge[Any]
 
 
@@ -30,10 +33,23 @@ class _Done(NamedTuple):
     result: Any
 
 
-def run(rows: Rows, work: Passes[Result], doing: str = "Fitting") -> Result:
+def after(change: Callable[[Block], Block], summarise: Summarise) -> Summarise:
+    """Summarises a block once it has been changed. It pickles."""
+    return partial(_after, change, summarise)
+
+
+def _after(change: Callable[[Block], Block], summarise: Summarise, block: Block) -> Any:
+    return summarise(change(block))
+
+
+def run(
+    rows: Rows, work: Passes[Result], doing: str = "Fitting", end: Event | None = None
+) -> Result:
     """The work's result, with each pass that it asks for made over these rows."""
     asked = _advanced((work, None))
     while isinstance(asked, Pass):
+        if end and end.is_set():
+            raise CancelledError
         asked = _advanced((work, rows.reduce(*asked, doing)))
     return cast(Result, asked.result)
 
@@ -43,7 +59,12 @@ def together(
 ) -> Passes[list[Result]]:
     """Each work's result, on some `threads`. Up to `most` share each pass over the rows."""
     if rows.is_one_block:
-        return list(ordered_map(partial(run, rows), works, threads))
+        end = Event()
+        try:
+            return list(ordered_map(partial(run, rows, end=end), works, threads))
+        finally:
+            # After Ctrl-C or an error, the other threads must not go on to finish their works.
+            end.set()
     waiting, results = enumerate(works), {}
     pending: dict[int, tuple[Passes[Result], Pass]] = {}
     ready: dict[int, tuple[Passes[Result], Any]] = {}
@@ -73,5 +94,5 @@ def _advanced(pair: tuple[Passes[Any], Any]) -> Pass | _Done:
         return _Done(stop.value)
 
 
-def _each(summarisers: Sequence[Callable[[Block], Any]], block: Block) -> tuple[Any, ...]:
+def _each(summarisers: Sequence[Summarise], block: Block) -> tuple[Any, ...]:
     return tuple(summarise(block) for summarise in summarisers)

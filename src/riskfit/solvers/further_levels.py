@@ -8,7 +8,6 @@ F include the strengths of any pooled categories.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from math import nan
 from typing import Any
 
@@ -21,7 +20,8 @@ from riskfit.linalg.sparse import Envelope, conjugate_gradients, narrow_envelope
 
 # The share of a column's size that iteration may leave in its residual.
 PRECISION = 1e-12
-PROBES = 32
+# The random columns of Hutchinson's estimate, and the levels that are multiplied at a time.
+PROBES, RUN = 8, 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,19 @@ class Factored:
 
     @cached_property
     def _factor(self) -> Floats:
-        return self.envelope.factor(self.matrix, self.noise)
+        entries, places, ends = self.matrix.tocoo(), self.envelope.places, self.envelope.ends
+        rows, columns = places[entries.row], places[entries.col]
+        lower, values = rows >= columns, np.zeros(ends[-1])
+        values[(ends[rows + 1] - 1 - rows + columns)[lower]] = entries.data[lower]
+        _native.envelope_factor(values, ends, self.noise[places.argsort()])
+        return values
 
     @cached_property
     def _inverse(self) -> Floats:
-        return self.envelope.inverse(self._factor)
+        """Those entries of a generalised inverse that lie in the envelope."""
+        values = self._factor.copy()
+        _native.envelope_invert(values, self.envelope.ends)
+        return values
 
     @cached_property
     def _forms(self) -> Floats:
@@ -54,7 +62,7 @@ class Factored:
 
     @property
     def rank(self) -> int:
-        return self.envelope.rank(self._factor)
+        return int(np.count_nonzero(self._factor[self.envelope.ends[1:] - 1]))
 
     @property
     def log_determinant(self) -> float:
@@ -62,7 +70,12 @@ class Factored:
         return -2 * float(np.log(reciprocals[reciprocals > 0]).sum())
 
     def solve(self, right: Floats, squares: Floats) -> Floats:
-        return self.envelope.solve(self._factor, right)
+        """A solution for each column of `right`, which is 0 in the dropped columns."""
+        solutions = np.empty(right.shape[::-1])
+        solutions[:, self.envelope.places] = right.T
+        for solution in solutions:
+            _native.envelope_solve(self._factor, self.envelope.ends, solution)
+        return np.ascontiguousarray(solutions.T[self.envelope.places])
 
     def inverse_diagonals(self, pooled: Floats) -> tuple[float, Floats]:
         """What S adds to the trace of the largest category's inverse, and the diagonal of S⁻."""
@@ -103,7 +116,7 @@ class Iterated:
 
         Its first entry is for all the largest category's levels.
         """
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (sum(self.shares.shape), PROBES // 4))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (sum(self.shares.shape), PROBES))
         first, others = np.split(signs, [self.shares.shape[0]])
         right = np.hstack([self.shares.T @ first * pooled[0], others * pooled[1:, None]])
         squares = 1e14 * np.einsum("ij,ij,i->j", right, right, self.reciprocals)
@@ -151,22 +164,9 @@ def level_products(first: Any, second: Floats, weights: Floats | None = None) ->
     if not isinstance(first, np.ndarray):
         return np.asarray(first.T @ (second if weights is None else second * weights[:, None]))
     total = np.zeros((first.shape[1], second.shape[1]))
-    for rows in _runs(len(second)):
+    for rows in (slice(start, start + RUN) for start in range(0, len(second), RUN)):
         total += times(first[rows].T, second[rows].T * (1 if weights is None else weights[rows]), 1)
     return total
-
-
-def subtract_shared(table: Floats, shares: Any, effects: Floats) -> None:
-    """Take from each level's row the mean of its rows' further effects."""
-    if not isinstance(shares, np.ndarray):
-        table -= shares @ effects
-        return
-    for rows in _runs(len(table)):
-        table[rows] -= times(shares[rows], effects.T, 1)
-
-
-def _runs(count: int) -> list[slice]:
-    return [slice(*ends) for ends in pairwise([*range(0, count, 1 << 13), count])]
 
 
 def _components(links: Any) -> int:
