@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -136,7 +136,8 @@ def predict(
     files, fitted = reading.source(data), riskfit.load(model)
     batches = prediction.predictions(fitted, files, unseen, scale, reading.encoding, ends, kept)
     frames = prediction.frames(batches, ends is not None, kept)
-    _write_rows(frames, output, as_json, [*input_files(files), Path(model)])
+    with closing(batches):
+        _write_rows(frames, output, as_json, [*input_files(files), Path(model)])
     response = fitted.design.formula.response
     if (inverse := outer_inverse(response)) and scale.strip().lower() != "response":
         note = (
@@ -169,7 +170,8 @@ def explain(
     kept, fitted = list(dict.fromkeys(keep or ())), riskfit.load(model)
     batches = explanation.explained(fitted, files, typical, unseen, reading.encoding, kept)
     inputs = [*input_files(files), *input_files(typical), Path(model)]
-    _write_rows(explanation.frames(fitted, batches, kept), output, as_json, inputs)
+    with closing(batches):
+        _write_rows(explanation.frames(fitted, batches, kept), output, as_json, inputs)
 
 
 def _write_rows(

@@ -4,7 +4,7 @@ Column i of a term's k columns gets Σ (v(S + i) - v(S))/(k·C(k - 1, |S|)), ove
 others. v(S) is the term's mean when the columns outside S come from each background row in turn.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import combinations
@@ -206,7 +206,7 @@ def explained(
     unseen: str | None,
     encoding: str | None,
     keep: Sequence[str] = (),
-) -> Iterator[tuple[Explainer, Encoded, Floats]]:
+) -> Generator[tuple[Explainer, Encoded, Floats], None, None]:
     """Each batch with its parts. `keep` names columns to copy."""
     design, rule = model.design, new_rows.unseen_rule(unseen)
     names, reading = design.formula.uses.names, design_reading(design, model.inputs.na, False)

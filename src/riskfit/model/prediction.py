@@ -1,6 +1,6 @@
 """Predictions and their intervals, a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
@@ -244,7 +244,7 @@ def predictions(
     encoding: str | None,
     interval: tuple[float, str] | None = None,
     keep: Sequence[str] = (),
-) -> Iterator[Results]:
+) -> Generator[Results, None, None]:
     """Each batch's predictions. `interval` is a level and a kind; `keep` names columns to copy."""
     design, convert = model.design, scale_conversion(model, scale)
     kind = interval and checked_choice("kind", interval[1], KINDS)

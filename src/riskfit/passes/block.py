@@ -170,13 +170,9 @@ class Block:
 
     def drawn(self, chances: Floats | float) -> Integers:
         """A sample of the rows, each with its chance, that is the same however they are cut."""
-        draws = np.arange(self.first, self.first + self.size, dtype=np.uint64) * _GOLDEN
-        return (np.abs(draws.view(np.int64)) < chances * 2.0**63).nonzero()[0]
-
-    def drawn(self, chances: Floats | float) -> Integers:
-        """A sample of the rows, each with its chance, that is the same however they are cut."""
-        draws = np.arange(self.first, self.first + self.size, dtype=np.uint64) * _GOLDEN
-        return (np.abs(draws.view(np.int64)) < chances * 2.0**63).nonzero()[0]
+        draws = np.arange(self.first, self.first + self.size, dtype=np.uint64)
+        signed = np.multiply(draws, _GOLDEN, out=draws).view(np.int64)
+        return (np.abs(signed, out=signed) < chances * 2.0**63).nonzero()[0]
 
     def between(self, start: int, stop: int) -> "Block":
         """Consecutive rows, as views."""
