@@ -27,6 +27,8 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "byte-order mark": "\ufeff" + CLEAN,
+    "byte-order marks before a quote": '\ufeff\ufeff"y"' + CLEAN[1:],
+    "byte-order mark below a title": 'Sales\n\ufeff"y"' + CLEAN[1:],
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "doubled returns": CLEAN.replace("\n", "\r\r\n"),
@@ -93,6 +95,7 @@ def test_lines_are_counted_as_an_editor_does(save):
         ('1,2,"a\n', "quote that is not closed"),
         ('1,2,"a\n3,4,b\n5,6,"c d\n', "quote that is not closed"),
         ("y,x,g\n", "header is duplicated"),
+        ('\ufeff"y","x","g"\n', "header is duplicated"),
     ],
 )
 @pytest.mark.parametrize("after", ["", BODY])

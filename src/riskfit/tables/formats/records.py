@@ -117,11 +117,12 @@ def stretches(file: File, encoding: str, size: int) -> Iterator[tuple[str, bool]
         start, end = text.read(size), text.readline(_LONGEST_ROW)
         if len(end) == _LONGEST_ROW:
             raise RiskfitError(f"A line of {file.name} has no end within 64 MB.")
-        return start + end
+        # Files that were joined each bring a byte order mark, which would hide an opening quote.
+        return (start + end).lstrip("\ufeff").replace("\n\ufeff", "\n")
 
     with file.open() as raw, pa.input_stream(raw, file.packing) as stream:
         text = TextIOWrapper(stream, encoding, "surrogateescape")
-        held = lines().removeprefix("\ufeff")
+        held = lines()
         while len(following := lines()) >= size // 2:
             yield held, False
             held = following
