@@ -43,6 +43,22 @@ def test_a_step_that_says_nothing_still_gets_a_clock(terminal, seconds, monkeypa
     assert ("0:00:0" in screen.getvalue()) == terminal
 
 
+def test_a_table_that_is_slow_to_open_gets_a_clock(monkeypatch):
+    monkeypatch.setattr("sys.stderr", screen := Screen(True))
+    monkeypatch.setattr(progress, "PATIENCE", 0.01)
+    monkeypatch.setenv("TERM", "xterm")
+
+    def connect():
+        until = time.monotonic() + 30
+        while "0:00:0" not in screen.getvalue() and time.monotonic() < until:
+            time.sleep(0.01)
+        return iter([])
+
+    with pytest.raises(riskfit.RiskfitError, match="no frames"):
+        riskfit.fit("y ~ x", connect)
+    assert "0:00:0" in screen.getvalue()
+
+
 def test_a_quick_fit_shows_nothing(monkeypatch):
     monkeypatch.setattr("sys.stderr", screen := Screen(True))
     monkeypatch.setattr(progress, "PATIENCE", 60)

@@ -1,7 +1,7 @@
 """An open table with the resources to pass over it, as feeds of batches and rows of a design."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter, methodcaller
@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from riskfit.arrays import Integers
 from riskfit.errors import RiskfitError, checked_number
 from riskfit.passes.block import LONGEST_BLOCK, Block, Layout
+from riskfit.passes.progress import Progress
 from riskfit.passes.rows import NO_ROWS, Rows
 from riskfit.passes.runner import MEMORY, Feed, Merge, Runner, anywhere, as_task
 from riskfit.spill import Spill, Store
@@ -133,14 +134,13 @@ def open_job(
         raise RiskfitError(
             "client must be a Dask client, as from dask.distributed.Client(address)."
         )
-    table = open_table(data, wanted, encoding=encoding, memory=budget, threads=threads)
-    runner = Runner(threads, budget, None if table.local else client)
-    try:
-        yield Job(table, runner)
-    finally:
-        runner.progress.close()
-        if table is not data:
-            table.close()
+    with closing(Progress()) as progress:
+        table = open_table(data, wanted, encoding=encoding, memory=budget, threads=threads)
+        try:
+            yield Job(table, Runner(threads, budget, None if table.local else client, progress))
+        finally:
+            if table is not data:
+                table.close()
 
 
 def some_rows(batch: Batch, rows: Integers) -> Batch:
