@@ -346,5 +346,4 @@ def assess(  # type: ignore[misc]
 
 
 def _predictions(loss: Loss, block: Block) -> Predictions:
-    response = block.values(block.response) if block.observed is None else block.observed
-    return loss.predictions(response, block.values(block.dense[0]))
+    return loss.predictions(block.responses, block.values(block.dense[0]))

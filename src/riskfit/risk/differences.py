@@ -19,6 +19,7 @@ from riskfit.losses import Loss, Predictions
 from riskfit.passes.block import CLUSTER, Block, chunk_rows
 from riskfit.passes.partition import reduce_cluster_sums
 from riskfit.passes.rows import Rows
+from riskfit.passes.runner import merge_each
 from riskfit.risk.scoring import Predict, predictions_of
 
 # Multiplications that the overlap of two fits may take before it is estimated from a sample.
@@ -102,12 +103,15 @@ def paired_differences(
         )
     weight, (risks, training) = totals[0, 1], totals[1:, :].T / totals[0, 1]
     best, count = int(risks.argmin()), int(totals[0, 0])
-    differences = partial(_centred_differences, fits, loss, best, risks - risks[best])
     units = clusters or count
+
+    def differences(block: Block) -> Floats:
+        losses, weights = _held_out(fits, loss, block)
+        return np.asarray((losses - losses[best] - (risks - risks[best])[:, None]) * weights)
 
     def variance(values: Callable[[Block], Floats], size: int) -> Floats:
         if clusters is None:
-            squares = rows.reduce(partial(_row_squares, values), add, "Comparing")
+            squares = rows.reduce(lambda block: _squares(values(block)), add, "Comparing")
         else:
             squares = reduce_cluster_sums(rows, CLUSTER, values, size, _squares, add)
         return np.asarray(squares / weight**2 * units / (units - 1))
@@ -115,7 +119,8 @@ def paired_differences(
     variances = variance(differences, len(fits))
     widest = max(fit.whitening.rank if fit.whitening else 1 for fit in fits)
     share = OVERLAP_WORK / (count * max(widest, 1) ** 2)
-    sums = rows.reduce(partial(_overlaps, fits, best, share), _add_each, "Comparing")
+    add_each = merge_each(*[add] * (2 * len(fits) + 1))
+    sums = rows.reduce(partial(_overlaps, fits, best, share), add_each, "Comparing")
     own, shared = np.square(np.maximum(risks - training, 0) / 2), np.zeros(len(fits))
     for k, fit in enumerate(fits):
         if folds := len(fit.refits):
@@ -165,13 +170,6 @@ def _totals(fits: Sequence[ComparedFit], loss: Loss, rows: Any) -> Floats:
     return np.array(totals)
 
 
-def _centred_differences(
-    fits: Sequence[ComparedFit], loss: Loss, best: int, means: Floats, rows: Block
-) -> Floats:
-    losses, weights = _held_out(fits, loss, rows)
-    return np.asarray((losses - losses[best] - means[:, None]) * weights)
-
-
 def _disagreements(fit: ComparedFit, loss: Loss, position: int, rows: Any) -> Floats:
     """Each row's weighted loss under each fold's fit, less its mean over those."""
     block = rows.blocks()[position]
@@ -183,10 +181,6 @@ def _squares(values: Floats) -> Floats:
     return np.asarray(np.square(values).sum(axis=1))
 
 
-def _row_squares(values: Callable[[Block], Floats], rows: Block) -> Floats:
-    return _squares(values(rows))
-
-
 def _overlaps(fits: Sequence[ComparedFit], best: int, share: float, rows: Any) -> list[Any]:
     """Σw, and for each fit Σw·uu' with itself and with the best, where u is slope times z."""
     picks, step = rows.drawn(share), chunk_rows(max(fit.predictor.scaling.width for fit in fits))
@@ -196,7 +190,7 @@ def _overlaps(fits: Sequence[ComparedFit], best: int, share: float, rows: Any) -
         weights = fits[0].predictor.scaling.row_weights(blocks[0])
         columns = list(map(partial(_sensitivity, np.sqrt(weights)), fits, blocks))
         products = [times(own, other, 1) for own in columns for other in (own, columns[best])]
-        total = _add_each(total, [weights.sum(), *products])
+        total = list(map(add, total, [weights.sum(), *products]))
     return total
 
 
@@ -205,10 +199,6 @@ def _sensitivity(roots: Floats, fit: ComparedFit, block: Block) -> Floats:
         return np.zeros((0, block.size))
     whitened = fit.whitening.whiten(fit.working(block))[:, :-1].T
     return np.asarray(whitened * (roots * fit.slope(fit.predictor.predict(block))))
-
-
-def _add_each(total: list[Any], more: list[Any]) -> list[Any]:
-    return [a + b for a, b in zip(total, more, strict=True)]
 
 
 def _trace(left: Floats, overlap: Floats, right: Floats) -> float:

@@ -105,7 +105,6 @@ def make_calibration(sums: Floats, scaling: Scaling, cap_wrong_calls: bool = Fal
 
 # Gives each of a block's rows a prediction. It must pickle.
 Predict: TypeAlias = Callable[[Block], Predictions]
-_MERGE_SCORES = merge_each(*[LossMoments.merge] * 3, Histogram.merge, NeighbourSums.merge, add)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -155,11 +154,27 @@ def score_fit(
 
     Given an `inflation`, the bands are of the fit's own errors times that, not of held-out ones.
     """
-    centre, scaling = rows.first(partial(_usual_error, loss, predictor)), predictor.scaling
-    score = partial(_score, loss, predictor, (held_out, baseline), grid, centre, inflation)
-    training, by_row, constant, counts, neighbours, sums = rows.reduce(
-        score, _MERGE_SCORES, "Estimating the risk"
+    scaling = predictor.scaling
+    # The median error of the first rows centres the test of serial correlation.
+    centre = rows.first(
+        lambda block: np.median(loss.errors(predictions_of(predictor, block.between(0, 4096))))
     )
+
+    def score(block: Block) -> tuple[Any, ...]:
+        own, weights = predictions_of(predictor, block), scaling.weights(block)
+        tested, plain = held_out(block), baseline(block)
+        losses = (kept_moments(loss, kept_losses(loss, x), weights) for x in (own, tested, plain))
+        # The histogram's predictions are without any offset.
+        fitted, errors = block.values(block.response) - own.residuals, loss.errors(own)
+        counts = histogram(grid, fitted, errors * inflation if inflation else loss.errors(tested))
+        neighbours = neighbour_sums((errors - centre) / scaling.response_unit, weights)
+        if isinstance(loss, Family):
+            return *losses, counts, neighbours, calibration_sums(loss, tested, plain, weights)
+        return *losses, counts, neighbours, np.zeros(0)
+
+    merge = merge_each(*[LossMoments.merge] * 3, Histogram.merge, NeighbourSums.merge, add)
+    totals = rows.reduce(score, merge, "Estimating the risk")
+    training, by_row, constant, counts, neighbours, sums = totals
     calibration = make_calibration(sums, scaling, isinstance(loss, Logistic)) if len(sums) else None
     common = by_row.count, training.average, constant.average, make_bands(grid, counts)
     if key is None:
@@ -175,7 +190,8 @@ def new_rows_risk(
 
     `by_row` spares a pass, if the rows' losses have been summed already.
     """
-    scaling, clustered = rows.first(partial(unscaled, rows.layout)), rows.first(_is_clustered)
+    scaling = rows.first(partial(unscaled, rows.layout))
+    clustered = rows.first(lambda block: CLUSTER in block.keys)
     if by_row is None or (clustered and rows.known_count is None):
         summarise = partial(block_losses, loss, scaling, predict)
         by_row = rows.reduce(summarise, LossMoments.merge, "Scoring")
@@ -187,53 +203,17 @@ def new_rows_risk(
     return make_risk(loss, by_cluster, clustered_rows=by_row.count)
 
 
-def _is_clustered(block: Block) -> bool:
-    return CLUSTER in block.keys
-
-
-def _usual_error(loss: Loss, predictor: Predictor, block: Block) -> float:
-    """The median error of the first rows, which centres the test of serial correlation."""
-    return float(np.median(loss.errors(predictions_of(predictor, block.between(0, 4096)))))
-
-
-def _score(
-    loss: Loss,
-    predictor: Predictor,
-    predicts: tuple[Predict, Predict],
-    grid: Grid,
-    centre: float,
-    inflation: float | None,
-    block: Block,
-) -> tuple[Any, ...]:
-    """The losses of the fit, its hold-out and the baseline, and then what else is merged."""
-    own, weights = predictions_of(predictor, block), predictor.scaling.weights(block)
-    held_out, baseline = (predict(block) for predict in predicts)
-    losses = (kept_moments(loss, kept_losses(loss, x), weights) for x in (own, held_out, baseline))
-    # The histogram's predictions are without any offset.
-    fitted, errors = block.values(block.response) - own.residuals, loss.errors(own)
-    counts = histogram(grid, fitted, errors * inflation if inflation else loss.errors(held_out))
-    neighbours = neighbour_sums((errors - centre) / predictor.scaling.response_unit, weights)
-    if isinstance(loss, Family):
-        return *losses, counts, neighbours, calibration_sums(loss, held_out, baseline, weights)
-    return *losses, counts, neighbours, np.zeros(0)
-
-
 def _by_cluster(
     rows: Rows, key: str, loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments
 ) -> tuple[LossMoments, int]:
     """The moments of the clusters' mean losses, and the number of clusters, scored or not."""
-    values = partial(_weighted_losses, loss, scaling, predict, by_row)
+
+    def values(block: Block) -> Floats:
+        losses = by_row.relative(loss, kept_losses(loss, predict(block)))
+        present = (losses == losses) * scaling.row_weights(block)
+        return np.array([present, np.nan_to_num(losses) * present])
+
     merge: Merge[tuple[LossMoments, int]] = merge_each(LossMoments.merge, add)
-    return reduce_cluster_sums(rows, key, values, 2, partial(_cluster_summary, by_row), merge)
-
-
-def _cluster_summary(by_row: LossMoments, totals: Floats) -> tuple[LossMoments, int]:
-    return by_row.of_clusters(totals), totals.shape[1]
-
-
-def _weighted_losses(
-    loss: Loss, scaling: Scaling, predict: Predict, by_row: LossMoments, block: Block
-) -> Floats:
-    losses = by_row.relative(loss, kept_losses(loss, predict(block)))
-    present = (losses == losses) * scaling.row_weights(block)
-    return np.array([present, np.nan_to_num(losses) * present])
+    return reduce_cluster_sums(
+        rows, key, values, 2, lambda totals: (by_row.of_clusters(totals), totals.shape[1]), merge
+    )
