@@ -46,12 +46,17 @@ def _opened(file: File, **options: Any) -> Iterator[Any]:
 
 def open_columnar(file: File, wanted: Collection[str]) -> Contents:
     parquet = file.format == "Parquet"
-    if _has_wide_integers(file):
+    try:
+        with _opened(file) as reader:
+            schema = reader.schema_arrow if parquet else reader.schema
+            rows = reader.metadata.num_rows if parquet else None
+            all_coded = _coded(reader) if parquet else set()
+            ranges = _range_index(schema, reader, rows)
+    except RiskfitError as error:
+        # Arrow refuses the whole file if any column has Polars' 128-bit integers.
+        if "more than 64 bits" not in str(error):
+            raise
         return _open_with_polars(file, wanted)
-    with _opened(file) as reader:
-        schema = reader.schema_arrow if parquet else reader.schema
-        rows, all_coded = (reader.metadata.num_rows, _coded(reader)) if parquet else (None, set())
-        ranges = _range_index(schema, reader, rows)
     header = _header(stored := [*schema.names, *ranges], wanted)
 
     def frames(request: Request, _: object, threads: int) -> Iterator[Frame]:
@@ -102,17 +107,6 @@ def _arrow_batches(reader: Any) -> Any:
     return map(reader.get_batch, range(reader.num_record_batches)) if whole else reader
 
 
-def _has_wide_integers(file: File) -> bool:
-    """Whether a column has Polars' 128-bit integers, for which Arrow refuses the whole file."""
-    try:
-        with _opened(file):
-            return False
-    except RiskfitError as error:
-        if "more than 64 bits" not in str(error):
-            raise
-        return True
-
-
 def _open_with_polars(file: File, wanted: Collection[str]) -> Contents:
     import polars as pl
 
@@ -145,10 +139,10 @@ def _coded(reader: Any) -> set[str]:
 
 
 def pieces(file: File) -> list[File]:
-    """A file in pieces of a worker's size, if it is Parquet."""
-    if file.size <= PART_BYTES or file.format != "Parquet" or _has_wide_integers(file):
-        return [file]
-    with _opened(file) as reader:
-        groups = range(reader.num_row_groups)
-    step = max(1, len(groups) * PART_BYTES // file.size + 1)
-    return [replace(file, groups=groups[start : start + step]) for start in groups[::step]]
+    """A file in pieces of a worker's size, if it is Parquet that Arrow can open."""
+    if file.size > PART_BYTES and file.format == "Parquet":
+        with suppress(RiskfitError), _opened(file) as reader:
+            groups = range(reader.num_row_groups)
+            step = len(groups) * PART_BYTES // file.size + 1
+            return [replace(file, groups=groups[start : start + step]) for start in groups[::step]]
+    return [file]
