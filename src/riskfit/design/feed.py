@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import itemgetter, methodcaller
 from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -17,7 +16,7 @@ from riskfit.passes.rows import NO_ROWS, Rows
 from riskfit.passes.runner import MEMORY, Feed, Merge, Runner, anywhere, as_task
 from riskfit.spill import Spill, Store
 from riskfit.tables import open_table
-from riskfit.tables.batch import Batch, Column, Numbers, Origin, Request
+from riskfit.tables.batch import Batch, Column, Numbers, Request
 from riskfit.tables.table import Reader, Table
 
 Summary = TypeVar("Summary")
@@ -76,8 +75,8 @@ class Job:
         def read(part: Table | Reader | ParsedPart) -> Iterator[Batch]:
             for batch in part if isinstance(part, ParsedPart) else part.batches(asked):
                 for start in range(0, batch.size, most_rows):
-                    stop = min(start + most_rows, batch.size)
-                    if (own := view.batch(request, _between(batch, start, stop))).size:
+                    own = view.batch(request, rows_at(batch, slice(start, start + most_rows)))
+                    if own.size:
                         yield own
 
         table = self.table
@@ -145,32 +144,26 @@ def open_job(
 
 def some_rows(batch: Batch, rows: Integers) -> Batch:
     """The rows at these ascending positions, as views if they are consecutive."""
-    if not len(rows) or rows[-1] - rows[0] == len(rows) - 1:
-        start = int(rows[0]) if len(rows) else 0
-        return _between(batch, start, start + len(rows))
-    return rows_at(batch, rows)
+    start = int(rows[0]) if len(rows) else 0
+    consecutive = not len(rows) or rows[-1] - start == len(rows) - 1
+    return rows_at(batch, slice(start, start + len(rows)) if consecutive else rows)
 
 
-def rows_at(batch: Batch, rows: Integers) -> Batch:
-    """A copy of the rows at these positions, which may repeat."""
-    origin = batch.origin
-    numbers = origin.first + rows if origin.numbers is None else origin.numbers[rows]
-    return _picked(batch, rows, len(rows), replace(origin, numbers=numbers))
-
-
-def _between(batch: Batch, start: int, stop: int) -> Batch:
-    if stop - start == batch.size:
-        return batch
-    own = _picked(batch, slice(start, stop), stop - start, batch.origin.between(start, stop))
-    return replace(own, notes=()) if start else own
-
-
-def _picked(batch: Batch, rows: slice | Integers, size: int, origin: Origin) -> Batch:
+def rows_at(batch: Batch, rows: slice | Integers) -> Batch:
+    """A view of a slice of rows, or a copy of the rows at some positions, which may repeat."""
+    origin, notes = batch.origin, batch.notes
+    if isinstance(rows, slice):
+        if (size := min(rows.stop, batch.size) - rows.start) == batch.size:
+            return batch
+        origin, notes = origin.between(rows.start, rows.stop), () if rows.start else notes
+        kept = {name: own[rows] for name, own in batch.kept.items()}
+    else:
+        numbers = origin.first + rows if origin.numbers is None else origin.numbers[rows]
+        size, origin = len(rows), replace(origin, numbers=numbers)
+        kept = {name: own.take(rows) for name, own in batch.kept.items()}
     columns = {name: _cells(column, rows) for name, column in batch.columns.items()}
     keys = {name: own[rows] for name, own in batch.keys.items()}
-    pick = itemgetter(rows) if isinstance(rows, slice) else methodcaller("take", rows)
-    kept = {name: pick(own) for name, own in batch.kept.items()}
-    return Batch(size, columns, origin, keys, kept, batch.notes)
+    return Batch(size, columns, origin, keys, kept, notes)
 
 
 def _cells(column: Column, rows: slice | Integers) -> Column:

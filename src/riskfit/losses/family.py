@@ -179,14 +179,6 @@ class Poisson(LogLink):
         losses = response * predictions.residuals - excess
         return 2 * np.maximum(losses, 0), 2 * excess, 2 * means
 
-    def slopes(self, predictions: Predictions) -> tuple[Floats, Floats]:
-        means = self.mean(predictions.values)
-        return 2 * (predictions.response - means), 2 * means
-
-    def errors(self, predictions: Predictions) -> Floats:
-        means = self.mean(bounded(predictions.values))
-        return (predictions.response - means) / np.sqrt(means)
-
 
 @dataclass(frozen=True)
 class Gamma(LogLink):
@@ -266,7 +258,7 @@ class Logistic(Family):
         return 1 / (1 + exp(-linear))
 
     def mean_slope(self, linear: Floats) -> Floats:
-        return self.mean(linear) * self.mean(-linear)
+        return self.variance(linear)
 
     def linear(self, means: Floats) -> Floats:
         logits: Floats = np.log(means) - np.log1p(-means)

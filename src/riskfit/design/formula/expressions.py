@@ -225,7 +225,9 @@ def _note_call(node: Node, uses: Uses, whole: bool) -> None:
     elif name == "as.numeric" and first.is_call("as.character"):
         _note(arguments(first)["x"], uses)
     elif name in ("as.numeric", "is.na") and is_category(first):
-        if name == "as.numeric" and not (has_fixed_levels(first) and _unmoved(first)):
+        # A baseline would move a level from its listed position to the front.
+        moved = first.is_call(*FACTORS) and read_factor(first).baseline is not None
+        if name == "as.numeric" and (moved or not has_fixed_levels(first)):
             raise first.error(LIST_THE_LEVELS)
         _note_labels(first, uses)
     else:
@@ -233,11 +235,6 @@ def _note_call(node: Node, uses: Uses, whole: bool) -> None:
             _note(part, uses)
     if name in LEARNED:
         uses.learned[node.key] = node
-
-
-def _unmoved(category: Node) -> bool:
-    """Whether its levels are in the order listed, with no baseline moved to the front."""
-    return category.is_call("cut") or read_factor(category).baseline is None
 
 
 LIST_THE_LEVELS = (

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from riskfit.arrays import Keys
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import pooled_columns
 from riskfit.design.formula.expansion import Formula
@@ -56,14 +57,12 @@ def _find(evaluator: Evaluator, columns: tuple[str, ...]) -> _Found:
 
 
 def _merge(total: _Found, more: _Found) -> _Found:
+    import pyarrow as pa
+
     from riskfit.tables.values.arrow import take
 
     (counts, labels), (other_counts, pieces) = total, more
-    new = counts.index.find(other_counts.index.keys) < 0
-    for piece in pieces:
-        own, new = np.split(new, [len(piece)])
-        if own.any():
-            labels.append(take(piece, own))
+    labels.append(take(pa.concat_arrays(pieces), counts.index.find(other_counts.index.keys) < 0))
     counts.merge(other_counts)
     return total
 
@@ -80,19 +79,14 @@ def with_large_pools(
     if not categories:
         return formula
 
-    def levels(batch: Batch) -> list[KeyIndex]:
-        indexes = [KeyIndex() for _ in categories]
-        for index, columns in zip(indexes, categories.values(), strict=True):
-            index.add(crossed_keys(columns, batch.keys))
-        return indexes
+    def distinct(*parts: Keys) -> Keys:
+        """Enough of the keys to show whether there are too many."""
+        return KeyIndex(np.concatenate(parts)).keys[: most + 1]
 
-    def merge(total: list[KeyIndex], more: list[KeyIndex]) -> list[KeyIndex]:
-        for own, other in zip(total, more, strict=True):
-            if len(own) <= most:
-                own.add(other.keys)
-        return total
+    def levels(batch: Batch) -> list[Keys]:
+        return [distinct(crossed_keys(columns, batch.keys)) for columns in categories.values()]
 
     request = Request((), keys=tuple(dict.fromkeys(chain(*categories.values()))), na=na)
-    found = zip(categories, job.reduce(request, levels, merge), strict=True)
-    large = [label for label, own in found if len(own) > most]
+    found = job.reduce(request, levels, merge_each(*[distinct] * len(categories)))
+    large = [label for label, own in zip(categories, found, strict=True) if len(own) > most]
     return formula.eliminating([*formula.pooled, *large], fill) if large else formula

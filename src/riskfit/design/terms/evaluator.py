@@ -63,8 +63,6 @@ class Evaluator:
         self.batch, self.na, self.learned = batch, na, learned or {}
         self.columns, self.fills = dict(batch.columns), fills or {}
         self.index: Integers | None = None
-        # Marks at least the rows that are left out.
-        self._dropped: Mask = np.zeros(0, bool)
         self.size = batch.size
         self._extremes: dict[str, tuple[float, float, bool]] = {}
         for name in numeric:
@@ -114,14 +112,9 @@ class Evaluator:
 
     def range(self, name: str) -> tuple[float, float]:
         """The least and the greatest value on the rows kept; inf and -inf if there is none."""
-        low, high, _ = self._scanned(name)
         if self.index is None:
-            return low, high
-        # The dropped rows are mostly few, and hold neither end.
-        values = _floats(self.unfilled(name))
-        least, most, _ = _native.extremes(values, self._dropped.nonzero()[0])
-        within = low < least and most < high
-        return (low, high) if within else _native.extremes(values, self.index)[:2]
+            return self._scanned(name)[:2]
+        return _native.extremes(_floats(self.unfilled(name)), self.index)[:2]
 
     def lacking(self, node: Node) -> dict[str, Mask]:
         """The rows on which a variable is missing, by the column or call that is the cause.
@@ -148,15 +141,13 @@ class Evaluator:
         """Leave out the batch's rows that any of the masks marks."""
         masks = [mask for mask in dropped if mask is not None]
         if masks:
-            self._dropped = reduce(np.logical_or, masks)
-            self.index = (~self._dropped).nonzero()[0]
+            self.index = (~reduce(np.logical_or, masks)).nonzero()[0]
             self.size = len(self.index)
 
     def taking(self, rows: Integers) -> Self:
         """The same on these of its rows, which may repeat."""
         other = copy(self)
         other.index, other.size = rows if self.index is None else self.index[rows], len(rows)
-        other._dropped = np.broadcast_to(True, self.batch.size)
         return other
 
     def kept(self, values: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from math import floor, hypot, sqrt
 from operator import add
 from typing import Any, TypeAlias, TypeVar
@@ -73,9 +72,28 @@ def quantiles(probabilities: Sequence[float], low: float, high: float) -> Passes
     Floats are ordered as their bits are, so each pass counts the next few bits of those values
     that share a prefix with a wanted order statistic, until few enough are left to sort.
     """
+
+    def leads(x: Floats) -> tuple[Keys, Integers]:
+        """The bits of the values in the range, and the first 16 of each."""
+        least, most, _ = _native.extremes(x, None)
+        bits = (x if low <= least and most <= high else x[(x >= low) & (x <= high)]).view(np.uint64)
+        return bits, (bits >> np.uint64(48)).view(np.int64)
+
+    def matching(x: Floats) -> Keys:
+        """Integers in the order of the values, for those whose first `known` bits are a prefix."""
+        (bits, firsts), chosen = leads(x), np.zeros(len(_LEADS), bool)
+        chosen[_LEADS[prefixes >> np.uint64(known - 16)]] = True
+        bits = bits.compress(chosen.take(firsts, mode="wrap"))
+        keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)
+        return keys if known == 16 else keys[np.isin(keys >> np.uint64(64 - known), prefixes)]
+
+    def longer(x: Floats) -> _Counts:
+        return np.unique(matching(x) >> np.uint64(64 - known - 12), return_counts=True)
+
     if not probabilities:
         return []
-    found, counts = yield partial(_count_leads, low, high), _merge_counts
+    counts = yield lambda x: np.bincount(leads(x)[1], minlength=len(_LEADS)), add
+    found, counts = np.arange(len(_LEADS), dtype=np.uint64), counts[_LEADS]
     if not (count := int(counts.sum())):
         return []
     places = [(count - 1) * probability for probability in probabilities]
@@ -85,51 +103,18 @@ def quantiles(probabilities: Sequence[float], low: float, high: float) -> Passes
         position = np.searchsorted(counts.cumsum(), ranks, side="right")
         wanted = np.isin(np.arange(len(found)), position)
         ranks -= np.where(wanted, 0, counts).cumsum()[position]
-        matching = partial(_matching_keys, low, high, found[wanted], known)
+        prefixes = found[wanted]
         if known == 64:
             keys = found[position]
         elif counts[wanted].sum() <= _HELD:
-            pieces = yield partial(_listed, matching), add
+            pieces = yield lambda x: [matching(x)], add
             keys = np.sort(np.concatenate(pieces))[ranks]
             break
         else:
-            found, counts = yield partial(_count_prefixes, matching, known + 12), _merge_counts
+            found, counts = yield longer, _merge_counts
     ordered = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64).tolist()
     pairs = zip(places, ordered[::2], ordered[1::2], strict=True)
     return [below + (place % 1) * (above - below) for place, below, above in pairs]
-
-
-def _bits_within(low: float, high: float, x: Floats) -> Keys:
-    least, most, _ = _native.extremes(x, None)
-    return (x if low <= least and most <= high else x[(x >= low) & (x <= high)]).view(np.uint64)
-
-
-def _leads(bits: Keys) -> Integers:
-    return (bits >> np.uint64(48)).view(np.int64)
-
-
-def _count_leads(low: float, high: float, x: Floats) -> _Counts:
-    """Of the keys' first 16 bits."""
-    counts = np.bincount(_leads(_bits_within(low, high, x)), minlength=len(_LEADS))[_LEADS]
-    found = (counts > 0).nonzero()[0]
-    return found.astype(np.uint64), counts[found]
-
-
-def _matching_keys(low: float, high: float, prefixes: Keys, known: int, x: Floats) -> Keys:
-    """Integers in the order of the values, for those whose first `known` bits are a prefix."""
-    bits, wanted = _bits_within(low, high, x), np.zeros(len(_LEADS), bool)
-    wanted[_LEADS[prefixes >> np.uint64(known - 16)]] = True
-    bits = bits.compress(wanted.take(_leads(bits), mode="wrap"))
-    keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)
-    return keys if known == 16 else keys[np.isin(keys >> np.uint64(64 - known), prefixes)]
-
-
-def _listed(matching: Callable[[Floats], Keys], x: Floats) -> list[Keys]:
-    return [matching(x)]
-
-
-def _count_prefixes(matching: Callable[[Floats], Keys], bits: int, x: Floats) -> _Counts:
-    return np.unique(matching(x) >> np.uint64(64 - bits), return_counts=True)
 
 
 def _merge_counts(a: _Counts, b: _Counts) -> _Counts:
