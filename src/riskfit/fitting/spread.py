@@ -158,7 +158,8 @@ def _varies(values: Array) -> bool:
 def _predictors(model: FitRecord) -> dict[str, str]:
     """The labels of the second fit's columns. A trend is left out: new rows lie beyond it."""
     design, time, series = model.design, model.inputs.time, model.inputs.series
-    names = {own.label: f"a{i}" for i, own in enumerate(design.absorbed)}
+    absorbed = design.unshrunk_absorbed if model.inputs.flexible else design.absorbed
+    names = {own.label: f"a{i}" for i, own in enumerate(absorbed)}
     for i, own in design.variables.items():
         label = (own.source if own.levels else second.number_of(own.node, own.width)).label
         # A search's cell has too few rows in a level to tell their size, and its columns are here.

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from riskfit import thresholds
 from riskfit.design.feed import Job
 from riskfit.design.formula.categories import DEFAULT_SIZES, category_source, is_category
 from riskfit.design.formula.expansion import Formula
@@ -96,6 +97,11 @@ def make_additive(job: Job, formula: Formula, na: tuple[str, ...] | None) -> Add
     if respelled := sorted(rewritten.lags.keys() - formula.lags.keys()):
         raise RiskfitError(f"The formula spells {listed(respelled)} in two ways. Use one of them.")
     numbers = tuple(x for x in formula.both_sides if not census[x.value].is_category(na))
+    # A cell with too many levels to code is read by its columns' keys, so those are asked for now.
+    names = (x.node for x in inputs if x.node.kind == "name" and x.node.value not in formula.lags)
+    keys = {x.value: x for x in names if _may_group(census[x.value])}
+    rewritten.uses.keys |= keys
+    rewritten.uses.filled_keys |= keys.keys()
     return Additive(replace(rewritten, both_sides=numbers), tuple(inputs), tuple(notes))
 
 
@@ -137,6 +143,10 @@ def _useless(node: Node, census: Mapping[str, Census], na: tuple[str, ...] | Non
     dotted = node.source[node.start : node.stop] == "."
     numbered = dotted and column.whole and "date" not in column.kinds and _ID.fullmatch(node.value)
     return "an ID" if numbered or column.is_category(na) else ""
+
+
+def _may_group(column: Census) -> bool:
+    return column.rows > thresholds.CODED_LEVELS and not column.gaps and column.repeated > 0.5
 
 
 def _periods(node: Node, census: Mapping[str, Census]) -> list[Input]:

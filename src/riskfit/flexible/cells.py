@@ -12,6 +12,7 @@ from zlib import crc32
 
 import numpy as np
 
+from riskfit import thresholds
 from riskfit.arrays import Floats, Integers, mixed
 from riskfit.design.formula.syntax import Node, call_node, parse
 from riskfit.design.survey.learning import Learned
@@ -33,7 +34,37 @@ PRIORS = np.array([[1.5], [8.0]])
 CLEAR, PROMISING = 3.0, 1.0
 # Once pairs are fitted they give no sign of a triple, so all those of this many inputs are tried.
 TRIPLED_INPUTS = 7
-SEARCHED_ROWS, SEARCHED_INPUTS, LEVELS = 1 << 15, 16, 2000
+SEARCHED_ROWS, SEARCHED_INPUTS, UNKEYED_LEVELS = 1 << 15, 16, 2000
+
+
+class Budget(NamedTuple):
+    """A design's coded `columns` and eliminated `levels`, and how far a round may add to them.
+
+    Its `width` is that of a design of columns alone which is as slow to factor. A term must gain
+    the `cost` for each unit of that, and more once it is wide.
+    """
+
+    columns: int
+    levels: int
+    cost: float
+    most_columns: int = 0
+    most_width: float = 0.0
+
+    @property
+    def width(self) -> float:
+        return float(np.cbrt(self.columns**2 * (self.columns + 6.0 * self.levels)))
+
+    def plus(self, size: int, eliminated: bool) -> "Budget":
+        if eliminated:
+            return self._replace(levels=self.levels + size)
+        return self._replace(columns=self.columns + size)
+
+    def price(self, size: int, eliminated: bool) -> float:
+        """What a term must gain, which is infinite if there is no room for it."""
+        after = self.plus(size, eliminated)
+        if after.columns > self.most_columns or after.width > self.most_width:
+            return np.inf
+        return self.cost * (after.width - self.width) * max(after.width / 2000, 1) ** 2
 
 
 class Factor(NamedTuple):
@@ -43,6 +74,8 @@ class Factor(NamedTuple):
     node: Node
     codes: Integers
     size: int
+    # Whether it is a column whose keys are read.
+    keyed: bool = False
 
 
 class Cell(NamedTuple):
@@ -51,9 +84,13 @@ class Cell(NamedTuple):
     factors: tuple[Factor, ...]
     codes: Integers
     size: int
-    means: Floats
+    means: Floats | float = 0.0
     gain: float = 0.0
     errors: float = 0.0
+
+    @property
+    def eliminated(self) -> bool:
+        return self.size > thresholds.CODED_LEVELS and all(own.keyed for own in self.factors)
 
     @property
     def term(self) -> Node:
@@ -96,13 +133,9 @@ def find_cells(
     working: Callable[[Block], Block],
     inputs: Sequence[Input],
     learned: Learned,
-    room: int,
-    cost: float,
+    budget: Budget,
 ) -> Iterator[tuple[float, Cell]]:
-    """Cells, each on the residuals that the last leaves, with about twice their log likelihoods.
-
-    They have `room` levels in all, and each level must gain its `cost`.
-    """
+    """Cells, each on the residuals that the last leaves, with about twice their log likelihoods."""
     draw = partial(_sample, working, inputs, SEARCHED_ROWS / valued.count)
     weights, residuals, *columns = np.concatenate(valued.collect(draw, "Screening cells"), axis=1)
     weights, factors = weights / weights.mean(), list(_factors(inputs, columns, learned))
@@ -110,9 +143,9 @@ def find_cells(
     if not (noise := np.square(scores).sum() / weights.sum()) > 0:
         return
     scores /= np.sqrt(noise)
-    while (cell := _best_cell(factors, scores, weights, min(room, LEVELS), cost)).errors > CLEAR:
+    while (cell := _best_cell(factors, scores, weights, budget)).errors > CLEAR:
         yield cell.gain * max(valued.count / SEARCHED_ROWS, 1), cell
-        scores, room = scores - weights * cell.means, room - cell.size
+        scores, budget = scores - weights * cell.means, budget.plus(cell.size, cell.eliminated)
 
 
 def _factors(
@@ -120,29 +153,30 @@ def _factors(
 ) -> Iterator[Factor]:
     for i, (each, values) in enumerate(zip(inputs, columns, strict=True)):
         distinct, codes = np.unique(values, return_inverse=True)
+        bare = each.node.kind == "name"
         # The last digit of a calculation must not decide its level.
-        if 1 < len(distinct) <= LEVELS and (each.category or each.node.kind == "name"):
-            yield Factor(i, each.node, codes, len(distinct))
+        if len(distinct) > 1 and (each.category or bare):
+            keyed = bare and each.node.value in learned.reading.request.keys
+            if keyed or len(distinct) <= UNKEYED_LEVELS:
+                yield Factor(i, each.node, codes, len(distinct), keyed)
         for parts in PARTS if not each.category else ():
             breaks = learned.samples[each.node.key].knots(parts + 1, 0)[1:-1]
             if breaks and len(distinct) > 1.5 * parts:
                 listed = parse(f"c(-Inf, {', '.join(map(spelled, breaks))}, Inf)")
-                dated = each.node.kind == "name" and each.node.value in learned.survey.dates
+                dated = bare and each.node.value in learned.survey.dates
                 number = call_node("as.numeric", each.node) if dated else each.node
                 node = call_node("cut", number, listed)
                 yield Factor(i, node, np.searchsorted(breaks, values), len(breaks) + 1)
 
 
-def _best_cell(
-    factors: Sequence[Factor], scores: Floats, weights: Floats, room: int, cost: float
-) -> Cell:
+def _best_cell(factors: Sequence[Factor], scores: Floats, weights: Floats, budget: Budget) -> Cell:
     """Grow cells a column at a time, for as long as that helps."""
-    best = Cell((), np.zeros(len(scores), np.int64), 1, np.zeros(0))
+    best = Cell((), np.zeros(len(scores), np.int64), 1)
     beam, met = [best], set[frozenset[str]]()
 
     def merit(cell: Cell) -> float:
         # Rounded, so that equal partitions tie whatever the order of their sums.
-        return round(cell.gain - cost * cell.size, 6)
+        return round(cell.gain - budget.price(cell.size, cell.eliminated), 6)
 
     for depth in range(DEPTH):
         grown: list[Cell] = []
@@ -151,7 +185,7 @@ def _best_cell(
             key = frozenset(own.node.key for own in (*cell.factors, factor))
             if key not in met and all(own.input != factor.input for own in cell.factors):
                 met.add(key)
-                grown += _crossed(cell, factor, scores, weights, room)
+                grown += _crossed(cell, factor, scores, weights, budget)
                 grown = sorted(grown, key=merit, reverse=True)[:BEAM]
         if not (beam := grown) or (depth > 1 and merit(beam[0]) <= merit(best)):
             break
@@ -165,10 +199,10 @@ def _triples(factors: Sequence[Factor]) -> Iterator[tuple[Cell, Factor]]:
     """A pair and a third, for each three of the first inputs at their coarsest."""
     coarsest = {own.input: own for own in sorted(factors, key=lambda own: -own.size)}
     for a, b, c in combinations([coarsest[i] for i in sorted(coarsest)[:TRIPLED_INPUTS]], 3):
-        yield Cell((a, b), a.codes * b.size + b.codes, a.size * b.size, np.zeros(0)), c
+        yield Cell((a, b), a.codes * b.size + b.codes, a.size * b.size), c
 
 
-def _crossed(cell: Cell, factor: Factor, scores: Floats, weights: Floats, room: int) -> list[Cell]:
+def _crossed(cell: Cell, factor: Factor, scores: Floats, weights: Floats, budget: Budget) -> list[Cell]:
     """The cell split by a factor, if that gives it more levels and there is room for them.
 
     A row with the weight w and the residual e has the mean m of its level's other rows, shrunk,
@@ -178,11 +212,12 @@ def _crossed(cell: Cell, factor: Factor, scores: Floats, weights: Floats, room: 
     if size > 16 * len(codes):
         codes = np.unique(codes, return_inverse=True)[1]
     totals = np.bincount(codes, weights)
-    if not cell.size < (size := int(np.count_nonzero(totals))) <= room:
+    split = Cell((*cell.factors, factor), codes, int(np.count_nonzero(totals)))
+    if split.size <= cell.size or budget.price(split.size, split.eliminated) == np.inf:
         return []
     means = (np.bincount(codes, scores)[codes] - scores) / (totals[codes] - weights + PRIORS)
     gains = means * (2 * scores - weights * means)
     best = (sums := gains.sum(axis=1)).argmax()
     error = np.sqrt(max(np.einsum("i,i", gains[best], gains[best]), 1e-200))
     codes = ((totals > 0).cumsum() - 1)[codes]
-    return [Cell((*cell.factors, factor), codes, size, means[best], sums[best], sums[best] / error)]
+    return [Cell(split.factors, codes, split.size, means[best], sums[best], sums[best] / error)]

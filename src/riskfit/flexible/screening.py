@@ -20,7 +20,7 @@ from riskfit.linalg.algebra import symmetric
 from riskfit.linalg.cross_products import block_cross_products
 from riskfit.linalg.scaling import Scaling
 from riskfit.losses import Loss
-from riskfit.passes.block import Block
+from riskfit.passes.block import Block, Layout
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
 from riskfit.risk.scoring import Predict, predictions_of
@@ -35,9 +35,19 @@ ALIKE = 0.98
 
 
 def joined_block(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> Block:
-    """The first design's block, with the other designs' coded entries after its own."""
+    """The first design's block, with the other designs' entries and eliminated levels after its own."""
     blocks = [prepare(batch) for prepare in prepares]
-    return replace(blocks[0], terms=[entry for block in blocks for entry in block.terms])
+    terms = [entry for block in blocks for entry in block.terms]
+    return replace(blocks[0], terms=terms, absorbed=[x for block in blocks for x in block.absorbed])
+
+
+def _parted(first: Layout, joined: Block) -> tuple[Block, Block]:
+    """The first design's block, and the rest."""
+    terms, categories = first.terms, len(first.absorbed)
+    return (
+        replace(joined, terms=joined.terms[:terms], absorbed=joined.absorbed[:categories]),
+        replace(joined, terms=joined.terms[terms:], absorbed=joined.absorbed[categories:]),
+    )
 
 
 def screen(
@@ -54,7 +64,7 @@ def screen(
     triangle, or else a vector. `joined` has the fit's layout, and entries for all of them.
     """
     shapes = [(design.layout.terms, design.layout.coded, paired) for design, paired in margins]
-    summarise = partial(_cell_sums, working, joined.layout.terms, shapes)
+    summarise = partial(_cell_sums, working, joined.layout, shapes)
     totals, *sums = joined.reduce(
         summarise, merge_each(*[iadd] * (len(margins) + 1)), "Screening pairs"
     )
@@ -101,10 +111,10 @@ def _repeats(weights: Floats, starts: list[int]) -> Mask:
 
 
 def _cell_sums(
-    working: Callable[[Block], Block], own: int, shapes: list[tuple[int, int, bool]], block: Block
+    working: Callable[[Block], Block], first: Layout, shapes: list[tuple[int, int, bool]], block: Block
 ) -> list[Floats]:
     """The rows' weight and count, and then s, v and m for each design."""
-    rows = working(replace(block, terms=block.terms[:own]))
+    rows, own = working(_parted(first, block)[0]), first.terms
     weights = np.ones(block.size) if rows.weights is None else rows.weights
     scores = rows.values(rows.response) * weights
     found = [np.array([weights.sum(), np.count_nonzero(weights)])]
@@ -152,15 +162,15 @@ def is_confirmed(joined: Rows, loss: Loss, before: Predict, after: Predict, term
     A term that was picked for fitting noise gains about one standard error of its own. `joined` has
     the layout from `before`, and then the entries for `after`.
     """
-    summarise = partial(_gain_sums, loss, before, after, joined.layout.terms)
+    summarise = partial(_gain_sums, loss, before, after, joined.layout)
     count, total, squares = joined.reduce(summarise, add, "Checking pairs")
     return not total <= np.sqrt(terms * max(squares - total**2 / max(count, 1), 0))
 
 
-def _gain_sums(loss: Loss, before: Predict, after: Predict, own: int, block: Block) -> Floats:
+def _gain_sums(loss: Loss, before: Predict, after: Predict, first: Layout, block: Block) -> Floats:
+    narrow, wide = _parted(first, block)
     with np.errstate(all="ignore"):
-        gains = loss.losses(before(replace(block, terms=block.terms[:own])))
-        gains = gains - loss.losses(after(replace(block, terms=block.terms[own:])))
+        gains = loss.losses(before(narrow)) - loss.losses(after(wide))
         if block.weights is not None:
             gains = (gains * block.weights)[block.weights > 0]
         gains = gains[~np.isnan(gains)]

@@ -19,10 +19,9 @@ from riskfit.design.formula.syntax import Node, call_node
 from riskfit.design.survey.knots import place_knots
 from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design, make_design, used_variables
-from riskfit.design.terms.levels import Levels
 from riskfit.errors import RiskfitError, listed
 from riskfit.flexible.additive import Additive, Input, pair_term
-from riskfit.flexible.cells import SEARCHED_INPUTS, find_cells, valued_block
+from riskfit.flexible.cells import SEARCHED_INPUTS, Budget, find_cells, valued_block
 from riskfit.flexible.screening import is_confirmed, joined_block, screen, without_each_row
 from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Family, Loss
@@ -46,9 +45,9 @@ LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
 # One that screened at this many times that, but shows no gain once fitted, stays if the held-out
 # loss is clearly worse without it: by the root of this many standard errors.
 DOUBTED_GAIN, CLEARLY = 10, 9
-# What a term must gain for each of its columns, which take time, and the most columns that cells
+# What a term must gain for each of its columns, which take time, and the greatest width that cells
 # may bring a design to: by whether the loss is squared, since any other takes several steps a fit.
-BUDGETS = {True: (0.02, 2700), False: (0.1, 1500)}
+BUDGETS = {True: (0.02, 4500), False: (0.1, 1500)}
 # The most columns in a design, and in the margins of a screening.
 MOST_WIDTH, SCREENED_WIDTH = 2600, 400
 BLOCK_ROWS = 1 << 15
@@ -63,6 +62,7 @@ class Candidate(NamedTuple):
     gain: float
     columns: int
     term: Node
+    eliminated: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +82,9 @@ class Choice:
         structure = self.fit.objective.structure
         own = structure.by_term(self.fit.objective.strengths / self.fit.system.stiffness)
         known = {term.label: found for term, found in zip(structure.terms, own, strict=True)}
-        terms = design.layout.smooths
-        return np.concatenate([known.get(t.label, np.zeros(len(t.matrices))) for t in terms])
+        counts = {term.label: len(term.matrices) for term in design.layout.smooths}
+        counts |= dict.fromkeys(filter(None, design.layout.pooled), 1)
+        return np.concatenate([known.get(label, np.zeros(n)) for label, n in counts.items()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,33 +100,29 @@ class Search:
     design: Design
     loss: Loss
     monotone: Collection[str] = ()
-    # The levels of the cells that have been surveyed.
-    _levels: dict[str, Levels] = field(default_factory=dict)
+    # By its label, a design of each cell that has been surveyed.
+    _surveyed: dict[str, Design] = field(default_factory=dict)
 
     def choose(self, selection: Selection = EVERYTHING) -> Choice:
         """Every choice is made on the selected rows."""
         choice, tried = self._tuned({}, selection, None), dict[str, float]()
-        count = choice.fit.scales.rows
-        least, kept = max(LEAST_GAIN, LEAST_SHARE * count), choice.pairs
+        least, kept = max(LEAST_GAIN, LEAST_SHARE * choice.fit.scales.rows), choice.pairs
         # Fine terms would learn to tell the clusters apart, which is of no use for a new one.
         rounds = ROUNDS[:1] if CLUSTER in self.learned.reading.keys else ROUNDS
-        cost, celled = BUDGETS[self.loss.power == 2]
         for sizes, most in rounds:
-            idle = set(choice.pairs) - set(kept)
-            width = sum(t.size for t in choice.design.layout.smooths if t.label not in idle)
+            budget = _budget(choice, kept, cells=not sizes)
             if sizes:
-                room = min(max(MOST_WIDTH - width, MOST_WIDTH // 8), count // 3)
                 found = self._screened(choice, sizes, selection)
             else:
-                room = min(max(celled - width, MOST_WIDTH // 8), count // 2)
-                found = islice(self._cells(choice, room, cost), most)
+                found = islice(self._cells(choice, budget), most)
             # A round fits the columns that are there again, so they count against it too.
-            added, surplus = dict[str, Node](), -width * cost * max(width / 1000, 1) ** 2
-            for gain, columns, term in sorted(found, key=_merit, reverse=True):
-                net = gain - least - columns * cost
-                if net > 0 and term.label not in tried and len(added) < most and columns <= room:
+            added, width = dict[str, Node](), budget.width
+            surplus = -width * budget.cost * max(width / 1000, 1) ** 2
+            for gain, size, term, eliminated in sorted(found, key=_merit, reverse=True):
+                net = gain - least - budget.price(size, eliminated)
+                if net > 0 and term.label not in tried and len(added) < most:
                     tried[term.label], added[term.label] = gain, term
-                    room, surplus = room - columns, surplus + net
+                    budget, surplus = budget.plus(size, eliminated), surplus + net
             if surplus > 0:
                 wider = self._tuned({**kept, **added}, selection, choice)
                 useful = self._useful(wider, max(LEAST_GAIN, least / 2), tried, selection)
@@ -138,7 +135,7 @@ class Search:
 
     def notes(self, design: Design) -> tuple[str, ...]:
         """On the columns that were left out, and on any cells in a design that it chose."""
-        cells = (x.node for x in design.variables.values() if x.node.key in self._levels)
+        cells = (self._surveyed[x].formula.right.parts[0] for x in design.labels if x in self._surveyed)
         named = [listed(list(dict.fromkeys(columns_of(node)))) for node in cells]
         return (
             *self.additive.notes,
@@ -165,6 +162,8 @@ class Search:
         self, pairs: Mapping[str, Node], selection: Selection, before: Choice | None
     ) -> Choice:
         formula = self.additive.formula.having([self.additive.formula.right, *pairs.values()])
+        if large := [x for x in pairs if x in self._surveyed and not self._surveyed[x].layout.smooths]:
+            formula = formula.eliminating(large, fill=True)
         design = self._design(with_indicators(formula, self.design.formula.indicated))
         strengths = before.strengths(design) if before else None
         # A gain in likelihood of this size is about that share of the risk.
@@ -191,7 +190,9 @@ class Search:
     def _useful(
         self, choice: Choice, least: float, screened: Mapping[str, float], selection: Selection
     ) -> Mapping[str, Node]:
-        """The added terms that gain this much beside the others. A curve need only have some shape.
+        """The added terms that gain this much beside the others.
+
+        A curve, or a cell with no columns, need only have some shape.
 
         Terms that say the same thing hide each other's gain, so those that fail go one at a time,
         from the one that was `screened` as worst. The gain is Wald's, from the curvature at the
@@ -201,7 +202,8 @@ class Search:
         factor, noise = choice.fit.factor(), choice.fit.dispersion
         freedoms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
         terms = {term: freedom for term, freedom in freedoms if term.label in choice.pairs}
-        weak = [x for x in terms if x.kind != "curve" and evidence(factor, noise, [x])[0] <= least]
+        tested = [x for x in choice.design.layout.smooths if x in terms and x.kind != "curve"]
+        weak = [x for x in tested if evidence(factor, noise, [x])[0] <= least]
         if weak[1:]:
             weak.sort(key=lambda term: screened[term.label])
             gains = evidence(factor, noise, weak)
@@ -209,7 +211,7 @@ class Search:
         doubted = {
             x.label for x in weak if terms[x] > 1 and screened[x.label] > DOUBTED_GAIN * least
         }
-        weak += [x for x, freedom in terms.items() if x.kind == "curve" and freedom <= least]
+        weak += [x for x, freedom in terms.items() if x not in tested and freedom <= least]
         useful = {x.label: choice.pairs[x.label] for x in terms if x not in weak}
         if doubted and isinstance(self.loss, Family):
             without = self._tuned(useful, selection, choice)
@@ -217,7 +219,7 @@ class Search:
                 return {x: term for x, term in choice.pairs.items() if x in useful or x in doubted}
         return useful
 
-    def _cells(self, choice: Choice, room: int, cost: float) -> Iterator[Candidate]:
+    def _cells(self, choice: Choice, budget: Budget) -> Iterator[Candidate]:
         """None in time, where a cell would mark some days, and the rows to come are of others."""
         learned, held = self.learned, set(self.monotone)
         ranked = _by_importance(choice.fit, self.additive.inputs)
@@ -226,15 +228,17 @@ class Search:
             return
         prepare = partial(valued_block, learned, learned.prepare(choice.design), inputs)
         rows, formula = self._counted.alike(choice.design.layout, prepare), self.design.formula
-        for gain, cell in find_cells(rows, working_block(choice.fit), inputs, learned, room, cost):
-            key = cell.term.parts[0].key
+        for gain, cell in find_cells(rows, working_block(choice.fit), inputs, learned, budget):
+            label = cell.term.label
             # All the rows may have far more levels than those that were searched.
             with suppress(RiskfitError):
-                if key not in self._levels:
-                    alone = formula.having([cell.term], formula.lags.items())
-                    design = learn_designs(self.job, [alone], learned.reading).designs[0]
-                    self._levels[key] = design.levels[key]
-                yield Candidate(gain, len(self._levels[key].labels), cell.term)
+                if label not in self._surveyed:
+                    alone = formula.having([cell.term])
+                    alone = alone.eliminating([label] * cell.eliminated, fill=True)
+                    self._surveyed[label] = learn_designs(self.job, [alone], learned.reading).designs[0]
+                layout = self._surveyed[label].layout
+                size = layout.coded or len(layout.absorbed[-1])
+                yield Candidate(gain, size, cell.term, not layout.smooths)
 
     def _screened(
         self, choice: Choice, sizes: Sequence[int], selection: Selection
@@ -280,7 +284,7 @@ class Search:
     def _design(self, formula: Formula) -> Design:
         """For a formula of the additive one's variables, with no need to survey them again."""
         base, samples = self.design, self.learned.samples
-        levels = {**base.levels, **self._levels}
+        levels = {k: v for own in (*self._surveyed.values(), base) for k, v in own.levels.items()}
         for node in used_variables(formula).values():
             # A column of text stands bare in a pair, and has the levels that `pool` found.
             if node.key not in levels.keys() | samples.keys() and f"C(;{node.key})" in levels:
@@ -288,8 +292,19 @@ class Search:
         knots = {smooth.node.key: place_knots(smooth, samples) for smooth, _ in formula.smooths}
         logical = {variable.node.key for variable in base.variables.values() if variable.logical}
         made = make_design(formula, levels, base.learned, base.dates, logical, knots)
-        made = made.absorbing(base.absorbed)
+        made = made.absorbing([*base.absorbed, *(self._surveyed[x].absorbed[-1] for x in formula.pooled if x)])
         return replace(made, units=base.units, zones=base.zones, fills=base.fills)
+
+
+def _budget(choice: Choice, kept: Collection[str], cells: bool) -> Budget:
+    """For a round of pairs or of cells, once the terms that are not `kept` have gone."""
+    structure, idle = choice.fit.objective.structure, choice.pairs.keys() - kept
+    columns = sum(x.size for x in structure.coded_terms if x.label not in idle)
+    levels = sum(x.size for x in structure.terms if x.label not in idle) - columns
+    cost, celled = BUDGETS[choice.fit.objective.problem.loss.power == 2]
+    budget = Budget(columns, levels, cost, columns + choice.fit.scales.rows // (2 if cells else 3))
+    widest = max(celled if cells else MOST_WIDTH, budget.width + MOST_WIDTH // 8)
+    return budget._replace(most_width=widest)
 
 
 def _merit(candidate: Candidate) -> tuple[float, int, str]:
