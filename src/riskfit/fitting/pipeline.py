@@ -113,7 +113,8 @@ class Recipe:
         shrinkage = shrinkage or self._shrinkage(rows)
         try:
             if self.additive and learned and rows.layout.smooths:
-                search = Search(job, self.additive, learned, design, method.loss, method.directions)
+                given = method.loss, method.directions, method.folding.key is not None
+                search = Search(job, self.additive, learned, design, *given)
                 choice = search.choose() if shrinkage.pairs else search.without_pairs()
                 design, rows = choice.design, choice.fit.objective.problem.rows
                 cone = make_cone(design, method.directions)

@@ -202,7 +202,9 @@ def _triples(factors: Sequence[Factor]) -> Iterator[tuple[Cell, Factor]]:
         yield Cell((a, b), a.codes * b.size + b.codes, a.size * b.size), c
 
 
-def _crossed(cell: Cell, factor: Factor, scores: Floats, weights: Floats, budget: Budget) -> list[Cell]:
+def _crossed(
+    cell: Cell, factor: Factor, scores: Floats, weights: Floats, budget: Budget
+) -> list[Cell]:
     """The cell split by a factor, if that gives it more levels and there is room for them.
 
     A row with the weight w and the residual e has the mean m of its level's other rows, shrunk,

@@ -111,7 +111,10 @@ def _repeats(weights: Floats, starts: list[int]) -> Mask:
 
 
 def _cell_sums(
-    working: Callable[[Block], Block], first: Layout, shapes: list[tuple[int, int, bool]], block: Block
+    working: Callable[[Block], Block],
+    first: Layout,
+    shapes: list[tuple[int, int, bool]],
+    block: Block,
 ) -> list[Floats]:
     """The rows' weight and count, and then s, v and m for each design."""
     rows, own = working(_parted(first, block)[0]), first.terms

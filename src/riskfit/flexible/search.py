@@ -22,12 +22,14 @@ from riskfit.design.terms.design import Design, make_design, used_variables
 from riskfit.errors import RiskfitError, listed
 from riskfit.flexible.additive import Additive, Input, pair_term
 from riskfit.flexible.cells import SEARCHED_INPUTS, Budget, find_cells, valued_block
+from riskfit.flexible.clusters import for_new_clusters
 from riskfit.flexible.screening import is_confirmed, joined_block, screen, without_each_row
 from riskfit.linalg.algebra import symmetric
 from riskfit.losses import Family, Loss
 from riskfit.passes.block import CLUSTER, PERIOD
 from riskfit.passes.folds import EVERYTHING, Selection
 from riskfit.passes.rows import Rows
+from riskfit.penalties import Roughness
 from riskfit.risk.scoring import Predict
 from riskfit.solvers.fits import Fit, working_block
 from riskfit.solvers.reml import evidence
@@ -72,6 +74,8 @@ class Choice:
     pairs: Mapping[str, Node]
     design: Design
     fit: Fit
+    # By its label, how many times the rows' own noise a term meets on account of clusters.
+    noises: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def held_out(self) -> Predict:
@@ -91,7 +95,7 @@ class Choice:
 class Search:
     """`design` is the additive formula's, and `learned` is what its survey found.
 
-    No cell reads the `monotone` columns.
+    No cell reads the `monotone` columns. If it is `clustered`, new rows will be of new clusters.
     """
 
     job: Job
@@ -100,6 +104,7 @@ class Search:
     design: Design
     loss: Loss
     monotone: Collection[str] = ()
+    clustered: bool = False
     # By its label, a design of each cell that has been surveyed.
     _surveyed: dict[str, Design] = field(default_factory=dict)
 
@@ -135,7 +140,9 @@ class Search:
 
     def notes(self, design: Design) -> tuple[str, ...]:
         """On the columns that were left out, and on any cells in a design that it chose."""
-        cells = (self._surveyed[x].formula.right.parts[0] for x in design.labels if x in self._surveyed)
+        cells = (
+            self._surveyed[x].formula.right.parts[0] for x in design.labels if x in self._surveyed
+        )
         named = [listed(list(dict.fromkeys(columns_of(node)))) for node in cells]
         return (
             *self.additive.notes,
@@ -162,7 +169,9 @@ class Search:
         self, pairs: Mapping[str, Node], selection: Selection, before: Choice | None
     ) -> Choice:
         formula = self.additive.formula.having([self.additive.formula.right, *pairs.values()])
-        if large := [x for x in pairs if x in self._surveyed and not self._surveyed[x].layout.smooths]:
+        if large := [
+            x for x in pairs if x in self._surveyed and not self._surveyed[x].layout.smooths
+        ]:
             formula = formula.eliminating(large, fill=True)
         design = self._design(with_indicators(formula, self.design.formula.indicated))
         strengths = before.strengths(design) if before else None
@@ -172,7 +181,10 @@ class Search:
         fit = tuned(
             start(self.rows(design), loss, None, selection, strengths, tolerance), tolerance
         )
-        return Choice(pairs, design, fit)
+        if not self.clustered:
+            return Choice(pairs, design, fit)
+        entries = [term.basis.nonzeros for term in design.terms if term.basis]
+        return Choice(pairs, design, *for_new_clusters(fit, entries, tolerance))
 
     def _joined(self, *designs: Design) -> Rows:
         """The first design's rows, with the others' entries too."""
@@ -199,15 +211,19 @@ class Search:
         fit. Under a link that vanishes as a term separates the responses (Hauck and Donner, 1977),
         so those with a shape that were screened as far better are tested by a fit without them.
         """
-        factor, noise = choice.fit.factor(), choice.fit.dispersion
+        factor = choice.fit.factor()
+
+        def gains_of(terms: Sequence[Roughness]) -> list[float]:
+            noise = max(choice.noises.get(x.label, 1.0) for x in terms) * choice.fit.dispersion
+            return evidence(factor, noise, terms)
+
         freedoms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
         terms = {term: freedom for term, freedom in freedoms if term.label in choice.pairs}
         tested = [x for x in choice.design.layout.smooths if x in terms and x.kind != "curve"]
-        weak = [x for x in tested if evidence(factor, noise, [x])[0] <= least]
+        weak = [x for x in tested if gains_of([x])[0] <= least]
         if weak[1:]:
             weak.sort(key=lambda term: screened[term.label])
-            gains = evidence(factor, noise, weak)
-            weak = [term for term, gain in zip(weak, gains, strict=True) if gain <= least]
+            weak = [term for term, gain in zip(weak, gains_of(weak), strict=True) if gain <= least]
         doubted = {
             x.label for x in weak if terms[x] > 1 and screened[x.label] > DOUBTED_GAIN * least
         }
@@ -235,7 +251,9 @@ class Search:
                 if label not in self._surveyed:
                     alone = formula.having([cell.term])
                     alone = alone.eliminating([label] * cell.eliminated, fill=True)
-                    self._surveyed[label] = learn_designs(self.job, [alone], learned.reading).designs[0]
+                    self._surveyed[label] = learn_designs(
+                        self.job, [alone], learned.reading
+                    ).designs[0]
                 layout = self._surveyed[label].layout
                 size = layout.coded or len(layout.absorbed[-1])
                 yield Candidate(gain, size, cell.term, not layout.smooths)
@@ -292,7 +310,9 @@ class Search:
         knots = {smooth.node.key: place_knots(smooth, samples) for smooth, _ in formula.smooths}
         logical = {variable.node.key for variable in base.variables.values() if variable.logical}
         made = make_design(formula, levels, base.learned, base.dates, logical, knots)
-        made = made.absorbing([*base.absorbed, *(self._surveyed[x].absorbed[-1] for x in formula.pooled if x)])
+        made = made.absorbing(
+            [*base.absorbed, *(self._surveyed[x].absorbed[-1] for x in formula.pooled if x)]
+        )
         return replace(made, units=base.units, zones=base.zones, fills=base.fills)
 
 
