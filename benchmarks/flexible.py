@@ -1,13 +1,13 @@
 """Flexible fits against tuned LightGBM and interpret's EBM, and curves against mgcv, which needs R.
 
 python benchmarks/flexible.py [tables] [yes_no] [intervals] [ames] [risk] [mgcv] [forecasts]
-    [curves] [ebm]
+    [curves] [--without ebm] [--without lightgbm]
 
-EBM takes far longer than the rest, so it runs only if it is named.
+`tables`, `yes_no` and `ames` have both peers. EBM takes far longer than all the rest.
 """
 
 import subprocess
-import sys
+from argparse import ArgumentParser
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -48,37 +48,52 @@ def rmse(model, test):
     return float(np.sqrt(np.mean((model.predict(test) - test["y"].to_numpy()) ** 2)))
 
 
-def compared(name, table, seed=0, peer=tuned_lightgbm):
-    (train, test), loss = split(table, seed), "logistic" if table.yes_no else "squared"
-    model, ours = timed(riskfit.fit, "y ~ .", train, loss=loss, flexible=True)
-    own = error(model.predict(test), test["y"], table.yes_no)
-    other, theirs = peer(train, test, table.yes_no)
-    figures = (f"{len(train):,}", f"{own:.4g}", f"{other:.4g}", f"{own / other:.3f}")
-    row(name, *figures, seconds(ours), seconds(theirs))
-    return own / other, ours, theirs
+PEERS = {"LightGBM": tuned_lightgbm, "EBM": fitted_ebm}
 
 
-COLUMNS = ("Table", "Rows", "Test RMSE or log loss", "The peer's", "Ratio", "Time", "The peer's")
+def compared(splits):
+    """By each peer's name, the ratios of test errors and the ratio of total processor times."""
+    others = (f"{x} {peer}'s" for peer in PEERS for x in ("Over", "Time,"))
+    heading("Table", "Rows", "Test RMSE or log loss", "Time", *others)
+    found = []
+    for name, (table, seed) in splits.items():
+        (train, test), loss = split(table, seed), "logistic" if table.yes_no else "squared"
+        model, time = timed(riskfit.fit, "y ~ .", train, loss=loss, flexible=True)
+        own = error(model.predict(test), test["y"], table.yes_no)
+        theirs = [peer(train, test, table.yes_no) for peer in PEERS.values()]
+        cells = (x for other, used in theirs for x in (f"{own / other:.3f}", seconds(used)))
+        row(name, f"{len(train):,}", f"{own:.4g}", seconds(time), *cells)
+        found.append([(own, time), *theirs])
+    errors, times = np.array(found).T
+    results = {
+        peer: (errors[0] / errors[i], times[0].sum() / times[i].sum())
+        for i, peer in enumerate(PEERS, 1)
+    }
+    for peer, (ratios, time) in results.items():
+        print(
+            f"\nOver {peer}'s: geometric mean {geometric_mean(ratios):.3f}, at worst "
+            f"{ratios.max():.3f}, in {time:.2f} times the processor time"
+        )
+    return results
 
 
-def tables(chosen=TABLES, worst=1.10):
-    heading(*COLUMNS)
-    ratios, ours, theirs = np.array([compared(*pair) for pair in chosen.items()]).T
-    mean, time = geometric_mean(ratios), ours.sum() / theirs.sum()
-    print(f"\nGeometric mean {mean:.3f} (at most 1.00: {verdict(round(mean, 2) <= 1)})")
-    print(f"At worst {ratios.max():.3f} (at most {worst:.2f}: {verdict(ratios.max() <= worst)})")
-    print(f"{time:.2f} times LightGBM's search's time (at most 3: {verdict(time <= 3)})")
+def judge(results, mean, worst=None, time=None):
+    """The targets are against LightGBM."""
+    if "LightGBM" in results:
+        ratios, taken = results["LightGBM"]
+        figures = round(geometric_mean(ratios), 2), ratios.max(), taken
+        targets = zip(("Mean", "Worst", "Time"), figures, (mean, worst, time), strict=True)
+        for name, figure, most in targets:
+            if most:
+                print(f"{name} against LightGBM at most {most:.2f}: {verdict(figure <= most)}")
+
+
+def tables():
+    judge(compared({name: (table, 0) for name, table in TABLES.items()}), 1.00, 1.10)
 
 
 def yes_no():
-    tables(YES_NO, 1.15)
-
-
-def ebm():
-    for chosen in (YES_NO, TABLES):
-        heading(*COLUMNS)
-        mean = geometric_mean(compared(*pair, peer=fitted_ebm)[0] for pair in chosen.items())
-        print(f"\nGeometric mean over EBM's {mean:.3f}")
+    judge(compared({name: (table, 0) for name, table in YES_NO.items()}), 1.00, 1.15, 3)
 
 
 def interval_figures(test, ends):
@@ -117,9 +132,7 @@ def intervals(rows=8000):
 
 
 def ames():
-    heading(*COLUMNS)
-    mean = geometric_mean(compared(f"raw ames, split {i}", RAW_AMES, i)[0] for i in range(6))
-    print(f"\nGeometric mean {mean:.3f} (at most 1.05: {verdict(mean <= 1.05)})")
+    judge(compared({f"raw ames, split {i}": (RAW_AMES, i) for i in range(6)}), 1.05)
 
 
 def risk(samples=16):
@@ -247,8 +260,16 @@ def curves(n=1_000_000):
 
 
 if __name__ == "__main__":
+    every = (tables, yes_no, intervals, ames, risk, mgcv, forecasts, curves)
+    parts, peers = {x.__name__: x for x in every}, {name.lower(): name for name in PEERS}
+    parser = ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--without", action="append", choices=peers, default=[])
+    given = parser.parse_args()
+    if unknown := set(given.parts) - parts.keys():
+        parser.error(f"There is no part {min(unknown)!r}.")
+    for name in set(given.without):
+        del PEERS[peers[name]]
     print(machine())
-    usual = (tables, yes_no, intervals, ames, risk, mgcv, forecasts, curves)
-    parts = {part.__name__: part for part in (*usual, ebm)}
-    for part in [parts[name] for name in sys.argv[1:]] or usual:
-        part()
+    for name in given.parts or parts:
+        parts[name]()

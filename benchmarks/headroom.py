@@ -36,7 +36,7 @@ def headroom(table):
     return riskfit.fit(FORMULA, table).headroom(table)
 
 
-def main(samples=100):
+def main(samples=40):
     heading("Truth adds, 8,000 rows", "Gain over truth", "Within 20%", "First term's gain")
     for name, (bend, error) in BENDS.items():
         found = [headroom(sample(seed, 8000, bend)) for seed in range(samples)]

@@ -126,6 +126,51 @@ def test_a_hidden_group_is_pooled_remarked_on_saved_and_pasted(tmp_path):
     assert np.isfinite(found.predict(new.with_columns(a=pl.lit(None, pl.Float64), c=99))).all()
 
 
+def people(n, seed):
+    """Each of 2,500 people, of variance 1, is known only by two numbers and a word together."""
+    random, who = np.random.default_rng(seed), np.random.default_rng(seed + 1).integers(0, 2500, n)
+    x, own = random.normal(size=n), np.random.default_rng(9).normal(size=2500)[who]
+    columns = {"a": who % 20 / 10, "b": who // 20 % 25, "town": [f"t{i}" for i in who // 500]}
+    return pl.DataFrame(columns | {"x": x, "y": x + own + 0.5 * random.normal(size=n)})
+
+
+def test_a_hidden_group_of_more_levels_than_columns_have_room_for_is_eliminated(tmp_path):
+    data, new = people(7000, 0), people(3000, 2)
+    data.write_csv(path := tmp_path / "people.csv")
+    found = riskfit.fit("y ~ .", path, flexible=True)
+    assert len(found.terms) < 500 and "cluster=" in str(found)
+    # With the true variances, a person's mean has this error after so many rows.
+    rows = np.random.default_rng(0).poisson(7000 / 2500, 100_000)
+    risk = found.evaluate(new).estimate
+    assert risk == pytest.approx(0.25 + np.mean(1 / (1 + 4 * rows)), rel=0.08)
+    assert found.risk.estimate == pytest.approx(risk, rel=0.08)
+    found.save(tmp_path / "model.json")
+    loaded, predicted = riskfit.load(tmp_path / "model.json"), found.predict(new)
+    np.testing.assert_array_equal(loaded.predict(new), predicted)
+    assert np.std(riskfit.fit(found.formula, data).predict(new) - predicted) < 0.02
+    parts = loaded.explain(new[:5], background=data[:200]).sum_horizontal()
+    np.testing.assert_allclose(parts, predicted[:5], atol=1e-8)
+    assert np.isfinite(loaded.predict(new.with_columns(a=pl.lit(None, pl.Float64), b=99))).all()
+
+
+def shops(count, rows, seed):
+    """A shop has an area, a rent, and luck of variance 1. A row's noise has variance 0.25."""
+    random, shop = np.random.default_rng(seed), np.arange(count * rows) // rows
+    area, rent, luck = random.normal(size=(3, count))[:, shop]
+    x, noise = random.normal(size=(2, len(shop)))
+    y = 2 * np.tanh(area) + np.sin(4 * x) + luck + noise / 2
+    return pl.DataFrame({"shop": shop, "area": area, "rent": rent, "x": x, "y": y, "yes": y > 0})
+
+
+@pytest.mark.parametrize(("response", "loss"), [("y", "squared"), ("yes", "logistic")])
+def test_columns_that_are_constant_in_a_cluster_do_not_learn_its_luck(response, loss, monkeypatch):
+    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+    data, new, options = shops(50, 30, 0), shops(5000, 1, 1), {"loss": loss, "cluster": "shop"}
+    found = riskfit.fit(f"{response} ~ area + rent + x", data, flexible=True, **options)
+    truth = riskfit.fit(f"{response} ~ tanh(area) + sin(4 * x)", data, **options)
+    assert found.evaluate(new).estimate < 1.15 * truth.evaluate(new).estimate
+
+
 def test_cells_of_cut_numbers_do_not_depend_on_units_or_batches(monkeypatch):
     monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
     random = np.random.default_rng(0)

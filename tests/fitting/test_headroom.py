@@ -100,7 +100,8 @@ def test_it_agrees_with_compare_and_takes_arrays(tmp_path):
     close(found.interval(), ends, 1e-6)
     found.model.save(tmp_path / "model.json")
     close(riskfit.load(tmp_path / "model.json").predict(data[0]), models["freer"].predict(rows))
-    assert models["freer"].headroom(rows).gain == 0
+    again = models["freer"].headroom(rows)
+    assert again.gain == 0 and "trees may still do better" in " ".join(str(again).split())
 
 
 def test_other_rows_are_refused():

@@ -5,7 +5,7 @@ Such cells are what a tree's leaves find and a sum of pairs does not.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, combinations, product
 from typing import NamedTuple
 from zlib import crc32
@@ -27,7 +27,7 @@ from riskfit.tables.batch import Batch
 # A cell crosses at most this many columns, and so many of the best are grown by each further one.
 DEPTH, BEAM = 4, 3
 # A number enters as it is, or cut at its quantiles into this many parts.
-PARTS = (4, 16)
+PARTS = (4, 8, 16)
 # The shrinkages that are tried, as rows with no residual that are added to each level.
 PRIORS = np.array([[1.5], [8.0]])
 # A cell is taken if it gains this many standard errors, and is grown past three at this many.
@@ -52,7 +52,7 @@ class Budget(NamedTuple):
 
     @property
     def width(self) -> float:
-        return float(np.cbrt(self.columns**2 * (self.columns + 6.0 * self.levels)))
+        return float(np.cbrt(self.columns**2 * (self.columns + 3.0 * self.levels)))
 
     def plus(self, size: int, eliminated: bool) -> "Budget":
         if eliminated:
@@ -170,7 +170,7 @@ def _factors(
 
 
 def _best_cell(factors: Sequence[Factor], scores: Floats, weights: Floats, budget: Budget) -> Cell:
-    """Grow cells a column at a time, for as long as that helps."""
+    """Grow cells a column at a time, for as long as that helps, and then swap their factors."""
     best = Cell((), np.zeros(len(scores), np.int64), 1)
     beam, met = [best], set[frozenset[str]]()
 
@@ -183,7 +183,7 @@ def _best_cell(factors: Sequence[Factor], scores: Floats, weights: Floats, budge
         splits = product(beam, factors)
         for cell, factor in chain(splits, _triples(factors)) if depth == 2 else splits:
             key = frozenset(own.node.key for own in (*cell.factors, factor))
-            if key not in met and all(own.input != factor.input for own in cell.factors):
+            if key not in met:
                 met.add(key)
                 grown += _crossed(cell, factor, scores, weights, budget)
                 grown = sorted(grown, key=merit, reverse=True)[:BEAM]
@@ -192,7 +192,22 @@ def _best_cell(factors: Sequence[Factor], scores: Floats, weights: Floats, budge
         best = max(best, beam[0], key=merit)
         if depth > 1 and beam[0].errors < PROMISING:
             break
+    # A coarse cut leads to a group, which the column itself may then mark far better.
+    while best.errors > CLEAR:
+        rests = map(_joined, combinations(best.factors, len(best.factors) - 1))
+        swapped = (_crossed(*x, scores, weights, budget) for x in product(rests, factors))
+        if merit(other := max(chain.from_iterable(swapped), key=merit, default=best)) <= merit(
+            best
+        ):
+            break
+        best = other
     return best
+
+
+def _joined(factors: Sequence[Factor]) -> Cell:
+    codes = reduce(lambda codes, own: codes * own.size + own.codes, factors, np.zeros(1, np.int64))
+    distinct, codes = np.unique(codes, return_inverse=True)
+    return Cell(tuple(factors), codes, len(distinct))
 
 
 def _triples(factors: Sequence[Factor]) -> Iterator[tuple[Cell, Factor]]:
@@ -210,6 +225,8 @@ def _crossed(
     A row with the weight w and the residual e has the mean m of its level's other rows, shrunk,
     and gains w·e² - w·(e - m)².
     """
+    if any(own.input == factor.input for own in cell.factors):
+        return []
     codes, size = cell.codes * factor.size + factor.codes, cell.size * factor.size
     if size > 16 * len(codes):
         codes = np.unique(codes, return_inverse=True)[1]

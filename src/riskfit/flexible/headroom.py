@@ -95,8 +95,12 @@ def find_headroom(model: Record, job: Job, seed: int) -> Headroom[Record]:
         return found
     gain_of = partial(_gain, model, job, own, paired.fits[0].estimate.risk.estimate)
     gains = []
-    for term in _lacking(paired.fits[0].estimate.predictor, flexible, paired.together):
-        tried = [(text, gain_of(text)) for text in _spellings(model, flexible.design, term)]
+    lacking = _lacking(paired.fits[0].estimate.predictor, flexible, paired.together)
+    # A cell that is large enough to be eliminated has no columns, and is always worth a try.
+    choices = [[label] for label in flexible.design.formula.pooled if label]
+    choices += [[*_spellings(model, flexible.design, term)] for term in lacking]
+    for texts in choices[:MOST_SUGGESTIONS]:
+        tried = [(text, gain_of(text)) for text in texts]
         best = np.fmax.reduce([0, *(gain for _, gain in tried)])
         if best > LEAST_SHARE * found.gain:
             gains.append(next(pair for pair in tried if pair[1] >= AS_GOOD * best))
@@ -136,7 +140,7 @@ def _lacking(own: Predictor, flexible: FitRecord, together: Rows) -> list[Term]:
     shares = (differences - weights * differences[0] / weights[0])[1:]
     order = [i for i in np.argsort(-shares) if shares[i] > LEAST_SHARE * shares.sum()]
     terms = [flexible.design.terms[i] for i in order]
-    return [term for term in terms if term.basis][:MOST_SUGGESTIONS]
+    return [term for term in terms if term.basis]
 
 
 def _sums(own: Predictor, flexible: FitRecord, rows: Any) -> Floats:

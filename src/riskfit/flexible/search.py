@@ -49,7 +49,7 @@ LEAST_GAIN, LEAST_SHARE = 4.0, 5e-4
 DOUBTED_GAIN, CLEARLY = 10, 9
 # What a term must gain for each of its columns, which take time, and the greatest width that cells
 # may bring a design to: by whether the loss is squared, since any other takes several steps a fit.
-BUDGETS = {True: (0.02, 4500), False: (0.1, 1500)}
+BUDGETS = {True: (0.02, 3700), False: (0.1, 1500)}
 # The most columns in a design, and in the margins of a screening.
 MOST_WIDTH, SCREENED_WIDTH = 2600, 400
 BLOCK_ROWS = 1 << 15
