@@ -35,6 +35,12 @@ def raw_table(n, seed=0):
     )
 
 
+@pytest.fixture
+def searched_once(monkeypatch):
+    """For tests that do not read the risk, for which each fold would repeat the search."""
+    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+
+
 @pytest.fixture(scope="module")
 def model():
     return riskfit.fit("y ~ .", raw_table(3000), flexible=True)
@@ -78,8 +84,7 @@ def test_choices_do_not_flatter_the_risk_of_pure_noise():
     assert 1 < np.mean(ratios) < 1.25
 
 
-def test_pairs_do_not_follow_the_noisiest_rows(monkeypatch):
-    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+def test_pairs_do_not_follow_the_noisiest_rows(searched_once):
     for seed in range(1, 4):
         random = np.random.default_rng(seed)
         # Most rows are all zeros, with no noise, and g has no effect.
@@ -89,8 +94,7 @@ def test_pairs_do_not_follow_the_noisiest_rows(monkeypatch):
         assert ", g," not in riskfit.fit("y ~ .", data, flexible=True).formula
 
 
-def test_columns_that_say_the_same_do_not_hide_their_pair(monkeypatch):
-    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+def test_columns_that_say_the_same_do_not_hide_their_pair(searched_once):
     random = np.random.default_rng(0)
     a, b, *noise = random.normal(size=(4, 1500))
     y = random.random(1500) < 1 / (1 + np.exp(-a * b))
@@ -151,6 +155,8 @@ def test_a_hidden_group_of_more_levels_than_columns_have_room_for_is_eliminated(
     parts = loaded.explain(new[:5], background=data[:200]).sum_horizontal()
     np.testing.assert_allclose(parts, predicted[:5], atol=1e-8)
     assert np.isfinite(loaded.predict(new.with_columns(a=pl.lit(None, pl.Float64), b=99))).all()
+    suggested = riskfit.fit("y ~ .", data).headroom(data).suggestions["term"][0]
+    assert suggested.startswith("pool(interaction(") and "cut" not in suggested
 
 
 def shops(count, rows, seed):
@@ -163,16 +169,16 @@ def shops(count, rows, seed):
 
 
 @pytest.mark.parametrize(("response", "loss"), [("y", "squared"), ("yes", "logistic")])
-def test_columns_that_are_constant_in_a_cluster_do_not_learn_its_luck(response, loss, monkeypatch):
-    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+def test_columns_that_are_constant_in_a_cluster_do_not_learn_its_luck(
+    response, loss, searched_once
+):
     data, new, options = shops(50, 30, 0), shops(5000, 1, 1), {"loss": loss, "cluster": "shop"}
     found = riskfit.fit(f"{response} ~ area + rent + x", data, flexible=True, **options)
     truth = riskfit.fit(f"{response} ~ tanh(area) + sin(4 * x)", data, **options)
     assert found.evaluate(new).estimate < 1.15 * truth.evaluate(new).estimate
 
 
-def test_cells_of_cut_numbers_do_not_depend_on_units_or_batches(monkeypatch):
-    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+def test_cells_of_cut_numbers_do_not_depend_on_units_or_batches(searched_once):
     random = np.random.default_rng(0)
     a, b, c = random.normal(size=(3, 900))
     y = 3 * ((a > 0) & (b > 0) & (c > 0)) + np.sign(a * b * c) + 0.3 * random.normal(size=900)
@@ -186,15 +192,13 @@ def test_cells_of_cut_numbers_do_not_depend_on_units_or_batches(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{"cluster": "day"}, {"time": "day"}, {"increasing": ["a"]}])
-def test_no_cell_marks_a_cluster_or_a_period_or_breaks_an_order(options, monkeypatch):
-    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+def test_no_cell_marks_a_cluster_or_a_period_or_breaks_an_order(options, searched_once):
     data = hidden_groups(400).with_columns(day=pl.int_range(400) // 80)
     found = riskfit.fit("y ~ a + `shop name` + c", data, flexible=True, **options)
     assert "interaction(a" not in found.formula
 
 
-def test_few_rows_get_few_columns_and_more_for_a_curve_that_needs_them(monkeypatch):
-    monkeypatch.setattr("riskfit.thresholds.SEARCH_UNITS", 0)
+def test_few_rows_get_few_columns_and_more_for_a_curve_that_needs_them(searched_once):
     random = np.random.default_rng(0)
     X = random.random((300, 10))
     mean = np.sin(40 * X[:, 0])
@@ -202,7 +206,7 @@ def test_few_rows_get_few_columns_and_more_for_a_curve_that_needs_them(monkeypat
     assert len(found.coef) < 200 and np.std(found.predict(X) - mean) < 0.12
 
 
-def test_a_matrix_keeps_the_place_of_a_column_that_is_left_out(tmp_path):
+def test_a_matrix_keeps_the_place_of_a_column_that_is_left_out(tmp_path, searched_once):
     X = np.column_stack([np.ones(200), np.linspace(-1, 1, 200)])
     riskfit.fit_arrays(X, X[:, 1] ** 2, flexible=True).save(tmp_path / "model.json")
     assert riskfit.load(tmp_path / "model.json").predict([[1, 0.5]]) == pytest.approx(
@@ -252,7 +256,7 @@ def test_rows_without_a_response_play_no_part():
     assert beside.risk.estimate == pytest.approx(alone.risk.estimate)
 
 
-def test_a_category_that_seldom_repeats_keeps_only_the_levels_that_do():
+def test_a_category_that_seldom_repeats_keeps_only_the_levels_that_do(searched_once):
     table = raw_table(300).select("y", "a", address=np.array([f"at {i % 270}" for i in range(300)]))
     assert "pool(address, k=30)" in riskfit.fit("y ~ .", table, flexible=True).formula
 
@@ -289,7 +293,7 @@ def test_a_number_on_both_sides_of_the_bar_is_still_refused():
         riskfit.fit("y ~ a + g | g", panel(100), flexible=True)
 
 
-def test_a_penalty_shrinks_the_terms_that_have_none_of_their_own():
+def test_a_penalty_shrinks_the_terms_that_have_none_of_their_own(searched_once):
     rows = panel(200).with_columns(y=pl.col("y") + 3 * pl.col("a") * pl.col("c"))
     weak, strong = (
         riskfit.fit("y ~ b + a:c | g", rows, flexible=True, penalty=penalty)

@@ -61,7 +61,7 @@ def _sums(
     tried: Predictor,
     block: Block,
 ) -> tuple[KeyedSums, Floats]:
-    """Sums by cluster, and squares, of the fit's working residuals, those `tried`, and each term."""
+    """Sums by cluster, and squares: of the working residuals, those `tried`, and each term."""
     rows, coefficients = working(block), np.append(fitted.combination[0], 0)
     residuals = rows.values(rows.response)
     parts = [coefficients[x.clip(-1)] * (1 if y is None else y) for x, y in block.terms]

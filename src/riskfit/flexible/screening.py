@@ -35,7 +35,7 @@ ALIKE = 0.98
 
 
 def joined_block(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> Block:
-    """The first design's block, with the other designs' entries and eliminated levels after its own."""
+    """The first design's block, with the others' entries and eliminated levels after its own."""
     blocks = [prepare(batch) for prepare in prepares]
     terms = [entry for block in blocks for entry in block.terms]
     return replace(blocks[0], terms=terms, absorbed=[x for block in blocks for x in block.absorbed])
