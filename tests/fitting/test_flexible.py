@@ -168,14 +168,35 @@ def shops(count, rows, seed):
     return pl.DataFrame({"shop": shop, "area": area, "rent": rent, "x": x, "y": y, "yes": y > 0})
 
 
-@pytest.mark.parametrize(("response", "loss"), [("y", "squared"), ("yes", "logistic")])
-def test_columns_that_are_constant_in_a_cluster_do_not_learn_its_luck(
-    response, loss, searched_once
+@pytest.mark.parametrize(
+    ("formula", "loss", "penalty"),
+    [
+        ("y ~ area + rent + x", "squared", None),
+        ("y ~ area + rent + x", "huber:1", None),
+        ("yes ~ area + rent + x", "logistic", None),
+        ("y ~ area + rent + x + x:rent", "squared", "ridge:0.1"),
+    ],
+)
+def test_a_column_that_is_constant_in_a_cluster_does_not_learn_its_luck(
+    formula, loss, penalty, searched_once
 ):
     data, new, options = shops(50, 30, 0), shops(5000, 1, 1), {"loss": loss, "cluster": "shop"}
-    found = riskfit.fit(f"{response} ~ area + rent + x", data, flexible=True, **options)
-    truth = riskfit.fit(f"{response} ~ tanh(area) + sin(4 * x)", data, **options)
+    found = riskfit.fit(formula, data, flexible=True, penalty=penalty, **options)
+    truth = riskfit.fit(f"{formula.split()[0]} ~ tanh(area) + sin(4 * x)", data, **options)
     assert found.evaluate(new).estimate < 1.15 * truth.evaluate(new).estimate
+
+
+def test_a_pool_of_the_clusters_keeps_their_effects(searched_once):
+    found = riskfit.fit("y ~ x + pool(shop)", shops(30, 10, 0), flexible=True, cluster="shop")
+    assert found.risk.training < 0.25
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_clusters_of_identical_rows_are_as_good_as_one_row_each(noise, searched_once):
+    once = shops(60, 1, 0).with_columns(y=pl.col("area") + noise * pl.col("rent"))
+    repeated = riskfit.fit("y ~ area", pl.concat([once] * 10), flexible=True, cluster="shop")
+    alone = riskfit.fit("y ~ s(area, degree=1)", once)
+    assert np.std(repeated.predict(once) - alone.predict(once)) < 0.06
 
 
 def test_cells_of_cut_numbers_do_not_depend_on_units_or_batches(searched_once):

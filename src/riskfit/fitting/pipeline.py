@@ -122,7 +122,8 @@ class Recipe:
             if search and not (penalty and has_use(rows.layout)):
                 solution = finish(smoothed(choice.fit, multipliers).within(cone))
             else:
-                rows = search.rows(design) if search else rows
+                if search:
+                    rows, multipliers = search.rows(design), {**multipliers, **choice.multipliers}
                 solution = solve(rows, method.loss, penalty, method.folding, multipliers, cone)
         except Separation as error:
             raise separation_error(design, error.direction) from None

@@ -7,51 +7,69 @@ meets noise of σ² + τ²·D, where D = Σ(Σw·f)²/Σw·f², and the inner su
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from math import exp
 from operator import add
+from statistics import geometric_mean
 
 import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.linalg.predictor import Predictor
+from riskfit.losses import Family
 from riskfit.passes.block import CLUSTER, Block
 from riskfit.passes.keyed import KeyedSums, keyed_sums
 from riskfit.passes.runner import merge_each
-from riskfit.solvers.fits import Fit, working_block
+from riskfit.solvers.fits import Fit, residual_block, working_block
 from riskfit.solvers.reml import maximise_likelihood
 
-# How often the variances are estimated, and the most levels of noise at which REML is run.
-TURNS, NOISE_LEVELS = 3, 8
+# The variances are estimated in turns with the strengths. REML is run once for each level of
+# noise, and the levels' logarithms are a step apart.
+MOST_TURNS, STEP = 12, 0.4
 
 
 def for_new_clusters(
     fit: Fit, entries: list[int], tolerance: float
-) -> tuple[Fit, dict[str, float]]:
-    """The fit at those strengths, and by its label each term's noise over REML's.
+) -> tuple[dict[str, float], dict[str, float]]:
+    """By each term's label, what to multiply its strengths by, and the noise that it meets.
 
-    `entries` counts each coded term's in a block. The variances come from residuals, at first those
-    of flat terms, since wiggly ones would leave no sign of the clusters' effects.
+    `entries` counts each term's in a block. The variances come from residuals, at first those of
+    flat terms, since wiggly ones would leave no sign of the clusters' effects.
     """
-    first, rows = fit.factor(), fit.objective.problem.rows
-    system, terms = first.system, first.system.structure.terms
-    owners = np.repeat(range(len(terms)), [len(term.matrices) for term in terms])
-    factor, levels, path = system.factor(system.balanced_strengths() * 1e4), np.zeros(1), [first]
-    summarise = partial(_sums, working_block(fit), fit.predictor, entries)
-    for turn in range(TURNS):
-        found = rows.reduce(partial(summarise, factor.predictor), merge_each(KeyedSums.merge, add))
-        noises = _noises(*found, system.products.count, factor.degrees_of_freedom())
-        if not turn:
-            levels = np.linspace(0, top := noises.max(), min(2 + int(top / 1.5), NOISE_LEVELS))
-            for noise in fit.dispersion * np.exp(levels[1:]):
-                path.append(maximise_likelihood(path[-1], tolerance, rows.runner.progress, noise))
-        logs = np.log([own.strengths for own in path]).T
-        chosen = [np.interp(noises[i], levels, own) for i, own in zip(owners, logs, strict=True)]
-        factor = system.factor(np.exp(chosen))
-    fit = fit.having(strengths=factor.strengths * system.stiffness).at(factor.predictor)
-    ratios = {term.label: float(np.exp(own)) for term, own in zip(terms, noises, strict=True)}
-    return replace(fit, known=factor), ratios
+    first, problem = fit.factor(), fit.objective.problem
+    system, structure, rows = first.system, first.system.structure, problem.rows
+    # Under a loss with straight parts, the working residuals have no variance.
+    working = partial(residual_block, fit.objective.selection, fit.predictor)
+    summarise = partial(
+        _sums,
+        working_block(fit) if isinstance(problem.loss, Family) else working,
+        fit.predictor,
+        entries,
+    )
+    factor, path = system.factor(system.balanced_strengths() * 1e4), {0: first}
+    merge, levels = merge_each(KeyedSums.merge, add), list[int]()
+    for _ in range(MOST_TURNS):
+        sums, squares = rows.reduce(partial(summarise, factor.predictor), merge, "Tuning")
+        noises = _noises(sums, squares, system.products.count, factor.degrees_of_freedom())
+        before, levels = levels, [round(own / STEP) for own in noises]
+        if levels == before:
+            break
+        for level in sorted(set(levels) - path.keys()):
+            below, noise = (
+                path[max(x for x in path if x < level)],
+                fit.dispersion * exp(level * STEP),
+            )
+            path[level] = maximise_likelihood(below, tolerance, rows.runner.progress, noise)
+        rises = [
+            structure.by_term(path[x].strengths / first.strengths)[i] for i, x in enumerate(levels)
+        ]
+        factor = system.factor(first.strengths * np.concatenate(rises))
+    labels = [term.label for term in structure.terms]
+    return (
+        dict(zip(labels, map(geometric_mean, rises), strict=True)),
+        dict(zip(labels, fit.dispersion * np.exp(noises), strict=True)),
+    )
 
 
 def _sums(
@@ -62,7 +80,8 @@ def _sums(
     block: Block,
 ) -> tuple[KeyedSums, Floats]:
     """Sums by cluster, and squares: of the working residuals, those `tried`, and each term."""
-    rows, coefficients = working(block), np.append(fitted.combination[0], 0)
+    rows = working(block)
+    coefficients = np.append(fitted.combination[0], 0) * fitted.scaling.response_unit
     residuals = rows.values(rows.response)
     parts = [coefficients[x.clip(-1)] * (1 if y is None else y) for x, y in block.terms]
     ends = len(parts) - sum(entries) + np.cumsum([0, *entries])
@@ -85,4 +104,6 @@ def _noises(clusters: KeyedSums, squares: Floats, count: int, freedoms: Floats) 
     spare = max(len(weights) - 1 - np.nansum(freedoms * between[2:] / squares[2:]), 1)
     shared = max(between[1] / spare - within, 0) * len(weights) / total
     noises = within + shared * np.square(sums[:, 2:]).sum(axis=0) / squares[2:]
-    return np.log(np.nan_to_num(noises * count / squares[0], posinf=1).clip(1))
+    # What an exact fit leaves is rounding, and REML takes no less than this.
+    usual = max(squares[0], 1e-14 * squares[2:].sum()) / count
+    return np.asarray(np.log(np.nan_to_num(noises / usual, posinf=1).clip(1)))

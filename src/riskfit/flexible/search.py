@@ -31,7 +31,7 @@ from riskfit.passes.folds import EVERYTHING, Selection
 from riskfit.passes.rows import Rows
 from riskfit.penalties import Roughness
 from riskfit.risk.scoring import Predict
-from riskfit.solvers.fits import Fit, working_block
+from riskfit.solvers.fits import Fit, smoothed, working_block
 from riskfit.solvers.reml import evidence
 from riskfit.solvers.solve import start, tuned
 
@@ -74,7 +74,8 @@ class Choice:
     pairs: Mapping[str, Node]
     design: Design
     fit: Fit
-    # By its label, how many times the rows' own noise a term meets on account of clusters.
+    # For new clusters, by a term's label: its strengths over REML's, and the noise that it meets.
+    multipliers: Mapping[str, float] = field(default_factory=dict)
     noises: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
@@ -181,10 +182,13 @@ class Search:
         fit = tuned(
             start(self.rows(design), loss, None, selection, strengths, tolerance), tolerance
         )
-        if not self.clustered:
+        # A pool of the clusters themselves takes their effects, which leaves the rows independent.
+        pooled = {x.node.value for x in self.additive.inputs if x.category}
+        if not self.clustered or self.learned.reading.keys[CLUSTER] in pooled:
             return Choice(pairs, design, fit)
         entries = [term.basis.nonzeros for term in design.terms if term.basis]
-        return Choice(pairs, design, *for_new_clusters(fit, entries, tolerance))
+        multipliers, noises = for_new_clusters(fit, entries, tolerance)
+        return Choice(pairs, design, smoothed(fit, multipliers), multipliers, noises)
 
     def _joined(self, *designs: Design) -> Rows:
         """The first design's rows, with the others' entries too."""
@@ -214,7 +218,7 @@ class Search:
         factor = choice.fit.factor()
 
         def gains_of(terms: Sequence[Roughness]) -> list[float]:
-            noise = max(choice.noises.get(x.label, 1.0) for x in terms) * choice.fit.dispersion
+            noise = max(choice.noises.get(x.label, choice.fit.dispersion) for x in terms)
             return evidence(factor, noise, terms)
 
         freedoms = zip(factor.system.structure.terms, factor.degrees_of_freedom(), strict=True)
