@@ -111,7 +111,8 @@ class Recipe:
         shrinkage = shrinkage or Shrinkage()
         try:
             if self.additive and learned and rows.layout.smooths:
-                search = Search(job, self.additive, learned, design, method.loss, method.directions)
+                given = method.loss, method.directions, method.folding.key is not None
+                search = Search(job, self.additive, learned, design, *given)
                 choice = search.choose() if shrinkage.pairs else search.without_pairs()
                 design, rows = choice.design, choice.fit.objective.problem.rows
                 cone = make_cone(design, method.directions)
@@ -122,7 +123,8 @@ class Recipe:
                 fit = start(rows, method.loss, strengths=self.strengths, tolerance=inf, cone=cone)
                 solution = finish(fit)
             else:
-                rows = search.rows(design) if search else rows
+                if search:
+                    rows, multipliers = search.rows(design), {**multipliers, **choice.multipliers}
                 solution = solve(rows, method.loss, penalty, method.folding, multipliers, cone)
         except Separation as error:
             raise separation_error(design, error.direction) from None
