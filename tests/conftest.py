@@ -1,3 +1,8 @@
+import os
+
+# Idle BLAS and OpenMP threads would spin, on the core that the other half of the tests needs.
+os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
+
 import pytest
 from hypothesis import HealthCheck, settings
 

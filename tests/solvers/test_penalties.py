@@ -110,7 +110,7 @@ def test_categories_clusters_and_a_level_in_one_fold(levels):
         from_mean[c == k] = y[c == k] - np.average(y[c != k], weights=w[c != k])
     seen = table.select(pl.col("c").n_unique().over("g") > 1).to_series().to_numpy()
     close(model.risk.estimate, np.average(residuals**2, weights=w * seen))
-    close(model.risk.baseline, np.average(from_mean**2, weights=w))
+    close(model.risk.baseline, np.average(from_mean**2, weights=w * seen))
 
 
 @pytest.mark.parametrize("name", ["ridge", "lasso", "elastic_net"])

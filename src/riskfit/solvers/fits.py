@@ -31,8 +31,9 @@ TOLERANCE = 1e-3
 MOST_TURNS = 12
 # Near a minimum Newton's steps vanish. With none, each still moves some prediction by about 1.
 LEAST_MOVE = 0.3
-# On a slope that falls for ever, Newton stops before the nearest rows get this far along a link.
-FAR = 100
+# A row is far if its linear predictor is this many times the usual. Separation takes many rows out
+# along the link, and Newton's method stops long before the nearest of them get so far.
+FAR = 1e4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -236,7 +237,8 @@ def with_minimum(fit: Fit, rough: bool = False) -> Passes[tuple[Fit, bool]]:
 
 def _largest_move(fit: Predictor, move: Predictor, selection: Selection, block: Block) -> float:
     """A far row's is taken as a share of its linear predictor, whose last digits it may be."""
-    moves = np.abs(move.combined(block)) / np.maximum(np.abs(fit.combined(block)) / FAR, 1)
+    sizes = np.abs(fit.combined(block))
+    moves = np.abs(move.combined(block)) / np.maximum(sizes / (FAR * (1 + np.median(sizes))), 1)
     return float(moves[selection.keeps(block)].max(initial=0))
 
 
