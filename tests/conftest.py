@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Idle BLAS and OpenMP threads would spin, on the core that the other half of the tests needs.
@@ -17,6 +18,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The collector need not search the tests and their libraries again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(params=_native.builds())

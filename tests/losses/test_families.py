@@ -282,18 +282,6 @@ def test_with_no_predictors_the_wrong_calls_are_the_rarer_class(yes, share):
     close(model.estimate.calibration.familiar_baseline, share)
 
 
-def test_one_far_row_on_its_own_side_is_not_separation():
-    random = np.random.default_rng(0)
-    z, x = random.normal(size=(2, 300))
-    y = np.append(False, (random.logistic(np.sin(z) + x) > 0)[1:])
-    near, far = (
-        riskfit.fit("y ~ x + s(z)", {"y": y, "x": x, "z": np.append(size, z[1:])}, loss="logistic")
-        for size in (1e3, 1e6)
-    )
-    assert far.predict({"x": x[0], "z": 1e6}) < 1e-9
-    close(far.risk.estimate, near.risk.estimate, 0.02)
-
-
 @pytest.mark.parametrize(
     ("terms", "named"), [("s(bwt) + age", r"s\(bwt\)"), ("bwt + pool(ftv)", "bwt")]
 )

@@ -31,9 +31,6 @@ TOLERANCE = 1e-3
 MOST_TURNS = 12
 # Near a minimum Newton's steps vanish. With none, each still moves some prediction by about 1.
 LEAST_MOVE = 0.3
-# A row is far if its linear predictor is this many times the usual. Separation takes many rows out
-# along the link, and Newton's method stops long before the nearest of them get so far.
-FAR = 1e4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -229,17 +226,14 @@ def with_minimum(fit: Fit, rough: bool = False) -> Passes[tuple[Fit, bool]]:
         bound += sum(np.abs(own).max() for own in fit.move.effects)
         if bound < LEAST_MOVE / 10 and not layout.valued:
             return fit, True
-        summarise = partial(_largest_move, fit.predictor, fit.move, fit.objective.selection)
+        summarise = partial(_largest_move, fit.move, fit.objective.selection)
         if (yield Pass(summarise, max)) < LEAST_MOVE:
             return fit, True
     return fit, False
 
 
-def _largest_move(fit: Predictor, move: Predictor, selection: Selection, block: Block) -> float:
-    """A far row's is taken as a share of its linear predictor, whose last digits it may be."""
-    sizes = np.abs(fit.combined(block))
-    moves = np.abs(move.combined(block)) / np.maximum(sizes / (FAR * (1 + np.median(sizes))), 1)
-    return float(moves[selection.keeps(block)].max(initial=0))
+def _largest_move(move: Predictor, selection: Selection, block: Block) -> float:
+    return float(np.abs(move.combined(block)[selection.keeps(block)]).max(initial=0))
 
 
 def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
