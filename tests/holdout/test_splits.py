@@ -31,6 +31,16 @@ def test_a_far_cluster_is_predicted_with_the_knots_of_the_others():
     np.testing.assert_allclose(model.augment(table)["held_out"][-3:], expected)
 
 
+def test_a_far_row_may_be_the_only_one_that_varies_a_column(monkeypatch):
+    monkeypatch.setattr(thresholds, "SEARCH_ROWS", 0)
+    u, z, noise = np.random.default_rng(0).normal(size=(3, 200))
+    table = {"x": np.zeros(200), "u": u, "z": z, "y": u + np.sin(2 * z) + 0.3 * noise}
+    table["x"][-1], table["y"][-1] = 300, 60
+    others = riskfit.fit("y ~ u + z", {k: own[:-1] for k, own in table.items()}, flexible=True)
+    held_out = riskfit.fit("y ~ x + u + z", table, flexible=True).augment(table)["held_out"][-1]
+    assert held_out == pytest.approx(others.predict(table)[-1], abs=0.05)
+
+
 def test_a_far_row_is_refitted_without_another_search(monkeypatch):
     random, searches, choose = np.random.default_rng(0), [], Search.choose
     x = np.append(random.uniform(size=299), 8)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import signal, stats
 
 import riskfit
 from riskfit import thresholds
@@ -84,6 +84,31 @@ def test_refits_that_share_their_trials_choose_as_whole_fits_do(horizon, monkeyp
     assert shared.risk.estimate == pytest.approx(whole.risk.estimate, rel=0.01)
     before, after = (model.estimate.backtest.forecast[60:105] for model in (shared, other))
     np.testing.assert_allclose(after, before, rtol=1e-6)
+
+
+def test_a_lasso_with_more_columns_than_early_rows_is_tuned_as_real_refits_are():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(12, 7))).add_prefix("x").assign(t=range(12))
+    data["y"] = 5 * data.x0 + 1e-4 * random.normal(size=12)
+    risk = riskfit.fit("y ~ . - t", data, time="t", penalty="lasso").risk
+    expected = risk_of(backtest("y ~ . - t", data, tuned=True, penalty="lasso"))
+    assert risk.estimate == pytest.approx(expected, rel=0.02)
+
+
+def test_an_eliminated_pool_has_the_intervals_of_a_coded_one(monkeypatch):
+    monkeypatch.setattr(thresholds, "FORWARD_FITS", 1)
+    monkeypatch.setattr(shrinkage, "RUNS", 1)
+    random = np.random.default_rng(0)
+    y = signal.lfilter([1], [1, -0.8], random.normal(size=(30, 80))) + random.normal(0, 3, (30, 1))
+    data = pd.DataFrame({"g": np.repeat(range(30), 80), "t": np.tile(range(80), 30), "y": y.flat})
+    intervals = []
+    for most in (10, 100):
+        monkeypatch.setattr(thresholds, "FORECAST_CODED_LEVELS", most)
+        model = riskfit.fit("y ~ pool(C(g))", data, time="t")
+        assert (len(model.terms) == 1) == (most == 10)
+        intervals.append(model.predict_interval(data[data.t == 79], kind="mean").to_numpy()[:, :3])
+    eliminated, coded = (own[:, 1:] - own[:, :1] for own in intervals)
+    np.testing.assert_allclose(eliminated.astype(float), coded.astype(float), rtol=0.1)
 
 
 def test_a_panel_with_holes_weights_and_a_late_level(panel):

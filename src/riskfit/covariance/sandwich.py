@@ -18,6 +18,7 @@ from riskfit.errors import RiskfitError
 from riskfit.linalg.algebra import orthonormal, sandwich
 from riskfit.losses import Family
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block, Effects
+from riskfit.passes.keyed import KeyedSums, keyed_sums
 from riskfit.passes.levels import SEVERAL, group_numbers, level_totals, sole_groups
 from riskfit.passes.nesting import NESTINGS, counts_without_singletons, is_singleton
 from riskfit.passes.partition import require_clusters
@@ -121,13 +122,15 @@ def find_covariance(
         matrix = matrix + sandwich(whitening.map[0, whitening.kept], prior, rows.runner.threads)
     unidentified = orthonormal(np.concatenate([meat.unidentified, curvature.flat]))
     matrix = matrix * whitening.scaling.response_unit**2
-    return Covariance(kind, matrix, degrees, unidentified, _effect_errors(rows, solution, kind))
+    effects = _effect_errors(rows, solution, kind, kind.startswith("CR") and not clusters)
+    return Covariance(kind, matrix, degrees, unidentified, effects)
 
 
-def _effect_errors(rows: Rows, solution: Solution, kind: str) -> EffectErrors | None:
+def _effect_errors(rows: Rows, solution: Solution, kind: str, runs: bool) -> EffectErrors | None:
     """A pooled level of weight W has the share W/(W + λ) and the variance (S + λσ²)/(W + λ)².
 
-    S is Wσ² for the classical kind, and otherwise its rows' squared scores, as in HC3.
+    S is Wσ² for the classical kind, and otherwise its rows' squared scores, as in HC3. Where the
+    clusters are `runs` of periods, it is its runs' squared scores, as in CR3.
     """
     fit, curvature, whitening = solution.fit, solution.curvature, solution.whitening
     if not (curvature and curvature.elimination and whitening):
@@ -136,11 +139,14 @@ def _effect_errors(rows: Rows, solution: Solution, kind: str) -> EffectErrors | 
     noise = start.factor.dispersion if start and curvature.dispersion is None else fit.dispersion
     noise *= whitening.scaling.response_unit**2
     robust = kind != "classical" and any(layout.pooled)
-    scores = level_totals(rows, partial(_squared_scores, curvature)) if robust else []
+    scores = level_totals(rows, partial(_squared_scores, curvature)) if robust and not runs else []
     levels, rest = [np.zeros((2, 0))] * len(layout.absorbed), float(None not in layout.pooled)
     for k in fit.objective.structure.pooled:
         totals, strength = elimination.totals[k], elimination.strengths[k]
-        squares = scores[k][:, 0] + strength * noise if robust else totals * noise
+        squares = totals * noise
+        if robust:
+            own = _squared_run_scores(rows, curvature, k, totals) if runs else scores[k][:, 0]
+            squares = own + strength * noise
         levels[k] = np.array([squares / totals**2, 1 - strength / totals])
         rest *= 1 - np.average(levels[k][1], weights=totals - strength)
     means = fit.system.products.with_column(layout.coded) / fit.system.weight
@@ -155,6 +161,20 @@ def _squared_scores(curvature: Curvature, block: Block) -> list[Floats]:
     residuals, leverages = curvature.leverages(block)
     weights = curvature.whitening.scaling.row_weights(curvature.weighted(block))
     return [np.square(weights * residuals / (1 - leverages).clip(1e-8))]
+
+
+def _squared_run_scores(rows: Rows, curvature: Curvature, k: int, totals: Floats) -> Floats:
+    """For each level, (G - 1)/G·Σ(s/(1 - ρ))², where a run has the share ρ of its total."""
+    found = rows.reduce(partial(_run_scores, curvature, k), KeyedSums.merge)
+    (runs, levels), (weights, scores) = np.divmod(found.index.keys, 1 << 32), found.sums.T
+    squares = np.square(scores / (1 - weights / totals[levels]).clip(1e-8))
+    return np.bincount(levels.astype(int), squares, len(totals)) * (1 - 1 / len(np.unique(runs)))
+
+
+def _run_scores(curvature: Curvature, k: int, block: Block) -> KeyedSums:
+    cells = (block.keys[CLUSTER].view(np.int64) << 32) + block.absorbed[k]
+    weights = curvature.whitening.scaling.row_weights(curvature.weighted(block))
+    return keyed_sums(cells, [curvature.leverages(block)[0]], weights)
 
 
 def _prior(rows: Rows, solution: Solution, clustered: bool) -> Floats:

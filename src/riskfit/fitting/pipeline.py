@@ -7,7 +7,6 @@ from functools import partial
 from math import inf, nan
 from typing import NamedTuple, TypeVar
 
-from riskfit.arrays import Floats
 from riskfit.design.feed import Job
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.survey.learning import Learned, learn_designs
@@ -36,7 +35,7 @@ from riskfit.model.importance import training_importance
 from riskfit.model.reasons import incidental_bias
 from riskfit.model.record import Estimate, FitRecord, Inputs
 from riskfit.passes.rows import Rows
-from riskfit.solvers.fits import smoothed
+from riskfit.solvers.fits import Fit, smoothed
 from riskfit.solvers.monotone import make_cone
 from riskfit.solvers.solution import Solution, with_bands
 from riskfit.solvers.solve import Separation, finish, has_use, solve, start
@@ -78,7 +77,7 @@ class Recipe:
     """How to fit the formula at a `position` among some, on the rows of a job that all can use.
 
     A flexible fit starts from an `additive` formula. In time, every refit shares the `trials`.
-    A refit may keep a neighbour's `strengths` for its terms.
+    A refit keeps the strengths of a `neighbour` that has the same penalised terms.
     """
 
     job: Job
@@ -88,7 +87,7 @@ class Recipe:
     additive: Additive | None
     method: Method
     trials: Trials = field(default_factory=Trials)
-    strengths: Floats | None = None
+    neighbour: Fit | None = None
 
     def solve(
         self,
@@ -118,8 +117,9 @@ class Recipe:
             multipliers = shrinkage.multipliers(design, self.reading)
             if search and not (penalty and has_use(rows.layout)):
                 solution = finish(smoothed(choice.fit, multipliers).within(cone))
-            elif self.strengths is not None and not penalty:
-                fit = start(rows, method.loss, strengths=self.strengths, tolerance=inf, cone=cone)
+            elif (near := self.neighbour) and not penalty and _has_terms_of(near, rows):
+                strengths = near.objective.strengths / near.system.stiffness
+                fit = start(rows, method.loss, strengths=strengths, tolerance=inf, cone=cone)
                 solution = finish(fit)
             else:
                 rows = search.rows(design) if search else rows
@@ -149,8 +149,7 @@ class Recipe:
             if search and not chooses_again(solution, method.folding, True):
                 # The search is taken as given, so a whole refit only learns its terms' knots anew.
                 formulas, fit = [*self.formulas, source.design.formula], solution.fit
-                recipe = replace(self, formulas=formulas, position=-1, additive=None)
-                recipe = replace(recipe, strengths=fit.objective.strengths / fit.system.stiffness)
+                recipe = replace(self, formulas=formulas, position=-1, additive=None, neighbour=fit)
             refit = partial(source.refit, recipe._own_design)
             measured = measure(solution, method, Relearning(refit, source.design.learns, choose))
         if search:
@@ -163,6 +162,15 @@ class Recipe:
     def _own_design(self, job: Job) -> OwnDesign:
         design, solution = self.fit_anew(job)
         return OwnDesign(design, solution.predictor, self.reading.request.na)
+
+
+def _has_terms_of(fit: Fit, rows: Rows) -> bool:
+    """Without a far row, a column may be constant, and its curve then has no penalty."""
+    own, other = (
+        [(term.label, len(term.matrices)) for term in layout.smooths]
+        for layout in (fit.objective.structure.layout, rows.layout)
+    )
+    return own == other
 
 
 def _estimate(

@@ -74,7 +74,7 @@ def measure_forward(
         if solution.tuning.path and (loss.power == 2 or isinstance(loss, Family)):
             with suppress(RiskfitError):
                 earliest = fit_anew(until(job, int(folds.cutoffs[0])))[1]
-                fits = _tuned_again(solution, folds, horizon, earliest.tuning.grid)
+                fits = _tuned_again(solution, folds, horizon, earliest)
         elif loss.power == 2 and not solution.penalty:
             fits = _same_design(solution, folds, splits)
     failures, scored_rows = {}, rows if all(fits) else source.sourced_rows(rows.count)
@@ -126,17 +126,20 @@ def _same_design(
 
 
 def _tuned_again(
-    solution: Solution, folds: ForwardFolds, horizon: int, grid: Floats
+    solution: Solution, folds: ForwardFolds, horizon: int, earliest: Solution
 ) -> list[FoldFit | None]:
     """Refits that each choose a penalty's strength, from trials that they share.
 
-    The `grid` of strengths is the earliest refit's, since the solution's depends on later rows.
+    The strengths are those of the `earliest` refit, since the solution's depend on later rows.
+    With too few rows for its columns, its lasso stops short of the weak ones that others need.
     """
     shared = tuning_folds(solution.rows.once(find_periods), horizon, folds.cutoffs)
     splits = [Split(shared.after(cutoff), ()) for cutoff in folds.cutoffs]
-    if shared.count > MOST_LABELS or not all(shared.splits(x.excluded) for x in splits):
+    grid, lasso = earliest.tuning.grid, as_penalty(solution.penalty).share
+    short = lasso and earliest.rows.count < earliest.rows.layout.width
+    if short or shared.count > MOST_LABELS or not all(shared.splits(x.excluded) for x in splits):
         return [None] * len(splits)
-    if as_penalty(solution.penalty).share:
+    if lasso:
         grid = np.append(grid[0] * (grid[0] / grid[1]) ** np.arange(STRONGER, 0, -1), grid)
     tuning = replace(solution.tuning, grid=grid)
     return _same_design(replace(solution, tuning=tuning), shared, splits)
