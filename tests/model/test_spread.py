@@ -138,3 +138,14 @@ def test_smearing_does_not_follow_groups_that_differ_in_no_pattern():
     model, grid = riskfit.fit("log(y) ~ x", {"x": x, "y": y}), {"x": np.linspace(0, 2, 50)}
     slopes = np.diff(np.log(model.predict(grid, scale="response"))) / np.diff(model.predict(grid))
     assert slopes.min() > 0.6 and slopes.max() < 1.4
+
+
+def test_the_errors_size_does_not_depend_on_how_the_rows_are_cut(block_rows):
+    random = np.random.default_rng(0)
+    x, g = random.uniform(1, 5, 400), random.integers(0, 60, 400)
+    table, ends = {"x": x, "g": g, "y": x + x * random.normal(size=400)}, []
+    for size in (400, 64):
+        block_rows(size)
+        model = riskfit.fit("y ~ x + C(g)", table, spread=True)
+        ends.append(model.predict_interval(table).select("lower", "upper").to_numpy())
+    np.testing.assert_allclose(*ends, rtol=1e-7)

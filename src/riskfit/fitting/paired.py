@@ -1,10 +1,9 @@
 """Fit several formulas to the rows that all can use, and pair their held-out losses."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -112,8 +111,7 @@ def fit_together(
             fits.append(recipe.measure(recipe.solve(used, learned, learned.designs[i], passes[i])))
         _require_risk(name, fits[i])
     if (designs := tuple(fit.design for fit in fits)) != learned.designs[:count]:
-        together = rows_together(used, learned, designs, inputs)
-        together.reduce(_size, add, "Reading")
+        together = rows_together(used, learned, designs, inputs).numbered()
     for fit in [own for i, own in enumerate(fits) if i not in learners] or fits:
         if date := correlated_date(used, learned, fit.design, fit.estimate, inputs):
             # Where later rows cannot be predicted at all, the plain comparison stands.
@@ -153,10 +151,9 @@ def _shared_splits(
     methods = [method.on(rows) for method, rows in zip(methods, passes, strict=True)]
     if any(method.known_clusters for method in methods):
         methods = [method.with_known_clusters() for method in methods]
-    first, rows, folds = methods[0], passes[0], None
+    first, folds = methods[0], None
     if refitted:
-        rows.reduce(_size, add, "Reading")
-        ahead = first.horizon
+        rows, ahead = passes[0].numbered(), first.horizon
         folds = forward_folds(rows, ahead, searched) if ahead else first.folding.folds(rows)
     return [replace(method, folds=folds) for method in methods]
 
@@ -179,10 +176,6 @@ def _reading(
     fills = training_reading(formulas, replace(inputs, missing="fill")).fills.keys() - dropping
     responses = [name for formula in formulas for name in formula.response_uses.columns]
     return training_reading(formulas, inputs).filling(dict.fromkeys(sorted(fills), 0.0), responses)
-
-
-def _size(block: Block) -> int:
-    return block.size
 
 
 @contextmanager
@@ -258,16 +251,14 @@ def rows_together(job: Job, learned: Learned, designs: Sequence[Design], inputs:
         else Source(job, design, learned.reading, learned.prepare(design)).sourced()
         for design in designs
     ]
-    prepare = partial(_all_blocks, prepares)
+
+    def prepare(batch: Batch) -> Block:
+        first, *_ = blocks = [own(batch) for own in prepares]
+        return Together(
+            first.size, (), first.response, weights=first.weights, keys=first.keys, members=blocks
+        )
+
     return job.rows(narrowest, learned.reading.request, prepare, learned.survey.used)
-
-
-def _all_blocks(prepares: Sequence[Callable[[Batch], Block]], batch: Batch) -> Block:
-    blocks = [prepare(batch) for prepare in prepares]
-    first = blocks[0]
-    return Together(
-        first.size, (), first.response, weights=first.weights, keys=first.keys, members=blocks
-    )
 
 
 def _fitted_again(model: FitRecord, data: Any, *last_step: Any) -> FitRecord:
@@ -299,7 +290,7 @@ def held_out_residuals(model: FitRecord, data: Any) -> Floats:
 
     def write(again: FitRecord, source: Source, fitted: Fitted) -> FitRecord:
         solution, method, held_out = fitted.solution, fitted.method, fitted.measured.held_out
-        rows = source.sourced_rows(again.n) if method.horizon else solution.rows
+        rows = source.sourced_rows() if method.horizon else solution.rows
         file.writelines(own.tobytes() for own in rows.each(held_out.residuals, "Holding out"))
         file.flush()
         return again

@@ -130,21 +130,16 @@ def require_varied_response(rows: Rows, design: Design) -> None:
     family = design.formula.family
     if family is None or not rows.layout.intercept:
         return
-    value = rows.first(_first_response)
-    same = partial(_all_are, value)
+    value = rows.first(lambda block: float(block.responses[0]))
+
+    def same(block: Block) -> bool:
+        return bool((block.responses == value).all())
+
     if value in family.ends and rows.first(same) and rows.reduce(same, min):
         raise RiskfitError(
             f"{quoted(design.formula.response.label)} is {value:g} on every row used, so the "
             f"{family.name} loss has no finite fit."
         )
-
-
-def _first_response(block: Block) -> float:
-    return float(block.responses[0])
-
-
-def _all_are(value: float, block: Block) -> bool:
-    return bool((block.responses == value).all())
 
 
 class SetAside(NamedTuple):
@@ -159,13 +154,13 @@ def set_levels_aside(
 ) -> tuple[Job, Learned, SetAside]:
     """The job and its designs without the levels whose responses are all at one extreme."""
     for design, method in zip(learned.designs, methods, strict=True):
-        if not unbounded_categories(design.layout, method.loss, method.penalty):
+        if not (unbounded := unbounded_categories(design.layout, method.loss, method.penalty)):
             continue
         require_varied_response(rows := learned.rows(job, design), design)
         work = without_absent_levels(design.layout, method.loss, method.penalty, EVERYTHING)
         if not (selection := run(rows, work, "Counting levels")).absent:
             continue
-        causes, count = _causes(design, method, selection), rows.count
+        causes, count = _causes(design, method, selection, unbounded), rows.count
         if any(levels.all() for _, levels in selection.absent):
             raise RiskfitError(
                 f"The {method.loss.name} loss has no finite fit (separation): {causes}. That is "
@@ -183,14 +178,12 @@ def set_levels_aside(
     return job, learned, SetAside()
 
 
-def _causes(design: Design, method: Method, selection: Selection) -> str:
+def _causes(design: Design, method: Method, selection: Selection, unbounded: Sequence[int]) -> str:
     """The levels that were set aside, by name."""
     categories: list[KeyedCategory | Variable] = [*design.absorbed]
     categories += [own for own in design.variables.values() if own.levels]
     parts = []
-    for position, absent in selection.absent:
-        if position not in unbounded_categories(design.layout, method.loss, method.penalty):
-            continue
+    for position, absent in (own for own in selection.absent if own[0] in unbounded):
         own, some = categories[position], absent.nonzero()[0].tolist()
         name = own.label if isinstance(own, KeyedCategory) else own.source.label
         parts.append(f"{quoted(name)} is {listed_levels(own, some)}")

@@ -26,8 +26,7 @@ from riskfit.model.record import FitRecord, Inputs, MeanErrors, Segment, Spread
 from riskfit.model.spread import LOG_WEIGHT, PREDICTION, SERIES
 from riskfit.passes.block import Block
 from riskfit.risk.bands import bands_of
-from riskfit.time.forward import covariance_in_time
-from riskfit.time.periods import find_periods
+from riskfit.time.covariance import covariance_in_time
 
 # The second fit needs this many rows, and so does a segment that the summary names.
 LEAST_ROWS, KNOTS = 20, 6
@@ -49,7 +48,7 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
         return None
     try:
         if method.horizon:
-            covariance = covariance_in_time(solution, method, rows.once(find_periods))
+            covariance = covariance_in_time(solution, method.vcov, method.clusters)
         else:
             meats = fitted.measured.meats
             covariance = find_covariance(rows, solution, method.vcov, method.clusters, meats)
@@ -79,7 +78,7 @@ def _spread(wanted: bool | None, model: FitRecord, source: Source, fitted: Fitte
         request = replace(request, labelled=(*{*request.labelled, inputs.series},))
         source = replace(source, reading=replace(source.reading, request=request))
     take = partial(_sample, model, fitted.measured.held_out, thresholds.SPREAD_ROWS / model.n)
-    parts = [part for part in source.sourced_rows(model.n).stream(take, "Sampling errors") if part]
+    parts = [part for part in source.sourced_rows().stream(take, "Sampling errors") if part]
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if not method.horizon and shared_parameters(solution, method):
         # As in the ordinary bands, a held-out cluster's errors would include its own effect.
@@ -112,7 +111,8 @@ def _learn(model: FitRecord, every: dict[str, Array], wanted: bool, trials: bool
     if len(errors) < LEAST_ROWS or not errors.any():
         return None
     labels = (_predictors(model) if wanted else {}) | ({LOG_WEIGHT: "the weight"} if trials else {})
-    labels = {name: label for name, label in labels.items() if _varies(rows[name])}
+    # A column must vary by more than rounding.
+    labels = {x: own for x, own in labels.items() if np.ptp(rows[x]) > 1e-13 * abs(rows[x]).max()}
     terms = [
         f"s({name}, k={KNOTS}, degree=1)" if rows[name].dtype.kind == "f" else f"pool(C({name}))"
         for name in labels
@@ -141,11 +141,6 @@ def _learn(model: FitRecord, every: dict[str, Array], wanted: bool, trials: bool
     labels.pop(PREDICTION, None)
     segments = (x for pair in labels.items() for x in _extremes(model, *pair, rows, fitted_sizes))
     return Spread(fit, bands, model.risk.estimate / mean if mean else 1.0, tuple(segments))
-
-
-def _varies(values: Array) -> bool:
-    """By more than rounding, if they are numbers."""
-    return bool(np.ptp(values) > 1e-13 * np.abs(values).max())
 
 
 def _predictors(model: FitRecord) -> dict[str, str]:

@@ -16,7 +16,6 @@ from riskfit.holdout.fused import score_least_squares
 from riskfit.holdout.method import Method
 from riskfit.holdout.predictions import HeldOut
 from riskfit.holdout.splits import LEVERAGE, Relearning, chooses_again, hold_out, learned_again
-from riskfit.linalg.whitening import Whitening
 from riskfit.losses import Predictions
 from riskfit.passes.block import CLUSTER, Block, Layout
 from riskfit.passes.folds import Folds, units_of
@@ -134,11 +133,7 @@ def largest_distance(solution: Solution, meats: Mapping[str, Meat], searched: bo
     if whitening is None or rows.layout.absorbed or searched:
         return 0.0
     found = max((meat.largest_distance for meat in meats.values()), default=0.0)
-    return found or rows.reduce(partial(_farthest, whitening), max)
-
-
-def _farthest(whitening: Whitening, block: Block) -> float:
-    return float(whitening.diagnose(block)[1].max())
+    return found or rows.reduce(lambda block: float(whitening.diagnose(block)[1].max()), max)
 
 
 def shared_parameters(solution: Solution, method: Method) -> float | None:
@@ -161,7 +156,7 @@ def best_constant(solution: Solution, method: Method) -> Solution:
 
 def _baseline(solution: Solution, method: Method, folds: Folds | None) -> Predict:
     constant = hold_out(best_constant(solution, method), replace(method, vcov="HC3", folds=folds))
-    return partial(_predict_constant, constant.held_out)
+    return lambda block: constant.held_out(without_columns(block))
 
 
 def _where_scored(held_out: HeldOut, baseline: Predict, block: Block) -> Predictions:
@@ -171,10 +166,6 @@ def _where_scored(held_out: HeldOut, baseline: Predict, block: Block) -> Predict
 
 def without_columns(block: Block) -> Block:
     return replace(block.between(0, block.size), dense=(), terms=(), levels=(), absorbed=())
-
-
-def _predict_constant(held_out: HeldOut, block: Block) -> Predictions:
-    return held_out(without_columns(block))
 
 
 def _too_many_unscored(

@@ -47,7 +47,7 @@ class OneStep(HeldOut):
             shifts = working * leverages / rest
         else:
             shifts = self.shifts[block.first : block.first + block.size]
-        residuals += _along_link(self, block, residuals, shifts) if self.levels else shifts
+        residuals += _along_link(self, block, shifts) if self.levels else shifts
         return self._without_levels(block, residuals)
 
     def lacks(self, block: Block) -> Mask:
@@ -84,7 +84,8 @@ def one_step(
     if loss.power == 2 or (shifts is not None and max(shifts.max(), -shifts.min()) <= slight):
         return step, meats, True
     if key is None and isinstance(loss, Family) and rows.layout.sizes:
-        step = replace(step, levels=level_totals(rows, partial(_curvatures, loss, predictor)))
+        totals = level_totals(rows, lambda block: _derivatives(loss, predictor, block)[1:])
+        step = replace(step, levels=totals)
     found = indispensable_groups(rows, loss, None, partial(units_of, key=key))
     unseen = [(k, sole, pooled_effects(rows.layout, predictor, k)) for k, sole in found]
     return replace(step, unseen=UnseenLevels(loss, unseen)), meats, False
@@ -101,15 +102,9 @@ def _with_shifts(out: Floats | None, clusters: LeftOut) -> ScoreSums:
     return clusters.sums
 
 
-def _curvatures(family: Family, predictor: Predictor, block: Block) -> list[Floats]:
-    return _derivatives(family, predictor, block, predictor.residuals(block))[1:]
-
-
-def _derivatives(
-    family: Family, predictor: Predictor, block: Block, residuals: Floats
-) -> list[Floats]:
+def _derivatives(family: Family, predictor: Predictor, block: Block) -> list[Floats]:
     """Each row's weight times its slope ψ, its curvature ψ', and the derivative of that."""
-    own = block.predictions(residuals)
+    own = block.predictions(residuals := predictor.residuals(block))
     slopes, curvatures = family.slopes(own)
     higher = family.slopes(replace(own, residuals=residuals - 1e-6))[1]
     weights = predictor.scaling.row_weights(block)
@@ -117,7 +112,7 @@ def _derivatives(
 
 
 @np.errstate(all="ignore")
-def _along_link(step: OneStep, block: Block, residuals: Floats, shifts: Floats) -> Floats:
+def _along_link(step: OneStep, block: Block, shifts: Floats) -> Floats:
     """Correct the rows' shifts for how their levels' curvature changes along the step.
 
     A level of a few rows moves far without one of them, and all its other rows move alike. With V
@@ -128,7 +123,7 @@ def _along_link(step: OneStep, block: Block, residuals: Floats, shifts: Floats) 
     if not (len(rows) and isinstance(step.loss, Family)):
         return shifts
     part, shifts = block.select(rows), shifts.copy()
-    slopes, *own = _derivatives(step.loss, step.predictor, part, residuals[rows])
+    slopes, *own = _derivatives(step.loss, step.predictor, part)
     totals = np.array([x[codes] for x, codes in zip(step.levels, part.categories, strict=True)])
     curvatures, rates = totals[totals[..., 0].argmin(axis=0), np.arange(len(rows))].T - own
     rates, reach = np.nan_to_num(rates / curvatures).clip(-2, 2), shifts[rows] / slopes

@@ -10,7 +10,6 @@ from riskfit.arrays import Array, Floats, Integers, Mask
 from riskfit.design.feed import Job, some_rows
 from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
-from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
 from riskfit.holdout.predictions import averaging_gain, pooled_effects
 from riskfit.linalg.predictor import Predictor
@@ -40,8 +39,11 @@ class Source:
         """Like `prepare`, with the batch's usable rows attached. It pickles."""
         return partial(_sourced, self.prepare, self.design, self.reading)
 
-    def sourced_rows(self, count: int) -> Rows:
-        return self.job.rows(self.design.layout, self.reading.request, self.sourced(), count)
+    def sourced_rows(self) -> Rows:
+        """They are numbered, since held-out predictions may be kept by position."""
+        layout = self.design.layout
+        rows = self.job.rows(layout, self.reading.request, self.prepare).numbered()
+        return rows.alike(layout, self.sourced())
 
     def _blocks(self) -> Iterator[tuple[Batch, Integers, Block]]:
         """Each batch in this process, with the positions of its usable rows, and their block."""
@@ -90,11 +92,8 @@ def _marked_batches(job: Job, marks: Array, request: Request) -> Iterator[Batch]
 
 
 def _usable_rows(design: Design, reading: Reading, batch: Batch, count: int) -> Integers:
-    if count == batch.size:
-        return np.arange(count)
-    evaluator = Evaluator(batch, reading.request.na, reading.numeric, design.learned, reading.fills)
-    evaluator.keep(reading.unusable(evaluator, reading.request.columns).values())
-    return evaluator.kept(np.arange(batch.size))
+    rows = np.arange(batch.size)
+    return rows if count == batch.size else reading.usable(batch, design.learned).kept(rows)
 
 
 def _sourced(

@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from operator import iadd, not_
+from operator import attrgetter, iadd, not_
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -78,6 +78,12 @@ class Rows:
         """The number of rows. A pass or a survey must have counted them."""
         assert self.known_count is not None
         return self.known_count
+
+    def numbered(self) -> "Rows":
+        """These rows, after a pass that gives each block its `first` if none has yet."""
+        if self._numbering.count is None:
+            self.reduce(attrgetter("size"), iadd, "Reading")
+        return self
 
     def alike(self, layout: Layout, prepare: Callable[[Any], Block]) -> "Rows":
         """The same rows of the same feed, in another design. They share one numbering."""

@@ -1,4 +1,4 @@
-"""Meats for rows whose scores are correlated in time: runs of periods, and Newey and West's."""
+"""The covariance where scores are correlated in time: by runs of periods, or Newey and West's."""
 
 import re
 from dataclasses import replace
@@ -8,8 +8,10 @@ import numpy as np
 
 from riskfit.arrays import Floats, Integers
 from riskfit.covariance.clusters import move_without
-from riskfit.covariance.meats import Meat, cluster_meats, find_meats
+from riskfit.covariance.matrix import Covariance
+from riskfit.covariance.meats import CLUSTER_KINDS, Meat, cluster_meats, find_meats
 from riskfit.covariance.rows import ScoreSums
+from riskfit.covariance.sandwich import find_covariance
 from riskfit.errors import RiskfitError, quoted
 from riskfit.linalg.algebra import sandwich, symmetric, times
 from riskfit.linalg.cross_products import run_grams
@@ -19,7 +21,9 @@ from riskfit.passes.partition import Packed, in_order, sort_rows
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import WORKING_BYTES, affordable
 from riskfit.solvers.curvature import Curvature
-from riskfit.time.periods import Periods, Runs, period_sums, periods_of
+from riskfit.solvers.solution import Solution
+from riskfit.time.periods import Periods, Runs, find_periods, period_sums, periods_of
+from riskfit.time.timeline import residual_correlation
 
 HAC = "HAC:"
 # Cross-products have the digits to leave a run out, if the others keep this share of each pivot.
@@ -35,8 +39,19 @@ def hac_kind(vcov: object) -> str | None:
     return f"{HAC}{int(match[1])}"
 
 
-def clustered_by(runs: Runs, rows: Rows) -> Rows:
-    return rows.mapped(rows.layout, partial(_with_runs, runs))
+def covariance_in_time(solution: Solution, kind: str, clusters: int) -> Covariance:
+    """With no cluster column, those of CR1 and CR3 are up to 0.4·T^(2/3) + 1 runs of T periods."""
+    rows, curvature = solution.rows, solution.curvature
+    assert curvature
+    periods, meat = rows.once(find_periods), None
+    if kind.startswith(HAC):
+        meat = _hac_meat(rows, curvature, kind, periods)
+    elif kind in CLUSTER_KINDS and not clusters:
+        correlation = residual_correlation(rows, solution.loss, solution.predictor)
+        runs = periods.runs(correlation.runs(0.4 * periods.count ** (2 / 3) + 1 + 1e-9))
+        meat = _short_runs_meat(rows, curvature, kind, runs)
+        rows = rows.mapped(rows.layout, partial(_with_runs, runs))
+    return find_covariance(rows, solution, kind, clusters, {kind: meat} if meat else {})
 
 
 def _with_runs(runs: Runs, block: Block) -> Block:
@@ -44,7 +59,7 @@ def _with_runs(runs: Runs, block: Block) -> Block:
     return replace(block, keys={**block.keys, CLUSTER: clusters})
 
 
-def short_runs_meat(rows: Rows, curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
+def _short_runs_meat(rows: Rows, curvature: Curvature, kind: str, runs: Runs) -> Meat | None:
     """The clustered meat from each run's cross-products, which needs no rows brought together.
 
     It is None unless float64 is enough, nothing is eliminated, the sums fit in memory, and no run
@@ -76,7 +91,7 @@ def short_runs_meat(rows: Rows, curvature: Curvature, kind: str, runs: Runs) -> 
     return cluster_meats(curvature, total)[kind]
 
 
-def hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> Meat:
+def _hac_meat(rows: Rows, curvature: Curvature, kind: str, periods: Periods) -> Meat:
     """Σ(1 - |t - u|/(L + 1))·s(t)s(u)' over periods at most L apart, where s is a period's score.
 
     Running sums give each period's weighted sum of earlier scores, at a cost that is the same for

@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.covariance.matrix import Covariance
-from riskfit.covariance.meats import CLUSTER_KINDS, Meat
-from riskfit.covariance.sandwich import find_covariance
 from riskfit.design.feed import Job
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError, counted, significant
@@ -39,10 +36,10 @@ from riskfit.risk.wording import figure
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.solve import refit
 from riskfit.time.clock import Clock
-from riskfit.time.covariance import HAC, clustered_by, hac_meat, short_runs_meat
+from riskfit.time.covariance import covariance_in_time
 from riskfit.time.periods import ForwardFolds, Periods, find_periods, forward_folds, tuning_folds
 from riskfit.time.reading import clock_of, until
-from riskfit.time.timeline import Timeline, make_backtest, make_timeline, residual_correlation
+from riskfit.time.timeline import Timeline, make_backtest, make_timeline
 
 # A later refit's columns may need a lasso so many strengths stronger than the first's, to be zero.
 STRONGER = 30
@@ -77,7 +74,7 @@ def measure_forward(
                 fits = _tuned_again(solution, folds, horizon, earliest)
         elif loss.power == 2 and not solution.penalty:
             fits = _same_design(solution, folds, splits)
-    failures, scored_rows = {}, rows if all(fits) else source.sourced_rows(rows.count)
+    failures, scored_rows = {}, rows if all(fits) else source.sourced_rows()
     for run, _ in enumerate(staged(rows.runner.progress, "Refit", splits)):
         try:
             if not fits[run]:
@@ -109,7 +106,7 @@ def measure_forward(
         risk,
         FitLosses(timeline.by_row, risk.n, *means, bands, calibration=calibration),
         lambda: held_out,
-        covariance_in_time(solution, method, periods) if has_errors else None,
+        covariance_in_time(solution, method.vcov, method.clusters) if has_errors else None,
         largest_distance(solution, {}, searched),
         make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
         (*_notes(clock, folds, failures, left_out, risk.n), *_drift_notes(timeline, periods)),
@@ -161,20 +158,6 @@ def _summaries(
         binned = calibration_sums(loss, ahead, constant, scaling.weights(bare))
     counts = histogram(grid, bare.values(bare.response) - ahead.residuals, loss.errors(ahead))
     return *fitted, block_losses(loss, scaling, lambda _: constant, bare), counts, binned
-
-
-def covariance_in_time(solution: Solution, method: Method, periods: Periods) -> Covariance:
-    """With no cluster column, those of CR1 and CR3 are up to 0.4·T^(2/3) + 1 runs of T periods."""
-    rows, curvature, kind = solution.rows, solution.curvature, method.vcov
-    assert curvature
-    meat: Meat | None = None
-    if kind.startswith(HAC):
-        meat = hac_meat(rows, curvature, kind, periods)
-    elif kind in CLUSTER_KINDS and not method.clusters:
-        correlation = residual_correlation(rows, solution.loss, solution.predictor)
-        runs = periods.runs(correlation.runs(0.4 * periods.count ** (2 / 3) + 1 + 1e-9))
-        rows, meat = clustered_by(runs, rows), short_runs_meat(rows, curvature, kind, runs)
-    return find_covariance(rows, solution, kind, method.clusters, {kind: meat} if meat else {})
 
 
 def _left_out(timeline: Timeline, folds: ForwardFolds) -> tuple[int, int]:

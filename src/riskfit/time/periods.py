@@ -99,13 +99,9 @@ class Periods:
 
 def find_periods(rows: Rows) -> Periods:
     """The rows' different periods, in one pass. Use it through `rows.once`."""
-    blocks = rows.stream(_distinct_periods, "Counting periods")
+    blocks = rows.stream(lambda block: distinct(periods_of(block)), "Counting periods")
     windows = sorted_distinct(blocks, rows.runner.memory)
     return Periods(windows, sum(len(window) for (window,) in windows))
-
-
-def _distinct_periods(block: Block) -> Integers:
-    return distinct(periods_of(block))
 
 
 def period_sums(periods: Integers, values: Floats) -> tuple[Integers, Floats]:

@@ -19,8 +19,6 @@ from riskfit.design.terms.blocks import design_reading, encode
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError
-from riskfit.linalg.predictor import Predictor
-from riskfit.losses import Loss
 from riskfit.passes.block import PERIOD, Block
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
@@ -130,8 +128,10 @@ def _trial(
     reading = design_reading(design, training.request.na, True, training.weights)
     reading = reading.in_time(training.time, None)
     rows = job.rows(design.layout, reading.request, partial(_later_block, design, reading, first))
-    score = partial(_losses, solution.loss, list(predictors.values()))
-    found = rows.reduce(score, merge_each(*[LossMoments.merge] * len(predictors)), TRYING)
+    forecasts = [partial(predictions_of, own) for own in predictors.values()]
+    losses = partial(block_losses, solution.loss, solution.predictor.scaling)
+    merge = merge_each(*[LossMoments.merge] * len(predictors))
+    found = rows.reduce(lambda block: [losses(own, block) for own in forecasts], merge, TRYING)
     totals = {k: x.average.log + np.log(x.count) for k, x in zip(predictors, found, strict=True)}
     return {own: totals[key] for own, key in zip(tried, keys, strict=True)}
 
@@ -141,8 +141,3 @@ def _later_block(design: Design, reading: Reading, first: int, batch: Batch) -> 
     if not len(later):
         return Block(0, (), np.zeros(0))
     return encode(design, reading, True, some_rows(batch, later)).block
-
-
-def _losses(loss: Loss, predictors: list[Predictor], block: Block) -> list[LossMoments]:
-    scaling = predictors[0].scaling
-    return [block_losses(loss, scaling, partial(predictions_of, own), block) for own in predictors]
