@@ -86,13 +86,14 @@ def test_refits_that_share_their_trials_choose_as_whole_fits_do(horizon, monkeyp
     np.testing.assert_allclose(after, before, rtol=1e-6)
 
 
-def test_a_lasso_with_more_columns_than_early_rows_is_tuned_as_real_refits_are():
+@pytest.mark.parametrize(("penalty", "width"), [("lasso", 7), ("elastic_net::0.5", 2)])
+def test_strengths_that_depend_on_the_rows_are_those_of_real_refits(penalty, width):
     random = np.random.default_rng(0)
-    data = pd.DataFrame(random.normal(size=(12, 7))).add_prefix("x").assign(t=range(12))
+    data = pd.DataFrame(random.normal(size=(12, width))).add_prefix("x").assign(t=range(12))
     data["y"] = 5 * data.x0 + 1e-4 * random.normal(size=12)
-    risk = riskfit.fit("y ~ . - t", data, time="t", penalty="lasso").risk
-    expected = risk_of(backtest("y ~ . - t", data, tuned=True, penalty="lasso"))
-    assert risk.estimate == pytest.approx(expected, rel=0.02)
+    risk = riskfit.fit("y ~ . - t", data, time="t", penalty=penalty).risk
+    expected = risk_of(backtest("y ~ . - t", data, tuned=True, penalty=penalty))
+    assert risk.estimate == pytest.approx(expected, rel=1e-6)
 
 
 def test_an_eliminated_pool_has_the_intervals_of_a_coded_one(monkeypatch):

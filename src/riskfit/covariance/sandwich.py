@@ -168,7 +168,8 @@ def _squared_run_scores(rows: Rows, curvature: Curvature, k: int, totals: Floats
     found = rows.reduce(partial(_run_scores, curvature, k), KeyedSums.merge)
     (runs, levels), (weights, scores) = np.divmod(found.index.keys, 1 << 32), found.sums.T
     squares = np.square(scores / (1 - weights / totals[levels]).clip(1e-8))
-    return np.bincount(levels.astype(int), squares, len(totals)) * (1 - 1 / len(np.unique(runs)))
+    shrink = 1 - 1 / len(np.unique(runs))
+    return np.asarray(shrink * np.bincount(levels.astype(int), squares, len(totals)), np.float64)
 
 
 def _run_scores(curvature: Curvature, k: int, block: Block) -> KeyedSums:

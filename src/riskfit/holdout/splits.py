@@ -240,8 +240,9 @@ def learned_again(
     folds: Folds = single_out(units, key, int(np.clip(most, 2, FOLDS)))
     splits = folds.splits()
     if left.folds:
-        found = solution.rows.reduce(partial(_folds_met, left.folds, folds), or_)
-        folds, splits = left.folds, [x for x in left.folds.splits() if x.tested[0] in found]
+        far, every = Selection(folds, (folds.count - 1,)), left.folds
+        found = solution.rows.reduce(lambda block: set(every.of(block)[far.keeps(block)]), or_)
+        folds, splits = every, [split for split in every.splits() if split.tested[0] in found]
     return _relearned(solution, left.held_out, relearning, folds, splits)
 
 
@@ -262,10 +263,6 @@ def _design_doubts(
     counts = clustered or shifts > LEVERAGE**2 * sizes
     losses = (loss.losses(left) + loss.losses(baseline(block))) * counts
     return [np.nan_to_num(values).clip(0, 1e200) for values in (losses, shifts, sizes)]
-
-
-def _folds_met(folds: Folds, few: Folds, block: Block) -> set[int]:
-    return set(folds.of(block)[few.of(block) < few.count - 1].tolist())
 
 
 def _relearned(

@@ -139,7 +139,7 @@ class Clock:
                 f"The time column {quoted(name)} holds {now} from {batch.origin.locate(0)} on, "
                 f"but the model was fitted to {before}."
             )
-        if column.values.dtype.kind == "i" and (self.unit, self.step) == ("value", 1):
+        if column.values.dtype.kind in "iu" and (self.unit, self.step) == ("value", 1):
             shifted = np.add(column.values, ORIGIN - int(self.origin), dtype=np.int64)
             return np.asarray(shifted).view(np.uint64)
         values = self.values(column)

@@ -128,13 +128,14 @@ def _tuned_again(
     """Refits that each choose a penalty's strength, from trials that they share.
 
     The strengths are those of the `earliest` refit, since the solution's depend on later rows.
-    With too few rows for its columns, its lasso stops short of the weak ones that others need.
+    They would not suit the others under an elastic net, which spaces them by the response's size,
+    or under a lasso with too few rows for its columns, which stops short of the weak ones.
     """
     shared = tuning_folds(solution.rows.once(find_periods), horizon, folds.cutoffs)
     splits = [Split(shared.after(cutoff), ()) for cutoff in folds.cutoffs]
     grid, lasso = earliest.tuning.grid, as_penalty(solution.penalty).share
-    short = lasso and earliest.rows.count < earliest.rows.layout.width
-    if short or shared.count > MOST_LABELS or not all(shared.splits(x.excluded) for x in splits):
+    unlike = lasso and (lasso < 1 or earliest.rows.count < earliest.rows.layout.width)
+    if unlike or shared.count > MOST_LABELS or not all(shared.splits(x.excluded) for x in splits):
         return [None] * len(splits)
     if lasso:
         grid = np.append(grid[0] * (grid[0] / grid[1]) ** np.arange(STRONGER, 0, -1), grid)
