@@ -150,23 +150,6 @@ def _by_complement(
     return inverse, pivot
 
 
-def _by_complement(
-    lower: Floats, noise: Floats, threads: int | None
-) -> tuple[Floats, float] | None:
-    """If nearly all of the matrix is a leading diagonal block, as one category's is."""
-    firsts = (lower != 0).argmax(axis=1)
-    apart = (firsts == np.arange(len(lower))) & (lower.diagonal() > noise**2)
-    if (size := int(np.append(apart[:-1], False).argmin())) < len(lower) - STRIP:
-        return None
-    roots, inverse = lower.diagonal()[:size] ** -0.5, np.zeros_like(lower)
-    below = lower[size:, :size] * roots
-    rest = lower[size:, size:] - times(below, below, threads)
-    corner, pivot = inverse_of_factor(rest[None], noise[size:], threads)
-    inverse[range(size), range(size)], inverse[size:, size:] = roots, corner[0]
-    inverse[size:, :size] = times(-corner[0], below.T, threads) * roots
-    return inverse, pivot
-
-
 def _lapack_inverse(lower: Floats, noise: Floats) -> tuple[Floats, float] | None:
     from scipy.linalg import lapack
 

@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 
 from riskfit.arrays import Floats
-from riskfit.covariance.matrix import Covariance
-from riskfit.covariance.meats import CLUSTER_KINDS, Meat
-from riskfit.covariance.sandwich import find_covariance
 from riskfit.design.feed import Job
 from riskfit.design.terms.design import Design
 from riskfit.errors import RiskfitError, counted, significant
@@ -39,10 +36,10 @@ from riskfit.risk.wording import figure
 from riskfit.solvers.solution import Solution
 from riskfit.solvers.solve import refit
 from riskfit.time.clock import Clock
-from riskfit.time.covariance import HAC, clustered_by, hac_meat, short_runs_meat
+from riskfit.time.covariance import covariance_in_time
 from riskfit.time.periods import ForwardFolds, Periods, find_periods, forward_folds, tuning_folds
 from riskfit.time.reading import clock_of, until
-from riskfit.time.timeline import Timeline, make_backtest, make_timeline, residual_correlation
+from riskfit.time.timeline import Timeline, make_backtest, make_timeline
 
 # A later refit's columns may need a lasso so many strengths stronger than the first's, to be zero.
 STRONGER = 30
@@ -74,10 +71,10 @@ def measure_forward(
         if solution.tuning.path and (loss.power == 2 or isinstance(loss, Family)):
             with suppress(RiskfitError):
                 earliest = fit_anew(until(job, int(folds.cutoffs[0])))[1]
-                fits = _tuned_again(solution, folds, horizon, earliest.tuning.grid)
+                fits = _tuned_again(solution, folds, horizon, earliest)
         elif loss.power == 2 and not solution.penalty:
             fits = _same_design(solution, folds, splits)
-    failures, scored_rows = {}, rows if all(fits) else source.sourced_rows(rows.count)
+    failures, scored_rows = {}, rows if all(fits) else source.sourced_rows()
     for run, _ in enumerate(staged(rows.runner.progress, "Refit", splits)):
         try:
             if not fits[run]:
@@ -109,7 +106,7 @@ def measure_forward(
         risk,
         FitLosses(timeline.by_row, risk.n, *means, bands, calibration=calibration),
         lambda: held_out,
-        covariance_in_time(solution, method, periods) if has_errors else None,
+        covariance_in_time(solution, method.vcov, method.clusters) if has_errors else None,
         largest_distance(solution, {}, searched),
         make_backtest(timeline, periods, bands, clock.times_of) if risk.n else None,
         (*_notes(clock, folds, failures, left_out, risk.n), *_drift_notes(timeline, periods)),
@@ -126,17 +123,21 @@ def _same_design(
 
 
 def _tuned_again(
-    solution: Solution, folds: ForwardFolds, horizon: int, grid: Floats
+    solution: Solution, folds: ForwardFolds, horizon: int, earliest: Solution
 ) -> list[FoldFit | None]:
     """Refits that each choose a penalty's strength, from trials that they share.
 
-    The `grid` of strengths is the earliest refit's, since the solution's depends on later rows.
+    The strengths are those of the `earliest` refit, since the solution's depend on later rows.
+    They would not suit the others under an elastic net, which spaces them by the response's size,
+    or under a lasso with too few rows for its columns, which stops short of the weak ones.
     """
     shared = tuning_folds(solution.rows.once(find_periods), horizon, folds.cutoffs)
     splits = [Split(shared.after(cutoff), ()) for cutoff in folds.cutoffs]
-    if shared.count > MOST_LABELS or not all(shared.splits(x.excluded) for x in splits):
+    grid, lasso = earliest.tuning.grid, as_penalty(solution.penalty).share
+    unlike = lasso and (lasso < 1 or earliest.rows.count < earliest.rows.layout.width)
+    if unlike or shared.count > MOST_LABELS or not all(shared.splits(x.excluded) for x in splits):
         return [None] * len(splits)
-    if as_penalty(solution.penalty).share:
+    if lasso:
         grid = np.append(grid[0] * (grid[0] / grid[1]) ** np.arange(STRONGER, 0, -1), grid)
     tuning = replace(solution.tuning, grid=grid)
     return _same_design(replace(solution, tuning=tuning), shared, splits)
@@ -158,20 +159,6 @@ def _summaries(
         binned = calibration_sums(loss, ahead, constant, scaling.weights(bare))
     counts = histogram(grid, bare.values(bare.response) - ahead.residuals, loss.errors(ahead))
     return *fitted, block_losses(loss, scaling, lambda _: constant, bare), counts, binned
-
-
-def covariance_in_time(solution: Solution, method: Method, periods: Periods) -> Covariance:
-    """With no cluster column, those of CR1 and CR3 are up to 0.4·T^(2/3) + 1 runs of T periods."""
-    rows, curvature, kind = solution.rows, solution.curvature, method.vcov
-    assert curvature
-    meat: Meat | None = None
-    if kind.startswith(HAC):
-        meat = hac_meat(rows, curvature, kind, periods)
-    elif kind in CLUSTER_KINDS and not method.clusters:
-        correlation = residual_correlation(rows, solution.loss, solution.predictor)
-        runs = periods.runs(correlation.runs(0.4 * periods.count ** (2 / 3) + 1 + 1e-9))
-        rows, meat = clustered_by(runs, rows), short_runs_meat(rows, curvature, kind, runs)
-    return find_covariance(rows, solution, kind, method.clusters, {kind: meat} if meat else {})
 
 
 def _left_out(timeline: Timeline, folds: ForwardFolds) -> tuple[int, int]:
