@@ -13,6 +13,7 @@ from riskfit.model.model import Model
 from riskfit.show.figures.coefficients import coefficients_chart, waterfall_chart
 from riskfit.show.figures.gallery import drawn
 from riskfit.show.text import sharing_arguments
+from riskfit.show.waiting import showing
 
 __all__ = [
     "actual",
@@ -153,7 +154,8 @@ def explain(
         >>> [label.get_text() for label in ax.get_yticklabels()][1:]
         ['flipper_length_mm = 190', 'Prediction: 3,659']
     """
-    return drawn(waterfall_chart(model, row, background, unseen), ax)
+    with showing("Drawing"):
+        return drawn(waterfall_chart(model, row, background, unseen), ax)
 
 
 @_plot

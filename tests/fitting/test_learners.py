@@ -169,3 +169,9 @@ def test_a_flexible_fit_finds_a_pair_that_separates_the_classes(monkeypatch):
     X, new = (random.uniform(-1, 1, (2, n)).T for n in (500, 2000))
     fitted = riskfit.sklearn.RiskClassifier(flexible=True).fit(X, X.prod(axis=1) > 0)
     assert fitted.score(new, new.prod(axis=1) > 0) > 0.95
+
+
+def test_an_id_column_that_fills_the_memory_is_named():
+    rows = table(4000).assign(customer=[f"c{i}" for i in range(4000)])
+    with pytest.raises(RiskfitError, match=r"'customer' has 4,000 levels.* leave it out"):
+        Learner(LINE, "y ~ .").risk(rows, memory=1e6)

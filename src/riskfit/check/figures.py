@@ -15,8 +15,9 @@ from riskfit.errors import RiskfitError
 from riskfit.show.figures.chart import Chart, in_grid, list_down, number_axis
 from riskfit.show.page import render_parts
 from riskfit.show.report import pictures
-from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, set_labels
+from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, literals, set_labels
 from riskfit.show.summary import title
+from riskfit.show.waiting import showing
 from riskfit.tables import atomic_path
 
 # At most this many columns have a chart of their segments, and a chart has this many lines.
@@ -36,9 +37,12 @@ def charts(check: Tables) -> Iterator[tuple[str, Chart]]:
         draw = partial(_segments, own, response)
         yield "segments", Chart(f"By {column}", reading, f"Actual and predicted by {column}", draw)
     if about.calibration is not None:
+        formula = about.model.design.formula
+        exposed = bool(formula.offsets and formula.family and formula.family.link == "log")
         reading = (
-            "The rows in ten groups, from the lowest predictions to the highest, for each unit of "
-            "any exposure. If the predicted means are right, the dots lie on the line."
+            "The rows in ten groups, from the lowest predictions to the highest"
+            + ", for each unit of exposure" * exposed
+            + ". If the predicted means are right, the dots lie on the line."
         )
         draw = partial(_calibration, about.calibration, response)
         yield "overall", Chart("Calibration", reading, "Actual against predicted means", draw)
@@ -65,7 +69,7 @@ def _segments(table: pl.DataFrame, response: str, ax: Axes) -> None:
     for rows, colour, label in ((~flagged, BLUE, "Actual"), (flagged, VERMILION, "Actual, biased")):
         if rows.any():
             ax.scatter(actual[rows], places[rows], 28, color=colour, zorder=3, label=label)
-    list_down(ax, [literal(name, 22) for name in table["segment"]])
+    list_down(ax, literals(table["segment"], 22))
     set_labels(ax, f"By {literal(table['column'][0])}", f"Mean {response}")
     add_legend(ax)
 
@@ -99,7 +103,7 @@ def _odd(drift: pl.DataFrame, ax: Axes) -> None:
     for kind, label in kinds.items():
         ax.barh(range(len(drift)), shares := 100 * drift[kind].to_numpy(), 0.6, left, label=label)
         left = left + shares
-    list_down(ax, [literal(name, 22) for name in drift["column"]])
+    list_down(ax, literals(drift["column"], 22))
     ax.set_xlim(0, max(1.05 * left.max(), 5))
     set_labels(ax, "Unfamiliar values", "Rows, %")
     add_legend(ax)
@@ -109,17 +113,19 @@ def _shift(drift: pl.DataFrame, ax: Axes) -> None:
     drift = drift.sort("shift", descending=True, maintain_order=True)[:MOST_LINES]
     ax.barh(range(len(drift)), drift["shift"].to_numpy(), 0.6, color=BLUE)
     ax.axvline(LARGE_SHIFT, color=GREY, linestyle="--", label="Large")
-    list_down(ax, [literal(name, 22) for name in drift["column"]])
+    list_down(ax, literals(drift["column"], 22))
     set_labels(ax, "Shift", "Population stability index")
     add_legend(ax)
 
 
+@showing("Drawing")
 def plot(check: Tables) -> Figure:
     if not (found := [chart for _, chart in charts(check)]):
         raise RiskfitError("There is nothing to draw without predictors or responses.")
     return in_grid(found, min(len(found), 3))
 
 
+@showing("Writing the report")
 def write_page(check: Tables, path: str | PathLike[str]) -> None:
     if not isinstance(path, str | PathLike):
         raise RiskfitError(f"The report's path must be a file's name, not {type(path).__name__}.")

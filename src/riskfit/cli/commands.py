@@ -18,6 +18,7 @@ from riskfit.model import explanation, prediction, tables
 from riskfit.model.storage import file
 from riskfit.show.headroom import headroom_fields
 from riskfit.show.summary import summary
+from riskfit.show.waiting import showing
 from riskfit.tables import input_files, open_table
 from riskfit.tables.formats.sources import Source
 
@@ -95,10 +96,12 @@ def fit(
     elif found:
         print(f"\nHeadroom\n{found}", flush=True)
     if report:
-        from riskfit.check import training_words
-        from riskfit.show.report import write_report
+        with showing("Writing the report"):
+            from riskfit.check import training_words
+            from riskfit.show.report import write_report
 
-        write_report(model, table, report, input_files(files), found, training_words(model, table))
+            worst = training_words(model, table)
+            write_report(model, table, report, input_files(files), found, worst)
 
 
 @contextmanager
@@ -261,7 +264,8 @@ def check(
     else:
         print(found, flush=True)
     if report:
-        found.report(report)
+        with showing("Writing the report"):
+            found.report(report)
     if fail and found.holds is False:
         raise Exit(3)
 

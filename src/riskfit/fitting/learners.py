@@ -12,9 +12,10 @@ from riskfit.arrays import Array, Floats
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.syntax import number_node
 from riskfit.design.response import Inverse
+from riskfit.design.terms.design import Design
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.reading import Reading
-from riskfit.errors import RiskfitError, missing_extra
+from riskfit.errors import RiskfitError, missing_extra, quoted
 from riskfit.fitting.pipeline import Fitted
 from riskfit.holdout.predictions import Stored
 from riskfit.holdout.refits import Source, Sourced
@@ -54,6 +55,18 @@ def constant_of(formula: Formula) -> Formula:
             "make the rate the response, and give the exposure as weights."
         )
     return formula.having([number_node(1), *formula.offsets], formula.lags.items())
+
+
+def many_levels_advice(design: Design) -> str:
+    """If a category has hundreds of levels, the sentences that open a refusal for memory."""
+    sizes = {x.source: len(x.levels.labels) for x in design.variables.values() if x.levels}
+    if max(sizes.values(), default=0) < 200:
+        return ""
+    widest = max(sizes, key=sizes.__getitem__)
+    return (
+        f"{quoted(widest.label)} has {sizes[widest]:,} levels, and each becomes a column. If it is "
+        "an ID, leave it out of the formula: after a '.', subtract it. "
+    )
 
 
 @dataclass(frozen=True, slots=True, eq=False)

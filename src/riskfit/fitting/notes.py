@@ -183,10 +183,10 @@ def _unscored_note(estimate: Estimate, losses: FitLosses) -> Iterator[str]:
         )
     elif left_out and not estimate.risk.unscored:
         exact = estimate.is_least_squares and (estimate.known_clusters or not estimate.clusters)
-        why = "of leverage 1" if exact else "that a fit without them cannot predict"
+        why = "of leverage 1" if exact else "that the other rows cannot predict"
         yield (
-            f"The risk leaves out {counted(left_out, 'row')} {why}, such as the only rows of a "
-            "level."
+            f"The risk leaves out {counted(left_out, 'row')} {why}, as when a level occurs "
+            "nowhere else."
         )
     if covariance is not None and len(covariance.unidentified):
         flat = "" if estimate.is_least_squares else ", or if the loss is flat along it"

@@ -19,7 +19,14 @@ from riskfit.design.survey.learning import Learned, learn_designs
 from riskfit.design.terms.design import Design
 from riskfit.design.terms.reading import Reading
 from riskfit.errors import RiskfitError, quoted
-from riskfit.fitting.learners import BlackBox, Trained, constant_of, normal_smearing, train
+from riskfit.fitting.learners import (
+    BlackBox,
+    Trained,
+    constant_of,
+    many_levels_advice,
+    normal_smearing,
+    train,
+)
 from riskfit.fitting.notes import dependence_note
 from riskfit.fitting.pipeline import Fitted, Recipe, Record, fit_model
 from riskfit.fitting.preparation import eliminated, training_reading, wanted_columns
@@ -99,6 +106,7 @@ def fit_together(
         width = len(own.formula.uses.columns) if learner.raw else own.layout.width
         # For the columns, a split's copy of them, and every split's predictions.
         what = f"A Learner needs all {learned.survey.used:,} rows in memory"
+        what = what if learner.raw else many_levels_advice(own) + what
         require_memory(job.runner, 8 * learned.survey.used * (2 * width + FOLDS), what)
     used, learned, aside = set_levels_aside(job, read, learned, every)
     together, fits = rows_together(used, learned, learned.designs[:count], inputs), []

@@ -3,7 +3,7 @@
 The coefficients stay as they were fitted. Only their division among the terms changes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
@@ -20,7 +20,7 @@ from riskfit.design.terms.blocks import Encoded
 from riskfit.design.terms.design import Design, Term, Variable
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import CROSS, KeyedCategory, match
-from riskfit.errors import RiskfitError, listed, quoted
+from riskfit.errors import RiskfitError, listed, quoted, suggestion
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.tables import frame
 from riskfit.tables.batch import Batch, Numbers, Origin
@@ -228,25 +228,25 @@ def _mean_functions(factors: Sequence[Factor], sums: Floats) -> list[Floats]:
 def effects(model: FitRecord, name: str) -> "pl.DataFrame":
     """The rating table of a term, by its label or by its variables or columns joined by colons."""
     design, name = model.design, str(name)
-    wanted = {part.strip(" `") for part in name.replace("^", ":").split(":")}
+    wanted = _bare(part.strip() for part in name.replace("^", ":").split(":"))
     for position, category in enumerate(design.absorbed):
         label = design.labels[len(design.terms) + position]
-        if name in (category.label, label) or wanted == set(category.columns):
+        if name in (category.label, label) or wanted == _bare(category.columns):
             return _keyed_effects(model, position)
     terms, constant = pure_terms(design, model.estimate)
     listing = [(term.label, own) for term, own in zip(design.terms, terms, strict=False) if own]
 
     def axes(term: Product) -> set[str]:
-        return {_axis_name(model, factor) for factor in term.factors}
+        return _bare(_axis_name(model, factor) for factor in term.factors)
 
     tests: list[Callable[[Product], bool]] = [
         lambda first: wanted == axes(first),
-        lambda first: wanted == {x.variable.source.label for x in first.factors},
+        lambda first: wanted == _bare(x.variable.source.label for x in first.factors),
         # The knots of s(log(x)) would pass for values of x.
-        lambda first: wanted == set(first.columns) and not _is_curve(first),
+        lambda first: wanted == _bare(first.columns) and not _is_curve(first),
     ]
     matches = [[own for _, own in listing if test(own[0])] for test in tests]
-    matches.insert(1, [own for label, own in listing if label == name])
+    matches.insert(1, [own for label, own in listing if _bare([label]) == _bare([name])])
     if found := next(filter(None, matches), None):
         if all(axes(own[0]) == axes(found[0][0]) for own in found):
             return _rating_table(model, [part for own in found for part in own])
@@ -254,10 +254,13 @@ def effects(model: FitRecord, name: str) -> "pl.DataFrame":
         raise RiskfitError(f"{quoted(name)} is in several terms. Name one: {listed(labels)}.")
     if name == "Intercept":
         return frame({"estimate": [constant + (model.coef[0] if design.layout.intercept else 0)]})
-    labels = [*dict(listing), *design.labels[len(design.terms) :]]
-    raise RiskfitError(
-        f"{quoted(name)} is not a term of this model, which has {listed(labels) or 'none'}."
-    )
+    names = dict.fromkeys(":".join(sorted(axes(own[0]))) for _, own in listing)
+    advice = suggestion(name, [*names, *design.labels[len(design.terms) :]])
+    raise RiskfitError(f"{quoted(name)} is not a term of this model. {advice}")
+
+
+def _bare(names: Iterable[str]) -> set[str]:
+    return {name.replace("`", "") for name in names}
 
 
 def _is_curve(term: Product) -> bool:
@@ -312,6 +315,7 @@ def _axis(
         assert category.levels
         labels = category.levels.labels
         shown = pl.Series([*map(category.shown, labels)])
+        shown = shown.replace({"0": "false", "1": "true"}) if _is_flag(category) else shown
         # The column may be a number in another term.
         grid = shown.replace({"false": "0", "true": "1"}).cast(float, strict=False).to_numpy()
     elif knots := [x.margin.knots for x in factors if isinstance(x.margin, SplineMargin)]:

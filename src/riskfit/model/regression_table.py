@@ -10,6 +10,7 @@ import numpy as np
 from riskfit.errors import RiskfitError, significant
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import model_row, ratio_columns, term_columns
+from riskfit.show.text import rounded_setting
 
 _STATISTIC_LABELS = {"risk": "Risk on new data", "loss": "Loss", "penalty": "Penalty"}
 _STATISTIC_NAMES = {"N": "n", "r2": "r_squared", "adj_r2": "adj_r_squared", "ll": "log_likelihood"}
@@ -137,7 +138,8 @@ class Tabulated(FitRecord):
             by = f" by {' and '.join(clusters)}" * covariance.kind.startswith("CR") * bool(clusters)
             return _marked(covariance.kind + by)
         if key in ("loss", "penalty"):
-            return _marked(self.loss.text if key == "loss" else self.penalty or "") or None
+            text = self.loss.text if key == "loss" else self.penalty
+            return _marked(rounded_setting(text)) if text else None
         row = model_row(self) | {"n_clusters": self.estimate.clusters}
         value = row.get(_STATISTIC_NAMES.get(key, key))
         # maketables keeps three decimals, which would leave little of a small risk.

@@ -9,7 +9,7 @@ from riskfit.errors import printable
 from riskfit.model.record import FitRecord
 from riskfit.show.summary import errors_line, model_answer, title
 from riskfit.show.terms import USUAL_ROWS, coefficient_table, smooth_table
-from riskfit.show.text import shortened
+from riskfit.show.text import shortened, shortened_apart
 
 
 def _as_text(value: object) -> object:
@@ -25,7 +25,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["shortened"] = shortened
+_TEMPLATES.filters.update(shortened=shortened, shortened_apart=shortened_apart)
 
 
 def render_parts(template: str, **parts: Any) -> str:

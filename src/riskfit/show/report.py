@@ -1,7 +1,7 @@
 """The report: one HTML file with a model's answer, figures and tables."""
 
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 from math import isnan
 from os import PathLike
@@ -25,6 +25,7 @@ from riskfit.show.headroom import Headroom, headroom_words
 from riskfit.show.page import render
 from riskfit.show.style import new_figure
 from riskfit.show.terms import MOST_ROWS
+from riskfit.show.waiting import showing
 from riskfit.tables import atomic_path
 
 MOST_EFFECTS = 11
@@ -44,6 +45,7 @@ _STATISTICS = {
 }
 
 
+@showing("Writing the report")
 def write_report(
     model: FitRecord,
     data: Any,
@@ -93,12 +95,12 @@ def _page(model: FitRecord, scan: Scan, headroom: Headroom[Any] | None, check: o
     )
 
 
-def pictures(charts: Iterable[Chart]) -> list[tuple[Chart, str]]:
+def pictures(charts: Sequence[Chart]) -> list[tuple[Chart, str]]:
     """Each chart, with its drawing as the source of an image."""
     # The page is the same whatever the user's settings. Those are global, so threads take turns.
-    with _SETTINGS, style.context(["default", _SVG]), catch_warnings():
+    with _SETTINGS, style.context(["default", _SVG]), catch_warnings(), showing("Drawing") as bar:
         filterwarnings("ignore", "Glyph .* missing from")
-        return [(chart, _picture(chart)) for chart in charts]
+        return [(chart, _picture(chart)) for chart in bar.over("Drawing the figures", charts)]
 
 
 def _picture(chart: Chart) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from riskfit.arrays import Floats
 from riskfit.errors import RiskfitError, quoted
-from riskfit.show.text import shortened
+from riskfit.show.text import shortened, shortened_apart
+from riskfit.show.waiting import showing
 from riskfit.tables import atomic_path
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
@@ -31,6 +33,8 @@ FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 
 
 class _Figure(Figure):
+    savefig = showing("Saving the figure")(Figure.savefig)
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         """Close the figure in pyplot, or a notebook would show it twice."""
         if "inline" in matplotlib.get_backend():
@@ -108,6 +112,11 @@ def literal(text: str, limit: int = 40) -> str:
     return text.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else text
 
 
+def literals(texts: Iterable[str], limit: int) -> list[str]:
+    """The same for labels that must be told apart."""
+    return [literal(text, 2 * len(text)) for text in shortened_apart(texts, limit)]
+
+
 def figure_format(path: str | os.PathLike[str]) -> str:
     """The format that a file's extension names."""
     extension = Path(path).suffix.lower().removeprefix(".")
@@ -119,6 +128,7 @@ def figure_format(path: str | os.PathLike[str]) -> str:
     return extension
 
 
+@showing("Saving the figure")
 def save_figure(figure: Figure, path: str | os.PathLike[str], *, dpi: int = 150) -> None:
     """Write the whole file or nothing, in the format of its extension."""
     extension = figure_format(path)

@@ -1,6 +1,5 @@
 """A model's summary: the lines on risk that open it, the coefficients, and then any notes."""
 
-import re
 from dataclasses import dataclass, replace
 from math import exp, expm1, inf, isnan, log, nan, sqrt
 from textwrap import fill
@@ -15,7 +14,7 @@ from riskfit.risk.moments import Mean
 from riskfit.risk.scoring import Calibration
 from riskfit.risk.wording import DEPENDENT, Line, figure, headline, interval_digits, no_estimate
 from riskfit.show.terms import TermTable, coefficient_table, smooth_table
-from riskfit.show.text import WIDTH, aligned, bullets, shortened
+from riskfit.show.text import WIDTH, aligned, bullets, rounded_setting, shortened
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,8 +159,8 @@ def title(model: FitRecord) -> str:
     """The formula, and how it was fitted if that was not plain least squares."""
     inputs, formula = model.inputs, " ".join((model.inputs.flexible or model.formula).split())
     settings = {
-        "loss": None if model.loss.power == 2 else _short(model.loss.text),
-        "penalty": model.penalty and _short(model.penalty),
+        "loss": None if model.loss.power == 2 else rounded_setting(model.loss.text),
+        "penalty": model.penalty and rounded_setting(model.penalty),
         "increasing in": " and ".join(inputs.increasing),
         "decreasing in": " and ".join(inputs.decreasing),
         "weights": inputs.weights,
@@ -173,11 +172,6 @@ def title(model: FitRecord) -> str:
     given = [f"{name} {value}" for name, value in settings.items() if value]
     how = ", ".join(["flexible"] * bool(inputs.flexible) + given)
     return printable(formula + (f"   ({how})" if how else ""))
-
-
-def _short(text: str) -> str:
-    """A loss's or a penalty's text, with its numbers rounded."""
-    return re.sub(r"(?<=:)\d[\d.]*(e[-+]?\d+)?(?=:|$)", lambda m: f"{float(m[0]):.4g}", text)
 
 
 def errors_line(model: FitRecord) -> str:

@@ -1,7 +1,9 @@
 """Lay out plain text: tables, lists, long names that are cut to fit, and shared docstrings."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from inspect import cleandoc, signature
+from os.path import commonprefix
 from textwrap import TextWrapper, fill, indent
 from typing import Any, TypeVar
 from unicodedata import combining, east_asian_width
@@ -58,10 +60,42 @@ def shortened(text: str, limit: int = 60) -> str:
     return _without_middle(text, limit)
 
 
+def shortened_apart(texts: Iterable[str], limit: int) -> list[str]:
+    """Texts that would be cut alike keep the part where they differ or, failing that, all of it."""
+    texts = [*map(printable, texts)]
+    labels = {text: shortened(text, limit) for text in texts}
+    for last_resort in (False, True):
+        alike: dict[str, list[str]] = {}
+        for text, label in labels.items():
+            alike.setdefault(label, []).append(text)
+        for text, label in labels.items():
+            if others := [other for other in alike[label] if other != text]:
+                labels[text] = text if last_resort else _where_it_differs(text, others, limit)
+    return [labels[text] for text in texts]
+
+
+def _where_it_differs(text: str, others: list[str], limit: int) -> str:
+    shared = max(len(commonprefix([text, other])) for other in others)  # noqa: RUF071
+    head = limit // 3
+    start = max(text.rfind(" ", 0, shared) + 1, shared - head)
+    text = text[:head] + "…" + text[start:] if start > head else text
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
 def _without_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
+
+
+def rounded_setting(text: str) -> str:
+    """A loss's or a penalty's text, with its numbers rounded."""
+    return re.sub(r"(?<=:)\d[\d.]*(e[-+]?\d+)?(?=:|$)", lambda m: f"{float(m[0]):.4g}", text)
+
+
+def plain_number(value: float) -> str:
+    """A column's value to six digits, or to the unit if it has more."""
+    return format(value, ",.0f" if 1e5 <= abs(value) < 1e15 else ",.6g")
 
 
 def sharing_arguments(

@@ -20,7 +20,16 @@ from riskfit.design.terms.levels import GAP, sorted_labels
 from riskfit.errors import RiskfitError, printable
 from riskfit.model.record import FitRecord
 from riskfit.show.figures.summaries import Cloud
-from riskfit.show.style import BLUE, CHART_INCHES, GREY, VERMILION, add_legend, literal, new_figure
+from riskfit.show.style import (
+    BLUE,
+    CHART_INCHES,
+    GREY,
+    VERMILION,
+    add_legend,
+    literal,
+    literals,
+    new_figure,
+)
 
 # A cell with up to this many rows is drawn as a dot.
 SPARSE = 2
@@ -132,8 +141,9 @@ def name_rows(ax: Axes, rows: Array, x: str, y: str) -> None:
 
 def legend_above(ax: Axes, share: float, **options: Any) -> None:
     """Add that share of the height above the data for the legend, so that it hides no outlier."""
-    bottom, top = ax.get_ylim()
-    ax.set_ylim(bottom, top + (top - bottom) * share)
+    scale = ax.yaxis.get_transform()
+    bottom, top = scale.transform(ax.get_ylim())
+    ax.set_ylim(*scale.inverted().transform([bottom, top + (top - bottom) * share]))
     add_legend(ax, loc="upper center", borderaxespad=0, columnspacing=1, **{"ncols": 2} | options)
 
 
@@ -193,8 +203,8 @@ def side_labels(names: Sequence[str]) -> list[str]:
     return [
         "\n".join(literal(line, 2 * NAME_WIDTH) for line in lines)
         if labels.count(lines) == 1
-        else literal(name, 2 * NAME_WIDTH)
-        for name, lines in zip(names, labels, strict=True)
+        else name
+        for name, lines in zip(literals(names, 2 * NAME_WIDTH), labels, strict=True)
     ]
 
 

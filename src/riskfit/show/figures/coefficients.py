@@ -1,7 +1,7 @@
 """The charts of the coefficients, of how far each column moves the predictions, and of one row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from math import ceil
@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 from matplotlib.axes import Axes
 
-from riskfit.arrays import Floats, Integers, Mask
+from riskfit.arrays import Array, Floats, Integers, Mask
 from riskfit.design.formula.syntax import column_node
 from riskfit.design.response import outer_inverse
 from riskfit.design.terms.design import Design
@@ -26,6 +26,7 @@ from riskfit.show.figures.chart import (
     Chart,
     Inapplicable,
     has_order,
+    legend_above,
     line_height,
     list_down,
     prediction_label,
@@ -34,8 +35,8 @@ from riskfit.show.figures.chart import (
 )
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import BLUE, GREY, VERMILION, add_legend, literal, logarithmic, set_labels
-from riskfit.show.text import shortened
+from riskfit.show.style import BLUE, GREY, VERMILION, literal, literals, logarithmic, set_labels
+from riskfit.show.text import plain_number, shortened
 
 MOST_LINES, MOST_KEPT, MOST_BARS, MOST_STEPS = 30, 100, 20, 12
 
@@ -159,7 +160,8 @@ def _event_chart(
         ax.vlines(places, low, high, color=BLUE, linewidth=1.6)
         unknown = np.isnan(low) & np.isfinite(values) & np.isfinite(model.se).any()
         dots = ~unknown & (places != baseline)
-        ax.scatter(places[dots], values[dots], 28, BLUE, zorder=3)
+        fills = _fills(low, high, null)[dots]
+        ax.scatter(places[dots], values[dots], 28, fills, edgecolors=BLUE, zorder=3)
         ax.plot(baseline, null, "D", color=GREY, markersize=5, label="Baseline")
         if unknown.any():
             ax.plot(places[unknown], values[unknown], "x", color=GREY, label="No interval")
@@ -175,10 +177,15 @@ def _event_chart(
             logarithmic(ax, "y")
         source = literal(variable.source.label)
         set_labels(ax, f"Effect by {source}", source, label)
-        add_legend(ax, loc="best")
+        legend_above(ax, 0.1, ncols=3)
 
     reading = "A dot is a period's difference from the baseline."
     return Chart("The effect in each period", reading, reading, draw)
+
+
+def _fills(low: Floats, high: Floats, null: float) -> Array:
+    """A dot is hollow if its interval includes no effect."""
+    return np.where((low <= null) & (high >= null), "white", BLUE)
 
 
 def _draw_estimates(
@@ -187,7 +194,7 @@ def _draw_estimates(
     places, margin = np.arange(len(values)), ax.get_yaxis_transform()
     ax.axvline(null, color=GREY, linewidth=0.9)
     ax.hlines(places, low, high, color=BLUE, linewidth=1.6)
-    fills = np.where((low <= null) & (high >= null), "white", BLUE)
+    fills = _fills(low, high, null)
     ax.scatter(values[~unknown], places[~unknown], 28, fills[~unknown], edgecolors=BLUE, zorder=3)
     # A bare dot would look like the narrowest interval of all, so this one spans the chart.
     for place in places[unknown]:
@@ -319,7 +326,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
         raise RiskfitError("This row has a missing value or an unseen level, so has no prediction.")
     order = np.argsort(-np.abs(parts[:, 0]), kind="stable")
     steps, names = parts[order, 0], [explainer.columns[i] for i in order]
-    labels = [f"{literal(x, 28)} = {literal(_cell(encoded.evaluator, x), 20)}" for x in names]
+    cells = (literal(_cell(encoded.evaluator, name), 20) for name in names)
+    labels = [f"{name} = {cell}" for name, cell in zip(literals(names, 28), cells, strict=True)]
     if len(steps) > MOST_STEPS:
         labels[MOST_STEPS - 1 :] = [f"{len(steps) - MOST_STEPS + 1:,} other columns"]
         steps = np.append(steps[: MOST_STEPS - 1], steps[MOST_STEPS - 1 :].sum())
@@ -332,9 +340,8 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
     prediction = significant(result.values[0, 0], 3 if family else 4)
     units = prediction_label(model, (inverse.inner if inverse else response).label)
 
-    def natural(value: float, _: object = None) -> str:
-        own = np.array([value], float)
-        return significant(convert.centres(own, own if offset is None else own - offset)[0], 3)
+    def natural(values: Floats) -> Floats:
+        return convert.centres(values, values if offset is None else values - offset)
 
     def draw(ax: Axes) -> None:
         places = np.arange(1, len(ends))
@@ -343,12 +350,13 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
         ax.bar_label(bars, texts, padding=3, size=8)
         ax.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, GREY, linewidth=0.8)
         ax.plot(ends[[0, -1]], [0, len(ends)], "o", color=GREY, markersize=5)
-        list_down(ax, [f"Base: {natural(ends[0])}", *labels, f"Prediction: {prediction}"])
+        base = significant(natural(ends)[0], 3)
+        list_down(ax, [f"Base: {base}", *labels, f"Prediction: {prediction}"])
         ax.use_sticky_edges = False
         ax.margins(x=0.2)
         ax.grid(False, axis="y")
         if family or inverse:
-            ax.xaxis.set_major_formatter(natural)
+            _round_ticks(ax, natural)
         link = f"its {family.link}" if family else response.label if inverse else ""
         steps_in = f"\nSteps are in {literal(link)}" * bool(link)
         set_labels(ax, "Why this prediction", units + steps_in)
@@ -357,10 +365,21 @@ def waterfall_chart(model: FitRecord, row: Any, background: Any, unseen: str | N
     return Chart("Why this prediction", reading, f"It is {prediction}.", draw, len(ends) + 6)
 
 
+def _round_ticks(ax: Axes, natural: Callable[[Floats], Floats]) -> None:
+    """Mark the middle of each quarter of x, or near it, where the rising `natural` is roundest."""
+    ticks = {}
+    for places in np.linspace(*ax.get_xlim(), 400).reshape(4, 100)[:, 25:75]:
+        values = natural(places)
+        roundings = (float(f"{values[25]:.{digits}g}") for digits in range(1, 13))
+        if tick := next((x for x in roundings if values[0] < x < values[-1]), None):
+            ticks[np.interp(tick, values, places)] = f"{tick:,.12g}"
+    ax.set_xticks(list(ticks), list(ticks.values()))
+
+
 def _cell(row: Evaluator, name: str) -> str:
     """The row's value in a column, as text."""
     if name not in row.columns:
         return str(labels_at((name,), row.batch, np.zeros(1, np.int64))[0].as_py() or GAP)
     column = row.all_labels(column_node(name))
     text = [*column.labels, GAP][column.codes[0]]
-    return f"{float(text):.6g}" if re.fullmatch(r"-?\d+\.\d{5,}", text) else text
+    return plain_number(float(text)) if re.fullmatch(r"-?\d+\.\d{5,}", text) else text

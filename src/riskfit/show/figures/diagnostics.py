@@ -1,7 +1,7 @@
 """Charts of how well a model fits: its errors, risk, calibration, forecasts and tuning."""
 
 from collections.abc import Iterable
-from math import isfinite
+from math import ceil, isfinite
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,6 +22,7 @@ from riskfit.show.figures.chart import (
     cloud_words,
     draw_cloud,
     legend_above,
+    line_height,
     list_down,
     name_rows,
     number_axis,
@@ -44,6 +45,7 @@ from riskfit.show.style import (
     add_legend,
     draw_squares,
     literal,
+    literals,
     logarithmic,
     set_labels,
 )
@@ -330,13 +332,16 @@ def spread_chart(model: FitRecord) -> Chart:
         raise Inapplicable("There is no plot of how the error varies: fit with spread=True.")
     pairs = list(zip(segments[::2], segments[1::2], strict=True))
     pairs = sorted(pairs, key=lambda x: x[0].error / x[1].error)[:MOST_SPREADS]
+    segments = tuple(own for pair in pairs for own in pair[::-1])
+    names = [f"{x.column}: {x.level}" for x in segments]
+    height = line_height(names)
 
     def draw(ax: Axes) -> None:
-        shown = pairs[: max(room(ax) // 2, 1)]
-        bars = [own for pair in shown for own in pair[::-1]]
-        places = [i + (0.12 if i % 2 == 0 else -0.12) for i in range(len(bars))]
+        bars = segments[: 2 * max(int(room(ax) / height / 2), 1)]
+        # A pair is drawn closer together, unless its labels need the room.
+        places = [i + (-1) ** i * 0.12 * (height == 1) for i in range(len(bars))]
         ax.barh(places, [x.error for x in bars], 0.7, color=[VERMILION, BLUE])
-        list_down(ax, side_labels([f"{x.column}: {x.level}" for x in bars]))
+        list_down(ax, side_labels(names[: len(bars)]))
         ax.grid(False, axis="y")
         set_labels(ax, "Where the error is largest and least", "Mean size of the error", "")
 
@@ -346,7 +351,7 @@ def spread_chart(model: FitRecord) -> Chart:
         "values, where it is largest and where it is least. Prediction intervals follow this.",
         f"Two bars for each column. The error varies most with {shortened(pairs[0][0].column)}.",
         draw,
-        2 * len(pairs),
+        ceil(height * len(names)),
     )
 
 
@@ -385,7 +390,7 @@ def path_chart(model: FitRecord) -> Chart:
             for i, colour in zip(order, COLOURS, strict=False)
         ]
         _mark_strength(ax, chosen, "Penalty path", "Effect of one standard deviation")
-        names = [literal(model.terms[first + i], 18) for i in order[: len(lines)]]
+        names = literals((model.terms[first + i] for i in order[: len(lines)]), 18)
         legend_above(ax, 0.04 + 0.045 * len(lines), handles=lines, labels=names)
 
     return Chart(

@@ -30,8 +30,8 @@ from riskfit.show.figures.chart import (
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.scenarios import Scenario, make_scenario, ranked_predictors
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import COLOURS, GREY, INK, add_legend, literal, set_labels
-from riskfit.show.text import shortened
+from riskfit.show.style import COLOURS, GREY, INK, add_legend, literal, literals, set_labels
+from riskfit.show.text import plain_number, shortened
 
 MOST_LEVELS, MOST_CURVES, MOST_DOTS = 20, 4, 400
 ACROSS, DOWN = 3, 4
@@ -55,11 +55,15 @@ class _Effect(NamedTuple):
 
 
 def effect_charts(model: FitRecord, scan: Scan, most: int, rest: bool) -> Iterator[Chart]:
-    """A chart for each of the most important predictors.
+    """A chart for each of the most important predictors, but none that a penalty has dropped.
 
     The `rest` go a dozen to a chart, so that a hundred are quick to draw.
     """
     scenario, partners = make_scenario(model, scan), ranked_predictors(model, scan)
+    if model.penalty:
+        terms = (term for term in model.design.terms if model.coef[term.start : term.stop].any())
+        kept = {name for term in terms for name in model.design.columns_of(term)}
+        partners = {name: partner for name, partner in partners.items() if name in kept}
 
     def effects(pairs: Iterable[tuple[str, str | None]]) -> Iterator[_Effect]:
         for name, partner in pairs:
@@ -130,7 +134,7 @@ def _held(scenario: Scenario, sentence: str, *varied: str | None) -> str:
     """The sentence with the fixed values of the offsets' columns, or nothing if there are none."""
     names = (name for node in scenario.model.design.formula.offsets for name in columns_of(node))
     values = {name: scenario.typical[name][0] for name in names if name not in varied}
-    parts = (f"{k} = {v if isinstance(v, str) else format(v, ',.6g')}" for k, v in values.items())
+    parts = (f"{k} = {v if isinstance(v, str) else plain_number(v)}" for k, v in values.items())
     return sentence.format(", ".join(parts)) if values else ""
 
 
@@ -251,6 +255,7 @@ def _draw_levels(effect: _Effect, label: str, ax: Axes) -> None:
 
 def _draw_small(effects: list[_Effect], ax: Axes) -> None:
     """A grid of effects in one pair of axes, which is far quicker than a pair for each."""
+    names = literals((effect.name for effect in effects), 20)
     for i, effect in enumerate(effects):
         left, bottom, curves = i % ACROSS, -(i // ACROSS), effect.curves[0]
         if effect.levels:
@@ -263,7 +268,7 @@ def _draw_small(effects: list[_Effect], ax: Axes) -> None:
         ax.fill_between(x, low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
         ax.plot(x, middle, "o" if effect.levels else "-", color=COLOURS[0], ms=2.5, linewidth=1.4)
         span = significant(np.nanmax(curves[0]) - np.nanmin(curves[0]), 2)
-        ax.text(x[0], bottom + 0.82, literal(effect.name, 20), size=7, color=INK)
+        ax.text(x[0], bottom + 0.82, names[i], size=7, color=INK)
         ax.text(x[0], bottom + 0.66, span, size=8, color=GREY)
     ax.set(xlim=(0, ACROSS), ylim=(min(bottom, -2), 1))
     ax.set_axis_off()
@@ -276,7 +281,7 @@ def _label(ax: Axes, effect: _Effect, x: str, y: str) -> None:
         return
     key = {
         "handles": ax.lines[-len(effect.settings) :],
-        "labels": [literal(setting, 16) for setting in effect.settings],
+        "labels": literals(effect.settings, 16),
         "title": literal(effect.partner, 30),
         "title_fontsize": 8.5,
     }

@@ -18,6 +18,7 @@ from riskfit.show.figures.scan import Scan, only_number, scan_rows, with_calenda
 from riskfit.show.figures.surfaces import surface_chart, surface_charts
 from riskfit.show.style import CHART_INCHES, INK, literal, new_figure
 from riskfit.show.summary import title
+from riskfit.show.waiting import showing
 
 # In one figure. A model with curves has little to show but its effects, so it gets more.
 OVERVIEW_EFFECTS, OVERVIEW_CURVES, OVERVIEW_SURFACES = 6, 12, 3
@@ -73,6 +74,7 @@ def sections(
     return says, [*applicable(*actual, *_TRUST)]
 
 
+@showing("Drawing")
 def plot(
     model: FitRecord, data: Any, kind: str | None, ax: Axes | None, predictor: object
 ) -> Figure | Axes:

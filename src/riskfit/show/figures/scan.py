@@ -125,6 +125,7 @@ def scan_rows(model: FitRecord, data: Any) -> Scan:
     """Summarise the training rows in one pass. Other data is refused."""
     total: Scan | None = None
     with open_rows(model, as_table(model, data), training_columns(model), periods=True) as job:
+        job.runner.progress.stage = "Figures. "
         terms = pure_terms(model.design, model.estimate)[0]
         work = partial(_scan_batch, model, with_calendar_columns(model).design, terms, job)
         for first, part in each_diagnosed(model, job, work):

@@ -20,7 +20,7 @@ from riskfit.show.figures.chart import Chart, Inapplicable, number_axis
 from riskfit.show.figures.scan import Scan
 from riskfit.show.figures.scenarios import encode_columns
 from riskfit.show.figures.summaries import largest
-from riskfit.show.style import BLUE, GREY, INK, VERMILION, literal, set_labels
+from riskfit.show.style import BLUE, GREY, INK, VERMILION, literal, literals, set_labels
 from riskfit.show.text import shortened
 
 CELLS, MOST_LEVELS = 48, 12
@@ -141,13 +141,13 @@ def _draw(across: _Side, up: _Side, heights: Floats, ax: Axes) -> None:
     bar.ax.tick_params(color=GREY, labelcolor=INK, labelsize=8)
     bar.ax.spines["outline"].set_visible(False)
     if across.labels:
-        names = [literal(label, 10) for label in across.labels]
+        names = literals(across.labels, 10)
         tilt = {"rotation": 45, "ha": "right"} if len("".join(names)) > 28 else {}
         ax.set_xticks(range(len(names)), names, **tilt)  # type: ignore[arg-type]
     else:
         number_axis(ax, across.dated, steps=4)
     if up.labels:
-        ax.set_yticks(range(len(up.labels)), [literal(label, 14) for label in up.labels])
+        ax.set_yticks(range(len(up.labels)), literals(up.labels, 14))
         ax.invert_yaxis()
     elif up.dated:
         number_axis(ax, True, "y")
