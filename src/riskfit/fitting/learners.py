@@ -65,7 +65,7 @@ def many_levels_advice(design: Design) -> str:
     widest = max(sizes, key=sizes.__getitem__)
     return (
         f"{quoted(widest.label)} has {sizes[widest]:,} levels, and each becomes a column. If it is "
-        "an ID, leave it out of the formula: after a '.', subtract it. "
+        f"an ID, leave it out, as in {quoted(f'y ~ . - `{widest.label}`')}. "
     )
 
 

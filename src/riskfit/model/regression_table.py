@@ -10,7 +10,6 @@ import numpy as np
 from riskfit.errors import RiskfitError, significant
 from riskfit.model.record import FitRecord
 from riskfit.model.tables import model_row, ratio_columns, term_columns
-from riskfit.show.text import rounded_setting
 
 _STATISTIC_LABELS = {"risk": "Risk on new data", "loss": "Loss", "penalty": "Penalty"}
 _STATISTIC_NAMES = {"N": "n", "r2": "r_squared", "adj_r2": "adj_r_squared", "ll": "log_likelihood"}
@@ -30,6 +29,11 @@ _LATEX = {sign: "\\" + sign for sign in "_%&#${}"} | {
 # maketables also parses names by these signs. Where it would go wrong, they travel in full width.
 _WIDE = {sign: _MARK + chr(ord(sign) + 0xFEE0) for sign in "()[]:"}
 _FORMATS = ("tex", "typst", "html", "docx", "plain")
+
+
+def rounded_setting(text: str) -> str:
+    """A loss's or a penalty's text, with its numbers rounded."""
+    return re.sub(r"(?<=:)\d[\d.]*(e[-+]?\d+)?(?=:|$)", lambda m: f"{float(m[0]):.4g}", text)
 
 
 def _marked(text: str, hidden: bool = False) -> str:

@@ -9,12 +9,13 @@ from riskfit.errors import percentage, printable, significant
 from riskfit.losses import Loss
 from riskfit.losses.family import LogLink
 from riskfit.model.record import FitRecord
+from riskfit.model.regression_table import rounded_setting
 from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import Mean
 from riskfit.risk.scoring import Calibration
 from riskfit.risk.wording import DEPENDENT, Line, figure, headline, interval_digits, no_estimate
 from riskfit.show.terms import TermTable, coefficient_table, smooth_table
-from riskfit.show.text import WIDTH, aligned, bullets, rounded_setting, shortened
+from riskfit.show.text import WIDTH, aligned, bullets, shortened
 
 
 @dataclass(frozen=True, slots=True)

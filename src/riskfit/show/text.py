@@ -1,6 +1,5 @@
 """Lay out plain text: tables, lists, long names that are cut to fit, and shared docstrings."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from inspect import cleandoc, signature
 from os.path import commonprefix
@@ -86,11 +85,6 @@ def _without_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return text[: limit // 2] + "…" + text[len(text) - (limit - 1) // 2 :]
-
-
-def rounded_setting(text: str) -> str:
-    """A loss's or a penalty's text, with its numbers rounded."""
-    return re.sub(r"(?<=:)\d[\d.]*(e[-+]?\d+)?(?=:|$)", lambda m: f"{float(m[0]):.4g}", text)
 
 
 def plain_number(value: float) -> str:
