@@ -186,7 +186,7 @@ def test_effects_add_up_to_the_predictions():
     assert np.average(table.estimate, weights=table.rows) == pytest.approx(0, abs=1e-12)
     spreads = dict(model.importance(DATA).rows())
     assert spreads["firm"] == pytest.approx(labels.map(table.estimate).std())
-    with pytest.raises(RiskfitError, match=r"not a term .*'worker'"):
+    with pytest.raises(RiskfitError, match=r"which has .*'worker'"):
         model.effects("year")
 
 

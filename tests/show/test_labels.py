@@ -115,7 +115,7 @@ def test_a_term_is_found_without_backticks_and_its_truth_is_in_words():
     found = model.effects("is.na(Total Charges)")
     assert found["level"].to_list() == ["false", "true"]
     close(found["rows"].to_numpy(), np.bincount(TABLE["z"].to_numpy() >= 1))
-    with pytest.raises(riskfit.RiskfitError, match=r"Did you mean 'is.na\(Total Charges\)'"):
+    with pytest.raises(riskfit.RiskfitError, match=r"which has 'is.na\(Total Charges\)'"):
         model.effects("is.na(Total Charge)")
 
 

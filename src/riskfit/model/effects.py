@@ -5,6 +5,7 @@ The coefficients stay as they were fitted. Only their division among the terms c
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import reduce
 from itertools import product
 from math import prod
@@ -20,7 +21,7 @@ from riskfit.design.terms.blocks import Encoded
 from riskfit.design.terms.design import Design, Term, Variable
 from riskfit.design.terms.evaluator import Evaluator
 from riskfit.design.terms.levels import CROSS, KeyedCategory, match
-from riskfit.errors import RiskfitError, listed, quoted, suggestion
+from riskfit.errors import RiskfitError, listed, quoted
 from riskfit.model.record import Estimate, FitRecord
 from riskfit.model.tables import frame
 from riskfit.tables.batch import Batch, Numbers, Origin
@@ -254,9 +255,12 @@ def effects(model: FitRecord, name: str) -> "pl.DataFrame":
         raise RiskfitError(f"{quoted(name)} is in several terms. Name one: {listed(labels)}.")
     if name == "Intercept":
         return frame({"estimate": [constant + (model.coef[0] if design.layout.intercept else 0)]})
-    names = dict.fromkeys(":".join(sorted(axes(own[0]))) for _, own in listing)
-    advice = suggestion(name, [*names, *design.labels[len(design.terms) :]])
-    raise RiskfitError(f"{quoted(name)} is not a term of this model. {advice}")
+    names = {":".join(sorted(axes(own[0]))) for _, own in listing}
+    names.update(design.labels[len(design.terms) :])
+    nearest = get_close_matches(name[:200], names, len(names) or 1, cutoff=0)
+    raise RiskfitError(
+        f"{quoted(name)} is not a term of this model, which has {listed(nearest) or 'none'}."
+    )
 
 
 def _bare(names: Iterable[str]) -> set[str]:
