@@ -31,6 +31,11 @@ _WIDE = {sign: _MARK + chr(ord(sign) + 0xFEE0) for sign in "()[]:"}
 _FORMATS = ("tex", "typst", "html", "docx", "plain")
 
 
+def rounded_setting(text: str) -> str:
+    """A loss's or a penalty's text, with its numbers rounded."""
+    return re.sub(r"(?<=:)\d[\d.]*(e[-+]?\d+)?(?=:|$)", lambda m: f"{float(m[0]):.4g}", text)
+
+
 def _marked(text: str, hidden: bool = False) -> str:
     """Text that is safe in every format and, if `hidden`, from being parsed."""
     symbols = getattr(sys.modules.get("maketables.symbols"), "SYMBOLS", None)
@@ -137,7 +142,8 @@ class Tabulated(FitRecord):
             by = f" by {' and '.join(clusters)}" * covariance.kind.startswith("CR") * bool(clusters)
             return _marked(covariance.kind + by)
         if key in ("loss", "penalty"):
-            return _marked(self.loss.text if key == "loss" else self.penalty or "") or None
+            text = self.loss.text if key == "loss" else self.penalty
+            return _marked(rounded_setting(text)) if text else None
         row = model_row(self) | {"n_clusters": self.estimate.clusters}
         value = row.get(_STATISTIC_NAMES.get(key, key))
         # maketables keeps three decimals, which would leave little of a small risk.
