@@ -16,7 +16,7 @@ from riskfit.risk.estimate import Risk
 from riskfit.risk.moments import Mean
 from riskfit.risk.wording import Line, figure
 from riskfit.show.summary import Answer
-from riskfit.show.text import shortened
+from riskfit.show.text import shortened_apart
 
 # A table in words lists at most this many segments or columns.
 MOST_LISTED = 8
@@ -173,8 +173,10 @@ def _where(check: Tables) -> tuple[str, list[list[str]]]:
         sentence = f"Of {tried}, {flagged:,} {'is' if flagged == 1 else 'are'} clearly biased"
         sentence += f". The worst {shown}:" if flagged > shown else ":"
     table = [["", "Rows", "Actual", "Predicted", loss.noun.capitalize()]]
-    for column, segment, rows, *means, risk, _, _, _ in worst_segments(check)[:shown].rows():
-        name = f"{shortened(column, 24)}: {shortened(segment, 28)}"
+    worst = worst_segments(check)[:shown]
+    parts = shortened_apart(worst["column"], 24), shortened_apart(worst["segment"], 28)
+    names = map(": ".join, zip(*parts, strict=True))
+    for name, (_, _, rows, *means, risk, _, _, _) in zip(names, worst.rows(), strict=True):
         figures = (significant(mean, 4) for mean in means)
         table.append([name, f"{rows:,}", *figures, figure(loss, Mean(risk))])
     return sentence, table
@@ -194,9 +196,10 @@ def _changes(check: Tables) -> tuple[str, list[list[str]]]:
         more = ", and none has shifted far" if shift else ""
         return f"No column has many gaps or values that the fit never saw{more}.", []
     table = [["", "Missing", "Unseen level", "Out of range", *["Shift"] * shift]]
-    for name, *shares in drift[:MOST_LISTED].rows():
+    names = shortened_apart(drift["column"][:MOST_LISTED], 40)
+    for name, (_, *shares) in zip(names, drift[:MOST_LISTED].rows(), strict=True):
         index = [f"{shares.pop():.2f}"] if shift else []
-        table.append([shortened(name, 40), *map(percentage, shares), *index])
+        table.append([name, *map(percentage, shares), *index])
     sentence = f"{counted(len(drift), 'column')} to look at"
     return sentence + f", where a shift over {LARGE_SHIFT} is large" * shift + ":", table
 

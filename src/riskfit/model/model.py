@@ -74,7 +74,7 @@ class Model(Tabulated):
         Args:
             level: The interval's level, between 0 and 1.
             exponentiate: Give the estimate and its interval as odds ratios or rate ratios, under a
-                loss with a link or for a log response. The standard error stays on the log scale.
+                loss with a link or for a log response. `std_error` stays on the log scale.
 
         Returns:
             A row for each coefficient: `term, estimate, std_error, statistic, p_value, conf_low,
@@ -513,10 +513,13 @@ class Model(Tabulated):
             'Predicted body_mass_g'
         """
         from riskfit.fitting.paired import with_backtest
-        from riskfit.show.figures.gallery import plot
+        from riskfit.show.waiting import showing
 
-        model = with_backtest(self, data) if kind in (None, "forecast", "errors") else self
-        return plot(model, data, kind, ax, predictor)
+        with showing("Drawing"):
+            from riskfit.show.figures.gallery import plot
+
+            model = with_backtest(self, data) if kind in (None, "forecast", "errors") else self
+            return plot(model, data, kind, ax, predictor)
 
     def headroom(
         self,
@@ -573,12 +576,15 @@ class Model(Tabulated):
         """
         from riskfit.check import training_words
         from riskfit.fitting.paired import with_backtest
-        from riskfit.show.report import write_report
+        from riskfit.show.waiting import showing
         from riskfit.tables import input_files
 
         found = self.headroom(data) if headroom else None
-        worst = training_words(self, data)
-        write_report(with_backtest(self, data), data, path, input_files(data), found, worst)
+        with showing("Writing the report"):
+            from riskfit.show.report import write_report
+
+            worst = training_words(self, data)
+            write_report(with_backtest(self, data), data, path, input_files(data), found, worst)
 
     if not TYPE_CHECKING:
 
