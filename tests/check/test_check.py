@@ -215,3 +215,26 @@ def test_an_encoding_and_a_log_response(tmp_path):
     check = riskfit.fit("log(w) ~ g", table).check(path, reference=path, encoding="cp1252")
     assert check.drift.rows() == [("g", 0, 0, 0, 0)]
     assert "squared error, for log(w)." in str(check)
+
+
+def test_the_verdict_says_when_harder_rows_explain_a_rise():
+    old, new = (
+        rows(seed=i).with_columns(y=(pl.col("y") - pl.col("x")) * pl.col("w")) for i in (0, 1)
+    )
+    model, hard = riskfit.fit("y ~ w", old, spread=True), new.filter(pl.col("w") > 1.6)
+    for factor in (1, 2):
+        check = model.check(hard.with_columns(pl.col("y") * factor))
+        assert check.holds is False
+        assert ("Harder rows explain the rise" in " ".join(str(check).split())) == (factor == 1)
+
+
+def test_rows_with_no_lag_yet_are_no_shift():
+    t, y = np.arange(2400) // 50, np.random.default_rng(0).normal(size=2400)
+    table = pl.DataFrame({"t": t, "g": np.arange(2400) % 50, "y": y})
+    model = riskfit.fit("y ~ lag(y, 12)", table[:1800], time="t", series="g", spread=False)
+    assert model.check(table, reference=table[:1800]).drift["shift"][0] < 0.05
+    assert model.check(table[:900], reference=table[:1800]).drift["shift"][0] < 0.05
+    moved = table.with_columns(pl.col("y") + (pl.col("t") >= 24))
+    assert model.check(moved, reference=table[:1800]).drift["shift"][0] > 0.5
+    with pytest.raises(riskfit.RiskfitError, match="reference has no value of 'lag"):
+        model.check(table, reference=table[:600])

@@ -72,5 +72,7 @@ def test_a_curve_never_carries_the_constant():
     for terms in ("0 + s(x)", "s(x, z) - 1", "0 + z + s(x)", "0 + pool(g) + s(x)"):
         with pytest.raises(riskfit.RiskfitError, match=r"s\(\) needs an intercept.*mgcv"):
             riskfit.fit(f"y ~ {terms}", rows)
-    without, usual = (riskfit.fit(f"y ~ {start}g + s(x)", rows) for start in ("0 + ", ""))
-    close(without.predict(rows), usual.predict(rows), 1e-5)
+    for term in ("g", "I(z > 0)", "g:I(z > 0)"):
+        without, usual = (riskfit.fit(f"y ~ {start}s(x) + {term}", rows) for start in ("0 + ", ""))
+        close(without.predict(rows), usual.predict(rows), 1e-5)
+        assert np.isfinite(without.coef[:2]).all()

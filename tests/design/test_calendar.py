@@ -45,3 +45,12 @@ def test_a_part_can_be_a_category_and_a_gap_drops_its_row():
 def test_numbers_have_no_calendar():
     with pytest.raises(riskfit.RiskfitError, match="holds numbers, not dates"):
         riskfit.fit("y ~ year(t)", {"t": [2001, 2002, 2003], "y": [1, 2, 4]})
+
+
+@pytest.mark.parametrize("spelling", ["%Y %b", "%Y %B", "%b %Y"])
+@pytest.mark.parametrize("options", [{}, {"time": "t"}])
+def test_a_month_by_name_is_a_date_even_alone(spelling, options):
+    times = pd.date_range("2014-01-01", periods=40, freq="MS")
+    data = {"t": list(times.strftime(spelling)), "y": 2.0 * times.month + times.year}
+    model = riskfit.fit("y ~ month(t) + year(t)", data, **options)
+    assert model.predict({"t": data["t"][:1]}) == pytest.approx([2016])

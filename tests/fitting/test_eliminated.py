@@ -175,3 +175,30 @@ def test_slopes_under_a_link_allow_for_absorbed_effects(origin):
     )
     assert ours["estimate"][0] == pytest.approx(theirs["estimate"][0], rel=1e-6)
     assert ours["std_error"][0] == pytest.approx(theirs["std_error"][0], rel=0.03)
+
+
+@pytest.mark.parametrize("terms", ["b", "0 + b", "pool(h)", "C(h)"])
+def test_each_rows_mean_interval_is_the_coded_one(terms, monkeypatch, tmp_path):
+    """The levels determine b and h, and some have one row."""
+    random = np.random.default_rng(0)
+    g = np.repeat(np.arange(60), random.geometric(0.1, 60))
+    (b, effects), (x, noise) = random.normal(size=(2, 60)), random.normal(size=(2, len(g)))
+    data = {"g": g, "h": g // 6, "b": b[g], "x": x, "y": 3 * (effects[g] + b[g // 6]) + noise}
+    coded = riskfit.fit(f"y ~ {terms} + x + pool(g)", data)
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
+    riskfit.fit(coded.formula, data).save(tmp_path / "model.json")
+    model = riskfit.load(tmp_path / "model.json")
+    ours, theirs = (own.predict_interval(data, kind="mean") for own in (model, coded))
+    assert_allclose(ours["upper"] - ours["lower"], theirs["upper"] - theirs["lower"], rtol=0.15)
+    ours, theirs = (own.slopes(data, "g")["std_error"] for own in (model, coded))
+    # A level's own score is taken to be independent of the coefficients', which costs a little.
+    assert_allclose(ours, theirs, rtol=0.2)
+
+
+def test_a_contrast_under_a_link_allows_for_absorbed_effects(monkeypatch):
+    data = DATA.assign(x=DATA.x + 50)
+    coded = riskfit.fit("count ~ x + C(year) + pool(g)", data, loss="poisson")
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
+    model = riskfit.fit("count ~ x + pool(g) | year", data, loss="poisson")
+    ours, theirs = (own.slopes(data.head(300), "g")["std_error"] for own in (model, coded))
+    assert_allclose(ours, theirs, rtol=0.1)

@@ -8,6 +8,7 @@ from scipy import special, stats
 import riskfit
 from riskfit import thresholds
 from riskfit.design.terms.blocks import design_reading
+from riskfit.fitting.spread import _root
 from riskfit.model.new_rows import each_encoded, open_rows
 from riskfit.model.spread import expected_losses
 
@@ -138,3 +139,21 @@ def test_smearing_does_not_follow_groups_that_differ_in_no_pattern():
     model, grid = riskfit.fit("log(y) ~ x", {"x": x, "y": y}), {"x": np.linspace(0, 2, 50)}
     slopes = np.diff(np.log(model.predict(grid, scale="response"))) / np.diff(model.predict(grid))
     assert slopes.min() > 0.6 and slopes.max() < 1.4
+
+
+def test_columns_that_combine_as_never_before_get_no_absurd_interval(tmp_path):
+    """The noise follows the small gap between a and b, and its largest deviation is e."""
+    random = np.random.default_rng(0)
+    a, gap, noise = random.random(2000), random.uniform(-1, 1, 2000), random.normal(size=2000)
+    rows = {"a": a, "b": a + gap / 10, "y": np.exp(gap) * noise}
+    riskfit.fit("y ~ a + b", rows, spread=True).save(tmp_path / "model.json")
+    ends = riskfit.load(tmp_path / "model.json").predict_interval({"a": [0, 1], "b": [1, 0]})
+    deviations = (ends["upper"] - ends["lower"]).to_numpy() / (2 * 1.96)
+    np.testing.assert_allclose(np.log(deviations), [1, -1], atol=0.5)
+
+
+@pytest.mark.parametrize("variances", [[3, 2, 1], [3, 0, 0], [3, 1e-9, -1], [0, 0, 0]])
+def test_a_covariance_has_a_root_even_if_singular_or_negative(variances):
+    axes = stats.ortho_group.rvs(3, random_state=0)
+    root = _root(axes * variances @ axes.T)
+    np.testing.assert_allclose(root @ root.T, axes * np.maximum(variances, 0) @ axes.T, atol=1e-10)

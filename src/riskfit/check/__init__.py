@@ -19,8 +19,8 @@ from riskfit.check.result import Findings, Tables, words
 from riskfit.check.scores import GROUPS, Measured, Scored, Sums, Totals
 from riskfit.design.feed import Job, open_job
 from riskfit.design.terms.blocks import Encoded
-from riskfit.design.terms.levels import sorted_labels
-from riskfit.errors import RiskfitError, checked_level, listed
+from riskfit.design.terms.levels import GAP, sorted_labels
+from riskfit.errors import RiskfitError, checked_level, listed, quoted
 from riskfit.fitting.paired import held_out_residuals
 from riskfit.model import evaluation
 from riskfit.model.diagnosis import training_columns, training_rows_reading, was_fitted_to
@@ -163,13 +163,23 @@ def training_words(model: FitRecord, data: Any) -> object:
 def _shifts(
     model: FitRecord, job: Job, reference: Any, names: Sequence[str], encoding: str | None
 ) -> Floats:
-    """Each column's population stability index, on the reference's tenths."""
+    """Each column's population stability index, on the reference's tenths.
+
+    A table's first periods have no lag yet, so a lag's gaps count only where it has nothing else.
+    """
     table = as_table(model, reference)
     with open_rows(model, table, names, encoding, job.runner.client, periods=True) as before:
         if not (found := columns.profile(model, names, before)):
             raise RiskfitError("The reference has no rows.")
         cuttings = [found.columns[name].cutting(name, 10, calendar=False) for name in names]
         counts = [columns.segment_counts(model, own, cuttings) for own in (before, job)]
+    for name, old, new in zip(names, *counts, strict=True):
+        if name in model.design.formula.lags:
+            if old[GAP] == old.total():
+                raise RiskfitError(
+                    f"The reference has no value of {quoted(name)}. Add earlier rows."
+                )
+            old[GAP], new[GAP] = 0, new[GAP] * (new[GAP] == new.total())
     return np.array([*map(columns.stability_index, *counts)])
 
 

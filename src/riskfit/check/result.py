@@ -129,8 +129,11 @@ def _verdict(check: Tables) -> str:
     faults = [f"its {noun} is clearly above what it promised"] * about.worse
     faults += ["its predictions are clearly biased"] * about.biased
     rows = "its training rows, each predicted without it" if about.training else "these rows"
+    harder = check.expected > max(about.model.risk.estimate, check.risk.interval(about.level)[0])
+    why = f" Harder rows explain the rise: the {noun} is not clearly above that to expect of them."
     if faults:
-        return f"The model does not hold on {rows}: {', and '.join(faults)}."
+        why *= about.worse and harder
+        return f"The model does not hold on {rows}: {', and '.join(faults)}.{why}"
     if about.training or isnan(about.model.risk.estimate):
         return f"The model has no clear overall bias on {rows}.{but}"
     return f"The model holds on {rows}: its {noun} is not clearly above what it promised.{but}"

@@ -23,25 +23,34 @@ class EffectErrors:
     """How uncertain the eliminated categories' effects are, which have no coordinates.
 
     A level's effect is a share of its rows' mean residual: all of it if absorbed, less if pooled.
-    So it has an error of its own, and falls by that share of any rise in those rows' x'β. Their
-    mean x is taken to be the `centre`, that of all rows, whitened.
+    So it has an error of its own, and falls by that share of any rise in those rows' x'β.
 
     Attributes:
+        centre: The mean x of all rows, whitened.
         overall: The variance and the share for the rows' mean effect.
         levels: For each category a row of variances and one of shares, with no level if absorbed.
+        centres: For each, the levels' effects on whitened x, with a column for each level. An
+            earlier file has none, and a level's share of the `centre` serves.
     """
 
     centre: Floats
     overall: Floats
     levels: tuple[Floats, ...]
+    centres: tuple[Floats, ...] = ()
 
-    def of_rows(self, block: Block) -> tuple[Floats, Floats]:
-        """The variance and the share of each row's pooled effects. An unseen level has neither."""
+    def of_rows(self, block: Block, axes: int | slice = slice(None)) -> tuple[Floats, Floats]:
+        """Each row's pooled effects' variance, and what they take from its x on these `axes`.
+
+        An unseen level has neither.
+        """
         variances, rest = np.zeros(block.size), np.ones(block.size)
         for table, codes in zip(self.levels, block.absorbed, strict=True):
             variance, share = table[:, codes] * (codes >= 0)
             variances, rest = variances + variance, rest * (1 - share)
-        return variances, 1 - rest
+        if not self.centres:
+            return variances, np.multiply.outer(self.centre[axes], 1 - rest)
+        pairs = zip(self.centres, block.absorbed, strict=True)
+        return variances, np.asarray(sum(own[axes, codes] * (codes >= 0) for own, codes in pairs))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -86,10 +95,9 @@ class Covariance:
     def of_combinations(self, loadings: Floats, own: Sequence[Floats] | None = None) -> Floats:
         """The standard error of each row's combination of the whitened coordinates.
 
-        Any eliminated effects in it have their `own` variances and shares.
+        Any eliminated effects in it have their `own` variances, and a part of the loadings.
         """
-        if own is not None and self.effects:
-            loadings = loadings - own[1][:, None] * self.effects.centre
+        loadings = loadings if own is None else loadings - own[1].T
         variances = np.einsum("ij,ij->i", times(loadings, self.whitened, 1), loadings)
         return self._roots(variances if own is None else variances + own[0], loadings)
 

@@ -15,7 +15,7 @@ from riskfit.arrays import Codes, Floats, Integers, Keys, Mask
 from riskfit.covariance.matrix import Covariance, EffectErrors
 from riskfit.covariance.meats import Meat, find_meats, two_way_meat
 from riskfit.errors import RiskfitError
-from riskfit.linalg.algebra import orthonormal, sandwich
+from riskfit.linalg.algebra import orthonormal, sandwich, times
 from riskfit.losses import Family
 from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block, Effects
 from riskfit.passes.levels import SEVERAL, group_numbers, level_totals, sole_groups
@@ -138,7 +138,11 @@ def _effect_errors(rows: Rows, solution: Solution, kind: str) -> EffectErrors | 
     robust = kind != "classical" and any(layout.pooled)
     scores = level_totals(rows, partial(_squared_scores, curvature)) if robust else []
     levels, rest = [np.zeros((2, 0))] * len(layout.absorbed), float(None not in layout.pooled)
+    centres, within = [np.zeros((whitening.rank, 0))] * len(levels), curvature.within
     for k in fit.objective.structure.pooled:
+        assert within
+        whiten = curvature.whitening.map[0, curvature.whitening.kept, 1:] * within.scaling.scale
+        centres[k] = times(whiten, within.tables[k], rows.runner.threads)
         totals, strength = elimination.totals[k], elimination.strengths[k]
         squares = scores[k][:, 0] + strength * noise if robust else totals * noise
         levels[k] = np.array([squares / totals**2, 1 - strength / totals])
@@ -148,7 +152,7 @@ def _effect_errors(rows: Rows, solution: Solution, kind: str) -> EffectErrors | 
     if not layout.intercept:
         centre -= whitening.whiten(whitening.scaling.origin())[0, :-1]
     overall = np.array([noise / fit.system.weight, 1]) * (1 - rest)
-    return EffectErrors(centre, overall, tuple(levels))
+    return EffectErrors(centre, overall, tuple(levels), tuple(centres))
 
 
 def _squared_scores(curvature: Curvature, block: Block) -> list[Floats]:

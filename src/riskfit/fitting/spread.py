@@ -26,6 +26,7 @@ from riskfit.model.record import FitRecord, Inputs, MeanErrors, Segment, Spread
 from riskfit.model.spread import LOG_WEIGHT, PREDICTION, SERIES
 from riskfit.passes.block import Block
 from riskfit.risk.bands import bands_of
+from riskfit.threads import one_blas_thread
 from riskfit.time.forward import covariance_in_time
 from riskfit.time.periods import find_periods
 
@@ -55,15 +56,26 @@ def _mean_errors(model: FitRecord, fitted: Fitted) -> MeanErrors | None:
             covariance = find_covariance(rows, solution, method.vcov, method.clusters, meats)
     except RiskfitError:
         return None
-    variances, axes = np.linalg.eigh(covariance.whitened)
-    root = axes * np.sqrt(variances.clip(0))
+    root = _root(covariance.whitened)
     if (count := thresholds.COVARIANCE_ROOTS) < len(root):
         draws = np.random.default_rng(0).normal(size=(len(root), count))
-        root = root @ (axes.T @ np.linalg.qr(draws)[0]) * np.sqrt(len(root) / count)
+        root = root @ np.linalg.qr(draws)[0] * np.sqrt(len(root) / count)
     roots = root.T @ whitening.map[0, whitening.kept] / whitening.scaling.response_unit
-    effects = covariance.effects
-    effects = effects and replace(effects, centre=root.T @ effects.centre)
+    if effects := covariance.effects:
+        centres = tuple(root.T @ own for own in effects.centres)
+        effects = replace(effects, centre=root.T @ effects.centre, centres=centres)
     return MeanErrors(roots, covariance.degrees_of_freedom, effects)
+
+
+def _root(matrix: Floats) -> Floats:
+    """R with RR' = V. Pivots would let rounding choose the root, so a slight ridge is added."""
+    with one_blas_thread():
+        try:
+            return np.linalg.cholesky(matrix + 1e-12 * matrix.trace() * np.eye(len(matrix)))
+        except np.linalg.LinAlgError:
+            # Two-way clusters can make V negative in some directions, which count as 0.
+            variances, axes = np.linalg.eigh(matrix)
+            return np.asarray(axes * np.sqrt(variances.clip(0)) @ axes.T)
 
 
 def _spread(wanted: bool | None, model: FitRecord, source: Source, fitted: Fitted) -> Spread | None:
@@ -128,7 +140,9 @@ def _learn(model: FitRecord, every: dict[str, Array], wanted: bool, trials: bool
     columns = {name: every[name] for name in (PREDICTION, *table) if name != "size"}
     own = second.error_sizes(fit, columns)
     fitted_sizes = own[np.isfinite(every["error"])]
-    bands = bands_of(fitted, errors / np.where(np.isfinite(sizes), sizes, fitted_sizes))
+    limits = float(fitted_sizes.min()), float(fitted_sizes.max())
+    sizes, own = np.where(np.isfinite(sizes), sizes, fitted_sizes), own.clip(*limits)
+    bands = bands_of(fitted, errors / sizes.clip(*limits))
     if model.risk.tested:
         # A forecast that ran too high through the tested periods is as likely to run too low next.
         usual = bands_of(every[PREDICTION], every["own"] / own).usual_residual()
@@ -140,7 +154,7 @@ def _learn(model: FitRecord, every: dict[str, Array], wanted: bool, trials: bool
         fitted_sizes = fitted_sizes * np.sqrt(loss.variance(bounded(linear)))
     labels.pop(PREDICTION, None)
     segments = (x for pair in labels.items() for x in _extremes(model, *pair, rows, fitted_sizes))
-    return Spread(fit, bands, model.risk.estimate / mean if mean else 1.0, tuple(segments))
+    return Spread(fit, bands, model.risk.estimate / mean if mean else 1.0, (*segments,), limits)
 
 
 def _varies(values: Array) -> bool:

@@ -78,15 +78,15 @@ class MeanErrors:
 
     roots: Floats
     degrees_of_freedom: float
-    # Those of any eliminated pools, with a `centre` for each root.
+    # Those of any eliminated pools, with an axis for each root.
     effects: EffectErrors | None = None
 
     def of_predictions(self, scaling: Scaling, block: Block) -> Floats:
-        effects, zeros = self.effects, np.zeros(block.size)
-        total, shares = effects.of_rows(block) if effects else (zeros, zeros)
+        effects = self.effects
+        total = effects.of_rows(block, 0)[0] if effects else np.zeros(block.size)
         for i, root in enumerate(self.roots):
             own = as_predictor(scaling, -root).combined(block)
-            total = total + np.square(own - shares * effects.centre[i] if effects else own)
+            total = total + np.square(own - effects.of_rows(block, i)[1] if effects else own)
         return np.sqrt(total)
 
 
@@ -108,12 +108,14 @@ class Spread:
         bands: Those of e/σ.
         loss_factor: What makes the training rows' mean expected loss equal to the risk.
         segments: For each column, the one with the least error and then that with the largest.
+        limits: The least and the largest σ of the rows that the second fit learned from.
     """
 
     model: "FitRecord"
     bands: Bands
     loss_factor: float
     segments: tuple[Segment, ...]
+    limits: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -330,18 +330,23 @@ def _gradients(
 
 
 def _effects_part(question: _Question, up: Floats, down: Floats) -> list[Floats] | None:
-    """The variance and share of the eliminated effects, from both sides' derivatives in them."""
+    """The eliminated effects' variance and loadings, from both sides' derivatives in them."""
     covariance = question.model.estimate.covariance
-    if not (covariance and covariance.effects):
+    if not (covariance and (effects := covariance.effects)):
         return None
     if not question.pool:
-        variance, share = covariance.effects.overall
-        return [(up - down) ** 2 * variance, (up - down) * share]
+        variance, share = effects.overall
+        return [(up - down) ** 2 * variance, np.outer(effects.centre, (up - down) * share)]
     position, known = question.pool
     baseline, *codes = known.values()
-    levels = covariance.effects.levels[position]
-    high, low = levels[:, np.resize(codes, len(up))], levels[:, baseline]
-    return [up**2 * high[0] + down**2 * low[0], up * high[1] - down * low[1]]
+    (variances, shares), own = effects.levels[position], np.resize(codes, len(up))
+    centres = effects.centres[position] if effects.centres else np.outer(effects.centre, shares)
+    loadings = up * centres[:, own] - down * centres[:, [baseline]]
+    if len(absorbed := question.model.design.layout.absorbed) > 1:
+        # The other categories' effects are on both sides, and take the rest of the overall share.
+        mean = np.average(centres, 1, absorbed[position])
+        loadings += np.outer(effects.overall[1] * effects.centre - mean, up - down)
+    return [up**2 * variances[own] + down**2 * variances[baseline], loadings]
 
 
 def _inference(question: _Question, means: Floats, level: float) -> dict[str, Any]:

@@ -69,20 +69,30 @@ def spread_columns(model: FitRecord, encoded: Encoded, combined: Floats) -> dict
     return columns | {SERIES: (evaluator.kept(keys) >> 24).astype(np.int64)}
 
 
-def error_sizes(second: FitRecord, columns: dict[str, Array]) -> Floats:
-    """σ, from the second fit. It is level beyond that fit's ranges, but for a row's weight."""
+def error_sizes(
+    second: FitRecord, columns: dict[str, Array], limits: tuple[float, float] | None = None
+) -> Floats:
+    """σ, from the second fit. It is level beyond that fit's ranges, but for a row's weight.
+
+    Columns that are each in range may still combine as none did there, so σ has `limits` too.
+    """
     design, ends = second.design, {k: v for k, v in second.ranges.items() if k != LOG_WEIGHT}
     table = {k: v.clip(*ends[k]) if k in ends else np.nan_to_num(v) for k, v in columns.items()}
     with open_job(table, design.formula.uses.names, "utf-8", threads=1) as job:
         reading = design_reading(design, None, response=False)
         blocks = each_encoded(job, design, reading, False, "average", lambda rows: rows.block)
-        return np.concatenate([np.exp(second.estimate.predictor.predict(x)) for x in blocks])
+        sizes = np.concatenate([np.exp(second.estimate.predictor.predict(x)) for x in blocks])
+    (low, high), beyond = limits or (0, np.inf), 0.0
+    if weights := second.ranges.get(LOG_WEIGHT):
+        beyond = table[LOG_WEIGHT] - table[LOG_WEIGHT].clip(*weights)
+    chance = np.exp(-0.5 * beyond)
+    return np.asarray(sizes.clip(low * np.minimum(chance, 1), high * np.maximum(chance, 1)))
 
 
 def _sizes(model: FitRecord, spread: Spread, encoded: Encoded, combined: Floats) -> Floats:
     """σ, or NaN for a row that lacks a weight which it needs."""
     columns = spread_columns(model, encoded, combined)
-    sizes = error_sizes(spread.model, columns)
+    sizes = error_sizes(spread.model, columns, spread.limits)
     if LOG_WEIGHT in spread.model.design.formula.uses.columns:
         sizes[np.isnan(columns[LOG_WEIGHT])] = np.nan
     return sizes

@@ -252,6 +252,7 @@ def _layout(formula: Formula, terms: Sequence[Term], variables: Mapping[int, Var
             entries += prod(variables[i].columns(term.skipped(i)) for i in term.numbers)
     levels = {i: own.levels for i, own in variables.items() if own.levels}
     plain = [term for term in terms if not (term.numbers or term.basis)]
+    marks = [term for term in terms if not term.basis and term.both_values >= {*term.numbers}]
     unshrunk = {i for term in terms if not term.basis for i, _ in term.categories}
     intercepts = {i for term in plain for i, _ in term.categories}
     smooths = [(term, term.basis) for term in terms if term.basis]
@@ -263,7 +264,7 @@ def _layout(formula: Formula, terms: Sequence[Term], variables: Mapping[int, Var
         any(term.numbers and (term.categories or term.basis) for term in terms),
         dense,
         np.array(places, np.int64),
-        indicators=tuple(place for term in plain for place in places[term.start : term.stop]),
+        indicators=tuple(place for term in marks for place in places[term.start : term.stop]),
         smooths=tuple(
             roughness(term.label, term.first_code, basis.margins, smooth.degree)
             for (term, basis), (smooth, _) in zip(smooths, formula.smooths, strict=True)

@@ -132,6 +132,7 @@ class EffectErrors(Section, frozen=True):
     centre: Floats
     overall: Floats
     levels: tuple[Floats, ...]
+    centres: tuple[Floats, ...] = ()
 
 
 class Covariance(Section, frozen=True):
@@ -201,6 +202,7 @@ class Spread(Section, frozen=True):
     bands: Bands
     loss_factor: float
     segments: tuple[Segment, ...]
+    limits: tuple[Positive, Positive] | None = None
 
 
 class ModelFile(Section, frozen=True):

@@ -112,6 +112,9 @@ def _check_effects(field: str, effects: EffectErrors | None, layout: Layout, ran
         require_finite(field, effects.overall, 2)
         for array, own, pool in zip(effects.levels, layout.absorbed, layout.pooled, strict=True):
             require_finite(field, array, 2, len(own) * bool(pool))
+        shapes = [(rank, own.shape[1]) for own in effects.levels]
+        require([own.shape for own in effects.centres] in ([], shapes), field)
+        require(all(np.isfinite(own).all() for own in effects.centres), field)
 
 
 def _check_risk(risk: Risk) -> None:

@@ -15,6 +15,8 @@ from riskfit.tables.values.conventions import ORDERS
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {x[:end]: i for i, x in enumerate(_MONTHS.split(), 1) for end in range(3, 10)}
+# A year and a part of it, such as 2014 Jan, which is not a number with a unit.
+PART_OF_YEAR = rf"(?i)^\d{{4}} (?:{'|'.join(_MONTH_NUMBERS)}|[qw]\d+)$"
 _YEAR, _DAY, _MONTH = r"(?:\d{4}|\d\d)", r"\d\d?(?:st|nd|rd|th)?", r"[a-z]{3,9}\.?"
 _FORMS = (
     *(rf"\d{{4}}{mark}\d\d?{mark}\d\d?" for mark in "-/"),

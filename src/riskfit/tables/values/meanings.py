@@ -12,7 +12,7 @@ from riskfit.arrays import Array, Floats, Mask
 from riskfit.tables.values import arrow
 from riskfit.tables.values.arrow import Strings, among, matches, strings, take, to_numpy
 from riskfit.tables.values.conventions import MARKS, ORDERS, PLAIN_NUMBER, number_gaps, sentinels
-from riskfit.tables.values.dates import TIME_OF_DAY, read_clocks, read_dates
+from riskfit.tables.values.dates import PART_OF_YEAR, TIME_OF_DAY, read_clocks, read_dates
 from riskfit.tables.values.numbers import in_days
 
 GAP, NUMBER, BOOLEAN, DATE, WORD = range(5)
@@ -64,7 +64,7 @@ def interpret(labels: Strings, na: tuple[str, ...] | None, typed: Mask | None = 
             settle(rows, BOOLEAN, np.full((len(ORDERS), len(rows)), value))
         # Arrow's CSV reader takes all these for NaN.
         kinds[unread & matches(texts, r"(?i)^[-+]?nan(?:\(\w*\))?$")] = GAP
-        unread &= digits
+        unread &= digits & ~matches(texts, PART_OF_YEAR)
     if unread.any() and (clocks := unread & matches(texts, TIME_OF_DAY)).any():
         times = in_days(read_clocks(take(texts, clocks))[0])
         settle(clocks.nonzero()[0], NUMBER, np.stack([times, times]))
