@@ -25,7 +25,7 @@ class Progress:
         self._is_due = self._has_screen = False
         self._latest: dict[str, Any] = {"description": "Reading", "total": None}
         self._timer = None
-        if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
+        if Progress._bar or "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
             self._timer = Timer(PATIENCE, self._open)
             self._timer.daemon = True
             self._timer.start()
