@@ -291,6 +291,20 @@ def test_separation_is_named_beside_curves_and_pooled_levels(terms, named):
         riskfit.fit(f"low ~ {terms}", births, loss="logistic")
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_complete_separation_by_curves_is_refused_however_the_penalties_round(seed):
+    x, w = np.random.default_rng(seed).normal(size=(2, 200))
+    for formula, y in [("y ~ s(x) + w", x > 0.3), ("y ~ s(x) + s(w)", x > w)]:
+        with pytest.raises(riskfit.RiskfitError, match=r"separation.*'s\(x\)'"):
+            riskfit.fit(formula, {"y": y, "x": x, "w": w}, loss="logistic")
+
+
+def test_a_curve_that_must_bend_to_separate_has_a_finite_fit():
+    x = np.random.default_rng(0).normal(size=200)
+    model = riskfit.fit("y ~ s(x)", {"y": np.abs(x) > 0.7, "x": x}, loss="logistic")
+    assert np.array_equal(model.predict({"x": [-1.0, 0.0, 1.0]}).round(), [1, 0, 1])
+
+
 @pytest.mark.parametrize(
     ("no", "yes", "order"),
     [("no", "Yes", ["Yes", "no"]), ("no", "yes", ["yes", "no"]), ("good", "bad", ["good", "bad"])],

@@ -31,6 +31,8 @@ TOLERANCE = 1e-3
 MOST_TURNS = 12
 # Near a minimum Newton's steps vanish. With none, each still moves some prediction by about 1.
 LEAST_MOVE = 0.3
+# A row that lies farther than this along a link may move in proportion, since its loss has gone.
+FAR_PREDICTION = 100.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,6 +62,13 @@ class Fit:
     @property
     def width(self) -> float:
         return self.stages[-1].width
+
+    @property
+    def is_separated(self) -> bool:
+        """Whether tuned terms call every yes and no so surely that under 1e-5 of a row is left."""
+        problem, curvature = self.objective.problem, self.stages[-1].totals.curvature
+        left = curvature / self.objective.weight * self.scales.rows
+        return isinstance(problem.loss, Logistic) and problem.whole and left < 1e-5
 
     def at(self, predictor: Predictor) -> "Fit":
         return replace(self, stages=(self.stages[-1]._replace(predictor=predictor),))
@@ -221,19 +230,23 @@ def with_minimum(fit: Fit, rough: bool = False) -> Passes[tuple[Fit, bool]]:
     reach = np.append(np.ones(layout.coded + 1), reach) * scaling.response_unit
     for tries in range(3):
         fit = (yield from descend(fit, rough=rough)) if tries else fit
+        if fit.is_separated:
+            # Rounding in the terms' penalties would pass for a minimum.
+            return replace(fit, move=fit.predictor), False
         # This bounds the move of every row, and spares most fits the pass.
         bound = (np.abs(fit.move.combination[0]) * reach).sum()
         bound += sum(np.abs(own).max() for own in fit.move.effects)
         if bound < LEAST_MOVE / 10 and not layout.valued:
             return fit, True
-        summarise = partial(_largest_move, fit.move, fit.objective.selection)
+        summarise = partial(_largest_move, fit.predictor, fit.move, fit.objective.selection)
         if (yield Pass(summarise, max)) < LEAST_MOVE:
             return fit, True
     return fit, False
 
 
-def _largest_move(move: Predictor, selection: Selection, block: Block) -> float:
-    return float(np.abs(move.combined(block)[selection.keeps(block)]).max(initial=0))
+def _largest_move(start: Predictor, move: Predictor, selection: Selection, block: Block) -> float:
+    moves = move.combined(block) / np.maximum(np.abs(start.combined(block)) / FAR_PREDICTION, 1)
+    return float(np.abs(moves[selection.keeps(block)]).max(initial=0))
 
 
 def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
@@ -249,8 +262,7 @@ def tune_terms(fit: Fit, tolerance: float = TOLERANCE) -> Passes[Fit]:
         elif not exact:
             fit = yield from descend(fit, rough=True)
         system, totals = fit.system, fit.stages[-1].totals
-        # The classes are separated, so the loss has all but gone and there is nothing to tune.
-        if isinstance(problem.loss, Logistic) and totals.curvature < 1e-9 * fit.objective.weight:
+        if fit.is_separated:
             return before
         balanced = system.balanced_strengths() * system.stiffness
         start = fit.having(strengths=fit.objective.strengths.clip(balanced / 1e4, balanced * 1e4))

@@ -45,9 +45,10 @@ def open_sheet(file: File, wanted: Collection[str], sheet: str | int | None) -> 
         shown = SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible
         titles = [x.name for x in book.sheets_metadata if (x.typ, x.visible) == shown]
         headers: dict[str, Header] = {}
-        best = None
+        # The library cannot find an OpenDocument sheet's merged cells.
+        best, merges = None, not file.path.lower().endswith(".ods")
         for title in titles if sheet is None else [_title(sheet, book.sheet_names, file)]:
-            cells = book.get_sheet_by_name(title)
+            cells = book.get_sheet_by_name(title, load_merged_cells=merges)
             if header := layout.find_header(cells.to_python(nrows=TITLE_ROWS), wanted):
                 if all(header.matches > other.matches for other in headers.values()):
                     best = cells
