@@ -70,7 +70,7 @@ def test_a_level_has_one_spelling(kind, tmp_path):
     rows = table(labels)
     design = np.column_stack([rows["x"], *(np.array(rows["g"]) == label for label in labels)])
     slope, *effects = np.linalg.lstsq(design, rows["y"], rcond=None)[0]
-    errors = riskfit.fit("y ~ x", rows, cluster="g").se
+    errors, models = riskfit.fit("y ~ x", rows, cluster="g").se, {}
     for name, source in sources.items():
         absorbed, coded = (riskfit.fit(x, source) for x in ("y ~ x | g", "y ~ 0 + C(g) + x"))
         listed = absorbed.effects("g")["level"].to_list()
@@ -81,10 +81,13 @@ def test_a_level_has_one_spelling(kind, tmp_path):
             assert listed == labels, name
             close(absorbed.effects("g")["estimate"], effects)
         close(riskfit.fit("y ~ x", source, cluster="g").se, errors)
-        absorbed.save(tmp_path / "model.json")
-        for model in (riskfit.load(tmp_path / "model.json"), coded):
-            for other in sources.values():
-                close(model.predict(other), design @ [slope, *effects])
+        # Sources mostly give the very same model, which need not be tried again.
+        for model in (coded, absorbed):
+            model.save(path := tmp_path / "model.json")
+            models[path.read_bytes()] = model if model is coded else riskfit.load(path)
+    for model in models.values():
+        for source in sources.values():
+            close(model.predict(source), design @ [slope, *effects])
 
 
 @pytest.mark.parametrize("term", ["g", "interaction(g, h)"])

@@ -356,7 +356,8 @@ def test_the_risk_is_that_of_real_refits(case):
     held_out, baseline = np.full((2, len(table)), np.nan)
     for seen, scored in splits(case, table, used):
         try:
-            refit = case.fit(table.filter(seen if case.terms == "lag" else seen & used))
+            rows = table.filter(seen if case.terms == "lag" else seen & used)
+            refit = case.fit(rows, spread=False)
         except RiskfitError:
             if case.time == "untimed":
                 raise
