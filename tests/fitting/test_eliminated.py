@@ -195,6 +195,48 @@ def test_each_rows_mean_interval_is_the_coded_one(terms, monkeypatch, tmp_path):
     assert_allclose(ours, theirs, rtol=0.2)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cluster": "batch"},
+        {"cluster": ["year", "batch"]},
+        {"time": "t", "vcov": "HAC:7"},
+    ],
+)
+def test_a_levels_mean_interval_allows_for_rows_that_move_together(options, monkeypatch):
+    monkeypatch.setattr(thresholds, "UNITS_PER_STRENGTH", 1)
+    monkeypatch.setattr(thresholds, "FORWARD_FITS", 1)
+    random = np.random.default_rng(0)
+    g, t = np.indices((12, 160)).reshape(2, -1)
+    y = random.normal(0, 3, 12)[g] + random.normal(size=(12, 10))[g, t // 16]
+    data = pd.DataFrame({"g": g, "t": t, "batch": t // 16, "year": t % 16})
+    data["y"], widths = y + random.normal(size=len(g)), []
+    for most in (10, 100):
+        monkeypatch.setattr(thresholds, "CODED_LEVELS", most)
+        monkeypatch.setattr(thresholds, "FORECAST_CODED_LEVELS", most)
+        model = riskfit.fit("y ~ pool(g)", data, **options)
+        assert (len(model.terms) == 1) == (most == 10)
+        found = model.predict_interval(data[t == 159], kind="mean")
+        widths.append((found["upper"] - found["lower"]).to_numpy())
+    if "time" in options:
+        # The eliminated pool sums runs of eight periods, where Bartlett's weights slide them along.
+        assert widths[0].mean() == pytest.approx(widths[1].mean(), rel=0.15)
+    else:
+        assert_allclose(*widths, rtol=0.05)
+
+
+def test_a_pool_of_the_clusters_has_mean_intervals_for_the_known_ones(monkeypatch):
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
+    random, g = np.random.default_rng(0), np.repeat(range(300), 20)
+    effects = random.normal(size=300)
+    data = {"g": g, "y": effects[g] + random.normal(size=len(g))}
+    model = riskfit.fit("y ~ pool(g)", data, cluster="g")
+    found = model.predict_interval({"g": np.arange(300)}, level=0.95, kind="mean")
+    lower, upper = found["lower"].to_numpy(), found["upper"].to_numpy()
+    assert ((lower < effects) & (effects < upper)).mean() > 0.9
+    assert (upper - lower).mean() == pytest.approx(2 * 1.96 / np.sqrt(21), rel=0.05)
+
+
 def test_a_contrast_under_a_link_allows_for_absorbed_effects(monkeypatch):
     data = DATA.assign(x=DATA.x + 50)
     coded = riskfit.fit("count ~ x + C(year) + pool(g)", data, loss="poisson")

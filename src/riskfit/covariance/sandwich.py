@@ -11,22 +11,23 @@ from operator import add
 
 import numpy as np
 
-from riskfit.arrays import Codes, Floats, Integers, Keys, Mask
+from riskfit.arrays import Codes, Floats, Integers, Keys, Mask, mixed
 from riskfit.covariance.matrix import Covariance, EffectErrors
-from riskfit.covariance.meats import Meat, find_meats, two_way_meat
+from riskfit.covariance.meats import CLUSTER_KINDS, Meat, find_meats, two_way_meat
 from riskfit.errors import RiskfitError
 from riskfit.linalg.algebra import orthonormal, sandwich, times
 from riskfit.losses import Family
-from riskfit.passes.block import CLUSTER, SECOND_CLUSTER, Block, Effects
-from riskfit.passes.keyed import KeyedSums, keyed_sums
+from riskfit.passes.block import CLUSTER, PERIOD, SECOND_CLUSTER, Block, Effects
 from riskfit.passes.levels import SEVERAL, group_numbers, level_totals, sole_groups
-from riskfit.passes.nesting import NESTINGS, counts_without_singletons, is_singleton
-from riskfit.passes.partition import require_clusters
+from riskfit.passes.nesting import NESTINGS, counts_without_singletons, is_singleton, nested_smooths
+from riskfit.passes.partition import reduce_cluster_sums, require_clusters
 from riskfit.passes.rows import Rows
 from riskfit.passes.runner import merge_each
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.further_levels import level_products
 from riskfit.solvers.solution import Solution
+
+CELL = "level and cluster"
 
 
 def recounted(meat: Meat, kind: str, rows: Rows, solution: Solution, keys: Sequence[str]) -> Meat:
@@ -112,7 +113,8 @@ def find_covariance(
     meat = meats.get(kind) or find_meats(rows, curvature, [kind])[kind]
     if two_way := clusters == 2 and kind.startswith("CR"):
         meat = two_way_meat(rows, curvature, kind, meat)
-    meat = recounted(meat, kind, rows, solution, (CLUSTER, SECOND_CLUSTER)[: 1 + two_way])
+    keys = (CLUSTER, SECOND_CLUSTER)[: (kind in CLUSTER_KINDS) + two_way]
+    meat = recounted(meat, kind, rows, solution, keys)
     matrix, degrees = meat.matrix, float(meat.degrees_of_freedom)
     if kind == "classical":
         degrees = inf if isinstance(loss, Family) and loss.dispersion else degrees
@@ -122,15 +124,18 @@ def find_covariance(
         matrix = matrix + sandwich(whitening.map[0, whitening.kept], prior, rows.runner.threads)
     unidentified = orthonormal(np.concatenate([meat.unidentified, curvature.flat]))
     matrix = matrix * whitening.scaling.response_unit**2
-    effects = _effect_errors(rows, solution, kind, kind.startswith("CR") and not clusters)
+    effects = _effect_errors(rows, solution, kind, keys, degrees)
     return Covariance(kind, matrix, degrees, unidentified, effects)
 
 
-def _effect_errors(rows: Rows, solution: Solution, kind: str, runs: bool) -> EffectErrors | None:
+def _effect_errors(
+    rows: Rows, solution: Solution, kind: str, keys: Sequence[str], degrees: float
+) -> EffectErrors | None:
     """A pooled level of weight W has the share W/(W + λ) and the variance (S + λσ²)/(W + λ)².
 
-    S is Wσ² for the classical kind, and otherwise its rows' squared scores, as in HC3. Where the
-    clusters are `runs` of periods, it is its runs' squared scores, as in CR3.
+    S is Wσ² for the classical kind. Otherwise it is the level's squared scores: by row as in HC3,
+    or by the clusters of the `keys` as in CR3 on these `degrees` of freedom. Clusters that a pool
+    is nested in do not count, since one score for each level says nothing of its variance.
     """
     fit, curvature, whitening = solution.fit, solution.curvature, solution.whitening
     if not (curvature and curvature.elimination and whitening):
@@ -138,8 +143,6 @@ def _effect_errors(rows: Rows, solution: Solution, kind: str, runs: bool) -> Eff
     elimination, layout, start = curvature.elimination, rows.layout, fit.objective.start
     noise = start.factor.dispersion if start and curvature.dispersion is None else fit.dispersion
     noise *= whitening.scaling.response_unit**2
-    robust = kind != "classical" and any(layout.pooled)
-    scores = level_totals(rows, partial(_squared_scores, curvature)) if robust and not runs else []
     levels, rest = [np.zeros((2, 0))] * len(layout.absorbed), float(None not in layout.pooled)
     centres, within = [np.zeros((whitening.rank, 0))] * len(levels), curvature.within
     for k in fit.objective.structure.pooled:
@@ -148,8 +151,15 @@ def _effect_errors(rows: Rows, solution: Solution, kind: str, runs: bool) -> Eff
         centres[k] = times(whiten, within.tables[k], rows.runner.threads)
         totals, strength = elimination.totals[k], elimination.strengths[k]
         squares = totals * noise
-        if robust:
-            own = _squared_run_scores(rows, curvature, k, totals) if runs else scores[k][:, 0]
+        crossed = [key for key in keys if layout.pooled[k] not in nested_smooths(rows, key)]
+        if crossed or kind.startswith("HAC"):
+            by = partial(_squared_cluster_scores, rows, curvature, kind, k, totals)
+            own = by(*crossed)
+            if len(crossed) == 2:
+                own = (by(CLUSTER) + by(SECOND_CLUSTER) - own).clip(0)
+            squares = own * degrees / (degrees + 1) + strength * noise
+        elif kind != "classical":
+            own = level_totals(rows, partial(_squared_scores, curvature))[k][:, 0]
             squares = own + strength * noise
         levels[k] = np.array([squares / totals**2, 1 - strength / totals])
         rest *= 1 - np.average(levels[k][1], weights=totals - strength)
@@ -167,19 +177,37 @@ def _squared_scores(curvature: Curvature, block: Block) -> list[Floats]:
     return [np.square(weights * residuals / (1 - leverages).clip(1e-8))]
 
 
-def _squared_run_scores(rows: Rows, curvature: Curvature, k: int, totals: Floats) -> Floats:
-    """For each level, (G - 1)/G·Σ(s/(1 - ρ))², where a run has the share ρ of its total."""
-    found = rows.reduce(partial(_run_scores, curvature, k), KeyedSums.merge)
-    (runs, levels), (weights, scores) = np.divmod(found.index.keys, 1 << 32), found.sums.T
-    squares = np.square(scores / (1 - weights / totals[levels]).clip(1e-8))
-    shrink = 1 - 1 / len(np.unique(runs))
-    return np.asarray(shrink * np.bincount(levels.astype(int), squares, len(totals)), np.float64)
+def _squared_cluster_scores(
+    rows: Rows, curvature: Curvature, kind: str, k: int, totals: Floats, *keys: str
+) -> Floats:
+    """For each level of category k, Σ(s/(1 - ρ))², where a cluster has the share ρ of its total.
 
+    A cluster's rows agree in all the `keys`. Under HAC:L they are a run of L + 1 periods instead,
+    since two periods then share a cluster as often as Bartlett's weight says.
+    """
 
-def _run_scores(curvature: Curvature, k: int, block: Block) -> KeyedSums:
-    cells = (block.keys[CLUSTER].view(np.int64) << 32) + block.absorbed[k]
-    weights = curvature.whitening.scaling.row_weights(curvature.weighted(block))
-    return keyed_sums(cells, [curvature.leverages(block)[0]], weights)
+    def with_cells(block: Block) -> Block:
+        clusters = [block.keys[key] for key in keys]
+        if kind.startswith("HAC"):
+            clusters = [block.keys[PERIOD] // np.uint64(int(kind.removeprefix("HAC:")) + 1)]
+        cells = block.absorbed[k].astype(np.uint64)
+        for own in clusters:
+            # Scrambled first, so that no other level and cluster have the same sum.
+            cells = mixed(mixed(own) + cells)
+        return replace(block, keys={**block.keys, CELL: cells})
+
+    def values(block: Block) -> Floats:
+        weights = curvature.whitening.scaling.row_weights(curvature.weighted(block))
+        scores = weights * curvature.leverages(block)[0]
+        return np.array([np.ones(block.size), block.absorbed[k], weights, scores])
+
+    def squares(sums: Floats) -> Floats:
+        counts, codes, weights, scores = sums
+        levels = (codes / counts).astype(int)
+        moves = scores / (1 - weights / totals[levels]).clip(1e-8)
+        return np.asarray(np.bincount(levels, np.square(moves), len(totals)), np.float64)
+
+    return reduce_cluster_sums(rows.mapped(rows.layout, with_cells), CELL, values, 4, squares, add)
 
 
 def _prior(rows: Rows, solution: Solution, clustered: bool) -> Floats:

@@ -32,11 +32,11 @@ def find_nesting(key: str, rows: Rows) -> Nesting:
     return Nesting(nested[: len(layout.absorbed)], any(nested), clusters)
 
 
-def nested_smooths(rows: Rows) -> set[str]:
-    """The labels of the `s` and `pool` terms that have a category nested in the clusters."""
+def nested_smooths(rows: Rows, key: str = CLUSTER) -> set[str]:
+    """The labels of the `s` and `pool` terms that have a category nested in a key's clusters."""
     layout = rows.layout
     users = [*((label,) if label else () for label in layout.pooled), *layout.shrunk_by]
-    nested, _ = _nested(CLUSTER, [*map(bool, users)], rows)
+    nested, _ = _nested(key, [*map(bool, users)], rows)
     return {label for own, labels in zip(nested, users, strict=True) if own for label in labels}
 
 
