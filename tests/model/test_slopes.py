@@ -222,6 +222,16 @@ def test_refusals(formula, column, by, message):
         riskfit.fit(formula, TABLE).slopes(TABLE, column, by)
 
 
+@pytest.mark.parametrize(
+    "terms", ["g + pool(interaction(g, k))", "pool(c) + pool(interaction(c, h1))", "x:g | g"]
+)
+def test_a_contrast_that_would_miss_eliminated_effects_is_refused(terms, monkeypatch):
+    monkeypatch.setattr("riskfit.thresholds.CODED_LEVELS", 5)
+    model = riskfit.fit(f"y ~ {terms}", TABLE)
+    with pytest.raises(riskfit.RiskfitError, match="absorbed, or crossed in a large pool"):
+        model.slopes(TABLE, "c" if "pool(c)" in terms else "g")
+
+
 @pytest.mark.parametrize("terms", ["d + x", "d * x", "s(x) + d", "x + d:g", "d + pool(c)"])
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "squared"])
 def test_zeros_and_ones_change_from_0_to_1(terms, loss):

@@ -88,10 +88,7 @@ def slopes(
     pool = _eliminated_pool(design, column)
     own = own or [column] * bool(pool)
     if not own and column in design.formula.uses.keys:
-        raise RiskfitError(
-            f"{quoted(column)} is absorbed, or crossed in a pool, so its own effect has no "
-            "standard error. See effects(), or write it as a term before the '|'."
-        )
+        raise _eliminated_error(column)
     if not own:
         advice = suggestion(column, predictors)
         raise RiskfitError(f"No term of the model uses a column {quoted(column)}. {advice}")
@@ -103,6 +100,9 @@ def slopes(
             request = replace(request, columns=(*request.columns, by), labels=request.labels | {by})
             reading = replace(reading, request=request)
         levels = list(pool[1]) if pool else _levels(job, model, reading, own, unseen)
+        # A contrast moves rows between the levels of no eliminated category but the column's pool.
+        if levels and sum(column in category.columns for category in design.absorbed) > bool(pool):
+            raise _eliminated_error(column)
         question = _Question(model, reading, convert, own, levels, by, pool)
         work = partial(_group_sums, question)
         totals: dict[str, Floats] = {}
@@ -124,6 +124,14 @@ def slopes(
         values = [value for value in typed_labels(groups) for _ in levels[1:] or [""]]
         columns = {by + "_" * (by in columns): values} | columns
     return columns
+
+
+def _eliminated_error(column: str) -> RiskfitError:
+    return RiskfitError(
+        f"{quoted(column)} is absorbed, or crossed in a large pool, so its own effect has no "
+        "standard error. See effects(), compare predictions at two of its values, or write it "
+        "only before any '|'."
+    )
 
 
 def _eliminated_pool(design: Design, column: str) -> tuple[int, dict[str, int]] | None:
