@@ -186,8 +186,9 @@ def test_a_column_that_is_constant_in_a_cluster_does_not_learn_its_luck(
     assert found.evaluate(new).estimate < 1.15 * truth.evaluate(new).estimate
 
 
-def test_a_pool_of_the_clusters_keeps_their_effects(searched_once):
-    found = riskfit.fit("y ~ x + pool(shop)", shops(30, 10, 0), flexible=True, cluster="shop")
+@pytest.mark.parametrize("term", ["pool(shop)", "C(shop)"])
+def test_a_pool_of_the_clusters_keeps_their_effects(term, searched_once):
+    found = riskfit.fit(f"y ~ x + {term}", shops(30, 10, 0), flexible=True, cluster="shop")
     assert found.risk.training < 0.25
 
 

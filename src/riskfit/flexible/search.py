@@ -11,7 +11,7 @@ import numpy as np
 
 from riskfit.arrays import Floats
 from riskfit.design.feed import Job
-from riskfit.design.formula.categories import levels_in_surface
+from riskfit.design.formula.categories import category_source, levels_in_surface
 from riskfit.design.formula.expansion import Formula
 from riskfit.design.formula.expressions import columns_of
 from riskfit.design.formula.indicators import with_indicators
@@ -183,7 +183,7 @@ class Search:
             start(self.rows(design), loss, None, selection, strengths, tolerance), tolerance
         )
         # A pool of the clusters themselves takes their effects, which leaves the rows independent.
-        pooled = {x.node.value for x in self.additive.inputs if x.category}
+        pooled = {category_source(x.node).value for x in self.additive.inputs if x.category}
         if not self.clustered or self.learned.reading.keys[CLUSTER] in pooled:
             return Choice(pairs, design, fit)
         entries = [term.basis.nonzeros for term in design.terms if term.basis]
