@@ -225,8 +225,9 @@ def test_a_levels_mean_interval_allows_for_rows_that_move_together(options, monk
         assert_allclose(*widths, rtol=0.05)
 
 
-def test_a_pool_of_the_clusters_has_mean_intervals_for_the_known_ones(monkeypatch):
-    monkeypatch.setattr(thresholds, "CODED_LEVELS", 50)
+@pytest.mark.parametrize("most", [50, 500])
+def test_a_pool_of_the_clusters_has_mean_intervals_for_the_known_ones(most, monkeypatch):
+    monkeypatch.setattr(thresholds, "CODED_LEVELS", most)
     random, g = np.random.default_rng(0), np.repeat(range(300), 20)
     effects = random.normal(size=300)
     data = {"g": g, "y": effects[g] + random.normal(size=len(g))}

@@ -299,6 +299,13 @@ def test_complete_separation_by_curves_is_refused_however_the_penalties_round(se
             riskfit.fit(formula, {"y": y, "x": x, "w": w}, loss="logistic")
 
 
+def test_an_outcome_that_weights_make_very_rare_is_not_separated():
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    table = {"y": (y := x > 2 * noise), "x": x, "w": np.where(y, 1, 1e9)}
+    model = riskfit.fit("y ~ s(x)", table, loss="logistic", weights="w")
+    close((model.predict(table) * table["w"]).sum(), y.sum(), 1e-3)
+
+
 def test_a_curve_that_must_bend_to_separate_has_a_finite_fit():
     x = np.random.default_rng(0).normal(size=200)
     model = riskfit.fit("y ~ s(x)", {"y": np.abs(x) > 0.7, "x": x}, loss="logistic")

@@ -26,6 +26,7 @@ from riskfit.passes.runner import merge_each
 from riskfit.solvers.curvature import Curvature
 from riskfit.solvers.further_levels import level_products
 from riskfit.solvers.solution import Solution
+from riskfit.threads import one_blas_thread
 
 CELL = "level and cluster"
 
@@ -120,8 +121,7 @@ def find_covariance(
         degrees = inf if isinstance(loss, Family) and loss.dispersion else degrees
     elif solution.smooths:
         # The classical kind has the bias already.
-        prior = _prior(rows, solution, kind.startswith("CR"))
-        matrix = matrix + sandwich(whitening.map[0, whitening.kept], prior, rows.runner.threads)
+        matrix = _with_bias(matrix, rows, solution, keys)
     unidentified = orthonormal(np.concatenate([meat.unidentified, curvature.flat]))
     matrix = matrix * whitening.scaling.response_unit**2
     effects = _effect_errors(rows, solution, kind, keys, degrees)
@@ -210,35 +210,51 @@ def _squared_cluster_scores(
     return reduce_cluster_sums(rows.mapped(rows.layout, with_cells), CELL, values, 4, squares, add)
 
 
-def _prior(rows: Rows, solution: Solution, clustered: bool) -> Floats:
-    """The penalties times the dispersion, in the kernels' order: the variance of their bias.
+def _with_bias(meat: Floats, rows: Rows, solution: Solution, keys: Sequence[str]) -> Floats:
+    """The meat plus the variance of the penalties' bias: the penalties times the dispersion.
 
-    A pooled level within one cluster is left out, since the cluster's score has its variance.
+    A pooled level may lie within one cluster of the `keys`, whose score then has its bias. That
+    score says nothing of the level's own mean, so along those directions the meat is the rows'.
     """
-    fit, within = solution.fit, solution.curvature.within if solution.curvature else None
-    structure, width = fit.objective.structure, rows.layout.width
-    strengths = fit.objective.strengths / fit.system.stiffness
-    prior = structure.add_penalties(np.zeros((width, width)), strengths)
-    pools = [term for term in structure.coded_terms if term.kind == "pool"]
+    fit, curvature, whitening = solution.fit, solution.curvature, solution.whitening
+    assert curvature and whitening
+    structure, width, threads = fit.objective.structure, rows.layout.width, rows.runner.threads
+    strengths, pooled = fit.objective.strengths / fit.system.stiffness, np.zeros(width, bool)
+    for term in structure.coded_terms:
+        pooled[term.columns] = term.kind == "pool"
     sizes = [width, *(len(rows.layout.absorbed[k]) for k in structure.pooled)]
     shared = [np.ones(size, bool) for size in sizes]
-    if clustered and (pools or structure.pooled):
-        found = sole_groups(rows, sizes, partial(_clusters_by_level, structure.pooled))
-        shared = [own == SEVERAL for own in found]
-    for term in pools:
-        prior[term.columns, term.columns] *= np.outer(*[shared[0][term.columns]] * 2)
+    for key in keys if pooled.any() or structure.pooled else ():
+        found = sole_groups(rows, sizes, partial(_clusters_by_level, structure.pooled, key))
+        shared = [known & (own == SEVERAL) for known, own in zip(shared, found, strict=True)]
+    penalties, nested = structure.add_penalties(np.zeros((width, width)), strengths), ~shared[0]
+    nested &= pooled
+    prior, whiten = penalties * np.outer(~nested, ~nested), whitening.map[0, whitening.kept]
     for k, own in zip(structure.pooled, shared[1:], strict=True):
+        within = curvature.within
         assert within
         effects = np.zeros((len(own), within.scaling.width))
         effects[:, 1:] = within.tables[k] * within.scaling.scale
         effects = effects[:, within.places]
         prior += level_products(effects, effects, own * structure.level_strengths(strengths)[k])
-    return prior * fit.dispersion
+    meat = meat + sandwich(whiten, prior * fit.dispersion, threads)
+    if not (nested := nested[whitening.kept]).any():
+        return meat
+    from scipy.linalg import solve_triangular
+
+    # A level's mean lies along its row of the Cholesky factor, and no other term's loadings do.
+    identity = np.eye(whitening.rank)
+    with one_blas_thread():
+        means = solve_triangular(whiten[:, whitening.kept].T, identity[:, nested])
+    axes = orthonormal(means.T).T
+    onto, of_rows = times(axes, axes, threads), find_meats(rows, curvature, ["HC3"])["HC3"].matrix
+    of_rows = of_rows + sandwich(whiten, penalties * fit.dispersion, threads)
+    return sandwich(identity - onto, meat, threads) + sandwich(onto, of_rows, threads)
 
 
-def _clusters_by_level(pooled: list[int], block: Block) -> list[tuple[Codes, Integers]]:
+def _clusters_by_level(pooled: list[int], key: str, block: Block) -> list[tuple[Codes, Integers]]:
     """For the indicator columns together, and then for each eliminated pooled category."""
-    clusters = group_numbers(block.keys[CLUSTER])
+    clusters = group_numbers(block.keys[key])
     codes = np.ravel([own for own, values in block.terms if values is None]).astype(np.int32)
     coded = codes[codes >= 0], np.resize(clusters, len(codes))[codes >= 0]
     return [coded, *((block.absorbed[k], clusters) for k in pooled)]

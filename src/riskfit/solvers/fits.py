@@ -66,9 +66,11 @@ class Fit:
     @property
     def is_separated(self) -> bool:
         """Whether tuned terms call every yes and no so surely that under 1e-5 of a row is left."""
-        problem, curvature = self.objective.problem, self.stages[-1].totals.curvature
-        left = curvature / self.objective.weight * self.scales.rows
-        return isinstance(problem.loss, Logistic) and problem.whole and left < 1e-5
+        problem, totals = self.objective.problem, self.stages[-1].totals
+        left = totals.curvature / self.objective.weight * self.scales.rows
+        # A row that is called rightly has about as much loss as curvature, and any other far more.
+        sure = left < 1e-5 and totals.loss <= 2 * totals.curvature
+        return isinstance(problem.loss, Logistic) and problem.whole and sure
 
     def at(self, predictor: Predictor) -> "Fit":
         return replace(self, stages=(self.stages[-1]._replace(predictor=predictor),))
