@@ -39,7 +39,7 @@ def against_pyfixest(work, data, absorbed, target, rounds):
     options = {"demeaner": pyfixest.LsmrDemeaner()} if "firm" in absorbed else {}
     times, fits = race(
         {
-            "ours": lambda: riskfit.fit(formula, data, cluster="worker"),
+            "ours": lambda: riskfit.fit(formula, data, cluster="worker", vcov="CR1"),
             "theirs": lambda: pyfixest.feols(formula, data, {"CRV1": "worker"}, **options),
         },
         rounds,
