@@ -1,7 +1,7 @@
 """Grow rows, columns, levels, series and periods tenfold in turn, for each kind of fit.
 
 It lists any fit whose processor time or memory grows faster than its job, or falls. Name kinds of
-fit to run only those. It takes about five minutes.
+fit to run only those. It takes about a minute.
 """
 
 import sys

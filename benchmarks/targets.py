@@ -1,6 +1,6 @@
 """The speed targets, each a ratio within one run. Name parts to run only those.
 
-It takes about four minutes, and writes 3 GB under TMPDIR. RELEASED_PYTHON names a Python that has
+It takes about six minutes, and writes 3 GB under TMPDIR. RELEASED_PYTHON names a Python that has
 riskfit 0.1.0, which `benchmarks/run` installs if it is not set.
 """
 
