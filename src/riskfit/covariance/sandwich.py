@@ -5,7 +5,7 @@ The effects are the absorbed categories and the terms of categories alone, which
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from math import inf, prod
 from operator import add
 
@@ -145,13 +145,16 @@ def _effect_errors(
     noise *= whitening.scaling.response_unit**2
     levels, rest = [np.zeros((2, 0))] * len(layout.absorbed), float(None not in layout.pooled)
     centres, within = [np.zeros((whitening.rank, 0))] * len(levels), curvature.within
+    # Each takes a pass, which serves every pool.
+    nested = cache(partial(nested_smooths, rows))
+    by_row = cache(partial(level_totals, rows, partial(_squared_scores, curvature)))
     for k in fit.objective.structure.pooled:
         assert within
         whiten = curvature.whitening.map[0, curvature.whitening.kept, 1:] * within.scaling.scale
         centres[k] = times(whiten, within.tables[k], rows.runner.threads)
         totals, strength = elimination.totals[k], elimination.strengths[k]
         squares = totals * noise
-        crossed = [key for key in keys if layout.pooled[k] not in nested_smooths(rows, key)]
+        crossed = [key for key in keys if layout.pooled[k] not in nested(key)]
         if crossed or kind.startswith("HAC"):
             by = partial(_squared_cluster_scores, rows, curvature, kind, k, totals)
             own = by(*crossed)
@@ -159,8 +162,7 @@ def _effect_errors(
                 own = (by(CLUSTER) + by(SECOND_CLUSTER) - own).clip(0)
             squares = own * degrees / (degrees + 1) + strength * noise
         elif kind != "classical":
-            own = level_totals(rows, partial(_squared_scores, curvature))[k][:, 0]
-            squares = own + strength * noise
+            squares = by_row()[k][:, 0] + strength * noise
         levels[k] = np.array([squares / totals**2, 1 - strength / totals])
         rest *= 1 - np.average(levels[k][1], weights=totals - strength)
     means = fit.system.products.with_column(layout.coded) / fit.system.weight
@@ -211,14 +213,13 @@ def _squared_cluster_scores(
 
 
 def _with_bias(meat: Floats, rows: Rows, solution: Solution, keys: Sequence[str]) -> Floats:
-    """The meat plus the variance of the penalties' bias: the penalties times the dispersion.
+    """The meat plus the variance of the penalties' bias.
 
-    A pooled level may lie within one cluster of the `keys`, whose score then has its bias. That
-    score says nothing of the level's own mean, so along those directions the meat is the rows'.
+    A pooled level within one cluster of the `keys` is left out, since that cluster's score has it.
     """
     fit, curvature, whitening = solution.fit, solution.curvature, solution.whitening
     assert curvature and whitening
-    structure, width, threads = fit.objective.structure, rows.layout.width, rows.runner.threads
+    structure, width, within = fit.objective.structure, rows.layout.width, curvature.within
     strengths, pooled = fit.objective.strengths / fit.system.stiffness, np.zeros(width, bool)
     for term in structure.coded_terms:
         pooled[term.columns] = term.kind == "pool"
@@ -227,28 +228,43 @@ def _with_bias(meat: Floats, rows: Rows, solution: Solution, keys: Sequence[str]
     for key in keys if pooled.any() or structure.pooled else ():
         found = sole_groups(rows, sizes, partial(_clusters_by_level, structure.pooled, key))
         shared = [known & (own == SEVERAL) for known, own in zip(shared, found, strict=True)]
-    penalties, nested = structure.add_penalties(np.zeros((width, width)), strengths), ~shared[0]
-    nested &= pooled
-    prior, whiten = penalties * np.outer(~nested, ~nested), whitening.map[0, whitening.kept]
+    prior, nested = _penalties(solution), pooled & ~shared[0]
+    prior[nested] = prior[:, nested] = 0
     for k, own in zip(structure.pooled, shared[1:], strict=True):
-        within = curvature.within
         assert within
         effects = np.zeros((len(own), within.scaling.width))
         effects[:, 1:] = within.tables[k] * within.scaling.scale
         effects = effects[:, within.places]
         prior += level_products(effects, effects, own * structure.level_strengths(strengths)[k])
-    meat = meat + sandwich(whiten, prior * fit.dispersion, threads)
-    if not (nested := nested[whitening.kept]).any():
-        return meat
+    prior *= fit.dispersion
+    meat = meat + sandwich(whitening.map[0, whitening.kept], prior, rows.runner.threads)
+    nested = nested[whitening.kept]
+    return _by_rows_along(nested, meat, rows, solution) if nested.any() else meat
+
+
+def _penalties(solution: Solution) -> Floats:
+    """The coded terms', in the kernels' order. Times the dispersion, it is their bias' variance."""
+    fit, width = solution.fit, solution.rows.layout.width
+    strengths = fit.objective.strengths / fit.system.stiffness
+    return fit.objective.structure.add_penalties(np.zeros((width, width)), strengths)
+
+
+def _by_rows_along(levels: Mask, meat: Floats, rows: Rows, solution: Solution) -> Floats:
+    """The meat, but HC3's with the bias along some levels' means, of which one score says nothing.
+
+    A level's mean lies along its row of the Cholesky factor, and no other term's loadings do.
+    """
     from scipy.linalg import solve_triangular
 
-    # A level's mean lies along its row of the Cholesky factor, and no other term's loadings do.
-    identity = np.eye(whitening.rank)
+    curvature, whitening, threads = solution.curvature, solution.whitening, rows.runner.threads
+    assert curvature and whitening
+    identity, whiten = np.eye(whitening.rank), whitening.map[0, whitening.kept]
     with one_blas_thread():
-        means = solve_triangular(whiten[:, whitening.kept].T, identity[:, nested])
+        means = solve_triangular(whiten[:, whitening.kept].T, identity[:, levels])
     axes = orthonormal(means.T).T
-    onto, of_rows = times(axes, axes, threads), find_meats(rows, curvature, ["HC3"])["HC3"].matrix
-    of_rows = of_rows + sandwich(whiten, penalties * fit.dispersion, threads)
+    onto = times(axes, axes, threads)
+    bias = sandwich(whiten, _penalties(solution) * solution.fit.dispersion, threads)
+    of_rows = find_meats(rows, curvature, ["HC3"])["HC3"].matrix + bias
     return sandwich(identity - onto, meat, threads) + sandwich(onto, of_rows, threads)
 
 
